@@ -1,0 +1,51 @@
+"""Errors that are shown to the user as one message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+from importlib.util import find_spec
+
+# The extra that installs each optional module.
+EXTRAS = {"tensorflow": "tensorflow", "keras": "tensorflow"}
+
+
+class HeadraceError(Exception):
+    """A fault in the user's data or settings. Raised in a component, it fails the step with its message."""
+
+    exit_code = 1
+
+
+class UsageError(HeadraceError):
+    """A wrong call or pipeline, found before any step runs."""
+
+    exit_code = 2
+
+
+def suggest(name: str, options: Iterable[str], what: str = "") -> str:
+    """A sentence to append to a message: the nearest option or, when `what` names them, the choices."""
+    by_case = {option.casefold(): option for option in options}
+    nearest = difflib.get_close_matches(name.casefold(), by_case, n=1, cutoff=0.6)
+    if nearest:
+        return f" Did you mean '{by_case[nearest[0]]}'?"
+    return f" {what}: {listing(by_case.values(), 20)}." if what and by_case else ""
+
+
+def listing(items: Iterable[object], limit: int = 5) -> str:
+    texts = [shorten(str(item)) for item in items]
+    more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + more
+
+
+def shorten(text: str, limit: int = 80) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def require(module: str, purpose: str) -> None:
+    """Fail with the install line when an optional module is absent. Does not import it."""
+    top = module.partition(".")[0]
+    if find_spec(top) is None:
+        fix = f" In Headrace's source folder, run: pip install '.[{EXTRAS[top]}]'" if top in EXTRAS else ""
+        raise UsageError(f"{purpose} needs the Python module '{top}', which is not installed.{fix}")

@@ -1,0 +1,1 @@
+"""Components, pipelines and their checks. Imports nothing heavy, and knows no runner."""

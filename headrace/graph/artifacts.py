@@ -1,0 +1,66 @@
+"""Artifact kinds: the files and folders that pass between steps."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, TypeVar
+
+# A component receives a plain Path; only type checkers take a kind for one.
+if TYPE_CHECKING:
+    _Location = Path
+else:
+    _Location = object
+
+
+class Artifact(_Location):
+    """Any file or folder. An input accepts its own kind and every subclass of it."""
+
+    layout: ClassVar[Literal["file", "folder", "any"]] = "any"
+    extension: ClassVar[str] = ""
+
+
+class Data(Artifact):
+    """Raw data: a file, a folder or a glob."""
+
+
+class File(Data):
+    """One file."""
+
+    layout = "file"
+
+
+class Folder(Data):
+    """A folder of files."""
+
+    layout = "folder"
+
+
+class Report(File):
+    """One self-contained HTML page."""
+
+    extension = ".html"
+
+
+class Dataset(Artifact):
+    """Preprocessed examples, split into train, validation and test."""
+
+    layout = "folder"
+
+
+class Model(Artifact):
+    """A trained model: a SavedModel and a Keras file."""
+
+    layout = "folder"
+
+
+class Evaluation(Artifact):
+    """Metrics with intervals, and the predictions behind them."""
+
+    layout = "folder"
+
+
+_Kind = TypeVar("_Kind", bound=Artifact)
+
+READS = "headrace:input"
+WRITES = "headrace:output"
+
+Input = Annotated[_Kind, READS]
+Output = Annotated[_Kind, WRITES]

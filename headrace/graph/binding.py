@@ -1,0 +1,107 @@
+"""Giving a graph its parameter values, and working out each step's arguments."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from headrace.errors import HeadraceError, UsageError, suggest
+from headrace.graph.faults import COMMAND_LINE, Faults
+from headrace.graph.model import Graph, Step
+from headrace.graph.references import Reference, Template, references_in, resolve
+from headrace.graph.values import ValueType
+from headrace.usercode import split_reference
+
+
+class Binding:
+    """A graph with a value for every parameter.
+
+    A relative path starts at the working directory when the caller gave it, and at `base`, the
+    pipeline file's folder, when the file did.
+    """
+
+    def __init__(self, graph: Graph, given: Mapping[str, Any], base: Path, partial: bool = False) -> None:
+        """With `partial`, required parameters may stay without a value."""
+        self.graph = graph
+        self.params: dict[str, Any] = {}
+        self._given = set(given)
+        self._base = base
+        problems = [
+            f"pipeline '{graph.name}' has no parameter '{name}'.{suggest(name, graph.params, 'Its parameters')}"
+            for name in given
+            if name not in graph.params
+        ]
+        for name, port in graph.params.items():
+            assert isinstance(port.type, ValueType)
+            if name in given:
+                try:
+                    self.params[name] = port.type.parse(given[name])
+                except ValueError as error:
+                    problems.append(f"parameter '{name}' {error}")
+            elif not port.required:
+                self.params[name] = port.default
+            elif not partial:
+                about = f" ({port.description.rstrip('.')})" if port.description else ""
+                problems.append(f"parameter '{name}' is required{about}. Give it as -p {name}=VALUE.")
+        if problems:
+            raise UsageError("\n".join(problems))
+
+    def check_known_arguments(self, check: Callable[[Step, str, Any], None] | None = None) -> None:
+        """Validate every argument that needs no step's output, so that a wrong one costs no work."""
+        problems = []
+        for step in self.graph.steps.values():
+            for name, value in step.inputs.items():
+                if all(each.source == "params" and each.field in self.params for each in references_in(value)):
+                    try:
+                        argument = self.argument(step, name, {})
+                        if check:
+                            check(step, name, argument)
+                    except HeadraceError as error:
+                        problems.append(str(error))
+        if problems:
+            raise UsageError("\n".join(dict.fromkeys(problems)))
+
+    def arguments(self, step: Step, outputs: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        """Every input of a step as JSON data, with artifacts as absolute paths."""
+        return {
+            name: self.argument(step, name, outputs) if name in step.inputs else port.default
+            for name, port in step.component.inputs.items()
+        }
+
+    def argument(self, step: Step, name: str, outputs: Mapping[str, Mapping[str, Any]]) -> Any:
+        def look_up(reference: Reference) -> Any:
+            return (self.params if reference.source == "params" else outputs[reference.source])[reference.field]
+
+        value = resolve(step.inputs[name], look_up)
+        wanted = step.component.inputs[name].type
+        if not isinstance(wanted, ValueType):
+            if not value:
+                raise HeadraceError(f"{self.describe(step, name)} needs a path, but is empty.")
+            return self._absolute(value, step, name)
+        try:
+            value = wanted.parse(value)
+        except ValueError as error:
+            raise HeadraceError(f"{self.describe(step, name)} {error}") from None
+        if wanted.is_code and value:
+            file, function = split_reference(value)
+            return f"{self._absolute(file, step, name)}:{function}"
+        return value
+
+    def describe(self, step: Step, name: str) -> str:
+        """An input by the name that the user knows it under."""
+        value = step.inputs.get(name)
+        if isinstance(value, Reference) and value.source == "params":
+            return f"parameter '{value.field}'"
+        return f"input '{name}' of step '{step.name}'"
+
+    def _absolute(self, path: str, step: Step, name: str) -> str:
+        if "://" in path:
+            return str(path)
+        value = step.inputs[name]
+        start = value.parts[0] if isinstance(value, Template) else value
+        place = Faults(self.graph.places).place
+        if isinstance(start, Reference) and start.source == "params":
+            from_caller = start.field in self._given or place(("params", start.field, "default")) == COMMAND_LINE
+        else:
+            from_caller = place(("steps", step.name, "with", name)) == COMMAND_LINE
+        return os.path.abspath((Path() if from_caller else self._base) / os.path.expanduser(path))

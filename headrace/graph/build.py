@@ -1,0 +1,123 @@
+"""From a pipeline document to a Graph, gathering every fault on the way."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from headrace.errors import UsageError
+from headrace.graph import references
+from headrace.graph.catalog import find_component
+from headrace.graph.component import Component, Port
+from headrace.graph.faults import COMMAND_LINE, Faults, KeyPath
+from headrace.graph.model import Graph, Step
+from headrace.graph.spec import (
+    FORMAT_VERSION,
+    PARAM_TYPES,
+    ParamSpec,
+    PipelineSpec,
+    Resources,
+    ScheduleSpec,
+    StepSpec,
+    read_spec,
+)
+from headrace.graph.values import ValueType
+from headrace.graph.wiring import Wiring
+
+MAX_STEPS = 2_000
+RESERVED_NAMES = ("params", "run", "item")
+
+
+def build_graph(document: Any, faults: Faults, base: Path, default_name: str) -> Graph:
+    """Check a document and return its graph, or raise PipelineError with all that is wrong."""
+    _refuse_newer(document, faults)
+    spec = read_spec(PipelineSpec, document, (), "the pipeline", faults)
+    steps = getattr(spec, "steps", None)
+    if steps is not None and not 0 < len(steps) <= MAX_STEPS:
+        faults.add(("steps",), f"a pipeline needs between 1 and {MAX_STEPS:,} steps; this has {len(steps):,}.")
+        steps = None
+    graph = Graph(spec.name or default_name, spec.description, faults.places)
+    for name, data in spec.params.items():
+        _add_param(graph, name, data, faults)
+    wiring = Wiring(graph, faults, declared_params=list(spec.params))
+    for name, step_data in (steps or {}).items():
+        _add_step(wiring, name, step_data, base)
+    wiring.check_steps()
+    wiring.check_outputs(spec.outputs)
+    if spec.schedule is not None:
+        graph.schedule = read_spec(ScheduleSpec, spec.schedule, ("schedule",), "the schedule", faults)
+        wiring.check_schedule(graph.schedule.inputs)
+    wiring.sort_steps()
+    faults.raise_any()
+    return graph
+
+
+def _refuse_newer(document: Any, faults: Faults) -> None:
+    version = str(document.get("version")) if isinstance(document, dict) else ""
+    if version.isdecimal() and int(version) > FORMAT_VERSION:
+        faults.found.clear()
+        faults.add(
+            ("version",),
+            f"this pipeline has format version {version}, and this Headrace reads version "
+            f"{FORMAT_VERSION}. Upgrade Headrace.",
+        )
+        faults.raise_any()
+
+
+def _check_name(name: str, path: KeyPath, what: str, faults: Faults) -> None:
+    if not re.fullmatch(references.NAME, name) or len(name) > 100:
+        rule = "up to 100 letters, digits, '_' and '-', starting with a letter"
+        faults.add(path, f"'{name}' cannot name a {what}: use {rule}.")
+
+
+def _add_param(graph: Graph, name: str, data: Any, faults: Faults) -> None:
+    path, owner = ("params", name), f"parameter '{name}'"
+    _check_name(name, path, "parameter", faults)
+    spec = read_spec(ParamSpec, data, path, owner, faults)
+    if "type" not in spec.model_fields_set:
+        return
+    annotation, has_default = PARAM_TYPES[spec.type], "default" in spec.model_fields_set
+    try:
+        if spec.choices:
+            annotation = Literal[tuple(ValueType(annotation).parse(choice) for choice in spec.choices)]
+    except ValueError as error:
+        faults.add((*path, "choices"), f"each choice of {owner} {error}")
+    value_type = ValueType(annotation | None if has_default and spec.default is None else annotation)
+    default = None
+    try:
+        if has_default:
+            parsed = references.parse(spec.default)
+            if any(references.references_in(parsed)):
+                raise ValueError("cannot hold a reference.")
+            default = value_type.parse(parsed)
+    except ValueError as error:
+        faults.add((*path, "default"), f"the default of {owner} {error}")
+    graph.params[name] = Port(name, value_type, spec.description, not has_default, default)
+    if spec.type == "uri":
+        graph.uri_params.add(name)
+
+
+def _add_step(wiring: Wiring, name: str, data: Any, base: Path) -> None:
+    path, owner, faults = ("steps", name), f"step '{name}'", wiring.faults
+    _check_name(name, path, "step", faults)
+    if name in RESERVED_NAMES:
+        faults.add(path, f"a step cannot be named '{name}': ${name} has a meaning of its own.")
+    spec = read_spec(StepSpec, data, path, owner, faults)
+    resources = spec.resources
+    if "resources" in spec.model_fields_set:
+        resources = read_spec(Resources, resources, (*path, "resources"), f"'resources' of {owner}", faults)
+    inputs = {
+        key: wiring.parse(value, (*path, "with", key), f"input '{key}' of {owner}")
+        for key, value in spec.inputs.items()
+    }
+    wiring.declare(name, inputs, spec.after)
+    if "use" not in spec.model_fields_set:
+        return
+    try:
+        folder = Path() if faults.place((*path, "use")) == COMMAND_LINE else base
+        component = spec.use if isinstance(spec.use, Component) else find_component(str(spec.use), folder)
+    except UsageError as error:
+        faults.add((*path, "use"), f"{owner}: {error}")
+        return
+    wiring.graph.steps[name] = Step(
+        name, component, inputs, spec.after, spec.retries, spec.timeout, spec.env, resources
+    )

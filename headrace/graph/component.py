@@ -1,0 +1,153 @@
+"""`@component`: a typed function whose signature is the only definition of a step."""
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import update_wrapper
+from pathlib import Path
+from typing import Annotated, Any, get_args, get_origin, get_type_hints, is_typeddict, overload
+
+from pydantic import PydanticUserError
+
+from headrace.errors import UsageError
+from headrace.graph.artifacts import READS, WRITES, Artifact
+from headrace.graph.values import ValueType
+
+SINGLE_OUTPUT = "result"
+
+
+@dataclass(frozen=True)
+class Port:
+    """One input or output: an artifact of some kind, or a small value of some type."""
+
+    name: str
+    type: type[Artifact] | ValueType
+    description: str = ""
+    required: bool = True
+    default: Any = None
+
+    @property
+    def is_artifact(self) -> bool:
+        return not isinstance(self.type, ValueType)
+
+    @property
+    def type_name(self) -> str:
+        return str(self.type) if isinstance(self.type, ValueType) else self.type.__name__
+
+
+class Component:
+    """A function with its inputs and outputs. Calling it calls the function."""
+
+    def __init__(self, function: Callable[..., Any], preload: Sequence[str] = (), cache: bool = True) -> None:
+        update_wrapper(self, function)
+        self.function = function
+        self.name: str = function.__name__
+        self.preload = tuple(preload)
+        self.cache = cache
+        self.summary, self._descriptions = _read_docstring(inspect.getdoc(function) or "")
+        self.inputs: dict[str, Port] = {}
+        self.outputs: dict[str, Port] = {}
+        self.returns_record = False
+        try:
+            hints = get_type_hints(function, include_extras=True)
+        except NameError as error:
+            raise self._fault(f"an annotation cannot be resolved ({error}).") from None
+        for parameter in inspect.signature(function).parameters.values():
+            self._add_argument(parameter, hints)
+        self._add_returned(hints.get("return", type(None)))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<component {self.name}>"
+
+    @property
+    def file(self) -> str:
+        return str(inspect.unwrap(self.function).__code__.co_filename)
+
+    def _add_argument(self, parameter: inspect.Parameter, hints: dict[str, Any]) -> None:
+        name = parameter.name
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise self._fault(f"argument '{name}' must be one that can be passed by name.")
+        if name not in hints:
+            raise self._fault(f"argument '{name}' needs a type, such as int, str or Input[File].")
+        hint, description = hints[name], self._descriptions.get(name, "")
+        kind, *marks = get_args(hint) if get_origin(hint) is Annotated else (hint,)
+        has_default = parameter.default is not parameter.empty
+        if READS in marks or WRITES in marks:
+            if not (isinstance(kind, type) and issubclass(kind, Artifact)):
+                raise self._fault(f"'{name}' needs an artifact kind, such as Input[File] or Output[Folder].")
+            if has_default:
+                raise self._fault(f"artifact '{name}' cannot have a default.")
+            (self.inputs if READS in marks else self.outputs)[name] = Port(name, kind, description)
+            return
+        value_type = self._value_type(name, hint)
+        if has_default and parameter.default is None and not value_type.nullable:
+            value_type = ValueType(hint | None)
+        try:
+            default = value_type.parse(parameter.default) if has_default else None
+        except ValueError as error:
+            raise self._fault(f"the default of '{name}' {error}") from None
+        self.inputs[name] = Port(name, value_type, description, not has_default, default)
+
+    def _add_returned(self, hint: Any) -> None:
+        if hint is type(None):
+            return
+        self.returns_record = hasattr(hint, "_fields") or is_typeddict(hint) or dataclasses.is_dataclass(hint)
+        fields = get_type_hints(hint, include_extras=True) if self.returns_record else {SINGLE_OUTPUT: hint}
+        for name, field in fields.items():
+            if name in self.inputs or name in self.outputs:
+                raise self._fault(f"'{name}' names both an argument and a returned value.")
+            self.outputs[name] = Port(name, self._value_type(name, field), self._descriptions.get(name, ""))
+
+    def _value_type(self, name: str, hint: Any) -> ValueType:
+        if _mentions_files(hint):
+            # A bare path would hide the file's content from the cache and from the platforms.
+            raise self._fault(
+                f"'{name}' is a file or folder: make it an argument of type Input[KIND] or Output[KIND], "
+                "such as Input[File]."
+            )
+        value_type = ValueType(hint)
+        try:
+            if "any" in value_type.families:
+                value_type.adapter.json_schema()
+        except PydanticUserError:
+            raise self._fault(
+                f"'{name}' has a type that cannot pass between steps as JSON. Pass it in a file instead."
+            ) from None
+        return value_type
+
+    def _fault(self, message: str) -> UsageError:
+        return UsageError(f"component '{self.name}': {message}")
+
+
+def _mentions_files(hint: Any) -> bool:
+    if isinstance(hint, type) and issubclass(hint, Artifact | Path):
+        return True
+    return any(_mentions_files(argument) for argument in get_args(hint))
+
+
+def _read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
+    """The text before `Args:` or `Returns:`, and the `name: description` entries under them."""
+    summary, *sections = re.split(r"^(?:Args|Returns):\n", docstring, flags=re.MULTILINE)
+    entries = re.findall(r"^( +)(\w+): (.*(?:\n\1 +.*)*)", "\n".join(sections), flags=re.MULTILINE)
+    return summary.strip(), {name: " ".join(text.split()) for _, name, text in entries}
+
+
+@overload
+def component(function: Callable[..., Any], /) -> Component: ...
+@overload
+def component(*, preload: Sequence[str] = (), cache: bool = True) -> Callable[[Callable[..., Any]], Component]: ...
+def component(function: Callable[..., Any] | None = None, /, *, preload: Sequence[str] = (), cache: bool = True) -> Any:
+    """Turn a typed function into a pipeline component.
+
+    Args:
+        preload: Slow modules that the function imports. A local run imports them once for all steps.
+        cache: False for a step with side effects, or one that reads what is not among its inputs.
+    """
+    if function is None:
+        return lambda decorated: Component(decorated, preload, cache)
+    return Component(function, preload, cache)

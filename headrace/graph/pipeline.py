@@ -1,0 +1,160 @@
+"""`Pipeline`: one document, written in YAML or built in Python, and checked the same way."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from headrace.errors import HeadraceError, UsageError, suggest
+from headrace.graph.build import build_graph
+from headrace.graph.catalog import stock_pipelines
+from headrace.graph.component import Component
+from headrace.graph.faults import COMMAND_LINE, Fault, Faults, KeyPath, PipelineError, Place
+from headrace.graph.model import Graph
+from headrace.graph.references import Reference, escape
+from headrace.graph.values import Text
+from headrace.graph.yaml_source import MAX_BYTES, read_yaml
+from headrace.usercode import load_file, load_object
+
+_REQUIRED: Any = object()
+
+
+class Pipeline:
+    """A DAG of steps, with parameters and outputs."""
+
+    def __init__(self, name: str, description: str = "") -> None:
+        self._default_name = name
+        self._document: Any = {"name": name, "description": description, "steps": {}}
+        self._faults = Faults({(): _caller()})
+        self.base = Path.cwd()  # where the document's relative paths start
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str]) -> "Pipeline":
+        """Load a YAML file, a stock pipeline by name, or a Pipeline built in FILE.py or FILE.py:NAME."""
+        name = os.fspath(source)
+        if name.endswith(".py") or name.rpartition(":")[0].endswith(".py"):
+            return _load_python(name)
+        stock = stock_pipelines()
+        path = Path(name)
+        if not path.is_file():
+            if name not in stock:
+                nearby = [*stock, *(str(other) for other in path.parent.glob("*.y*ml"))]
+                raise UsageError(f"'{name}' is neither a file nor a stock pipeline.{suggest(name, nearby, 'Here are')}")
+            path = stock[name]
+        pipeline = cls(path.stem)
+        with path.open("rb") as file:
+            pipeline._document, pipeline._faults = read_yaml(file.read(MAX_BYTES + 1), name)
+        pipeline.base = path.resolve().parent
+        return pipeline
+
+    def param(
+        self,
+        name: str,
+        type: str | type = "str",
+        default: Any = _REQUIRED,
+        *,
+        choices: list[Any] | None = None,
+        description: str = "",
+    ) -> Reference:
+        """Declare a parameter. `type` is "uri", str, int, float, bool, list, dict, or such as list[str]."""
+        type_name = str(type) if isinstance(type, str) or hasattr(type, "__origin__") else type.__name__
+        spec: dict[str, Any] = {"type": type_name, "choices": choices, "description": description}
+        if default is not _REQUIRED:
+            spec["default"] = _literal(default)
+        self._declare("params", name, spec)
+        return Reference("params", name)
+
+    def step(self, name: str, use: Component | str, /, **inputs: Any) -> "StepHandle":
+        """Add a step. Its outputs are attributes of the handle that is returned."""
+        if not isinstance(name, str) or not isinstance(use, Component | str):
+            raise UsageError("Pipeline.step takes the step's name, then a function that has @component.")
+        spec = {"use": use, "with": {key: _literal(value) for key, value in inputs.items()}}
+        self._declare("steps", name, spec)
+        return StepHandle(name, spec)
+
+    def output(self, name: str, value: Reference) -> None:
+        """Publish a step's output as one of the pipeline's."""
+        self._declare("outputs", name, escape(value))
+
+    def set(self, path: str, value: Any) -> None:
+        """Override one value of the document, as `--set steps.train.with.epochs=5` does."""
+        keys = tuple(path.split("."))
+        parent = self._document
+        for depth, key in enumerate(keys):
+            if not isinstance(parent, dict):
+                raise UsageError(f"cannot set {path}: '{'.'.join(keys[:depth])}' is not a mapping.")
+            if depth == 1 and len(keys) > 2 and keys[0] in ("steps", "params") and key not in parent:
+                raise UsageError(f"cannot set {path}: '{keys[0]}' has no '{key}'.{suggest(key, parent, 'It has')}")
+            if depth < len(keys) - 1:
+                if parent.get(key) is None:
+                    parent[key] = {}
+                    self._faults.places[keys[: depth + 1]] = COMMAND_LINE
+                parent = parent[key]
+        parent[keys[-1]] = value if isinstance(value, Text) else _literal(value)
+        self._faults.places = {
+            **{known: place for known, place in self._faults.places.items() if known[: len(keys)] != keys},
+            keys: COMMAND_LINE,
+        }
+
+    def check(self) -> Graph:
+        """Raise a HeadraceError that lists every fault, if there is any."""
+        faults = Faults(self._faults.places, list(self._faults.found))
+        return build_graph(self._document, faults, self.base, self._default_name)
+
+    def _declare(self, section: str, name: str, spec: Any) -> None:
+        entries = self._document[section] = self._document.get(section) or {}
+        path: KeyPath = (section, name)
+        if name in entries:
+            message = f"duplicate name '{name}' in {section}; it is first given at {self._faults.place(path)}."
+            self._faults.found.append(Fault(_caller(), message))
+        else:
+            entries[name] = spec
+            self._faults.places[path] = _caller()
+
+
+class StepHandle:
+    """A step of a Pipeline under construction. `handle.model` and `handle["model"]` refer to an output."""
+
+    def __init__(self, name: str, spec: dict[str, Any]) -> None:
+        self._name = name
+        self._spec = spec
+
+    def __getattr__(self, output: str) -> Reference:
+        if output.startswith("_"):
+            raise AttributeError(output)
+        return self[output]
+
+    def __getitem__(self, output: str) -> Reference:
+        return Reference(self._name, output)
+
+    def configure(self, **settings: Any) -> "StepHandle":
+        """Set the step's other keys as in YAML: after, retries, timeout, env and resources."""
+        if "after" in settings:
+            steps = settings["after"] if isinstance(settings["after"], list | tuple) else [settings["after"]]
+            settings["after"] = [step._name if isinstance(step, StepHandle) else step for step in steps]
+        self._spec.update(settings)
+        return self
+
+
+def _literal(value: Any) -> Any:
+    return escape(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def _caller() -> Place:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename == __file__:
+        frame = frame.f_back
+    return Place(Path(frame.f_code.co_filename).name, frame.f_lineno)
+
+
+def _load_python(source: str) -> Pipeline:
+    try:
+        found = list(vars(load_file(Path(source))).values()) if source.endswith(".py") else [load_object(source)]
+    except PipelineError:
+        raise
+    except HeadraceError as error:
+        raise UsageError(str(error)) from error
+    pipelines = {id(each): each for each in found if isinstance(each, Pipeline)}
+    if len(pipelines) != 1:
+        raise UsageError(f"{source} gives {len(pipelines)} pipelines. Name one, as FILE.py:VARIABLE.")
+    return pipelines.popitem()[1]

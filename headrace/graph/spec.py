@@ -1,0 +1,152 @@
+"""The keys of a pipeline document. Both the checks and the JSON Schema come from these models."""
+
+import re
+from typing import Annotated, Any, Literal, TypeVar
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+from headrace.errors import suggest
+from headrace.graph.faults import Faults, KeyPath
+from headrace.graph.values import ValueType
+
+FORMAT_VERSION = 1
+
+PARAM_TYPES: dict[str, Any] = {
+    "uri": str,
+    "str": str,
+    "string": str,
+    "int": int,
+    "float": float,
+    "bool": bool,
+    "list": list[Any],
+    "list[str]": list[str],
+    "list[int]": list[int],
+    "list[float]": list[float],
+    "dict": dict[str, Any],
+}
+
+_DURATION = re.compile(r"(\d+(?:\.\d+)?) *([smhd]?)")
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _seconds(value: Any) -> float:
+    if not re.fullmatch(r"(\d+(\.\d+)? *[smhd] *)+|\d+(\.\d+)?", str(value)):
+        raise ValueError("must be a number of seconds, or a duration such as 90s, 15m or 1h30m")
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in _DURATION.findall(str(value)))
+
+
+def _memory(value: str) -> str:
+    if not re.fullmatch(r"\d+(\.\d+)?([KMGT]i|[kMGT])", value):
+        raise ValueError("must be an amount with a unit, such as 512Mi or 16Gi")
+    return value
+
+
+def _cron(value: str) -> str:
+    from datetime import datetime
+
+    try:
+        if len(value.split()) != 5:
+            raise CronSimError("Wrong number of fields")
+        CronSim(value, datetime.now())
+    except CronSimError as error:
+        raise ValueError(f"must be a five-field cron expression ({str(error).lower()})") from None
+    return value
+
+
+def _timezone(value: str) -> str:
+    try:
+        ZoneInfo(value)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("must be an IANA time zone, such as Europe/Berlin") from None
+    return value
+
+
+Duration = Annotated[float, Field(gt=0), BeforeValidator(_seconds), WithJsonSchema({"type": ["number", "string"]})]
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=False, defer_build=True)
+
+
+class ParamSpec(Spec):
+    type: Literal[tuple(PARAM_TYPES)]  # type: ignore[valid-type]
+    default: Any = Field(None, description="Without one the parameter is required. null makes it optional.")
+    choices: list[Any] = Field([], description="The only values allowed.")
+    description: str = ""
+
+
+class Resources(Spec):
+    cpus: Annotated[float, Field(gt=0)] | None = None
+    memory: Annotated[str, AfterValidator(_memory)] | None = Field(None, description="Such as 16Gi.")
+    gpus: Annotated[int, Field(ge=0)] = 0
+
+
+class StepSpec(Spec):
+    use: Any = Field(description="An installed component's name, or FILE.py:FUNCTION.")
+    inputs: dict[str, Any] = Field({}, alias="with", description="Values and references, by input.")
+    after: list[str] = Field([], description="Steps that must succeed first, though no output is used.")
+    retries: Annotated[int, Field(ge=0, le=100)] = Field(0, description="Further attempts after a failure.")
+    timeout: Duration | None = Field(None, description="For each attempt: seconds, or such as 90s or 2h.")
+    env: dict[str, str] = Field({}, description="Environment variables.")
+    resources: Resources = Resources.model_construct()
+
+
+class ScheduleSpec(Spec):
+    cron: Annotated[str, AfterValidator(_cron)] = Field(description="Five fields, minutes first.")
+    timezone: Annotated[str, AfterValidator(_timezone)] = "UTC"
+    inputs: dict[str, Any] = Field({}, alias="with", description="Parameter values for scheduled runs.")
+
+
+class PipelineSpec(Spec):
+    version: Literal[1] = Field(1, description="The version of this file format.")
+    name: str = Field("", description="By default, the file's name.")
+    description: str = ""
+    params: dict[str, ParamSpec] = {}
+    steps: dict[str, StepSpec]
+    outputs: dict[str, Any] = Field({}, description="Step outputs to publish, as name: $step.output.")
+    schedule: ScheduleSpec | None = None
+
+
+_S = TypeVar("_S", bound=Spec)
+_FIELD_TYPES: dict[tuple[type, str], ValueType] = {}
+
+
+def read_spec(model: type[_S], data: Any, path: KeyPath, owner: str, faults: Faults) -> _S:
+    """Read `data` key by key, so that one fault hides no other. A faulty key is left unset.
+
+    Keys that hold other specs or free values are passed through for the caller to read.
+    """
+    fields = {field.alias or name: (name, field) for name, field in model.model_fields.items()}
+    if not isinstance(data, dict):
+        faults.add(path, f"{owner} must be a mapping, with keys such as '{next(iter(fields))}'.")
+        return model.model_construct()
+    values: dict[str, Any] = {}
+    for key, value in data.items():
+        if key not in fields:
+            faults.add((*path, key), f"{owner} has no key '{key}'.{suggest(key, fields, 'Its keys')}")
+            continue
+        name, field = fields[key]
+        if value is None and name != "default":
+            continue
+        if name in ("use", "default", "resources", "schedule"):
+            values[name] = value
+        elif name in ("inputs", "params", "steps", "outputs"):
+            if isinstance(value, dict):
+                values[name] = value
+            else:
+                faults.add((*path, key), f"'{key}' of {owner} must be a mapping of names to values.")
+        elif name == "choices" and isinstance(value, list):
+            values[name] = value
+        else:
+            if (model, name) not in _FIELD_TYPES:
+                _FIELD_TYPES[model, name] = ValueType(field.rebuild_annotation())
+            try:
+                values[name] = _FIELD_TYPES[model, name].parse(value)
+            except ValueError as error:
+                faults.add((*path, key), f"'{key}' of {owner} {error}")
+    for key, (_, field) in fields.items():
+        if field.is_required() and data.get(key) is None:
+            faults.add(path, f"{owner} needs the key '{key}'.")
+    return model.model_construct(**values)

@@ -1,0 +1,195 @@
+"""Typed small values: reading them from text, validating them, and telling which types fit together."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import AfterValidator, TypeAdapter, ValidationError
+
+from headrace.errors import HeadraceError, shorten, suggest
+from headrace.usercode import split_reference
+
+
+class Text(str):
+    """Unquoted text from YAML or the command line. The type it is given to decides what it means,
+    so `no` and `010` stay text where text is wanted."""
+
+
+def _check_code(reference: str) -> str:
+    try:
+        split_reference(reference)
+    except HeadraceError:
+        raise ValueError("should have the form FILE.py:FUNCTION") from None
+    return reference
+
+
+_IS_CODE = AfterValidator(_check_code)
+# A function in the user's file. The runner resolves the path and keys the cache on the file's content.
+Code = Annotated[str, _IS_CODE]
+
+_FAMILIES: list[tuple[Any, str]] = [
+    (bool, "bool"),
+    (int, "int"),
+    (float, "float"),
+    ((str, os.PathLike), "str"),
+    ((Sequence, set, frozenset), "list"),
+    (Mapping, "dict"),
+]
+_IN_WORDS = {
+    "bool": "true or false",
+    "int": "a whole number",
+    "float": "a number",
+    "str": "text",
+    "list": "a list",
+    "dict": "a mapping",
+    "any": "any value",
+}
+
+
+class ValueType:
+    """The type of a parameter, an input or an output that is not an artifact."""
+
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
+        self.nullable = False
+        self.is_code = False
+        self.choices: list[Any] = []
+        self.families: list[str] = []
+        self.item: ValueType | None = None
+        self._unpack(annotation)
+
+    def _unpack(self, annotation: Any) -> None:
+        origin, arguments = get_origin(annotation), get_args(annotation)
+        if origin is Annotated:
+            self.is_code |= any(extra == _IS_CODE for extra in arguments[1:])
+            self._unpack(arguments[0])
+        elif origin in (Union, UnionType):
+            for argument in arguments:
+                self._unpack(argument)
+        elif origin is Literal:
+            self.choices += arguments
+            for argument in arguments:
+                self._unpack(type(argument))
+        elif annotation in (None, NoneType):
+            self.nullable = True
+        else:
+            base = origin or annotation
+            known = (name for types, name in _FAMILIES if isinstance(base, type) and issubclass(base, types))
+            family = next(known, "any")
+            if family not in self.families:
+                self.families.append(family)
+            if family in ("list", "dict") and arguments and base is not tuple:
+                self.item = ValueType(arguments[-1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ValueType, (self.annotation,)
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.annotation)
+
+    def __str__(self) -> str:
+        if self.is_code:
+            return "FILE.py:FUNCTION"
+        if self.choices:
+            return " | ".join(map(str, self.choices))
+        inner = f"[{self.item}]" if self.item and self.item.families != ["any"] else ""
+        return " | ".join(name + inner if name in ("list", "dict") else name for name in self.families)
+
+    def accepts(self, source: "ValueType") -> bool:
+        """Whether a value of `source` can be of this type; the value itself is validated when it is known."""
+        if "any" in self.families or "any" in source.families:
+            return True
+        if self.item and source.item and not self.item.accepts(source.item):
+            return False
+        wanted = {*self.families, *(["int"] if "float" in self.families else [])}
+        return not wanted.isdisjoint(source.families)
+
+    def parse(self, value: Any) -> Any:
+        """Validate text or a value, and return it as JSON data. A ValueError's text completes
+        a sentence that starts with the value's name."""
+        try:
+            return self.adapter.dump_python(self.load(value), mode="json", warnings=False)
+        except ValidationError as error:
+            raise ValueError(self._explain(value, error)) from None
+
+    def load(self, value: Any) -> Any:
+        """Validate text or a value, and return it as the annotated Python type."""
+        return self.adapter.validate_python(self._read(value))
+
+    def _read(self, value: Any) -> Any:
+        only = self.families[0] if len(self.families) == 1 else "any"
+        if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+            value = value.tolist()
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if isinstance(value, Text) and self.nullable and value in ("", "null"):
+            return None
+        if isinstance(value, str):
+            value = self._read_text(value, only)
+        elif isinstance(value, bool):
+            if only in ("int", "float"):
+                raise ValueError(f"must be {_IN_WORDS[only]}, not {json.dumps(value)}.")
+        elif isinstance(value, int | float) and only == "str":
+            value = str(value)
+        item = self.item or ANY
+        if isinstance(value, list | tuple):
+            return [item._read(each) for each in value]
+        if isinstance(value, dict):
+            return {str(key) if isinstance(key, Text) else key: item._read(each) for key, each in value.items()}
+        return value
+
+    def _read_text(self, text: str, family: str) -> Any:
+        if family == "any":
+            return _guess(text) if isinstance(text, Text) else text
+        if family not in ("list", "dict"):
+            return next((choice for choice in self.choices if str(choice) == text), str(text))
+        if text.lstrip().startswith(("[", "{")):
+            try:
+                return json.loads(text)
+            except ValueError as error:
+                raise ValueError(f"is not valid JSON ({error}): {shorten(text)}") from None
+        parts = [part.strip() for part in text.split(",") if part.strip()]
+        if family == "list":
+            return [Text(part) for part in parts]
+        if not all("=" in part for part in parts):
+            raise ValueError(f"must be a mapping, as JSON or as a=1,b=2, not {shorten(repr(str(text)))}.")
+        pairs = (part.rpartition("=") for part in parts)
+        return {key.strip(): Text(item.strip()) for key, _, item in pairs}
+
+    def _explain(self, value: Any, error: ValidationError) -> str:
+        first = error.errors()[0]
+        shown = "null" if value is None else shorten(repr(value))
+        if first["type"] == "literal_error":
+            choices = self.choices or (self.item.choices if self.item else [])
+            near = suggest(str(first["input"]), map(str, choices))
+            return f"must be {first['ctx']['expected']}, not {shorten(repr(first['input']))}.{near}"
+        if first["type"].endswith(("_type", "_parsing", "_from_float")) and "any" not in self.families:
+            return f"must be {self.in_words()}, not {shown}."
+        reason = re.sub(r"^(Input|Value error,|String|List) ", "", first["msg"])
+        return f"{reason.replace('should', 'must', 1)}, not {shown}."
+
+    def in_words(self) -> str:
+        typed_items = self.item and self.item.families != ["any"]
+        return " or ".join(_IN_WORDS[name] for name in self.families) + (f" of {self.item}" if typed_items else "")
+
+
+def _guess(text: str) -> Any:
+    """Text with no type to go by is a JSON value if it reads as one."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        return json.loads(text, parse_constant=str)
+    except ValueError:
+        return float(text) if re.fullmatch(r"[-+]?(\.\d+|\d+\.)", text) else str(text)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+ANY = ValueType(Any)

@@ -1,0 +1,1 @@
+"""Files: finding them, fingerprinting them, and the manifests that describe artifacts."""

@@ -1,0 +1,64 @@
+"""Loading the user's Python files, named as FILE.py:NAME."""
+
+import hashlib
+import sys
+import traceback
+from contextlib import redirect_stdout
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from headrace.errors import HeadraceError, suggest
+
+MODULE_PREFIX = "_headrace_user_"
+
+
+def split_reference(reference: str) -> tuple[str, str]:
+    file, _, name = reference.rpartition(":")
+    if not file.endswith(".py") or not name.isidentifier():
+        raise HeadraceError(f"'{reference}' should have the form FILE.py:FUNCTION.")
+    return file, name
+
+
+def load_file(path: Path) -> ModuleType:
+    """Run a Python file as a module that can import its neighbours."""
+    if not path.is_file():
+        near = suggest(path.name, (other.name for other in path.parent.glob("*.py")))
+        raise HeadraceError(f"there is no file {path}.{near}")
+    path = path.resolve()
+    source = path.read_bytes()
+    # Named by content and compiled from source, so an edit is never hidden by a stale module or .pyc file.
+    name = MODULE_PREFIX + hashlib.sha256(bytes(path) + source).hexdigest()[:16]
+    if name in sys.modules:
+        return sys.modules[name]
+    folder = str(path.parent)
+    sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    try:
+        with redirect_stdout(sys.stderr):  # standard output may be carrying --json
+            exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)
+    except (Exception, SystemExit) as error:
+        del sys.modules[name]
+        raise HeadraceError(f"cannot load {describe_exception(error, str(path))}") from error
+    return module
+
+
+def load_object(reference: str, base: Path = Path()) -> Any:
+    file, name = split_reference(reference)
+    module = load_file(base / file)
+    if not hasattr(module, name):
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+        raise HeadraceError(f"{file} has no '{name}'.{suggest(name, own, 'It defines')}")
+    return getattr(module, name)
+
+
+def describe_exception(error: BaseException, file: str | None) -> str:
+    """One line for an exception, placed at the last line of `file` that it passed through."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{Path(error.filename).name}:{error.lineno}: SyntaxError: {error.msg}"
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    place = f"{Path(file).name}:{lines[-1]}: " if file and lines else ""
+    if isinstance(error, HeadraceError):
+        return f"{place}{error}"
+    return f"{place}{type(error).__name__}: {error}".removesuffix(": ")
