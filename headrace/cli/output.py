@@ -1,0 +1,58 @@
+"""What the commands print."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from headrace.errors import shorten
+from headrace.graph.faults import PipelineError
+from headrace.local.display import printable
+from headrace.local.records import RunRecord
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def print_error(error: Exception) -> None:
+    prefix = "" if isinstance(error, PipelineError) else click.style("error: ", fg="red", bold=True)
+    for line in str(error).splitlines():
+        click.echo(prefix + printable(line), file=sys.stderr)
+
+
+def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        click.echo(indent + printable("  ".join(cells).rstrip()))
+
+
+def print_outputs(run: RunRecord) -> None:
+    """The pipeline's outputs or, where it names none, those of its steps."""
+    by_step = {f"{step.name}.{name}": value for step in run.steps.values() for name, value in step.outputs.items()}
+    outputs = run.outputs if run.sources else by_step
+    print_table([(name, _brief(value)) for name, value in outputs.items()], indent="  ")
+
+
+def near_path(path: str) -> str:
+    """Relative where that is shorter to read and to type."""
+    return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, str):
+        return near_path(value) if os.path.isabs(value) else shorten(value, 200)
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+    if isinstance(value, dict) and all(isinstance(item, dict) and "features" in item for item in value.values()):
+        shapes = {name: item["features"] for name, item in value.items()}
+        if all(isinstance(shape, list) and all(isinstance(size, int) for size in shape) for shape in shapes.values()):
+            return ", ".join(f"{name} {'×'.join(f'{size:,}' for size in shape)}" for name, shape in shapes.items())
+    if isinstance(value, dict) and not any(isinstance(item, dict | list) for item in value.values()):
+        return shorten(", ".join(f"{name} {_brief(item)}" for name, item in value.items()), 200)
+    return shorten(json.dumps(value, ensure_ascii=False), 200)

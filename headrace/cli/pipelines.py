@@ -1,0 +1,124 @@
+"""`headrace run`, `check` and `schema`."""
+
+import signal
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from headrace.errors import HeadraceError, UsageError, count
+
+if TYPE_CHECKING:
+    from headrace.graph.binding import Binding
+    from headrace.local.records import RunRecord
+
+_EXIT_CODES = {"succeeded": 0, "failed": 1, "interrupted": 130}
+
+
+def pipeline_arguments(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--set", "overrides", multiple=True, metavar="PATH=VALUE", help="Override a key of the file."),
+        click.option("-p", "--param", "params", multiple=True, metavar="NAME=VALUE", help="A list is a,b or JSON."),
+        click.argument("pipeline"),
+    ):
+        command = option(command)
+    return command
+
+
+def bind(source: str, params: tuple[str, ...], overrides: tuple[str, ...], partial: bool = False) -> "Binding":
+    from headrace.graph.binding import Binding
+    from headrace.graph.pipeline import Pipeline
+
+    pipeline = Pipeline.load(source)
+    for path, value in _pairs(overrides, "--set", "PATH").items():
+        pipeline.set(path, value)
+    return Binding(pipeline.check(), _pairs(params, "-p", "NAME"), pipeline.base, partial)
+
+
+def _pairs(words: tuple[str, ...], flag: str, key: str) -> dict[str, Any]:
+    from headrace.graph.values import Text
+
+    for word in words:
+        if "=" not in word:
+            raise UsageError(f"{flag} takes {key}=VALUE, not '{word}'.")
+    return {name.strip(): Text(value) for name, _, value in (word.partition("=") for word in words)}
+
+
+@click.command()
+@pipeline_arguments
+@click.option("--no-cache", is_flag=True, help="Run every step again.")
+@click.option("-j", "--jobs", type=click.IntRange(1), help="Steps at once. By default one a core, and at least 4.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+def run(
+    pipeline: str,
+    params: tuple[str, ...],
+    overrides: tuple[str, ...],
+    no_cache: bool,
+    jobs: int | None,
+    as_json: bool,
+) -> None:
+    """Run a pipeline on this machine.
+
+    PIPELINE is a file or a stock name. `headrace check PIPELINE` lists its parameters.
+    """
+    from headrace.cli.output import print_json
+    from headrace.local.display import Display
+    from headrace.local.home import Home
+    from headrace.local.runner import Runner
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        record = Runner(bind(pipeline, params, overrides), Home(), Display(), not no_cache, jobs).run()
+    except (HeadraceError, OSError) as error:
+        if as_json:
+            print_json({"run": None, "status": "failed", "error": str(error), "steps": {}, "outputs": {}})
+        raise
+    if as_json:
+        print_json(record.as_json())
+    _print_closing(record, with_outputs=not as_json)
+    sys.exit(_EXIT_CODES[record.status])
+
+
+def _print_closing(record: "RunRecord", with_outputs: bool) -> None:
+    from headrace.cli.output import print_outputs
+
+    if record.status != "succeeded":
+        logged = [step.name for step in record.steps.values() if step.error and step.log]
+        click.secho(
+            f"\nRun {record.status}. Finished steps are kept: run again to go on from here.",
+            err=True,
+            bold=True,
+        )
+        for name in logged[:3]:
+            click.echo(f"  headrace runs logs {record.id} {name}", err=True)
+    elif with_outputs:
+        warned = sum(len(step.warnings) for step in record.steps.values())
+        warnings = f", with {count(warned, 'warning')} above" if warned else ""
+        click.secho(f"\nRun succeeded in {record.seconds:.1f} s{warnings}.", bold=True)
+        print_outputs(record)
+
+
+@click.command()
+@pipeline_arguments
+def check(pipeline: str, params: tuple[str, ...], overrides: tuple[str, ...]) -> None:
+    """Report every fault in a pipeline, or list its parameters."""
+    from headrace.cli.output import print_table
+    from headrace.graph.reference_pages import port_rows
+
+    binding = bind(pipeline, params, overrides, partial=True)
+    binding.check_known_arguments()
+    graph = binding.graph
+    click.echo(f"{pipeline} is valid: {count(len(graph.steps), 'step')} ({', '.join(graph.steps)}).")
+    if graph.params:
+        click.echo("\nParameters:")
+        print_table(port_rows(graph.params.values(), graph.uri_params), indent="  ")
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of pipeline YAML, for editors."""
+    from headrace.cli.output import print_json
+    from headrace.graph.schema import installed_schema
+
+    print_json(installed_schema())

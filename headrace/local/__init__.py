@@ -1,0 +1,1 @@
+"""The one-machine runner: scheduling, cache and run history."""

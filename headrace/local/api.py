@@ -1,0 +1,46 @@
+"""Running a pipeline from Python."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from headrace.errors import HeadraceError
+from headrace.graph.binding import Binding
+from headrace.graph.pipeline import Pipeline
+from headrace.local.display import Display
+from headrace.local.home import Home
+from headrace.local.records import RunRecord
+from headrace.local.runner import Runner
+
+
+class RunFailed(HeadraceError):
+    """A step failed. `run` holds each step's status, and the outputs that were made."""
+
+    def __init__(self, run: RunRecord) -> None:
+        self.run = run
+        failures = (f"step '{step.name}' failed: {step.error}" for step in run.steps.values() if step.error)
+        super().__init__("\n".join(failures))
+
+
+def run(
+    pipeline: Pipeline | str | os.PathLike[str],
+    params: Mapping[str, Any] | None = None,
+    *,
+    cache: bool = True,
+    jobs: int | None = None,
+    home: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+) -> RunRecord:
+    """Run a Pipeline, a file or a stock pipeline on this machine.
+
+    The result has `id`, `status`, `outputs` and `steps`; each step has `status`, `reason` and `outputs`.
+    """
+    if not isinstance(pipeline, Pipeline):
+        pipeline = Pipeline.load(pipeline)
+    binding = Binding(pipeline.check(), params or {}, pipeline.base)
+    record = Runner(binding, Home(home), Display(quiet), cache, jobs).run()
+    if record.status == "interrupted":
+        raise KeyboardInterrupt
+    if record.status == "failed":
+        raise RunFailed(record)
+    return record

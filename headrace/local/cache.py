@@ -1,0 +1,106 @@
+"""Whether an earlier result can stand for a step, and if not, why the step must run."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from headrace import __version__
+from headrace.errors import HeadraceError, shorten
+from headrace.graph.model import Step
+from headrace.graph.values import ValueType, as_text
+from headrace.local.history import History
+from headrace.local.imports import first_changed
+from headrace.local.records import StepRecord
+from headrace.local.shipping import code_fingerprint
+from headrace.storage.fingerprint import fingerprint, fingerprint_bytes, fingerprint_file
+from headrace.usercode import split_reference
+
+# Keyed by "input:NAME", "code", "env" and "headrace". Each has an "id" for the key and a "label" for people.
+Ingredients = dict[str, dict[str, str]]
+
+
+class Cache:
+    def __init__(self, history: History, pipeline: str, enabled: bool) -> None:
+        self._history = history
+        self._pipeline = pipeline
+        self._enabled = enabled
+
+    def find(self, step: Step, record: StepRecord) -> tuple[StepRecord | None, str]:
+        """An earlier result for the record's key, or else the reason to run."""
+        if not self._enabled:
+            return None, "cache off"
+        if not step.component.cache:
+            return None, "never cached"
+        objections = []
+        for earlier in self._history.results(record.key):
+            objection = first_changed(earlier.imports) or _first_damaged(earlier)
+            if objection is None:
+                return earlier, ""
+            objections.append(objection)
+        if objections:
+            return None, objections[0]
+        previous = self._history.previous(self._pipeline, step.name)
+        if previous is None:
+            return None, "first run"
+        return None, _differences(previous.ingredients, record.ingredients) or "did not finish last time"
+
+
+def gather_ingredients(
+    step: Step, packed: dict[str, str], arguments: dict[str, Any], known: dict[str, str]
+) -> Ingredients:
+    """All that decides a step's result. `known` holds the fingerprints of this run's artifacts, by path."""
+    component = step.component
+    code = component.name + code_fingerprint(component, packed)
+    found = {
+        "headrace": {"id": __version__, "label": __version__},
+        "code": {"id": code, "label": Path(packed["file"]).name if "file" in packed else component.name},
+        "env": {"id": _digest(step.env), "label": ""},
+    }
+    for name, value in arguments.items():
+        wanted = component.inputs[name].type
+        if not isinstance(wanted, ValueType):
+            content = known.get(value) or fingerprint(Path(value))
+            entry = {"id": content, "label": "" if value in known else Path(value).name}
+        elif wanted.is_code and value:
+            file, function = split_reference(value)
+            entry = {"id": function + fingerprint_file(Path(file)), "label": f"{Path(file).name}:{function}"}
+        else:
+            entry = {"id": _digest(value), "label": shorten(as_text(value), 30), "value": "yes"}
+        found[f"input:{name}"] = entry
+    return found
+
+
+def cache_key(ingredients: Ingredients) -> str:
+    return _digest({name: entry["id"] for name, entry in sorted(ingredients.items())})
+
+
+def check_inputs_unchanged(step: Step, arguments: dict[str, Any], ingredients: Ingredients) -> None:
+    """A result made from half of the old content and half of the new must not be kept."""
+    for name, port in step.component.inputs.items():
+        if port.is_artifact and fingerprint(Path(arguments[name])) != ingredients[f"input:{name}"]["id"]:
+            raise HeadraceError(f"its input '{name}' ({arguments[name]}) changed while the step was running.")
+
+
+def _digest(value: Any) -> str:
+    return fingerprint_bytes(json.dumps(value).encode())
+
+
+def _first_damaged(earlier: StepRecord) -> str | None:
+    for name, expected in earlier.fingerprints.items():
+        try:
+            if fingerprint(Path(earlier.outputs[name])) != expected:
+                return f"cached {name} was altered"
+        except HeadraceError:
+            return f"cached {name} is gone"
+    return None
+
+
+def _differences(before: Ingredients, now: Ingredients) -> str:
+    changes = []
+    for name, entry in now.items():
+        old = before.get(name)
+        if old and old["id"] != entry["id"]:
+            detail = f"{old['label']} → {entry['label']}" if "value" in entry else entry["label"]
+            changes.append(f"{name.removeprefix('input:')} changed" + (f": {detail}" if detail else ""))
+    more = f"; {len(changes) - 3} more" if len(changes) > 3 else ""
+    return "; ".join(changes[:3]) + more

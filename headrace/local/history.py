@@ -1,0 +1,123 @@
+"""Run history in SQLite. It is also the cache's index."""
+
+import json
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from headrace.errors import HeadraceError, UsageError, listing, suggest
+from headrace.local.home import Home
+from headrace.local.records import RunRecord, StepRecord
+
+FORMAT_VERSION = 1
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS runs (
+    number INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, pipeline TEXT NOT NULL, record TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS steps (
+    number INTEGER PRIMARY KEY, run TEXT NOT NULL, name TEXT NOT NULL, status TEXT NOT NULL,
+    key TEXT NOT NULL, record TEXT NOT NULL, UNIQUE (run, name));
+CREATE INDEX IF NOT EXISTS steps_by_key ON steps (key, status);
+CREATE INDEX IF NOT EXISTS steps_by_name ON steps (name);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+class History:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+
+    def save_run(self, run: RunRecord) -> None:
+        record = asdict(replace(run, steps={}))
+        self._query(
+            "INSERT INTO runs (id, pipeline, record) VALUES (?, ?, ?) "
+            "ON CONFLICT (id) DO UPDATE SET record = excluded.record",
+            (run.id, run.pipeline, json.dumps(record)),
+        )
+
+    def save_step(self, run: str, step: StepRecord) -> None:
+        # Paths are kept relative, so that the home folder can be moved.
+        record = asdict(_with_paths(step, lambda path: path.relative_to(self.home.root)))
+        self._query(
+            "INSERT INTO steps (run, name, status, key, record) VALUES (?, ?, ?, ?, ?) ON CONFLICT (run, name) "
+            "DO UPDATE SET status = excluded.status, key = excluded.key, record = excluded.record",
+            (run, step.name, step.status, step.key, json.dumps(record)),
+        )
+
+    def results(self, key: str) -> list[StepRecord]:
+        """The steps that ran to success with this cache key, newest first."""
+        return self._steps("WHERE key = ? AND status = 'ran' ORDER BY number DESC LIMIT 20", key)
+
+    def previous(self, pipeline: str, name: str) -> StepRecord | None:
+        """The last time that this step of this pipeline was run or reused."""
+        found = self._steps(
+            "WHERE name = ? AND key != '' AND run IN (SELECT id FROM runs WHERE pipeline = ?) "
+            "ORDER BY number DESC LIMIT 1",
+            name,
+            pipeline,
+        )
+        return found[0] if found else None
+
+    def recent(self, limit: int) -> list[RunRecord]:
+        if not self.home.history.exists():
+            return []
+        rows = self._query("SELECT record FROM runs ORDER BY number DESC LIMIT ?", (limit,))
+        return [self._run(record) for (record,) in rows]
+
+    def find(self, name: str) -> RunRecord:
+        """A run by its id, a part of its id that fits no other, or `last`."""
+        if not (latest := self.recent(1)):
+            raise UsageError(f"there are no runs yet in {self.home.root}.")
+        if name == "last":
+            return latest[0]
+        rows = self._query("SELECT id, record FROM runs WHERE instr(id, ?) ORDER BY number DESC", (name,))
+        if len(rows) > 1:
+            raise UsageError(f"'{name}' fits several runs: {listing(id for id, _ in rows)}.")
+        if not rows:
+            raise UsageError(f"there is no run '{name}'.{suggest(name, (run.id for run in self.recent(20)))}")
+        return self._run(rows[0][1])
+
+    def _run(self, record: str) -> RunRecord:
+        run = RunRecord(**json.loads(record))
+        run.steps = {step.name: step for step in self._steps("WHERE run = ? ORDER BY number", run.id)}
+        if run.status == "running" and not self.home.is_alive(run.id):
+            run.status = "interrupted"
+            for step in run.steps.values():
+                if step.status == "running":
+                    step.status, step.error = "failed", "its runner was killed."
+        return run
+
+    def _steps(self, condition: str, *values: Any) -> list[StepRecord]:
+        rows = self._query(f"SELECT record FROM steps {condition}", values)
+        return [_with_paths(StepRecord(**json.loads(record)), self.home.root.joinpath) for (record,) in rows]
+
+    def _query(self, statement: str, values: tuple[Any, ...]) -> list[Any]:
+        with self._connection() as connection:
+            return connection.execute(statement, values).fetchall()
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        path = self.home.history
+        try:
+            with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as connection:
+                (version,) = connection.execute("PRAGMA user_version").fetchone()
+                if version > FORMAT_VERSION:
+                    raise HeadraceError(
+                        f"{path} has format version {version}, and this Headrace reads up to version "
+                        f"{FORMAT_VERSION}. Upgrade Headrace."
+                    )
+                if version == 0:
+                    connection.executescript(_SCHEMA)
+                yield connection
+        except sqlite3.Error as error:
+            raise HeadraceError(f"cannot use the run history at {path}: {error}.") from error
+
+
+def _with_paths(step: StepRecord, convert: Callable[[Path], Path]) -> StepRecord:
+    artifacts = {name: str(convert(Path(step.outputs[name]))) for name in step.fingerprints}
+    return replace(step, outputs=step.outputs | artifacts, log=step.log and str(convert(Path(step.log))))

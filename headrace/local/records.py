@@ -1,0 +1,67 @@
+"""What is known about a run and its steps."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+StepStatus = Literal["running", "ran", "cached", "skipped", "failed"]
+RunStatus = Literal["running", "succeeded", "failed", "interrupted"]
+
+
+@dataclass
+class StepRecord:
+    name: str
+    status: StepStatus
+    reason: str = ""  # why it ran, or was skipped
+    seconds: float = 0.0
+    outputs: dict[str, Any] = field(default_factory=dict)  # values, and artifacts as absolute paths
+    error: str | None = None
+    summary: str = ""
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    attempts: int = 0
+    log: str | None = None
+    # For the cache: what went in, what was imported, and the fingerprint of each artifact that came out.
+    key: str = ""
+    ingredients: dict[str, Any] = field(default_factory=dict)
+    imports: dict[str, str] = field(default_factory=dict)
+    fingerprints: dict[str, str] = field(default_factory=dict)
+
+    def as_json(self) -> dict[str, Any]:
+        result = {"status": self.status, "seconds": round(self.seconds, 3), "outputs": self.outputs}
+        extras = ("reason", "attempts", "error", "notes", "warnings", "log")
+        return result | {name: getattr(self, name) for name in extras if getattr(self, name)}
+
+
+@dataclass
+class RunRecord:
+    id: str
+    pipeline: str
+    status: RunStatus
+    started: str  # ISO 8601, UTC
+    seconds: float = 0.0
+    params: dict[str, Any] = field(default_factory=dict)
+    # Each pipeline output as [step, output], or ["params", name].
+    sources: dict[str, list[str]] = field(default_factory=dict)
+    steps: dict[str, StepRecord] = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """The pipeline's outputs, as far as their steps succeeded."""
+        values = {"params": self.params, **{name: step.outputs for name, step in self.steps.items()}}
+        return {
+            name: values[source][output]
+            for name, (source, output) in self.sources.items()
+            if output in values.get(source, {})
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "run": self.id,
+            "status": self.status,
+            "pipeline": self.pipeline,
+            "started": self.started,
+            "seconds": round(self.seconds, 3),
+            "params": self.params,
+            "steps": {name: step.as_json() for name, step in self.steps.items()},
+            "outputs": self.outputs,
+        }

@@ -1,0 +1,231 @@
+"""Running a bound graph on this machine: each step in its own process, as soon as it can start."""
+
+import os
+import secrets
+import selectors
+import shutil
+import sys
+import time
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from headrace.errors import HeadraceError, UsageError, require
+from headrace.graph.binding import Binding
+from headrace.graph.model import Step
+from headrace.graph.values import ValueType
+from headrace.local.cache import Cache, cache_key, check_inputs_unchanged, gather_ingredients
+from headrace.local.display import Display
+from headrace.local.history import History
+from headrace.local.home import Home
+from headrace.local.processes import Attempt, Servers
+from headrace.local.records import RunRecord, StepRecord
+from headrace.local.shipping import pack
+from headrace.runtime.step import check_location, explain, output_paths
+from headrace.storage.fingerprint import fingerprint
+from headrace.usercode import split_reference
+
+_FIRST_RETRY_SECONDS = 0.25
+_LONGEST_RETRY_SECONDS = 30.0
+
+
+@dataclass
+class _Task:
+    """A step that has to run. Between attempts, `attempt` is None until `retry_at`."""
+
+    step: Step
+    record: StepRecord
+    arguments: dict[str, Any]
+    packed: dict[str, str]
+    attempt: Attempt | None = None
+    retry_at: float = 0.0
+
+
+class Runner:
+    def __init__(self, binding: Binding, home: Home, display: Display, cache: bool, jobs: int | None) -> None:
+        self._binding = binding
+        self._graph = graph = binding.graph
+        self._home = home
+        self._display = display
+        self._history = History(home)
+        self._cache = Cache(self._history, graph.name, cache)
+        self._jobs = jobs or max(4, os.cpu_count() or 1)
+        self._servers = Servers()
+        self._waiting = {name: step.needs for name, step in graph.steps.items()}
+        self._tasks: dict[str, _Task] = {}
+        now = datetime.now(UTC)
+        self._run = RunRecord(
+            id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
+            pipeline=graph.name,
+            status="running",
+            started=now.isoformat(timespec="seconds"),
+            params=binding.params,
+            sources={name: [each.source, each.field] for name, each in graph.outputs.items()},
+        )
+
+    def run(self) -> RunRecord:
+        """Run to the end. Ctrl-C ends the steps and gives the status `interrupted`."""
+        self._binding.check_known_arguments(self._check_files)
+        for step in self._graph.steps.values():
+            for module in step.component.preload:
+                require(module, f"step '{step.name}'")
+        run, began = self._run, time.monotonic()
+        with self._home.working_on(run.id), self._display.showing(run, list(self._graph.steps)):
+            self._history.save_run(run)
+            try:
+                while self._waiting or self._tasks:
+                    self._start_ready_steps()
+                    self._wait_for_events()
+                run.status = "failed" if any(step.error for step in run.steps.values()) else "succeeded"
+            except KeyboardInterrupt:
+                run.status = "interrupted"
+            finally:
+                self._servers.close()
+            self._abandon_the_rest()
+            run.seconds = time.monotonic() - began
+            run.steps = {name: run.steps[name] for name in self._graph.steps if name in run.steps}
+            self._history.save_run(run)
+        return run
+
+    def _check_files(self, step: Step, name: str, value: Any) -> None:
+        wanted = step.component.inputs[name].type
+        try:
+            if not isinstance(wanted, ValueType):
+                check_location(wanted, Path(value))
+            elif wanted.is_code and value and not Path(file := split_reference(value)[0]).is_file():
+                raise HeadraceError(f"{file} does not exist.")
+        except HeadraceError as error:
+            raise UsageError(f"{self._binding.describe(step, name)}: {error}") from None
+
+    def _start_ready_steps(self) -> None:
+        for name, needs in list(self._waiting.items()):
+            statuses = {need: self._run.steps[need].status for need in needs if need in self._run.steps}
+            if lost := [need for need, status in statuses.items() if status in ("failed", "skipped")]:
+                del self._waiting[name]
+                cause = "failed" if statuses[lost[0]] == "failed" else "was skipped"
+                self._finish(StepRecord(name, "skipped", reason=f"{lost[0]} {cause}"))
+            elif len(self._tasks) < self._jobs and all(statuses.get(need, "running") != "running" for need in needs):
+                del self._waiting[name]
+                self._start_or_reuse(self._graph.steps[name])
+        for task in self._tasks.values():
+            if task.attempt is None and time.monotonic() >= task.retry_at:
+                self._launch(task)
+
+    def _start_or_reuse(self, step: Step) -> None:
+        record, done = StepRecord(step.name, "running"), self._run.steps
+        known = {each.outputs[name]: value for each in done.values() for name, value in each.fingerprints.items()}
+        try:
+            arguments = self._binding.arguments(step, {name: each.outputs for name, each in done.items()})
+            packed = pack(step.component)
+            record.ingredients = gather_ingredients(step, packed, arguments, known)
+        except HeadraceError as error:
+            self._finish(replace(record, status="failed", error=str(error)))
+            return
+        record.key = cache_key(record.ingredients)
+        earlier, record.reason = self._cache.find(step, record)
+        if earlier:
+            reused = replace(earlier, name=step.name, status="cached", ingredients=record.ingredients)
+            self._finish(replace(reused, reason="", seconds=0.0, attempts=0, imports={}))
+            return
+        for later in self._graph.downstream(step.name):
+            if later is step or later.component.preload:
+                self._servers.warm(later)
+        log = self._home.log(self._run.id, step.name)
+        log.parent.mkdir(parents=True, exist_ok=True)
+        record.log = str(log)
+        done[step.name] = record
+        self._tasks[step.name] = _Task(step, record, arguments, packed)
+        self._history.save_step(self._run.id, record)
+        self._display.started(record)
+
+    def _work_folder(self, step: Step) -> Path:
+        return self._home.work(self._run.id) / step.name
+
+    def _launch(self, task: _Task) -> None:
+        work, record = self._work_folder(task.step), task.record
+        for folder in ("outputs", "scratch"):
+            (work / folder).mkdir(parents=True, exist_ok=True)
+        record.attempts += 1
+        record.notes, record.warnings = [], []
+        job = {
+            "component": task.packed,
+            "arguments": task.arguments,
+            "outputs": str(work / "outputs"),
+            "scratch": str(work / "scratch"),
+            "log": record.log,
+            "path": [os.path.abspath(entry) for entry in sys.path],
+            "env": task.step.env,
+        }
+        task.attempt = self._servers.start(task.step, job)
+
+    def _wait_for_events(self) -> None:
+        if not self._tasks:
+            return
+        tasks = list(self._tasks.values())
+        due = min(task.attempt.deadline if task.attempt else task.retry_at for task in tasks)
+        with selectors.DefaultSelector() as selector:
+            for task in tasks:
+                if task.attempt:
+                    selector.register(task.attempt.channel, selectors.EVENT_READ, task)
+            ready = selector.select(min(max(due - time.monotonic(), 0), 60))
+        for key, _ in ready:
+            self._hear(key.data)
+        for task in self._tasks.values():
+            if task.attempt:
+                task.attempt.enforce_timeout()
+
+    def _hear(self, task: _Task) -> None:
+        attempt, record = task.attempt, task.record
+        assert attempt
+        for event in attempt.read():
+            if event["event"] == "summary":
+                record.summary = event["text"]
+            elif event["event"] != "progress":
+                (record.warnings if event["event"] == "warning" else record.notes).append(event["text"])
+            self._display.event(record.name, event)
+        if not attempt.ended:
+            return
+        attempt.channel.close()
+        task.attempt = None
+        record.seconds += attempt.seconds
+        error = self._keep_outputs(task, attempt.result) if attempt.result else attempt.error
+        shutil.rmtree(self._work_folder(task.step), ignore_errors=True)
+        if error and record.attempts <= task.step.retries:
+            pause = min(_FIRST_RETRY_SECONDS * 2 ** (record.attempts - 1), _LONGEST_RETRY_SECONDS)
+            task.retry_at = time.monotonic() + pause
+            text = f"attempt {record.attempts} of {task.step.retries + 1} failed, trying again: {error}"
+            self._display.event(record.name, {"event": "note", "text": text})
+            return
+        del self._tasks[record.name]
+        self._finish(replace(record, status="failed" if error else "ran", error=error))
+
+    def _keep_outputs(self, task: _Task, result: dict[str, Any]) -> str | None:
+        """Move a finished step's artifacts into place with one rename. Returns the error, if any."""
+        final = self._home.outputs(self._run.id, task.step.name)
+        paths = output_paths(task.step.component, final)
+        try:
+            check_inputs_unchanged(task.step, task.arguments, task.record.ingredients)
+            if paths:
+                final.parent.mkdir(parents=True, exist_ok=True)
+                (self._work_folder(task.step) / "outputs").rename(final)
+            task.record.fingerprints = {name: fingerprint(path) for name, path in paths.items()}
+        except (HeadraceError, OSError) as error:
+            shutil.rmtree(final, ignore_errors=True)
+            return explain(error, None)
+        task.record.outputs = {**{name: str(path) for name, path in paths.items()}, **result["values"]}
+        task.record.imports = result["imports"]
+        return None
+
+    def _abandon_the_rest(self) -> None:
+        for task in self._tasks.values():
+            if task.attempt:
+                task.attempt.channel.close()
+            self._finish(replace(task.record, status="failed", error="interrupted."))
+        for name in self._waiting:
+            self._finish(StepRecord(name, "skipped", reason="the run was interrupted"))
+
+    def _finish(self, record: StepRecord) -> None:
+        self._run.steps[record.name] = record
+        self._history.save_step(self._run.id, record)
+        self._display.finished(record)

@@ -1,0 +1,95 @@
+"""The one way into a component: typed arguments in, artifacts and small values out."""
+
+import dataclasses
+import errno
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from headrace.errors import HeadraceError, shorten, suggest
+from headrace.graph.artifacts import Artifact
+from headrace.graph.component import SINGLE_OUTPUT, Component
+from headrace.graph.values import ValueType
+from headrace.storage.files import list_files
+from headrace.usercode import describe_exception
+
+MAX_VALUE_BYTES = 1_000_000
+
+
+def execute(component: Component, arguments: Mapping[str, Any], outputs: Mapping[str, Path]) -> dict[str, Any]:
+    """Call a component and return its value outputs as JSON data.
+
+    `arguments` holds every input, and `outputs` a path for every artifact it writes.
+    """
+    keywords: dict[str, Any] = dict(outputs)
+    for name, port in component.inputs.items():
+        value = arguments[name]
+        keywords[name] = port.type.load(value) if isinstance(port.type, ValueType) else Path(value)
+    kinds = artifact_outputs(component)
+    for name, kind in kinds.items():
+        (outputs[name] if kind.layout == "folder" else outputs[name].parent).mkdir(parents=True, exist_ok=True)
+    returned = component.function(**keywords)
+    for name, kind in kinds.items():
+        if not (outputs[name].is_file() if kind.layout == "file" else outputs[name].exists()):
+            raise HeadraceError(f"{component.name} ended without writing its output '{name}' ({kind.__name__}).")
+    return _value_outputs(component, returned)
+
+
+def artifact_outputs(component: Component) -> dict[str, type[Artifact]]:
+    return {name: port.type for name, port in component.outputs.items() if not isinstance(port.type, ValueType)}
+
+
+def output_paths(component: Component, folder: Path) -> dict[str, Path]:
+    return {name: folder / (name + kind.extension) for name, kind in artifact_outputs(component).items()}
+
+
+def check_location(kind: type[Artifact], location: Path) -> None:
+    """Fail unless `location` exists and is laid out as `kind` needs."""
+    if not (location.is_dir() or location.is_file()):
+        list_files(location)
+    if kind.layout == "file" and not location.is_file():
+        raise HeadraceError(f"{location} is not one file.")
+    if kind.layout == "folder" and not location.is_dir():
+        raise HeadraceError(f"{location} is not a folder.")
+
+
+def explain(error: BaseException, component: Component | None) -> str:
+    """A failure in one message. The traceback belongs in the log."""
+    if isinstance(error, HeadraceError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "ran out of memory."
+    if (isinstance(error, OSError) and error.errno == errno.ENOSPC) or "No space left on device" in str(error):
+        return "the disk is full. Free some space and run again."
+    return shorten(describe_exception(error, component.file if component else None), 1_000)
+
+
+def _value_outputs(component: Component, returned: Any) -> dict[str, Any]:
+    types = {name: port.type for name, port in component.outputs.items() if isinstance(port.type, ValueType)}
+    if not types:
+        return {}
+    given = _fields(returned, list(types)) if component.returns_record else {SINGLE_OUTPUT: returned}
+    values = {}
+    for name, value_type in types.items():
+        if name not in given:
+            raise HeadraceError(f"{component.name} returned no '{name}'.{suggest(name, given)}")
+        try:
+            text = json.dumps(value_type.parse(given[name]))
+        except ValueError as error:
+            raise HeadraceError(f"output '{name}' of {component.name} {error}") from None
+        if len(text) > MAX_VALUE_BYTES:
+            raise HeadraceError(
+                f"output '{name}' of {component.name} takes {len(text):,} bytes, and a value may take "
+                f"{MAX_VALUE_BYTES:,}. Write it to an Output[File]."
+            )
+        values[name] = json.loads(text, parse_constant=lambda _: None)  # JSON has no NaN
+    return values
+
+
+def _fields(record: Any, names: list[str]) -> Mapping[str, Any]:
+    if dataclasses.is_dataclass(record):
+        return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    if isinstance(record, tuple):
+        return dict(zip(names, record, strict=False))
+    return record if isinstance(record, Mapping) else {}

@@ -1,0 +1,72 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SHARED_DATA = ROOT.parent / "shared" / "data"
+HEADRACE = [sys.executable, "-m", "headrace"]
+
+
+def needs(present, reason):
+    if not present:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def write(name, text):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+    return path
+
+
+def cli(*arguments, code=0, **options):
+    done = subprocess.run([*HEADRACE, *map(str, arguments)], capture_output=True, text=True, timeout=900, **options)
+    assert done.returncode == code, done.stderr
+    return done
+
+
+def run_json(*arguments, code=0):
+    return json.loads(cli("run", *arguments, "--json", code=code).stdout)
+
+
+def statuses(result):
+    return {name: step["status"] for name, step in result["steps"].items()}
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return bool(state) and not state.startswith("Z")
+
+
+def customers(rows, seed=0):
+    """A made-up table with a column of each type, awkward names and gaps."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "Body Mass (g)": random.normal(4000, 500, rows).round(1),
+            "größe": random.exponential(2, rows).round(3),
+            "region": random.choice(["north", "south", "Île", "west"], rows),
+            "member": random.choice(["yes", "no"], rows),
+            "joined": (pd.Timestamp("2020-01-01") + pd.to_timedelta(random.integers(0, 900, rows), "D")).astype(str),
+        }
+    )
+    risk = (frame["Body Mass (g)"] - 4000) / 250 + 2 * (frame.region == "north") - (frame.member == "yes")
+    frame["churned"] = np.where(risk + random.logistic(size=rows) > 0.5, "gone", "stayed")
+    frame.loc[random.random(rows) < 0.05, "größe"] = np.nan
+    frame.loc[random.random(rows) < 0.05, "region"] = None
+    return frame

@@ -1,0 +1,168 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+from helpers import cli, write
+
+from headrace import HeadraceError, Pipeline
+from headrace.components import evaluate, preprocess_table, train
+from headrace.graph.binding import Binding
+from headrace.graph.catalog import stock_pipelines
+from headrace.graph.schema import installed_schema
+
+
+def faults(text):
+    with pytest.raises(HeadraceError) as caught:
+        Pipeline.load(write("p.yaml", text)).check()
+    return str(caught.value).splitlines()
+
+
+def test_every_fault_is_reported_at_once_with_its_line():
+    write(
+        "p.yaml",
+        """
+        version: 1
+        params:
+          data: {type: uri}
+          epochs: {type: int, default: many}
+        steps:
+          preprocess:
+            use: preprocess_table
+            with: {data: $params.dta, test_size: $params.data}
+          train:
+            use: train
+            retires: 2
+            with:
+              dataset: $evaluate.report
+              epoch: 3
+              seed: 1
+              seed: 2
+          evaluate:
+            use: evaluate
+            with: {dataset: $preproces.dataset, model: $train.modle}
+          other:
+            use: trian
+        outputs:
+          fine: $other.anything
+        """,
+    )
+    assert cli("check", "p.yaml", code=2).stderr.splitlines() == [
+        "p.yaml:4: the default of parameter 'epochs' must be a whole number, not 'many'.",
+        "p.yaml:6: step 'preprocess' is missing its required input 'label' (str).",
+        "p.yaml:8: input 'data' of step 'preprocess' refers to $params.dta, but there is no parameter 'dta'. "
+        "Did you mean 'data'?",
+        "p.yaml:8: input 'test_size' of step 'preprocess' has type float, but $params.data has type str.",
+        "p.yaml:9: steps form a cycle: train -> evaluate -> train.",
+        "p.yaml:11: step 'train' has no key 'retires'. Did you mean 'retries'?",
+        "p.yaml:13: input 'dataset' of step 'train' needs an artifact of kind Dataset, but $evaluate.report is of "
+        "kind Report.",
+        "p.yaml:14: step 'train' has no input 'epoch'. Did you mean 'epochs'?",
+        "p.yaml:16: duplicate key 'seed'; it is first given on line 15.",
+        "p.yaml:19: input 'dataset' of step 'evaluate' refers to $preproces.dataset, but there is no step "
+        "'preproces'. Did you mean 'preprocess'?",
+        "p.yaml:19: input 'model' of step 'evaluate' refers to $train.modle, but step 'train' has no output "
+        "'modle'. Did you mean 'model'?",
+        "p.yaml:21: step 'other': unknown component 'trian'. Did you mean 'train'?",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "must be a mapping"),
+        ("steps: {a: [}", "not valid YAML"),
+        ("steps: {}", "between 1 and"),
+        ("version: 2\nnew_key: 1", "Upgrade Headrace"),
+        ("steps: {params: {use: train, with: {dataset: d}}}", "cannot be named 'params'"),
+        ("steps: {a: {use: train, with: {dataset: d}, after: a}}", "cycle: a -> a"),
+        ("steps: {a: {use: train, with: {dataset: d}, timeout: soon}}", "a duration such as"),
+        ("steps: {a: {use: train, with: {dataset: d, epochs: 0}}}", "greater than or equal to 1"),
+        ("steps: {a: {use: train, with: {dataset: d, devices: TPU}}}", "GPU:0,GPU:2"),
+        ("steps: {a: {use: train, with: {dataset: d, model_fn: build}}}", "FILE.py:FUNCTION"),
+        ("steps: {a: {use: train, with: {dataset: $data}}}", "malformed reference"),
+        ("steps: {a: {use: train, with: {dataset: d}, resources: {gpu: 1}}}", "Did you mean 'gpus'"),
+        ("steps: {a: {use: 'nowhere.py:f'}}", "there is no file"),
+        ("steps: {a: {use: train, with: {dataset: d}}}\nschedule: {cron: 61 * * * *}", "five-field cron"),
+        ("steps: &a {a: *a}", "aliases expanded"),
+    ],
+)
+def test_one_fault_gives_one_message(text, message):
+    (line,) = faults(text)
+    assert message in line
+
+
+def test_a_users_file_that_fails_to_load_is_named_with_its_line():
+    write("steps.py", "import os\nos.nothing\n")
+    assert "steps.py:2: AttributeError" in faults("steps: {a: {use: 'steps.py:f'}}")[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_unquoted_text_means_what_its_input_needs(encoding):
+    text = "steps:\r\n\ta:\r\n\t\tuse: preprocess_table\r\n\t\twith: {data: d, label: no, drop: [on, 010, größe, $$5], seed: 010, shuffle: no}\r\n"  # noqa: E501
+    Path("p.yaml").write_bytes(text.encode(encoding))
+    graph = Pipeline.load("p.yaml").check()
+    arguments = Binding(graph, {}, Path()).arguments(graph.steps["a"], {})
+    assert (arguments["label"], arguments["drop"]) == ("no", ["on", "010", "größe", "$5"])
+    assert (arguments["seed"], arguments["shuffle"]) == (10, False)
+
+
+def test_python_builds_the_same_graph_as_yaml():
+    write(
+        "p.yaml",
+        """
+        params: {data: {type: uri}, epochs: {type: int, default: 20}}
+        steps:
+          preprocess: {use: preprocess_table, with: {data: $params.data, label: "$$ spent"}}
+          train: {use: train, with: {dataset: $preprocess.dataset, epochs: $params.epochs}, retries: 2, timeout: 1m}
+          evaluate: {use: evaluate, with: {dataset: $preprocess.dataset, model: $train.model, slices: [region]}}
+        outputs: {model: $train.model}
+        schedule: {cron: "0 3 * * MON", timezone: Europe/Berlin, with: {data: "s3://bucket/${run.date}/"}}
+        """,
+    )
+    pipeline = Pipeline("p")
+    prepared = pipeline.step("preprocess", preprocess_table, data=pipeline.param("data", "uri"), label="$ spent")
+    trained = pipeline.step("train", train, dataset=prepared.dataset, epochs=pipeline.param("epochs", int, 20))
+    trained.configure(retries=2, timeout=60)
+    pipeline.step("evaluate", evaluate, dataset=prepared.dataset, model=trained.model, slices=["region"])
+    pipeline.output("model", trained.model)
+    built, loaded = pipeline.check(), Pipeline.load("p.yaml").check()
+    assert (built.steps, built.outputs) == (loaded.steps, loaded.outputs)
+
+
+def test_a_fault_in_python_names_the_line_of_the_call():
+    pipeline = Pipeline("p")
+    pipeline.step("train", train, dataset="d", epoch=3)
+    line = sys._getframe().f_lineno - 1
+    with pytest.raises(HeadraceError, match=f"test_check.py:{line}: step 'train' has no input 'epoch'"):
+        pipeline.check()
+
+
+@pytest.mark.parametrize("name", stock_pipelines())
+def test_stock_pipelines_fit_the_schema_and_repeat_their_components_defaults(name):
+    jsonschema.validate(yaml.safe_load(stock_pipelines()[name].read_text()), installed_schema())
+    graph = Pipeline.load(name).check()
+    for step in graph.steps.values():
+        for key, value in step.inputs.items():
+            param = graph.params.get(value.field) if getattr(value, "source", "") == "params" else None
+            if param and not param.required and not step.component.inputs[key].required:
+                assert param.default == step.component.inputs[key].default, (step.name, key)
+
+
+@pytest.mark.parametrize("inputs", [{"dataset": "d", "epoch": 3}, {"dataset": "d", "epochs": "many"}, {}])
+def test_the_schema_knows_each_components_inputs(inputs):
+    schema = json.loads(cli("schema").stdout)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"steps": {"train": {"use": "train", "with": inputs}}}, schema)
+
+
+def test_checking_imports_nothing_heavy():
+    script = (
+        "import sys, headrace.components, headrace.cli.main; from headrace import Pipeline, run;"
+        "Pipeline.load('table').check();"
+        "print({'tensorflow', 'keras', 'polars', 'pyarrow', 'pandas', 'numpy'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
