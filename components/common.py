@@ -1,0 +1,17 @@
+"""Types that several components share."""
+
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
+
+TestSize = Annotated[float, Field(gt=0, lt=1)]
+ValSize = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Positive = Annotated[int, Field(ge=1)]
+
+TENSORFLOW = ("tensorflow", "keras")
+
+
+class Prepared(NamedTuple):
+    shapes: dict[str, dict[str, list[int]]]
+    classes: list[Any]

@@ -1,0 +1,62 @@
+from typing import Literal
+
+from headrace.graph.artifacts import Data, Dataset, Input, Output
+from headrace.graph.component import component
+
+from ..common import Prepared, Seed, TestSize, ValSize
+
+
+@component
+def preprocess_table(
+    data: Input[Data],
+    dataset: Output[Dataset],
+    label: str,
+    task: Literal["auto", "classification", "regression"] = "auto",
+    drop: list[str] = [],
+    types: dict[str, Literal["number", "category", "boolean", "date"]] = {},
+    missing: list[str] = [],
+    group: str | None = None,
+    shuffle: bool = True,
+    test_size: TestSize = 0.2,
+    val_size: ValSize = 0.1,
+    seed: Seed = 0,
+    decimal: Literal["auto", ".", ","] = "auto",
+    date_order: Literal["auto", "dmy", "mdy"] = "auto",
+    encoding: str | None = None,
+) -> Prepared:
+    """Read a table, split it, and fit its encoding on the training part.
+
+    It streams, so the table need not fit in memory.
+
+    Args:
+        data: CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.
+        dataset: The examples, split and encoded.
+        label: The column to predict.
+        task: auto takes text, or up to 20 whole numbers, as classes.
+        drop: Columns not to learn from. They can still serve as slices.
+        types: Column types to use in place of the inferred ones, as zip=category,joined=date.
+        missing: More texts or numbers that stand for a missing value.
+        group: A column whose rows stay on one side, such as a customer. It is not learnt from.
+        shuffle: false splits in file order: train, validation, test.
+        test_size: The test part's share of the whole.
+        val_size: The validation part's share of the whole.
+        seed: Chooses the split.
+        decimal: The decimal mark, where the file leaves it open.
+        date_order: Day or month first, where the file leaves it open.
+        encoding: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
+
+    Returns:
+        shapes: The sizes of each side's features and labels. Columns are counted before encoding.
+        classes: The sorted classes; empty for regression.
+    """
+    from headrace.data.splits import Shares
+    from headrace.data.tables.inference import ReadOptions
+    from headrace.data.tables.roles import Roles
+    from headrace.data.tables.source import TableSource
+
+    from .work import preprocess
+
+    shares = Shares(test_size, val_size)
+    source = TableSource(data, encoding)
+    options = ReadOptions(types, missing, decimal, date_order)
+    return preprocess(source, dataset, Roles.find(source, label, drop, group), options, task, shares, shuffle, seed)

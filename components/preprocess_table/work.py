@@ -1,0 +1,91 @@
+"""The passes over a table: parse, key, split, fit, write."""
+
+from pathlib import Path
+
+import numpy as np
+
+from headrace import events
+from headrace.data.keys import Keys
+from headrace.data.splits import TRAIN, UNUSED, Shares, check_split, split_by_key, split_in_order
+from headrace.data.tables.features import encode, fit_features
+from headrace.data.tables.inference import ReadOptions
+from headrace.data.tables.labels import Task, read_labels
+from headrace.data.tables.reporting import CONSTANT, announce_columns
+from headrace.data.tables.roles import Roles, readable_rows, with_column_names
+from headrace.data.tables.rows import group_keys, row_keys
+from headrace.data.tables.source import TableSource
+from headrace.data.tables.typed import TypedTable, read_typed
+from headrace.data.writer import DatasetWriter
+from headrace.errors import HeadraceError, count, listing
+
+from ..common import Prepared
+
+
+def preprocess(
+    source: TableSource,
+    folder: Path,
+    roles: Roles,
+    options: ReadOptions,
+    task: Task,
+    shares: Shares,
+    shuffle: bool,
+    seed: int,
+) -> Prepared:
+    options = with_column_names(options, source)
+    with (
+        events.collecting_warnings() as warnings,
+        read_typed(source, options, roles.not_learnt, roles.label) as table,
+        DatasetWriter(folder) as writer,
+    ):
+        target, labels, labelled = read_labels(table, roles.label, task)
+        names, left_out = roles.choose_features(table, options)
+        _require_features(names, table, left_out)
+        keys, repeats_apart = row_keys(table, names)
+        groups = group_keys(table, roles.group, keys) if roles.group else None
+        if repeats_apart and shuffle and groups is None:
+            events.note("the table has few distinct rows, so equal rows count as separate observations")
+
+        sides = np.full(table.rows, UNUSED, np.int8)
+        units = (keys if groups is None else groups)[labelled]
+        if shuffle:
+            sides[labelled] = split_by_key(units, shares, seed, labels[labelled] if target.classes else None)
+        else:
+            sides[labelled] = split_in_order(len(units), shares, None if groups is None else units)
+        check_split(sides, shares, _describe_units(table, units, roles), target, labels)
+
+        training = sides == TRAIN
+        target = target.fitted(labels[training])
+        frames = (frame.filter(training[rows]) for rows, frame in table.frames(names))
+        features, constant = fit_features([table.columns[name] for name in names], frames, int(training.sum()))
+        left_out |= dict.fromkeys(constant, CONSTANT)
+        _require_features(features, table, left_out)
+        announce_columns(features, left_out)
+
+        for rows, frame in table.frames():
+            arrays = {
+                "features": encode(features, frame),
+                "labels": labels[rows],
+                "keys": keys[rows],
+                "source_rows": np.arange(rows.start, rows.stop),
+                **({} if groups is None else {"groups": groups[rows]}),
+            }
+            writer.add(sides[rows], arrays, readable_rows(table, frame))
+            events.progress(rows.stop, table.rows, "writing")
+        split = {"by": "key" if shuffle else "order", "group": roles.group, "seed": seed}
+        content = {"split": split, "columns": list(table.columns), "features": features, "left_out": left_out}
+        shapes = writer.finish("table", target, [len(features)], [], {**content, "warnings": warnings})
+        return Prepared(shapes, target.classes)
+
+
+def _describe_units(table: TypedTable, units: Keys, roles: Roles) -> str:
+    distinct = len(np.unique(units)) if roles.group else len(np.unique(units[:100_000]))
+    return f"{table.name}, with {count(distinct, 'group' if roles.group else 'distinct row')},"
+
+
+def _require_features(
+    features: list[str] | list[dict[str, object]], table: TypedTable, left_out: dict[str, str]
+) -> None:
+    if not features:
+        reasons = listing(f"{name} is {reason}" for name, reason in left_out.items()) or "it has only the label"
+        hint = " To use a column all the same, give its type in `types`." if left_out else ""
+        raise HeadraceError(f"{table.name} has no column to learn from: {reasons}.{hint}")

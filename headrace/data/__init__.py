@@ -1,0 +1,1 @@
+"""Readers, splits, fitted transforms and the dataset format. Imports no TensorFlow."""

@@ -1,0 +1,95 @@
+"""From a user's table, in any form, to the arrays that an exported model takes."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from headrace import events
+from headrace.data.tables.columns import Column, as_text
+from headrace.data.tables.features import Feature, column_of
+from headrace.data.tables.source import TableSource, clean_name, find_column
+from headrace.errors import HeadraceError, count
+
+
+def describe_inputs(features: list[Feature], shape: list[int | None]) -> list[dict[str, Any]]:
+    """The manifest's map from columns to the signature's names, with how to send a missing value."""
+    return [
+        {
+            "column": each["name"],
+            "name": each["input"],
+            "type": each["type"],
+            "dtype": each["dtype"] if each["type"] == "number" else "string",
+            "shape": shape,
+            "missing": "NaN" if each["type"] == "number" else "",
+        }
+        for each in features
+    ]
+
+
+def frames_of(data: Any, features: list[Feature]) -> Iterator[pl.DataFrame]:
+    """The model's columns from a path, a pandas or Polars frame, a mapping of columns or a list of rows."""
+    if isinstance(data, str | os.PathLike):
+        source = TableSource(Path(data))
+        names = [source.find(each["name"], "the model's input") for each in features]
+        tables: Iterator[Any] = (batch.frame for batch in source.batches())
+    else:
+        if isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
+            keys = dict.fromkeys(key for row in data for key in row) or [each["name"] for each in features]
+            data = {key: [row.get(key) for row in data] for key in keys}
+        if not isinstance(data, Mapping) and not hasattr(data, "columns"):
+            raise HeadraceError(
+                "the model takes a path, a data frame, a mapping of columns or a list of rows, "
+                f"not {type(data).__name__}."
+            )
+        own = {clean_name(str(key)): key for key in (data if isinstance(data, Mapping) else data.columns)}
+        names = [own[find_column(each["name"], own, "the model's input", "the data")] for each in features]
+        tables = iter([data])
+    for table in tables:
+        columns = [_series(table[name]).alias(each["name"]) for name, each in zip(names, features, strict=True)]
+        if len({len(each) for each in columns}) > 1:
+            raise HeadraceError("the columns given to the model differ in length.")
+        yield pl.DataFrame(columns)
+
+
+def column_arrays(features: list[Feature], frame: pl.DataFrame) -> dict[str, np.ndarray]:
+    arrays = {}
+    for feature in features:
+        column, cells = column_of(feature), frame[feature["name"]]
+        values = column.parse(cells)
+        if strays := len(positions := column.strays(cells, values)):
+            events.warn(
+                f"column '{column.name}' has {count(strays, 'cell')} without a {column.type}, such as "
+                f"{cells[positions[0]]!r}, treated as missing."
+            )
+        if column.type == "number":
+            with np.errstate(over="ignore"):
+                arrays[feature["input"]] = values.to_numpy().astype(feature["dtype"])
+        else:
+            text = _iso_text(values, column) if column.type == "date" else values
+            arrays[feature["input"]] = text.fill_null("").to_numpy()
+    return arrays
+
+
+def _iso_text(seconds: pl.Series, column: Column) -> pl.Series:
+    stamps = (seconds * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
+    return stamps.dt.strftime("%H:%M:%S%.f" if column.date_order == "time" else "%Y-%m-%dT%H:%M:%S%.f")
+
+
+def _series(values: Any) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values
+    if isinstance(values, str) or not hasattr(values, "__len__"):
+        values = [values]
+    if hasattr(values, "isna") and values.dtype != object:
+        return pl.Series(pl.from_pandas(values))
+    if isinstance(values, np.ndarray) and values.dtype != object:
+        return pl.Series(values)
+    # Python lists and pandas' object columns mix text with None and NaN.
+    cells = [None if str(cell) in ("nan", "<NA>", "NaT") else cell for cell in values]
+    if len({type(cell) for cell in cells if cell is not None}) > 1:
+        return pl.Series([as_text(pl.Series([cell]))[0] for cell in cells], dtype=pl.String)
+    return pl.Series(cells)

@@ -1,0 +1,25 @@
+"""What a model is to predict."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+MAX_CLASSES = 10_000
+
+
+@dataclass(frozen=True)
+class Target:
+    """Stored as `target` in dataset and model manifests. All statistics are the training part's."""
+
+    name: str
+    task: Literal["classification", "regression", "segmentation"]
+    classes: list[Any] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)  # by class
+    mean: float = 0.0
+    std: float = 1.0
+
+    def fitted(self, labels: np.ndarray) -> "Target":
+        if self.classes:
+            return replace(self, counts=np.bincount(labels, minlength=len(self.classes)).tolist())
+        return replace(self, mean=float(labels.mean()), std=float(labels.std()) or 1.0)
