@@ -1,0 +1,40 @@
+from typing import Literal, NamedTuple
+
+from headrace.graph.artifacts import Dataset, Evaluation, Input, Model, Output, Report
+from headrace.graph.component import component
+
+from ..common import TENSORFLOW
+
+
+class Evaluated(NamedTuple):
+    metrics: dict[str, float]
+    beats_baseline: bool
+
+
+@component(preload=TENSORFLOW)
+def evaluate(
+    dataset: Input[Dataset],
+    model: Input[Model],
+    evaluation: Output[Evaluation],
+    report: Output[Report],
+    slices: list[str] = [],
+    split: Literal["test", "validation"] = "test",
+) -> Evaluated:
+    """Score a model's SavedModel on raw examples, beside a trivial baseline.
+
+    Args:
+        dataset: What a preprocess step wrote.
+        model: What train wrote.
+        evaluation: Every figure with its interval in manifest.json, and predictions.csv.
+        report: One HTML page that needs no network.
+        slices: Columns to break the metrics down by. Numbers and dates are cut into ranges.
+        split: The part to score. Choose between models on validation, and keep test for the last.
+
+    Returns:
+        metrics: loss, and what fits the task of accuracy, auc, rmse, mae and r2.
+        beats_baseline: Whether the model's lead over the baseline is beyond noise.
+    """
+    from .work import evaluate_and_report
+
+    result = evaluate_and_report(dataset, model, evaluation, report, slices, split)
+    return Evaluated(result["metrics"], result["beats_baseline"])

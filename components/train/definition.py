@@ -1,0 +1,90 @@
+import re
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AfterValidator, Field
+
+from headrace.graph.artifacts import Dataset, Input, Model, Output
+from headrace.graph.component import component
+from headrace.graph.values import Code
+
+from ..common import TENSORFLOW, Positive, Seed
+
+_MAX_DEVICES = 64
+
+
+def _device_list(devices: str | int | list[str]) -> str:
+    text = ",".join(devices) if isinstance(devices, list) else str(devices)
+    names = [name.strip(" /\"'").upper() for name in text.strip("[]").split(",")]
+    if names == ["AUTO"] or (text.isdecimal() and 0 < int(text) <= _MAX_DEVICES):
+        return text.lower()
+    if len(set(names)) < len(names) or not all(re.fullmatch(r"[CG]PU:\d\d?", name) for name in names):
+        raise ValueError(f"must be auto, a count from 1 to {_MAX_DEVICES}, or a list such as GPU:0,GPU:2")
+    return ",".join(names)
+
+
+Devices = Annotated[str | int | list[str], AfterValidator(_device_list)]
+Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Trained(NamedTuple):
+    validation: dict[str, float]
+
+
+@component(preload=TENSORFLOW)
+def train(
+    dataset: Input[Dataset],
+    model: Output[Model],
+    epochs: Positive | None = None,
+    batch_size: Positive | None = None,
+    patience: Annotated[int, Field(ge=0)] = 10,
+    seed: Seed = 0,
+    devices: Devices = "auto",
+    precision: Literal["auto", "float32", "bfloat16"] = "auto",
+    model_fn: Code | None = None,
+    model_args: dict[str, Any] = {},
+    loss: Code | None = None,
+    optimizer: Literal["adamw", "adam", "sgd", "rmsprop", "adagrad", "lion"] = "adamw",
+    learning_rate: Rate | None = None,
+    class_weights: Literal["none", "balanced"] | dict[str, Rate] = "none",
+) -> Trained:
+    """Train a model on a dataset under MirroredStrategy, and export it.
+
+    The model is sized from the dataset's manifest, and its SavedModel takes raw input.
+
+    Args:
+        dataset: What a preprocess step wrote.
+        model: A SavedModel, a Keras file, and a manifest that lists the inputs.
+        epochs: The most passes over the training part. By default, chosen from the data.
+        batch_size: Examples in a step, over all devices. By default, chosen from the data.
+        patience: Stop after this many epochs without a better validation loss, and restore the best
+            weights. 0 turns early stopping off.
+        seed: Chooses the first weights and the order of examples.
+        devices: auto (all GPUs, else the CPU), a count, or a list such as GPU:0,GPU:2.
+        precision: What the network computes in while it trains. The exported model is float32.
+        model_fn: Your own network, a function of (encoded input, output units) that returns logits.
+        model_args: More arguments for that function, by name.
+        loss: Your own loss, a function of (labels, outputs) that returns one value for each example.
+        optimizer: sgd has momentum 0.9.
+        learning_rate: The peak of the schedule. By default, chosen from the data.
+        class_weights: balanced makes each class count the same; or give weights by class, as JSON.
+
+    Returns:
+        validation: The loss, and any accuracy, of the exported weights on the validation part.
+    """
+    from .work import Settings, train_and_export
+
+    settings = Settings(
+        epochs=epochs,
+        batch_size=batch_size,
+        patience=patience,
+        seed=seed,
+        devices=str(devices),
+        precision=precision,
+        model_fn=model_fn,
+        model_args=model_args,
+        loss=loss,
+        optimizer=optimizer,
+        learning_rate=learning_rate,
+        class_weights=class_weights,
+    )
+    return Trained(train_and_export(dataset, model, settings))

@@ -1,0 +1,90 @@
+"""Small SVG charts. A plotting library would take longer to import than the whole report takes to make."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from markupsafe import Markup
+
+from headrace.errors import shorten
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 58, 14, 12, 42
+_COLOURS = 8  # the classes c0 to c7 in the report's style sheet
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    x: Sequence[float] | np.ndarray
+    y: Sequence[float] | np.ndarray
+    style: str = "line"  # line, guide, dots or bars
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    if value is None:
+        return "–"
+    size = abs(value)
+    if size >= 1e9 or 0 < size < 1e-3:
+        return f"{value:.{digits}g}"
+    return f"{value:,.{max(0, digits - int(math.log10(size))) if size >= 1 else digits}f}"
+
+
+def chart(series: list[Series], x_label: str, y_label: str, width: int = 460, height: int = 300) -> Markup:
+    xs, ys = (np.concatenate([np.asarray(getattr(each, axis), float) for each in series]) for axis in "xy")
+    x_ticks = _ticks(xs.min(), xs.max(), whole=bool((xs % 1 == 0).all()) and np.ptp(xs) > 1)
+    y_ticks = _ticks(min(ys.min(), 0) if series[0].style == "bars" else ys.min(), ys.max(), whole=False)
+    right, bottom = width - _RIGHT, height - _BOTTOM
+
+    def place(x: object, y: object) -> tuple[np.ndarray, np.ndarray]:
+        across = np.interp(np.asarray(x, float), [x_ticks[0], x_ticks[-1]], [_LEFT, right])
+        return across.round(1), np.interp(np.asarray(y, float), [y_ticks[0], y_ticks[-1]], [bottom, _TOP]).round(1)
+
+    tick_x, tick_y = place(x_ticks, y_ticks)
+    parts = [f'<path class="grid" d="{"".join(f"M{_LEFT} {y}H{right}" for y in tick_y)}"/>']
+    parts += [_text(x, bottom + 16, _tick(each), "middle") for x, each in zip(tick_x, x_ticks, strict=True)]
+    parts += [_text(_LEFT - 6, y + 4, _tick(each), "end") for y, each in zip(tick_y, y_ticks, strict=True)]
+    parts.append(_text((_LEFT + right) / 2, height - 6, x_label, "middle"))
+    parts.append(f'<g transform="rotate(-90)">{_text(-(_TOP + bottom) / 2, 12, y_label, "middle")}</g>')
+    legend = []
+    coloured = 0
+    for each in series:
+        classes = "guide" if each.style == "guide" else f"{each.style} c{coloured % _COLOURS}"
+        coloured += each.style != "guide"
+        parts.append(f'<path class="{classes}" d="{_path(each.style, *place(each.x, each.y), bottom)}"/>')
+        if each.name:
+            legend.append(Markup('<span><i class="{}"></i>{}</span>').format(classes, shorten(each.name, 40)))
+    picture = Markup(f'<svg viewBox="0 0 {width} {height}" role="img" aria-label="{{}}">').format(
+        f"{y_label} by {x_label}"
+    )
+    return picture + Markup("".join(parts) + '</svg><div class="legend">') + Markup("").join(legend) + Markup("</div>")
+
+
+def _path(style: str, xs: np.ndarray, ys: np.ndarray, bottom: float) -> str:
+    points = list(zip(xs, ys, strict=True))
+    if style == "bars":
+        half = max(0.5, (xs[1] - xs[0]) / 2 - 0.5) if len(xs) > 1 else 8
+        return "".join(f"M{x - half:.1f} {bottom}V{y}h{2 * half:.1f}V{bottom}z" for x, y in points)
+    if style == "dots" or len(points) == 1:
+        return "".join(f"M{x} {y}h0.1" for x, y in points)
+    return "M" + "L".join(f"{x} {y}" for x, y in points)
+
+
+def _text(x: float, y: float, text: str, anchor: str) -> str:
+    return str(Markup('<text x="{}" y="{}" text-anchor="{}">{}</text>').format(x, y, anchor, shorten(text, 50)))
+
+
+def _ticks(low: float, high: float, whole: bool) -> np.ndarray:
+    if high - low <= 1e-12 * abs(high):
+        low, high = low - max(1, abs(low) / 10), high + max(1, abs(high) / 10)
+    power = 10.0 ** math.floor(math.log10((high - low) / 6))
+    step = next(power * each for each in (1, 2, 5, 10) if (high - low) / (power * each) <= 7)
+    step = max(step, 1) if whole else step
+    return np.arange(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1) * step
+
+
+def _tick(value: float) -> str:
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e4, "k")):
+        if size <= abs(value) < 1e12:
+            return f"{value / (1e3 if suffix == 'k' else size):.6g}{suffix}"
+    return f"{value:.6g}"

@@ -1,0 +1,94 @@
+"""The report's pictures: learning curves, confusion matrix, ROC and residuals."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+
+from headrace.evaluation.charts import Series, chart
+from headrace.evaluation.outcomes import Classification, Regression
+
+_MAX_MATRIX_CLASSES = 20
+_MAX_ROC_CLASSES = 8
+_MAX_POINTS = 1_500
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    picture: Markup
+    caption: str = ""
+    wide: bool = False
+
+
+def learning_curves(training: dict[str, Any], task: str) -> list[Figure]:
+    epochs = training["epochs"]
+    steps = [row["epoch"] for row in epochs]
+    figures = []
+    for name in (key for key in epochs[0] if key != "epoch" and not key.startswith("val_")):
+        keys = {part: key for part, key in (("training", name), ("validation", f"val_{name}")) if key in epochs[0]}
+        series = [Series(part, steps, [row[key] for row in epochs]) for part, key in keys.items()]
+        values = [value for each in series for value in each.y]
+        kept = Series(
+            f"kept: epoch {training['best_epoch']}",
+            [training["best_epoch"]] * 2,
+            [min(values), max(values)],
+            "guide",
+        )
+        caption = "On the standardised target." if task == "regression" and name == "loss" else ""
+        figures.append(Figure(f"Learning curve: {name}", chart([*series, kept], "epoch", name), caption))
+    return figures
+
+
+def confusion_matrix(outcome: Classification) -> dict[str, Any]:
+    """The most frequent classes; any others are pooled."""
+    sizes = np.bincount(outcome.labels, minlength=len(outcome.classes))
+    shown = np.sort(np.argsort(-sizes, kind="stable")[:_MAX_MATRIX_CLASSES])
+    names = [str(outcome.classes[code]) for code in shown] + ["(others)"] * (len(sizes) > len(shown))
+    place = np.full(len(sizes), len(shown))
+    place[shown] = np.arange(len(shown))
+    cells = place[outcome.labels] * len(names) + place[outcome.predicted]
+    counts = np.bincount(cells, minlength=len(names) ** 2).reshape(len(names), -1)
+    return {"classes": names, "counts": counts.tolist()}
+
+
+def roc_points(positive: np.ndarray, scores: np.ndarray, most: int = 200) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """False and true positive rates, and thresholds, thinned evenly along the curve."""
+    thresholds, level = np.unique(-scores, return_inverse=True)
+    false, true = (np.append(0, np.cumsum(np.bincount(level, each))) / each.sum() for each in (~positive, positive))
+    kept = np.unique(np.searchsorted(false + true, np.linspace(0, 2, most)).clip(0, len(false) - 1))
+    kept = np.arange(len(false)) if len(false) <= most else kept
+    return false[kept], true[kept], np.append(1.0, -thresholds)[kept]
+
+
+def roc_figures(outcome: Classification) -> list[Figure]:
+    sizes = np.bincount(outcome.labels, minlength=len(outcome.classes))
+    if np.count_nonzero(sizes) < 2:
+        return []
+    largest = sorted(code for code in np.argsort(-sizes, kind="stable")[:_MAX_ROC_CLASSES] if sizes[code])
+    series = [
+        Series(
+            str(outcome.classes[code]),
+            *roc_points(outcome.labels == code, outcome.probabilities[:, code])[:2],
+        )
+        for code in ([1] if len(sizes) == 2 else largest)
+    ]
+    picture = chart([*series, Series("chance", [0, 1], [0, 1], "guide")], "false positive rate", "true positive rate")
+    some = f", for the {_MAX_ROC_CLASSES} largest" if len(sizes) > _MAX_ROC_CLASSES else ""
+    return [Figure("ROC curve", picture, "" if len(sizes) == 2 else f"Each class against the rest{some}.")]
+
+
+def residual_figures(outcome: Regression) -> list[Figure]:
+    actual, predicted = outcome.actual.ravel(), outcome.predicted.ravel()
+    residuals = actual - predicted
+    shown = np.random.default_rng(0).permutation(len(actual))[:_MAX_POINTS]
+    caption = f"{len(shown):,} of {len(actual):,}, drawn at random." if len(shown) < len(actual) else ""
+    ends = [predicted[shown].min(), predicted[shown].max()]
+    fit = [Series("", predicted[shown], actual[shown], "dots"), Series("perfect", ends, ends, "guide")]
+    counts, edges = np.histogram(residuals, bins=min(40, max(5, len(residuals) // 8)))
+    spread = [Series("", (edges[1:] + edges[:-1]) / 2, counts, "bars")]
+    return [
+        Figure("Actual against predicted", chart(fit, "predicted", "actual"), caption),
+        Figure("Residuals", chart(spread, "actual − predicted", "examples")),
+    ]

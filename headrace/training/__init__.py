@@ -1,0 +1,1 @@
+"""Devices, input, the training loop, stock models and export."""

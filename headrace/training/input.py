@@ -1,0 +1,86 @@
+"""The input pipeline: shuffled indices, gathered a block of batches at a time into a `tf.data.Dataset`."""
+
+import math
+from functools import lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+_BLOCK_BYTES = 16 << 20
+_MAX_STEPS_PER_BLOCK = 256
+
+
+class Examples(Protocol):
+    def __len__(self) -> int: ...
+    def gather(self, indices: NDArray[np.int64]) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+class Blocks:
+    """Epoch after epoch of blocks, each holding the batches for one graph call.
+
+    A replica's block is (features, labels, weights, example numbers), each [steps, replica batch, ...].
+    Shapes are static: a short batch is filled with repeats of weight zero. Global batches depend on
+    the seed alone, not on the number of replicas.
+    """
+
+    def __init__(self, examples: Examples, batch_size: int, seed: int | None) -> None:
+        """With no seed, examples come in order."""
+        self.examples = examples
+        self.batch_size = min(batch_size, len(examples))
+        self.steps_per_epoch = math.ceil(len(examples) / self.batch_size)
+        self._seed = seed
+        self._samples = examples.gather(np.zeros(1, np.int64))
+        batch_bytes = self.batch_size * sum(each.nbytes for each in self._samples)
+        most = min(max(1, _BLOCK_BYTES // batch_bytes), _MAX_STEPS_PER_BLOCK)
+        self.steps_per_block = math.ceil(self.steps_per_epoch / math.ceil(self.steps_per_epoch / most))
+        self.blocks_per_epoch = math.ceil(self.steps_per_epoch / self.steps_per_block)
+        self._order = lru_cache(maxsize=2)(self._make_order)
+
+    def batch_sizes(self, block: int) -> NDArray[np.int64]:
+        """The number of real examples in each global batch of a block; zero past the epoch's end."""
+        starts = (
+            block % self.blocks_per_epoch * self.steps_per_block + np.arange(self.steps_per_block)
+        ) * self.batch_size
+        return np.clip(len(self.examples) - starts, 0, self.batch_size)
+
+    def distribute(self, strategy: Any, first_block: int = 0) -> Any:
+        """An endless iterator of blocks. Each worker gathers only its own replicas' shares."""
+
+        def dataset(context: Any) -> Any:
+            replicas = context.num_replicas_in_sync
+            local = replicas // context.num_input_pipelines
+            shape = (self.steps_per_block, math.ceil(self.batch_size / replicas))
+            specs = [
+                *((each.dtype, each.shape[1:]) for each in self._samples),
+                (np.float32, ()),
+                (np.int64, ()),
+            ]
+
+            def share(number: Any) -> Any:
+                arguments = [number // local, context.input_pipeline_id * local + number % local, replicas]
+                arrays = tf.numpy_function(self.share, arguments, [dtype for dtype, _ in specs], stateful=False)
+                return tuple(tf.ensure_shape(a, (*shape, *tail)) for a, (_, tail) in zip(arrays, specs, strict=True))
+
+            options = tf.data.Options()
+            options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+            options.autotune.enabled = False
+            options.experimental_optimization.apply_default_optimizations = False
+            return tf.data.Dataset.counter(first_block * local).map(share).prefetch(local).with_options(options)
+
+        return iter(strategy.distribute_datasets_from_function(dataset))
+
+    def share(self, block: int, replica: int, replicas: int) -> tuple[np.ndarray, ...]:
+        epoch, position = divmod(int(block), self.blocks_per_epoch)
+        sizes = self.batch_sizes(position)[:, None]
+        # Dealt in turn, so that a short batch is spread evenly.
+        seats = np.arange(math.ceil(self.batch_size / replicas)) * replicas + replica
+        starts = (position * self.steps_per_block + np.arange(self.steps_per_block)[:, None]) * self.batch_size
+        places = np.where(sizes > 0, starts + seats % np.maximum(sizes, 1), 0)
+        indices = places if self._seed is None else self._order(epoch)[places]
+        numbers = epoch * len(self.examples) + places
+        return *self.examples.gather(indices), (seats < sizes).astype(np.float32), numbers
+
+    def _make_order(self, epoch: int) -> NDArray[np.int64]:
+        return np.random.default_rng([self._seed or 0, epoch]).permutation(len(self.examples))

@@ -1,0 +1,175 @@
+"""The training loop: many steps in each graph call, under any strategy, for any kind of data."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from headrace import events
+from headrace.errors import HeadraceError
+from headrace.training.input import Blocks
+from headrace.training.schedule import Schedule
+
+# (labels, the model's outputs) -> one number for each example
+PerExample = Callable[[Any, Any], Any]
+# (features, labels, a number that is new for each example in each epoch) -> (features, labels)
+Augment = Callable[[Any, Any, Any], tuple[Any, Any]]
+
+
+@dataclass
+class History:
+    epochs: list[dict[str, float]] = field(default_factory=list)
+    best_epoch: int = 0
+    examples_per_second: float = 0.0
+
+
+class Trainer:
+    """The model and the optimiser must have been made in the strategy's scope."""
+
+    def __init__(
+        self,
+        strategy: Any,
+        model: Any,
+        optimizer: Any,
+        loss: PerExample,
+        metrics: dict[str, PerExample] | None = None,
+        augment: Augment | None = None,
+        xla: bool = False,
+    ) -> None:
+        self._strategy = strategy
+        self._model = model
+        self._optimizer = optimizer
+        self._loss = loss
+        self._metrics = metrics or {}
+        self._augment = augment
+        self._xla = xla
+        self._names = ["loss", *self._metrics]
+        with strategy.scope():
+            optimizer.build(model.trainable_variables)
+        self._train_block = self._compile(self._train_step, xla)
+        self._score_block = self._compile(self._score_step, xla=False)
+
+    def fit(self, training: Blocks, validation: Blocks | None, schedule: Schedule) -> History:
+        """Train until the schedule ends. With early stopping, the model is left with its best weights."""
+        history, best_weights, speeds = History(), None, []
+        blocks = training.distribute(self._strategy)
+        validation_blocks = validation.distribute(self._strategy) if validation else None
+        for epoch in range(1, schedule.epochs + 1):
+            began = time.perf_counter()
+            row = self._train_epoch(training, blocks, schedule, epoch, history)
+            speeds.append(len(training.examples) / (time.perf_counter() - began))
+            if validation:
+                row |= {f"val_{name}": value for name, value in self._score(validation, validation_blocks).items()}
+                _require_finite(row["val_loss"], "validation", epoch)
+            history.epochs.append({"epoch": epoch, **row})
+            print(f"epoch {epoch}: {_in_words(row)}")
+            if validation and schedule.patience and schedule.observe(row["val_loss"]):
+                history.best_epoch, best_weights = epoch, self._model.get_weights()
+            if schedule.exhausted:
+                break
+        if best_weights is None:
+            history.best_epoch = len(history.epochs)
+        else:
+            self._model.set_weights(best_weights)
+        history.examples_per_second = float(np.median(speeds[1:] or speeds))  # the first epoch also compiles
+        return history
+
+    def _train_epoch(
+        self, training: Blocks, blocks: Any, schedule: Schedule, epoch: int, history: History
+    ) -> dict[str, float]:
+        totals = np.zeros(len(self._names))
+        latest = f": {_in_words(history.epochs[-1])}" if history.epochs else ""
+        for block in range(training.blocks_per_epoch):
+            steps = (epoch - 1) * training.steps_per_epoch + block * training.steps_per_block
+            rates = schedule.rates(steps + np.arange(training.steps_per_block), training.steps_per_epoch)
+            totals += self._call_training(next(blocks), training.batch_sizes(block), rates)
+            _require_finite(totals[0], "training", epoch)
+            done = epoch - 1 + (block + 1) / training.blocks_per_epoch
+            events.progress(done, schedule.epochs, f"epoch {epoch} of at most {schedule.epochs}{latest}")
+        return dict(zip(self._names, (totals / len(training.examples)).tolist(), strict=True))
+
+    def _call_training(self, block: Any, sizes: np.ndarray, rates: np.ndarray) -> Any:
+        arguments = (block, sizes.astype(np.float32), rates.astype(np.float32))
+        try:
+            return self._train_block(*arguments).numpy()
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+            if not self._xla:
+                raise
+        events.note("XLA cannot compile this model, so it trains without")
+        self._xla, self._train_block = False, self._compile(self._train_step, xla=False)
+        return self._train_block(*arguments).numpy()
+
+    def _score(self, examples: Blocks, blocks: Any) -> dict[str, float]:
+        totals = np.zeros(len(self._names))
+        for block in range(examples.blocks_per_epoch):
+            sizes = examples.batch_sizes(block).astype(np.float32)
+            totals += self._score_block(next(blocks), sizes, sizes).numpy()
+        return dict(zip(self._names, (totals / len(examples.examples)).tolist(), strict=True))
+
+    def _compile(self, step: Callable[..., Any], xla: bool) -> Any:
+        """A graph that runs `step` over a block's batches, and sums the loss and the metrics."""
+
+        def run_block(block: Any, sizes: Any, rates: Any) -> Any:
+            steps = tf.math.count_nonzero(sizes, dtype=tf.int32)
+
+            def body(number: Any, totals: Any) -> Any:
+                if step == self._train_step:
+                    self._optimizer.learning_rate.assign(rates[number])
+                sums = self._strategy.run(step, args=(block, number, sizes[number]))
+                return number + 1, totals + self._strategy.reduce("SUM", sums, axis=None)
+
+            start = (0, tf.zeros(len(self._names)))
+            return tf.while_loop(lambda number, _: number < steps, body, start, parallel_iterations=1)[1]
+
+        # Autograph would rewrite our own code for nothing; Keras applies it to the user's layers itself.
+        return tf.function(run_block, jit_compile=xla, autograph=False)
+
+    def _train_step(self, block: Any, number: Any, batch_size: Any) -> Any:
+        features, labels, weights, example_numbers = (part[number] for part in block)
+        if self._augment:
+            features, labels = self._augment(features, labels, example_numbers)
+        with tf.GradientTape() as tape:
+            outputs = self._model(features, training=True)
+            losses = self._loss(labels, outputs)
+            # Gradients are summed over replicas, so each divides by the size of the global batch.
+            objective = tf.reduce_sum(losses * weights) / batch_size
+            if self._model.losses:
+                penalties = [tf.reduce_sum(tf.cast(each, tf.float32)) for each in self._model.losses]
+                objective += tf.add_n(penalties) / self._strategy.num_replicas_in_sync
+        variables = self._model.trainable_variables
+        self._optimizer.apply_gradients(zip(tape.gradient(objective, variables), variables, strict=True))
+        return self._sums(losses, labels, outputs, weights)
+
+    def _score_step(self, block: Any, number: Any, batch_size: Any) -> Any:
+        features, labels, weights, _ = (part[number] for part in block)
+        outputs = self._model(features, training=False)
+        return self._sums(self._loss(labels, outputs), labels, outputs, weights)
+
+    def _sums(self, losses: Any, labels: Any, outputs: Any, weights: Any) -> Any:
+        values = tf.stack([losses, *(metric(labels, outputs) for metric in self._metrics.values())])
+        return tf.reduce_sum(values * weights, axis=1)
+
+
+def _require_finite(loss: float, part: str, epoch: int) -> None:
+    if not math.isfinite(loss):
+        raise HeadraceError(
+            f"the {part} loss became non-finite ({loss}) in epoch {epoch}, so training stopped. "
+            "Lower `learning_rate`, or check the model and the loss for a division by zero or log(0)."
+        )
+
+
+def _in_words(row: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in row.items() if name != "epoch")
+
+
+def worth_compiling(strategy: Any, training: Blocks, schedule: Schedule) -> bool:
+    """XLA about halves a dense network's step on one device, but first takes a second or two.
+
+    It is a rule and not a trial, so that the same settings always give the same weights.
+    """
+    epochs = min(schedule.epochs, 2 * schedule.patience or schedule.epochs)
+    return bool(strategy.num_replicas_in_sync == 1 and epochs * training.steps_per_epoch >= 1_500)

@@ -1,0 +1,79 @@
+"""Using a trained model from Python. Predictions come from the SavedModel, as they do when it is served."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from headrace.errors import HeadraceError, require, shorten
+from headrace.storage.manifest import read_manifest
+
+if TYPE_CHECKING:
+    from headrace.training.kinds.base import Kind
+
+SAVED_MODEL = "saved_model"
+KERAS_FILE = "model.keras"
+SIGNATURE = "serving_default"
+
+Outputs = dict[str, np.ndarray]
+
+
+class TrainedModel:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.manifest = read_manifest(folder, "model")
+        self.task: str = self.manifest["task"]
+        self.classes: list[Any] = self.manifest["classes"]
+        self.inputs: list[dict[str, Any]] = self.manifest["inputs"]
+        require("tensorflow", "loading a model")
+
+    def predict(self, data: Any) -> Outputs:
+        """`label` and `probabilities` (in the order of `classes`), or `value`, for raw input."""
+        batches = list(self.predict_batches(self.kind.feed(data)))
+        if not batches:
+            empty = (
+                (each["name"], [0, *(size or 0 for size in each["shape"][1:])]) for each in self.manifest["outputs"]
+            )
+            return {name: np.zeros(shape) for name, shape in empty}
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+    def predict_batches(self, batches: Iterable[dict[str, Any]]) -> Iterator[Outputs]:
+        import tensorflow as tf
+
+        signature = self._saved_model.signatures[SIGNATURE]
+        for batch in batches:
+            tensors = {each["name"]: tf.constant(batch[each["name"]], each["dtype"]) for each in self.inputs}
+            outputs = {name: tensor.numpy() for name, tensor in sorted(signature(**tensors).items())}
+            if "label" in outputs and outputs["label"].dtype == object:
+                outputs["label"] = np.array([label.decode() for label in outputs["label"]], dtype=object)
+            yield outputs
+
+    def keras_model(self, **options: Any) -> Any:
+        """The Keras model, which takes a dataset's stored features. `options` go to Keras' `load_model`."""
+        import keras
+
+        return keras.saving.load_model(self.folder / KERAS_FILE, **options)
+
+    @cached_property
+    def kind(self) -> "Kind":
+        from headrace.training.kinds import kind_of
+
+        return kind_of(self.manifest["dataset"])
+
+    @cached_property
+    def _saved_model(self) -> Any:
+        import tensorflow as tf
+        from google.protobuf.message import DecodeError
+
+        try:
+            return tf.saved_model.load(str(self.folder / SAVED_MODEL))
+        except (OSError, ValueError, IndexError, DecodeError, tf.errors.OpError) as error:
+            raise HeadraceError(f"the model in {self.folder} is damaged: {shorten(str(error), 300)}") from error
+
+
+def load_model(path: str | os.PathLike[str]) -> TrainedModel:
+    """Open the `model` output of a train step."""
+    return TrainedModel(Path(path))

@@ -1,0 +1,1 @@
+"""The stock pipelines, as YAML files."""

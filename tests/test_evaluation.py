@@ -1,0 +1,107 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import customers
+from sklearn import metrics as reference
+
+from headrace import HeadraceError
+from headrace.components import evaluate, preprocess_table, train
+from headrace.evaluation.bootstrap import Bootstrap
+from headrace.evaluation.scores import classification_terms, regression_terms
+
+
+def predictions(rows, classes, seed=0):
+    random = np.random.default_rng(seed)
+    labels = random.integers(classes, size=rows)
+    odds = np.exp((random.normal(size=(rows, classes)) + np.eye(classes)[labels]).round(1))  # with ties
+    return labels, odds / odds.sum(axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_classification_metrics_equal_scikit_learns(classes):
+    labels, chances = predictions(700, classes)
+    assert classification_terms(labels, chances).metrics() == pytest.approx(
+        {
+            "loss": reference.log_loss(labels, chances),
+            "accuracy": reference.accuracy_score(labels, chances.argmax(axis=1)),
+            "auc": reference.roc_auc_score(labels, chances[:, 1] if classes == 2 else chances, multi_class="ovr"),
+        },
+        rel=1e-10,
+    )
+
+
+def test_regression_metrics_equal_scikit_learns():
+    actual, noise = np.random.default_rng(0).normal(size=(2, 500))
+    actual, predicted = actual + 1e7, actual + 1e7 + noise / 2
+    assert regression_terms(actual, predicted).metrics() == pytest.approx(
+        {
+            "loss": reference.mean_squared_error(actual, predicted),
+            "rmse": reference.root_mean_squared_error(actual, predicted),
+            "mae": reference.mean_absolute_error(actual, predicted),
+            "r2": reference.r2_score(actual, predicted),
+        },
+        rel=1e-8,
+    )
+
+
+def test_undefined_metrics_are_left_out():
+    assert "auc" not in classification_terms(np.zeros(4, int), np.full((4, 2), 0.5)).metrics()
+    assert "r2" not in regression_terms(np.ones(4), np.zeros(4)).metrics()
+
+
+@pytest.mark.parametrize("rows", [200, 3_000])
+def test_the_auc_interval_matches_a_plain_bootstrap(rows):
+    labels, chances = predictions(rows, 2)
+    draws = np.random.default_rng(1).integers(rows, size=(500, rows))
+    plain = np.quantile([reference.roc_auc_score(labels[each], chances[each, 1]) for each in draws], [0.025, 0.975])
+    bootstrap = Bootstrap(rows)
+    interval = bootstrap.interval(bootstrap.samples(classification_terms(labels, chances))["auc"])
+    assert interval == pytest.approx(plain, abs=0.15 * np.ptp(plain))
+
+
+def test_copies_within_a_group_do_not_narrow_the_interval():
+    labels, chances = (np.repeat(each, 16, axis=0) for each in predictions(100, 2))
+    widths = []
+    for groups in (None, np.repeat(np.arange(100), 16)):
+        bootstrap = Bootstrap(1_600, groups)
+        widths.append(np.ptp(bootstrap.interval(bootstrap.samples(classification_terms(labels, chances))["accuracy"])))
+    assert widths[1] / widths[0] == pytest.approx(4, rel=0.25)
+
+
+def test_slices_and_baseline(churn):
+    metrics, beats = evaluate(churn / "dataset", churn / "model", Path(), Path("r.html"), ["Region", "größe", "joined"])
+    result, scored = json.loads(Path("manifest.json").read_text()), pd.read_csv("predictions.csv")
+    scored["region"] = pd.read_csv(churn / "data.csv").region.fillna("(missing)")[scored.source_row].to_numpy()
+    assert beats
+    assert metrics["auc"] == pytest.approx(reference.roc_auc_score(scored.label, scored.probability_stayed))
+    assert result["baseline"]["accuracy"] == pytest.approx((scored.label == "stayed").mean())
+    by_region = (scored.label == scored.prediction).groupby(scored.region).mean().to_dict()
+    assert {each["value"]: each["metrics"]["accuracy"] for each in result["slices"]["region"]} == pytest.approx(
+        by_region
+    )
+    for rows in result["slices"].values():
+        assert sum(each["examples"] for each in rows) == len(scored)
+        assert all(
+            each["intervals"]["auc"][0] <= each["metrics"]["auc"] <= each["intervals"]["auc"][1] for each in rows
+        )
+    with pytest.raises(HeadraceError, match="Did you mean 'region'"):
+        evaluate(churn / "dataset", churn / "model", Path(), Path("r.html"), ["regoin"])
+
+
+def test_a_useless_model_gets_a_loud_warning_and_users_text_stays_text(tf, said):
+    hostile = ["<script>alert(1)</script>", "=1+cmd|calc"]
+    frame = customers(1_500).assign(churned=np.random.default_rng(5).choice(hostile, 1_500))
+    frame.rename(columns={"region": "<img src=x>"}).to_csv("data.csv", index=False)
+    preprocess_table(Path("data.csv"), Path("dataset"), "churned")
+    train(Path("dataset"), Path("model"), epochs=2)
+    assert not evaluate(Path("dataset"), Path("model"), Path(), Path("r.html"), ["<img src=x>"]).beats_baseline
+    assert any("DOES NOT BEAT THE TRIVIAL BASELINE" in line for line in said)
+    page = Path("r.html").read_text()
+    assert 'role="alert"' in page
+    assert not re.search(r"<script|<img|<link|https?://|@import", page)
+    assert all(title in page for title in ("Learning curve", "Confusion matrix", "ROC curve", "Slices", "Shapes"))
+    assert set(pd.read_csv("predictions.csv").label) == {hostile[0], "'" + hostile[1]}

@@ -1,0 +1,57 @@
+import json
+import os
+import pty
+import shutil
+import subprocess
+from pathlib import Path
+
+from helpers import HEADRACE, cli, run_json, statuses, write
+
+
+def test_the_main_job_and_its_cache(shared_data):
+    shutil.copyfile(shared_data / "penguins/penguins.csv", "data.csv")
+    job = ["table", "-p", "data=data.csv", "-p", "label=species", "-p", "slices=island"]
+    done = cli("run", *job, "--json")
+    outputs = json.loads(done.stdout)["outputs"]
+    assert outputs["classes"] == ["Adelie", "Chinstrap", "Gentoo"]
+    assert outputs["metrics"]["accuracy"] >= 0.95
+    assert sum(shape["features"][0] for shape in outputs["shapes"].values()) == 344
+    assert Path(outputs["report"]).is_file()
+    assert "\x1b" not in done.stderr
+    assert "cpu_feature_guard" not in done.stderr
+    assert "cpu_feature_guard" in cli("runs", "logs", "last", "train").stdout
+
+    again = run_json(*job)
+    assert (set(statuses(again).values()), again["outputs"]) == ({"cached"}, outputs)
+    assert statuses(run_json(*job, "-p", "epochs=2")) == {"preprocess": "cached", "train": "ran", "evaluate": "ran"}
+
+    before = os.stat("data.csv")
+    Path("data.csv").write_text(Path("data.csv").read_text().replace("39.1", "39.2", 1))
+    os.utime("data.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
+    edited = run_json(*job, "-p", "epochs=2")
+    assert set(statuses(edited).values()) == {"ran"}
+    assert edited["steps"]["preprocess"]["reason"] == "data changed: data.csv"
+
+
+def test_a_wrong_label_fails_with_one_message():
+    write("data.csv", "x,income\n1,a\n2,b\n")
+    errors = cli("run", "table", "-p", "data=data.csv", "-p", "label=incme", code=1).stderr
+    assert errors.count("label 'incme' is not a column of data.csv. Did you mean 'income'?") == 1
+    assert "Traceback" not in errors
+
+
+def test_init_writes_a_project_that_runs_with_a_progress_bar_on_a_terminal():
+    cli("init", "new project")
+    assert "Nothing was written" in cli("init", "new project", code=2).stderr
+    terminal, device = pty.openpty()
+    command = [*HEADRACE, "run", "new project/pipeline.yaml", "--json"]
+    runner = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=device, env={**os.environ, "TERM": "xterm"})
+    os.close(device)
+    screen = b""
+    try:
+        while piece := os.read(terminal, 4096):
+            screen += piece
+    except OSError:  # how Linux ends a terminal's output
+        pass
+    assert json.loads(runner.communicate()[0])["outputs"]["good_enough"] is True
+    assert "━" in screen.decode()
