@@ -1,0 +1,3 @@
+from . import mlp
+
+PAIRS = {**mlp.PAIRS}

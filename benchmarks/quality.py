@@ -1,0 +1,57 @@
+"""Scores of the stock pipelines with default settings on public data, as the mean over seeds.
+
+python benchmarks/quality.py [--data FOLDER] [NAME ...]
+"""
+
+import argparse
+import statistics
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import headrace
+
+
+@dataclass(frozen=True)
+class Case:
+    pipeline: str
+    data: str
+    metric: str
+    target: float | None
+    params: dict[str, object] = field(default_factory=dict)
+    seeds: int = 5
+
+
+CASES = {
+    "adult": Case("table", "adult/adult.csv", "auc", 0.915, {"label": "income"}),
+    "abalone": Case("table", "abalone/abalone.csv", "r2", 0.53, {"label": "rings"}),
+    "penguins": Case("table", "penguins/penguins.csv", "accuracy", 0.95, {"label": "species"}),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "data")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES))
+    arguments = parser.parse_args()
+    for name in arguments.names or CASES:
+        case = CASES[name]
+        params = {"data": arguments.data / case.data, **case.params}
+        with tempfile.TemporaryDirectory() as home:
+            runs = [
+                headrace.run(case.pipeline, {**params, "seed": seed}, home=home, quiet=True)
+                for seed in range(case.seeds)
+            ]
+        scores = [run.outputs["metrics"][case.metric] for run in runs]
+        mean = statistics.mean(scores)
+        verdict = ""
+        if case.target is not None:
+            met = mean <= case.target if case.metric == "rmse" else mean >= case.target
+            verdict = f" (target {case.target}: {'met' if met else 'MISSED'})"
+        each = ", ".join(f"{score:.3f}" for score in scores)
+        slowest = max(run.seconds for run in runs)
+        print(f"{name}: {case.metric} {mean:.4f}{verdict}; seeds {each}; slowest run {slowest:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()
