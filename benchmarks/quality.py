@@ -26,6 +26,19 @@ CASES = {
     "adult": Case("table", "adult/adult.csv", "auc", 0.915, {"label": "income"}),
     "abalone": Case("table", "abalone/abalone.csv", "r2", 0.53, {"label": "rings"}),
     "penguins": Case("table", "penguins/penguins.csv", "accuracy", 0.95, {"label": "species"}),
+    "bike_sharing": Case(
+        "forecast",
+        "bike_sharing/hour.csv",
+        "rmse",
+        59,
+        {"label": "cnt", "lookback": 24, "drop": "instant,dteday,casual,registered"},
+        3,
+    ),
+    "flowers": Case("images", "flowers", "accuracy", 0.5, seeds=3),
+    "flowers_backbone": Case("images", "flowers", "accuracy", 0.75, {"backbone": "hf://timm/resnet18.a1_in1k"}, 3),
+    "nuclei": Case("segmentation", "nuclei", "foreground_iou", 0.8, seeds=3),
+    "spoken_digits": Case("arrays", "spoken_digits/manifest.csv", "accuracy", 0.95, seeds=3),
+    "spoken_digits_by_speaker": Case("arrays", "spoken_digits/manifest.csv", "accuracy", None, {"group": "speaker"}, 3),
 }
 
 

@@ -8,8 +8,10 @@ TestSize = Annotated[float, Field(gt=0, lt=1)]
 ValSize = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Positive = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Side = Annotated[int, Field(ge=8, le=2048)]
 
-TENSORFLOW = ("tensorflow", "keras")
+TENSORFLOW = ("headrace.training", "tensorflow", "keras")  # the first sets what TensorFlow reads at import
 
 
 class Prepared(NamedTuple):

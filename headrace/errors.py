@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 
 # The extra that installs each optional module.
-EXTRAS = {"tensorflow": "tensorflow", "keras": "tensorflow"}
+EXTRAS = {"tensorflow": "tensorflow", "keras": "tensorflow", "keras_hub": "backbones"}
 
 
 class HeadraceError(Exception):

@@ -27,9 +27,11 @@ def global_batches(examples, batch_size, devices, epochs):
 
     strategy, _ = make_strategy(str(devices))
     blocks = Blocks(Numbered(examples), batch_size, seed=1)
-    iterator, batches = blocks.distribute(strategy), []
-    for _ in range(epochs * blocks.blocks_per_epoch):
-        _, labels, weights, _ = (np.concatenate(strategy.experimental_local_results(p), 1) for p in next(iterator))
+    with blocks.distribute(strategy) as iterator:
+        taken = [next(iterator) for _ in range(epochs * blocks.blocks_per_epoch)]
+    batches = []
+    for block in taken:
+        _, labels, weights, _ = (np.concatenate(strategy.experimental_local_results(part), 1) for part in block)
         batches += [sorted(each[real > 0]) for each, real in zip(labels, weights, strict=True) if real.any()]
     return batches
 

@@ -1,3 +1,3 @@
-from . import mlp
+from . import cnn, inputs, mlp
 
-PAIRS = {**mlp.PAIRS}
+PAIRS = {**mlp.PAIRS, **inputs.PAIRS, **cnn.PAIRS}

@@ -51,7 +51,7 @@ def prepare(folder: Path) -> tuple[Side, Side]:
         with strategy.scope():
             model, optimizer = build(), keras.optimizers.Adam()
         target, schedule = Target("y", "classification", [0, 1]), Schedule(EPOCHS, 0, 1e-3)
-        blocks = Blocks(Split(folder, {}), BATCH, seed=0)
+        blocks = Blocks(Split(folder), BATCH, seed=0)
         xla = worth_compiling(strategy, blocks, schedule)
         trainer = Trainer(strategy, model, optimizer, stock_loss(target), running_metrics(target), xla=xla)
         history = trainer.fit(blocks, None, schedule)

@@ -31,7 +31,7 @@ def evaluate(
         split: The part to score. Choose between models on validation, and keep test for the last.
 
     Returns:
-        metrics: loss, and what fits the task of accuracy, auc, rmse, mae and r2.
+        metrics: loss, and what fits the task of accuracy, auc, rmse, mae, r2, mean_iou and foreground_iou.
         beats_baseline: Whether the model's lead over the baseline is beyond noise.
     """
     from .work import evaluate_and_report

@@ -1,5 +1,6 @@
 """From a model and a dataset to an evaluation folder and its report."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,16 @@ from headrace.data.tables.source import find_column
 from headrace.errors import HeadraceError
 from headrace.evaluation import figures
 from headrace.evaluation.assessment import assess
+from headrace.evaluation.forecasts import Forecast
 from headrace.evaluation.outcomes import Classification, Outcome, Regression
 from headrace.evaluation.report import write_report
 from headrace.evaluation.scores import LABELS
+from headrace.evaluation.segmentation import Segmentation
 from headrace.storage.manifest import write_manifest
 from headrace.training.devices import share_gpu_memory
 from headrace.training.trained import load_model
+
+_OUTCOMES: dict[str, Callable[..., Outcome]] = {"series": Forecast, "masks": Segmentation}
 
 
 def evaluate_and_report(
@@ -34,14 +39,9 @@ def evaluate_and_report(
     if made_for != given:
         raise HeadraceError(f"the model is for {' '.join(made_for)}, but the dataset is for {' '.join(given)}.")
     share_gpu_memory()
-    outcome: Outcome = (Classification if dataset.classes else Regression)(dataset, split, model)
+    outcome = _OUTCOMES.get(dataset.kind, Classification if dataset.classes else Regression)(dataset, split, model)
     with events.collecting_warnings() as warnings:
         result = {"task": dataset.task, "split": split_name, **assess(outcome, columns), "warnings": warnings}
-    if isinstance(outcome, Classification):
-        result["confusion_matrix"] = figures.confusion_matrix(outcome)
-        pictures = figures.roc_figures(outcome)
-    elif isinstance(outcome, Regression):
-        pictures = figures.residual_figures(outcome)
     training = model.manifest["training"]
     write_report(
         report,
@@ -49,7 +49,7 @@ def evaluate_and_report(
         result=result,
         dataset=dataset.manifest,
         training=training,
-        figures=pictures,
+        figures=outcome.figures(),
         curves=figures.learning_curves(training, dataset.task),
         # Losing to the baseline has a banner of its own.
         warnings=[*dataset.manifest["warnings"], *(warnings if result["beats_baseline"] else warnings[1:])],

@@ -5,7 +5,7 @@ from pydantic import AfterValidator, Field
 
 from headrace.graph.artifacts import Dataset, Input, Model, Output
 from headrace.graph.component import component
-from headrace.graph.values import Code
+from headrace.graph.values import Code, NameOrFolder
 
 from ..common import TENSORFLOW, Positive, Seed
 
@@ -36,7 +36,7 @@ def train(
     model: Output[Model],
     epochs: Positive | None = None,
     batch_size: Positive | None = None,
-    patience: Annotated[int, Field(ge=0)] = 10,
+    patience: Annotated[int, Field(ge=0)] | None = None,
     seed: Seed = 0,
     devices: Devices = "auto",
     precision: Literal["auto", "float32", "bfloat16"] = "auto",
@@ -46,6 +46,8 @@ def train(
     optimizer: Literal["adamw", "adam", "sgd", "rmsprop", "adagrad", "lion"] = "adamw",
     learning_rate: Rate | None = None,
     class_weights: Literal["none", "balanced"] | dict[str, Rate] = "none",
+    augment: Literal["auto", "none", "crop", "flip"] = "auto",
+    backbone: NameOrFolder | None = None,
 ) -> Trained:
     """Train a model on a dataset under MirroredStrategy, and export it.
 
@@ -57,7 +59,7 @@ def train(
         epochs: The most passes over the training part. By default, chosen from the data.
         batch_size: Examples in a step, over all devices. By default, chosen from the data.
         patience: Stop after this many epochs without a better validation loss, and restore the best
-            weights. 0 turns early stopping off.
+            weights. 0 turns early stopping off. By default, chosen from the data.
         seed: Chooses the first weights and the order of examples.
         devices: auto (all GPUs, else the CPU), a count, or a list such as GPU:0,GPU:2.
         precision: What the network computes in while it trains. The exported model is float32.
@@ -67,6 +69,9 @@ def train(
         optimizer: sgd has momentum 0.9.
         learning_rate: The peak of the schedule. By default, chosen from the data.
         class_weights: balanced makes each class count the same; or give weights by class, as JSON.
+        augment: For training images. crop takes random crops and varies the light; flip also mirrors; auto
+            mirrors photographs and images with masks.
+        backbone: For images, a pretrained keras-hub preset or folder, such as hf://timm/resnet18.a1_in1k.
 
     Returns:
         validation: The loss, and any accuracy, of the exported weights on the validation part.
@@ -86,5 +91,7 @@ def train(
         optimizer=optimizer,
         learning_rate=learning_rate,
         class_weights=class_weights,
+        augment=augment,
+        backbone=backbone,
     )
     return Trained(train_and_export(dataset, model, settings))

@@ -1,6 +1,9 @@
 """From settings and a dataset to a trained, exported model."""
 
-from dataclasses import asdict, dataclass
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +12,24 @@ import numpy as np
 import tensorflow as tf
 
 from headrace import events
-from headrace.data.dataset import load_dataset
+from headrace.data.dataset import Split, StoredDataset, load_dataset
 from headrace.errors import HeadraceError, count
+from headrace.training.backbone import PretrainedKind
 from headrace.training.devices import make_strategy
 from headrace.training.export import export_model
 from headrace.training.input import Blocks, Examples
 from headrace.training.kinds import kind_of
 from headrace.training.kinds.base import Kind
+from headrace.training.kinds.images import ImagesKind
 from headrace.training.loop import PerExample, Trainer, worth_compiling
-from headrace.training.network import build_model, make_optimizer
-from headrace.training.objectives import running_metrics, stock_loss, with_class_weights
+from headrace.training.network import Network, build_model, make_optimizer
+from headrace.training.objectives import (
+    mean_per_example,
+    over_labelled_pixels,
+    running_metrics,
+    stock_loss,
+    with_class_weights,
+)
 from headrace.training.schedule import Schedule
 from headrace.training.user_model import user_loss, user_network
 
@@ -27,7 +38,7 @@ from headrace.training.user_model import user_loss, user_network
 class Settings:
     epochs: int | None
     batch_size: int | None
-    patience: int
+    patience: int | None
     seed: int
     devices: str
     precision: str
@@ -37,52 +48,45 @@ class Settings:
     optimizer: str
     learning_rate: float | None
     class_weights: str | dict[str, float]
+    augment: str
+    backbone: str | None
 
 
 def train_and_export(dataset_folder: Path, model_folder: Path, settings: Settings) -> dict[str, float]:
     dataset = load_dataset(dataset_folder)
     strategy, devices = make_strategy(settings.devices)
-    keras.utils.set_random_seed(settings.seed)
     kind = kind_of(dataset.manifest)
-    defaults = kind.defaults()
-    if settings.model_args and not settings.model_fn:
-        raise HeadraceError("`model_args` is given, but no model function to pass them to.")
-    network = kind.stock_network
-    if settings.model_fn:
-        network = user_network(settings.model_fn, settings.model_args, kind.output_shape)  # type: ignore[assignment]
-    schedule = Schedule(
-        settings.epochs or defaults.epochs,
-        settings.patience,
-        settings.learning_rate or defaults.learning_rate,
-    )
-    training = Blocks(kind.examples(dataset["train"]), settings.batch_size or defaults.batch_size, settings.seed)
-    held_out = kind.examples(dataset["validation"])
-    validation = Blocks(held_out, training.batch_size * (4 if kind.dense else 1), None) if len(held_out) else None
-    if settings.patience and not validation:
-        events.note("there is no validation part, so early stopping is off")
-
+    if settings.backbone:
+        kind = PretrainedKind(kind, settings.backbone)
+    keras.utils.set_random_seed(settings.seed)
+    settings = _with_defaults(settings, kind)
+    assert settings.epochs and settings.batch_size and settings.learning_rate and settings.patience is not None
+    network = user_network(settings.model_fn, settings.model_args, kind.output_shape) if settings.model_fn else None
     with strategy.scope():
-        model = build_model(kind, network, settings.precision)
-        optimizer = make_optimizer(settings.optimizer, schedule.learning_rate, defaults.weight_decay)
-    loss = _loss(kind, settings, training.examples)
-    xla = kind.dense and worth_compiling(strategy, training, schedule)
-    trainer = Trainer(strategy, model, optimizer, loss, running_metrics(kind.target), None, xla)
-    history = trainer.fit(training, validation, schedule)
+        encoded = kind.feature_input() if isinstance(kind, PretrainedKind) else None
+        model = build_model(kind, network or kind.stock_network, settings.precision, encoded)
+        optimizer = make_optimizer(settings.optimizer, settings.learning_rate, kind.defaults().weight_decay)
+    loss = _loss(kind, settings, dataset["train"])
+    augment = kind.augmenter(settings.augment) if kind.draws and settings.augment != "none" else None
+    schedule = Schedule(settings.epochs, settings.patience, settings.learning_rate)
+
+    with _examples(dataset, kind, settings.augment) as (examples, held_out):
+        shuffle = dataset.manifest["split"].get("shuffle_training", True)
+        training = Blocks(examples, settings.batch_size, settings.seed, shuffle, kind.draws)
+        validation = None
+        if len(held_out):
+            validation = Blocks(held_out, training.batch_size * (4 if kind.dense else 1), 0, shuffle=False)
+        elif settings.patience:
+            events.note("there is no validation part, so early stopping is off")
+        xla = kind.dense and worth_compiling(strategy, training, schedule)
+        trainer = Trainer(strategy, model, optimizer, loss, running_metrics(kind.target), augment, xla)
+        history = trainer.fit(training, validation, schedule)
 
     events.progress(1, 1, "exporting")
-    # Built anew, so that the exported model is float32 and tied to no device.
-    with tf.device("CPU:0"):
-        final = build_model(kind, network, "float32")
-        final.set_weights(model.get_weights())
-    used = {
-        **asdict(settings),
-        **{name: Path(value).name for name in ("model_fn", "loss") if (value := getattr(settings, name))},
-        "epochs": schedule.epochs,
-        "batch_size": training.batch_size,
-        "learning_rate": schedule.learning_rate,
-    }
+    used = asdict(replace(settings, batch_size=training.batch_size))
+    used |= {name: Path(used[name]).name for name in ("model_fn", "loss", "backbone") if (used[name] or "")[:1] == "/"}
     record = {"settings": used, "devices": devices, "parameters": model.count_params(), **asdict(history)}
-    export_model(final, kind, model_folder, record)
+    export_model(_portable(model, kind, network or kind.stock_network), kind, model_folder, record)
     best = f", kept epoch {history.best_epoch}" if history.best_epoch < len(history.epochs) else ""
     speed = f"{history.examples_per_second:,.0f} examples/s"
     events.summarize(f"{count(len(history.epochs), 'epoch')}{best}, on {devices}, {speed}")
@@ -90,11 +94,45 @@ def train_and_export(dataset_folder: Path, model_folder: Path, settings: Setting
     return {name.removeprefix("val_"): value for name, value in kept.items() if name.startswith("val_")}
 
 
-def _loss(kind: Kind, settings: Settings, examples: Examples) -> PerExample:
-    loss = stock_loss(kind.target)
+def _with_defaults(settings: Settings, kind: Kind) -> Settings:
+    if settings.model_args and not settings.model_fn:
+        raise HeadraceError("`model_args` is given, but no model function to pass them to.")
+    if settings.augment in ("crop", "flip") and not isinstance(kind, ImagesKind):
+        raise HeadraceError(f"`augment` is for images, and this dataset is of kind {kind.dataset['kind']}.")
+    open_ones = (
+        name for name in ("epochs", "batch_size", "learning_rate", "patience") if getattr(settings, name) is None
+    )
+    return replace(settings, **{name: getattr(kind.defaults(), name) for name in open_ones})
+
+
+@contextmanager
+def _examples(dataset: StoredDataset, kind: Kind, augment: str) -> Iterator[tuple[Examples, Examples]]:
+    if not isinstance(kind, PretrainedKind):
+        yield kind.examples(dataset["train"]), kind.examples(dataset["validation"])
+        return
+    with tempfile.TemporaryFile() as first, tempfile.TemporaryFile() as second:
+        yield (
+            kind.features_of(dataset["train"], kind.mirrors(augment), first),
+            kind.features_of(dataset["validation"], False, second),
+        )
+
+
+def _portable(trained: Any, kind: Kind, network: Network) -> Any:
+    """The model built anew, so that it is float32 and tied to no device."""
+    with tf.device("CPU:0"):
+        encoded = kind.feature_input() if isinstance(kind, PretrainedKind) else None
+        model = build_model(kind, network, "float32", encoded)
+        model.set_weights(trained.get_weights())
+        return model if encoded is None else build_model(kind, lambda features, _: model(features), "float32")
+
+
+def _loss(kind: Kind, settings: Settings, split: Split) -> PerExample:
+    loss = stock_loss(kind.target, kind.label_smoothing)
     if settings.loss:
-        labels = examples.gather(np.arange(7) % len(examples))[1]
+        labels = kind.examples(split).gather(np.arange(7) % len(split))[1]
+        labels = np.zeros(labels.shape, np.int32) if kind.output_shape else labels
         loss = user_loss(settings.loss, tf.constant(labels), tf.zeros((7, *kind.output_shape, kind.units)))
+        loss = mean_per_example(over_labelled_pixels(loss) if kind.output_shape else loss)
     if settings.class_weights != "none":
         weights = settings.class_weights if isinstance(settings.class_weights, dict) else None
         loss = with_class_weights(loss, kind.target, weights)

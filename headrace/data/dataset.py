@@ -1,5 +1,6 @@
 """Reading a dataset that a preprocess component wrote."""
 
+import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.data.series.windows import Windows
 from headrace.data.splits import SPLITS
 from headrace.data.target import Target
 from headrace.errors import HeadraceError, require, suggest
-from headrace.storage.manifest import Manifest, read_manifest
+from headrace.storage.manifest import read_manifest
 
 if TYPE_CHECKING:
     import polars as pl
@@ -23,11 +25,10 @@ ROWS_FILE = "rows.parquet"
 class Split:
     """One side of a dataset. Its arrays are memory-mapped, so it may be larger than memory."""
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._manifest = manifest
-        self.features = self.array("features")
-        self.labels = self.array("labels")
+        self.features: np.ndarray | Windows = self.array("features")
+        self.labels: np.ndarray | Windows = self.array("labels")
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -38,9 +39,19 @@ class Split:
     def array(self, name: str) -> np.ndarray:
         path = self.folder / f"{name}.npy"
         try:
-            return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+            mapped = np.load(path, mmap_mode="r", allow_pickle=False)
         except (OSError, ValueError, EOFError) as error:
             raise HeadraceError(f"the dataset is damaged: cannot read {path} ({error}).") from None
+        if name == "features" and mapped.nbytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2:
+            mapped.base.madvise(mmap.MADV_RANDOM)  # reading ahead of each shuffled example would thrash
+        return np.asarray(mapped)
+
+    def blob(self, name: str, at: int) -> bytes:
+        return next(self.blobs(name, at))
+
+    def blobs(self, name: str, first: int = 0) -> Iterator[bytes]:
+        content, ends = self.array(name), self.array(f"{name}_ends")
+        return (content[ends[at - 1] if at else 0 : ends[at]].tobytes() for at in range(first, len(ends)))
 
     def gather(self, indices: NDArray[np.int64]) -> tuple[np.ndarray, np.ndarray]:
         """Features and labels for an array of example numbers, of any shape."""
@@ -58,6 +69,8 @@ class Split:
         import pyarrow
 
         with self._rows_file() as file:
+            if absent := [name for name in columns if name not in file.schema_arrow.names]:
+                raise HeadraceError(f"the model needs the column '{absent[0]}', which the dataset's source lacks.")
             for batch in file.iter_batches(size, columns=columns):
                 yield pl.DataFrame(pyarrow.Table.from_batches([batch]))
 
@@ -91,7 +104,26 @@ class Split:
         indices = tf.data.Dataset.range(len(self))
         if shuffle:
             indices = indices.shuffle(max(1, len(self)), seed=seed)
-        return indices.batch(batch_size).map(batch).prefetch(2)
+        # No prefetching: dropping an iterator while a thread of it waits to enter Python can hang.
+        options = tf.data.Options()
+        options.experimental_optimization.inject_prefetch = False
+        options.experimental_optimization.map_parallelization = False
+        return indices.batch(batch_size).map(batch).with_options(options)
+
+
+class WindowSplit(Split):
+    """A side of a series. `features` and `labels` read like arrays of windows, but only rows are stored."""
+
+    def __init__(self, folder: Path, lookback: int, horizon: int) -> None:
+        self.folder, self.lookback, self.horizon = folder, lookback, horizon
+        self.starts = self.array("starts")
+        rows = self.array("features") if len(self.starts) else np.zeros((0, 0), np.float32)
+        self.features = Windows(rows, self.starts, lookback)
+        self.labels = Windows(self.array("values")[lookback:], self.starts, horizon, flat=True)
+
+    def rows(self, columns: list[str] | None = None) -> "pl.DataFrame":
+        """For each window, the row of its first target."""
+        return super().rows(columns)[self.starts + self.lookback]
 
 
 class StoredDataset:
@@ -109,7 +141,9 @@ class StoredDataset:
     def __getitem__(self, split: str) -> Split:
         if split not in SPLITS:
             raise HeadraceError(f"a dataset has no split '{split}'.{suggest(split, SPLITS, 'Its splits')}")
-        return Split(self.folder / split, self.manifest)
+        if window := self.manifest.get("window"):
+            return WindowSplit(self.folder / split, window["lookback"], window["horizon"])
+        return Split(self.folder / split)
 
 
 def load_dataset(path: str | os.PathLike[str]) -> StoredDataset:

@@ -33,7 +33,7 @@ class DatasetWriter(ExitStack):
         """Send each example to its side. Readable `rows` are kept for validation and test."""
         for side, split in enumerate(SPLITS):
             chosen = sides == side
-            self.counts[split] += int(chosen.sum())
+            self.counts[split] += int(chosen.sum()) if "features" in arrays else 0
             for name, values in arrays.items():
                 self.append(split, name, values[chosen])
             if rows is not None and side != TRAIN:
@@ -44,6 +44,11 @@ class DatasetWriter(ExitStack):
         if path not in self._arrays:
             self._arrays[path] = _GrowingArray(self.enter_context(path.open("wb")), values)
         self._arrays[path].append(values)
+
+    def append_blob(self, split: str, name: str, content: bytes) -> None:
+        """Blobs lie end to end in one array, and another holds where each ends."""
+        self.append(split, name, np.frombuffer(content, np.uint8))
+        self.append(split, f"{name}_ends", np.array([self._arrays[self._folder / split / f"{name}.npy"].length]))
 
     def append_rows(self, split: str, rows: pl.DataFrame) -> None:
         table = rows.to_arrow()
@@ -70,14 +75,14 @@ class _GrowingArray:
     """NumPy pads a header so that the first dimension can grow in place."""
 
     def __init__(self, file: BinaryIO, like: np.ndarray) -> None:
-        self._file, self._dtype, self._shape, self._length = file, like.dtype, like.shape[1:], 0
+        self._file, self._dtype, self._shape, self.length = file, like.dtype, like.shape[1:], 0
         self.write_header()
 
     def append(self, values: np.ndarray) -> None:
         self._file.write(np.ascontiguousarray(values, self._dtype).reshape(-1).data)
-        self._length += len(values)
+        self.length += len(values)
 
     def write_header(self) -> None:
-        header = {"descr": self._dtype.str, "fortran_order": False, "shape": (self._length, *self._shape)}
+        header = {"descr": self._dtype.str, "fortran_order": False, "shape": (self.length, *self._shape)}
         self._file.seek(0)
         np.lib.format.write_array_header_1_0(self._file, header)

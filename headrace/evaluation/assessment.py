@@ -25,6 +25,7 @@ def assess(outcome: Outcome, slice_columns: list[str]) -> dict[str, Any]:
         "bootstrap": {"resamples": RESAMPLES, "level": LEVEL, "grouped": outcome.groups is not None},
         "by_class": outcome.by_class(),
         "slices": slices,
+        **outcome.details(),
     }
     _warn_of_weakness(found)
     return found
@@ -57,7 +58,7 @@ def _warn_of_weakness(found: dict[str, Any]) -> None:
             f"THE MODEL DOES NOT BEAT THE TRIVIAL BASELINE ({found['baseline_name']}): {LABELS[name]} "
             f"{metrics[name]:.4g} against {baseline[name]:.4g}" + (", a lead that chance could give." if ahead else ".")
         )
-    elif "accuracy" in metrics and metrics["accuracy"] <= baseline["accuracy"]:
+    elif name == "auc" and metrics["accuracy"] <= baseline["accuracy"]:
         events.warn(
             f"the model ranks better than chance, but its accuracy of {metrics['accuracy']:.4g} does not beat the "
             f"baseline's {baseline['accuracy']:.4g}. Use its probabilities with a threshold of your own."

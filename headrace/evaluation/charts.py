@@ -21,6 +21,14 @@ class Series:
     style: str = "line"  # line, guide, dots or bars
 
 
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    picture: Markup
+    caption: str = ""
+    wide: bool = False
+
+
 def number(value: float | None, digits: int = 3) -> str:
     if value is None:
         return "–"

@@ -1,25 +1,14 @@
 """The report's pictures: learning curves, confusion matrix, ROC and residuals."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from markupsafe import Markup
 
-from headrace.evaluation.charts import Series, chart
-from headrace.evaluation.outcomes import Classification, Regression
+from headrace.evaluation.charts import Figure, Series, chart
 
 _MAX_MATRIX_CLASSES = 20
 _MAX_ROC_CLASSES = 8
 _MAX_POINTS = 1_500
-
-
-@dataclass(frozen=True)
-class Figure:
-    title: str
-    picture: Markup
-    caption: str = ""
-    wide: bool = False
 
 
 def learning_curves(training: dict[str, Any], task: str) -> list[Figure]:
@@ -41,14 +30,14 @@ def learning_curves(training: dict[str, Any], task: str) -> list[Figure]:
     return figures
 
 
-def confusion_matrix(outcome: Classification) -> dict[str, Any]:
+def confusion_matrix(classes: list[Any], labels: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
     """The most frequent classes; any others are pooled."""
-    sizes = np.bincount(outcome.labels, minlength=len(outcome.classes))
+    sizes = np.bincount(labels, minlength=len(classes))
     shown = np.sort(np.argsort(-sizes, kind="stable")[:_MAX_MATRIX_CLASSES])
-    names = [str(outcome.classes[code]) for code in shown] + ["(others)"] * (len(sizes) > len(shown))
+    names = [str(classes[code]) for code in shown] + ["(others)"] * (len(sizes) > len(shown))
     place = np.full(len(sizes), len(shown))
     place[shown] = np.arange(len(shown))
-    cells = place[outcome.labels] * len(names) + place[outcome.predicted]
+    cells = place[labels] * len(names) + place[predicted]
     counts = np.bincount(cells, minlength=len(names) ** 2).reshape(len(names), -1)
     return {"classes": names, "counts": counts.tolist()}
 
@@ -62,15 +51,15 @@ def roc_points(positive: np.ndarray, scores: np.ndarray, most: int = 200) -> tup
     return false[kept], true[kept], np.append(1.0, -thresholds)[kept]
 
 
-def roc_figures(outcome: Classification) -> list[Figure]:
-    sizes = np.bincount(outcome.labels, minlength=len(outcome.classes))
+def roc_figures(classes: list[Any], labels: np.ndarray, probabilities: np.ndarray) -> list[Figure]:
+    sizes = np.bincount(labels, minlength=len(classes))
     if np.count_nonzero(sizes) < 2:
         return []
     largest = sorted(code for code in np.argsort(-sizes, kind="stable")[:_MAX_ROC_CLASSES] if sizes[code])
     series = [
         Series(
-            str(outcome.classes[code]),
-            *roc_points(outcome.labels == code, outcome.probabilities[:, code])[:2],
+            str(classes[code]),
+            *roc_points(labels == code, probabilities[:, code])[:2],
         )
         for code in ([1] if len(sizes) == 2 else largest)
     ]
@@ -79,8 +68,7 @@ def roc_figures(outcome: Classification) -> list[Figure]:
     return [Figure("ROC curve", picture, "" if len(sizes) == 2 else f"Each class against the rest{some}.")]
 
 
-def residual_figures(outcome: Regression) -> list[Figure]:
-    actual, predicted = outcome.actual.ravel(), outcome.predicted.ravel()
+def residual_figures(actual: np.ndarray, predicted: np.ndarray) -> list[Figure]:
     residuals = actual - predicted
     shown = np.random.default_rng(0).permutation(len(actual))[:_MAX_POINTS]
     caption = f"{len(shown):,} of {len(actual):,}, drawn at random." if len(shown) < len(actual) else ""

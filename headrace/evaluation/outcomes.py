@@ -1,7 +1,7 @@
 """A model's predictions on a split, beside the truth and the trivial baseline."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,16 @@ import polars as pl
 
 from headrace import events
 from headrace.data.dataset import Split, StoredDataset
-from headrace.errors import HeadraceError, listing
+from headrace.errors import HeadraceError, listing, shorten
+from headrace.evaluation.charts import Figure, number
+from headrace.evaluation.figures import confusion_matrix, residual_figures, roc_figures
+from headrace.evaluation.galleries import example_picture, gallery
 from headrace.evaluation.scores import Terms, classification_terms, regression_terms
 from headrace.training.trained import Outputs, TrainedModel
 
 Chosen = np.ndarray | slice
 ALL = slice(None)
+_SHOWN_MISTAKES = 12
 
 
 class Outcome(ABC):
@@ -38,6 +42,30 @@ class Outcome(ABC):
 
     def by_class(self) -> list[dict[str, Any]]:
         return []
+
+    def details(self) -> dict[str, Any]:
+        """More for the evaluation's manifest."""
+        return {}
+
+    @abstractmethod
+    def figures(self) -> list[Figure]: ...
+
+    def _file_names(self) -> pl.Series | None:
+        """For the kinds of data that have a file for each example."""
+        column = {"images": "file", "arrays": self.dataset.manifest.get("array", {}).get("path")}.get(self.dataset.kind)
+        return self.split.rows([column]).to_series() if column else None
+
+    def _file_column(self) -> dict[str, Any]:
+        return {} if (names := self._file_names()) is None else {"file": names}
+
+    def _mistakes(self, badness: np.ndarray, describe: Callable[[int], str]) -> list[Figure]:
+        names, worst = self._file_names(), np.argsort(-badness, kind="stable")[:_SHOWN_MISTAKES].tolist()
+        if names is None or not badness[worst[0]]:
+            return []
+        tiles = [
+            (example_picture(self.dataset, self.split, at), describe(at), names[at]) for at in worst if badness[at]
+        ]
+        return [Figure("The worst mistakes", gallery(tiles), wide=True)]
 
 
 class Classification(Outcome):
@@ -69,7 +97,12 @@ class Classification(Outcome):
     def columns(self) -> dict[str, Any]:
         names = pl.Series(self.classes)
         chances = {f"probability_{name}": self.probabilities[:, code] for code, name in enumerate(self.classes)}
-        return {"label": names.gather(self.labels), "prediction": names.gather(self.predicted), **chances}
+        return {
+            **self._file_column(),
+            "label": names.gather(self.labels),
+            "prediction": names.gather(self.predicted),
+            **chances,
+        }
 
     def by_class(self) -> list[dict[str, Any]]:
         right = self.labels[self.labels == self.predicted]
@@ -80,12 +113,25 @@ class Classification(Outcome):
             {
                 "class": name,
                 "examples": int(actual[code]),
-                "precision": _ratio(hits[code], said[code]),
-                "recall": _ratio(hits[code], actual[code]),
-                "f1": _ratio(2 * hits[code], said[code] + actual[code]),
+                "precision": ratio(hits[code], said[code]),
+                "recall": ratio(hits[code], actual[code]),
+                "f1": ratio(2 * hits[code], said[code] + actual[code]),
             }
             for code, name in enumerate(self.classes)
         ]
+
+    def details(self) -> dict[str, Any]:
+        return {"confusion_matrix": confusion_matrix(self.classes, self.labels, self.predicted)}
+
+    def figures(self) -> list[Figure]:
+        sureness = self.probabilities.max(axis=1)
+
+        def describe(at: int) -> str:
+            truth, said = (shorten(str(self.classes[each[at]]), 30) for each in (self.labels, self.predicted))
+            return f"{truth}, taken for {said} ({sureness[at]:.0%})"
+
+        mistakes = self._mistakes(sureness * (self.labels != self.predicted), describe)
+        return [*roc_figures(self.classes, self.labels, self.probabilities), *mistakes]
 
 
 class Regression(Outcome):
@@ -105,7 +151,14 @@ class Regression(Outcome):
         return regression_terms(self.actual[chosen], self.baseline[chosen])
 
     def columns(self) -> dict[str, Any]:
-        return {"label": self.actual, "prediction": self.predicted}
+        return {**self._file_column(), "label": self.actual, "prediction": self.predicted}
+
+    def figures(self) -> list[Figure]:
+        actual, predicted = self.actual.ravel(), self.predicted.ravel()
+        mistakes = self._mistakes(
+            abs(actual - predicted), lambda at: f"{number(actual[at])}, said {number(predicted[at])}"
+        )
+        return [*residual_figures(actual, predicted), *mistakes]
 
 
 def predict_split(model: TrainedModel, split: Split) -> Iterator[Outputs]:
@@ -120,5 +173,5 @@ def predict_split(model: TrainedModel, split: Split) -> Iterator[Outputs]:
         yield batch
 
 
-def _ratio(part: float, whole: float) -> float | None:
+def ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None

@@ -22,9 +22,11 @@ LABELS = {
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R²",
+    "mean_iou": "Mean IoU",
+    "foreground_iou": "Foreground IoU",
 }
 _MAX_AUC_CLASSES = 200
-_SMALLEST_PROBABILITY = float(np.finfo(np.float32).eps)
+SMALLEST_PROBABILITY = float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def classification_terms(labels: np.ndarray, probabilities: np.ndarray) -> Terms
     own = probabilities[np.arange(rows), labels].astype(np.float64)
     terms = {
         "count": np.ones(rows),
-        "loss": -np.log(own.clip(_SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY)),
+        "loss": -np.log(own.clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)),
         "correct": (probabilities.argmax(axis=1) == labels).astype(np.float64),
     }
     present = np.unique(labels)
@@ -108,3 +110,24 @@ def regression_terms(actual: np.ndarray, predicted: np.ndarray) -> Terms:
         }
 
     return Terms(terms, formula)
+
+
+def segmentation_terms(
+    hits: np.ndarray, actual: np.ndarray, said: np.ndarray, losses: Floats, background: int
+) -> Terms:
+    """From each image's pixel counts by class. Pixels are pooled over images; classes that do not occur
+    are left out of the means."""
+
+    def formula(sums: dict[str, Floats]) -> dict[str, Floats]:
+        def mean(values: Floats) -> Floats:
+            return np.asarray(np.nansum(values, axis=1) / np.isfinite(values).sum(axis=1))
+
+        iou = sums["hits"] / (sums["actual"] + sums["said"] - sums["hits"])
+        return {
+            "loss": sums["loss"] / sums["count"],
+            "accuracy": sums["hits"].sum(axis=1) / sums["actual"].sum(axis=1),
+            "mean_iou": mean(iou),
+            "foreground_iou": mean(np.delete(iou, background, axis=1)),
+        }
+
+    return Terms({"count": np.ones(len(hits)), "hits": hits, "actual": actual, "said": said, "loss": losses}, formula)

@@ -15,6 +15,8 @@ class Artifact(_Location):
 
     layout: ClassVar[Literal["file", "folder", "any"]] = "any"
     extension: ClassVar[str] = ""
+    # Files with this extension, in or below the file's folder, are part of the artifact.
+    companions: ClassVar[str] = ""
 
 
 class Data(Artifact):
@@ -31,6 +33,12 @@ class Folder(Data):
     """A folder of files."""
 
     layout = "folder"
+
+
+class ArrayManifest(File):
+    """A table that names .npy files, together with all those in or below its folder."""
+
+    companions = ".npy"
 
 
 class Report(File):

@@ -82,6 +82,8 @@ class Binding:
             value = wanted.parse(value)
         except ValueError as error:
             raise HeadraceError(f"{self.describe(step, name)} {error}") from None
+        if wanted.may_be_folder and value and os.path.isdir(folder := self._absolute(value, step, name)):
+            return folder
         if wanted.is_code and value:
             file, function = split_reference(value)
             return f"{self._absolute(file, step, name)}:{function}"

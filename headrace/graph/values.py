@@ -30,6 +30,9 @@ def _check_code(reference: str) -> str:
 _IS_CODE = AfterValidator(_check_code)
 # A function in the user's file. The runner resolves the path and keys the cache on the file's content.
 Code = Annotated[str, _IS_CODE]
+_MAY_BE_FOLDER = "headrace:may-be-folder"
+# A name that is a local folder if one exists. The runner then resolves it and keys the cache on its content.
+NameOrFolder = Annotated[str, _MAY_BE_FOLDER]
 
 _FAMILIES: list[tuple[Any, str]] = [
     (bool, "bool"),
@@ -57,6 +60,7 @@ class ValueType:
         self.annotation = annotation
         self.nullable = False
         self.is_code = False
+        self.may_be_folder = False
         self.choices: list[Any] = []
         self.families: list[str] = []
         self.item: ValueType | None = None
@@ -66,6 +70,7 @@ class ValueType:
         origin, arguments = get_origin(annotation), get_args(annotation)
         if origin is Annotated:
             self.is_code |= any(extra == _IS_CODE for extra in arguments[1:])
+            self.may_be_folder |= _MAY_BE_FOLDER in arguments[1:]
             self._unpack(arguments[0])
         elif origin in (Union, UnionType):
             for argument in arguments:

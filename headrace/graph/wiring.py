@@ -5,7 +5,7 @@ from typing import Any
 
 from headrace.errors import suggest
 from headrace.graph import references
-from headrace.graph.artifacts import Artifact
+from headrace.graph.artifacts import Artifact, File
 from headrace.graph.component import Port
 from headrace.graph.faults import Faults, KeyPath
 from headrace.graph.model import Graph, Step
@@ -132,7 +132,7 @@ class Wiring:
             if isinstance(source.type, ValueType):
                 if value.source != "params" or source.type.families != ["str"]:
                     self.faults.add(path, f"{wanted}, but {value} is a value of type {source.type_name}.")
-            elif not issubclass(source.type, kind):
+            elif not issubclass(source.type, File if kind.companions else kind):
                 self.faults.add(path, f"{wanted}, but {value} is of kind {source.type_name}.")
         elif isinstance(value, Template):
             self._check_value(value, ANY, path, owner)

@@ -59,8 +59,10 @@ def gather_ingredients(
     for name, value in arguments.items():
         wanted = component.inputs[name].type
         if not isinstance(wanted, ValueType):
-            content = known.get(value) or fingerprint(Path(value))
+            content = (not wanted.companions and known.get(value)) or fingerprint(Path(value), wanted.companions)
             entry = {"id": content, "label": "" if value in known else Path(value).name}
+        elif wanted.may_be_folder and value and Path(value).is_dir():
+            entry = {"id": fingerprint(Path(value)), "label": Path(value).name}
         elif wanted.is_code and value:
             file, function = split_reference(value)
             entry = {"id": function + fingerprint_file(Path(file)), "label": f"{Path(file).name}:{function}"}
@@ -77,7 +79,9 @@ def cache_key(ingredients: Ingredients) -> str:
 def check_inputs_unchanged(step: Step, arguments: dict[str, Any], ingredients: Ingredients) -> None:
     """A result made from half of the old content and half of the new must not be kept."""
     for name, port in step.component.inputs.items():
-        if port.is_artifact and fingerprint(Path(arguments[name])) != ingredients[f"input:{name}"]["id"]:
+        if isinstance(port.type, ValueType):
+            continue
+        if fingerprint(Path(arguments[name]), port.type.companions) != ingredients[f"input:{name}"]["id"]:
             raise HeadraceError(f"its input '{name}' ({arguments[name]}) changed while the step was running.")
 
 

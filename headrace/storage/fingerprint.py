@@ -26,9 +26,11 @@ def fingerprint_file(path: Path) -> str:
     return digest.hexdigest()
 
 
-def fingerprint(location: Path) -> str:
+def fingerprint(location: Path, companions: str = "") -> str:
     """The same wherever the data lies. Names inside a folder count; a lone file's counts by its extension."""
     root, files = list_files(location)
+    if companions:
+        files += [file for file in list_files(root)[1] if file.suffix.lower() == companions]
     digest = xxhash.xxh3_128()
     for file in files:
         name = file.suffix.lower() if file == location else file.relative_to(root).as_posix()

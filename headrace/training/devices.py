@@ -1,5 +1,7 @@
 """Choosing devices and making the strategy. This must come before any other TensorFlow op."""
 
+import ctypes
+import platform
 from contextlib import suppress
 from typing import Any
 
@@ -8,11 +10,14 @@ import tensorflow as tf
 from headrace import events
 from headrace.errors import HeadraceError, count, listing
 
+_MALLOC_OPTIONS = {-1: 512 << 20, -2: 64 << 20, -3: 32 << 20}  # M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD
+
 
 def make_strategy(devices: str) -> tuple[Any, str]:
     """A MirroredStrategy over `auto`, a count or a list of names, and its devices in words."""
     gpus = tf.config.list_physical_devices("GPU")
     share_gpu_memory()
+    _keep_freed_memory()
     available = [f"GPU:{number}" for number in range(len(gpus))]
     if devices == "auto":
         names = available or ["CPU:0"]
@@ -42,6 +47,13 @@ def share_gpu_memory() -> None:
             tf.config.experimental.set_memory_growth(gpu, True)
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands large buffers back to the kernel at once, so each step would fault its activations in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
+
+
 def _split_cpu(number: int) -> None:
     if number == 1:
         return
@@ -52,5 +64,5 @@ def _split_cpu(number: int) -> None:
         if len(tf.config.list_logical_devices("CPU")) < number:
             raise HeadraceError(
                 f"TensorFlow had already started, so the CPU cannot be split into {number} devices. "
-                "Do not run TensorFlow ops while a model file is imported."
+                "Train in a fresh process."
             ) from None

@@ -21,8 +21,7 @@ def export_model(model: Any, kind: Kind, folder: Path, training: dict[str, Any])
 
     def serve(*tensors: Any) -> dict[str, Any]:
         raw = {each["name"]: tensor for each, tensor in zip(inputs, tensors, strict=True)}
-        stored = kind.prepare(module, raw)
-        return kind.finish(model(stored, training=False), raw, stored)
+        return kind.serve(module, model, raw)
 
     specs = [tf.TensorSpec(each["shape"], each["dtype"], name=each["name"]) for each in inputs]
     signature = tf.function(serve, autograph=False).get_concrete_function(*specs)
@@ -40,7 +39,7 @@ def export_model(model: Any, kind: Kind, folder: Path, training: dict[str, Any])
 def _save_keras(model: Any, kind: Kind, path: Path) -> None:
     stored = model.inputs[0]
     try:
-        keras.Model(stored, kind.readable(model.outputs[0], stored), name=model.name).save(path)
+        keras.Model(stored, kind.readable(model.outputs[0]), name=model.name).save(path)
     except (NotImplementedError, TypeError, ValueError) as error:
         # A custom layer that cannot describe itself must not cost the user the trained model.
         path.unlink(missing_ok=True)

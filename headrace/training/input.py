@@ -1,12 +1,18 @@
 """The input pipeline: shuffled indices, gathered a block of batches at a time into a `tf.data.Dataset`."""
 
 import math
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
+
+from headrace.data.keys import mix
 
 _BLOCK_BYTES = 16 << 20
 _MAX_STEPS_PER_BLOCK = 256
@@ -20,13 +26,14 @@ class Examples(Protocol):
 class Blocks:
     """Epoch after epoch of blocks, each holding the batches for one graph call.
 
-    A replica's block is (features, labels, weights, example numbers), each [steps, replica batch, ...].
+    A replica's block is (features, labels, weights, random draws), each [steps, replica batch, ...].
     Shapes are static: a short batch is filled with repeats of weight zero. Global batches depend on
     the seed alone, not on the number of replicas.
     """
 
-    def __init__(self, examples: Examples, batch_size: int, seed: int | None) -> None:
-        """With no seed, examples come in order."""
+    def __init__(self, examples: Examples, batch_size: int, seed: int, shuffle: bool = True, draws: int = 0) -> None:
+        self._shuffle = shuffle
+        self._draws = draws
         self.examples = examples
         self.batch_size = min(batch_size, len(examples))
         self.steps_per_epoch = math.ceil(len(examples) / self.batch_size)
@@ -45,8 +52,10 @@ class Blocks:
         ) * self.batch_size
         return np.clip(len(self.examples) - starts, 0, self.batch_size)
 
-    def distribute(self, strategy: Any, first_block: int = 0) -> Any:
+    @contextmanager
+    def distribute(self, strategy: Any, first_block: int = 0) -> Iterator[Any]:
         """An endless iterator of blocks. Each worker gathers only its own replicas' shares."""
+        closing = threading.Event()
 
         def dataset(context: Any) -> Any:
             replicas = context.num_replicas_in_sync
@@ -55,8 +64,12 @@ class Blocks:
             specs = [
                 *((each.dtype, each.shape[1:]) for each in self._samples),
                 (np.float32, ()),
-                (np.int64, ()),
+                (np.float32, (self._draws,)),
             ]
+
+            def wanted(number: Any) -> Any:
+                is_open = tf.numpy_function(lambda: not closing.is_set(), [], tf.bool)
+                return tf.ensure_shape(is_open, ()) | (number % local > 0)  # a block is never cut short
 
             def share(number: Any) -> Any:
                 arguments = [number // local, context.input_pipeline_id * local + number % local, replicas]
@@ -67,9 +80,18 @@ class Blocks:
             options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
             options.autotune.enabled = False
             options.experimental_optimization.apply_default_optimizations = False
-            return tf.data.Dataset.counter(first_block * local).map(share).prefetch(local).with_options(options)
+            numbers = tf.data.Dataset.counter(first_block * local).take_while(wanted)
+            return numbers.map(share).prefetch(local).with_options(options)
 
-        return iter(strategy.distribute_datasets_from_function(dataset))
+        iterator = iter(strategy.distribute_datasets_from_function(dataset))
+        try:
+            yield iterator
+        finally:
+            # Freeing an iterator waits for its threads while holding the interpreter's lock, which a thread
+            # in mid-gather needs. So the stream is ended and emptied first.
+            closing.set()
+            with suppress(tf.errors.OpError):
+                deque(iterator, maxlen=0)
 
     def share(self, block: int, replica: int, replicas: int) -> tuple[np.ndarray, ...]:
         epoch, position = divmod(int(block), self.blocks_per_epoch)
@@ -78,9 +100,13 @@ class Blocks:
         seats = np.arange(math.ceil(self.batch_size / replicas)) * replicas + replica
         starts = (position * self.steps_per_block + np.arange(self.steps_per_block)[:, None]) * self.batch_size
         places = np.where(sizes > 0, starts + seats % np.maximum(sizes, 1), 0)
-        indices = places if self._seed is None else self._order(epoch)[places]
-        numbers = epoch * len(self.examples) + places
-        return *self.examples.gather(indices), (seats < sizes).astype(np.float32), numbers
+        indices = self._order(epoch)[places] if self._shuffle else places
+        # Drawn for the example and the epoch, so that augmentation too is the same on any devices.
+        numbers = ((epoch * len(self.examples) + places)[..., None] * self._draws + np.arange(self._draws)).astype(
+            np.uint64
+        )
+        draws = ((mix(numbers ^ np.uint64(self._seed << 32)) >> np.uint64(40)) / 2**24).astype(np.float32)
+        return *self.examples.gather(indices), (seats < sizes).astype(np.float32), draws
 
     def _make_order(self, epoch: int) -> NDArray[np.int64]:
-        return np.random.default_rng([self._seed or 0, epoch]).permutation(len(self.examples))
+        return np.random.default_rng([self._seed, epoch]).permutation(len(self.examples))

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -11,20 +11,14 @@ import tensorflow as tf
 
 from headrace import events
 from headrace.errors import HeadraceError
+from headrace.training.checkpoints import Checkpoints, History, State
 from headrace.training.input import Blocks
 from headrace.training.schedule import Schedule
 
 # (labels, the model's outputs) -> one number for each example
 PerExample = Callable[[Any, Any], Any]
-# (features, labels, a number that is new for each example in each epoch) -> (features, labels)
+# (features, labels, uniform random draws for each example) -> (features, labels)
 Augment = Callable[[Any, Any, Any], tuple[Any, Any]]
-
-
-@dataclass
-class History:
-    epochs: list[dict[str, float]] = field(default_factory=list)
-    best_epoch: int = 0
-    examples_per_second: float = 0.0
 
 
 class Trainer:
@@ -53,44 +47,57 @@ class Trainer:
         self._train_block = self._compile(self._train_step, xla)
         self._score_block = self._compile(self._score_step, xla=False)
 
-    def fit(self, training: Blocks, validation: Blocks | None, schedule: Schedule) -> History:
+    def fit(
+        self, training: Blocks, validation: Blocks | None, schedule: Schedule, checkpoints: Checkpoints | None = None
+    ) -> History:
         """Train until the schedule ends. With early stopping, the model is left with its best weights."""
-        history, best_weights, speeds = History(), None, []
-        blocks = training.distribute(self._strategy)
-        validation_blocks = validation.distribute(self._strategy) if validation else None
-        for epoch in range(1, schedule.epochs + 1):
-            began = time.perf_counter()
-            row = self._train_epoch(training, blocks, schedule, epoch, history)
-            speeds.append(len(training.examples) / (time.perf_counter() - began))
-            if validation:
-                row |= {f"val_{name}": value for name, value in self._score(validation, validation_blocks).items()}
-                _require_finite(row["val_loss"], "validation", epoch)
-            history.epochs.append({"epoch": epoch, **row})
-            print(f"epoch {epoch}: {_in_words(row)}")
-            if validation and schedule.patience and schedule.observe(row["val_loss"]):
-                history.best_epoch, best_weights = epoch, self._model.get_weights()
-            if schedule.exhausted:
-                break
-        if best_weights is None:
-            history.best_epoch = len(history.epochs)
+        variables = [*self._model.variables, *self._optimizer.variables]
+        state = (checkpoints and checkpoints.restore(variables)) or State(schedule)
+        schedule, history, speeds = state.schedule, state.history, []
+        with ExitStack() as streams:
+            blocks = streams.enter_context(training.distribute(self._strategy, state.block))
+            held_out = validation and streams.enter_context(validation.distribute(self._strategy))
+            while len(history.epochs) < schedule.epochs and not schedule.exhausted:
+                began = time.perf_counter()
+                self._train_one_block(training, next(blocks), state)
+                speeds.append((training.batch_sizes(state.block).sum(), time.perf_counter() - began))
+                state.block += 1
+                if state.block % training.blocks_per_epoch == 0:
+                    self._end_epoch(state, training, self._score(validation, held_out) if validation else {})
+                if checkpoints:
+                    checkpoints.save_if_due(state, variables)
+        if state.best_weights:
+            self._model.set_weights(state.best_weights)
         else:
-            self._model.set_weights(best_weights)
-        history.examples_per_second = float(np.median(speeds[1:] or speeds))  # the first epoch also compiles
+            history.best_epoch = len(history.epochs)
+        if speeds:
+            examples, seconds = np.sum(speeds[1:] or speeds, axis=0)  # the first call also compiles
+            history.examples_per_second = float(examples / seconds)
         return history
 
-    def _train_epoch(
-        self, training: Blocks, blocks: Any, schedule: Schedule, epoch: int, history: History
-    ) -> dict[str, float]:
-        totals = np.zeros(len(self._names))
-        latest = f": {_in_words(history.epochs[-1])}" if history.epochs else ""
-        for block in range(training.blocks_per_epoch):
-            steps = (epoch - 1) * training.steps_per_epoch + block * training.steps_per_block
-            rates = schedule.rates(steps + np.arange(training.steps_per_block), training.steps_per_epoch)
-            totals += self._call_training(next(blocks), training.batch_sizes(block), rates)
-            _require_finite(totals[0], "training", epoch)
-            done = epoch - 1 + (block + 1) / training.blocks_per_epoch
-            events.progress(done, schedule.epochs, f"epoch {epoch} of at most {schedule.epochs}{latest}")
-        return dict(zip(self._names, (totals / len(training.examples)).tolist(), strict=True))
+    def _train_one_block(self, training: Blocks, block: Any, state: State) -> None:
+        schedule, rows = state.schedule, state.history.epochs
+        epoch, position = divmod(state.block, training.blocks_per_epoch)
+        steps = epoch * training.steps_per_epoch + position * training.steps_per_block
+        rates = schedule.rates(steps + np.arange(training.steps_per_block), training.steps_per_epoch)
+        sums = self._call_training(block, training.batch_sizes(position), rates)
+        state.totals = np.add(state.totals or 0.0, sums, dtype=np.float64).tolist()
+        _require_finite(state.totals[0], "training", epoch + 1)
+        latest = f": {_in_words(rows[-1])}" if rows else ""
+        done = (state.block + 1) / training.blocks_per_epoch
+        events.progress(done, schedule.epochs, f"epoch {epoch + 1} of at most {schedule.epochs}{latest}")
+
+    def _end_epoch(self, state: State, training: Blocks, scores: dict[str, float]) -> None:
+        epoch = len(state.history.epochs) + 1
+        row = {name: total / len(training.examples) for name, total in zip(self._names, state.totals, strict=True)}
+        row |= {f"val_{name}": value for name, value in scores.items()}
+        state.totals = []
+        state.history.epochs.append({"epoch": epoch, **row})
+        print(f"epoch {epoch}: {_in_words(row)}")
+        if scores:
+            _require_finite(scores["loss"], "validation", epoch)
+            if state.schedule.patience and state.schedule.observe(scores["loss"]):
+                state.history.best_epoch, state.best_weights = epoch, self._model.get_weights()
 
     def _call_training(self, block: Any, sizes: np.ndarray, rates: np.ndarray) -> Any:
         arguments = (block, sizes.astype(np.float32), rates.astype(np.float32))
@@ -129,9 +136,9 @@ class Trainer:
         return tf.function(run_block, jit_compile=xla, autograph=False)
 
     def _train_step(self, block: Any, number: Any, batch_size: Any) -> Any:
-        features, labels, weights, example_numbers = (part[number] for part in block)
+        features, labels, weights, draws = (part[number] for part in block)
         if self._augment:
-            features, labels = self._augment(features, labels, example_numbers)
+            features, labels = self._augment(features, labels, draws)
         with tf.GradientTape() as tape:
             outputs = self._model(features, training=True)
             losses = self._loss(labels, outputs)

@@ -7,11 +7,15 @@ import keras
 
 from headrace.training.kinds.base import Kind
 
+Network = Callable[[Any, int], Any]
 
-def build_model(kind: Kind, network: Callable[[Any, int], Any], precision: str) -> Any:
-    """From the stored form to float32 logits, or to standardised values."""
-    stored = kind.stored_input()
-    encoded = kind.encode(stored)
+
+def build_model(kind: Kind, network: Network, precision: str, encoded: Any = None) -> Any:
+    """From the stored form, or from an Input that is already `encoded`, to float32 logits or standardised values."""
+    stored = encoded
+    if encoded is None:
+        stored = kind.stored_input()
+        encoded = kind.encode(stored)
     previous = keras.config.dtype_policy()
     keras.config.set_dtype_policy("mixed_bfloat16" if precision == "bfloat16" else "float32")
     try:

@@ -5,17 +5,64 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from headrace.data.pictures.masks import IGNORED
 from headrace.data.target import Target
 from headrace.errors import HeadraceError, suggest
 from headrace.training.loop import PerExample
 
 
-def stock_loss(target: Target) -> PerExample:
-    return _squared_error if target.task == "regression" else _cross_entropy
+def stock_loss(target: Target, smoothing: float = 0.0) -> PerExample:
+    if smoothing and target.task == "classification":
+        return lambda labels, logits: (
+            (1 - smoothing) * _cross_entropy(labels, logits)
+            - smoothing * tf.reduce_mean(tf.nn.log_softmax(logits), axis=-1)
+        )
+    return {"regression": _squared_error, "classification": _cross_entropy, "segmentation": _mask_loss}[target.task]
 
 
 def running_metrics(target: Target) -> dict[str, PerExample]:
+    if target.task == "segmentation":
+        return {"accuracy": over_labelled_pixels(_accuracy)}
     return {} if target.task == "regression" else {"accuracy": _accuracy}
+
+
+def mean_per_example(function: PerExample) -> PerExample:
+    def averaged(labels: Any, outputs: Any) -> Any:
+        values = function(labels, outputs)
+        return tf.reduce_mean(values, axis=list(range(1, values.shape.rank)))
+
+    return averaged
+
+
+def over_labelled_pixels(function: PerExample) -> PerExample:
+    """Average a value for each pixel over those that are labelled. The others are passed as class 0."""
+
+    def averaged(masks: Any, logits: Any) -> Any:
+        known, labels = _labelled(masks)
+        values = function(labels, logits)
+        if values.shape != known.shape:
+            return values
+        return tf.reduce_sum(values * known, axis=(1, 2)) / tf.maximum(tf.reduce_sum(known, axis=(1, 2)), 1)
+
+    return averaged
+
+
+def _labelled(masks: Any) -> tuple[Any, Any]:
+    labels = tf.cast(masks, tf.int32)
+    return tf.cast(labels != IGNORED, tf.float32), tf.where(labels == IGNORED, 0, labels)
+
+
+def _mask_loss(masks: Any, logits: Any) -> Any:
+    """Cross-entropy plus soft Dice, which weighs each class in an image alike however few its pixels."""
+    known, labels = _labelled(masks)
+    truth = tf.one_hot(labels, logits.shape[-1]) * known[..., None]
+    log_chances = tf.nn.log_softmax(logits)
+    chances = tf.exp(log_chances) * known[..., None]
+    actual, said, overlap = (tf.reduce_sum(each, axis=(1, 2)) for each in (truth, chances, truth * chances))
+    present = tf.cast(actual > 0, tf.float32)
+    dice = tf.reduce_sum(present * (1 - (2 * overlap + 1) / (actual + said + 1)), 1)
+    entropy = -tf.reduce_sum(truth * log_chances, axis=(1, 2, 3))
+    return entropy / tf.maximum(tf.reduce_sum(actual, 1), 1) + dice / tf.maximum(tf.reduce_sum(present, 1), 1)
 
 
 def with_class_weights(loss: PerExample, target: Target, weights: dict[str, float] | None) -> PerExample:

@@ -31,7 +31,7 @@ class TrainedModel:
         require("tensorflow", "loading a model")
 
     def predict(self, data: Any) -> Outputs:
-        """`label` and `probabilities` (in the order of `classes`), or `value`, for raw input."""
+        """The SavedModel's outputs for raw input: `label` and `probabilities`, `value`, or masks."""
         batches = list(self.predict_batches(self.kind.feed(data)))
         if not batches:
             empty = (
@@ -49,12 +49,15 @@ class TrainedModel:
             outputs = {name: tensor.numpy() for name, tensor in sorted(signature(**tensors).items())}
             if "label" in outputs and outputs["label"].dtype == object:
                 outputs["label"] = np.array([label.decode() for label in outputs["label"]], dtype=object)
-            yield outputs
+            yield outputs | {name[1:]: values for name, values in batch.items() if name.startswith("+")}
 
     def keras_model(self, **options: Any) -> Any:
         """The Keras model, which takes a dataset's stored features. `options` go to Keras' `load_model`."""
         import keras
 
+        if self.manifest["training"]["settings"].get("backbone"):
+            require("keras_hub", "a Keras model with a backbone")
+            import keras_hub  # noqa: F401 (registers its layers)
         return keras.saving.load_model(self.folder / KERAS_FILE, **options)
 
     @cached_property

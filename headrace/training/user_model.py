@@ -97,8 +97,4 @@ def user_loss(reference: str, labels: Any, outputs: Any) -> PerExample:
             f"{len(labels)}, but gave shape {shape}. Do not average over the batch."
         )
 
-    def loss(labels: Any, outputs: Any) -> Any:
-        values = tf.cast(function(labels, outputs), tf.float32)
-        return tf.reduce_mean(values, axis=list(range(1, len(shape))))
-
-    return loss
+    return lambda labels, outputs: tf.cast(function(labels, outputs), tf.float32)

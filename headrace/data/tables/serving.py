@@ -1,7 +1,7 @@
 """From a user's table, in any form, to the arrays that an exported model takes."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,15 +30,15 @@ def describe_inputs(features: list[Feature], shape: list[int | None]) -> list[di
     ]
 
 
-def frames_of(data: Any, features: list[Feature]) -> Iterator[pl.DataFrame]:
-    """The model's columns from a path, a pandas or Polars frame, a mapping of columns or a list of rows."""
+def frames_of(data: Any, needed: list[str], optional: Sequence[str] = ()) -> Iterator[pl.DataFrame]:
+    """These columns from a path, a pandas or Polars frame, a mapping of columns or a list of rows."""
     if isinstance(data, str | os.PathLike):
         source = TableSource(Path(data))
-        names = [source.find(each["name"], "the model's input") for each in features]
+        own, name = {each: each for each in source.columns}, source.name
         tables: Iterator[Any] = (batch.frame for batch in source.batches())
     else:
         if isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
-            keys = dict.fromkeys(key for row in data for key in row) or [each["name"] for each in features]
+            keys = dict.fromkeys(key for row in data for key in row) or needed
             data = {key: [row.get(key) for row in data] for key in keys}
         if not isinstance(data, Mapping) and not hasattr(data, "columns"):
             raise HeadraceError(
@@ -46,10 +46,11 @@ def frames_of(data: Any, features: list[Feature]) -> Iterator[pl.DataFrame]:
                 f"not {type(data).__name__}."
             )
         own = {clean_name(str(key)): key for key in (data if isinstance(data, Mapping) else data.columns)}
-        names = [own[find_column(each["name"], own, "the model's input", "the data")] for each in features]
-        tables = iter([data])
+        name, tables = "the data", iter([data])
+    present = [each for each in optional if each.casefold() in map(str.casefold, own)]
+    found = {each: own[find_column(each, own, "the model's input", name)] for each in [*needed, *present]}
     for table in tables:
-        columns = [_series(table[name]).alias(each["name"]) for name, each in zip(names, features, strict=True)]
+        columns = [_series(table[key]).alias(each) for each, key in found.items()]
         if len({len(each) for each in columns}) > 1:
             raise HeadraceError("the columns given to the model differ in length.")
         yield pl.DataFrame(columns)

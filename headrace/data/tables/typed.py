@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from headrace import events
@@ -16,6 +17,7 @@ from headrace.data.tables.source import Batch, TableSource
 from headrace.errors import HeadraceError, count, listing
 
 _SAMPLE_ROWS = 20_000
+_CELLS_PER_TAKE = 8_000_000
 
 
 @dataclass
@@ -45,7 +47,7 @@ class TypedTable:
         self._source = source
         self._options = options
         self._folder = folder
-        self._parts: list[Path] = []
+        self._parts: list[tuple[slice, Path]] = []
         first = next(source.batches(), None)
         if first is None:
             raise HeadraceError(f"{source.name} has a header but no rows.")
@@ -68,14 +70,28 @@ class TypedTable:
 
     def frames(self, columns: list[str] | None = None) -> Iterator[tuple[slice, pl.DataFrame]]:
         """Each frame with the rows of the table that it holds."""
+        for rows, part in self._parts:
+            yield rows, self._read_part(part, columns)
+
+    def take(self, rows: np.ndarray) -> Iterator[pl.DataFrame]:
+        """These rows in this order, in frames of bounded size."""
+        size = max(1_000, _CELLS_PER_TAKE // len(self.columns))
+        for start in range(0, len(rows), size):
+            order = np.argsort(rows[start : start + size], kind="stable")
+            wanted = rows[start + order]
+            pieces = [
+                self._read_part(part, None)[inside - held.start]
+                for held, part in self._parts
+                if len(inside := wanted[slice(*np.searchsorted(wanted, [held.start, held.stop]))])
+            ]
+            yield pl.concat(pieces)[np.argsort(order)]
+
+    def _read_part(self, part: Path, columns: list[str] | None) -> pl.DataFrame:
         positions = {name: str(position) for position, name in enumerate(self.columns)}
-        wanted, start = {name: positions[name] for name in columns or self.columns}, 0
-        for part in self._parts:
-            with part.open("rb") as file:
-                stored = pl.read_ipc(file, columns=list(wanted.values()))
-            frame = pl.DataFrame([stored[position].alias(name) for name, position in wanted.items()])
-            yield slice(start, start + frame.height), frame
-            start += frame.height
+        wanted = {name: positions[name] for name in columns or self.columns}
+        with part.open("rb") as file:
+            stored = pl.read_ipc(file, columns=list(wanted.values()))
+        return pl.DataFrame([stored[position].alias(name) for name, position in wanted.items()])
 
     def column(self, name: str) -> pl.Series:
         return pl.concat([frame.to_series() for _, frame in self.frames([name])])
@@ -116,9 +132,10 @@ class TypedTable:
             for values in parsed:
                 if values.name in tallies:
                     self._tally(batch, values, tallies[values.name])
-            self._parts.append(self._folder / f"{len(self._parts)}.arrow")
+            part = self._folder / f"{len(self._parts)}.arrow"
+            self._parts.append((slice(self.rows, self.rows + batch.frame.height), part))
             # Stored under positions: Polars reads some names, such as *, as patterns.
-            pl.DataFrame([each.alias(str(at)) for at, each in enumerate(parsed)]).write_ipc(self._parts[-1])
+            pl.DataFrame([each.alias(str(at)) for at, each in enumerate(parsed)]).write_ipc(part)
             self.rows += batch.frame.height
             events.progress(self.rows, None, f"rows read from {batch.file}")
         return tallies

@@ -6,7 +6,13 @@ from headrace.errors import HeadraceError
 from headrace.storage.manifest import Manifest
 from headrace.training.kinds.base import Kind
 
-_KINDS = {"table": "TableKind"}
+_KINDS = {
+    "table": "TableKind",
+    "series": "SeriesKind",
+    "images": "ImagesKind",
+    "masks": "MasksKind",
+    "arrays": "ArraysKind",
+}
 
 
 def kind_of(dataset: Manifest) -> Kind:

@@ -1,4 +1,4 @@
-"""The path of an example: raw input → `prepare` → stored form → `encode` → network → `finish` → outputs."""
+"""The path of an example: raw input → `prepare` → stored form → `encode` → network → outputs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ from headrace.storage.manifest import Manifest
 from headrace.training.input import Examples
 from headrace.training.loop import Augment
 
+_FEW_TO_JUDGE_BY = 200
+
 
 @dataclass(frozen=True)
 class Defaults:
@@ -23,14 +25,31 @@ class Defaults:
     epochs: int
     batch_size: int
     learning_rate: float
-    weight_decay: float = 0.0
+    weight_decay: float
+    patience: int = 10
+
+
+def batch_for(examples: int, smallest: int, largest: int) -> int:
+    """About a hundred steps an epoch, within sizes that train well."""
+    return int(np.clip(2 ** np.round(np.log2(examples / 100)), smallest, largest))
+
+
+def epochs_for(examples: int, budget: int, fewest: int, most: int) -> int:
+    """Enough epochs to see about `budget` examples."""
+    return int(np.clip(round(budget / examples), fewest, most))
+
+
+def standardise(values: Any, fitted: dict[str, Any]) -> Any:
+    mean, std = (np.array(fitted[key], np.float32) for key in ("mean", "std"))
+    return keras.ops.multiply(keras.ops.subtract(values, mean), 1 / std)
 
 
 class Kind(ABC):
     """Made from a dataset's manifest alone, which a model carries a copy of."""
 
     dense = False  # small dense networks are the ones that XLA speeds up on a CPU
-    output_shape: tuple[int, ...] = ()  # between batch and units
+    label_smoothing = 0.0
+    draws = 0  # the random numbers that `augmenter` needs for each example
 
     def __init__(self, dataset: Manifest) -> None:
         self.dataset = dataset
@@ -40,6 +59,16 @@ class Kind(ABC):
     @property
     def units(self) -> int:
         return len(self.target.classes) or 1
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """Between batch and units."""
+        return ()
+
+    @property
+    def default_patience(self) -> int:
+        """A small validation part picks an epoch by luck, so the decay is then left to run its course."""
+        return 0 if self.dataset["shapes"]["validation"]["features"][0] < _FEW_TO_JUDGE_BY else 10
 
     @abstractmethod
     def defaults(self) -> Defaults: ...
@@ -65,28 +94,32 @@ class Kind(ABC):
 
     @abstractmethod
     def feed(self, data: Any) -> Iterator[dict[str, Any]]:
-        """Batches for the SavedModel from what a Python user has."""
+        """Batches for the SavedModel from what a Python user has. A key such as "+file" is passed on to the outputs."""
 
     @abstractmethod
     def raw_batches(self, split: Split) -> Iterator[dict[str, Any]]:
         """Batches for the SavedModel that hold a split's examples, in order."""
 
-    def augmenter(self, seed: int) -> Augment | None:
+    def augmenter(self, augment: str) -> Augment | None:
         return None
 
     def examples(self, split: Split) -> Examples:
         return _Standardised(split, self.target) if self.target.task == "regression" else split
 
-    def readable(self, outputs: Any, stored: Any) -> Any:
+    def readable(self, outputs: Any) -> Any:
         """Keras layers from the network's outputs to probabilities or original units."""
         if self.target.classes:
             return keras.layers.Softmax(name="probabilities")(outputs)
         return keras.layers.Rescaling(self.target.std, self.target.mean, name="value")(outputs)
 
-    def finish(self, outputs: Any, raw: dict[str, Any], stored: Any) -> dict[str, Any]:
+    def serve(self, module: Any, model: Any, raw: dict[str, Any]) -> dict[str, Any]:
         """The SavedModel's outputs."""
+        outputs = model(self.prepare(module, raw), training=False)
         if not self.target.classes:
-            return {"value": tf.cast(outputs[:, 0], tf.float64) * self.target.std + self.target.mean}
+            return {
+                "value": tf.cast(outputs[:, 0] if self.units == 1 else outputs, tf.float64) * self.target.std
+                + self.target.mean
+            }
         first = self.target.classes[0]
         dtype = {bool: tf.bool, int: tf.int64, float: tf.float64, str: tf.string}[type(first)]
         label = tf.gather(tf.constant(self.target.classes, dtype), tf.argmax(outputs, axis=-1))

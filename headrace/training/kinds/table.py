@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
-import numpy as np
 
 from headrace.data.dataset import Split
 from headrace.data.tables.features import slot_count
 from headrace.data.tables.serving import column_arrays, describe_inputs, frames_of
-from headrace.training.kinds.base import Defaults, Kind
+from headrace.training.kinds.base import Defaults, Kind, batch_for
 from headrace.training.kinds.column_encoding import encode_slots
 from headrace.training.kinds.column_ops import columns_to_slots
 
@@ -20,8 +19,7 @@ class TableKind(Kind):
     dense = True
 
     def defaults(self) -> Defaults:
-        # About a hundred steps an epoch, within sizes that train well.
-        batch_size = int(np.clip(2 ** np.round(np.log2(self.training_examples / 100)), 32, 1024))
+        batch_size = batch_for(self.training_examples, 32, 1_024)
         return Defaults(epochs=100, batch_size=batch_size, learning_rate=2e-3, weight_decay=0.3)
 
     def stored_input(self) -> Any:
@@ -43,7 +41,7 @@ class TableKind(Kind):
         return columns_to_slots(module, self.dataset["features"], raw)
 
     def feed(self, data: Any) -> Iterator[dict[str, Any]]:
-        for frame in frames_of(data, self.dataset["features"]):
+        for frame in frames_of(data, [feature["name"] for feature in self.dataset["features"]]):
             for rows in frame.iter_slices(_SERVING_ROWS):
                 yield column_arrays(self.dataset["features"], rows)
 

@@ -5,7 +5,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
 from helpers import HEADRACE, cli, run_json, statuses, write
+from pictures import colour_folders, mask_folders, tones
 
 
 def test_the_main_job_and_its_cache(shared_data):
@@ -55,3 +57,29 @@ def test_init_writes_a_project_that_runs_with_a_progress_bar_on_a_terminal():
         pass
     assert json.loads(runner.communicate()[0])["outputs"]["good_enough"] is True
     assert "━" in screen.decode()
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "make", "params", "metric"),
+    [
+        ("forecast", lambda: write("y.csv", "y\n" + "1\n5\n3\n" * 60), ["-p", "label=y", "-p", "lookback=4"], "rmse"),
+        ("images", lambda: colour_folders("data"), [], "accuracy"),
+        ("segmentation", lambda: mask_folders("data"), [], "foreground_iou"),
+        ("arrays", lambda: tones("data"), ["-p", "slices=speaker"], "auc"),
+    ],
+)
+def test_each_stock_pipeline_runs_with_one_command(pipeline, make, params, metric):
+    outputs = run_json(pipeline, "-p", f"data={make()}", "-p", "epochs=2", *params)["outputs"]
+    assert {"dataset", "shapes", "classes", "model", "metrics", "report"} <= outputs.keys()
+    assert {"loss", metric} <= outputs["metrics"].keys()
+
+
+def test_editing_the_model_file_reruns_train():
+    cli("init")
+    write("m.py", "import keras\ndef build(x, units, width): return keras.layers.Dense(units)(x)  # one")
+    job = ["table", "-p", "data=customers.csv", "-p", "label=churned", "-p", "epochs=1"]
+    job += ["-p", "model=m.py:build", "-p", "model_args=width=3"]
+    run_json(*job)
+    write("m.py", Path("m.py").read_text().replace("one", "two"))
+    steps = run_json(*job)["steps"]
+    assert (steps["preprocess"]["status"], steps["train"]["reason"]) == ("cached", "model_fn changed: m.py:build")

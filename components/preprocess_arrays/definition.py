@@ -1,0 +1,57 @@
+from typing import Literal
+
+from headrace.graph.artifacts import ArrayManifest, Dataset, Input, Output
+from headrace.graph.component import component
+
+from ..common import Positive, Prepared, Seed, TestSize, ValSize
+
+
+@component
+def preprocess_arrays(
+    data: Input[ArrayManifest],
+    dataset: Output[Dataset],
+    label: str = "label",
+    path: str | None = None,
+    task: Literal["auto", "classification", "regression"] = "auto",
+    group: str | None = None,
+    time_axis: int | None = None,
+    length: Positive | None = None,
+    test_size: TestSize = 0.1,
+    val_size: ValSize = 0.1,
+    seed: Seed = 0,
+    decimal: Literal["auto", ".", ","] = "auto",
+    encoding: str | None = None,
+) -> Prepared:
+    """Gather the .npy files that a manifest names, such as spectrograms, bring them to one length, and split them.
+
+    Args:
+        data: A table with a row for each array. The files lie in or below its folder.
+        dataset: The arrays as float32, split.
+        label: The manifest's column to predict.
+        path: The column of file names, relative to the manifest. By default, the one that names .npy files.
+        task: auto takes text, or up to 20 whole numbers, as classes.
+        group: A column whose arrays stay on one side, such as a speaker.
+        time_axis: The axis to pad or crop. By default the one whose size varies, else the first.
+        length: The size of that axis. By default, enough for 99% of the training arrays.
+        test_size: The test part's share of the whole.
+        val_size: The validation part's share of the whole.
+        seed: Chooses the split.
+        decimal: The manifest's decimal mark, where the file leaves it open.
+        encoding: Needed only if the manifest is not UTF-8, UTF-16 or Windows-1252.
+
+    Returns:
+        shapes: Each side's arrays and labels.
+        classes: The sorted classes; empty for regression.
+    """
+    from headrace.data.splits import Shares
+    from headrace.data.tables.inference import ReadOptions
+    from headrace.data.tables.roles import Roles
+    from headrace.data.tables.source import TableSource
+
+    from .work import Listing, preprocess
+
+    source = TableSource(data, encoding)
+    listing = Listing(
+        source, data.parent, Roles.find(source, label, [], group), path, ReadOptions(decimal=decimal), task
+    )
+    return preprocess(listing, dataset, time_axis, length, Shares(test_size, val_size), seed)

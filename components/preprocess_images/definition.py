@@ -1,0 +1,40 @@
+from headrace.graph.artifacts import Dataset, Folder, Input, Output
+from headrace.graph.component import component
+
+from ..common import Prepared, Seed, Share, Side, TestSize, ValSize
+
+
+@component
+def preprocess_images(
+    data: Input[Folder],
+    dataset: Output[Dataset],
+    size: Side | None = None,
+    backbone: str | None = None,
+    max_unusable: Share = 0.1,
+    test_size: TestSize = 0.2,
+    val_size: ValSize = 0.1,
+    seed: Seed = 0,
+) -> Prepared:
+    """Decode a folder of images once, and split them.
+
+    Args:
+        data: A folder for each class, directly or under train/, validation/ and test/.
+        dataset: The images as 8-bit RGB, split.
+        size: Images are stretched to this many pixels square. By default 64, or less if they are smaller.
+        backbone: The backbone that train will use, if any. It only makes the default size 224.
+        max_unusable: The share of unreadable files that is skipped, with their names, before the step fails.
+        test_size: The test part's share of the whole, unless there is a folder for it.
+        val_size: The validation part's share of the whole, unless there is a folder for it.
+        seed: Chooses the split.
+
+    Returns:
+        shapes: Each side's images × height × width × 3, and its labels.
+        classes: The class folders' names, sorted.
+    """
+    from headrace.data.splits import Shares
+
+    from .work import preprocess
+
+    return preprocess(
+        data, dataset, size or (224 if backbone else None), max_unusable, Shares(test_size, val_size), seed
+    )

@@ -1,0 +1,43 @@
+from typing import Literal
+
+from headrace.graph.artifacts import Dataset, Folder, Input, Output
+from headrace.graph.component import component
+
+from ..common import Prepared, Seed, Share, Side, TestSize, ValSize
+
+
+@component
+def preprocess_masks(
+    data: Input[Folder],
+    dataset: Output[Dataset],
+    size: Side | None = None,
+    mask_values: Literal["auto", "classes", "binary"] = "auto",
+    ignore: str | None = None,
+    max_unusable: Share = 0.1,
+    test_size: TestSize = 0.2,
+    val_size: ValSize = 0.1,
+    seed: Seed = 0,
+) -> Prepared:
+    """Pair images with their masks, find the classes, and split them.
+
+    Args:
+        data: A folder that holds images/ and masks/.
+        dataset: The images as 8-bit RGB and the masks as class positions, split.
+        size: Both are stretched to this many pixels square. By default 128, or less if they are smaller.
+        mask_values: classes makes each value a class; binary makes all that is not zero one class.
+        ignore: The value of unlabelled pixels, such as 255 or #e0e0c0. They are neither learnt nor scored.
+        max_unusable: The share of unpaired or unreadable files that is skipped, with their names, before
+            the step fails.
+        test_size: The test part's share of the whole.
+        val_size: The validation part's share of the whole.
+        seed: Chooses the split.
+
+    Returns:
+        shapes: Each side's images × height × width × 3, and its masks.
+        classes: The masks' values or colours, sorted. Masks of 0 and 255 give 0 and 1.
+    """
+    from headrace.data.splits import Shares
+
+    from .work import preprocess
+
+    return preprocess(data, dataset, size, mask_values, ignore, max_unusable, Shares(test_size, val_size), seed)

@@ -1,0 +1,68 @@
+from typing import Literal
+
+from headrace.graph.artifacts import Data, Dataset, Input, Output
+from headrace.graph.component import component
+
+from ..common import Positive, Prepared, Seed, TestSize, ValSize
+
+
+@component
+def preprocess_series(
+    data: Input[Data],
+    dataset: Output[Dataset],
+    label: str,
+    lookback: Positive = 24,
+    horizon: Positive = 1,
+    time: list[str] = [],
+    group: str | None = None,
+    drop: list[str] = [],
+    types: dict[str, Literal["number", "category", "boolean", "date"]] = {},
+    missing: list[str] = [],
+    shuffle: bool = True,
+    test_size: TestSize = 0.2,
+    val_size: ValSize = 0.1,
+    seed: Seed = 0,
+    decimal: Literal["auto", ".", ","] = "auto",
+    date_order: Literal["auto", "dmy", "mdy"] = "auto",
+    encoding: str | None = None,
+) -> Prepared:
+    """Cut a table in time order into windows, each with the steps after it as its target.
+
+    Rows are stored once; windows are gathered from them during training.
+
+    Args:
+        data: CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.
+        dataset: The rows, encoded, and where each window starts.
+        label: The column to forecast. Its own past is a feature.
+        lookback: Rows in a window.
+        horizon: How many steps after the window to forecast.
+        time: The column to sort by, or several: date,hour. Without it, rows are taken in file order.
+        group: A column that tells several series apart. No window crosses two.
+        drop: Columns not to learn from. They can still serve as slices.
+        types: Column types to use in place of the inferred ones, as zip=category,joined=date.
+        missing: More texts or numbers that stand for a missing value.
+        shuffle: Whether training takes its windows in random order. The split is always in time order.
+        test_size: The share of the steps, at the end, to test on.
+        val_size: The share of the steps, before those, to validate on.
+        seed: Has no effect on a split in time; taken so that all preprocess steps are called alike.
+        decimal: The decimal mark, where the file leaves it open.
+        date_order: Day or month first, where the file leaves it open.
+        encoding: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
+
+    Returns:
+        shapes: Each side's windows × lookback × columns, and its labels.
+        classes: Empty.
+    """
+    from headrace.data.splits import Shares
+    from headrace.data.tables.inference import ReadOptions
+    from headrace.data.tables.roles import Roles
+    from headrace.data.tables.source import TableSource
+
+    from .work import Framing, preprocess
+
+    source = TableSource(data, encoding)
+    framing = Framing([source.find(name, "time") for name in time], lookback, horizon, shuffle)
+    options = ReadOptions(types, missing, decimal, date_order)
+    return preprocess(
+        source, dataset, Roles.find(source, label, drop, group), framing, options, Shares(test_size, val_size)
+    )

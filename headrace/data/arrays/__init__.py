@@ -1,0 +1,1 @@
+"""Arrays in .npy files that a manifest lists."""

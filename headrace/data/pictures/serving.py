@@ -1,0 +1,40 @@
+"""From a user's images, in any form, to the bytes that an exported model takes."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from headrace.data.pictures.decoding import Unreadable, decode, png_bytes, servable_bytes
+from headrace.data.pictures.folders import image_files
+from headrace.errors import HeadraceError
+
+
+def image_contents(data: Any, white: float) -> Iterator[tuple[str, bytes]]:
+    """A name and encoded bytes for a file, a folder, bytes, a Pillow image, a uint8 array, or a list of these."""
+    single = isinstance(data, str | os.PathLike | bytes | Image.Image) or getattr(data, "ndim", 0) in (2, 3)
+    for number, item in enumerate([data] if single else data):
+        if isinstance(item, str | os.PathLike):
+            path = Path(item)
+            for name in image_files(path) if path.is_dir() else [path]:
+                file = path / name if path.is_dir() else path
+                if not file.is_file():
+                    raise HeadraceError(f"{file} does not exist.")
+                yield name.as_posix(), _checked(name.as_posix(), file.read_bytes(), white)
+        elif isinstance(item, bytes):
+            yield str(number), _checked(f"image {number}", item, white)
+        elif isinstance(item, Image.Image) or getattr(item, "dtype", None) == np.uint8:
+            yield str(number), png_bytes(np.asarray(item.convert("RGBA") if isinstance(item, Image.Image) else item))
+        else:
+            raise HeadraceError(f"image {number} must be a path, encoded bytes, a Pillow image or a uint8 array.")
+
+
+def _checked(name: str, content: bytes, white: float) -> bytes:
+    try:
+        decode(content, 8, white)  # TensorFlow's own error would name no file
+        return servable_bytes(content, white)
+    except Unreadable as error:
+        raise HeadraceError(f"{name} cannot be read: {error}.") from None

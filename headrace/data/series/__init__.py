@@ -1,0 +1,1 @@
+"""Time series: their order, and windows over their rows."""

@@ -1,0 +1,65 @@
+"""Segmentation: encoded images in, a class for each pixel out."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from headrace.data.pictures.masks import IGNORED
+from headrace.training.kinds import image_ops
+from headrace.training.kinds.base import Defaults, epochs_for
+from headrace.training.kinds.images import ImagesKind, convolve
+from headrace.training.loop import Augment
+
+
+class MasksKind(ImagesKind):
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (self.size, self.size)
+
+    def defaults(self) -> Defaults:
+        epochs = epochs_for(self.training_examples, 2_100, 15, 100)
+        batch_size = 4 if self.training_examples < 1_000 else 16
+        return Defaults(epochs, batch_size, learning_rate=2e-3, weight_decay=0.01, patience=self.default_patience)
+
+    def stock_network(self, encoded: Any, units: int) -> Any:
+        """A U-Net. It also sees each image scaled to its own contrast, since exposures vary."""
+        own_contrast = keras.layers.LayerNormalization(axis=(1, 2, 3), center=False, scale=False, epsilon=0.01)
+        hidden = convolve(keras.layers.Concatenate()([encoded, own_contrast(encoded)]), 16)
+        skips = []
+        for width in (32, 48, 64):
+            skips.append(hidden)
+            hidden = convolve(convolve(hidden, width, strides=2), width)
+        for skip in reversed(skips):
+            narrowed = keras.layers.Conv2D(skip.shape[-1], 1)(hidden)
+            enlarged = keras.layers.Resizing(*skip.shape[1:3], interpolation="nearest")(narrowed)
+            hidden = convolve(keras.layers.Add()([enlarged, skip]), skip.shape[-1])
+        # Starting from the classes' shares spares the first epochs the job of learning that one is rare.
+        shares = np.log((np.array(self.target.counts) + 1) / sum(self.target.counts))
+        head = keras.layers.Conv2D(units, 1, kernel_initializer="zeros")
+        logits = head(hidden)
+        head.bias.assign(shares)
+        return logits
+
+    def augmenter(self, augment: str) -> Augment:
+        def change(pixels: Any, masks: Any, draws: Any) -> tuple[Any, Any]:
+            boxes = image_ops.crop_boxes(draws, 0.75, 0.0, flip=augment != "crop")
+            moved = image_ops.crop(masks[..., None], boxes, "nearest", IGNORED)[..., 0]
+            return image_ops.relight(image_ops.crop(pixels, boxes, "bilinear", 0), draws), tf.cast(moved, tf.uint8)
+
+        return change
+
+    def serve(self, module: Any, model: Any, raw: dict[str, Any]) -> dict[str, Any]:
+        pixels, sizes = image_ops.decode_images(raw["image"], self.size, self.dataset["image"]["white"])
+        probabilities = tf.nn.softmax(model(pixels, training=False))
+
+        def full_size(one: tuple[Any, Any]) -> Any:
+            positions = tf.argmax(tf.image.resize(*one), axis=-1)
+            return tf.io.encode_png(tf.cast(positions, tf.uint8)[..., None], compression=1)
+
+        return {
+            "mask": tf.argmax(probabilities, axis=-1, output_type=tf.int32),
+            "mask_png": tf.map_fn(full_size, (probabilities, sizes), fn_output_signature=tf.string),
+            "probabilities": probabilities,
+        }

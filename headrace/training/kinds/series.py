@@ -1,0 +1,96 @@
+"""Time series: a window of raw rows in, the next steps out."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from headrace.data.dataset import Split
+from headrace.data.series.serving import ordered_rows, split_windows, window_batches
+from headrace.data.tables.features import slot_count
+from headrace.data.tables.serving import column_arrays, describe_inputs
+from headrace.training.kinds.base import Defaults, Kind, batch_for
+from headrace.training.kinds.column_encoding import encode_slots
+from headrace.training.kinds.column_ops import columns_to_slots
+
+# Below this ratio of a step to the overall spread, a series wanders: its level will leave the range seen
+# in training, so only its changes are learnt from.
+_WANDERING = 0.15
+_MAX_SUMMARY_WIDTH = 512
+
+
+class SeriesKind(Kind):
+    dense = True
+
+    @property
+    def lookback(self) -> int:
+        return int(self.dataset["window"]["lookback"])
+
+    @property
+    def units(self) -> int:
+        return int(self.dataset["window"]["horizon"])
+
+    @property
+    def _step(self) -> float:
+        """A typical change from one row to the next, in standardised units."""
+        return float(self.dataset["window"]["typical_change"] / self.target.std) or 1.0
+
+    def defaults(self) -> Defaults:
+        batch_size = batch_for(self.training_examples, 16, 512)
+        return Defaults(epochs=60, batch_size=batch_size, learning_rate=2e-3, weight_decay=0.3)
+
+    def stored_input(self) -> Any:
+        return keras.Input((self.lookback, slot_count(self.dataset["features"])), name="features")
+
+    def encode(self, stored: Any) -> Any:
+        """Channel 0 is the label's past, standardised as the target is, with gaps filled by its last value."""
+        features = self.dataset["features"]
+        slot = features[0]["slots"][0]
+        past = (
+            stored[:, :, 0] * (slot["scale"] / self.target.std) + (slot["center"] - self.target.mean) / self.target.std
+        )
+        gaps = ops.isnan(past)
+        known = ops.where(gaps, 0.0, past)
+        recency = ops.multiply(ops.cast(ops.logical_not(gaps), "float32"), np.arange(1, self.lookback + 1, dtype="f"))
+        last = ops.sum(known * ops.one_hot(ops.argmax(recency, axis=1), self.lookback), axis=1, keepdims=True)
+        label = ops.expand_dims(ops.where(gaps, last, known), -1)
+        if self._step >= _WANDERING:
+            return ops.concatenate([label, encode_slots(stored, features, self.training_examples)], axis=-1)
+        if len(features) == 1:
+            return label
+        return ops.concatenate([label, encode_slots(stored[:, :, 1:], features[1:], self.training_examples)], axis=-1)
+
+    def stock_network(self, encoded: Any, units: int) -> Any:
+        """An MLP beside a linear autoregression. Both start at zero, so training starts from the last value."""
+        last = encoded[:, -1, :1]
+        changes = (encoded[:, :, 0] - last) / self._step
+        # The further back, the larger a wandering series' changes.
+        changes = ops.divide(
+            changes, np.sqrt(np.arange(self.lookback, 0, -1, dtype="f")).clip(1, max(1, 1 / self._step))
+        )
+        parts = [changes]
+        if encoded.shape[-1] > 1:
+            rows = encoded[:, :, 1:]
+            summary = keras.layers.Dense(int(np.clip(_MAX_SUMMARY_WIDTH // self.lookback, 1, 4)), dtype="float32")(rows)
+            parts += [keras.layers.Flatten(dtype="float32")(summary), rows[:, -1]]
+        hidden = ops.concatenate(parts, axis=-1)
+        for width in (256, 128):
+            hidden = keras.layers.Dense(width, activation="relu")(hidden)
+        inputs = ops.concatenate([ops.cast(hidden, "float32"), changes], axis=-1)
+        return last + keras.layers.Dense(units, kernel_initializer="zeros", dtype="float32")(inputs) * self._step
+
+    def inputs(self) -> list[dict[str, Any]]:
+        return describe_inputs(self.dataset["features"], [None, self.lookback])
+
+    def prepare(self, module: Any, raw: dict[str, Any]) -> Any:
+        return columns_to_slots(module, self.dataset["features"], raw)
+
+    def feed(self, data: Any) -> Iterator[dict[str, Any]]:
+        frame, order, starts = ordered_rows(data, self.dataset)
+        for batch, chosen in window_batches(column_arrays(self.dataset["features"], frame), starts, self.lookback):
+            yield {**batch, "+last_row": order[chosen + self.lookback - 1]}
+
+    def raw_batches(self, split: Split) -> Iterator[dict[str, Any]]:
+        return split_windows(split, self.dataset["features"], self.lookback)
