@@ -3,7 +3,7 @@ name: segmentation
 description: Images and masks in; a model that draws masks out.
 params:
   data: {type: uri, description: A folder that holds images/ and masks/.}
-  size: {type: int, default: null, description: Pixels a side. By default up to 128.}
+  size: {type: int, default: null, description: Pixels a side. By default up to 256.}
   mask_values: {type: str, default: auto, choices: [auto, classes, binary], description: binary makes all but zero one class.}
   ignore: {type: str, default: null, description: "The value of unlabelled pixels, such as 255."}
   max_unusable: {type: float, default: 0.1, description: The share of files that may be skipped.}

@@ -23,7 +23,7 @@ def preprocess_masks(
     Args:
         data: A folder that holds images/ and masks/.
         dataset: The images as 8-bit RGB and the masks as class positions, split.
-        size: Both are stretched to this many pixels square. By default 128, or less if they are smaller.
+        size: Both are stretched to this many pixels square. By default 256, or less if they are smaller.
         mask_values: classes makes each value a class; binary makes all that is not zero one class.
         ignore: The value of unlabelled pixels, such as 255 or #e0e0c0. They are neither learnt nor scored.
         max_unusable: The share of unpaired or unreadable files that is skipped, with their names, before

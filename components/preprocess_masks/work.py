@@ -20,7 +20,7 @@ from headrace.errors import HeadraceError, count, listing
 
 from ..common import Prepared
 
-_LARGEST_DEFAULT = 128
+_LARGEST_DEFAULT = 256
 
 
 def preprocess(

@@ -55,10 +55,12 @@ def _labelled(masks: Any) -> tuple[Any, Any]:
 def _mask_loss(masks: Any, logits: Any) -> Any:
     """Cross-entropy plus soft Dice, which weighs each class in an image alike however few its pixels."""
     known, labels = _labelled(masks)
-    truth = tf.one_hot(labels, logits.shape[-1]) * known[..., None]
-    log_chances = tf.nn.log_softmax(logits)
-    chances = tf.exp(log_chances) * known[..., None]
-    actual, said, overlap = (tf.reduce_sum(each, axis=(1, 2)) for each in (truth, chances, truth * chances))
+    # Classes first: ops over a short last axis are several times slower on a CPU.
+    logits, known = tf.transpose(logits, (0, 3, 1, 2)), known[:, None]
+    truth = tf.cast(labels[:, None] == tf.range(logits.shape[1])[:, None, None], tf.float32) * known
+    log_chances = logits - tf.reduce_logsumexp(logits, axis=1, keepdims=True)
+    chances = tf.exp(log_chances) * known
+    actual, said, overlap = (tf.reduce_sum(each, axis=(2, 3)) for each in (truth, chances, truth * chances))
     present = tf.cast(actual > 0, tf.float32)
     dice = tf.reduce_sum(present * (1 - (2 * overlap + 1) / (actual + said + 1)), 1)
     entropy = -tf.reduce_sum(truth * log_chances, axis=(1, 2, 3))

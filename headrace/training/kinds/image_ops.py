@@ -101,6 +101,7 @@ def crop(images: Any, boxes: Any, method: str, outside: float) -> Any:
     )
 
 
-def relight(images: Any, draws: Any) -> Any:
-    gain, lift = 0.85 + 0.3 * draws[:, 6, None, None, None], 16 * (draws[:, 7, None, None, None] - 0.5)
-    return tf.clip_by_value(images * gain + lift, 0, 255)
+def relight(images: Any, draws: Any, lift: float = 8) -> Any:
+    """`lift` is the most that is added or taken away, which would wipe out what is dim in a dark image."""
+    gain, offset = 0.85 + 0.3 * draws[:, 6, None, None, None], lift * (2 * draws[:, 7, None, None, None] - 1)
+    return tf.clip_by_value(images * gain + offset, 0, 255)

@@ -12,6 +12,8 @@ from headrace.training.kinds.base import Defaults, epochs_for
 from headrace.training.kinds.images import ImagesKind, convolve
 from headrace.training.loop import Augment
 
+_LARGEST_UNSTRIDED = 128
+
 
 class MasksKind(ImagesKind):
     @property
@@ -19,14 +21,18 @@ class MasksKind(ImagesKind):
         return (self.size, self.size)
 
     def defaults(self) -> Defaults:
-        epochs = epochs_for(self.training_examples, 2_100, 15, 100)
-        batch_size = 4 if self.training_examples < 1_000 else 16
+        epochs = epochs_for(self.training_examples, 1_800, 15, 100)
+        batch_size = 2 if self.training_examples < 1_000 else 16
         return Defaults(epochs, batch_size, learning_rate=2e-3, weight_decay=0.01, patience=self.default_patience)
 
     def stock_network(self, encoded: Any, units: int) -> Any:
         """A U-Net. It also sees each image scaled to its own contrast, since exposures vary."""
         own_contrast = keras.layers.LayerNormalization(axis=(1, 2, 3), center=False, scale=False, epsilon=0.01)
-        hidden = convolve(keras.layers.Concatenate()([encoded, own_contrast(encoded)]), 16)
+        # Compressed, so that dim objects stand out beside bright ones.
+        hidden = keras.layers.Concatenate()([encoded, keras.ops.tanh(own_contrast(encoded))])
+        # A large image is halved by the first layer and restored by the last, which costs little of its detail.
+        strides = 2 if self.size > _LARGEST_UNSTRIDED and self.size % 2 == 0 else 1
+        hidden = convolve(hidden, 16, strides)
         skips = []
         for width in (32, 48, 64):
             skips.append(hidden)
@@ -37,7 +43,7 @@ class MasksKind(ImagesKind):
             hidden = convolve(keras.layers.Add()([enlarged, skip]), skip.shape[-1])
         # Starting from the classes' shares spares the first epochs the job of learning that one is rare.
         shares = np.log((np.array(self.target.counts) + 1) / sum(self.target.counts))
-        head = keras.layers.Conv2D(units, 1, kernel_initializer="zeros")
+        head = keras.layers.Conv2DTranspose(units, strides**2, strides, "same", kernel_initializer="zeros")
         logits = head(hidden)
         head.bias.assign(shares)
         return logits
@@ -46,7 +52,9 @@ class MasksKind(ImagesKind):
         def change(pixels: Any, masks: Any, draws: Any) -> tuple[Any, Any]:
             boxes = image_ops.crop_boxes(draws, 0.75, 0.0, flip=augment != "crop")
             moved = image_ops.crop(masks[..., None], boxes, "nearest", IGNORED)[..., 0]
-            return image_ops.relight(image_ops.crop(pixels, boxes, "bilinear", 0), draws), tf.cast(moved, tf.uint8)
+            return image_ops.relight(image_ops.crop(pixels, boxes, "bilinear", 0), draws, lift=0), tf.cast(
+                moved, tf.uint8
+            )
 
         return change
 
