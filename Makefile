@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test test-install lint bench quality docs lock clean
+.PHONY: setup demo test test-install test-platforms images lint bench quality docs lock clean
 
 setup: $(READY)
 
@@ -28,6 +28,14 @@ test: setup
 test-install: setup
 	$(BIN)/pytest tests/install/check_install.py
 
+# BASE_IMAGE replaces the public Python image, and FLAVORS picks among base, cpu and gpu.
+images: setup
+	$(BIN)/python images/build.py $(if $(BASE_IMAGE),--base-image $(BASE_IMAGE)) $(FLAVORS)
+
+test-platforms: FLAVORS = base cpu
+test-platforms: images
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/platforms/check_*.py
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -45,6 +53,11 @@ docs: setup
 lock: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
 		pyproject.toml requirements/dev.in -o requirements/dev.txt
+	for flavor in base cpu gpu; do \
+		$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+			--no-emit-package libclang --constraints requirements/dev.txt \
+			pyproject.toml images/$$flavor.in -o images/requirements-$$flavor.txt || exit; \
+	done
 
 clean:
 	rm -rf $(VENV) build *.egg-info .mypy_cache .pytest_cache .ruff_cache .hypothesis

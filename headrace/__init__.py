@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from headrace.errors import HeadraceError
     from headrace.events import note, progress, summarize, warn
     from headrace.graph.artifacts import (
+        ArrayManifest,
         Artifact,
         Data,
         Dataset,
@@ -27,9 +28,12 @@ if TYPE_CHECKING:
     from headrace.graph.component import component
     from headrace.graph.pipeline import Pipeline
     from headrace.local.api import RunFailed, run
+    from headrace.runtime.messages import job_shapes, report_shapes
+    from headrace.runtime.run_context import context
     from headrace.training.trained import load_model
 
 __all__ = [
+    "ArrayManifest",
     "Artifact",
     "Data",
     "Dataset",
@@ -44,10 +48,13 @@ __all__ = [
     "Report",
     "RunFailed",
     "component",
+    "context",
+    "job_shapes",
     "load_dataset",
     "load_model",
     "note",
     "progress",
+    "report_shapes",
     "run",
     "summarize",
     "warn",
@@ -57,10 +64,12 @@ _MODULES = {
     "data.dataset": "load_dataset",
     "errors": "HeadraceError",
     "events": "note progress summarize warn",
-    "graph.artifacts": "Artifact Data Dataset Evaluation File Folder Input Model Output Report",
+    "graph.artifacts": "ArrayManifest Artifact Data Dataset Evaluation File Folder Input Model Output Report",
     "graph.component": "component",
     "graph.pipeline": "Pipeline",
     "local.api": "RunFailed run",
+    "runtime.messages": "job_shapes report_shapes",
+    "runtime.run_context": "context",
     "training.trained": "load_model",
 }
 

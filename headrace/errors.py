@@ -5,7 +5,14 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 
 # The extra that installs each optional module.
-EXTRAS = {"tensorflow": "tensorflow", "keras": "tensorflow", "keras_hub": "backbones"}
+EXTRAS = {
+    "tensorflow": "tensorflow",
+    "keras": "tensorflow",
+    "keras_hub": "backbones",
+    "boto3": "aws",
+    "awswrangler": "aws",
+    "azure": "azure",
+}
 
 
 class HeadraceError(Exception):
@@ -46,6 +53,6 @@ def count(number: int, noun: str, plural: str = "") -> str:
 def require(module: str, purpose: str) -> None:
     """Fail with the install line when an optional module is absent. Does not import it."""
     top = module.partition(".")[0]
-    if find_spec(top) is None:
+    if find_spec(top) is None or (top == "azure" and not (find_spec("azure.storage") and find_spec(module))):
         fix = f" In Headrace's source folder, run: pip install '.[{EXTRAS[top]}]'" if top in EXTRAS else ""
         raise UsageError(f"{purpose} needs the Python module '{top}', which is not installed.{fix}")

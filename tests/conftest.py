@@ -3,6 +3,19 @@ import os
 import pytest
 from helpers import SHARED_DATA, customers, needs
 
+# Before any cloud SDK is imported: no metadata service, no real account, nothing beyond loopback.
+for variable in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "HEADRACE_OPT_ML"))]:
+    del os.environ[variable]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="test-user",
+    AWS_SECRET_ACCESS_KEY="test-secret-key",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+)
+
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):

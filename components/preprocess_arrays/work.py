@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -91,7 +92,7 @@ def preprocess(
         )
 
 
-def _survey(names: list[str], rows: np.ndarray, folder: Path) -> tuple[Keys, dict[int, tuple[int, ...]]]:
+def _survey(names: list[str], rows: np.ndarray, folder: Path) -> tuple[Keys, dict[Any, tuple[int, ...]]]:
     keys, shapes, problems = np.zeros(len(names), np.uint64), {}, {}
     for done, row in enumerate(rows):
         try:

@@ -27,12 +27,12 @@ def preprocess(data: Path, folder: Path, size: int | None, max_unusable: float, 
         pile = Pile(paths, size or int(np.clip(usual_side(paths), 8, _LARGEST_DEFAULT)), scratch)
         report_unusable({str(found[at].name): why for at, why in pile.problems.items()}, len(found), max_unusable)
         files = [found[position] for position in pile.kept]
-        classes, labels = np.unique([file.label for file in files], return_inverse=True)
+        classes, codes = np.unique([file.label for file in files], return_inverse=True)
         if not 2 <= len(classes) <= MAX_CLASSES:
             raise HeadraceError(
                 f"{data} has readable images of {len(classes):,} classes; it takes 2 to {MAX_CLASSES:,}."
             )
-        target, labels = Target(data.name, "classification", classes.tolist()), labels.astype(np.int32)
+        target, labels = Target(data.name, "classification", classes.tolist()), codes.astype(np.int32)
         events.note(f"{count(len(files), 'image')} in {len(classes)} classes: {listing(classes, 10)}")
         _warn_of_conflicts(files, pile.keys, labels)
         if files[0].side is None:

@@ -48,6 +48,7 @@ def train(
     class_weights: Literal["none", "balanced"] | dict[str, Rate] = "none",
     augment: Literal["auto", "none", "crop", "flip"] = "auto",
     backbone: NameOrFolder | None = None,
+    checkpoint_seconds: Annotated[float, Field(ge=0)] = 60,
 ) -> Trained:
     """Train a model on a dataset under MirroredStrategy, and export it.
 
@@ -72,6 +73,7 @@ def train(
         augment: For training images. crop takes random crops and varies the light; flip also mirrors; auto
             mirrors photographs and images with masks.
         backbone: For images, a pretrained keras-hub preset or folder, such as hf://timm/resnet18.a1_in1k.
+        checkpoint_seconds: How often to save a checkpoint, where the step has a place for them.
 
     Returns:
         validation: The loss, and any accuracy, of the exported weights on the validation part.
@@ -93,5 +95,6 @@ def train(
         class_weights=class_weights,
         augment=augment,
         backbone=backbone,
+        checkpoint_seconds=checkpoint_seconds,
     )
     return Trained(train_and_export(dataset, model, settings))

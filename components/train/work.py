@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,10 @@ import tensorflow as tf
 from headrace import events
 from headrace.data.dataset import Split, StoredDataset, load_dataset
 from headrace.errors import HeadraceError, count
+from headrace.runtime.run_context import context
+from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
 from headrace.training.backbone import PretrainedKind
+from headrace.training.checkpoints import Checkpoints
 from headrace.training.devices import make_strategy
 from headrace.training.export import export_model
 from headrace.training.input import Blocks, Examples
@@ -32,6 +35,7 @@ from headrace.training.objectives import (
 )
 from headrace.training.schedule import Schedule
 from headrace.training.user_model import user_loss, user_network
+from headrace.usercode import split_reference
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Settings:
     class_weights: str | dict[str, float]
     augment: str
     backbone: str | None
+    checkpoint_seconds: float
 
 
 def train_and_export(dataset_folder: Path, model_folder: Path, settings: Settings) -> dict[str, float]:
@@ -74,13 +79,15 @@ def train_and_export(dataset_folder: Path, model_folder: Path, settings: Setting
         shuffle = dataset.manifest["split"].get("shuffle_training", True)
         training = Blocks(examples, settings.batch_size, settings.seed, shuffle, kind.draws)
         validation = None
-        if len(held_out):
+        if held_out is not None and len(held_out):
             validation = Blocks(held_out, training.batch_size * (4 if kind.dense else 1), 0, shuffle=False)
         elif settings.patience:
             events.note("there is no validation part, so early stopping is off")
         xla = kind.dense and worth_compiling(strategy, training, schedule)
         trainer = Trainer(strategy, model, optimizer, loss, running_metrics(kind.target), augment, xla)
-        history = trainer.fit(training, validation, schedule)
+        checkpoints = _checkpoints(dataset, settings)
+        with checkpoints.saving_on_sigterm() if checkpoints else nullcontext():
+            history = trainer.fit(training, validation, schedule, checkpoints)
 
     events.progress(1, 1, "exporting")
     used = asdict(replace(settings, batch_size=training.batch_size))
@@ -106,15 +113,29 @@ def _with_defaults(settings: Settings, kind: Kind) -> Settings:
 
 
 @contextmanager
-def _examples(dataset: StoredDataset, kind: Kind, augment: str) -> Iterator[tuple[Examples, Examples]]:
+def _examples(dataset: StoredDataset, kind: Kind, augment: str) -> Iterator[tuple[Examples, Examples | None]]:
+    held_out = dataset["validation"] if dataset.has("validation") else None
     if not isinstance(kind, PretrainedKind):
-        yield kind.examples(dataset["train"]), kind.examples(dataset["validation"])
+        yield kind.examples(dataset["train"]), None if held_out is None else kind.examples(held_out)
         return
     with tempfile.TemporaryFile() as first, tempfile.TemporaryFile() as second:
         yield (
             kind.features_of(dataset["train"], kind.mirrors(augment), first),
-            kind.features_of(dataset["validation"], False, second),
+            None if held_out is None else kind.features_of(held_out, False, second),
         )
+
+
+def _checkpoints(dataset: StoredDataset, settings: Settings) -> Checkpoints | None:
+    if not (folder := context().checkpoints):
+        return None
+    # The devices and the interval may differ between attempts without changing the result.
+    decisive = asdict(replace(settings, devices="", checkpoint_seconds=0))
+    for name in ("model_fn", "loss"):
+        if decisive[name]:
+            file, function = split_reference(decisive[name])
+            decisive[name] = function + fingerprint(Path(file))
+    data = [fingerprint(dataset.folder / split) for split in ("train", "validation") if dataset.has(split)]
+    return Checkpoints(folder, fingerprint_bytes(repr([decisive, data]).encode())[:16], settings.checkpoint_seconds)
 
 
 def _portable(trained: Any, kind: Kind, network: Network) -> Any:

@@ -1,12 +1,8 @@
 """`headrace components` and `headrace step`."""
 
-import sys
-import traceback
 from typing import TYPE_CHECKING, Any
 
 import click
-
-from headrace.errors import HeadraceError
 
 if TYPE_CHECKING:
     from headrace.graph.component import Component, Port
@@ -26,7 +22,7 @@ def components(name: str | None, as_json: bool) -> None:
     if name and as_json:
         print_json(_as_json(name, find_component(name)))
     elif name:
-        _describe(find_component(name))
+        describe(find_component(name))
     elif as_json:
         print_json([_as_json(each, component) for each, component in installed_components().items()])
     else:
@@ -35,7 +31,7 @@ def components(name: str | None, as_json: bool) -> None:
         click.echo("More: headrace components NAME, headrace check PIPELINE")
 
 
-def _describe(component: "Component") -> None:
+def describe(component: "Component") -> None:
     from headrace.cli.output import print_table
     from headrace.graph.reference_pages import output_rows, port_rows
 
@@ -58,29 +54,3 @@ def _as_json(name: str, component: "Component") -> dict[str, Any]:
         },
         "outputs": {key: described(port) for key, port in component.outputs.items()},
     }
-
-
-@click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
-@click.argument("name", metavar="COMPONENT")
-@click.argument("flags", nargs=-1, type=click.UNPROCESSED, metavar="--NAME VALUE...")
-def step(name: str, flags: tuple[str, ...]) -> None:
-    """Run one component in this process, without cache or history.
-
-    Each input is a flag. An output's flag takes the path to write it to.
-    """
-    from headrace.cli.output import print_json
-    from headrace.graph.catalog import find_component
-    from headrace.runtime.standalone import run_standalone
-    from headrace.runtime.step import explain
-
-    component = find_component(name)
-    if flags in (("--help",), ("-h",)):
-        _describe(component)
-        return
-    try:
-        print_json(run_standalone(component, flags))
-    except HeadraceError:
-        raise
-    except Exception as error:
-        traceback.print_exc(file=sys.stderr)  # here, standard error is the step's log
-        raise HeadraceError(explain(error, component)) from error

@@ -6,15 +6,18 @@ import sys
 import click
 
 from headrace import __version__
-from headrace.cli.components import components, step
+from headrace.cli.components import components
+from headrace.cli.image import image
 from headrace.cli.init import init
+from headrace.cli.inspect import inspect
 from headrace.cli.pipelines import check, run, schema
 from headrace.cli.runs import runs
+from headrace.cli.step import step, train
 from headrace.errors import HeadraceError
 
 
 @click.group(
-    commands=[run, check, step, components, runs, init, schema],
+    commands=[run, check, step, train, components, runs, inspect, image, init, schema],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="headrace")

@@ -35,8 +35,8 @@ def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
 def print_outputs(run: RunRecord) -> None:
     """The pipeline's outputs or, where it names none, those of its steps."""
     by_step = {f"{step.name}.{name}": value for step in run.steps.values() for name, value in step.outputs.items()}
-    outputs = run.outputs if run.sources else by_step
-    print_table([(name, _brief(value)) for name, value in outputs.items()], indent="  ")
+    outputs = run.outputs | run.delivered if run.sources else by_step
+    print_table([(name, brief(value)) for name, value in outputs.items()], indent="  ")
 
 
 def near_path(path: str) -> str:
@@ -44,7 +44,7 @@ def near_path(path: str) -> str:
     return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
 
 
-def _brief(value: Any) -> str:
+def brief(value: Any) -> str:
     if isinstance(value, str):
         return near_path(value) if os.path.isabs(value) else shorten(value, 200)
     if isinstance(value, float):
@@ -54,5 +54,5 @@ def _brief(value: Any) -> str:
         if all(isinstance(shape, list) and all(isinstance(size, int) for size in shape) for shape in shapes.values()):
             return ", ".join(f"{name} {'×'.join(f'{size:,}' for size in shape)}" for name, shape in shapes.items())
     if isinstance(value, dict) and not any(isinstance(item, dict | list) for item in value.values()):
-        return shorten(", ".join(f"{name} {_brief(item)}" for name, item in value.items()), 200)
+        return shorten(", ".join(f"{name} {brief(item)}" for name, item in value.items()), 200)
     return shorten(json.dumps(value, ensure_ascii=False), 200)

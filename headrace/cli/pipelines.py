@@ -1,5 +1,6 @@
 """`headrace run`, `check` and `schema`."""
 
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -49,6 +50,16 @@ def _pairs(words: tuple[str, ...], flag: str, key: str) -> dict[str, Any]:
 @pipeline_arguments
 @click.option("--no-cache", is_flag=True, help="Run every step again.")
 @click.option("-j", "--jobs", type=click.IntRange(1), help="Steps at once. By default one a core, and at least 4.")
+@click.option("--containers", is_flag=True, help="Run each step in its image, with podman or Docker.")
+@click.option("--image", help="The image for steps that name none, such as one from `headrace image build`.")
+@click.option(
+    "-o",
+    "--output",
+    "outputs",
+    multiple=True,
+    metavar="[NAME=]PLACE",
+    help="Copy one output, or all, to a path, s3:// or az://.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 def run(
     pipeline: str,
@@ -56,6 +67,9 @@ def run(
     overrides: tuple[str, ...],
     no_cache: bool,
     jobs: int | None,
+    containers: bool,
+    image: str | None,
+    outputs: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Run a pipeline on this machine.
@@ -65,11 +79,14 @@ def run(
     from headrace.cli.output import print_json
     from headrace.local.display import Display
     from headrace.local.home import Home
-    from headrace.local.runner import Runner
+    from headrace.local.runner import Options, Runner
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        record = Runner(bind(pipeline, params, overrides), Home(), Display(), not no_cache, jobs).run()
+        all_in_one = len(outputs) == 1 and not re.match(r"[\w-]+=", outputs[0])
+        output = outputs[0] if all_in_one else _pairs(outputs, "--output, given twice,", "NAME") or None
+        options = Options(not no_cache, jobs, containers, image, output)
+        record = Runner(bind(pipeline, params, overrides), Home(), Display(), options).run()
     except (HeadraceError, OSError) as error:
         if as_json:
             print_json({"run": None, "status": "failed", "error": str(error), "steps": {}, "outputs": {}})
@@ -81,8 +98,10 @@ def run(
 
 
 def _print_closing(record: "RunRecord", with_outputs: bool) -> None:
-    from headrace.cli.output import print_outputs
+    from headrace.cli.output import print_error, print_outputs
 
+    if record.error:
+        print_error(HeadraceError(record.error))
     if record.status != "succeeded":
         logged = [step.name for step in record.steps.values() if step.error and step.log]
         click.secho(

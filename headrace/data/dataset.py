@@ -14,7 +14,8 @@ from headrace.data.series.windows import Windows
 from headrace.data.splits import SPLITS
 from headrace.data.target import Target
 from headrace.errors import HeadraceError, require, suggest
-from headrace.storage.manifest import read_manifest
+from headrace.storage.manifest import INCOMPLETE, MANIFEST, MANIFEST_COPY, Manifest, read_manifest
+from headrace.storage.opening import local_folder
 
 if TYPE_CHECKING:
     import polars as pl
@@ -116,14 +117,14 @@ class WindowSplit(Split):
 
     def __init__(self, folder: Path, lookback: int, horizon: int) -> None:
         self.folder, self.lookback, self.horizon = folder, lookback, horizon
-        self.starts = self.array("starts")
+        self.starts: NDArray[np.int64] = self.array("starts")
         rows = self.array("features") if len(self.starts) else np.zeros((0, 0), np.float32)
         self.features = Windows(rows, self.starts, lookback)
         self.labels = Windows(self.array("values")[lookback:], self.starts, horizon, flat=True)
 
     def rows(self, columns: list[str] | None = None) -> "pl.DataFrame":
         """For each window, the row of its first target."""
-        return super().rows(columns)[self.starts + self.lookback]
+        return super().rows(columns)[(self.starts + self.lookback).tolist(), :]
 
 
 class StoredDataset:
@@ -131,21 +132,37 @@ class StoredDataset:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.manifest = read_manifest(folder, "dataset")
+        self.manifest = _find_manifest(folder)
         self.kind: str = self.manifest["kind"]
         self.shapes: dict[str, dict[str, list[int]]] = self.manifest["shapes"]
         self.target = Target(**self.manifest["target"])
         self.task = self.target.task
         self.classes = self.target.classes
 
+    def has(self, split: str) -> bool:
+        return (self.folder / split).is_dir()
+
     def __getitem__(self, split: str) -> Split:
         if split not in SPLITS:
             raise HeadraceError(f"a dataset has no split '{split}'.{suggest(split, SPLITS, 'Its splits')}")
+        if not self.has(split):
+            raise HeadraceError(f"the dataset's {split} folder is not in {self.folder}.")
         if window := self.manifest.get("window"):
             return WindowSplit(self.folder / split, window["lookback"], window["horizon"])
         return Split(self.folder / split)
 
 
+def _find_manifest(folder: Path) -> Manifest:
+    """Splits that were carried apart and put side by side again have only their own copies."""
+    parts = [folder / split for split in SPLITS if (folder / split / MANIFEST_COPY).is_file()]
+    if not parts or (folder / MANIFEST).exists() or (folder / INCOMPLETE).exists():
+        return read_manifest(folder, "dataset")
+    first, *others = (read_manifest(part, "dataset", MANIFEST_COPY) for part in parts)
+    if any(other != first for other in others):
+        raise HeadraceError("the train, validation and test folders come from different datasets.")
+    return first
+
+
 def load_dataset(path: str | os.PathLike[str]) -> StoredDataset:
     """Open the `dataset` output of a preprocess step."""
-    return StoredDataset(Path(path))
+    return StoredDataset(local_folder(path))

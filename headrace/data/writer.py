@@ -1,5 +1,6 @@
 """Writing a dataset: .npy files that grow by appending, rows for reports, and the manifest last."""
 
+import json
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -65,7 +66,9 @@ class DatasetWriter(ExitStack):
             array.write_header()
         self.close()
         shapes = {split: {"features": [n, *features], "labels": [n, *labels]} for split, n in self.counts.items()}
-        write_manifest(self._folder, "dataset", {"kind": kind, "shapes": shapes, "target": asdict(target), **content})
+        (self._folder / "shapes.json").write_text(json.dumps(shapes))
+        manifest = {"kind": kind, "shapes": shapes, "target": asdict(target), **content}
+        write_manifest(self._folder, "dataset", manifest, copies=[self._folder / split for split in SPLITS])
         sizes = (f"{split} {'×'.join(f'{size:,}' for size in each['features'])}" for split, each in shapes.items())
         events.summarize(", ".join(sizes))
         return shapes

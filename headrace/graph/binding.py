@@ -10,6 +10,7 @@ from headrace.graph.faults import COMMAND_LINE, Faults
 from headrace.graph.model import Graph, Step
 from headrace.graph.references import Reference, Template, references_in, resolve
 from headrace.graph.values import ValueType
+from headrace.storage.locations import is_remote
 from headrace.usercode import split_reference
 
 
@@ -97,7 +98,7 @@ class Binding:
         return f"input '{name}' of step '{step.name}'"
 
     def _absolute(self, path: str, step: Step, name: str) -> str:
-        if "://" in path:
+        if is_remote(path):
             return str(path)
         value = step.inputs[name]
         start = value.parts[0] if isinstance(value, Template) else value

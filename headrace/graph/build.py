@@ -119,5 +119,5 @@ def _add_step(wiring: Wiring, name: str, data: Any, base: Path) -> None:
         faults.add((*path, "use"), f"{owner}: {error}")
         return
     wiring.graph.steps[name] = Step(
-        name, component, inputs, spec.after, spec.retries, spec.timeout, spec.env, resources
+        name, component, inputs, spec.after, spec.retries, spec.timeout, spec.env, resources, spec.mounts, spec.image
     )

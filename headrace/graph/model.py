@@ -19,6 +19,8 @@ class Step:
     timeout: float | None
     env: dict[str, str]
     resources: Resources
+    mounts: dict[str, str]
+    image: str | None
 
     @property
     def needs(self) -> list[str]:

@@ -128,7 +128,7 @@ class StepHandle:
         return Reference(self._name, output)
 
     def configure(self, **settings: Any) -> "StepHandle":
-        """Set the step's other keys as in YAML: after, retries, timeout, env and resources."""
+        """Set the step's other keys as in YAML: after, retries, timeout, env, mounts, image and resources."""
         if "after" in settings:
             steps = settings["after"] if isinstance(settings["after"], list | tuple) else [settings["after"]]
             settings["after"] = [step._name if isinstance(step, StepHandle) else step for step in steps]

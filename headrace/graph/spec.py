@@ -82,6 +82,14 @@ class Resources(Spec):
     memory: Annotated[str, AfterValidator(_memory)] | None = Field(None, description="Such as 16Gi.")
     gpus: Annotated[int, Field(ge=0)] = 0
 
+    @property
+    def memory_bytes(self) -> int | None:
+        if not self.memory:
+            return None
+        unit = self.memory.lstrip("0123456789.")
+        base = 1_024 if unit.endswith("i") else 1_000
+        return int(float(self.memory.removesuffix(unit)) * base ** ("KMGT".index(unit[0].upper()) + 1))
+
 
 class StepSpec(Spec):
     use: Any = Field(description="An installed component's name, or FILE.py:FUNCTION.")
@@ -90,6 +98,8 @@ class StepSpec(Spec):
     retries: Annotated[int, Field(ge=0, le=100)] = Field(0, description="Further attempts after a failure.")
     timeout: Duration | None = Field(None, description="For each attempt: seconds, or such as 90s or 2h.")
     env: dict[str, str] = Field({}, description="Environment variables.")
+    mounts: dict[str, str] = Field({}, description="The path at which the step sees an input, by input.")
+    image: str | None = Field(None, description="For runs in containers: base, cpu, gpu, or an image's name.")
     resources: Resources = Resources.model_construct()
 
 

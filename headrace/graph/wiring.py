@@ -1,6 +1,8 @@
 """Checks on how steps are joined: inputs, references, kinds, types and cycles."""
 
+import posixpath
 from graphlib import CycleError, TopologicalSorter
+from pathlib import PurePosixPath
 from typing import Any
 
 from headrace.errors import suggest
@@ -50,6 +52,8 @@ class Wiring:
                 else:
                     for reference in references_in(value):
                         self._find(reference, path, owner)
+            if step:
+                self._check_mounts(step)
             for other in after:
                 if other not in self._declared:
                     near = suggest(other, self._declared, "The steps")
@@ -60,6 +64,20 @@ class Wiring:
                 if port.required and port.name not in inputs:
                     message = f"step '{name}' is missing its required input '{port.name}' ({port.type_name})."
                     self.faults.add(("steps", name), message)
+
+    def _check_mounts(self, step: Step) -> None:
+        artifacts = [name for name, port in step.component.inputs.items() if port.is_artifact]
+        taken: list[PurePosixPath] = []
+        for name, text in step.mounts.items():
+            path, place = ("steps", step.name, "mounts", name), PurePosixPath(posixpath.normpath(text))
+            if name not in artifacts:
+                near = suggest(name, artifacts, "Its artifact inputs")
+                self.faults.add(path, f"step '{step.name}' has no artifact input '{name}' to mount.{near}")
+            elif not place.name or any(place.is_relative_to(other) or other.is_relative_to(place) for other in taken):
+                self.faults.add(
+                    path, f"step '{step.name}' cannot mount '{name}' at '{text}': it needs a path of its own."
+                )
+            taken.append(place)
 
     def check_outputs(self, outputs: dict[str, Any]) -> None:
         for name, value in outputs.items():

@@ -7,10 +7,11 @@ from typing import Any
 from headrace.errors import HeadraceError
 from headrace.graph.binding import Binding
 from headrace.graph.pipeline import Pipeline
+from headrace.local.delivery import Destination
 from headrace.local.display import Display
 from headrace.local.home import Home
 from headrace.local.records import RunRecord
-from headrace.local.runner import Runner
+from headrace.local.runner import Options, Runner
 
 
 class RunFailed(HeadraceError):
@@ -19,7 +20,7 @@ class RunFailed(HeadraceError):
     def __init__(self, run: RunRecord) -> None:
         self.run = run
         failures = (f"step '{step.name}' failed: {step.error}" for step in run.steps.values() if step.error)
-        super().__init__("\n".join(failures))
+        super().__init__(run.error or "\n".join(failures))
 
 
 def run(
@@ -28,6 +29,9 @@ def run(
     *,
     cache: bool = True,
     jobs: int | None = None,
+    containers: bool = False,
+    image: str | None = None,
+    output: Destination | Mapping[str, Destination] | None = None,
     home: str | os.PathLike[str] | None = None,
     quiet: bool = False,
 ) -> RunRecord:
@@ -38,7 +42,7 @@ def run(
     if not isinstance(pipeline, Pipeline):
         pipeline = Pipeline.load(pipeline)
     binding = Binding(pipeline.check(), params or {}, pipeline.base)
-    record = Runner(binding, Home(home), Display(quiet), cache, jobs).run()
+    record = Runner(binding, Home(home), Display(quiet), Options(cache, jobs, containers, image, output)).run()
     if record.status == "interrupted":
         raise KeyboardInterrupt
     if record.status == "failed":

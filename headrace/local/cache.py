@@ -6,16 +6,20 @@ from typing import Any
 
 from headrace import __version__
 from headrace.errors import HeadraceError, shorten
+from headrace.graph.artifacts import Artifact, File
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType, as_text
 from headrace.local.history import History
 from headrace.local.imports import first_changed
 from headrace.local.records import StepRecord
 from headrace.local.shipping import code_fingerprint
-from headrace.storage.fingerprint import fingerprint, fingerprint_bytes, fingerprint_file
+from headrace.runtime.staging import fit_location
+from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
+from headrace.storage.locations import is_remote
+from headrace.storage.remote import list_remote
 from headrace.usercode import split_reference
 
-# Keyed by "input:NAME", "code", "env" and "headrace". Each has an "id" for the key and a "label" for people.
+# Keyed by "input:NAME", "code", "image" and the like. Each has an "id" for the key and a "label" for people.
 Ingredients = dict[str, dict[str, str]]
 
 
@@ -46,7 +50,11 @@ class Cache:
 
 
 def gather_ingredients(
-    step: Step, packed: dict[str, str], arguments: dict[str, Any], known: dict[str, str]
+    step: Step,
+    packed: dict[str, str],
+    arguments: dict[str, Any],
+    known: dict[str, str],
+    container: dict[str, Any] | None,
 ) -> Ingredients:
     """All that decides a step's result. `known` holds the fingerprints of this run's artifacts, by path."""
     component = step.component
@@ -55,17 +63,19 @@ def gather_ingredients(
         "headrace": {"id": __version__, "label": __version__},
         "code": {"id": code, "label": Path(packed["file"]).name if "file" in packed else component.name},
         "env": {"id": _digest(step.env), "label": ""},
+        "mounts": {"id": _digest(step.mounts), "label": ""},
+        "image": {"id": container["id"], "label": container["image"]} if container else {"id": "", "label": "none"},
     }
     for name, value in arguments.items():
         wanted = component.inputs[name].type
         if not isinstance(wanted, ValueType):
-            content = (not wanted.companions and known.get(value)) or fingerprint(Path(value), wanted.companions)
+            content = (not wanted.companions and known.get(value)) or _content(value, wanted)
             entry = {"id": content, "label": "" if value in known else Path(value).name}
         elif wanted.may_be_folder and value and Path(value).is_dir():
             entry = {"id": fingerprint(Path(value)), "label": Path(value).name}
         elif wanted.is_code and value:
             file, function = split_reference(value)
-            entry = {"id": function + fingerprint_file(Path(file)), "label": f"{Path(file).name}:{function}"}
+            entry = {"id": function + _content(file, File), "label": f"{Path(file).name}:{function}"}
         else:
             entry = {"id": _digest(value), "label": shorten(as_text(value), 30), "value": "yes"}
         found[f"input:{name}"] = entry
@@ -81,8 +91,15 @@ def check_inputs_unchanged(step: Step, arguments: dict[str, Any], ingredients: I
     for name, port in step.component.inputs.items():
         if isinstance(port.type, ValueType):
             continue
-        if fingerprint(Path(arguments[name]), port.type.companions) != ingredients[f"input:{name}"]["id"]:
+        if _content(arguments[name], port.type) != ingredients[f"input:{name}"]["id"]:
             raise HeadraceError(f"its input '{name}' ({arguments[name]}) changed while the step was running.")
+
+
+def _content(location: str, kind: type[Artifact]) -> str:
+    if is_remote(location):
+        return list_remote(location, kind.companions).identity
+    path = Path(location)
+    return fingerprint(fit_location(kind, path) if kind.companions else path, kind.companions)
 
 
 def _digest(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""One attempt at one step, in the process that was forked for it."""
+"""One attempt at one step, in the process that was forked for it, or inside that process's container."""
 
 import faulthandler
 import json
@@ -6,61 +6,116 @@ import os
 import socket
 import sys
 import tempfile
+import threading
+import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from headrace import events
 from headrace.errors import HeadraceError
+from headrace.graph.component import Component
+from headrace.local.contained import run_in_container
 from headrace.local.imports import record_imports
 from headrace.local.shipping import unpack
+from headrace.runtime.messages import write_failure
+from headrace.runtime.staging import mounted, stage_inputs
 from headrace.runtime.step import execute, explain, output_paths
+
+Job = dict[str, Any]
 
 
 def run_job(channel: socket.socket, imports_since_ns: int) -> None:
     def send(event: events.Event) -> None:
         channel.sendall(json.dumps(event).encode() + b"\n")
 
+    def work(component: Component) -> events.Event:
+        scratch = Path(job["scratch"])
+        arguments = stage_inputs(component, job["arguments"], Path(job["downloads"]), scratch)
+        if job["container"]:
+            return run_in_container(component, {**job, "arguments": arguments}, send)
+        with mounted(component, arguments, job["mounts"], scratch) as arguments:
+            return _execute(component, arguments, job, imports_since_ns)
+
+    send({"event": "started", "pid": os.getpid()})
+    with channel.makefile("rb") as reader:
+        job = json.loads(reader.readline())
+    with suppress(OSError):  # a full disk must not hide the step's own error
+        _log_to(job["log"])
+    sys.path[:] = job["path"]
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()  # or every forked step would draw the same numbers
+    _attempt(job, work, send)
+
+
+def run_job_in_container() -> None:
+    """The job comes on standard input, and events go to standard output."""
+    since_ns, job = time.time_ns(), json.loads(sys.stdin.buffer.readline())
+    lifeline, channel = os.dup(0), os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def end_with_the_runner() -> None:
+        os.read(lifeline, 1)  # a container outlives a killed client, but its input closes
+        os._exit(1)
+
+    threading.Thread(target=end_with_the_runner, daemon=True).start()
+    sys.path[:0] = job["path"]
+
+    def work(component: Component) -> events.Event:
+        for module in component.preload:
+            __import__(module)
+        return _execute(component, job["arguments"], job, since_ns)
+
+    _attempt(job, work, lambda event: print(json.dumps(event), file=channel))
+    os._exit(0)
+
+
+def _execute(component: Component, arguments: dict[str, Any], job: Job, imports_since_ns: int) -> events.Event:
+    values = execute(component, arguments, output_paths(component, Path(job["outputs"])), Path(job["checkpoints"]))
+    return {"event": "result", "values": values, "imports": record_imports(imports_since_ns)}
+
+
+def _attempt(job: Job, work: Callable[[Component], events.Event], send: events.Sink) -> None:
     def send_and_log(event: events.Event) -> None:
         send(event)
         with suppress(OSError):
             events.print_event(event)
 
-    send({"event": "started", "pid": os.getpid()})
-    with channel.makefile("rb") as reader:
-        job = json.loads(reader.readline())
+    faulthandler.enable()
+    # A .pyc file is trusted by size and second, so a quick edit to the user's helper could go unseen.
+    sys.dont_write_bytecode = True
+    os.environ["TMPDIR"] = tempfile.tempdir = job["scratch"]
+    os.environ.update(job["env"])
     component = None
-    try:
-        _prepare(job)
-        with events.sending_to(send_and_log):
+    with events.sending_to(send_and_log):
+        try:
             component = unpack(job["component"])
-            values = execute(component, job["arguments"], output_paths(component, Path(job["outputs"])))
-        outcome = {"event": "result", "values": values, "imports": record_imports(imports_since_ns)}
-    except BaseException as error:
-        outcome = {"event": "error", "text": explain(error, component)}
-        with suppress(OSError):
-            if isinstance(error, HeadraceError) and error.__cause__ is None:
-                print(f"error: {error}", file=sys.stderr)
-            else:
-                traceback.print_exc()
+            outcome = work(component)
+        except BaseException as error:
+            outcome = {"event": "error", "text": explain(error, component)}
+            write_failure(outcome["text"])
+            with suppress(OSError):
+                if isinstance(error, HeadraceError) and error.__cause__ is None:
+                    print(f"error: {error}", file=sys.stderr)
+                else:
+                    traceback.print_exc()
     with suppress(OSError, ValueError):
         sys.stdout.flush()
         sys.stderr.flush()
     send(outcome)
 
 
-def _prepare(job: dict[str, Any]) -> None:
-    log = os.open(job["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-    os.write(log, os.pread(2, 1 << 20, 0))  # what the preloaded modules printed as they were imported
+def _log_to(path: str) -> None:
+    noise = os.pread(2, 1 << 20, 0)  # what the preloaded modules printed as they were imported
+    log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.close(log)
-    faulthandler.enable()
-    sys.path[:] = job["path"]
-    # A .pyc file is trusted by size and second, so a quick edit to the user's helper could go unseen.
-    sys.dont_write_bytecode = True
-    os.environ["TMPDIR"] = tempfile.tempdir = job["scratch"]
-    os.environ.update(job["env"])
-    if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed()  # or every forked step would draw the same numbers
+    os.write(2, noise)
+
+
+if __name__ == "__main__":
+    run_job_in_container()

@@ -13,6 +13,7 @@ class Home:
     history.sqlite
     runs/RUN/STEP/OUTPUT     artifacts, which appear by one rename and are never changed
     logs/RUN/STEP.log
+    checkpoints/KEY/         what an unfinished step has saved for its next attempt
     work/RUN/                what is still being written, and a lock that the live runner holds
     """
 
@@ -25,6 +26,9 @@ class Home:
 
     def log(self, run: str, step: str) -> Path:
         return self.root / "logs" / run / f"{step}.log"
+
+    def checkpoints(self, key: str) -> Path:
+        return self.root / "checkpoints" / key
 
     def work(self, run: str) -> Path:
         return self.root / "work" / run

@@ -25,9 +25,9 @@ class Servers:
     def __init__(self) -> None:
         self._servers: dict[Any, tuple[subprocess.Popen[bytes], socket.socket]] = {}
 
-    def warm(self, step: Step) -> socket.socket:
+    def warm(self, step: Step, preload: tuple[str, ...]) -> socket.socket:
         """Start the step's server if need be. It imports while earlier steps run."""
-        key = (step.component.preload, tuple(sorted(step.env.items())))
+        key = (preload, tuple(sorted(step.env.items())))
         if key in self._servers and self._servers[key][0].poll() is not None:
             self._servers.pop(key)[1].close()
         if key not in self._servers:
@@ -35,7 +35,7 @@ class Servers:
             command = [sys.executable, "-P", "-u", "-m", "headrace.local.forkserver", str(theirs.fileno())]
             with theirs, tempfile.TemporaryFile() as noise:
                 process = subprocess.Popen(
-                    [*command, *step.component.preload],
+                    [*command, *preload],
                     env={"PYTHONIOENCODING": "utf-8:backslashreplace", **os.environ, **step.env},
                     stdin=subprocess.DEVNULL,
                     stdout=noise,
@@ -46,10 +46,10 @@ class Servers:
             self._servers[key] = (process, ours)
         return self._servers[key][1]
 
-    def start(self, step: Step, job: dict[str, Any]) -> "Attempt":
+    def start(self, step: Step, preload: tuple[str, ...], job: dict[str, Any]) -> "Attempt":
         ours, theirs = socket.socketpair()
         with theirs, suppress(OSError):  # a server that has just died shows as an attempt that ends at once
-            socket.send_fds(self.warm(step), [b"j"], [theirs.fileno()])
+            socket.send_fds(self.warm(step, preload), [b"j"], [theirs.fileno()])
         return Attempt(ours, job, step.timeout)
 
     def close(self) -> None:

@@ -43,6 +43,8 @@ class RunRecord:
     # Each pipeline output as [step, output], or ["params", name].
     sources: dict[str, list[str]] = field(default_factory=dict)
     steps: dict[str, StepRecord] = field(default_factory=dict)
+    delivered: dict[str, str] = field(default_factory=dict)  # where outputs were copied to
+    error: str | None = None  # one that is no step's
 
     @property
     def outputs(self) -> dict[str, Any]:
@@ -64,4 +66,6 @@ class RunRecord:
             "params": self.params,
             "steps": {name: step.as_json() for name, step in self.steps.items()},
             "outputs": self.outputs,
+            **({"delivered": self.delivered} if self.delivered else {}),
+            **({"error": self.error} if self.error else {}),
         }

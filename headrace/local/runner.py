@@ -6,28 +6,44 @@ import selectors
 import shutil
 import sys
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from headrace.errors import HeadraceError, UsageError, require
+from headrace.graph.artifacts import File
 from headrace.graph.binding import Binding
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType
 from headrace.local.cache import Cache, cache_key, check_inputs_unchanged, gather_ingredients
+from headrace.local.contained import plan_container, remove_container
+from headrace.local.delivery import Destination, deliver, plan_delivery
 from headrace.local.display import Display
 from headrace.local.history import History
 from headrace.local.home import Home
 from headrace.local.processes import Attempt, Servers
 from headrace.local.records import RunRecord, StepRecord
 from headrace.local.shipping import pack
-from headrace.runtime.step import check_location, explain, output_paths
+from headrace.runtime.staging import fit_location
+from headrace.runtime.step import explain, output_paths
 from headrace.storage.fingerprint import fingerprint
+from headrace.storage.locations import is_remote
+from headrace.storage.remote import list_remote
 from headrace.usercode import split_reference
 
 _FIRST_RETRY_SECONDS = 0.25
 _LONGEST_RETRY_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Options:
+    cache: bool
+    jobs: int | None
+    containers: bool
+    image: str | None  # implies containers
+    output: Destination | Mapping[str, Destination] | None
 
 
 @dataclass
@@ -43,14 +59,16 @@ class _Task:
 
 
 class Runner:
-    def __init__(self, binding: Binding, home: Home, display: Display, cache: bool, jobs: int | None) -> None:
+    def __init__(self, binding: Binding, home: Home, display: Display, options: Options) -> None:
+        self._options = options
+        self._containers: dict[str, dict[str, Any]] = {}
         self._binding = binding
         self._graph = graph = binding.graph
         self._home = home
         self._display = display
         self._history = History(home)
-        self._cache = Cache(self._history, graph.name, cache)
-        self._jobs = jobs or max(4, os.cpu_count() or 1)
+        self._cache = Cache(self._history, graph.name, options.cache)
+        self._jobs = options.jobs or max(4, os.cpu_count() or 1)
         self._servers = Servers()
         self._waiting = {name: step.needs for name, step in graph.steps.items()}
         self._tasks: dict[str, _Task] = {}
@@ -67,8 +85,11 @@ class Runner:
     def run(self) -> RunRecord:
         """Run to the end. Ctrl-C ends the steps and gives the status `interrupted`."""
         self._binding.check_known_arguments(self._check_files)
+        places = plan_delivery(self._graph, self._options.output)
         for step in self._graph.steps.values():
-            for module in step.component.preload:
+            if self._options.containers or self._options.image:
+                self._containers[step.name] = plan_container(step, self._options.image)
+            for module in self._preload(step):
                 require(module, f"step '{step.name}'")
         run, began = self._run, time.monotonic()
         with self._home.working_on(run.id), self._display.showing(run, list(self._graph.steps)):
@@ -78,6 +99,8 @@ class Runner:
                     self._start_ready_steps()
                     self._wait_for_events()
                 run.status = "failed" if any(step.error for step in run.steps.values()) else "succeeded"
+                if run.status == "succeeded":
+                    self._deliver(places)
             except KeyboardInterrupt:
                 run.status = "interrupted"
             finally:
@@ -88,13 +111,26 @@ class Runner:
             self._history.save_run(run)
         return run
 
+    def _deliver(self, places: dict[str, str]) -> None:
+        try:
+            self._run.delivered = deliver(self._run, self._graph, places)
+        except (HeadraceError, OSError) as error:
+            self._run.status, self._run.error = "failed", f"cannot copy the outputs: {explain(error, None)}"
+
+    def _preload(self, step: Step) -> tuple[str, ...]:
+        return () if self._containers else step.component.preload
+
     def _check_files(self, step: Step, name: str, value: Any) -> None:
         wanted = step.component.inputs[name].type
         try:
-            if not isinstance(wanted, ValueType):
-                check_location(wanted, Path(value))
-            elif wanted.is_code and value and not Path(file := split_reference(value)[0]).is_file():
-                raise HeadraceError(f"{file} does not exist.")
+            if isinstance(wanted, ValueType):
+                if not (wanted.is_code and value):
+                    return
+                wanted, value = File, split_reference(value)[0]
+            if is_remote(value):
+                list_remote(value)
+            else:
+                fit_location(wanted, Path(value))
         except HeadraceError as error:
             raise UsageError(f"{self._binding.describe(step, name)}: {error}") from None
 
@@ -118,7 +154,7 @@ class Runner:
         try:
             arguments = self._binding.arguments(step, {name: each.outputs for name, each in done.items()})
             packed = pack(step.component)
-            record.ingredients = gather_ingredients(step, packed, arguments, known)
+            record.ingredients = gather_ingredients(step, packed, arguments, known, self._containers.get(step.name))
         except HeadraceError as error:
             self._finish(replace(record, status="failed", error=str(error)))
             return
@@ -129,8 +165,8 @@ class Runner:
             self._finish(replace(reused, reason="", seconds=0.0, attempts=0, imports={}))
             return
         for later in self._graph.downstream(step.name):
-            if later is step or later.component.preload:
-                self._servers.warm(later)
+            if later is step or self._preload(later):
+                self._servers.warm(later, self._preload(later))
         log = self._home.log(self._run.id, step.name)
         log.parent.mkdir(parents=True, exist_ok=True)
         record.log = str(log)
@@ -156,8 +192,33 @@ class Runner:
             "log": record.log,
             "path": [os.path.abspath(entry) for entry in sys.path],
             "env": task.step.env,
+            "mounts": task.step.mounts,
+            "downloads": str(self._home.work(self._run.id) / ".downloads"),
+            "checkpoints": str(self._checkpoints(record)),
+            "container": self._containers.get(record.name),
+            "name": self._container_name(record),
         }
-        task.attempt = self._servers.start(task.step, job)
+        task.attempt = self._servers.start(task.step, self._preload(task.step), job)
+
+    def _checkpoints(self, record: StepRecord) -> Path:
+        """Without the cache, only this run's retries may resume."""
+        if self._options.cache and self._graph.steps[record.name].component.cache:
+            return self._home.checkpoints(record.key)
+        return self._home.work(self._run.id) / ".checkpoints" / record.name
+
+    def _container_name(self, record: StepRecord) -> str:
+        return f"headrace-{self._run.id}-{record.name}-{record.attempts}"
+
+    def _clean_up_after(self, task: _Task, succeeded: bool) -> None:
+        """What a killed step could not remove itself."""
+        if self._containers and not succeeded:
+            remove_container(self._containers[task.step.name]["engine"], self._container_name(task.record))
+        for path in map(Path, task.step.mounts.values()):
+            if path.is_symlink() and path.readlink().is_relative_to(self._work_folder(task.step)):
+                path.unlink()
+        shutil.rmtree(self._work_folder(task.step), ignore_errors=True)
+        if succeeded:
+            shutil.rmtree(self._checkpoints(task.record), ignore_errors=True)
 
     def _wait_for_events(self) -> None:
         if not self._tasks:
@@ -190,7 +251,7 @@ class Runner:
         task.attempt = None
         record.seconds += attempt.seconds
         error = self._keep_outputs(task, attempt.result) if attempt.result else attempt.error
-        shutil.rmtree(self._work_folder(task.step), ignore_errors=True)
+        self._clean_up_after(task, succeeded=not error)
         if error and record.attempts <= task.step.retries:
             pause = min(_FIRST_RETRY_SECONDS * 2 ** (record.attempts - 1), _LONGEST_RETRY_SECONDS)
             task.retry_at = time.monotonic() + pause
@@ -221,6 +282,7 @@ class Runner:
         for task in self._tasks.values():
             if task.attempt:
                 task.attempt.channel.close()
+            self._clean_up_after(task, succeeded=False)
             self._finish(replace(task.record, status="failed", error="interrupted."))
         for name in self._waiting:
             self._finish(StepRecord(name, "skipped", reason="the run was interrupted"))

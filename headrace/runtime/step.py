@@ -11,13 +11,16 @@ from headrace.errors import HeadraceError, shorten, suggest
 from headrace.graph.artifacts import Artifact
 from headrace.graph.component import SINGLE_OUTPUT, Component
 from headrace.graph.values import ValueType
-from headrace.storage.files import list_files
+from headrace.runtime.messages import write_shapes
+from headrace.runtime.run_context import Context, within
 from headrace.usercode import describe_exception
 
 MAX_VALUE_BYTES = 1_000_000
 
 
-def execute(component: Component, arguments: Mapping[str, Any], outputs: Mapping[str, Path]) -> dict[str, Any]:
+def execute(
+    component: Component, arguments: Mapping[str, Any], outputs: Mapping[str, Path], checkpoints: Path | None
+) -> dict[str, Any]:
     """Call a component and return its value outputs as JSON data.
 
     `arguments` holds every input, and `outputs` a path for every artifact it writes.
@@ -29,11 +32,20 @@ def execute(component: Component, arguments: Mapping[str, Any], outputs: Mapping
     kinds = artifact_outputs(component)
     for name, kind in kinds.items():
         (outputs[name] if kind.layout == "folder" else outputs[name].parent).mkdir(parents=True, exist_ok=True)
-    returned = component.function(**keywords)
+    inputs = {name: keywords[name] for name in artifact_inputs(component)}
+    with within(Context(inputs, dict(outputs), checkpoints)):
+        returned = component.function(**keywords)
     for name, kind in kinds.items():
         if not (outputs[name].is_file() if kind.layout == "file" else outputs[name].exists()):
             raise HeadraceError(f"{component.name} ended without writing its output '{name}' ({kind.__name__}).")
-    return _value_outputs(component, returned)
+    values = _value_outputs(component, returned)
+    if "shapes" in values:
+        write_shapes(values["shapes"])
+    return values
+
+
+def artifact_inputs(component: Component) -> dict[str, type[Artifact]]:
+    return {name: port.type for name, port in component.inputs.items() if not isinstance(port.type, ValueType)}
 
 
 def artifact_outputs(component: Component) -> dict[str, type[Artifact]]:
@@ -42,16 +54,6 @@ def artifact_outputs(component: Component) -> dict[str, type[Artifact]]:
 
 def output_paths(component: Component, folder: Path) -> dict[str, Path]:
     return {name: folder / (name + kind.extension) for name, kind in artifact_outputs(component).items()}
-
-
-def check_location(kind: type[Artifact], location: Path) -> None:
-    """Fail unless `location` exists and is laid out as `kind` needs."""
-    if not (location.is_dir() or location.is_file()):
-        list_files(location)
-    if kind.layout == "file" and not location.is_file():
-        raise HeadraceError(f"{location} is not one file.")
-    if kind.layout == "folder" and not location.is_dir():
-        raise HeadraceError(f"{location} is not a folder.")
 
 
 def explain(error: BaseException, component: Component | None) -> str:

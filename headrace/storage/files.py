@@ -19,12 +19,10 @@ def is_glob(location: Path) -> bool:
 
 def list_files(location: Path) -> tuple[Path, list[Path]]:
     """The folder that names are relative to, and every file, in natural order (part-2 before part-10)."""
-    if re.match(r"[a-z][a-z0-9]+:/", str(location)):
-        raise HeadraceError(f"{str(location).replace(':/', '://', 1)} is remote, and only local paths can be read.")
     if location.is_file():
         return location.parent, [location]
     if location.is_dir():
-        return location, sorted(_walk(location), key=_natural)
+        return location, sorted(_walk(location), key=natural)
     if not is_glob(location):
         if location.exists():
             raise HeadraceError(f"{location} is not a regular file or a folder.")
@@ -35,7 +33,7 @@ def list_files(location: Path) -> tuple[Path, list[Path]]:
     found = {file for match in matches for file in (_walk(match) if match.is_dir() else [match])}
     if not found:
         raise HeadraceError(f"no file matches {location}.")
-    return root, sorted(found, key=_natural)
+    return root, sorted(found, key=natural)
 
 
 def is_hidden(relative: Path) -> bool:
@@ -60,6 +58,6 @@ def _walk(folder: Path) -> Iterator[Path]:
         yield from (path for name in names if (path := Path(parent, name)).is_file())
 
 
-def _natural(path: Path) -> tuple[list[str | int], str]:
+def natural(path: Path | str) -> tuple[list[str | int], str]:
     pieces = re.split(r"([0-9]+)", str(path))
     return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)], str(path)

@@ -1,6 +1,7 @@
 """The versioned manifest.json that makes a folder a dataset, a model or an evaluation."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,38 +9,53 @@ from headrace import __version__
 from headrace.errors import HeadraceError
 
 MANIFEST = "manifest.json"
+MANIFEST_COPY = "dataset.json"  # in each of a dataset's splits, which a platform may carry apart
+INCOMPLETE = ".headrace-incomplete"  # lies in a folder or under a prefix for as long as it is being written
 # The version that each format is written in. Every earlier one must stay readable.
 VERSIONS = {"dataset": 1, "model": 1, "evaluation": 1}
 
 Manifest = dict[str, Any]
 
 
-def write_manifest(folder: Path, format: str, content: Manifest) -> None:
-    """Call this last: a folder without its manifest is not an artifact."""
-    head = {"format": format, "version": VERSIONS[format], "headrace": __version__}
-    partial = folder / f".{MANIFEST}.partial"
-    text = json.dumps({**head, **content}, indent=1, ensure_ascii=False, allow_nan=False)
+def write_manifest(folder: Path, format: str, content: Manifest, copies: Iterable[Path] = ()) -> None:
+    """Call this last: a folder without its manifest is not an artifact. Each of `copies` can stand alone."""
+    manifest = {"format": format, "version": VERSIONS[format], "headrace": __version__, **content}
+    for part in copies:
+        _write(part / MANIFEST_COPY, manifest)
+    files = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    _write(folder / MANIFEST, {**manifest, "files": [name for name in files if name != MANIFEST]})
+
+
+def _write(path: Path, manifest: Manifest) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    text = json.dumps(manifest, indent=1, ensure_ascii=False, allow_nan=False)
     partial.write_text(text + "\n", encoding="utf-8", errors="replace")
-    partial.replace(folder / MANIFEST)
+    partial.replace(path)
 
 
-def read_manifest(folder: Path, format: str | None = None) -> Manifest:
-    what = f"a Headrace {format or 'artifact'}"
+def read_manifest(folder: Path, format: str, name: str = MANIFEST) -> Manifest:
     if not folder.exists():
         raise HeadraceError(f"{folder} does not exist.")
+    if (folder / INCOMPLETE).exists():
+        raise HeadraceError(f"{folder} was not written whole, or is still being written.")
+    if not (folder / name).is_file():
+        raise HeadraceError(f"{folder} is not a Headrace {format}, or was not written whole: it has no {name}.")
+    manifest = parse_manifest((folder / name).read_bytes(), str(folder))
+    if manifest["format"] != format:
+        raise HeadraceError(f"{folder} is a Headrace {manifest['format']}, not a {format}.")
+    return manifest
+
+
+def parse_manifest(content: bytes, place: str) -> Manifest:
     try:
-        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-        found, version = manifest["format"], int(manifest["version"])
-        newest = VERSIONS[found]
-    except (FileNotFoundError, NotADirectoryError):
-        raise HeadraceError(f"{folder} is not {what}, or was not written whole: it has no {MANIFEST}.") from None
+        manifest = json.loads(content)
+        format, version = manifest["format"], int(manifest["version"])
+        newest = VERSIONS[format]
     except (ValueError, KeyError, TypeError):
-        raise HeadraceError(f"{folder} is not {what}: its {MANIFEST} is damaged or another tool's.") from None
-    if format and found != format:
-        raise HeadraceError(f"{folder} is a Headrace {found}, not {what}.")
+        raise HeadraceError(f"the manifest in {place} is damaged, or another tool's.") from None
     if version > newest:
         raise HeadraceError(
-            f"{folder} has {found} format version {version}, and this Headrace reads up to version "
+            f"{place} has {format} format version {version}, and this Headrace reads up to version "
             f"{newest}. Upgrade Headrace."
         )
     return dict(manifest)

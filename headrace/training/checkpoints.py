@@ -84,10 +84,6 @@ class Checkpoints:
             return state
         return None
 
-    def clear(self) -> None:
-        for path in self._own_files():
-            path.unlink()
-
     def _own_files(self) -> list[Path]:
         return sorted(self._folder.glob(f"{self._identity}-*.npz"))
 

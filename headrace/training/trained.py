@@ -10,6 +10,7 @@ import numpy as np
 
 from headrace.errors import HeadraceError, require, shorten
 from headrace.storage.manifest import read_manifest
+from headrace.storage.opening import local_folder
 
 if TYPE_CHECKING:
     from headrace.training.kinds.base import Kind
@@ -79,4 +80,4 @@ class TrainedModel:
 
 def load_model(path: str | os.PathLike[str]) -> TrainedModel:
     """Open the `model` output of a train step."""
-    return TrainedModel(Path(path))
+    return TrainedModel(local_folder(path))

@@ -3,14 +3,13 @@
 import io
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, Protocol
 
 import polars as pl
 import pyarrow as pa
 
 from headrace.data.tables.delimited import DelimitedFile
-from headrace.data.tables.text import open_bytes, text_blocks
+from headrace.data.tables.text import Readable, open_bytes, text_blocks
 from headrace.errors import HeadraceError, shorten
 
 _CELLS_PER_FRAME = 2_000_000
@@ -26,7 +25,7 @@ class TableFile(Protocol):
     def frames(self) -> Iterator[pl.DataFrame]: ...
 
 
-def open_table_file(path: Path, name: str, encoding: str | None) -> TableFile:
+def open_table_file(path: Readable, name: str, encoding: str | None) -> TableFile:
     with open_bytes(path) as file:
         magic = file.read(4)
     if magic == b"PAR1":
@@ -47,7 +46,7 @@ def open_table_file(path: Path, name: str, encoding: str | None) -> TableFile:
 class ParquetFile:
     separator = ""
 
-    def __init__(self, path: Path, name: str) -> None:
+    def __init__(self, path: Readable, name: str) -> None:
         import pyarrow.parquet
 
         self.name = name
@@ -82,13 +81,15 @@ class ParquetFile:
 class JsonLinesFile:
     separator = ""
 
-    def __init__(self, path: Path, name: str, encoding: str | None) -> None:
+    def __init__(self, path: Readable, name: str, encoding: str | None) -> None:
         self.name = name
         self.notes: list[str] = []
         self._path = path
         self._encoding = encoding
         # A key may first appear on the last line, so finding the columns takes a pass of its own.
-        self.names = list(dict.fromkeys(column for frame in self._blocks() for column in frame.columns))
+        shapes = [(frame.height, frame.columns) for frame in self._blocks()]
+        self.rows = sum(height for height, _ in shapes)
+        self.names = list(dict.fromkeys(column for _, columns in shapes for column in columns))
 
     def frames(self) -> Iterator[pl.DataFrame]:
         for frame in self._blocks():
@@ -133,18 +134,20 @@ def _flatten(frame: pl.DataFrame) -> pl.DataFrame:
     return frame
 
 
-def _sheet_as_csv(path: Path, name: str) -> tuple[bytes, list[str]]:
+def _sheet_as_csv(path: Readable, name: str) -> tuple[bytes, list[str]]:
     """The largest sheet, and a note if there are others."""
     import zipfile
 
     import fastexcel
 
     try:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
+        with path.open("rb") as file:
+            content = file.read()
+        if zipfile.is_zipfile(io.BytesIO(content)):
+            with zipfile.ZipFile(io.BytesIO(content)) as archive:
                 if sum(member.file_size for member in archive.infolist()) > _MAX_SHEET_BYTES:
                     raise HeadraceError(f"{name} unpacks to more than 1 GB. Save it as CSV or Parquet.")
-        book = fastexcel.read_excel(path.read_bytes())
+        book = fastexcel.read_excel(content)
         sheets = [book.load_sheet(title, header_row=None, dtypes="string") for title in book.sheet_names]
         sheet = max(sheets, key=lambda each: each.height * each.width)
         if sheet.height:

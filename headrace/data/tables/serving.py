@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from headrace.data.tables.columns import Column, as_text
 from headrace.data.tables.features import Feature, column_of
 from headrace.data.tables.source import TableSource, clean_name, find_column
 from headrace.errors import HeadraceError, count
+from headrace.storage.opening import local_path
 
 
 def describe_inputs(features: list[Feature], shape: list[int | None]) -> list[dict[str, Any]]:
@@ -33,7 +33,7 @@ def describe_inputs(features: list[Feature], shape: list[int | None]) -> list[di
 def frames_of(data: Any, needed: list[str], optional: Sequence[str] = ()) -> Iterator[pl.DataFrame]:
     """These columns from a path, a pandas or Polars frame, a mapping of columns or a list of rows."""
     if isinstance(data, str | os.PathLike):
-        source = TableSource(Path(data))
+        source = TableSource(local_path(data))
         own, name = {each: each for each in source.columns}, source.name
         tables: Iterator[Any] = (batch.frame for batch in source.batches())
     else:

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import polars as pl
 
 from headrace.data.tables.formats import TableFile, open_table_file
 from headrace.errors import HeadraceError, count, listing, suggest
-from headrace.storage.files import is_hidden, list_files
+from headrace.storage.files import is_hidden, list_files, natural
 
 MAX_COLUMNS = 20_000
 _TABLE_SUFFIXES = {"", ".csv", ".tsv", ".tab", ".psv", ".parquet", ".pq", ".jsonl", ".ndjson", ".xlsx"}
@@ -33,7 +33,9 @@ class TableSource:
         self._notes: list[str] = []
         root, paths = list_files(location)
         if not location.is_file():
-            paths = self._table_files(location, root, paths)
+            names = [path.relative_to(root).as_posix() for path in paths]
+            paths = [root / name for name in choose_table_files(names, str(location), self._notes.append)]
+            paths = [path for path in paths if path.stat().st_size] or paths
         self.files = [open_table_file(path, path.relative_to(root).as_posix(), encoding) for path in paths]
         self.separator = self.files[0].separator
         self.columns = _clean_names(self.files[0])
@@ -57,20 +59,6 @@ class TableSource:
     def find(self, name: str, role: str) -> str:
         return find_column(name, self.columns, role, self.name)
 
-    def _table_files(self, location: Path, root: Path, paths: list[Path]) -> list[Path]:
-        # Spark and Hadoop leave _SUCCESS and the like beside part files.
-        visible = [path for path in paths if not is_hidden(path.relative_to(root)) and path.name[0] != "_"]
-        tables = [path for path in visible if _has_table_suffix(path)]
-        if any(path.suffix for path in tables):
-            tables = [path for path in tables if path.suffix]
-        if not location.is_dir():
-            tables = tables or visible
-        if not tables:
-            raise HeadraceError(f"{location} holds no CSV, TSV, Parquet, JSON Lines or .xlsx file.")
-        if others := sorted(set(visible) - set(tables)):
-            self._notes.append(f"skipped {count(len(others), 'other file')}: {listing(each.name for each in others)}")
-        return [path for path in tables if path.stat().st_size] or tables
-
     def _match_columns(self, file: TableFile) -> dict[str, str]:
         own = dict(zip(_clean_names(file), file.names, strict=True))
         by_case = {name.casefold(): name for name in own}
@@ -81,6 +69,22 @@ class TableSource:
             parts = [f"{what} {listing(names)}" for what, names in (("lacks", absent), ("adds", extra)) if names]
             raise HeadraceError(f"{file.name} has other columns than {self.files[0].name}: it {' and '.join(parts)}.")
         return {name: own[found] for name, found in matched.items() if found}
+
+
+def choose_table_files(names: list[str], location: str, note: Callable[[str], None]) -> list[str]:
+    """The tables among a folder's or a glob's files, in natural order."""
+    # Spark and Hadoop leave _SUCCESS and the like beside part files.
+    visible = [path for path in map(Path, names) if not is_hidden(path) and path.name[0] != "_"]
+    tables = [path for path in visible if _has_table_suffix(path)]
+    if any(path.suffix for path in tables):
+        tables = [path for path in tables if path.suffix]
+    elif not tables and len({path.suffix for path in visible}) == 1:
+        tables = visible  # such as *.txt, or one file that a platform mounted as a folder
+    if not tables:
+        raise HeadraceError(f"{location} holds no CSV, TSV, Parquet, JSON Lines or .xlsx file.")
+    if others := sorted(set(visible) - set(tables)):
+        note(f"skipped {count(len(others), 'other file')}: {listing(each.name for each in others)}")
+    return sorted((path.as_posix() for path in tables), key=natural)
 
 
 def clean_name(name: str) -> str:

@@ -7,8 +7,7 @@ import lzma
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal, Protocol
 
 from headrace.errors import HeadraceError
 
@@ -27,6 +26,16 @@ _BOMS = {
 }
 
 
+class Readable(Protocol):
+    """A Path, or a remote object that opens like one."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def suffix(self) -> str: ...
+    def open(self, mode: Literal["rb"]) -> BinaryIO: ...
+
+
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeDecodeError)
     return error.object[error.start : error.end].decode("cp1252", errors="replace"), error.end
@@ -36,18 +45,18 @@ codecs.register_error("headrace-1252", _as_windows_1252)
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[BinaryIO]:
+def open_bytes(path: Readable) -> Iterator[BinaryIO]:
     try:
         with path.open("rb") as raw:
             magic = raw.read(8)
-        opener = next((each for start, each in _OPENERS.items() if magic.startswith(start)), open)
-        with opener(path, "rb") as file:
-            yield file
+            raw.seek(0)
+            opener = next((each for start, each in _OPENERS.items() if magic.startswith(start)), None)
+            yield opener(raw, "rb") if opener else raw
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise HeadraceError(f"cannot read {path.name}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def text_blocks(path: Path, encoding: str | None, quoted: bool, size: int | None = None) -> Iterator[bytes]:
+def text_blocks(path: Readable, encoding: str | None, quoted: bool, size: int | None = None) -> Iterator[bytes]:
     """With `quoted`, a block never ends at a line break that lies inside quotes."""
     rest = b""
     for piece in _utf8_pieces(path, encoding, size or BLOCK_BYTES):
@@ -60,7 +69,7 @@ def text_blocks(path: Path, encoding: str | None, quoted: bool, size: int | None
         yield _unix_lines(rest)
 
 
-def _utf8_pieces(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
+def _utf8_pieces(path: Readable, encoding: str | None, size: int) -> Iterator[bytes]:
     with open_bytes(path) as file:
         piece = file.read(size)
         name = next((each for bom, each in _BOMS.items() if piece.startswith(bom)), encoding)
@@ -81,7 +90,7 @@ def _utf8_pieces(path: Path, encoding: str | None, size: int) -> Iterator[bytes]
             raise HeadraceError(f"{path.name} is not valid {name} text. Set `encoding`.") from None
 
 
-def _guess_encoding(start: bytes, path: Path) -> str:
+def _guess_encoding(start: bytes, path: Readable) -> str:
     head = start[:4096]
     odd, even = head[1::2].count(0), head[::2].count(0)
     if max(odd, even) > len(head) / 4 and min(odd, even) < len(head) / 50:

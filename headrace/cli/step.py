@@ -1,0 +1,78 @@
+"""What a container runs: `headrace step`, and `headrace train` for a SageMaker training job."""
+
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from headrace.errors import HeadraceError
+
+if TYPE_CHECKING:
+    from headrace.graph.component import Component
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.argument("name", metavar="COMPONENT")
+@click.argument("flags", nargs=-1, type=click.UNPROCESSED, metavar="--NAME VALUE...")
+def step(name: str, flags: tuple[str, ...]) -> None:
+    """Run one component in this process, without cache or history.
+
+    Each input is a flag, and an output's flag takes the place to write it to. A place is a path, s3:// or
+    az://. --mounts NAME=PATH shows an input at that path; --checkpoints FOLDER lets training resume.
+    """
+    from headrace.cli.components import describe
+    from headrace.cli.output import print_json
+    from headrace.graph.catalog import find_component
+    from headrace.runtime.flags import announced_inputs, pair_flags, read_call
+    from headrace.runtime.sagemaker import ProcessingJob
+    from headrace.runtime.standalone import run_standalone
+
+    with _reporting_failure() as running:
+        running.append(component := find_component(name))
+        if flags in (("--help",), ("-h",)):
+            describe(component)
+            return
+        job, given = ProcessingJob(), announced_inputs(component) | pair_flags(component, flags)
+        splits = job.split_outputs(component, given)
+        call = read_call(component, job.defaults(component, given) | given, needs_output=not splits)
+        print_json(run_standalone(component, call, splits))
+
+
+@click.command(hidden=True)
+def train() -> None:
+    """Run as a SageMaker training job, which passes this one argument."""
+    from headrace.cli.output import print_json
+    from headrace.graph.catalog import find_component
+    from headrace.runtime.flags import read_call
+    from headrace.runtime.sagemaker import training_job, training_paths
+    from headrace.runtime.standalone import run_standalone
+
+    with _reporting_failure() as running, tempfile.TemporaryDirectory() as scratch:
+        name, given = training_job()
+        running.append(component := find_component(name))
+        print_json(
+            run_standalone(component, read_call(component, training_paths(component, Path(scratch)) | given), {})
+        )
+
+
+@contextmanager
+def _reporting_failure() -> Iterator[list["Component"]]:
+    """Leaves the reason for the platform. The list takes the component, once it is known."""
+    from headrace.runtime.messages import write_failure
+    from headrace.runtime.step import explain
+
+    running: list[Component] = []
+    try:
+        yield running
+    except Exception as error:
+        reason = explain(error, running[0] if running else None)
+        write_failure(reason)
+        if isinstance(error, HeadraceError):
+            raise
+        traceback.print_exc(file=sys.stderr)  # here, standard error is the step's log
+        raise HeadraceError(reason) from error

@@ -1,0 +1,102 @@
+"""A user's project as an image: its Python files and requirements on a stock image, tagged by content."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from headrace import events
+from headrace.containers.engine import certificate_options, find_engine, image_id, image_name
+from headrace.errors import HeadraceError, UsageError, listing
+from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
+
+REQUIREMENTS = "requirements.txt"
+_NOT_THE_PROJECT = {"__pycache__", "node_modules", "site-packages", "build", "dist"}
+_SECRET = re.compile(
+    r"(.*[_.-])?(secrets?|credentials?|passwords?)([_.-].*)?|.*\.(pem|key|p12|pfx)|id_(rsa|ed25519)", re.I
+)
+# Already in the stock image; and a package index's `headrace` would be a stranger's.
+_PROVIDED = re.compile(r"\s*(headrace|tensorflow|tensorflow[-_]cpu)\s*($|[\[=<>~!@;#])", re.I)
+
+_INSTALL = """\
+COPY requirements.txt /tmp/requirements.txt
+RUN --mount=type=secret,id=ca \\
+    if [ -f /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca SSL_CERT_FILE=/run/secrets/ca; fi; \\
+    pip install --no-cache-dir -r /tmp/requirements.txt
+"""
+_RECIPE = """\
+FROM {base}
+USER root
+{install}COPY --chown=1000:0 project /project
+RUN python -m compileall -q /project && chmod -R g=u /project
+ENV PYTHONPATH=/project
+WORKDIR /project
+USER {user}
+"""
+
+
+def project_files(folder: Path, include: Sequence[str] = ()) -> list[Path]:
+    """Python files, and what `include` matches. Nothing else goes in, so neither data nor state can by accident."""
+    found: set[Path] = set()
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if _is_source_folder(Path(parent, name))]
+        found |= {Path(parent, name) for name in names if name.endswith(".py") and name[0] != "."}
+    if secret := sorted(path for path in found if any(map(_SECRET.fullmatch, path.relative_to(folder).parts))):
+        events.warn(f"left out, as they may hold secrets: {listing(path.relative_to(folder) for path in secret)}.")
+    found -= set(secret)
+    for pattern in include:
+        if Path(pattern).is_absolute() or ".." in Path(pattern).parts:
+            raise UsageError(f"--include {pattern} must lie inside {folder}.")
+        if not (matches := [path for path in folder.glob(pattern) if path.is_file()]):
+            raise UsageError(f"--include {pattern} matches no file in {folder}.")
+        found.update(matches)
+    return sorted(path.relative_to(folder) for path in found)
+
+
+def _is_source_folder(path: Path) -> bool:
+    is_environment = (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()
+    return not (path.name[0] == "." or path.name in _NOT_THE_PROJECT or is_environment)
+
+
+def copy_files(folder: Path, names: Sequence[Path], target: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(folder / name, target / name)
+
+
+def build_project(folder: Path, base: str, name: str | None, include: Sequence[str], root: bool) -> str:
+    """Returns the image's full name. An image of the same content is not built again."""
+    engine, base = find_engine(), image_name(base)
+    files, requirements = project_files(folder, include), _requirements(folder / REQUIREMENTS)
+    if not files and not requirements:
+        raise UsageError(f"{folder} has no Python files and no {REQUIREMENTS}.")
+    with tempfile.TemporaryDirectory(prefix="headrace-image-") as scratch:
+        context = Path(scratch)
+        copy_files(folder, files, context / "project")
+        (context / REQUIREMENTS).write_text(requirements)
+        recipe = _RECIPE.format(base=base, install=_INSTALL if requirements else "", user=0 if root else 1000)
+        (context / "Dockerfile").write_text(recipe)
+        content = fingerprint_bytes((image_id(engine, base) + fingerprint(context)).encode())[:16]
+        own_name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-") or "project"
+        tag = f"{name or 'localhost/' + own_name}:{content}" + "-root" * root
+        if subprocess.run([engine, "image", "inspect", tag], capture_output=True).returncode == 0:
+            events.note("nothing has changed, so the image is kept")
+            return tag
+        events.note(f"building on {base}: {listing([*files, *([REQUIREMENTS] if requirements else [])], 20)}")
+        command = [engine, "build", "--network=host", *certificate_options(), "--tag", tag, scratch]
+        if subprocess.run(command, stdout=sys.stderr).returncode:
+            raise HeadraceError("the image could not be built; the engine's output is above.")
+    return tag
+
+
+def _requirements(path: Path) -> str:
+    lines = path.read_text("utf-8-sig").splitlines() if path.is_file() else []
+    for number, line in enumerate(lines, 1):
+        if re.search(r"://[^/\s]+@", line) and "ssh://" not in line:
+            raise UsageError(f"{path}:{number}: a URL with credentials would be stored in the image.")
+    return "".join(f"{line}\n" for line in lines if line.strip()[:1] not in ("", "#") and not _PROVIDED.match(line))

@@ -1,0 +1,157 @@
+"""Running a step in its image, with its inputs and the user's code mounted."""
+
+import csv
+import io
+import json
+import os
+import shutil
+import site
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from headrace import events
+from headrace.containers.engine import find_engine, image_id, image_name, is_podman
+from headrace.containers.project import copy_files
+from headrace.errors import HeadraceError
+from headrace.graph.component import Component
+from headrace.graph.model import Step
+from headrace.graph.values import ValueType
+from headrace.runtime.staging import mount_source
+from headrace.storage.files import is_glob, list_files
+from headrace.usercode import MODULE_PREFIX, split_reference
+
+_LONGEST_SECONDS = 30 * 86_400
+_KILLED = 137
+
+Mounts = dict[Path, tuple[Path, bool]]  # by the path inside: the source, and whether it is writable
+
+
+def plan_container(step: Step, default_image: str | None) -> dict[str, Any]:
+    """The step's image and limits. As elsewhere on one machine, GPUs are used if there are any."""
+    gpus = bool(step.resources.gpus and shutil.which("nvidia-smi"))
+    stock = "base" if "tensorflow" not in step.component.preload else "gpu" if gpus else "cpu"
+    engine, image = find_engine(), image_name(step.image or default_image or stock)
+    memory = step.resources.memory_bytes or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    options = [f"--memory={memory}", f"--memory-swap={memory}", "--shm-size=1g"]
+    if step.resources.cpus:
+        options.append(f"--cpus={min(step.resources.cpus, os.cpu_count() or 1)}")
+    if gpus:
+        options.append("--device=nvidia.com/gpu=all" if is_podman(engine) else "--gpus=all")
+    if is_podman(engine):
+        options += [
+            f"--timeout={int(step.timeout or _LONGEST_SECONDS) + 60}",
+            *["--userns=keep-id"] * bool(os.getuid()),
+        ]
+    return {"engine": engine, "image": image, "id": image_id(engine, image), "options": options}
+
+
+def remove_container(engine: str, name: str) -> None:
+    at_once = ["--time=0"] if is_podman(engine) else []
+    subprocess.run([engine, "rm", "--force", *at_once, name], capture_output=True)
+
+
+def run_in_container(component: Component, job: dict[str, Any], send: events.Sink) -> events.Event:
+    """Pass the container's events on, and return its last: a result or an error."""
+    plan, scratch = job["container"], Path(job["scratch"])
+    Path(job["checkpoints"]).mkdir(parents=True, exist_ok=True)
+    mounts: Mounts = {Path(job[key]): (Path(job[key]), True) for key in ("outputs", "scratch", "checkpoints")}
+    arguments = _mount_inputs(component, job, mounts)
+    folders = list(dict.fromkeys(_code_folders(component, job["component"], arguments)))
+    for number, folder in enumerate(folders):
+        # A copy of the Python files only, so that the container sees nothing else that lies beside them.
+        copy_files(folder, [file.relative_to(folder) for file in _importable(folder)], scratch / f"code-{number}")
+        mounts.setdefault(folder, (scratch / f"code-{number}", True))
+    if Path.cwd() != Path("/") and not any(Path.cwd().is_relative_to(inside) for inside in mounts):
+        mounts[Path.cwd()] = (scratch / "workdir", True)
+    for inside, (source, _) in mounts.items():  # the working directory must exist, and be this user's
+        if Path.cwd().is_relative_to(inside) and source.is_relative_to(scratch):
+            (source / Path.cwd().relative_to(inside)).mkdir(parents=True, exist_ok=True)
+    command = [plan["engine"], "run", "--rm", "--interactive", f"--name={job['name']}", *plan["options"]]
+    command += [f"--user={os.getuid()}:{os.getgid()}", f"--workdir={Path.cwd()}", f"--env=HOME={scratch}"]
+    command += [
+        f"--env=HEADRACE_OPT_ML={scratch}",
+        "--security-opt=label=disable",
+        *(f"--env={name}" for name in job["env"]),
+    ]
+    command += [_mount_option(inside, *mounts[inside]) for inside in sorted(mounts)]
+    command += ["--entrypoint=python", plan["id"], "-P", "-m", "headrace.local.child"]
+    inner = {**job, "arguments": arguments, "path": list(map(str, folders))}
+    outcome = None
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as container:
+        assert container.stdin and container.stdout
+        with suppress(BrokenPipeError):
+            os.write(container.stdin.fileno(), json.dumps(inner).encode() + b"\n")
+        for line in container.stdout:
+            with suppress(ValueError):  # cut short by a kill
+                if (event := json.loads(line))["event"] in ("result", "error"):
+                    outcome = event
+                    container.stdin.close()  # the engine's client may wait for this
+                else:
+                    send(event)
+    if outcome is None:
+        cause = "was killed, most often for lack of memory" if container.returncode == _KILLED else "failed"
+        raise HeadraceError(f"its container, of {plan['image']}, {cause} (exit code {container.returncode}).")
+    if "imports" in outcome:  # the image's own libraries are covered by its id
+        own = {
+            file: stamp for file, stamp in outcome["imports"].items() if any(map(Path(file).is_relative_to, folders))
+        }
+        outcome["imports"] = own
+    return dict(outcome)
+
+
+def _mount_inputs(component: Component, job: dict[str, Any], mounts: Mounts) -> dict[str, Any]:
+    """An input lies at the path that the step asks for, or else where it lies outside."""
+    arguments = dict(job["arguments"])
+    for name, port in component.inputs.items():
+        if isinstance(port.type, ValueType):
+            if port.type.may_be_folder and arguments[name] and Path(arguments[name]).is_dir():
+                mounts[Path(arguments[name])] = (Path(arguments[name]), False)
+            continue
+        path = Path(arguments[name])
+        if name in job["mounts"] and not is_glob(path):
+            source, inner = mount_source(port.type, path, Path(job["scratch"]))
+            inside = Path(os.path.abspath(job["mounts"][name]))
+            mounts[inside], arguments[name] = (source, False), str(inside / inner)
+            continue
+        root = path.parent if port.type.companions else list_files(path)[0] if is_glob(path) else path
+        mounts[root] = (root, False)
+        if name in job["mounts"]:  # a folder of links to a glob's files
+            inside = Path(os.path.abspath(job["mounts"][name]))
+            mounts[inside], arguments[name] = (
+                (mount_source(port.type, path, Path(job["scratch"]))[0], False),
+                str(inside),
+            )
+    return arguments
+
+
+def _code_folders(component: Component, packed: dict[str, str], arguments: dict[str, Any]) -> Iterator[Path]:
+    """Where the user's own code lies. Installed packages must be in the image."""
+    module, file = packed.get("module", MODULE_PREFIX), Path(packed.get("file", component.file))
+    if (
+        module.partition(".")[0] != "headrace"
+        and file.is_file()
+        and not str(file).startswith(tuple(site.getsitepackages()))
+    ):
+        yield file.absolute().parents[module.count(".") + (file.name == "__init__.py")]
+    for name, port in component.inputs.items():
+        if isinstance(port.type, ValueType) and port.type.is_code and arguments[name]:
+            yield Path(split_reference(arguments[name])[0]).parent
+
+
+def _importable(folder: Path, top: bool = True) -> Iterator[Path]:
+    files = list(folder.glob("*.py"))
+    yield from files
+    for inner in folder.iterdir() if files or top else ():
+        if inner.name.isidentifier() and inner.name != "headrace" and inner.is_dir() and not inner.is_symlink():
+            yield from _importable(inner, top=False)
+
+
+def _mount_option(inside: Path, source: Path, writable: bool) -> str:
+    fields = io.StringIO()  # both engines read this option as a line of CSV, so a path may hold commas
+    csv.writer(fields).writerow(
+        ["type=bind", f"src={source.resolve()}", f"dst={inside}", *["readonly"] * (not writable)]
+    )
+    return f"--mount={fields.getvalue().rstrip()}"

@@ -1,0 +1,113 @@
+"""Reading a step's `--NAME VALUE` flags."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from headrace.errors import HeadraceError, UsageError, suggest
+from headrace.graph.component import Component
+from headrace.graph.values import Text, ValueType
+from headrace.runtime.run_context import INPUT_VARIABLE
+from headrace.runtime.staging import fit_location
+from headrace.runtime.step import artifact_inputs, artifact_outputs
+from headrace.storage.locations import Remote, is_remote
+
+# Flags of the step itself. A component's own input or output of the same name comes first.
+_OWN_FLAGS = ("mounts", "checkpoints")
+
+
+@dataclass
+class Call:
+    arguments: dict[str, Any] = field(default_factory=dict)
+    targets: dict[str, str] = field(default_factory=dict)
+    mounts: dict[str, str] = field(default_factory=dict)
+    checkpoints: Path | None = None
+
+
+def pair_flags(component: Component, words: Sequence[str]) -> dict[str, str]:
+    names = [*component.inputs, *component.outputs, *_OWN_FLAGS]
+    given, waiting = {}, list(words)
+    while waiting:
+        word = waiting.pop(0)
+        name, (flag, equals, value) = _flag_name(word), word.partition("=")
+        port = component.inputs.get(name)
+        if not name:
+            raise UsageError(f"expected --NAME VALUE, but found '{word}'.")
+        if not equals and waiting and _flag_name(waiting[0]) not in names:
+            value = waiting.pop(0)
+        elif not equals and port and port.type_name == "bool":
+            value = "true"
+        elif not equals and name in names:
+            raise UsageError(f"{flag} needs a value.")
+        given[name] = value
+    return given
+
+
+def announced_inputs(component: Component) -> dict[str, str]:
+    """Inputs that a platform has mounted and named in the environment."""
+    found = {}
+    for name in artifact_inputs(component):
+        variables = (INPUT_VARIABLE.format(name.upper()), f"AZURE_ML_INPUT_{name}", f"AZURE_ML_INPUT_{name.upper()}")
+        if value := next(filter(None, map(os.environ.get, variables)), None):
+            found[name] = value
+    return found
+
+
+def read_call(component: Component, given: dict[str, str], needs_output: bool = True) -> Call:
+    """Validate everything, and raise one UsageError that lists all that is wrong."""
+    names, call = [*component.inputs, *component.outputs, *_OWN_FLAGS], Call()
+    problems = [
+        f"{component.name} has no flag --{name}.{suggest(name, names, 'Its flags')}"
+        for name in given
+        if name not in names
+    ]
+    for name in dict.fromkeys(names):
+        port = component.inputs.get(name)
+        try:
+            if name in given:
+                _take(component, call, name, given[name])
+            elif port and port.required:
+                problems.append(f"{component.name} needs --{name} ({port.type_name}).")
+            elif port:
+                call.arguments[name] = port.default
+        except ValueError as error:
+            problems.append(f"--{name} {error}")
+        except HeadraceError as error:
+            problems.append(f"--{name}: {error}")
+    artifacts = artifact_outputs(component)
+    if needs_output and artifacts and not artifacts.keys() & given.keys():
+        problems.append(f"{component.name} needs a path to write to: --{' or --'.join(artifacts)}.")
+    if problems:
+        raise UsageError("\n".join(problems))
+    return call
+
+
+def _take(component: Component, call: Call, name: str, text: str) -> None:
+    port = component.inputs.get(name) or component.outputs.get(name)
+    if port is None and name == "checkpoints":
+        if is_remote(text):
+            raise ValueError("must be a local or mounted folder.")
+        call.checkpoints = Path(text).absolute()
+    elif port is None:
+        call.mounts = ValueType(dict[str, str]).parse(Text(text))
+        for unknown in call.mounts.keys() - artifact_inputs(component).keys():
+            raise ValueError(f"names no artifact input '{unknown}'.{suggest(unknown, artifact_inputs(component))}")
+    elif name in component.inputs and isinstance(port.type, ValueType):
+        call.arguments[name] = port.type.parse(Text(text))
+    elif not text:
+        raise ValueError("needs a path.")
+    else:
+        location = text if is_remote(text) else os.path.abspath(text) + "/" * text.endswith("/")
+        (call.arguments if name in component.inputs else call.targets)[name] = location
+        if is_remote(text):
+            Remote.parse(text)
+        elif name in component.inputs and not isinstance(port.type, ValueType):
+            fit_location(port.type, Path(text))
+        elif getattr(port.type, "layout", "") == "folder" and Path(text).is_file():
+            raise ValueError(f"is written as a folder, but {text} is a file.")
+
+
+def _flag_name(word: str) -> str:
+    return word[2:].partition("=")[0].replace("-", "_") if word.startswith("--") else ""

@@ -1,0 +1,108 @@
+"""The short message that a container leaves for its platform, and reading it back.
+
+SageMaker returns the first 1 KB of /opt/ml/output/message as a processing job's ExitMessage, and fails the
+job if that is not valid UTF-8.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from headrace import events
+from headrace.errors import HeadraceError, require
+from headrace.storage.locations import without_secrets
+
+MAX_BYTES = 1_024
+
+
+def opt_ml() -> Path:
+    return Path(os.environ.get("HEADRACE_OPT_ML") or "/opt/ml")
+
+
+def on_platform() -> bool:
+    return bool(os.environ.get("HEADRACE_OPT_ML")) or opt_ml().is_dir()
+
+
+def compact(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))  # ASCII, so any cut is valid UTF-8
+
+
+def write_shapes(shapes: Any) -> None:
+    """If they do not fit, the last entries give way to a mark that says so."""
+    if isinstance(shapes, Mapping) and len(compact(shapes)) > MAX_BYTES:
+        kept: dict[str, Any] = {}
+        for name, shape in shapes.items():
+            if len(compact({**kept, name: shape, "truncated": True})) <= MAX_BYTES:
+                kept[name] = shape
+        shapes = {**kept, "truncated": True}
+    text = compact(shapes)
+    _write("message", text if len(text) <= MAX_BYTES else compact({"truncated": True}))
+
+
+def write_failure(reason: str) -> None:
+    reason = without_secrets(reason).encode(errors="replace")[:MAX_BYTES].decode(errors="ignore")
+    _write("failure", reason)
+    while len((text := json.dumps({"error": reason}, ensure_ascii=False)).encode()) > MAX_BYTES:
+        reason = reason[:-8]
+    _write("message", text)
+
+
+def _write(name: str, text: str) -> None:
+    if on_platform():
+        try:
+            (opt_ml() / "output").mkdir(parents=True, exist_ok=True)
+            (opt_ml() / "output" / name).write_text(text, encoding="utf-8")
+        except OSError as error:
+            events.note(f"cannot write {error.filename}: {error.strerror}")
+
+
+def report_shapes(shapes: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
+    """Leave shapes as a processing job's ExitMessage, from a script of your own, and return them.
+
+    Each value is an array or a data frame, a shape, a (features, labels) pair, or a mapping of these.
+    """
+    found = {str(name): _shape(name, value) for name, value in {**(shapes or {}), **named}.items()}
+    write_shapes(found)
+    return found
+
+
+def _shape(name: str, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _shape(f"{name}.{key}", each) for key, each in value.items()}
+    sizes = getattr(value, "shape", value)
+    if isinstance(sizes, int):
+        return sizes
+    if hasattr(sizes, "__iter__") and not isinstance(sizes, str):
+        if all(size is None or (hasattr(size, "__index__") and not getattr(size, "shape", ())) for size in sizes):
+            return [None if size is None else int(size) for size in sizes]
+        if len(value) == 2:
+            return {"features": _shape(name, value[0]), "labels": _shape(name, value[1])}
+    raise HeadraceError(f"'{name}' must be an array, a shape or a (features, labels) pair, not {type(value).__name__}.")
+
+
+def job_shapes(job_name: str, client: Any = None) -> dict[str, Any]:
+    """The shapes that a finished SageMaker processing job left. `client` is a boto3 SageMaker client."""
+    if client is None:
+        require("boto3", "job_shapes")
+        import boto3
+
+        client = boto3.client("sagemaker")
+    job = client.describe_processing_job(ProcessingJobName=job_name)
+    status, message = job["ProcessingJobStatus"], job.get("ExitMessage", "").strip()
+    try:
+        left = json.JSONDecoder().raw_decode(message)[0]  # several hosts' messages are joined
+    except ValueError:
+        left = None
+    if status in ("InProgress", "Stopping"):
+        raise HeadraceError(f"processing job '{job_name}' has not finished.")
+    if status != "Completed":
+        reason = (left.get("error") if isinstance(left, dict) else message) or job.get(
+            "FailureReason", "no reason given"
+        )
+        raise HeadraceError(f"processing job '{job_name}' {status.lower()}: {reason}")
+    if not isinstance(left, dict):
+        found = f"its ExitMessage is {message!r}" if message else "it has no ExitMessage"
+        raise HeadraceError(f"processing job '{job_name}' left no shapes: {found}.")
+    return left

@@ -1,0 +1,45 @@
+"""What a running component can ask about its step."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+INPUT_VARIABLE = "HEADRACE_INPUT_{}"
+
+
+@dataclass(frozen=True)
+class Context:
+    """`inputs` and `outputs` hold each artifact's absolute path. What is saved in `checkpoints`, if there is
+    such a folder, is still there when a killed or failed step runs again."""
+
+    inputs: dict[str, Path] = field(default_factory=dict)
+    outputs: dict[str, Path] = field(default_factory=dict)
+    checkpoints: Path | None = None
+
+
+_current = Context()
+
+
+def context() -> Context:
+    """The running step's context. Outside a step it is empty."""
+    return _current
+
+
+@contextmanager
+def within(step: Context) -> Iterator[None]:
+    global _current
+    variables = {INPUT_VARIABLE.format(name.upper()): str(path) for name, path in step.inputs.items()}
+    before = {name: os.environ.get(name) for name in variables}
+    previous, _current = _current, step
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        _current = previous
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,130 @@
+"""SageMaker's two container contracts, as flags for a step. Flags that the user gave always win."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from headrace.errors import HeadraceError, UsageError, listing
+from headrace.graph.artifacts import Dataset
+from headrace.graph.component import Component
+from headrace.graph.values import as_text
+from headrace.runtime.messages import opt_ml
+from headrace.runtime.step import artifact_inputs, artifact_outputs
+from headrace.storage.manifest import MANIFEST_COPY
+
+SPLIT_NAMES = {"train": ("train", "training"), "validation": ("validation", "val", "eval"), "test": ("test",)}
+
+
+class ProcessingJob:
+    """Inputs and outputs go by their names in the job, or else by the usual folders of /opt/ml/processing."""
+
+    def __init__(self) -> None:
+        self._root = opt_ml() / "processing"
+        config = _read_json(opt_ml() / "config" / "processingjobconfig.json")
+        inputs = config.get("ProcessingInputs") or []
+        outputs = (config.get("ProcessingOutputConfig") or {}).get("Outputs") or []
+        self._inputs = {
+            each["InputName"]: _moved(each["S3Input"]["LocalPath"]) for each in inputs if each.get("S3Input")
+        }
+        self._outputs = {
+            each["OutputName"]: _moved(each["S3Output"]["LocalPath"]) for each in outputs if each.get("S3Output")
+        }
+        self._configured = bool(config)
+
+    def defaults(self, component: Component, given: dict[str, str]) -> dict[str, str]:
+        if not self._root.is_dir():
+            return {}
+        found: dict[str, Path | None] = {}
+        inputs, artifacts = artifact_inputs(component), artifact_outputs(component)
+        data = [path for name, path in self._inputs.items() if name not in ("code", "entrypoint")]
+        for name in inputs:
+            only = [*(data if len(data) == 1 else []), self._root / "input"] if len(inputs) == 1 else []
+            usual = [self._root / "input" / name, self._root / name, *only]
+            found[name] = self._inputs.get(name) or next((path for path in usual if path.exists()), None)
+        for name in component.outputs:
+            found[name] = self._output(name)
+        if (
+            artifacts
+            and not any(found[name] or name in given for name in artifacts)
+            and not self.split_outputs(component, given)
+        ):
+            spare = [path for name, path in self._outputs.items() if name not in component.outputs]
+            common = spare[0] if len(spare) == 1 else self._root / "output"
+            found |= {name: common if len(artifacts) == 1 else common / name for name in artifacts}
+        # Every output of a job is a folder, also one that holds a single file.
+        return {name: f"{path}/" if name in component.outputs else str(path) for name, path in found.items() if path}
+
+    def split_outputs(self, component: Component, given: dict[str, str]) -> dict[str, Path]:
+        """The outputs that each take one split of a dataset."""
+        if Dataset not in artifact_outputs(component).values() or ("dataset" in given and not self._configured):
+            return {}
+        return {split: path for split in SPLIT_NAMES if (path := self._output(split))}
+
+    def _output(self, name: str) -> Path | None:
+        if self._configured:
+            return self._outputs.get(name) or next((each for each in self._outputs.values() if each.name == name), None)
+        return self._root / name if (self._root / name).is_dir() else None
+
+
+def training_job() -> tuple[str, dict[str, str]]:
+    """The component that the job names, by default train, and its hyperparameters as flags."""
+    if not (opt_ml() / "input").is_dir():
+        raise UsageError(
+            f"`headrace train` is what a SageMaker training job calls, and there is no {opt_ml() / 'input'} here. "
+            "Use `headrace run` or `headrace step train`."
+        )
+    given = _read_json(opt_ml() / "input" / "config" / "hyperparameters.json")
+    flags = {
+        name.replace("-", "_"): _unquoted(value)
+        for name, value in given.items()
+        if not name.startswith(("sagemaker_", "_"))
+    }
+    if "model" in flags:  # as on the stock pipelines; the output's place is fixed
+        flags["model_fn"] = flags.pop("model")
+    return flags.pop("component", "train"), flags
+
+
+def training_paths(component: Component, scratch: Path) -> dict[str, str]:
+    """Channels as inputs, /opt/ml/model as the model, and /opt/ml/output/data for all other outputs."""
+    root = opt_ml()
+    channels = {each.name: each for each in sorted((root / "input" / "data").glob("*")) if each.is_dir()}
+    paths = {name: f"{root / 'output' / 'data' / name}" for name in component.outputs}
+    paths |= {"model": str(root / "model")} if "model" in paths else {}
+    for name, kind in artifact_inputs(component).items():
+        by_split = kind is Dataset and any((each / MANIFEST_COPY).is_file() for each in channels.values())
+        if name in channels or (len(channels) == 1 and not by_split):
+            paths[name] = str(channels.get(name) or next(iter(channels.values())))
+        elif by_split:
+            for split, names in SPLIT_NAMES.items():
+                if channel := next((channels[each] for each in names if each in channels), None):
+                    (scratch / split).symlink_to(channel)
+            paths[name] = str(scratch)
+        else:
+            raise UsageError(
+                f"{component.name} needs a channel '{name}', and the job has {listing(channels) or 'none'}."
+            )
+    if (root / "checkpoints").is_dir():  # the job has a CheckpointConfig
+        paths["checkpoints"] = str(root / "checkpoints")
+    return paths
+
+
+def _unquoted(value: Any) -> str:
+    """Hyperparameters are strings, which some versions of the SDK encode as JSON once more."""
+    text = as_text(value)
+    if len(text) > 1 and text[0] == text[-1] == '"':
+        try:
+            return str(json.loads(text))
+        except ValueError:
+            pass
+    return "null" if text == "None" else text
+
+
+def _moved(path: str) -> Path:
+    return opt_ml() / Path(path).relative_to("/opt/ml") if Path(path).is_relative_to("/opt/ml") else Path(path)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+    except (ValueError, TypeError):
+        raise HeadraceError(f"{path} is not a JSON object.") from None

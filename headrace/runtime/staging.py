@@ -1,0 +1,129 @@
+"""Bringing a step's inputs to local paths: in place if they are here, downloaded or unpacked if not."""
+
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from headrace.errors import HeadraceError, listing
+from headrace.graph.artifacts import Artifact, Model
+from headrace.graph.component import Component
+from headrace.graph.values import ValueType
+from headrace.storage.archives import find_archive, unpack
+from headrace.storage.files import is_glob, is_hidden, list_files
+from headrace.storage.fingerprint import fingerprint_bytes
+from headrace.storage.locations import is_remote
+from headrace.storage.manifest import INCOMPLETE
+from headrace.storage.remote import download, list_remote
+from headrace.usercode import split_reference
+
+_LINKS = "headrace-mounts"
+
+
+def stage_inputs(component: Component, arguments: Mapping[str, Any], downloads: Path, scratch: Path) -> dict[str, Any]:
+    """The arguments, with every artifact and model file as an absolute local path."""
+    staged = dict(arguments)
+    for name, port in component.inputs.items():
+        value = arguments[name]
+        if not isinstance(port.type, ValueType):
+            path = download(list_remote(value, port.type.companions), downloads) if is_remote(value) else Path(value)
+            path = fit_location(port.type, Path(os.path.abspath(path)))
+            archive = find_archive(path) if issubclass(port.type, Model) else None
+            staged[name] = str(unpack(archive, scratch / name) if archive else path)
+        elif port.type.is_code and value and is_remote(value):
+            file, function = split_reference(value)
+            staged[name] = f"{download(list_remote(file), downloads)}:{function}"
+    return staged
+
+
+def fit_location(kind: type[Artifact], location: Path) -> Path:
+    """Fail unless `location` is laid out as `kind` needs. Platforms mount even one file as a folder."""
+    if not (location.is_dir() or location.is_file()):
+        list_files(location)
+    if (location / INCOMPLETE).exists():
+        raise HeadraceError(f"{location} was not written whole, or is still being written.")
+    if kind.layout == "file" and not location.is_file():
+        beside = sorted(location.iterdir()) if location.is_dir() else list_files(location)[1]
+        files = [each for each in beside if each.is_file() and not is_hidden(Path(each.name))]
+        if kind.companions:
+            files = [each for each in files if each.suffix.lower() not in (kind.companions, ".md", ".txt")]
+        if len(files) != 1:
+            raise HeadraceError(
+                f"{location} is not one file: it holds {listing(each.name for each in files) or 'none'}."
+            )
+        return files[0]
+    if kind.layout == "folder" and not location.is_dir() and not (issubclass(kind, Model) and find_archive(location)):
+        raise HeadraceError(f"{location} is not a folder.")
+    return location
+
+
+def mount_source(kind: type[Artifact], path: Path, scratch: Path) -> tuple[Path, str]:
+    """What to put at a mount path, and the input's name inside it, if it is not the whole."""
+    if kind.companions:
+        return path.parent, path.name
+    if not is_glob(path):
+        return path, ""
+    (root, files), folder = list_files(path), Path(tempfile.mkdtemp(dir=scratch))
+    for file in files:
+        (folder / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+        (folder / file.relative_to(root)).symlink_to(file)
+    return folder, ""
+
+
+@contextmanager
+def mounted(
+    component: Component, arguments: Mapping[str, Any], mounts: Mapping[str, str], scratch: Path
+) -> Iterator[dict[str, Any]]:
+    """Make inputs appear at the paths that the step asks for, as links that last as long as it runs."""
+    placed = dict(arguments)
+    with ExitStack() as links:
+        for name, wanted in sorted(mounts.items(), key=lambda item: os.path.abspath(item[1])):
+            kind, target = component.inputs[name].type, Path(os.path.abspath(wanted))
+            assert not isinstance(kind, ValueType)
+            source, inner = mount_source(kind, Path(arguments[name]), scratch)
+            links.enter_context(_turn(target))
+            if not (target.exists() and target.samefile(source)):
+                links.enter_context(_link(source, target, scratch / _LINKS / name))
+            placed[name] = str(target / inner)
+        yield placed
+
+
+@contextmanager
+def _turn(target: Path) -> Iterator[None]:
+    """Steps on one machine that want the same path take turns."""
+    name = f"headrace-mount-{os.getuid()}-{fingerprint_bytes(bytes(target))}.lock"
+    with Path("/tmp", name).open("a") as lock:  # not TMPDIR, which differs for each step
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def _link(source: Path, target: Path, relay: Path) -> Iterator[None]:
+    # The link goes by way of the step's scratch folder, which tells one left by a killed step from the user's own.
+    if target.is_symlink() and target.readlink().parent.name == _LINKS:
+        target.unlink()
+    was_empty = target.is_dir() and not target.is_symlink() and not any(target.iterdir())
+    if os.path.lexists(target) and not was_empty:
+        raise HeadraceError(f"cannot mount an input at {target}: something else is there.")
+    made = [parent for parent in target.parents if not parent.exists()]
+    try:
+        relay.parent.mkdir(parents=True, exist_ok=True)
+        relay.symlink_to(source)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if was_empty:
+            target.rmdir()
+        target.symlink_to(relay)
+    except OSError as error:
+        raise HeadraceError(f"cannot mount an input at {target}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            target.unlink()
+            if was_empty:
+                target.mkdir()
+            for parent in made:
+                parent.rmdir()

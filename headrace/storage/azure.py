@@ -1,0 +1,110 @@
+"""Azure Blob Storage, as az://CONTAINER/PATH."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from azure.core import MatchConditions, exceptions
+from azure.storage.blob import BlobServiceClient, ExponentialRetry
+
+from headrace.errors import HeadraceError, shorten
+from headrace.storage.locations import Entry, without_secrets
+from headrace.storage.retries import ATTEMPTS, TIMEOUT_SECONDS
+
+
+class AzureStore:
+    def __init__(self, container: str) -> None:
+        self._name = container
+        try:
+            self._container = _service().get_container_client(container)
+        except ValueError:
+            raise HeadraceError("AZURE_STORAGE_CONNECTION_STRING is not a valid connection string.") from None
+
+    def stat(self, key: str) -> Entry | None:
+        with self._explaining(key):
+            try:
+                found = self._container.get_blob_client(key).get_blob_properties()
+            except exceptions.ResourceNotFoundError:
+                return None
+        return None if _is_folder(found) else _entry(found)
+
+    def list(self, prefix: str) -> Iterator[Entry]:
+        with self._explaining(prefix):
+            blobs = self._container.list_blobs(name_starts_with=prefix or None, include=["metadata"])
+            yield from (_entry(each) for each in blobs if not _is_folder(each))
+
+    def read(self, entry: Entry, start: int, length: int) -> bytes:
+        unchanged: dict[str, Any] = {"etag": entry.version, "match_condition": MatchConditions.IfNotModified}
+        with self._explaining(entry.key):
+            return bytes(self._container.download_blob(entry.key, start, length, **unchanged).readall())
+
+    def upload(self, path: Path, key: str) -> None:
+        with self._explaining(key), path.open("rb") as file:
+            self._container.upload_blob(key, file, overwrite=True, max_concurrency=4)
+
+    def delete(self, key: str) -> None:
+        with self._explaining(key):
+            self._container.delete_blob(key)
+
+    @contextmanager
+    def _explaining(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except exceptions.AzureError as error:
+            raise HeadraceError(without_secrets(f"az://{self._name}/{key}: {_reason(error)}")) from None
+
+
+def _service() -> BlobServiceClient:
+    """A connection string; or an account with its key, a SAS token, or Azure's default credential chain."""
+    options: dict[str, Any] = {
+        # The SDK's own first pause is 15 seconds.
+        "retry_policy": ExponentialRetry(
+            initial_backoff=0, increment_base=2, retry_total=ATTEMPTS - 1, random_jitter_range=1
+        ),
+        "connection_timeout": 10,
+        "read_timeout": TIMEOUT_SECONDS,
+        "max_single_put_size": 16 << 20,
+    }
+    if connection := os.environ.get("AZURE_STORAGE_CONNECTION_STRING"):
+        return BlobServiceClient.from_connection_string(connection, **options)
+    account = _setting("ACCOUNT", "ACCOUNT_NAME")
+    if not account:
+        raise HeadraceError("az:// needs AZURE_STORAGE_ACCOUNT, or AZURE_STORAGE_CONNECTION_STRING, to be set.")
+    key = _setting("KEY", "ACCOUNT_KEY")
+    credential: Any = {"account_name": account, "account_key": key} if key else _setting("SAS_TOKEN")
+    if not credential:
+        from azure.identity import DefaultAzureCredential
+
+        credential = DefaultAzureCredential()
+    url = _setting("SERVICE_ENDPOINT") or f"https://{account}.blob.core.windows.net"
+    return BlobServiceClient(url, credential, **options)
+
+
+def _setting(*names: str) -> str | None:
+    return next(filter(None, (os.environ.get(f"AZURE_STORAGE_{name}") for name in names)), None)
+
+
+def _entry(blob: Any) -> Entry:
+    return Entry(blob.name, blob.size, '"{}"'.format(blob.etag.strip('"')))
+
+
+def _is_folder(blob: Any) -> bool:
+    """Accounts with a hierarchical namespace list their folders as blobs."""
+    return bool((blob.metadata or {}).get("hdi_isfolder") == "true")
+
+
+def _reason(error: exceptions.AzureError) -> str:
+    status = getattr(error, "status_code", None)
+    if status in (401, 403):
+        return f"the server refused the credentials or denied access ({status})."
+    if isinstance(error, exceptions.ClientAuthenticationError):
+        return "no Azure credentials were found in the environment, a managed identity or the az command."
+    if isinstance(error, exceptions.ResourceNotFoundError):
+        return "the container or the blob does not exist."
+    if isinstance(error, exceptions.ResourceModifiedError):
+        return "the blob changed while it was read."
+    if status is None or status < 400:
+        return f"the connection to the server failed or broke off ({type(error).__name__})."
+    return shorten(str(error).partition("\n")[0], 300)

@@ -1,0 +1,105 @@
+"""Telling local paths from `s3://` and `az://` locations, and opening the store behind one."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Protocol
+
+from headrace.errors import HeadraceError, require
+
+_URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/]*)/?(.*)", re.DOTALL)
+_USER_AND_PASSWORD = re.compile(r"(s3|az)://[^/:]+:[^@]+@", re.IGNORECASE)
+_SIGNED = re.compile(r"\?(.*&)?(sig|signature|x-amz-\w+|awsaccesskeyid)=", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"SECRET|TOKEN|PASSWORD|ACCESS_KEY|STORAGE_KEY|ACCOUNT_KEY|CONNECTION_STRING")
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    size: int
+    version: str  # changes whenever the content does
+
+
+class Store(Protocol):
+    """One bucket or container. Transfers are retried, and failures are HeadraceErrors without credentials."""
+
+    def stat(self, key: str) -> Entry | None: ...
+    def list(self, prefix: str) -> Iterator[Entry]: ...
+    def read(self, entry: Entry, start: int, length: int) -> bytes: ...
+    def upload(self, path: Path, key: str) -> None: ...
+    def delete(self, key: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Remote:
+    scheme: str
+    bucket: str
+    key: str
+
+    @classmethod
+    def parse(cls, uri: str) -> "Remote":
+        match = _URI.fullmatch(uri)
+        assert match
+        refuse_credentials(uri)
+        if match[1].lower() not in ("s3", "az"):
+            raise HeadraceError(f"{match[1]}:// is not supported. A location is a local path, s3:// or az://.")
+        if not match[2]:
+            raise HeadraceError(f"{uri} names no bucket or container.")
+        return cls(match[1].lower(), match[2], match[3])
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.bucket}/{self.key}"
+
+    @property
+    def folder(self) -> str:
+        """The key as a prefix. The slash keeps data/a from matching data/ab."""
+        return self.key.rstrip("/") + "/" if self.key.strip("/") else ""
+
+    @property
+    def store(self) -> Store:
+        # A client must not cross a fork, and reads its settings once.
+        settings = tuple(sorted(item for item in os.environ.items() if item[0].startswith(("AWS_", "AZURE_"))))
+        return _open_store(self.scheme, self.bucket, os.getpid(), settings)
+
+
+@cache
+def _open_store(scheme: str, bucket: str, process: int, settings: object) -> Store:
+    if scheme == "s3":
+        require("boto3", "s3://")
+        from headrace.storage.s3 import S3Store
+
+        return S3Store(bucket)
+    require("azure.storage.blob", "az://")
+    from headrace.storage.azure import AzureStore
+
+    return AzureStore(bucket)
+
+
+def is_remote(location: str | os.PathLike[str]) -> bool:
+    return isinstance(location, str) and _URI.fullmatch(location) is not None
+
+
+def refuse_credentials(text: str) -> None:
+    """A location is recorded in history and logs, so it must not carry a secret. The message omits it."""
+    if (
+        (match := _URI.fullmatch(text))
+        and (_USER_AND_PASSWORD.match(text) or _SIGNED.search(text))
+        and match[1].lower() in ("s3", "az")
+    ):
+        raise HeadraceError(
+            f"a {match[1]}:// location must not hold credentials. Give them through the cloud's usual "
+            "environment variables, files or roles."
+        )
+
+
+def without_secrets(text: str) -> str:
+    """A server's or an SDK's words, less anything that the environment holds as a credential."""
+    for name, value in os.environ.items():
+        if _SECRET_NAME.search(name):
+            parts = re.findall(r"(?:AccountKey|SharedAccessSignature)=([^;]+)", value)
+            for secret in filter(lambda each: len(each) > 5, [value, *parts]):
+                text = text.replace(secret, "***")
+    return re.sub(r"(?i)(sig|signature|credential)=[^&\s'\"]+", r"\1=***", text)

@@ -1,0 +1,33 @@
+# The stock images. `make images` builds them; FLAVOR is base, cpu or gpu.
+# BASE_IMAGE must have Python 3.11 or 3.12 with venv.
+ARG BASE_IMAGE=docker.io/library/python:3.12-slim-bookworm
+ARG FLAVOR=base
+
+FROM ${BASE_IMAGE} AS base-libraries
+ENV PATH=/opt/headrace/bin:$PATH PYTHONUNBUFFERED=1 LANG=C.UTF-8
+COPY images/install.sh /opt/headrace-install.sh
+COPY images/requirements-base.txt /tmp/
+RUN --mount=type=secret,id=ca python3 -m venv /opt/headrace \
+    && sh /opt/headrace-install.sh -r /tmp/requirements-base.txt \
+    && useradd --uid 1000 --gid 0 --create-home headrace && chmod g=u /home/headrace \
+    && install -d -o 1000 -g 0 -m 775 /work /opt/ml /opt/ml/output
+
+FROM base-libraries AS cpu-libraries
+COPY images/requirements-cpu.txt /tmp/
+RUN --mount=type=secret,id=ca sh /opt/headrace-install.sh -r /tmp/requirements-cpu.txt
+
+FROM base-libraries AS gpu-libraries
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64
+COPY images/requirements-gpu.txt /tmp/
+RUN --mount=type=secret,id=ca sh /opt/headrace-install.sh -r /tmp/requirements-gpu.txt
+
+# Headrace itself comes last, so a change to it rebuilds one small layer.
+FROM ${FLAVOR}-libraries
+COPY headrace-*.whl /tmp/
+RUN sh /opt/headrace-install.sh /tmp/headrace-*.whl
+ENV HOME=/home/headrace
+WORKDIR /work
+USER 1000
+ENTRYPOINT ["headrace"]
+CMD ["--help"]

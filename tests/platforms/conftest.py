@@ -1,0 +1,110 @@
+"""Real servers on loopback. `.ci/platform-tools` installs them."""
+
+import base64
+import os
+import shutil
+import socket
+import subprocess
+import uuid
+from contextlib import contextmanager
+
+import pytest
+from helpers import ROOT, needs, wait_until
+
+TOOLS = os.pathsep.join([f"{ROOT}/.tools/conda/bin", f"{ROOT}/.tools/npm/node_modules/.bin", os.environ["PATH"]])
+AZURE_KEY = base64.b64encode(b"an azurite key for these tests").decode()
+
+
+@contextmanager
+def serving(program, arguments, **variables):
+    path = shutil.which(program, path=TOOLS)
+    needs(path, f"{program} is not installed")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def listening():
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    command = [path, *(str(each).format(port=port) for each in arguments)]
+    with subprocess.Popen(command, env={**os.environ, **variables}, stdout=subprocess.DEVNULL) as server:
+        try:
+            wait_until(listening, 120)
+            yield port
+        finally:
+            server.kill()
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    settings = {"MINIO_ROOT_USER": "test-user", "MINIO_ROOT_PASSWORD": "test-secret-key"}
+    arguments = ["server", "--quiet", "--address", "127.0.0.1:{port}", tmp_path_factory.mktemp("minio")]
+    with serving("minio", arguments, **settings, MINIO_BROWSER="off", MINIO_UPDATE="off") as port:
+        yield port
+
+
+@pytest.fixture(scope="session")
+def azurite():
+    arguments = ["--blobHost", "127.0.0.1", "--blobPort", "{port}", "--inMemoryPersistence", "--disableTelemetry"]
+    with serving(
+        "azurite-blob", [*arguments, "--skipApiVersionCheck", "--silent"], AZURITE_ACCOUNTS=f"tests:{AZURE_KEY}"
+    ) as port:
+        yield port
+
+
+class S3Bucket:
+    secret, wrong_secret = "test-secret-key", "wrong-secret-key"
+
+    def __init__(self, port, monkeypatch):
+        import boto3
+
+        self.port, self.name, self._set = port, f"b{uuid.uuid4().hex}", monkeypatch.setenv
+        self.uri = f"s3://{self.name}"
+        self.connect(port)
+        self.client = boto3.Session().client("s3")
+        self.client.create_bucket(Bucket=self.name)
+
+    def connect(self, port, secret=secret):
+        self._set("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        self._set("AWS_SECRET_ACCESS_KEY", secret)
+
+    def put(self, key, content):
+        self.client.put_object(Bucket=self.name, Key=key, Body=content)
+
+    def keys(self):
+        return [each["Key"] for each in self.client.list_objects_v2(Bucket=self.name).get("Contents", [])]
+
+
+class AzureContainer:
+    secret, wrong_secret = AZURE_KEY, base64.b64encode(b"some other key").decode()
+
+    def __init__(self, port, monkeypatch):
+        from azure.storage.blob import BlobServiceClient
+
+        self.port, self.name, self._set = port, f"c{uuid.uuid4().hex}", monkeypatch.setenv
+        self.uri = f"az://{self.name}"
+        self.connect(port)
+        service = BlobServiceClient.from_connection_string(os.environ["AZURE_STORAGE_CONNECTION_STRING"])
+        self.client = service.create_container(self.name)
+
+    def connect(self, port, secret=secret):
+        account = f"DefaultEndpointsProtocol=http;AccountName=tests;AccountKey={secret}"
+        self._set("AZURE_STORAGE_CONNECTION_STRING", f"{account};BlobEndpoint=http://127.0.0.1:{port}/tests")
+
+    def put(self, key, content):
+        self.client.upload_blob(key, content, overwrite=True)
+
+    def keys(self):
+        return list(self.client.list_blob_names())
+
+
+@pytest.fixture
+def s3(minio, monkeypatch):
+    return S3Bucket(minio, monkeypatch)
+
+
+@pytest.fixture(params=["s3", "az"])
+def cloud(request, monkeypatch):
+    if request.param == "s3":
+        return request.getfixturevalue("s3")
+    return AzureContainer(request.getfixturevalue("azurite"), monkeypatch)
