@@ -26,6 +26,8 @@ def run_standalone(component: Component, call: Call, split_outputs: Mapping[str,
     for module in component.preload:
         require(module, component.name)
     kinds = artifact_outputs(component)
+    for target in [*call.targets.values(), *map(str, split_outputs.values())]:
+        _staging(target).cleanup()  # a place that cannot be written should cost no work
     with ExitStack() as cleanup:
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="headrace-")))
         staged = {

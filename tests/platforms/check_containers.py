@@ -2,15 +2,17 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
 import pytest
-from helpers import HEADRACE, cli, customers, needs, run_json, statuses, wait_until, write
-from pictures import mask_folders
+from helpers import HEADRACE, ROOT, cli, customers, needs, run_json, statuses, wait_until, write
+from pictures import colour_folders, mask_folders, tones
 
 from headrace import load_model
 from headrace.containers.engine import find_engine, image_name, is_podman
+from headrace.storage.fingerprint import fingerprint
 
 STEPS = """
 import os, time
@@ -75,6 +77,24 @@ def test_a_run_in_containers_matches_the_local_run(pipeline):
     assert set(statuses(run_json(*job, "--containers")).values()) == {"cached"}
 
 
+def test_the_other_preprocess_components_give_the_same_bytes_in_the_base_image():
+    steps = {
+        "images": {"use": "preprocess_images", "with": {"data": str(colour_folders("photos"))}},
+        "arrays": {"use": "preprocess_arrays", "with": {"data": str(tones("sounds"))}, "mounts": {"data": "/mnt/in"}},
+    }
+    write("p.yaml", json.dumps({"steps": steps}))
+    local = run_json("p.yaml", "--set", "steps.arrays.mounts.data=linked")["steps"]
+    for name, step in run_json("p.yaml", "--containers")["steps"].items():
+        assert fingerprint(Path(step["outputs"]["dataset"])) == fingerprint(Path(local[name]["outputs"]["dataset"]))
+
+
+def test_the_gpu_images_requirements_resolve():
+    command = [Path(sys.executable).with_name("uv"), "pip", "compile", "--quiet", ROOT / "images/requirements-gpu.txt"]
+    resolved = subprocess.check_output([*command, "--python-platform", "x86_64-manylinux_2_36"], text=True)
+    assert "nvidia-cudnn" in resolved
+    assert "nvidia-nccl" in resolved
+
+
 @pytest.fixture
 def project():
     write("steps.py", STEPS)
@@ -109,7 +129,7 @@ def test_no_container_outlives_a_memory_kill_a_timeout_or_a_killed_runner(projec
 
 def test_a_project_image_holds_code_and_requirements_only_and_is_tagged_by_content(project):
     write("requirements.txt", "headrace[tensorflow]\ntermcolor==3.1.0\n")
-    write("secrets.py", "KEY = 'hush'")
+    write("credentials.py", "KEY = 'hush'")
     write(".headrace/runs/x.py", "")
     build = ["image", "build", "--base", "base", "--name", "localhost/headrace-test-project"]
     tags = [cli(*build).stdout.strip()]

@@ -79,7 +79,7 @@ def test_a_step_takes_uris_and_brings_a_manifests_arrays_along(cloud):
     cli(*step, "--group", "speaker")
     cli(*step, "--shapes", f"{cloud.uri}/shapes/")
     assert {"out/mine.txt", "out/shapes.json", "shapes/shapes.json"} <= set(cloud.keys())
-    assert "out/train/groups.npy" not in cloud.keys()  # noqa: SIM118
+    assert "out/train/groups.npy" not in cloud.keys()
     assert inspect_location(f"{cloud.uri}/out")["rows"] == 30
 
 

@@ -1,0 +1,5 @@
+import keras
+
+
+def build(features, units):
+    return keras.layers.Dense(units)(features)
