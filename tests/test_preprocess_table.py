@@ -119,6 +119,7 @@ def test_missing_markers_and_missing_labels(said):
         (customers(50), {"drop": ["regoin"]}, "Did you mean 'region'"),
         (customers(50), {"task": "regression"}, "regression needs numbers"),
         (customers(50), {"types": {"region": "number"}}, "cannot be read as number"),
+        (customers(50).assign(churned=np.arange(50) * 1e200), {}, "values beyond 1e"),
         (customers(50).assign(churned="gone"), {}, "only the value 'gone'"),
         (customers(50).assign(churned=[f"n{n}" for n in range(50)]), {}, "50 classes in 50 rows"),
         (customers(50).assign(shop=[1, 2] * 25), {"group": "shop"}, "with 2 groups, cannot be split"),

@@ -78,6 +78,7 @@ def test_time_sorts_gives_calendar_features_and_is_checked(said):
 def test_months_of_different_lengths_are_no_gaps(said):
     months = pd.date_range("2015-01-01", periods=90, freq="MS")
     prepare({"year": months.year, "month": months.month, "y": np.arange(90) % 7}, lookback=3, time=["year", "month"])
+    prepare({"day": months.strftime("%Y%m%d"), "y": np.arange(90) % 7}, lookback=3, time=["day"])
     assert not any("warning" in line for line in said)
 
 

@@ -5,7 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from headrace.errors import HeadraceError
+
 MAX_CLASSES = 10_000
+_LARGEST_VALUE = 1e100  # so that squares stay finite
 
 
 @dataclass(frozen=True)
@@ -22,4 +25,6 @@ class Target:
     def fitted(self, labels: np.ndarray) -> "Target":
         if self.classes:
             return replace(self, counts=np.bincount(labels, minlength=len(self.classes)).tolist())
+        if np.abs(labels).max() > _LARGEST_VALUE:
+            raise HeadraceError(f"label '{self.name}' has values beyond {_LARGEST_VALUE:g}. Rescale or mend them.")
         return replace(self, mean=float(labels.mean()), std=float(labels.std()) or 1.0)

@@ -3,8 +3,6 @@
 import os
 import secrets
 import selectors
-import shutil
-import sys
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -17,18 +15,18 @@ from headrace.graph.artifacts import File
 from headrace.graph.binding import Binding
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType
-from headrace.local.cache import Cache, cache_key, check_inputs_unchanged, gather_ingredients
-from headrace.local.contained import plan_container, remove_container
+from headrace.local.cache import Cache, cache_key, gather_ingredients
+from headrace.local.contained import plan_container
 from headrace.local.delivery import Destination, deliver, plan_delivery
 from headrace.local.display import Display
 from headrace.local.history import History
 from headrace.local.home import Home
-from headrace.local.processes import Attempt, Servers
+from headrace.local.processes import Servers
 from headrace.local.records import RunRecord, StepRecord
 from headrace.local.shipping import pack
+from headrace.local.task import Task
 from headrace.runtime.staging import fit_location
-from headrace.runtime.step import explain, output_paths
-from headrace.storage.fingerprint import fingerprint
+from headrace.runtime.step import explain
 from headrace.storage.locations import is_remote
 from headrace.storage.remote import list_remote
 from headrace.usercode import split_reference
@@ -46,18 +44,6 @@ class Options:
     output: Destination | Mapping[str, Destination] | None
 
 
-@dataclass
-class _Task:
-    """A step that has to run. Between attempts, `attempt` is None until `retry_at`."""
-
-    step: Step
-    record: StepRecord
-    arguments: dict[str, Any]
-    packed: dict[str, str]
-    attempt: Attempt | None = None
-    retry_at: float = 0.0
-
-
 class Runner:
     def __init__(self, binding: Binding, home: Home, display: Display, options: Options) -> None:
         self._options = options
@@ -71,7 +57,7 @@ class Runner:
         self._jobs = options.jobs or max(4, os.cpu_count() or 1)
         self._servers = Servers()
         self._waiting = {name: step.needs for name, step in graph.steps.items()}
-        self._tasks: dict[str, _Task] = {}
+        self._tasks: dict[str, Task] = {}
         now = datetime.now(UTC)
         self._run = RunRecord(
             id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
@@ -146,7 +132,7 @@ class Runner:
                 self._start_or_reuse(self._graph.steps[name])
         for task in self._tasks.values():
             if task.attempt is None and time.monotonic() >= task.retry_at:
-                self._launch(task)
+                task.attempt = self._servers.start(task.step, self._preload(task.step), task.next_job())
 
     def _start_or_reuse(self, step: Step) -> None:
         record, done = StepRecord(step.name, "running"), self._run.steps
@@ -171,54 +157,18 @@ class Runner:
         log.parent.mkdir(parents=True, exist_ok=True)
         record.log = str(log)
         done[step.name] = record
-        self._tasks[step.name] = _Task(step, record, arguments, packed)
+        self._tasks[step.name] = Task(
+            step,
+            record,
+            arguments,
+            packed,
+            self._home,
+            self._run.id,
+            self._containers.get(step.name),
+            self._options.cache,
+        )
         self._history.save_step(self._run.id, record)
         self._display.started(record)
-
-    def _work_folder(self, step: Step) -> Path:
-        return self._home.work(self._run.id) / step.name
-
-    def _launch(self, task: _Task) -> None:
-        work, record = self._work_folder(task.step), task.record
-        for folder in ("outputs", "scratch"):
-            (work / folder).mkdir(parents=True, exist_ok=True)
-        record.attempts += 1
-        record.notes, record.warnings = [], []
-        job = {
-            "component": task.packed,
-            "arguments": task.arguments,
-            "outputs": str(work / "outputs"),
-            "scratch": str(work / "scratch"),
-            "log": record.log,
-            "path": [os.path.abspath(entry) for entry in sys.path],
-            "env": task.step.env,
-            "mounts": task.step.mounts,
-            "downloads": str(self._home.work(self._run.id) / ".downloads"),
-            "checkpoints": str(self._checkpoints(record)),
-            "container": self._containers.get(record.name),
-            "name": self._container_name(record),
-        }
-        task.attempt = self._servers.start(task.step, self._preload(task.step), job)
-
-    def _checkpoints(self, record: StepRecord) -> Path:
-        """Without the cache, only this run's retries may resume."""
-        if self._options.cache and self._graph.steps[record.name].component.cache:
-            return self._home.checkpoints(record.key)
-        return self._home.work(self._run.id) / ".checkpoints" / record.name
-
-    def _container_name(self, record: StepRecord) -> str:
-        return f"headrace-{self._run.id}-{record.name}-{record.attempts}"
-
-    def _clean_up_after(self, task: _Task, succeeded: bool) -> None:
-        """What a killed step could not remove itself."""
-        if self._containers and not succeeded:
-            remove_container(self._containers[task.step.name]["engine"], self._container_name(task.record))
-        for path in map(Path, task.step.mounts.values()):
-            if path.is_symlink() and path.readlink().is_relative_to(self._work_folder(task.step)):
-                path.unlink()
-        shutil.rmtree(self._work_folder(task.step), ignore_errors=True)
-        if succeeded:
-            shutil.rmtree(self._checkpoints(task.record), ignore_errors=True)
 
     def _wait_for_events(self) -> None:
         if not self._tasks:
@@ -236,7 +186,7 @@ class Runner:
             if task.attempt:
                 task.attempt.enforce_timeout()
 
-    def _hear(self, task: _Task) -> None:
+    def _hear(self, task: Task) -> None:
         attempt, record = task.attempt, task.record
         assert attempt
         for event in attempt.read():
@@ -250,8 +200,8 @@ class Runner:
         attempt.channel.close()
         task.attempt = None
         record.seconds += attempt.seconds
-        error = self._keep_outputs(task, attempt.result) if attempt.result else attempt.error
-        self._clean_up_after(task, succeeded=not error)
+        error = task.keep_outputs(attempt.result) if attempt.result else attempt.error
+        task.clean_up(succeeded=not error)
         if error and record.attempts <= task.step.retries:
             pause = min(_FIRST_RETRY_SECONDS * 2 ** (record.attempts - 1), _LONGEST_RETRY_SECONDS)
             task.retry_at = time.monotonic() + pause
@@ -261,28 +211,11 @@ class Runner:
         del self._tasks[record.name]
         self._finish(replace(record, status="failed" if error else "ran", error=error))
 
-    def _keep_outputs(self, task: _Task, result: dict[str, Any]) -> str | None:
-        """Move a finished step's artifacts into place with one rename. Returns the error, if any."""
-        final = self._home.outputs(self._run.id, task.step.name)
-        paths = output_paths(task.step.component, final)
-        try:
-            check_inputs_unchanged(task.step, task.arguments, task.record.ingredients)
-            if paths:
-                final.parent.mkdir(parents=True, exist_ok=True)
-                (self._work_folder(task.step) / "outputs").rename(final)
-            task.record.fingerprints = {name: fingerprint(path) for name, path in paths.items()}
-        except (HeadraceError, OSError) as error:
-            shutil.rmtree(final, ignore_errors=True)
-            return explain(error, None)
-        task.record.outputs = {**{name: str(path) for name, path in paths.items()}, **result["values"]}
-        task.record.imports = result["imports"]
-        return None
-
     def _abandon_the_rest(self) -> None:
         for task in self._tasks.values():
             if task.attempt:
                 task.attempt.channel.close()
-            self._clean_up_after(task, succeeded=False)
+            task.clean_up(succeeded=False)
             self._finish(replace(task.record, status="failed", error="interrupted."))
         for name in self._waiting:
             self._finish(StepRecord(name, "skipped", reason="the run was interrupted"))

@@ -190,4 +190,4 @@ def test_a_container_reads_and_writes_s3_itself(s3):
     options = ["--network=host", *(f"--env={name}" for name in os.environ if name.startswith("AWS_"))]
     step = ["step", "preprocess_table", "--data", f"{s3.uri}/data.csv", "--label", "churned"]
     container(image_name("base"), *step, "--dataset", f"{s3.uri}/out", options=options)
-    assert "out/manifest.json" in s3.keys()  # noqa: SIM118
+    assert "out/manifest.json" in s3.names()

@@ -50,7 +50,7 @@ def test_the_table_job_reads_over_a_thousand_objects_and_writes_back(s3):
     job = ["table", "-p", f"data={s3.uri}/data/a", "-p", "label=churned", "-p", "epochs=2"]
     result = run_json(*job, "-p", f"model={s3.uri}/m.py:build", "-o", f"{s3.uri}/out")
     assert sum(shape["labels"][0] for shape in result["outputs"]["shapes"].values()) == 2_100
-    assert {"out/model/saved_model/saved_model.pb", "out/report.html", "out/metrics.json"} <= set(s3.keys()) | {
+    assert {"out/model/saved_model/saved_model.pb", "out/report.html", "out/metrics.json"} <= set(s3.names()) | {
         each["Key"] for each in s3.client.list_objects_v2(Bucket=s3.name, Prefix="out/")["Contents"]
     }
     assert inspect_location(result["delivered"]["model"])["classes"] == ["gone", "stayed"]
@@ -78,8 +78,8 @@ def test_a_step_takes_uris_and_brings_a_manifests_arrays_along(cloud):
     step = ["step", "preprocess_arrays", "--data", f"{cloud.uri}/data/manifest.csv", "--dataset", f"{cloud.uri}/out"]
     cli(*step, "--group", "speaker")
     cli(*step, "--shapes", f"{cloud.uri}/shapes/")
-    assert {"out/mine.txt", "out/shapes.json", "shapes/shapes.json"} <= set(cloud.keys())
-    assert "out/train/groups.npy" not in cloud.keys()
+    assert {"out/mine.txt", "out/shapes.json", "shapes/shapes.json"} <= set(cloud.names())
+    assert "out/train/groups.npy" not in cloud.names()
     assert inspect_location(f"{cloud.uri}/out")["rows"] == 30
 
 
@@ -122,7 +122,7 @@ def test_a_server_that_stops_mid_transfer_leaves_nothing_that_looks_whole(cloud,
         inspect_location(target)
     assert not [name for name in os.listdir() if name.startswith(".partial")]
     cli(*step)
-    assert direction == "down" or sorted(cloud.keys()) == ["big.bin", "out/one", "out/two"]
+    assert direction == "down" or sorted(cloud.names()) == ["big.bin", "out/one", "out/two"]
 
 
 def test_inspect_streams_text_and_reads_only_parquets_footer(cloud):

@@ -71,7 +71,7 @@ class S3Bucket:
     def put(self, key, content):
         self.client.put_object(Bucket=self.name, Key=key, Body=content)
 
-    def keys(self):
+    def names(self):
         return [each["Key"] for each in self.client.list_objects_v2(Bucket=self.name).get("Contents", [])]
 
 
@@ -94,7 +94,7 @@ class AzureContainer:
     def put(self, key, content):
         self.client.upload_blob(key, content, overwrite=True)
 
-    def keys(self):
+    def names(self):
         return list(self.client.list_blob_names())
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from headrace import events
-from headrace.data.tables.columns import Column
+from headrace.data.tables.columns import Column, as_text
+from headrace.data.tables.dates import parse_dates
 from headrace.errors import HeadraceError, count, listing
 
 _DAY = 86_400
@@ -16,6 +17,11 @@ _MONTH = 30.436875 * _DAY
 def moments(columns: list[Column], values: list[np.ndarray]) -> tuple[np.ndarray, bool]:
     """One number a row to sort by, NaN where unknown, and whether it is seconds since 1970."""
     kinds = ["clock" if each.type == "date" and each.date_order == "time" else each.type for each in columns]
+    if kinds == ["number"] and not ((values[0] < 1900_01_01) | (values[0] > 2200_00_00)).any():
+        compact = pl.Series(values[0], nan_to_null=True)  # such as 20240131
+        seconds = parse_dates(as_text(compact), "ymd")
+        if seconds.null_count() == compact.null_count():
+            return seconds.to_numpy(), True
     if kinds in (["number"], ["date"], ["clock"]):
         return values[0], kinds == ["date"]
     if sorted(kinds) == ["clock", "date"]:

@@ -42,6 +42,8 @@ def _parse_styled(text: pl.Series, decimal: Decimal) -> pl.Series:
 
 def shared_unit(text: pl.Series) -> str:
     """The unit that follows the number in nearly every cell, as in 12.5 kg."""
+    if text.head(20).cast(pl.Float64, strict=False).count() > 10:
+        return ""
     units = text.head(2_000).str.extract(r"^[-+]?\d[\d.,]*\s*([\p{L}°][\p{L}/²³°]{0,7})$").drop_nulls()
     is_shared = len(units) >= 0.9 * min(len(text), 2_000) and units.n_unique() == 1
     return units[0] if is_shared and text.head(2_000).n_unique() > 10 else ""
@@ -49,6 +51,8 @@ def shared_unit(text: pl.Series) -> str:
 
 def decimal_evidence(text: pl.Series) -> Decimal | Literal["1,234", "1.234"] | None:
     """The decimal mark that a column's cells prove, the form that leaves it open, or None if it has no marks."""
+    if text.cast(pl.Float64, strict=False).null_count() == 0 and text.str.contains(r"\.(\d\d?|\d{4,})$|^-?0\.").any():
+        return "."  # the usual case, told cheaply for the sake of wide tables
     bare = _bare(text)
     bare = bare.filter(bare.str.contains(r"^[-+]?[\d.,'’ \u00a0\u202f]*\d(?:[eE][-+]?\d+)?$"))
     if len(bare) < len(text) / 2:

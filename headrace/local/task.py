@@ -1,0 +1,97 @@
+"""A step that has to run: the job for each attempt, and the files that attempts leave."""
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from headrace.errors import HeadraceError
+from headrace.graph.model import Step
+from headrace.local.cache import check_inputs_unchanged
+from headrace.local.contained import remove_container
+from headrace.local.home import Home
+from headrace.local.processes import Attempt
+from headrace.local.records import StepRecord
+from headrace.runtime.step import explain, output_paths
+from headrace.storage.fingerprint import fingerprint
+
+
+@dataclass
+class Task:
+    """Between attempts, `attempt` is None until `retry_at`."""
+
+    step: Step
+    record: StepRecord
+    arguments: dict[str, Any]
+    packed: dict[str, str]
+    home: Home
+    run: str
+    container: dict[str, Any] | None
+    cache: bool
+    attempt: Attempt | None = None
+    retry_at: float = 0.0
+
+    def next_job(self) -> dict[str, Any]:
+        for folder in ("outputs", "scratch"):
+            (self._work / folder).mkdir(parents=True, exist_ok=True)
+        self.record.attempts += 1
+        self.record.notes, self.record.warnings = [], []
+        return {
+            "component": self.packed,
+            "arguments": self.arguments,
+            "outputs": str(self._work / "outputs"),
+            "scratch": str(self._work / "scratch"),
+            "log": self.record.log,
+            "path": [os.path.abspath(entry) for entry in sys.path],
+            "env": self.step.env,
+            "mounts": self.step.mounts,
+            "downloads": str(self.home.work(self.run) / ".downloads"),
+            "checkpoints": str(self._checkpoints),
+            "container": self.container,
+            "name": self._container_name,
+        }
+
+    def keep_outputs(self, result: dict[str, Any]) -> str | None:
+        """Move a finished step's artifacts into place with one rename. Returns the error, if any."""
+        final = self.home.outputs(self.run, self.step.name)
+        paths = output_paths(self.step.component, final)
+        try:
+            check_inputs_unchanged(self.step, self.arguments, self.record.ingredients)
+            if paths:
+                final.parent.mkdir(parents=True, exist_ok=True)
+                (self._work / "outputs").rename(final)
+            self.record.fingerprints = {name: fingerprint(path) for name, path in paths.items()}
+        except (HeadraceError, OSError) as error:
+            shutil.rmtree(final, ignore_errors=True)
+            return explain(error, None)
+        self.record.outputs = {**{name: str(path) for name, path in paths.items()}, **result["values"]}
+        self.record.imports = result["imports"]
+        return None
+
+    def clean_up(self, succeeded: bool) -> None:
+        """Also what a killed step could not remove itself."""
+        if self.container and not succeeded:
+            remove_container(self.container["engine"], self._container_name)
+        for path in map(Path, self.step.mounts.values()):
+            if path.is_symlink() and path.readlink().is_relative_to(self._work):
+                path.unlink()
+        shutil.rmtree(self._work, ignore_errors=True)
+        if succeeded:
+            shutil.rmtree(self._checkpoints, ignore_errors=True)
+
+    @property
+    def _work(self) -> Path:
+        return self.home.work(self.run) / self.step.name
+
+    @property
+    def _checkpoints(self) -> Path:
+        """Without the cache, only this run's retries may resume."""
+        if self.cache and self.step.component.cache:
+            return self.home.checkpoints(self.record.key)
+        return self.home.work(self.run) / ".checkpoints" / self.step.name
+
+    @property
+    def _container_name(self) -> str:
+        return f"headrace-{self.run}-{self.step.name}-{self.record.attempts}"
