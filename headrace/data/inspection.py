@@ -10,11 +10,12 @@ from headrace.data.tables.formats import JsonLinesFile, ParquetFile, open_table_
 from headrace.data.tables.source import choose_table_files, clean_name
 from headrace.errors import HeadraceError, listing, require, shorten
 from headrace.storage.files import list_files
-from headrace.storage.locations import Remote, is_remote, without_secrets
+from headrace.storage.locations import Remote, is_remote
 from headrace.storage.manifest import INCOMPLETE, MANIFEST, MANIFEST_COPY, Manifest, parse_manifest
 from headrace.storage.opening import local_folder
 from headrace.storage.remote import RemoteFile, list_remote
 from headrace.storage.retries import in_parallel
+from headrace.storage.store import without_secrets
 
 _FORMATS = {ParquetFile: "parquet", JsonLinesFile: "jsonl", DelimitedFile: "csv"}
 

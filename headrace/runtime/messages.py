@@ -12,7 +12,7 @@ from typing import Any
 
 from headrace import events
 from headrace.errors import HeadraceError, require
-from headrace.storage.locations import without_secrets
+from headrace.storage.store import without_secrets
 
 MAX_BYTES = 1_024
 

@@ -1,5 +1,6 @@
 """Azure Blob Storage, as az://CONTAINER/PATH."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +11,11 @@ from azure.core import MatchConditions, exceptions
 from azure.storage.blob import BlobServiceClient, ExponentialRetry
 
 from headrace.errors import HeadraceError, shorten
-from headrace.storage.locations import Entry, without_secrets
 from headrace.storage.retries import ATTEMPTS, TIMEOUT_SECONDS
+from headrace.storage.store import Entry, without_secrets
+
+# Or Python would print the SDK's warnings on each retry, which may quote a signed URL.
+logging.getLogger("azure").addHandler(logging.NullHandler())
 
 
 class AzureStore:

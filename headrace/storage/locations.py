@@ -2,35 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
-from typing import Protocol
 
 from headrace.errors import HeadraceError, require
+from headrace.storage.store import Store
 
 _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/]*)/?(.*)", re.DOTALL)
 _USER_AND_PASSWORD = re.compile(r"(s3|az)://[^/:]+:[^@]+@", re.IGNORECASE)
 _SIGNED = re.compile(r"\?(.*&)?(sig|signature|x-amz-\w+|awsaccesskeyid)=", re.IGNORECASE)
-_SECRET_NAME = re.compile(r"SECRET|TOKEN|PASSWORD|ACCESS_KEY|STORAGE_KEY|ACCOUNT_KEY|CONNECTION_STRING")
-
-
-@dataclass(frozen=True)
-class Entry:
-    key: str
-    size: int
-    version: str  # changes whenever the content does
-
-
-class Store(Protocol):
-    """One bucket or container. Transfers are retried, and failures are HeadraceErrors without credentials."""
-
-    def stat(self, key: str) -> Entry | None: ...
-    def list(self, prefix: str) -> Iterator[Entry]: ...
-    def read(self, entry: Entry, start: int, length: int) -> bytes: ...
-    def upload(self, path: Path, key: str) -> None: ...
-    def delete(self, key: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -93,13 +73,3 @@ def refuse_credentials(text: str) -> None:
             f"a {match[1]}:// location must not hold credentials. Give them through the cloud's usual "
             "environment variables, files or roles."
         )
-
-
-def without_secrets(text: str) -> str:
-    """A server's or an SDK's words, less anything that the environment holds as a credential."""
-    for name, value in os.environ.items():
-        if _SECRET_NAME.search(name):
-            parts = re.findall(r"(?:AccountKey|SharedAccessSignature)=([^;]+)", value)
-            for secret in filter(lambda each: len(each) > 5, [value, *parts]):
-                text = text.replace(secret, "***")
-    return re.sub(r"(?i)(sig|signature|credential)=[^&\s'\"]+", r"\1=***", text)

@@ -13,9 +13,10 @@ from typing import BinaryIO
 
 from headrace.errors import HeadraceError
 from headrace.storage.fingerprint import fingerprint_bytes
-from headrace.storage.locations import Entry, Remote
+from headrace.storage.locations import Remote
 from headrace.storage.manifest import INCOMPLETE
 from headrace.storage.retries import in_parallel
+from headrace.storage.store import Entry
 
 _PART_BYTES = 8 << 20
 _HEAD_BYTES = 64 << 10

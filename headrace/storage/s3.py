@@ -11,8 +11,8 @@ from botocore import exceptions
 from botocore.config import Config
 
 from headrace.errors import HeadraceError, shorten
-from headrace.storage.locations import Entry, without_secrets
 from headrace.storage.retries import ATTEMPTS, THREADS, TIMEOUT_SECONDS, Interrupted, retried
+from headrace.storage.store import Entry, without_secrets
 
 _REFUSED = {"403", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
 

@@ -1,0 +1,37 @@
+"""What S3 and Azure Blob have in common."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+_SECRET_NAME = re.compile(r"SECRET|TOKEN|PASSWORD|ACCESS_KEY|STORAGE_KEY|ACCOUNT_KEY|CONNECTION_STRING")
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    size: int
+    version: str  # changes whenever the content does
+
+
+class Store(Protocol):
+    """One bucket or container. Transfers are retried, and failures are HeadraceErrors without credentials."""
+
+    def stat(self, key: str) -> Entry | None: ...
+    def list(self, prefix: str) -> Iterator[Entry]: ...
+    def read(self, entry: Entry, start: int, length: int) -> bytes: ...
+    def upload(self, path: Path, key: str) -> None: ...
+    def delete(self, key: str) -> None: ...
+
+
+def without_secrets(text: str) -> str:
+    """A server's or an SDK's words, less anything that the environment holds as a credential."""
+    for name, value in os.environ.items():
+        if _SECRET_NAME.search(name):
+            parts = re.findall(r"(?:AccountKey|SharedAccessSignature)=([^;]+)", value)
+            for secret in filter(lambda each: len(each) > 5, [value, *parts]):
+                text = text.replace(secret, "***")
+    return re.sub(r"(?i)(sig|signature|credential)=[^&\s'\"]+", r"\1=***", text)
