@@ -4,6 +4,7 @@ import os
 import site
 import sys
 import sysconfig
+import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -22,7 +23,8 @@ def record_imports(since_ns: int) -> dict[str, str]:
     stamps = {}
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
-        if not isinstance(file, str):
+        # Libraries generate modules in the step's temporary folder, as TensorFlow's autograph does.
+        if not isinstance(file, str) or file.startswith(tempfile.gettempdir() + os.sep):
             continue
         if file.startswith(libraries):
             if "." not in name:
