@@ -46,5 +46,6 @@ def main(names: list[str]) -> None:
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--measure"]:
         measure(sys.argv[2], Path(sys.argv[3]))
+        os._exit(0)  # without freeing TensorFlow's iterators
     else:
         main(sys.argv[1:])

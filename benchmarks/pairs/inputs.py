@@ -13,6 +13,9 @@ BATCH = 256
 SERIES_ROWS, SERIES_COLUMNS, LOOKBACK = 50_000, 8, 24
 ARRAYS, ARRAY_SHAPE = 4_000, (64, 32)
 
+# Freeing an iterator whose threads call Python can hang, so the baselines' last until the process ends.
+_KEPT: list[Any] = []
+
 
 def our_side(dataset: Path) -> Side:
     from headrace import load_dataset
@@ -34,7 +37,8 @@ def their_side(dataset: Any, examples: int) -> Side:
     import tensorflow as tf
 
     def epochs(number: int) -> None:
-        for _ in dataset.repeat(number).prefetch(tf.data.AUTOTUNE):
+        _KEPT.append(iter(dataset.repeat(number).prefetch(tf.data.AUTOTUNE)))
+        for _ in _KEPT[-1]:
             pass
 
     return _rate(epochs, examples, 1)
