@@ -146,7 +146,7 @@ def test_augmentation_changes_training_only_and_is_the_same_on_any_devices(tf):
     prepare(size=16)
     first = {}
     for name, options in {"one": {}, "two": {"devices": "2"}, "plain": {"augment": "none"}}.items():
-        train(Path("dataset"), Path(name), epochs=1, batch_size=5, optimizer="sgd", **options)
+        train(Path("dataset"), Path(name), epochs=1, batch_size=5, optimizer="sgd", precision="float32", **options)
         first[name] = load_model(name).manifest["training"]["epochs"][0]
     assert first["two"] == pytest.approx(first["one"], rel=1e-4)
     assert first["plain"]["loss"] != first["one"]["loss"]
