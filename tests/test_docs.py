@@ -59,6 +59,14 @@ def test_the_commands_run(page):
         cli(*shlex.split(line)[1:])
 
 
+def test_the_readme_can_be_followed():
+    for line in blocks("README.md", "sh")[1].splitlines():
+        cli(*shlex.split(line, comments=True)[1:])
+    assert len(Path("scored.csv").read_text().splitlines()) == len(Path("customers.csv").read_text().splitlines())
+    churn = write("churn.yaml", blocks("README.md", "yaml")[0])
+    assert Path(run_json(churn, "-p", "data=customers.csv")["outputs"]["report"]).exists()
+
+
 def test_the_example_of_conditions_and_loops_runs():
     cli("init")
     found = statuses(run_json(write("loops.yaml", blocks("docs/pipelines.md", "yaml")[1]), "-p", "data=customers.csv"))
