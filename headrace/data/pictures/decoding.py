@@ -70,11 +70,16 @@ def load_upright(image: Image.Image) -> int:
 
 
 def decode(source: Path | bytes, size: int | None, white: float = FULL_WHITE) -> Picture:
-    """Stretched to `size` pixels square, if given. `white` is the full brightness of a 16-bit image."""
+    """Stretched to `size` pixels square, if given. `white` is the full brightness of a 16-bit image.
+
+    An image's key is a hash of these pixels, so other pixels mean other splits.
+    """
     with open_image(source) as image:
         width, height = image.size
         if size:
-            image.draft(None, (2 * size, 2 * size))  # a JPEG decodes faster at a half, a quarter or an eighth
+            # A JPEG decodes and resizes faster at a half, a quarter or an eighth. With this much to spare, it stays
+            # within about a grey level of the SavedModel's full decoding.
+            image.draft(None, (3 * size // 2,) * 2)
         orientation = load_upright(image)
         if orientation >= 5 and image.format != "TIFF":  # Pillow gives a TIFF's size upright
             width, height = height, width
@@ -93,7 +98,7 @@ def _as_rgb(image: Image.Image, white: float) -> tuple[Image.Image, float]:
         if image.has_transparency_data and image.format != "GIF":
             page = Image.new("RGBA", image.size, "white")
             return Image.alpha_composite(page, image.convert("RGBA")).convert("RGB"), 0.0
-        return image.convert("RGB"), 0.0
+        return image if image.mode == "RGB" else image.convert("RGB"), 0.0
     except ValueError:
         raise Unreadable(f"the colour mode {image.mode} is not supported") from None
 

@@ -68,7 +68,8 @@ class Pile:
             keys.append(xxhash.xxh3_64_intdigest(content))
             self.sizes.append(result.size)
             self.orientations.append(result.orientation)
-            self._coloured += bool(np.ptp(result.pixels[::4, ::4], axis=-1).any())
+            red, green, blue = (result.pixels[::4, ::4, channel].tobytes() for channel in range(3))
+            self._coloured += not red == green == blue
             peak = max(peak, result.deep_peak)
         self.kept, self.keys = np.array(kept, np.int64), np.array(keys, np.uint64)
         return peak
