@@ -89,6 +89,16 @@ def test_auto_precision_is_bfloat16_for_images_where_the_cpu_has_it(churn, monke
         assert {layer.compute_dtype for layer in load_model(name).keras_model().layers} == {"float32"}
 
 
+def test_bfloat16_is_not_fast_without_onednn(tf, monkeypatch):
+    from headrace.training import devices
+
+    monkeypatch.setattr(devices, "Path", lambda _: Path(write("cpuinfo", "flags : avx2 avx512_bf16\n")))
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda _: [])
+    for setting, fast in (("1", True), ("0", False)):
+        monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", setting)
+        assert devices.has_fast_bfloat16() == fast
+
+
 def test_a_broken_tf_config_is_named(monkeypatch, churn):
     monkeypatch.setenv("TF_CONFIG", "{nonsense")
     with pytest.raises(HeadraceError, match="TF_CONFIG must be JSON"):

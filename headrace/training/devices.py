@@ -80,6 +80,8 @@ def share_gpu_memory() -> None:
 
 def has_fast_bfloat16() -> bool:
     """Whether training would run on a CPU that multiplies bfloat16 in hardware. Emulated, it is slower."""
+    if os.environ.get("TF_ENABLE_ONEDNN_OPTS", "").lower() in ("0", "false"):  # only oneDNN uses that hardware
+        return False
     with suppress(OSError):
         flags = set(Path("/proc/cpuinfo").read_text().split())
         return bool(flags & {"amx_bf16", "avx512_bf16"}) and not tf.config.list_physical_devices("GPU")
