@@ -194,9 +194,10 @@ def _in_words(row: dict[str, float]) -> str:
 
 
 def worth_compiling(strategy: Any, training: Blocks, schedule: Schedule) -> bool:
-    """XLA about halves a dense network's step on one device, but first takes a second or two.
+    """XLA about halves a dense network's step on one device, but first takes about a second. That is won
+    back after 450 to 1,000 steps, the sooner the wider the table.
 
     It is a rule and not a trial, so that the same settings always give the same weights.
     """
     epochs = min(schedule.epochs, 2 * schedule.patience or schedule.epochs)
-    return bool(strategy.num_replicas_in_sync == 1 and epochs * training.steps_per_epoch >= 1_500)
+    return bool(strategy.num_replicas_in_sync == 1 and epochs * training.steps_per_epoch >= 750)
