@@ -186,7 +186,7 @@ def test_json_lines_may_vary_from_line_to_line():
         (b"a,b\n1,2\n-inf,3\n", "row 2: column 'a' is infinite"),
         (b'{"a": 1}\n{"a": \n', "line 2: not a JSON object"),
         (b"PAR1 cut short", "damaged Parquet"),
-        (gzip.compress(b"a,b\n1,2\n" * 99)[:-12], "cannot read t.csv"),
+        (gzip.compress(b"a,b\n1,2\n" * 99, mtime=0)[:-12], "cannot read t.csv"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01\x02", "not a table"),
         ("имя,город\nИван,Москва\n".encode("cp1251"), "Set `encoding`"),
     ],
