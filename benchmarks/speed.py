@@ -22,6 +22,9 @@ ROUNDS = 5
 def measure(name: str, result: Path) -> None:
     """Runs in a process of its own, so that one pair's devices and memory do not touch the next."""
     os.environ["HEADRACE_HOME"] = str(result.parent / "home")
+    if obstacle := PAIRS[name].obstacle():
+        result.write_text(json.dumps(obstacle))
+        return
     sides = PAIRS[name].prepare(result.parent)
     figures: list[list[tuple[float, float]]] = [[], []]
     for _ in range(ROUNDS):
@@ -46,15 +49,16 @@ def main(names: list[str]) -> None:
     for name in names or PAIRS:
         pair = PAIRS[name]
         print(f"{name}: {pair.work}")
-        if obstacle := pair.obstacle():
-            print(f"  NOT MEASURED: {obstacle}\n")
-            continue
         with tempfile.TemporaryDirectory() as folder:
             result = Path(folder) / "result.json"
             done = subprocess.run([sys.executable, __file__, "--measure", name, result], capture_output=True, text=True)
             if done.returncode:
                 sys.exit(f"{name} failed:\n{done.stderr[-4000:]}")
-            ours, theirs = json.loads(result.read_text())
+            found = json.loads(result.read_text())
+        if isinstance(found, str):
+            print(f"  NOT MEASURED: {found}\n")
+            continue
+        ours, theirs = found
         ratio = theirs[0] / ours[0] if pair.unit == "s" else ours[0] / theirs[0]
         for (figure, memory), side in ((ours, "Headrace"), (theirs, pair.baseline)):
             peak = f"{memory:,.0f} MB" if memory else "too brief"  # to be sampled

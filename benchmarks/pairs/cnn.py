@@ -75,10 +75,9 @@ def prepare(folder: Path, precision: str = "float32") -> tuple[Side, Side]:
 
 
 def without_bfloat16() -> str | None:
-    flags = set(Path("/proc/cpuinfo").read_text().split())
-    return (
-        None if flags & {"amx_bf16", "avx512_bf16"} else "this CPU has no bfloat16, so precision=auto is float32 here"
-    )
+    from headrace.training.devices import has_fast_bfloat16
+
+    return None if has_fast_bfloat16() else "precision=auto is float32 here"
 
 
 WORK, BASELINE = (
