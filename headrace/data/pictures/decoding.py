@@ -78,7 +78,7 @@ def decode(source: Path | bytes, size: int | None, white: float = FULL_WHITE) ->
         width, height = image.size
         if size:
             # A JPEG decodes and resizes faster at a half, a quarter or an eighth. With this much to spare, it stays
-            # within about a grey level of the SavedModel's full decoding.
+            # within about a grey level, on average, of the SavedModel's full decoding.
             image.draft(None, (3 * size // 2,) * 2)
         orientation = load_upright(image)
         if orientation >= 5 and image.format != "TIFF":  # Pillow gives a TIFF's size upright
