@@ -4,7 +4,7 @@ from pathlib import Path
 
 import headrace.components
 from headrace.graph.reference_pages import component_page
-from headrace.targets.kubeflow import to_yaml
+from headrace.targets.kubeflow.compiler import to_yaml
 
 ROOT = Path(__file__).resolve().parent.parent
 IMAGES = "localhost/headrace"

@@ -82,7 +82,7 @@ class Client(ABC):
 @contextmanager
 def connected(profile: Profile) -> Iterator[Client]:
     require("boto3" if profile.target == "sagemaker" else SDKS[profile.target], f"working with {profile.target}")
-    module = import_module(f"headrace.targets.{MODULES[profile.target]}_client")
+    module = import_module(f"headrace.targets.{MODULES[profile.target]}.client")
     with _explaining(profile.target):
         yield module.PlatformClient(profile)
 

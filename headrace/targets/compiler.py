@@ -13,8 +13,8 @@ from headrace import events
 from headrace.errors import require
 from headrace.graph.binding import Binding
 from headrace.targets.files import dump_yaml
+from headrace.targets.kubernetes.pods import launcher_rights
 from headrace.targets.lowering import lower
-from headrace.targets.pods import launcher_rights
 from headrace.targets.profile import Profile
 from headrace.targets.program import Program
 from headrace.targets.schedules import plan_schedule
@@ -51,7 +51,7 @@ def compile_pipeline(
     if target != "azureml":
         require(SDKS[target], f"compiling for {target}")
     with _without_aws() if target == "sagemaker" else nullcontext():
-        files = import_module(f"headrace.targets.{MODULES[target]}").render(program, schedule)
+        files = import_module(f"headrace.targets.{MODULES[target]}.compiler").render(program, schedule)
     rights = launcher_rights(program)
     return Compiled(program, files | ({"rbac.yaml": dump_yaml(*rights)} if rights else {}))
 

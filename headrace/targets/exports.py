@@ -21,7 +21,7 @@ from headrace.targets.program import Feed, Job, Parameter, Unsupported, dns_name
 def to_kfp(component: Component | str, *, image: str | None = None, images: str | None = None) -> Any:
     """A Kubeflow container component. `images` is the stock images' prefix, and `image` one of your own."""
     require("kfp", "to_kfp")
-    from headrace.targets.kubeflow import container_component
+    from headrace.targets.kubeflow.compiler import container_component
 
     return container_component(
         _job(component, Profile.model_construct(target="kfp", images=images), image), with_defaults=True
@@ -37,7 +37,7 @@ def to_hera(
 ) -> Any:
     """A Hera Container template. Its parameters are text, with lists and null as JSON."""
     require("hera", "to_hera")
-    from headrace.targets.argo import container
+    from headrace.targets.argo.compiler import container
 
     profile = Profile.model_construct(target="argo", images=images)
     return container(_job(component, profile, image, resources), profile)
@@ -58,7 +58,7 @@ def to_sagemaker(
     require("sagemaker", "to_sagemaker")
     from sagemaker.core.workflow.execution_variables import ExecutionVariables
 
-    from headrace.targets.sagemaker_jobs import JobStep, joined
+    from headrace.targets.sagemaker.jobs import JobStep, joined
 
     profile = Profile.model_construct(target="sagemaker", images=images)
     job = _job(component, profile, image, resources, name)

@@ -16,9 +16,9 @@ from headrace.runtime.plan import Plan
 from headrace.runtime.wire import HAZARDS
 from headrace.targets.feeding import Feeder
 from headrace.targets.flow import plan_flow
+from headrace.targets.kubernetes.pods import worker_pod
 from headrace.targets.packaging import check_location, choose_image, has_own_image, locate_code
 from headrace.targets.parameters import plan_parameters, scheduled_values
-from headrace.targets.pods import worker_pod
 from headrace.targets.profile import Profile, with_profile
 from headrace.targets.program import Job, Program, Unsupported, dns_name
 

@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError
 from headrace.targets.client import Client, Progress, Scheduled, Started
 from headrace.targets.compiler import Compiled
 from headrace.targets.profile import Profile
-from headrace.targets.sagemaker_runs import DESCRIPTION, parameter_list
+from headrace.targets.sagemaker.runs import DESCRIPTION, parameter_list
 
 _ENDS = {"Succeeded": True, "Failed": False, "Stopped": False}
 

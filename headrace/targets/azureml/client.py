@@ -8,7 +8,7 @@ from azure import identity
 from azure.ai.ml import MLClient, load_job
 from azure.ai.ml.entities._load_functions import load_schedule
 
-from headrace.targets.azureml import MANAGED
+from headrace.targets.azureml.compiler import MANAGED
 from headrace.targets.client import Client, Progress, Scheduled, Started
 from headrace.targets.compiler import Compiled
 from headrace.targets.profile import Profile

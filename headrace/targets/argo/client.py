@@ -7,7 +7,7 @@ import yaml
 from hera.exceptions import NotFound
 from hera.workflows import WorkflowsService, models
 
-from headrace.targets.argo import MANAGED
+from headrace.targets.argo.compiler import MANAGED
 from headrace.targets.client import Client, Progress, Scheduled, Started
 from headrace.targets.compiler import Compiled
 from headrace.targets.profile import Profile

@@ -10,7 +10,7 @@ from headrace.graph.references import Reference
 from headrace.graph.values import as_text
 from headrace.runtime.plan import PLAN, VALUES
 from headrace.targets.files import dump_yaml
-from headrace.targets.pods import container_settings, node_settings
+from headrace.targets.kubernetes.pods import container_settings, node_settings
 from headrace.targets.profile import Profile
 from headrace.targets.program import NO_TICK, TICK, Feed, Job, Parameter, Program, identifier
 from headrace.targets.schedules import Schedule

@@ -15,8 +15,8 @@ from sagemaker.mlops.workflow.pipeline import Pipeline
 from headrace.graph.conditions import Condition
 from headrace.graph.references import Reference
 from headrace.targets.program import NO_TICK, TICK, Feed, Job, Program, Unsupported
-from headrace.targets.sagemaker_jobs import ALL_VALUES, JobStep, joined
-from headrace.targets.sagemaker_runs import schedule_request
+from headrace.targets.sagemaker.jobs import ALL_VALUES, JobStep, joined
+from headrace.targets.sagemaker.runs import schedule_request
 from headrace.targets.schedules import Schedule
 
 _TYPES = {"int": "ParameterInteger", "float": "ParameterFloat", "bool": "ParameterBoolean", "str": "ParameterString"}

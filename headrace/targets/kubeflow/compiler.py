@@ -23,7 +23,7 @@ from headrace.runtime.kubeflow import CLASSIFICATION, SCALARS, views
 from headrace.runtime.plan import DONE, PLAN, SOURCE
 from headrace.targets.cron import same_clock
 from headrace.targets.files import dump_yaml
-from headrace.targets.pods import SHARED_MEMORY, secret_keys
+from headrace.targets.kubernetes.pods import SHARED_MEMORY, secret_keys
 from headrace.targets.program import Feed, Job, Program, Unsupported, identifier, native_family
 from headrace.targets.schedules import Schedule
 

@@ -1,0 +1,1 @@
+"""What Kubeflow and Argo share."""
