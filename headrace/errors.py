@@ -13,7 +13,7 @@ EXTRAS = {
     "awswrangler": "aws",
     "azure": "azure",
     "kfp": "kfp",
-    "kubernetes": "kfp",
+    "kubernetes": "argo",
     "hera": "argo",
     "sagemaker": "sagemaker",
     "azure.ai.ml": "azureml",
@@ -31,6 +31,10 @@ class UsageError(HeadraceError):
     """A wrong call or pipeline, found before any step runs."""
 
     exit_code = 2
+
+
+class Stopped(HeadraceError):
+    """The step was asked to end, or lost a fellow worker. It did nothing wrong itself."""
 
 
 def suggest(name: str, options: Iterable[str], what: str = "") -> str:

@@ -12,7 +12,7 @@ from azure.storage.blob import BlobServiceClient, ExponentialRetry
 
 from headrace.errors import HeadraceError, shorten
 from headrace.storage.retries import ATTEMPTS, TIMEOUT_SECONDS
-from headrace.storage.store import Entry, without_secrets
+from headrace.storage.store import Entry, NotFound, without_secrets
 
 # Or Python would print the SDK's warnings on each retry, which may quote a signed URL.
 logging.getLogger("azure").addHandler(logging.NullHandler())
@@ -65,7 +65,8 @@ class AzureStore:
         try:
             yield
         except exceptions.AzureError as error:
-            raise HeadraceError(without_secrets(f"az://{self._name}/{key}: {_reason(error)}")) from None
+            kind = NotFound if isinstance(error, exceptions.ResourceNotFoundError) else HeadraceError
+            raise kind(without_secrets(f"az://{self._name}/{key}: {_reason(error)}")) from None
 
 
 def _service() -> BlobServiceClient:
@@ -89,7 +90,9 @@ def _service() -> BlobServiceClient:
     if not credential:
         from azure.identity import DefaultAzureCredential
 
-        credential = DefaultAzureCredential()
+        # Azure ML names a compute's managed identity in a variable that azure-identity does not read.
+        client = os.environ.get("AZURE_CLIENT_ID") or os.environ.get("DEFAULT_IDENTITY_CLIENT_ID")
+        credential = DefaultAzureCredential(managed_identity_client_id=client)
     url = _setting("SERVICE_ENDPOINT") or f"https://{account}.blob.core.windows.net"
     return BlobServiceClient(url, credential, **options)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from headrace.errors import HeadraceError, suggest
 
+FOLDER_MARK = "_$folder$"  # ends the empty object that Hadoop writes for a folder
 # Never data, and they change by themselves.
 _STATE_FOLDERS = {".git", ".headrace", "__pycache__"}
 
@@ -38,7 +39,9 @@ def list_files(location: Path) -> tuple[Path, list[Path]]:
 
 def is_hidden(relative: Path) -> bool:
     """Files that tools leave beside data: .DS_Store, .ipynb_checkpoints/, __MACOSX/, Office's ~$ locks."""
-    return any(part.startswith((".", "~$")) or part in ("__MACOSX", "Thumbs.db") for part in relative.parts)
+    return relative.name.endswith(FOLDER_MARK) or any(
+        part.startswith((".", "~$")) or part in ("__MACOSX", "Thumbs.db") for part in relative.parts
+    )
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -8,6 +8,11 @@ from functools import cache
 from headrace.errors import HeadraceError, require
 from headrace.storage.store import Store
 
+# The environment variables that each store reads, by how their names start.
+STORE_VARIABLES = {
+    "s3": ("AWS_", "HEADRACE_S3_"),
+    "az": ("AZURE_STORAGE_", "AZURE_CLIENT_", "AZURE_TENANT_", "AZURE_AUTHORITY_", "AZURE_FEDERATED_"),
+}
 _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/]*)/?(.*)", re.DOTALL)
 _USER_AND_PASSWORD = re.compile(r"(s3|az)://[^/:]+:[^@]+@", re.IGNORECASE)
 _SIGNED = re.compile(r"\?(.*&)?(sig|signature|x-amz-\w+|awsaccesskeyid)=", re.IGNORECASE)
@@ -24,8 +29,9 @@ class Remote:
         match = _URI.fullmatch(uri)
         assert match
         refuse_credentials(uri)
-        if match[1].lower() not in ("s3", "az"):
-            raise HeadraceError(f"{match[1]}:// is not supported. A location is a local path, s3:// or az://.")
+        if match[1].lower() not in STORE_VARIABLES:
+            hint = " Write it as s3://." if match[1].lower() in ("s3a", "s3n", "minio") else ""
+            raise HeadraceError(f"{match[1]}:// is not supported. A location is a local path, s3:// or az://.{hint}")
         if not match[2]:
             raise HeadraceError(f"{uri} names no bucket or container.")
         return cls(match[1].lower(), match[2], match[3])
@@ -41,8 +47,12 @@ class Remote:
     @property
     def store(self) -> Store:
         # A client must not cross a fork, and reads its settings once.
-        settings = tuple(sorted(item for item in os.environ.items() if item[0].startswith(("AWS_", "AZURE_"))))
-        return _open_store(self.scheme, self.bucket, os.getpid(), settings)
+        return _open_store(self.scheme, self.bucket, os.getpid(), tuple(sorted(self.settings.items())))
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The variables of this process that its store reads."""
+        return {name: value for name, value in os.environ.items() if name.startswith(STORE_VARIABLES[self.scheme])}
 
 
 @cache

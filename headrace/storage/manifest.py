@@ -10,6 +10,8 @@ from headrace.errors import HeadraceError
 
 MANIFEST = "manifest.json"
 MANIFEST_COPY = "dataset.json"  # in each of a dataset's splits, which a platform may carry apart
+SERVING_COPY = "1"  # of the SavedModel, in a model that a SageMaker training job wrote
+EMPTY = ".headrace-empty"  # stands in a folder without files, for which a bucket would keep no object
 INCOMPLETE = ".headrace-incomplete"  # lies in a folder or under a prefix for as long as it is being written
 # The version that each format is written in. Every earlier one must stay readable.
 VERSIONS = {"dataset": 1, "model": 1, "evaluation": 1, "registry": 1, "profile": 1, "verdict": 1}

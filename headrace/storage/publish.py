@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from headrace.storage.locations import Remote, is_remote
-from headrace.storage.manifest import INCOMPLETE, MANIFEST, MANIFEST_COPY
+from headrace.storage.manifest import EMPTY, INCOMPLETE, MANIFEST, MANIFEST_COPY
 from headrace.storage.retries import in_parallel
 
 
@@ -37,6 +37,10 @@ def _publish_folder(source: Path, target: "_Folder | _Prefix") -> None:
     stale = _own_files(target.read(MANIFEST)) - set(names)
     with tempfile.NamedTemporaryFile() as marker:
         target.mark(Path(marker.name))
+        if names or isinstance(target, _Folder):
+            target.delete(EMPTY)
+        else:
+            target.put(Path(marker.name), EMPTY)
     for name in [*manifests, *sorted(stale)]:
         target.delete(name)
     in_parallel(lambda name: target.put(source / name, name), set(names) - set(manifests), "writing outputs")
@@ -56,7 +60,7 @@ def _own_files(manifest: bytes | None) -> set[str]:
 def _place(source: Path, target: Path, move: bool) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
-        if move:
+        if move and not source.is_symlink():  # platforms upload no links
             source.replace(target)
             return
     except OSError as error:

@@ -19,7 +19,7 @@ from typing import Any
 
 from headrace.errors import HeadraceError, listing
 from headrace.storage.locations import is_remote
-from headrace.storage.manifest import MANIFEST, VERSIONS, parse_manifest, read_manifest, write_manifest
+from headrace.storage.manifest import MANIFEST, SERVING_COPY, VERSIONS, parse_manifest, read_manifest, write_manifest
 from headrace.storage.opening import local_path
 from headrace.storage.shelves import open_shelf
 
@@ -120,9 +120,8 @@ def _for_serving(model: Path, folder: Path) -> Path:
     """The model with its SavedModel at the top."""
     manifest = read_manifest(model, "model")
     nested = manifest["saved_model"] != "."
-    shutil.copytree(
-        model, folder, copy_function=shutil.copyfile, ignore=shutil.ignore_patterns("saved_model", MANIFEST)
-    )
+    left_out = shutil.ignore_patterns("saved_model", SERVING_COPY, MANIFEST)
+    shutil.copytree(model, folder, copy_function=shutil.copyfile, ignore=left_out)
     if nested:
         shutil.copytree(model / "saved_model", folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
     write_manifest(folder, "model", {**manifest, "saved_model": "."})

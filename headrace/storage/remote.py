@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from headrace.errors import HeadraceError
+from headrace.storage.files import FOLDER_MARK
 from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.storage.locations import Remote
 from headrace.storage.manifest import INCOMPLETE
@@ -41,7 +42,8 @@ def list_remote(uri: str, companions: str = "") -> Listing:
     """One object, a prefix or a glob. `companions` adds the objects of that extension beside and below one."""
     remote = Remote.parse(uri)
     key = remote.key
-    if key and not key.endswith("/") and (entry := remote.store.stat(key)):
+    entry = remote.store.stat(key) if key and not key.endswith("/") else None
+    if entry and (entry.size or not any(remote.store.list(remote.folder))):  # or else it only marks a folder
         folder, name = key[: key.rfind("/") + 1], PurePosixPath(key).name
         beside = _below(remote, folder) if companions else {}
         return Listing(
@@ -63,7 +65,11 @@ def _below(remote: Remote, folder: str) -> dict[str, Entry]:
     entries = {each.key[len(folder) :].lstrip("/"): each for each in remote.store.list(folder) if each.key[-1] != "/"}
     if escaping := [name for name in entries if ".." in name.split("/")]:
         raise HeadraceError(f"{remote} holds an object whose name would lead out of its folder: {escaping[0]}")
-    return entries
+    # Consoles and Hadoop mark a folder with an empty object: NAME/, NAME or NAME_$folder$.
+    folders = {""} | {name[:slash] for name in entries for slash, letter in enumerate(name) if letter == "/"}
+    if both := [name for name in folders & entries.keys() if entries[name].size]:
+        raise HeadraceError(f"{remote} holds both an object and a folder named '{both[0]}'.")
+    return {name: each for name, each in entries.items() if name not in folders and not name.endswith(FOLDER_MARK)}
 
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:

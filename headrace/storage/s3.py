@@ -1,5 +1,6 @@
 """S3, through boto3 and its usual credential chain."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,14 +13,18 @@ from botocore.config import Config
 
 from headrace.errors import HeadraceError, shorten
 from headrace.storage.retries import ATTEMPTS, THREADS, TIMEOUT_SECONDS, Interrupted, retried
-from headrace.storage.store import Entry, without_secrets
+from headrace.storage.store import S3_ENCRYPTION, S3_KMS_KEY, S3_REQUESTER_PAYS, Entry, NotFound, without_secrets
 
+_ABSENT = {"NoSuchBucket", "NoSuchKey"}
 _REFUSED = {"403", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
 
 
 class S3Store:
     def __init__(self, bucket: str) -> None:
         self._bucket = bucket
+        self._payer = {"RequestPayer": "requester"} if os.environ.get(S3_REQUESTER_PAYS, "") in ("true", "1") else {}
+        self._request = {"Bucket": bucket, **self._payer}
+        self._encryption = _encryption()
         config = Config(
             max_pool_connections=2 * THREADS,
             connect_timeout=10,
@@ -32,7 +37,7 @@ class S3Store:
     def stat(self, key: str) -> Entry | None:
         with self._explaining(key):
             try:
-                head = self._client.head_object(Bucket=self._bucket, Key=key)
+                head = self._client.head_object(**self._request, Key=key)
             except exceptions.ClientError as error:
                 if error.response["Error"]["Code"] in ("404", "NoSuchKey"):
                     return None
@@ -41,14 +46,14 @@ class S3Store:
 
     def list(self, prefix: str) -> Iterator[Entry]:
         with self._explaining(prefix):
-            for page in self._client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix):
+            for page in self._client.get_paginator("list_objects_v2").paginate(**self._request, Prefix=prefix):
                 yield from (Entry(each["Key"], each["Size"], each["ETag"]) for each in page.get("Contents", ()))
 
     @retried
     def read(self, entry: Entry, start: int, length: int) -> bytes:
         span = f"bytes={start}-{start + length - 1}"
         with self._explaining(entry.key):
-            answer = self._client.get_object(Bucket=self._bucket, Key=entry.key, Range=span, IfMatch=entry.version)
+            answer = self._client.get_object(**self._request, Key=entry.key, Range=span, IfMatch=entry.version)
             try:
                 return bytes(answer["Body"].read())
             except (exceptions.BotoCoreError, urllib3.exceptions.HTTPError) as error:
@@ -57,13 +62,13 @@ class S3Store:
 
     def upload(self, path: Path, key: str) -> None:
         with self._explaining(key):
-            self._client.upload_file(str(path), self._bucket, key)
+            self._client.upload_file(str(path), self._bucket, key, ExtraArgs=self._payer | self._encryption)
 
     @retried
     def create(self, content: bytes, key: str) -> bool:
         with self._explaining(key):
             try:
-                self._client.put_object(Bucket=self._bucket, Key=key, Body=content, IfNoneMatch="*")
+                self._client.put_object(**self._request, Key=key, Body=content, IfNoneMatch="*", **self._encryption)
             except exceptions.ClientError as error:
                 if error.response["Error"]["Code"] == "ConditionalRequestConflict":
                     raise Interrupted(f"another write to s3://{self._bucket}/{key} is under way.") from error
@@ -74,7 +79,7 @@ class S3Store:
 
     def delete(self, key: str) -> None:
         with self._explaining(key):
-            self._client.delete_object(Bucket=self._bucket, Key=key)
+            self._client.delete_object(**self._request, Key=key)
 
     @contextmanager
     def _explaining(self, key: str) -> Iterator[None]:
@@ -82,7 +87,17 @@ class S3Store:
             yield
         except (exceptions.ClientError, exceptions.BotoCoreError, Boto3Error) as error:
             cause = error.__context__ if isinstance(error, Boto3Error) and error.__context__ else error
-            raise HeadraceError(without_secrets(f"s3://{self._bucket}/{key}: {_reason(cause)}")) from None
+            is_absent = isinstance(cause, exceptions.ClientError) and cause.response["Error"].get("Code") in _ABSENT
+            raise (NotFound if is_absent else HeadraceError)(
+                without_secrets(f"s3://{self._bucket}/{key}: {_reason(cause)}")
+            ) from None
+
+
+def _encryption() -> dict[str, str]:
+    """What a bucket's policy may demand of every write."""
+    key = os.environ.get(S3_KMS_KEY)
+    kind = os.environ.get(S3_ENCRYPTION) or ("aws:kms" if key else None)
+    return {name: value for name, value in (("ServerSideEncryption", kind), ("SSEKMSKeyId", key)) if value}
 
 
 def _reason(error: BaseException) -> str:

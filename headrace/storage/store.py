@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from headrace.errors import HeadraceError
+
+S3_ENCRYPTION = "HEADRACE_S3_ENCRYPTION"
+S3_KMS_KEY = "HEADRACE_S3_KMS_KEY"
+S3_REQUESTER_PAYS = "HEADRACE_S3_REQUESTER_PAYS"
 _SECRET_NAME = re.compile(r"SECRET|TOKEN|PASSWORD|ACCESS_KEY|STORAGE_KEY|ACCOUNT_KEY|CONNECTION_STRING")
+
+
+class NotFound(HeadraceError):
+    """The bucket or the object does not exist."""
 
 
 @dataclass(frozen=True)
