@@ -46,7 +46,7 @@ def main(names: list[str]) -> None:
     # An editable install has no bytecode of its own, and the baselines' libraries have theirs.
     for package in ("headrace", "components"):
         compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
-    for name in names or PAIRS:
+    for name in names or [name for name in PAIRS if not name.startswith("gpu-")]:
         pair = PAIRS[name]
         print(f"{name}: {pair.work}")
         with tempfile.TemporaryDirectory() as folder:
@@ -63,8 +63,8 @@ def main(names: list[str]) -> None:
         for (figure, memory), side in ((ours, "Headrace"), (theirs, pair.baseline)):
             peak = f"{memory:,.0f} MB" if memory else "too brief"  # to be sampled
             print(f"  {figure:>12,.{2 if pair.unit == 's' else 0}f} {pair.unit}  {peak:>9}  {side}")
-        verdict = "met" if ratio >= pair.target else "MISSED"
-        print(f"  {ratio:>11.2f}× (target {pair.target:g}×: {verdict})\n", flush=True)
+        verdict = f" (target {pair.target:g}×: {'met' if ratio >= pair.target else 'MISSED'})" if pair.target else ""
+        print(f"  {ratio:>11.2f}×{verdict}\n", flush=True)
 
 
 if __name__ == "__main__":

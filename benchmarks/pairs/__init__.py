@@ -1,3 +1,3 @@
-from . import cnn, inputs, jobs, mlp, overhead
+from . import cnn, gpu, inputs, jobs, mlp, overhead
 
-PAIRS = {**jobs.PAIRS, **overhead.PAIRS, **mlp.PAIRS, **inputs.PAIRS, **cnn.PAIRS}
+PAIRS = {**jobs.PAIRS, **overhead.PAIRS, **mlp.PAIRS, **inputs.PAIRS, **cnn.PAIRS, **gpu.PAIRS}

@@ -13,7 +13,7 @@ BIN = Path(sys.executable).parent
 class Pair:
     work: str
     baseline: str
-    target: float  # how many times as fast as the baseline Headrace should be
+    target: float | None  # how many times as fast as the baseline Headrace should be
     # Given a scratch folder, makes the data and returns Headrace's side and the baseline's.
     prepare: Callable[[Path], tuple[Side, Side]]
     unit: str = "examples/s"  # or "s", where less is better

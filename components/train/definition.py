@@ -64,7 +64,7 @@ def train(
     patience: Annotated[int, Field(ge=0)] | None = None,
     seed: Seed = 0,
     devices: Devices = "auto",
-    precision: Literal["auto", "float32", "bfloat16"] = "auto",
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto",
     model_fn: Code | None = None,
     model_args: dict[str, Any] = {},
     loss: Code | None = None,
@@ -76,6 +76,7 @@ def train(
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 60,
     settings: Overrides = {},
     tensorboard: Location | None = None,
+    deterministic: bool = False,
 ) -> Trained:
     """Train a model on a dataset on any number of devices and workers, and export it.
 
@@ -90,8 +91,8 @@ def train(
             weights. 0 turns early stopping off. By default, chosen from the data.
         seed: Chooses the first weights and the order of examples.
         devices: auto (all GPUs, else the CPU), a count, or a list such as GPU:0,GPU:2.
-        precision: What the network computes in while it trains. auto is bfloat16 for images on a CPU that has it
-            in hardware. The exported model is float32.
+        precision: What the network computes in while it trains. auto is float16 with loss scaling for images and arrays
+            on a GPU, and bfloat16 for images on a CPU that has it in hardware. The exported model is float32.
         model_fn: Your own network, a function of (encoded input, output units) that returns logits.
         model_args: More arguments for that function, by name.
         loss: Your own loss, a function of (labels, outputs) that returns one value for each example.
@@ -104,6 +105,7 @@ def train(
         checkpoint_seconds: How often to save a checkpoint, where the step has a place for them.
         settings: Any of the inputs above, by name, which replace them. A sweep passes its items here.
         tensorboard: A folder or a prefix to write TensorBoard logs to as it trains. The model keeps a copy anyway.
+        deterministic: Makes the same seed give the same weights on a GPU too, with slower kernels.
 
     Returns:
         validation: The loss, and any accuracy, of the exported weights on the validation part.
@@ -127,5 +129,6 @@ def train(
         backbone=backbone,
         checkpoint_seconds=checkpoint_seconds,
         tensorboard=tensorboard,
+        deterministic=deterministic,
     )
     return Trained(train_and_export(dataset, model, replace(own, **settings)))

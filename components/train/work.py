@@ -21,13 +21,13 @@ from headrace.training.agreement import Agreement, explaining_lost_workers
 from headrace.training.backbone import PretrainedKind
 from headrace.training.boards import Board
 from headrace.training.checkpoints import Checkpoints
-from headrace.training.devices import has_fast_bfloat16, make_strategy
+from headrace.training.devices import deterministic_ops, has_fast_bfloat16, make_strategy, uses_gpus
 from headrace.training.export import export_model
 from headrace.training.input import Blocks, Examples
 from headrace.training.kinds import kind_of
 from headrace.training.kinds.base import Kind
 from headrace.training.kinds.images import ImagesKind
-from headrace.training.loop import PerExample, Trainer, worth_compiling
+from headrace.training.loop import PerExample, Trainer, can_compile, worth_compiling
 from headrace.training.network import Network, build_model, make_optimizer
 from headrace.training.objectives import (
     mean_per_example,
@@ -60,6 +60,7 @@ class Settings:
     backbone: str | None
     checkpoint_seconds: float
     tensorboard: str | None
+    deterministic: bool
 
 
 @explaining_lost_workers()
@@ -69,6 +70,7 @@ def train_and_export(dataset_folder: Path, model_folder: Path, settings: Setting
     agreement, kind = Agreement(strategy), kind_of(dataset.manifest)
     if settings.backbone:
         kind = PretrainedKind(kind, settings.backbone)
+    kind.on_gpu = uses_gpus(strategy)
     keras.utils.set_random_seed(settings.seed)
     settings = _with_defaults(settings, kind)
     assert settings.epochs and settings.batch_size and settings.learning_rate and settings.patience is not None
@@ -81,7 +83,10 @@ def train_and_export(dataset_folder: Path, model_folder: Path, settings: Setting
     augment = kind.augmenter(settings.augment) if kind.draws and settings.augment != "none" else None
     schedule = Schedule(settings.epochs, settings.patience, settings.learning_rate)
 
-    with _examples(dataset, kind, settings.augment) as (examples, held_out):
+    with (
+        deterministic_ops() if settings.deterministic else nullcontext(),
+        _examples(dataset, kind, settings.augment) as (examples, held_out),
+    ):
         shuffle = dataset.manifest["split"].get("shuffle_training", True)
         training = Blocks(examples, settings.batch_size, settings.seed, shuffle, kind.draws)
         validation = None
@@ -89,8 +94,17 @@ def train_and_export(dataset_folder: Path, model_folder: Path, settings: Setting
             validation = Blocks(held_out, training.batch_size * (4 if kind.dense else 1), 0, shuffle=False)
         elif settings.patience:
             events.note("there is no validation part, so early stopping is off")
-        xla = kind.dense and worth_compiling(strategy, training, schedule)
-        trainer = Trainer(strategy, model, optimizer, loss, running_metrics(kind.target), augment, xla)
+        xla = (kind.dense or kind.on_gpu) and can_compile(model) and worth_compiling(strategy, training, schedule)
+        trainer = Trainer(
+            strategy,
+            model,
+            optimizer,
+            loss,
+            running_metrics(kind.target),
+            augment,
+            xla,
+            settings.precision == "float16",
+        )
         data = [fingerprint(dataset.folder / split) for split in ("train", "validation") if dataset.has(split)]
         checkpoints = _checkpoints(data, settings, agreement)
         board = Board(model_folder / "tensorboard", settings.tensorboard) if agreement.is_chief else None
@@ -125,7 +139,8 @@ def _with_defaults(settings: Settings, kind: Kind) -> Settings:
     )
     if settings.precision == "auto":
         is_faster = isinstance(kind, ImagesKind) and not settings.backbone and has_fast_bfloat16()
-        settings = replace(settings, precision="bfloat16" if is_faster else "float32")
+        precision = "float16" if kind.on_gpu and not kind.dense else "bfloat16" if is_faster else "float32"
+        settings = replace(settings, precision=precision)
     return replace(settings, **{name: getattr(kind.defaults(), name) for name in open_ones})
 
 
@@ -158,6 +173,8 @@ def _checkpoints(data: list[str], settings: Settings, agreement: Agreement) -> C
     # The devices and the interval may differ between attempts without changing the result.
     decisive = asdict(replace(settings, devices="", checkpoint_seconds=0))
     del decisive["tensorboard"]
+    if not settings.deterministic:  # as stored checkpoints have it
+        del decisive["deterministic"]
     decisive["precision"] = decisive["precision"].replace("float32", "auto")  # as stored checkpoints have it
     for name in ("model_fn", "loss"):
         if decisive[name]:
@@ -169,6 +186,7 @@ def _checkpoints(data: list[str], settings: Settings, agreement: Agreement) -> C
 
 def _portable(trained: Any, kind: Kind, network: Network) -> Any:
     """The model built anew, so that it is float32 and tied to no device."""
+    kind.on_gpu = False
     with tf.device("CPU:0"):
         encoded = kind.feature_input() if isinstance(kind, PretrainedKind) else None
         model = build_model(kind, network, "float32", encoded)

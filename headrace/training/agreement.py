@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from headrace.errors import HeadraceError, shorten
+from headrace.errors import Stopped, shorten
 from headrace.runtime.workers import Team
 
 
@@ -25,7 +25,7 @@ def explaining_lost_workers() -> Iterator[None]:
         if Team.current().size == 1:
             raise
         said = next((line for line in error.message.splitlines() if "aborted by" in line), type(error).__name__)
-        raise HeadraceError(
+        raise Stopped(
             f"another worker ended or cannot be reached, so this one stops too ({shorten(said, 200)})."
         ) from None
 

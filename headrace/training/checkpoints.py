@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from headrace import events
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, Stopped
 from headrace.training.agreement import Agreement
+from headrace.training.loss_scale import LossScale
 from headrace.training.schedule import Schedule
 
 FORMAT_VERSION = 1
@@ -40,6 +41,7 @@ class State:
     block: int = 0  # blocks done, over all epochs: the position in the data
     totals: list[float] = field(default_factory=list)  # of the epoch under way
     best_weights: list[np.ndarray] = field(default_factory=list)
+    loss_scale: LossScale = field(default_factory=LossScale)
 
 
 class Checkpoints:
@@ -76,7 +78,7 @@ class Checkpoints:
             self._last_saved = time.monotonic()
         if stopping:
             self._agreement.anyone(True)  # the others must not end the job before the chief has saved
-            raise HeadraceError(f"stopped by SIGTERM after {len(state.history.epochs)} epochs; a checkpoint was saved.")
+            raise Stopped(f"stopped by SIGTERM after {len(state.history.epochs)} epochs; a checkpoint was saved.")
 
     def restore(self, variables: list[Any]) -> State | None:
         if not (content := self._agreement.chiefs(self._newest_sound(variables) if self._agreement.is_chief else b"")):
@@ -107,8 +109,10 @@ class Checkpoints:
         header = {"version": FORMAT_VERSION, **asdict(replace(state, best_weights=[]))}
         arrays = [*(variable.numpy() for variable in variables), *state.best_weights]
         partial = self._folder / f".{self._identity}.{os.getpid()}.partial"
+        content = io.BytesIO()  # a zip file is written with seeks, which a mounted bucket may refuse
+        np.savez(content, *arrays, state=np.array(json.dumps(header)), variables=len(variables))
         with partial.open("wb") as file:
-            np.savez(file, *arrays, state=np.array(json.dumps(header)), variables=len(variables))
+            file.write(content.getbuffer())
             file.flush()
             os.fsync(file.fileno())
         for abandoned in self._folder.glob(f".{self._identity}.*.partial"):  # by a kill in mid-write
@@ -129,5 +133,9 @@ def _read(content: bytes, path: Path) -> tuple[State, list[np.ndarray]]:
             )
         arrays = [stored[f"arr_{number}"] for number in range(len(stored.files) - 2)]
         saved = int(stored["variables"])
-    parts = {"schedule": Schedule(**header["schedule"]), "history": History(**header["history"])}
+    parts = {
+        "schedule": Schedule(**header["schedule"]),
+        "history": History(**header["history"]),
+        "loss_scale": LossScale(**header.get("loss_scale", {})),
+    }
     return State(**header | parts | {"best_weights": arrays[saved:]}), arrays[:saved]

@@ -1,7 +1,8 @@
 """Choosing devices and making the strategy. This must come before any other TensorFlow op."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from headrace.errors import HeadraceError, count, listing
 from headrace.memory import keep_freed_memory
 from headrace.runtime.run_context import GPUS_VARIABLE
 from headrace.runtime.workers import Team
+
+_LEAST_GPU = (7, 5)
 
 
 def make_strategy(devices: str) -> tuple[Any, str]:
@@ -34,6 +37,12 @@ def make_strategy(devices: str) -> tuple[Any, str]:
     if team.size > 1 and len(cpus) > 1:
         events.note("a worker without GPUs is one device, whatever `devices` says")
         names, cpus = ["CPU:0"], [0]
+    for name in (name for name in names if name.startswith("GPU")):
+        details = tf.config.experimental.get_device_details(gpus[int(name[4:])])
+        if details.get("compute_capability", _LEAST_GPU) < _LEAST_GPU:
+            events.warn(
+                f"{details.get('device_name', name)} is older than a T4, the least that the GPU image's cuDNN runs on."
+            )
     words = "the CPU" if names == ["CPU:0"] else count(len(names), "logical CPU device" if cpus else "GPU")
     if team.size > 1:
         strategy, words = (
@@ -49,6 +58,22 @@ def make_strategy(devices: str) -> tuple[Any, str]:
         reduction = tf.distribute.ReductionToOneDevice() if cpus else None
         strategy = tf.distribute.MirroredStrategy([f"/{name}" for name in names], reduction)
     return strategy, words
+
+
+def uses_gpus(strategy: Any) -> bool:
+    return "GPU" in strategy.extended.worker_devices[0]
+
+
+@contextmanager
+def deterministic_ops() -> Iterator[None]:
+    """A GPU's fastest kernels add in no fixed order."""
+    from tensorflow.python.framework.config import disable_op_determinism
+
+    tf.config.experimental.enable_op_determinism()
+    try:
+        yield
+    finally:
+        disable_op_determinism()
 
 
 def _across_workers(team: Team, gpus: list[Any]) -> Any:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from headrace import events
 from headrace.errors import shorten
 from headrace.storage.manifest import write_manifest
+from headrace.training.kernels import refuse_gpu_only_ops, without_cudnn
 from headrace.training.kinds.base import Kind
 from headrace.training.trained import KERAS_FILE, SAVED_MODEL, SIGNATURE
 
@@ -24,7 +25,9 @@ def export_model(model: Any, kind: Kind, folder: Path, training: dict[str, Any])
         return kind.serve(module, model, raw)
 
     specs = [tf.TensorSpec(each["shape"], each["dtype"], name=each["name"]) for each in inputs]
-    signature = tf.function(serve, autograph=False).get_concrete_function(*specs)
+    with without_cudnn(model):
+        signature = tf.function(serve, autograph=False).get_concrete_function(*specs)
+    refuse_gpu_only_ops(signature)
     tf.saved_model.save(module, str(folder / SAVED_MODEL), signatures={SIGNATURE: signature})
     _save_keras(model, kind, folder / KERAS_FILE)
     outputs = [

@@ -4,6 +4,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from typing import Any, Protocol
@@ -38,8 +39,8 @@ class Blocks:
         self.batch_size = min(batch_size, len(examples))
         self.steps_per_epoch = math.ceil(len(examples) / self.batch_size)
         self._seed = seed
-        self._samples = examples.gather(np.zeros(1, np.int64))
-        batch_bytes = self.batch_size * sum(each.nbytes for each in self._samples)
+        self._samples = self._gather(np.zeros(1, np.int64))
+        batch_bytes = self.batch_size * sum(each.nbytes for each in examples.gather(np.zeros(1, np.int64)))
         most = min(max(1, _BLOCK_BYTES // batch_bytes), _MAX_STEPS_PER_BLOCK)
         self.steps_per_block = math.ceil(self.steps_per_epoch / math.ceil(self.steps_per_epoch / most))
         self.blocks_per_epoch = math.ceil(self.steps_per_epoch / self.steps_per_block)
@@ -70,8 +71,19 @@ class Blocks:
             with tf.device(devices[replica]):
                 return tuple(map(tf.identity, block[replicas.index(replica)]))
 
+        def fetch() -> Any:
+            return strategy.experimental_distribute_values_from_function(partial(placed, next(shares)))
+
+        def ahead(copier: ThreadPoolExecutor) -> Iterator[Any]:
+            """The next block is copied to the devices while this one trains."""
+            coming = copier.submit(fetch)
+            while True:
+                block, coming = coming.result(), copier.submit(fetch)
+                yield block
+
         try:
-            yield (strategy.experimental_distribute_values_from_function(partial(placed, block)) for block in shares)
+            with ThreadPoolExecutor(1) as copier:
+                yield ahead(copier)
         finally:
             # Freeing an iterator waits for its threads while holding the interpreter's lock, which a thread
             # in mid-gather needs. So the stream is ended and emptied first.
@@ -118,7 +130,12 @@ class Blocks:
         draws = ((mix(numbers.astype(np.uint64) ^ np.uint64(self._seed << 32)) >> np.uint64(40)) / 2**24).astype(
             np.float32
         )
-        return *self.examples.gather(indices), (seats < sizes).astype(np.float32), draws
+        return *self._gather(indices), (seats < sizes).astype(np.float32), draws
+
+    def _gather(self, indices: NDArray[np.int64]) -> tuple[np.ndarray, np.ndarray]:
+        """TensorFlow keeps int32 tensors on the host, even for a GPU, so classes travel as int64."""
+        features, labels = self.examples.gather(indices)
+        return features, labels.astype(np.int64) if labels.dtype == np.int32 else labels
 
     def _make_order(self, epoch: int) -> NDArray[np.int64]:
         return np.random.default_rng([self._seed, epoch]).permutation(len(self.examples))

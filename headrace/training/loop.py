@@ -13,6 +13,7 @@ from headrace import events
 from headrace.errors import HeadraceError
 from headrace.training.checkpoints import Checkpoints, History, State
 from headrace.training.input import Blocks
+from headrace.training.loss_scale import unscaled
 from headrace.training.schedule import Schedule
 
 # (labels, the model's outputs) -> one number for each example
@@ -33,6 +34,7 @@ class Trainer:
         metrics: dict[str, PerExample] | None = None,
         augment: Augment | None = None,
         xla: bool = False,
+        scale_loss: bool = False,
     ) -> None:
         self._strategy = strategy
         self._model = model
@@ -41,6 +43,7 @@ class Trainer:
         self._metrics = metrics or {}
         self._augment = augment
         self._xla = xla
+        self._scale_loss = scale_loss
         self._names = ["loss", *self._metrics]
         with strategy.scope():
             optimizer.build(model.trainable_variables)
@@ -85,7 +88,10 @@ class Trainer:
         epoch, position = divmod(state.block, training.blocks_per_epoch)
         steps = epoch * training.steps_per_epoch + position * training.steps_per_block
         rates = schedule.rates(steps + np.arange(training.steps_per_block), training.steps_per_epoch)
-        sums = self._call_training(block, training.batch_sizes(position), rates)
+        sizes = training.batch_sizes(position)
+        *sums, overflows = self._call_training(_arguments(block, sizes, rates, state.loss_scale.value))
+        if self._scale_loss:
+            state.loss_scale.observe(overflows / self._strategy.num_replicas_in_sync, int(np.count_nonzero(sizes)))
         state.totals = np.add(state.totals or 0.0, sums, dtype=np.float64).tolist()
         _require_finite(state.totals[0], "training", epoch + 1)
         latest = f": {_in_words(rows[-1])}" if rows else ""
@@ -104,8 +110,7 @@ class Trainer:
             if state.schedule.patience and state.schedule.observe(scores["loss"]):
                 state.history.best_epoch, state.best_weights = epoch, self._model.get_weights()
 
-    def _call_training(self, block: Any, sizes: np.ndarray, rates: np.ndarray) -> Any:
-        arguments = (block, sizes.astype(np.float32), rates.astype(np.float32))
+    def _call_training(self, arguments: tuple[Any, ...]) -> Any:
         try:
             return self._train_block(*arguments).numpy()
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
@@ -118,29 +123,30 @@ class Trainer:
     def _score(self, examples: Blocks, blocks: Any) -> dict[str, float]:
         totals = np.zeros(len(self._names))
         for block in range(examples.blocks_per_epoch):
-            sizes = examples.batch_sizes(block).astype(np.float32)
-            totals += self._score_block(next(blocks), sizes, sizes).numpy()
+            sizes = examples.batch_sizes(block)
+            totals += self._score_block(*_arguments(next(blocks), sizes, sizes, 1)).numpy()[:-1]
         return dict(zip(self._names, (totals / len(examples.examples)).tolist(), strict=True))
 
     def _compile(self, step: Callable[..., Any], xla: bool) -> Any:
-        """A graph that runs `step` over a block's batches, and sums the loss and the metrics."""
+        """A graph that runs `step` over a block's batches, and sums the loss, the metrics and the overflows.
 
-        def run_block(block: Any, sizes: Any, rates: Any) -> Any:
-            steps = tf.math.count_nonzero(sizes, dtype=tf.int32)
+        Each replica keeps its sums on its own device until the block ends, so no step waits for the host.
+        """
 
+        def run_block(block: Any, steps: Any, sizes: Any, rates: Any, scale: Any) -> Any:
             def body(number: Any, totals: Any) -> Any:
                 if step == self._train_step:
                     self._optimizer.learning_rate.assign(rates[number])
-                sums = self._strategy.run(step, args=(block, number, sizes[number]))
-                return number + 1, totals + self._strategy.reduce("SUM", sums, axis=None)
+                return number + 1, self._strategy.run(step, args=(block, number, sizes[number], scale, totals))
 
-            start = (0, tf.zeros(len(self._names)))
-            return tf.while_loop(lambda number, _: number < steps, body, start, parallel_iterations=1)[1]
+            start = (0, self._strategy.run(lambda: tf.zeros(len(self._names) + 1)))
+            totals = tf.while_loop(lambda number, _: number < steps, body, start, parallel_iterations=1)[1]
+            return self._strategy.reduce("SUM", totals, axis=None)
 
         # Autograph would rewrite our own code for nothing; Keras applies it to the user's layers itself.
         return tf.function(run_block, jit_compile=xla, autograph=False)
 
-    def _train_step(self, block: Any, number: Any, batch_size: Any) -> Any:
+    def _train_step(self, block: Any, number: Any, batch_size: Any, scale: Any, totals: Any) -> Any:
         features, labels, weights, draws = (part[number] for part in block)
         if self._augment:
             features, labels = self._augment(features, labels, draws)
@@ -152,18 +158,29 @@ class Trainer:
             if self._model.losses:
                 penalties = [tf.reduce_sum(tf.cast(each, tf.float32)) for each in self._model.losses]
                 objective += tf.add_n(penalties) / self._strategy.num_replicas_in_sync
+            if self._scale_loss:
+                scale /= 2 ** totals[-1]
+                objective *= scale
         variables = self._model.trainable_variables
-        self._optimizer.apply_gradients(zip(tape.gradient(objective, variables), variables, strict=True))
-        return self._sums(losses, labels, outputs, weights)
+        gradients, overflow = tape.gradient(objective, variables), 0.0
+        if self._scale_loss:
+            gradients, overflow = unscaled(gradients, scale)
+        self._optimizer.apply_gradients(zip(gradients, variables, strict=True))
+        return totals + self._sums(losses, labels, outputs, weights, overflow)
 
-    def _score_step(self, block: Any, number: Any, batch_size: Any) -> Any:
+    def _score_step(self, block: Any, number: Any, batch_size: Any, scale: Any, totals: Any) -> Any:
         features, labels, weights, _ = (part[number] for part in block)
         outputs = self._model(features, training=False)
-        return self._sums(self._loss(labels, outputs), labels, outputs, weights)
+        return totals + self._sums(self._loss(labels, outputs), labels, outputs, weights, 0.0)
 
-    def _sums(self, losses: Any, labels: Any, outputs: Any, weights: Any) -> Any:
+    def _sums(self, losses: Any, labels: Any, outputs: Any, weights: Any, overflow: Any) -> Any:
         values = tf.stack([losses, *(metric(labels, outputs) for metric in self._metrics.values())])
-        return tf.reduce_sum(values * weights, axis=1)
+        return tf.concat([tf.reduce_sum(values * weights, axis=1), [overflow]], axis=0)
+
+
+def _arguments(block: Any, sizes: np.ndarray, rates: np.ndarray, scale: float) -> tuple[Any, ...]:
+    steps = np.array(np.count_nonzero(sizes), np.int32)
+    return block, steps, sizes.astype(np.float32), rates.astype(np.float32), np.array(scale, np.float32)
 
 
 class _Pace:
@@ -191,6 +208,11 @@ def _require_finite(loss: float, part: str, epoch: int) -> None:
 
 def _in_words(row: dict[str, float]) -> str:
     return ", ".join(f"{name} {value:.4g}" for name, value in row.items() if name != "epoch")
+
+
+def can_compile(model: Any) -> bool:
+    """A layer says if it cannot be, as those do that use cuDNN's recurrent ops."""
+    return all(layer.supports_jit for layer in model._flatten_layers())
 
 
 def worth_compiling(strategy: Any, training: Blocks, schedule: Schedule) -> bool:

@@ -17,7 +17,7 @@ def build_model(kind: Kind, network: Network, precision: str, encoded: Any = Non
         stored = kind.stored_input()
         encoded = kind.encode(stored)
     previous = keras.config.dtype_policy()
-    keras.config.set_dtype_policy("mixed_bfloat16" if precision == "bfloat16" else "float32")
+    keras.config.set_dtype_policy(precision if precision == "float32" else f"mixed_{precision}")
     try:
         outputs = network(encoded, kind.units)
     finally:

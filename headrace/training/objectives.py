@@ -48,8 +48,8 @@ def over_labelled_pixels(function: PerExample) -> PerExample:
 
 
 def _labelled(masks: Any) -> tuple[Any, Any]:
-    labels = tf.cast(masks, tf.int32)
-    return tf.cast(labels != IGNORED, tf.float32), tf.where(labels == IGNORED, 0, labels)
+    labels = tf.cast(masks, tf.int64)
+    return tf.cast(labels != IGNORED, tf.float32), tf.where(labels == IGNORED, tf.zeros_like(labels), labels)
 
 
 def _mask_loss(masks: Any, logits: Any) -> Any:
@@ -57,7 +57,7 @@ def _mask_loss(masks: Any, logits: Any) -> Any:
     known, labels = _labelled(masks)
     # Classes first: ops over a short last axis are several times slower on a CPU.
     logits, known = tf.transpose(logits, (0, 3, 1, 2)), known[:, None]
-    truth = tf.cast(labels[:, None] == tf.range(logits.shape[1])[:, None, None], tf.float32) * known
+    truth = tf.cast(labels[:, None] == np.arange(logits.shape[1])[:, None, None], tf.float32) * known
     log_chances = logits - tf.reduce_logsumexp(logits, axis=1, keepdims=True)
     chances = tf.exp(log_chances) * known
     actual, said, overlap = (tf.reduce_sum(each, axis=(2, 3)) for each in (truth, chances, truth * chances))
@@ -94,4 +94,4 @@ def _squared_error(labels: Any, outputs: Any) -> Any:
 
 
 def _accuracy(labels: Any, logits: Any) -> Any:
-    return tf.cast(tf.argmax(logits, axis=-1, output_type=tf.int32) == labels, tf.float32)
+    return tf.cast(tf.argmax(logits, axis=-1) == labels, tf.float32)

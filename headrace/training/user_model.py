@@ -97,4 +97,4 @@ def user_loss(reference: str, labels: Any, outputs: Any) -> PerExample:
             f"{len(labels)}, but gave shape {shape}. Do not average over the batch."
         )
 
-    return lambda labels, outputs: tf.cast(function(labels, outputs), tf.float32)
+    return lambda given, outputs: tf.cast(function(tf.cast(given, labels.dtype), outputs), tf.float32)

@@ -50,6 +50,7 @@ class Kind(ABC):
     """Made from a dataset's manifest alone, which a model carries a copy of."""
 
     dense = False  # small dense networks are the ones that XLA speeds up on a CPU
+    on_gpu = False  # while it trains: some ops are then built in another way, to the same result
     label_smoothing = 0.0
     draws = 0  # the random numbers that `augmenter` needs for each example
 

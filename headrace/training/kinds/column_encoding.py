@@ -81,4 +81,4 @@ def _affine(values: Any, slopes: Any, offsets: Any) -> Any:
 
 def _embed(codes: Any, size: int, name: str) -> Any:
     layer = keras.layers.Embedding(size, _EMBEDDING_WIDTH, dtype="float32", name=f"embed_{name}")
-    return layer(ops.cast(codes, "int32"))
+    return layer(ops.cast(codes, "int64"))  # int32 would go by way of the host

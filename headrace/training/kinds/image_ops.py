@@ -95,10 +95,28 @@ def crop_boxes(draws: Any, smallest: float, overhang: float, flip: bool) -> Any:
     return tf.stack([top, left, bottom, right], axis=1)
 
 
-def crop(images: Any, boxes: Any, method: str, outside: float) -> Any:
-    return tf.image.crop_and_resize(
-        images, boxes, np.arange(images.shape[0], dtype=np.int32), images.shape[1:3], method, outside
-    )
+def crop(images: Any, boxes: Any, method: str, outside: float, on_gpu: bool) -> Any:
+    """Each image's box, at the image's size.
+
+    On a GPU, CropAndResize has no kernel for 8-bit pixels, reports to the host at each call, and is unknown to XLA.
+    Two products of matrices do the same there.
+    """
+    images, (count, height, width, _) = tf.cast(images, tf.float32), images.shape
+    if not on_gpu:
+        return tf.image.crop_and_resize(
+            images, boxes, np.arange(count, dtype=np.int32), (height, width), method, outside
+        )
+    rows = _sampling(boxes[:, 0], boxes[:, 2], height, method)
+    columns = _sampling(boxes[:, 1], boxes[:, 3], width, method)
+    return outside + tf.einsum("bxw,bywc->byxc", columns, tf.einsum("byh,bhwc->bywc", rows, images - outside))
+
+
+def _sampling(start: Any, end: Any, size: int, method: str) -> Any:
+    """For each image, the weight of each old row in each new one. A new row outside the image has none."""
+    pixels = np.arange(size, dtype=np.float32)
+    places = ((size - 1) * start[:, None] + (end - start)[:, None] * pixels)[..., None]
+    is_inside = tf.cast((places >= 0) & (places <= size - 1), tf.float32)
+    return is_inside * tf.nn.relu(1 - tf.abs((tf.floor(places + 0.5) if method == "nearest" else places) - pixels))
 
 
 def relight(images: Any, draws: Any, lift: float = 8) -> Any:

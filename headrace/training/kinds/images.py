@@ -68,7 +68,7 @@ class ImagesKind(Kind):
 
         def change(pixels: Any, labels: Any, draws: Any) -> tuple[Any, Any]:
             boxes = image_ops.crop_boxes(draws, smallest, overhang, self.mirrors(augment))
-            return image_ops.relight(image_ops.crop(pixels, boxes, "bilinear", outside), draws), labels
+            return image_ops.relight(image_ops.crop(pixels, boxes, "bilinear", outside, self.on_gpu), draws), labels
 
         return change
 

@@ -39,8 +39,7 @@ class MasksKind(ImagesKind):
             hidden = convolve(convolve(hidden, width, strides=2), width)
         for skip in reversed(skips):
             narrowed = keras.layers.Conv2D(skip.shape[-1], 1)(hidden)
-            enlarged = keras.layers.Resizing(*skip.shape[1:3], interpolation="nearest")(narrowed)
-            hidden = convolve(keras.layers.Add()([enlarged, skip]), skip.shape[-1])
+            hidden = convolve(keras.layers.Add()([self._enlarged(narrowed, *skip.shape[1:3]), skip]), skip.shape[-1])
         # Starting from the classes' shares spares the first epochs the job of learning that one is rare.
         shares = np.log((np.array(self.target.counts) + 1) / sum(self.target.counts))
         head = keras.layers.Conv2DTranspose(units, strides**2, strides, "same", kernel_initializer="zeros")
@@ -48,13 +47,20 @@ class MasksKind(ImagesKind):
         head.bias.assign(shares)
         return logits
 
+    def _enlarged(self, maps: Any, height: int, width: int) -> Any:
+        if not self.on_gpu:
+            return keras.layers.Resizing(height, width, interpolation="nearest")(maps)
+        for axis, size in ((1, height), (2, width)):  # resizing's gradient has no XLA and no deterministic kernel
+            nearest = (np.arange(size) + 0.5) * maps.shape[axis] // size
+            maps = keras.ops.take(maps, nearest.astype(np.int64), axis=axis)
+        return maps
+
     def augmenter(self, augment: str) -> Augment:
         def change(pixels: Any, masks: Any, draws: Any) -> tuple[Any, Any]:
             boxes = image_ops.crop_boxes(draws, 0.75, 0.0, flip=augment != "crop")
-            moved = image_ops.crop(masks[..., None], boxes, "nearest", IGNORED)[..., 0]
-            return image_ops.relight(image_ops.crop(pixels, boxes, "bilinear", 0), draws, lift=0), tf.cast(
-                moved, tf.uint8
-            )
+            moved = image_ops.crop(masks[..., None], boxes, "nearest", IGNORED, self.on_gpu)[..., 0]
+            cropped = image_ops.crop(pixels, boxes, "bilinear", 0, self.on_gpu)
+            return image_ops.relight(cropped, draws, lift=0), tf.cast(moved, tf.uint8)
 
         return change
 

@@ -54,7 +54,8 @@ class SeriesKind(Kind):
         gaps = ops.isnan(past)
         known = ops.where(gaps, 0.0, past)
         recency = ops.multiply(ops.cast(ops.logical_not(gaps), "float32"), np.arange(1, self.lookback + 1, dtype="f"))
-        last = ops.sum(known * ops.one_hot(ops.argmax(recency, axis=1), self.lookback), axis=1, keepdims=True)
+        is_latest = ops.cast(ops.equal(recency, ops.max(recency, axis=1, keepdims=True)), "float32")
+        last = ops.sum(known * is_latest, axis=1, keepdims=True)
         label = ops.expand_dims(ops.where(gaps, last, known), -1)
         if self._step >= _WANDERING:
             return ops.concatenate([label, encode_slots(stored, features, self.training_examples)], axis=-1)
