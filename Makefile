@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test test-install test-platforms images lint bench quality docs lock clean
+.PHONY: setup demo test test-install test-platforms images lint bench bench-gpu quality docs lock clean
 
 setup: $(READY)
 
@@ -32,7 +32,7 @@ test-install: setup
 images: setup
 	$(BIN)/python images/build.py $(if $(BASE_IMAGE),--base-image $(BASE_IMAGE)) $(FLAVORS)
 
-test-platforms: FLAVORS = base cpu
+test-platforms: FLAVORS = base cpu gpu
 test-platforms: images
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/platforms/check_*.py
 
@@ -44,6 +44,9 @@ lint: setup
 bench: setup
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scale.py
+
+bench-gpu: setup
+	$(BIN)/python benchmarks/speed.py gpu-mlp gpu-cnn
 
 quality: setup
 	$(BIN)/python benchmarks/quality.py

@@ -21,7 +21,7 @@ params:
   batch_size: {type: int, default: null, description: "Over all devices. By default, chosen from the data."}
   patience: {type: int, default: null, description: Epochs without gain before stopping; 0 never stops early.}
   devices: {type: str, default: auto, description: "auto, a count, or such as GPU:0,GPU:2."}
-  precision: {type: str, default: auto, choices: [auto, float32, bfloat16]}
+  precision: {type: str, default: auto, choices: [auto, float32, bfloat16, float16]}
   model: {type: str, default: null, description: "Your own network, as FILE.py:FUNCTION."}
   model_args: {type: dict, default: {}, description: More arguments for that function.}
   loss: {type: str, default: null, description: "Your own per-example loss, as FILE.py:FUNCTION."}

@@ -28,9 +28,14 @@ def check(value, shape, path):
     size = value if isinstance(value, int) else len(value)
     assert limits.get("min", size) <= size <= limits.get("max", size), f"{path} has size {size}"
     assert value in limits.get("enum", [value]), f"{path} is {value!r}"
-    assert "pattern" not in limits or re.fullmatch(limits["pattern"], value), f"{path} is {value!r}"
+    assert "pattern" not in limits or re.fullmatch(in_python(limits["pattern"]), value), f"{path} is {value!r}"
     for key, member in value.items() if shape.type_name == "map" else ():
         check(key, shape.key, path)
         check(member, shape.value, f"{path}.{key}")
     for member in value if shape.type_name == "list" else ():
         check(member, shape.member, path)
+
+
+def in_python(pattern):
+    """Python has no Unicode classes. These replace them inside brackets, and take less."""
+    return pattern.replace(r"\p{L}", "a-zA-Z").replace(r"\p{N}", "0-9").replace(r"\p{Z}", " ")

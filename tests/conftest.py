@@ -96,3 +96,12 @@ def only_loopback(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
     yield
     assert not refused
+
+
+@pytest.fixture
+def api(target, request, monkeypatch, tmp_path):
+    """The target's API on loopback, and site.yaml, its example profile pointed there."""
+    from platform_apis import serving_api
+
+    with serving_api(target, request, monkeypatch, tmp_path) as found:
+        yield found

@@ -30,7 +30,14 @@ EXPECTED = {
         ]
     },
 }
-GAPS = {("on_exit", "sagemaker"), ("on_exit", "azureml"), ("secrets", "azureml")}
+# These have no golden files. Each once went wrong on one platform.
+EDGES = {
+    "numerals": {"all": ["008", "1e-5", "77950e8", "1e3"]},
+    "empty_folder": {"all": [[], [[], []]]},
+    "skipped_loop": {"unequal": "A|B"},
+    "on_exit_branches": {"exit": "succeeded", "all": "high"},
+}
+GAPS = {("on_exit", "azureml"), ("secrets", "azureml")}
 
 
 def recorded(state):

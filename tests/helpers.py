@@ -80,3 +80,14 @@ def in_process(*arguments):
 
     result = CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
     return result.exit_code, result.stdout
+
+
+def doctor(*arguments):
+    """The problems that it finds with site.yaml, by subject."""
+    code, said = in_process("doctor", "--profile", "site.yaml", "--json", *arguments)
+    problems = {}
+    for each in json.loads(said):
+        if each["level"] == "problem":
+            problems[each["subject"]] = f"{problems.get(each['subject'], '')} {each['text']}".strip()
+    assert code == bool(problems)
+    return problems

@@ -12,8 +12,11 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 
 @contextmanager
-def json_server(answer, certificate=None):
-    """`answer(method, path, query, body)` gives JSON data, bytes, or None for 404. Yields the server's URL."""
+def json_server(answer, certificate=None, needs=None):
+    """`answer(method, path, query, body)` gives JSON data, bytes, or None for 404. Yields the server's URL.
+
+    A request without the headers that it `needs` gets a sign-in page.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def respond(self):
@@ -24,6 +27,8 @@ def json_server(answer, certificate=None):
                 dict(parse_qsl(url.query)),
                 json.loads(body) if body[:1] == b"{" else body,
             )
+            if any(self.headers[name] != value for name, value in (needs or {}).items()):
+                found = b"<html>Sign in</html>"
             missing = {"code": 5, "message": "not found", "error": {"code": "NotFound", "message": "not found"}}
             content = found if isinstance(found, bytes) else json.dumps(missing if found is None else found).encode()
             self.send_response(404 if found is None else 200)
@@ -32,7 +37,7 @@ def json_server(answer, certificate=None):
             self.end_headers()
             self.wfile.write(content)
 
-        do_GET = do_POST = do_PUT = do_DELETE = respond
+        do_HEAD = do_GET = do_POST = do_PUT = do_DELETE = respond
 
         def log_message(self, *_):
             pass
@@ -49,15 +54,15 @@ def json_server(answer, certificate=None):
             server.shutdown()
 
 
-def self_signed(path):
-    """One file with a key and its certificate for 127.0.0.1."""
+def self_signed(path, address="127.0.0.1", host="localhost"):
+    """One file with a key and its certificate."""
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import rsa
 
     key, name, now = rsa.generate_private_key(65537, 2048), x509.Name.from_rfc4514_string("CN=tests"), datetime.now(UTC)
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-    addresses = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    addresses = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address)), x509.DNSName(host)])
     certificate = builder.add_extension(addresses, critical=False).sign(key, hashes.SHA256())
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())

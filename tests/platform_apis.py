@@ -2,7 +2,17 @@
 
 import json
 import re
+import time
+from contextlib import ExitStack, contextmanager
 from itertools import count
+from pathlib import Path
+from types import SimpleNamespace
+
+import jwt
+import yaml
+from helpers import ROOT
+from hera.workflows.models import Version
+from loopback import json_server, self_signed
 
 
 class Api:
@@ -18,10 +28,12 @@ class Api:
 
 
 class KubeflowApi(Api):
+    version = "2.17.0"
+
     def __call__(self, method, path, query, body):
         path = path.removeprefix("/apis/v2beta1")
         if path == "/healthz":
-            return {"multi_user": False}
+            return {"multi_user": False, "tag_name": self.version}
         assert not query.get("namespace") and not (isinstance(body, dict) and body.get("namespace"))
         if path.startswith("/pipelines/upload"):
             assert b"pipelineInfo:" in body
@@ -55,7 +67,13 @@ class KubeflowApi(Api):
 
 
 class ArgoApi(Api):
+    version = "v3.6.4"
+
     def __call__(self, method, path, query, body):
+        if path.endswith("/version"):
+            return Version.model_construct(**dict.fromkeys(Version.model_fields, "")).model_dump(by_alias=True) | {
+                "version": self.version
+            }
         if method in ("POST", "PUT"):
             (item,) = body.values()
             metadata = item["metadata"]
@@ -104,7 +122,7 @@ class AzureApi(Api):
                 "location": "here",
                 "properties": {"workspaceId": "w", "discoveryUrl": ""},
             }
-        if "/computes/" in path:
+        if "/computes/" in path and name != "absent":
             return {
                 "id": path,
                 "name": name,
@@ -118,3 +136,57 @@ class AzureApi(Api):
     def runs(self):
         given = (each["properties"]["inputs"] for each in self.listed("jobs"))
         return [{name: each.get("value", each.get("uri")) for name, each in inputs.items()} for inputs in given]
+
+
+class SageMakerApi:
+    def __init__(self):
+        import boto3
+
+        self.client = boto3.client("sagemaker")
+
+    def runs(self):
+        found = self.client.list_pipeline_executions(PipelineName="table")["PipelineExecutionSummaries"]
+        listed = (
+            self.client.list_pipeline_parameters_for_execution(PipelineExecutionArn=each["PipelineExecutionArn"])
+            for each in found
+        )
+        return [{each["Name"]: each["Value"] for each in run["PipelineParameters"]} for run in listed]
+
+    def pipelines(self):
+        return self.client.list_pipelines()["PipelineSummaries"]
+
+
+@contextmanager
+def serving_api(target, request, monkeypatch, tmp_path):
+    """Also writes site.yaml, the example profile pointed at the server."""
+    profile = yaml.safe_load((ROOT / f"pipelines/profiles/{target}.yaml").read_text())
+    with ExitStack() as servers:
+        if target == "sagemaker":
+            request.getfixturevalue("moto")
+            found = SageMakerApi()
+        elif target == "azureml":
+            from azure.ai.ml import _azure_environments as clouds
+            from azure.core.credentials import AccessToken
+
+            url = servers.enter_context(json_server(found := AzureApi(), certificate := self_signed("server.pem")))
+            monkeypatch.setitem(
+                clouds._environments, "Loopback", dict.fromkeys(clouds._environments["AzureCloud"], url)
+            )
+            monkeypatch.setenv("AZUREML_CURRENT_CLOUD", "Loopback")
+            monkeypatch.setenv("REQUESTS_CA_BUNDLE", certificate)
+            monkeypatch.setenv("HOME", str(tmp_path))
+            token = AccessToken(jwt.encode({"aud": url, "tid": "tenant"}, None, "none"), int(time.time()) + 3_600)
+            credential = SimpleNamespace(get_token=lambda *_, **__: token)
+            monkeypatch.setattr("azure.identity.DefaultAzureCredential", lambda: credential)
+        else:
+            profile["host"] = servers.enter_context(
+                json_server(found := (KubeflowApi if target == "kfp" else ArgoApi)())
+            )
+        Path("site.yaml").write_text(
+            yaml.safe_dump(profile | ({"timezone": "Europe/Berlin"} if target == "kfp" else {}))
+        )
+        yield found
+
+
+def change_profile(**settings):
+    Path("site.yaml").write_text(yaml.safe_dump(yaml.safe_load(Path("site.yaml").read_text()) | settings))

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 from aws_shapes import check_request
+from compiling import compiled, sagemaker_jobs, with_samples
 from graph_cases import EXPECTED, GAPS, GRAPHS, TARGETS
 from helpers import ROOT, cli, in_process, run_json, write
 from hypothesis import given, strategies
@@ -27,33 +28,6 @@ CASES = [
     for target in TARGETS
     if (name, target) not in GAPS
 ]
-
-
-def compiled(target, pipeline, *arguments, **site):
-    profile = yaml.safe_load((ROOT / f"pipelines/profiles/{target}.yaml").read_text()) | site
-    write("site.yaml", yaml.safe_dump(profile))
-    code, said = in_process("compile", pipeline, "--target", target, "--profile", "site.yaml", "-o", "out", *arguments)
-    assert code == 0
-    return {Path(name).name: Path(name).read_text() for name in said.split()}
-
-
-def sagemaker_jobs(steps):
-    for step in steps:
-        inner = step["Arguments"].get("IfSteps") or step["Arguments"].get("ForEachBody")
-        yield from sagemaker_jobs(inner) if inner else [step]
-
-
-def with_samples(part, parameters):
-    match part:
-        case {"Get": name}:
-            return parameters.get(name) or "s3://bucket/sample"
-        case {"Std:Join": join}:
-            return join["On"].join(str(with_samples(each, parameters)) for each in join["Values"])
-        case dict():
-            return {key: with_samples(value, parameters) for key, value in part.items()}
-        case list():
-            return [with_samples(each, parameters) for each in part]
-    return part
 
 
 @pytest.mark.parametrize(("name", "target"), CASES)
@@ -103,7 +77,7 @@ def test_another_process_without_credentials_or_a_profile_writes_the_same_bytes(
     bare = {name: value for name, value in os.environ.items() if not name.startswith("AWS_") or "METADATA" in name}
     job = ["compile", GRAPHS / "for_each.yaml", "--target", target, "-o"]
     said = cli(*job, "first", env=bare | {"PYTHONHASHSEED": "1", "AWS_PROFILE": "absent"})
-    assert in_process(*job, "second")[0] == 0 and said.stderr == ""
+    assert in_process(*job, "second")[0] == 0 and said.stderr.count("\n") == (target == "sagemaker")  # about ECR
     assert next(Path("first").glob("p*")).read_bytes() == next(Path("second").glob("p*")).read_bytes()
 
 
@@ -129,6 +103,14 @@ def test_a_gap_names_the_step_and_the_target(name, target):
         ("azureml", ["--set", "steps.train.resources.gpus=8"], "no machine has its resources"),
         ("sagemaker", ["--set", "steps.evaluate.resources.workers=2"], "several workers need a training job"),
         ("kfp", ["--set", "schedule.cron=0 3 * * *"], "would have no data, label"),
+        ("argo", ["-p", "data=s3a://b/k"], "cannot read parameter 'data': s3a:// is not supported.* Write it as s3://"),
+        ("kfp", ["-p", "data=gs://b/k"], "gs:// is not supported"),
+        ("sagemaker", ["-p", "data=https://host/a.csv"], "https:// is not supported"),
+        ("sagemaker", ["-p", "data=azureml://datastores/d/paths/a"], "azureml:// is not supported"),
+        ("azureml", ["-p", "data=gs://b/k"], "gs:// is not supported"),
+        ("azureml", ["-p", "data=https://host/*.csv"], "https:// is not supported"),
+        ("argo", ["-p", "model=gs://b/m.py:build"], "gs:// is not supported"),
+        ("argo", ["--set", "schedule.cron=0 3 * * *", "-p", "data=gs://b/${run.date}/"], "gs:// is not supported"),
         ("kfp", ["-p", "epochs=0"], "parameter 'epochs' must be greater"),
     ],
 )
@@ -180,6 +162,8 @@ def test_the_profile_s_steps_beat_the_file_and_set_beats_both():
         ("target: argo\nspot: true", "site.yaml:2: 'spot' is a key for sagemaker"),
         ("target: argo\nnamespace: ML Team", "site.yaml:2: 'namespace' of the profile must be up to 63 lower-case"),
         ("target: argo\nimages: my images", "site.yaml:2: 'images' of the profile must be an image's name"),
+        ("target: argo\nkms_key: alias/mine", "site.yaml:2: 'kms_key' of the profile must be a KMS key's id or ARN"),
+        ("target: argo\nkms_key: a-1\ns3_encryption: AES256", "site.yaml:3: AES256 uses S3's own keys"),
         ("target: kfp", "is for kfp, and --target is argo"),
     ],
 )
@@ -200,7 +184,11 @@ def test_a_profile_may_have_a_bom_crlf_tabs_and_words_that_yaml_takes_for_others
 
 def test_compiling_replaces_only_its_own_files():
     assert "schedule.yaml" in compiled("argo", GRAPHS / "scheduled.yaml")
-    assert compiled("argo", "table").keys() == {each.name for each in Path("out").glob("*.yaml")} == {"pipeline.yaml"}
+    assert (
+        compiled("argo", "table").keys()
+        == {each.name for each in Path("out").glob("*.yaml")}
+        == {"pipeline.yaml", "rbac.yaml"}
+    )
     shutil.copy(ROOT / "pipelines/table.yaml", "pipeline.yaml")
     with pytest.raises(HeadraceError, match="would overwrite"):
         in_process("compile", "pipeline.yaml", "--target", "argo", "-o", ".")

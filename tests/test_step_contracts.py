@@ -185,3 +185,25 @@ def test_a_location_with_credentials_is_refused_without_repeating_them():
     assert "must not hold credentials" in errors
     assert "hush" not in errors
     assert not Path("home").exists()
+
+
+def test_a_kubeflow_step_stops_when_its_launcher_dies():
+    write(
+        "steps.py",
+        """
+        import time, headrace
+
+        @headrace.component
+        def wait() -> None:
+            open("began", "w")
+            time.sleep(60)
+        """,
+    )
+    step = [*HEADRACE, "step", "steps.py:wait", "--headrace.plan", '{"target":"kfp"}', "--in.executor", '{"inputs":{}}']
+    with subprocess.Popen(
+        ["sh", "-c", '"$@"; exit', "sh", *step], env=os.environ | {"HEADRACE_OPT_ML": "ml"}
+    ) as launcher:
+        wait_until(Path("began").exists)
+        launcher.terminate()
+    wait_until(Path("ml/output/message").exists, 20)
+    assert Path("ml/output/failure").read_text() == "stopped by SIGTERM."

@@ -1,73 +1,20 @@
 """`submit` and `schedule`, with each platform's real client against a server on loopback."""
 
 import json
-import time
-from contextlib import ExitStack
+from datetime import datetime, timedelta
 from pathlib import Path
-from types import SimpleNamespace
+from zoneinfo import ZoneInfo
 
-import jwt
 import pytest
-import yaml
 from graph_cases import GRAPHS, TARGETS
-from helpers import ROOT, in_process
+from helpers import in_process, write
 from loopback import json_server, self_signed
-from platform_apis import ArgoApi, AzureApi, KubeflowApi
+from platform_apis import change_profile
 
 from headrace import HeadraceError
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
 JOB = ["table", "--profile", "site.yaml", "-p", "label=it's $(x)", "-p", "epochs=3"]
-
-
-class SageMakerApi:
-    def __init__(self):
-        import boto3
-
-        self.client = boto3.client("sagemaker")
-
-    def runs(self):
-        found = self.client.list_pipeline_executions(PipelineName="table")["PipelineExecutionSummaries"]
-        listed = (
-            self.client.list_pipeline_parameters_for_execution(PipelineExecutionArn=each["PipelineExecutionArn"])
-            for each in found
-        )
-        return [{each["Name"]: each["Value"] for each in run["PipelineParameters"]} for run in listed]
-
-    def pipelines(self):
-        return self.client.list_pipelines()["PipelineSummaries"]
-
-
-@pytest.fixture
-def api(target, request, monkeypatch, tmp_path):
-    """Also writes site.yaml, the example profile pointed at the server."""
-    profile = yaml.safe_load((ROOT / f"pipelines/profiles/{target}.yaml").read_text())
-    with ExitStack() as servers:
-        if target == "sagemaker":
-            request.getfixturevalue("moto")
-            found = SageMakerApi()
-        elif target == "azureml":
-            from azure.ai.ml import _azure_environments as clouds
-            from azure.core.credentials import AccessToken
-
-            url = servers.enter_context(json_server(found := AzureApi(), certificate := self_signed("server.pem")))
-            monkeypatch.setitem(
-                clouds._environments, "Loopback", dict.fromkeys(clouds._environments["AzureCloud"], url)
-            )
-            monkeypatch.setenv("AZUREML_CURRENT_CLOUD", "Loopback")
-            monkeypatch.setenv("REQUESTS_CA_BUNDLE", certificate)
-            monkeypatch.setenv("HOME", str(tmp_path))
-            token = AccessToken(jwt.encode({"aud": url, "tid": "tenant"}, None, "none"), int(time.time()) + 3_600)
-            credential = SimpleNamespace(get_token=lambda *_, **__: token)
-            monkeypatch.setattr("azure.identity.DefaultAzureCredential", lambda: credential)
-        else:
-            profile["host"] = servers.enter_context(
-                json_server(found := (KubeflowApi if target == "kfp" else ArgoApi)())
-            )
-        Path("site.yaml").write_text(
-            yaml.safe_dump(profile | ({"timezone": "Europe/Berlin"} if target == "kfp" else {}))
-        )
-        yield found
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -108,3 +55,89 @@ def test_schedules_are_created_updated_paused_listed_and_deleted(target, api):
     assert json.loads(in_process("schedule", "list", "--profile", "site.yaml", "--json")[1]) == []
     with pytest.raises(HeadraceError, match="no schedule 'scheduled'"):
         in_process("schedule", "delete", "scheduled", "--profile", "site.yaml")
+
+
+SCHEDULED = ["table", "--profile", "site.yaml", "--set", "schedule.cron=0 3 * * *", "-p", "label=y"]
+
+
+@pytest.mark.parametrize("target", ["sagemaker", "argo"])
+def test_submit_leaves_the_pipeline_of_a_schedule_alone(target, api):
+    def scheduled():
+        if target == "argo":
+            return json.dumps(next(each for each in api.pipelines() if each["metadata"]["name"] == "table"))
+        return api.client.describe_pipeline(PipelineName="table")["PipelineDefinition"]
+
+    in_process("schedule", "create", *SCHEDULED, "-p", "data=s3://in/nightly/")
+    before = scheduled()
+    assert in_process("submit", *JOB, "-p", "data=s3://in/a.csv", "--set", "steps.train.retries=1")[0] == 0
+    assert scheduled() == before and "s3://in/nightly/" in before and len(api.pipelines()) == 2
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_second_schedule_does_not_replace_the_first_unasked(target, api):
+    def create(data, *more):
+        in_process("schedule", "create", *SCHEDULED, "-p", f"data=s3://in/{data}/", *more)
+        listed = json.loads(in_process("schedule", "list", "--profile", "site.yaml", "--json")[1])
+        return sorted(each["name"] for each in listed)
+
+    Path("site.yaml").write_text(Path("site.yaml").read_text().replace("Europe/Berlin", "UTC"))
+    assert create("churn") == create("churn", "-p", "epochs=2") == ["table"]
+    with pytest.raises(HeadraceError, match=r"'table' exists for other locations\. Give --name"):
+        create("fraud")
+    assert create("fraud", "--name", "fraud") == create("moved", "--replace") == ["fraud", "table"]
+
+
+@pytest.mark.parametrize("target", ["azureml"])
+def test_an_azure_schedule_starts_after_it_is_created(api):
+    before = datetime.now(ZoneInfo("Europe/Berlin")).replace(tzinfo=None)
+    in_process("schedule", "create", GRAPHS / "scheduled.yaml", "--profile", "site.yaml")
+    (schedule,) = api.listed("schedules")
+    assert (
+        before < datetime.fromisoformat(schedule["properties"]["trigger"]["startTime"]) < before + timedelta(minutes=5)
+    )
+
+
+@pytest.mark.parametrize("target", ["sagemaker"])
+@pytest.mark.parametrize("images", ["localhost/headrace", "123456789012.dkr.ecr.eu-west-1.amazonaws.com/headrace"])
+def test_submit_refuses_an_image_that_sagemaker_cannot_pull(api, images):
+    change_profile(images=images)
+    with pytest.raises(HeadraceError, match=f"only from ECR in the job's region, and so not {images}-base"):
+        in_process("submit", *JOB, "-p", "data=s3://in/a.csv")
+    assert not api.pipelines()
+
+
+@pytest.mark.parametrize("target", ["sagemaker"])
+def test_a_run_that_completed_with_failures_has_ended_and_its_pipeline_is_tagged(api, monkeypatch):
+    from moto.sagemaker.models import SageMakerModelBackend
+
+    describe, status = (
+        SageMakerModelBackend.describe_pipeline_execution,
+        {"PipelineExecutionStatus": "CompletedWithFailures"},
+    )
+    monkeypatch.setattr(
+        SageMakerModelBackend, "describe_pipeline_execution", lambda *a, **k: describe(*a, **k) | status
+    )
+    change_profile(tags={"team": "churn"})
+    assert in_process("submit", *JOB, "-p", "data=s3://in/a.csv", "--wait")[0] == 1
+    assert api.client.list_tags(ResourceArn=api.pipelines()[0]["PipelineArn"])["Tags"] == [
+        {"Key": "team", "Value": "churn"}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("target", "key", "header", "prefix"),
+    [
+        ("kfp", "cookie_file", "Cookie", ""),
+        ("kfp", "token_file", "Authorization", "Bearer "),
+        ("argo", "token_file", "Authorization", "Bearer "),
+    ],
+)
+def test_a_server_with_its_own_ca_and_a_sign_in_is_reached(target, key, header, prefix, api):
+    with json_server(api, self_signed("ca.pem"), needs={header: f"{prefix}session=1"}) as url:
+        change_profile(host=url, ca_file="ca.pem", namespace="argo")
+        if target == "kfp":
+            with pytest.raises(HeadraceError, match="sign-in page, give `cookie_file` or `token_file`"):
+                in_process("submit", *JOB, "-p", "data=s3://in/a.csv")
+        change_profile(**{key: str(write("credential", "session=1\n"))})
+        assert in_process("submit", *JOB, "-p", "data=s3://in/a.csv")[0] == 0
+    assert len(api.runs()) == 1

@@ -27,24 +27,22 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
           description: What the candidate was trained on. Its test part is used.
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
           description: The candidate.
       parameters:
         floors:
           defaultValue: {}
-          description: The least that each named metric may be; for loss, rmse and
-            mae, the most.
+          description: The least that each named metric may be; for loss, rmse and mae, the most.
           isOptional: true
           parameterType: STRUCT
         margin:
           defaultValue: -1.0
-          description: 'If given, the candidate need not be better: only, beyond noise,
-            not worse by this much.'
+          description: 'If given, the candidate need not be better: only, beyond noise, not worse by this much.'
           isOptional: true
           parameterType: NUMBER_DOUBLE
         metric:
@@ -53,13 +51,11 @@ components:
           isOptional: true
           parameterType: STRING
         registry:
-          description: Holds the live model, or nothing yet. A model's folder will
-            also do.
+          description: Holds the live model, or nothing yet. A model's folder will also do.
           parameterType: STRING
         risk:
           defaultValue: 0.05
-          description: The most that an equally good candidate's chance of promotion
-            may be.
+          description: The most that an equally good candidate's chance of promotion may be.
           isOptional: true
           parameterType: NUMBER_DOUBLE
         slice_drop:
@@ -74,8 +70,7 @@ components:
           parameterType: STRING
         slices:
           defaultValue: []
-          description: Columns to break the metric down by. Slices of under 30 examples
-            are not judged.
+          description: Columns to break the metric down by. Slices of under 30 examples are not judged.
           isOptional: true
           parameterType: LIST
     outputDefinitions:
@@ -83,11 +78,11 @@ components:
         report:
           artifactType:
             schemaTitle: system.HTML
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         verdict:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         live_version:
           parameterType: NUMBER_INTEGER
@@ -202,24 +197,22 @@ root:
       dataset:
         artifactType:
           schemaTitle: system.Dataset
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
         description: What the candidate was trained on. Its test part is used.
       model:
         artifactType:
           schemaTitle: system.Model
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
         description: The candidate.
     parameters:
       floors:
         defaultValue: {}
-        description: The least that each named metric may be; for loss, rmse and mae,
-          the most.
+        description: The least that each named metric may be; for loss, rmse and mae, the most.
         isOptional: true
         parameterType: STRUCT
       margin:
         defaultValue: -1.0
-        description: 'If given, the candidate need not be better: only, beyond noise,
-          not worse by this much.'
+        description: 'If given, the candidate need not be better: only, beyond noise, not worse by this much.'
         isOptional: true
         parameterType: NUMBER_DOUBLE
       metric:
@@ -228,13 +221,11 @@ root:
         isOptional: true
         parameterType: STRING
       registry:
-        description: Holds the live model, or nothing yet. A model's folder will also
-          do.
+        description: Holds the live model, or nothing yet. A model's folder will also do.
         parameterType: STRING
       risk:
         defaultValue: 0.05
-        description: The most that an equally good candidate's chance of promotion
-          may be.
+        description: The most that an equally good candidate's chance of promotion may be.
         isOptional: true
         parameterType: NUMBER_DOUBLE
       slice_drop:
@@ -249,8 +240,7 @@ root:
         parameterType: STRING
       slices:
         defaultValue: []
-        description: Columns to break the metric down by. Slices of under 30 examples
-          are not judged.
+        description: Columns to break the metric down by. Slices of under 30 examples are not judged.
         isOptional: true
         parameterType: LIST
   outputDefinitions:
@@ -258,11 +248,11 @@ root:
       report:
         artifactType:
           schemaTitle: system.HTML
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       verdict:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       live_version:
         parameterType: NUMBER_INTEGER
@@ -270,5 +260,5 @@ root:
         parameterType: BOOLEAN
       reasons:
         parameterType: LIST
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2

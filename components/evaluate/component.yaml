@@ -22,24 +22,22 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
           description: What a preprocess step wrote.
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
           description: What train wrote.
       parameters:
         slices:
           defaultValue: []
-          description: Columns to break the metrics down by. Numbers and dates are
-            cut into ranges.
+          description: Columns to break the metrics down by. Numbers and dates are cut into ranges.
           isOptional: true
           parameterType: LIST
         split:
           defaultValue: test
-          description: The part to score. Choose between models on validation, and
-            keep test for the last.
+          description: The part to score. Choose between models on validation, and keep test for the last.
           isOptional: true
           parameterType: STRING
     outputDefinitions:
@@ -47,19 +45,19 @@ components:
         classification_view:
           artifactType:
             schemaTitle: system.ClassificationMetrics
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         evaluation:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         metrics_view:
           artifactType:
             schemaTitle: system.Metrics
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         report:
           artifactType:
             schemaTitle: system.HTML
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         beats_baseline:
           parameterType: BOOLEAN
@@ -150,24 +148,22 @@ root:
       dataset:
         artifactType:
           schemaTitle: system.Dataset
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
         description: What a preprocess step wrote.
       model:
         artifactType:
           schemaTitle: system.Model
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
         description: What train wrote.
     parameters:
       slices:
         defaultValue: []
-        description: Columns to break the metrics down by. Numbers and dates are cut
-          into ranges.
+        description: Columns to break the metrics down by. Numbers and dates are cut into ranges.
         isOptional: true
         parameterType: LIST
       split:
         defaultValue: test
-        description: The part to score. Choose between models on validation, and keep
-          test for the last.
+        description: The part to score. Choose between models on validation, and keep test for the last.
         isOptional: true
         parameterType: STRING
   outputDefinitions:
@@ -175,23 +171,23 @@ root:
       classification_view:
         artifactType:
           schemaTitle: system.ClassificationMetrics
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       evaluation:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       metrics_view:
         artifactType:
           schemaTitle: system.Metrics
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       report:
         artifactType:
           schemaTitle: system.HTML
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       beats_baseline:
         parameterType: BOOLEAN
       metrics:
         parameterType: STRUCT
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2

@@ -20,15 +20,13 @@ components:
         data:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
-          description: A table, a folder of images, or a manifest of arrays or the
-            folder that holds it. No label is needed.
+            schemaVersion: '0.0.1'
+          description: A table, a folder of images, or a manifest of arrays or the folder that holds it. No label is needed.
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
-          description: What train wrote, a version in a registry, or a registry, which
-            stands for its live version.
+            schemaVersion: '0.0.1'
+          description: What train wrote, a version in a registry, or a registry, which stands for its live version.
       parameters:
         encoding:
           defaultValue: 'null'
@@ -42,8 +40,7 @@ components:
           parameterType: STRING
         keep:
           defaultValue: []
-          description: Columns of the table or manifest to copy beside the predictions,
-            such as an id.
+          description: Columns of the table or manifest to copy beside the predictions, such as an id.
           isOptional: true
           parameterType: LIST
     outputDefinitions:
@@ -51,11 +48,11 @@ components:
         masks:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         predictions:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         rows:
           parameterType: NUMBER_INTEGER
@@ -134,15 +131,13 @@ root:
       data:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
-        description: A table, a folder of images, or a manifest of arrays or the folder
-          that holds it. No label is needed.
+          schemaVersion: '0.0.1'
+        description: A table, a folder of images, or a manifest of arrays or the folder that holds it. No label is needed.
       model:
         artifactType:
           schemaTitle: system.Model
-          schemaVersion: 0.0.1
-        description: What train wrote, a version in a registry, or a registry, which
-          stands for its live version.
+          schemaVersion: '0.0.1'
+        description: What train wrote, a version in a registry, or a registry, which stands for its live version.
     parameters:
       encoding:
         defaultValue: 'null'
@@ -156,8 +151,7 @@ root:
         parameterType: STRING
       keep:
         defaultValue: []
-        description: Columns of the table or manifest to copy beside the predictions,
-          such as an id.
+        description: Columns of the table or manifest to copy beside the predictions, such as an id.
         isOptional: true
         parameterType: LIST
   outputDefinitions:
@@ -165,13 +159,13 @@ root:
       masks:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       predictions:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       rows:
         parameterType: NUMBER_INTEGER
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2

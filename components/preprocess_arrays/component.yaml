@@ -27,9 +27,8 @@ components:
         data:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
-          description: A table with a row for each array. The files lie in or below
-            its folder.
+            schemaVersion: '0.0.1'
+          description: A table with a row for each array. The files lie in or below its folder.
       parameters:
         decimal:
           defaultValue: auto
@@ -53,14 +52,12 @@ components:
           parameterType: STRING
         length:
           defaultValue: -1.0
-          description: The size of that axis. By default, enough for 99% of the training
-            arrays.
+          description: The size of that axis. By default, enough for 99% of the training arrays.
           isOptional: true
           parameterType: NUMBER_INTEGER
         path:
           defaultValue: 'null'
-          description: The column of file names, relative to the manifest. By default,
-            the one that names .npy files.
+          description: The column of file names, relative to the manifest. By default, the one that names .npy files.
           isOptional: true
           parameterType: STRING
         seed:
@@ -80,8 +77,7 @@ components:
           parameterType: NUMBER_DOUBLE
         time_axis:
           defaultValue: 'null'
-          description: The axis to pad or crop. By default the one whose size varies,
-            else the first.
+          description: The axis to pad or crop. By default the one whose size varies, else the first.
           isOptional: true
           parameterType: STRING
         val_size:
@@ -94,7 +90,7 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         classes:
           parameterType: LIST
@@ -203,9 +199,8 @@ root:
       data:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
-        description: A table with a row for each array. The files lie in or below
-          its folder.
+          schemaVersion: '0.0.1'
+        description: A table with a row for each array. The files lie in or below its folder.
     parameters:
       decimal:
         defaultValue: auto
@@ -229,14 +224,12 @@ root:
         parameterType: STRING
       length:
         defaultValue: -1.0
-        description: The size of that axis. By default, enough for 99% of the training
-          arrays.
+        description: The size of that axis. By default, enough for 99% of the training arrays.
         isOptional: true
         parameterType: NUMBER_INTEGER
       path:
         defaultValue: 'null'
-        description: The column of file names, relative to the manifest. By default,
-          the one that names .npy files.
+        description: The column of file names, relative to the manifest. By default, the one that names .npy files.
         isOptional: true
         parameterType: STRING
       seed:
@@ -256,8 +249,7 @@ root:
         parameterType: NUMBER_DOUBLE
       time_axis:
         defaultValue: 'null'
-        description: The axis to pad or crop. By default the one whose size varies,
-          else the first.
+        description: The axis to pad or crop. By default the one whose size varies, else the first.
         isOptional: true
         parameterType: STRING
       val_size:
@@ -270,11 +262,11 @@ root:
       dataset:
         artifactType:
           schemaTitle: system.Dataset
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       classes:
         parameterType: LIST
       shapes:
         parameterType: STRUCT
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2

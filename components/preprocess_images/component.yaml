@@ -22,20 +22,17 @@ components:
         data:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
-          description: A folder for each class, directly or under train/, validation/
-            and test/.
+            schemaVersion: '0.0.1'
+          description: A folder for each class, directly or under train/, validation/ and test/.
       parameters:
         backbone:
           defaultValue: 'null'
-          description: The backbone that train will use, if any. It only makes the
-            default size 224.
+          description: The backbone that train will use, if any. It only makes the default size 224.
           isOptional: true
           parameterType: STRING
         max_unusable:
           defaultValue: 0.1
-          description: The share of unreadable files that is skipped, with their names,
-            before the step fails.
+          description: The share of unreadable files that is skipped, with their names, before the step fails.
           isOptional: true
           parameterType: NUMBER_DOUBLE
         seed:
@@ -45,20 +42,17 @@ components:
           parameterType: NUMBER_INTEGER
         size:
           defaultValue: -1.0
-          description: Images are stretched to this many pixels square. By default
-            64, or less if they are smaller.
+          description: Images are stretched to this many pixels square. By default 64, or less if they are smaller.
           isOptional: true
           parameterType: NUMBER_INTEGER
         test_size:
           defaultValue: 0.2
-          description: The test part's share of the whole, unless there is a folder
-            for it.
+          description: The test part's share of the whole, unless there is a folder for it.
           isOptional: true
           parameterType: NUMBER_DOUBLE
         val_size:
           defaultValue: 0.1
-          description: The validation part's share of the whole, unless there is a
-            folder for it.
+          description: The validation part's share of the whole, unless there is a folder for it.
           isOptional: true
           parameterType: NUMBER_DOUBLE
     outputDefinitions:
@@ -66,7 +60,7 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         classes:
           parameterType: LIST
@@ -155,20 +149,17 @@ root:
       data:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
-        description: A folder for each class, directly or under train/, validation/
-          and test/.
+          schemaVersion: '0.0.1'
+        description: A folder for each class, directly or under train/, validation/ and test/.
     parameters:
       backbone:
         defaultValue: 'null'
-        description: The backbone that train will use, if any. It only makes the default
-          size 224.
+        description: The backbone that train will use, if any. It only makes the default size 224.
         isOptional: true
         parameterType: STRING
       max_unusable:
         defaultValue: 0.1
-        description: The share of unreadable files that is skipped, with their names,
-          before the step fails.
+        description: The share of unreadable files that is skipped, with their names, before the step fails.
         isOptional: true
         parameterType: NUMBER_DOUBLE
       seed:
@@ -178,20 +169,17 @@ root:
         parameterType: NUMBER_INTEGER
       size:
         defaultValue: -1.0
-        description: Images are stretched to this many pixels square. By default 64,
-          or less if they are smaller.
+        description: Images are stretched to this many pixels square. By default 64, or less if they are smaller.
         isOptional: true
         parameterType: NUMBER_INTEGER
       test_size:
         defaultValue: 0.2
-        description: The test part's share of the whole, unless there is a folder
-          for it.
+        description: The test part's share of the whole, unless there is a folder for it.
         isOptional: true
         parameterType: NUMBER_DOUBLE
       val_size:
         defaultValue: 0.1
-        description: The validation part's share of the whole, unless there is a folder
-          for it.
+        description: The validation part's share of the whole, unless there is a folder for it.
         isOptional: true
         parameterType: NUMBER_DOUBLE
   outputDefinitions:
@@ -199,11 +187,11 @@ root:
       dataset:
         artifactType:
           schemaTitle: system.Dataset
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       classes:
         parameterType: LIST
       shapes:
         parameterType: STRUCT
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2

@@ -23,25 +23,22 @@ components:
         data:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
           description: A folder that holds images/ and masks/.
       parameters:
         ignore:
           defaultValue: 'null'
-          description: 'The value of unlabelled pixels, such as 255 or #e0e0c0. They
-            are neither learnt nor scored.'
+          description: 'The value of unlabelled pixels, such as 255 or #e0e0c0. They are neither learnt nor scored.'
           isOptional: true
           parameterType: STRING
         mask_values:
           defaultValue: auto
-          description: classes makes each value a class; binary makes all that is
-            not zero one class.
+          description: classes makes each value a class; binary makes all that is not zero one class.
           isOptional: true
           parameterType: STRING
         max_unusable:
           defaultValue: 0.1
-          description: The share of unpaired or unreadable files that is skipped,
-            with their names, before the step fails.
+          description: The share of unpaired or unreadable files that is skipped, with their names, before the step fails.
           isOptional: true
           parameterType: NUMBER_DOUBLE
         seed:
@@ -51,8 +48,7 @@ components:
           parameterType: NUMBER_INTEGER
         size:
           defaultValue: -1.0
-          description: Both are stretched to this many pixels square. By default 256,
-            or less if they are smaller.
+          description: Both are stretched to this many pixels square. By default 256, or less if they are smaller.
           isOptional: true
           parameterType: NUMBER_INTEGER
         test_size:
@@ -70,7 +66,7 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         classes:
           parameterType: LIST
@@ -163,25 +159,22 @@ root:
       data:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
         description: A folder that holds images/ and masks/.
     parameters:
       ignore:
         defaultValue: 'null'
-        description: 'The value of unlabelled pixels, such as 255 or #e0e0c0. They
-          are neither learnt nor scored.'
+        description: 'The value of unlabelled pixels, such as 255 or #e0e0c0. They are neither learnt nor scored.'
         isOptional: true
         parameterType: STRING
       mask_values:
         defaultValue: auto
-        description: classes makes each value a class; binary makes all that is not
-          zero one class.
+        description: classes makes each value a class; binary makes all that is not zero one class.
         isOptional: true
         parameterType: STRING
       max_unusable:
         defaultValue: 0.1
-        description: The share of unpaired or unreadable files that is skipped, with
-          their names, before the step fails.
+        description: The share of unpaired or unreadable files that is skipped, with their names, before the step fails.
         isOptional: true
         parameterType: NUMBER_DOUBLE
       seed:
@@ -191,8 +184,7 @@ root:
         parameterType: NUMBER_INTEGER
       size:
         defaultValue: -1.0
-        description: Both are stretched to this many pixels square. By default 256,
-          or less if they are smaller.
+        description: Both are stretched to this many pixels square. By default 256, or less if they are smaller.
         isOptional: true
         parameterType: NUMBER_INTEGER
       test_size:
@@ -210,11 +202,11 @@ root:
       dataset:
         artifactType:
           schemaTitle: system.Dataset
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       classes:
         parameterType: LIST
       shapes:
         parameterType: STRUCT
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2

@@ -31,9 +31,8 @@ components:
         data:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
-          description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or
-            a glob.'
+            schemaVersion: '0.0.1'
+          description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
       parameters:
         date_order:
           defaultValue: auto
@@ -57,8 +56,7 @@ components:
           parameterType: STRING
         group:
           defaultValue: 'null'
-          description: A column that tells several series apart. No window crosses
-            two.
+          description: A column that tells several series apart. No window crosses two.
           isOptional: true
           parameterType: STRING
         horizon:
@@ -81,14 +79,12 @@ components:
           parameterType: LIST
         seed:
           defaultValue: 0.0
-          description: Has no effect on a split in time; taken so that all preprocess
-            steps are called alike.
+          description: Has no effect on a split in time; taken so that all preprocess steps are called alike.
           isOptional: true
           parameterType: NUMBER_INTEGER
         shuffle:
           defaultValue: true
-          description: Whether training takes its windows in random order. The split
-            is always in time order.
+          description: Whether training takes its windows in random order. The split is always in time order.
           isOptional: true
           parameterType: BOOLEAN
         test_size:
@@ -98,8 +94,7 @@ components:
           parameterType: NUMBER_DOUBLE
         time:
           defaultValue: []
-          description: 'The column to sort by, or several: date,hour. Without it,
-            rows are taken in file order.'
+          description: 'The column to sort by, or several: date,hour. Without it, rows are taken in file order.'
           isOptional: true
           parameterType: LIST
         types:
@@ -117,7 +112,7 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         classes:
           parameterType: LIST
@@ -242,9 +237,8 @@ root:
       data:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
-        description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or
-          a glob.'
+          schemaVersion: '0.0.1'
+        description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
     parameters:
       date_order:
         defaultValue: auto
@@ -291,14 +285,12 @@ root:
         parameterType: LIST
       seed:
         defaultValue: 0.0
-        description: Has no effect on a split in time; taken so that all preprocess
-          steps are called alike.
+        description: Has no effect on a split in time; taken so that all preprocess steps are called alike.
         isOptional: true
         parameterType: NUMBER_INTEGER
       shuffle:
         defaultValue: true
-        description: Whether training takes its windows in random order. The split
-          is always in time order.
+        description: Whether training takes its windows in random order. The split is always in time order.
         isOptional: true
         parameterType: BOOLEAN
       test_size:
@@ -308,8 +300,7 @@ root:
         parameterType: NUMBER_DOUBLE
       time:
         defaultValue: []
-        description: 'The column to sort by, or several: date,hour. Without it, rows
-          are taken in file order.'
+        description: 'The column to sort by, or several: date,hour. Without it, rows are taken in file order.'
         isOptional: true
         parameterType: LIST
       types:
@@ -327,11 +318,11 @@ root:
       dataset:
         artifactType:
           schemaTitle: system.Dataset
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       classes:
         parameterType: LIST
       shapes:
         parameterType: STRUCT
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2

@@ -29,9 +29,8 @@ components:
         data:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
-          description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or
-            a glob.'
+            schemaVersion: '0.0.1'
+          description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
       parameters:
         date_order:
           defaultValue: auto
@@ -55,8 +54,7 @@ components:
           parameterType: STRING
         group:
           defaultValue: 'null'
-          description: A column whose rows stay on one side, such as a customer. It
-            is not learnt from.
+          description: A column whose rows stay on one side, such as a customer. It is not learnt from.
           isOptional: true
           parameterType: STRING
         label:
@@ -102,7 +100,7 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         classes:
           parameterType: LIST
@@ -219,9 +217,8 @@ root:
       data:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
-        description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or
-          a glob.'
+          schemaVersion: '0.0.1'
+        description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
     parameters:
       date_order:
         defaultValue: auto
@@ -245,8 +242,7 @@ root:
         parameterType: STRING
       group:
         defaultValue: 'null'
-        description: A column whose rows stay on one side, such as a customer. It
-          is not learnt from.
+        description: A column whose rows stay on one side, such as a customer. It is not learnt from.
         isOptional: true
         parameterType: STRING
       label:
@@ -292,11 +288,11 @@ root:
       dataset:
         artifactType:
           schemaTitle: system.Dataset
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       classes:
         parameterType: LIST
       shapes:
         parameterType: STRUCT
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2

@@ -18,23 +18,21 @@ components:
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
           description: The candidate.
         verdict:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
           description: What compare_models wrote for it.
       parameters:
         code_version:
           defaultValue: 'null'
-          description: Kept with the version. By default HEADRACE_CODE_VERSION, or
-            the working directory's git commit.
+          description: Kept with the version. By default HEADRACE_CODE_VERSION, or the working directory's git commit.
           isOptional: true
           parameterType: STRING
         registry:
-          description: A folder, or a prefix on s3:// or az://. TensorFlow Serving
-            can read it as a model's base path.
+          description: A folder, or a prefix on s3:// or az://. TensorFlow Serving can read a folder as a model's base path.
           parameterType: STRING
     outputDefinitions:
       parameters:
@@ -106,23 +104,21 @@ root:
       model:
         artifactType:
           schemaTitle: system.Model
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
         description: The candidate.
       verdict:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
         description: What compare_models wrote for it.
     parameters:
       code_version:
         defaultValue: 'null'
-        description: Kept with the version. By default HEADRACE_CODE_VERSION, or the
-          working directory's git commit.
+        description: Kept with the version. By default HEADRACE_CODE_VERSION, or the working directory's git commit.
         isOptional: true
         parameterType: STRING
       registry:
-        description: A folder, or a prefix on s3:// or az://. TensorFlow Serving can
-          read it as a model's base path.
+        description: A folder, or a prefix on s3:// or az://. TensorFlow Serving can read a folder as a model's base path.
         parameterType: STRING
   outputDefinitions:
     parameters:
@@ -130,5 +126,5 @@ root:
         parameterType: BOOLEAN
       version:
         parameterType: NUMBER_INTEGER
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2

@@ -20,12 +20,12 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
           description: What the models were trained on.
         models:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
           description: The candidates, such as the output of a train step with `for_each`.
           isArtifactList: true
       parameters:
@@ -44,7 +44,7 @@ components:
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         best:
           parameterType: STRUCT
@@ -127,12 +127,12 @@ root:
       dataset:
         artifactType:
           schemaTitle: system.Dataset
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
         description: What the models were trained on.
       models:
         artifactType:
           schemaTitle: system.Model
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
         description: The candidates, such as the output of a train step with `for_each`.
         isArtifactList: true
     parameters:
@@ -151,7 +151,7 @@ root:
       model:
         artifactType:
           schemaTitle: system.Model
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       best:
         parameterType: STRUCT
@@ -159,5 +159,5 @@ root:
         parameterType: NUMBER_INTEGER
       scores:
         parameterType: LIST
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2

@@ -49,5 +49,5 @@ root:
       problems:
         description: Such as those from validate_data. They become the error message.
         parameterType: LIST
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2

@@ -9,6 +9,7 @@
 #    checkpoint_seconds: float [Default: 60.0]
 #    class_weights: str [Default: 'none']
 #    dataset: system.Dataset
+#    deterministic: bool [Default: False]
 #    devices: str [Default: 'auto']
 #    epochs: int [Default: -1.0]
 #    learning_rate: float [Default: -1.0]
@@ -32,39 +33,39 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
           description: What a preprocess step wrote.
       parameters:
         augment:
           defaultValue: auto
-          description: For training images. crop takes random crops and varies the
-            light; flip also mirrors; auto mirrors photographs and images with masks.
+          description: For training images. crop takes random crops and varies the light; flip also mirrors; auto mirrors photographs and images with masks.
           isOptional: true
           parameterType: STRING
         backbone:
           defaultValue: 'null'
-          description: For images, a pretrained keras-hub preset or folder, such as
-            hf://timm/resnet18.a1_in1k.
+          description: For images, a pretrained keras-hub preset or folder, such as hf://timm/resnet18.a1_in1k.
           isOptional: true
           parameterType: STRING
         batch_size:
           defaultValue: -1.0
-          description: Examples in a step, over all devices. By default, chosen from
-            the data.
+          description: Examples in a step, over all devices. By default, chosen from the data.
           isOptional: true
           parameterType: NUMBER_INTEGER
         checkpoint_seconds:
           defaultValue: 60.0
-          description: How often to save a checkpoint, where the step has a place
-            for them.
+          description: How often to save a checkpoint, where the step has a place for them.
           isOptional: true
           parameterType: NUMBER_DOUBLE
         class_weights:
           defaultValue: none
-          description: balanced makes each class count the same; or give weights by
-            class, as JSON.
+          description: balanced makes each class count the same; or give weights by class, as JSON.
           isOptional: true
           parameterType: STRING
+        deterministic:
+          defaultValue: false
+          description: Makes the same seed give the same weights on a GPU too, with slower kernels.
+          isOptional: true
+          parameterType: BOOLEAN
         devices:
           defaultValue: auto
           description: auto (all GPUs, else the CPU), a count, or a list such as GPU:0,GPU:2.
@@ -72,8 +73,7 @@ components:
           parameterType: STRING
         epochs:
           defaultValue: -1.0
-          description: The most passes over the training part. By default, chosen
-            from the data.
+          description: The most passes over the training part. By default, chosen from the data.
           isOptional: true
           parameterType: NUMBER_INTEGER
         learning_rate:
@@ -83,8 +83,7 @@ components:
           parameterType: NUMBER_DOUBLE
         loss:
           defaultValue: 'null'
-          description: Your own loss, a function of (labels, outputs) that returns
-            one value for each example.
+          description: Your own loss, a function of (labels, outputs) that returns one value for each example.
           isOptional: true
           parameterType: STRING
         model_args:
@@ -94,8 +93,7 @@ components:
           parameterType: STRUCT
         model_fn:
           defaultValue: 'null'
-          description: Your own network, a function of (encoded input, output units)
-            that returns logits.
+          description: Your own network, a function of (encoded input, output units) that returns logits.
           isOptional: true
           parameterType: STRING
         optimizer:
@@ -105,15 +103,12 @@ components:
           parameterType: STRING
         patience:
           defaultValue: -1.0
-          description: Stop after this many epochs without a better validation loss,
-            and restore the best weights. 0 turns early stopping off. By default,
-            chosen from the data.
+          description: Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.
           isOptional: true
           parameterType: NUMBER_INTEGER
         precision:
           defaultValue: auto
-          description: What the network computes in while it trains. auto is bfloat16
-            for images on a CPU that has it in hardware. The exported model is float32.
+          description: What the network computes in while it trains. auto is float16 with loss scaling for images and arrays on a GPU, and bfloat16 for images on a CPU that has it in hardware. The exported model is float32.
           isOptional: true
           parameterType: STRING
         seed:
@@ -123,14 +118,12 @@ components:
           parameterType: NUMBER_INTEGER
         settings:
           defaultValue: {}
-          description: Any of the inputs above, by name, which replace them. A sweep
-            passes its items here.
+          description: Any of the inputs above, by name, which replace them. A sweep passes its items here.
           isOptional: true
           parameterType: STRUCT
         tensorboard:
           defaultValue: 'null'
-          description: A folder or a prefix to write TensorBoard logs to as it trains.
-            The model keeps a copy anyway.
+          description: A folder or a prefix to write TensorBoard logs to as it trains. The model keeps a copy anyway.
           isOptional: true
           parameterType: STRING
     outputDefinitions:
@@ -138,7 +131,7 @@ components:
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         validation:
           parameterType: STRUCT
@@ -185,6 +178,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''settings'']}}'
         - --tensorboard
         - '{{$.inputs.parameters[''tensorboard'']}}'
+        - --deterministic
+        - '{{$.inputs.parameters[''deterministic'']}}'
         - --model
         - '{{$.outputs.artifacts[''model''].path}}'
         - --validation
@@ -232,6 +227,8 @@ root:
               componentInputParameter: checkpoint_seconds
             class_weights:
               componentInputParameter: class_weights
+            deterministic:
+              componentInputParameter: deterministic
             devices:
               componentInputParameter: devices
             epochs:
@@ -263,39 +260,39 @@ root:
       dataset:
         artifactType:
           schemaTitle: system.Dataset
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
         description: What a preprocess step wrote.
     parameters:
       augment:
         defaultValue: auto
-        description: For training images. crop takes random crops and varies the light;
-          flip also mirrors; auto mirrors photographs and images with masks.
+        description: For training images. crop takes random crops and varies the light; flip also mirrors; auto mirrors photographs and images with masks.
         isOptional: true
         parameterType: STRING
       backbone:
         defaultValue: 'null'
-        description: For images, a pretrained keras-hub preset or folder, such as
-          hf://timm/resnet18.a1_in1k.
+        description: For images, a pretrained keras-hub preset or folder, such as hf://timm/resnet18.a1_in1k.
         isOptional: true
         parameterType: STRING
       batch_size:
         defaultValue: -1.0
-        description: Examples in a step, over all devices. By default, chosen from
-          the data.
+        description: Examples in a step, over all devices. By default, chosen from the data.
         isOptional: true
         parameterType: NUMBER_INTEGER
       checkpoint_seconds:
         defaultValue: 60.0
-        description: How often to save a checkpoint, where the step has a place for
-          them.
+        description: How often to save a checkpoint, where the step has a place for them.
         isOptional: true
         parameterType: NUMBER_DOUBLE
       class_weights:
         defaultValue: none
-        description: balanced makes each class count the same; or give weights by
-          class, as JSON.
+        description: balanced makes each class count the same; or give weights by class, as JSON.
         isOptional: true
         parameterType: STRING
+      deterministic:
+        defaultValue: false
+        description: Makes the same seed give the same weights on a GPU too, with slower kernels.
+        isOptional: true
+        parameterType: BOOLEAN
       devices:
         defaultValue: auto
         description: auto (all GPUs, else the CPU), a count, or a list such as GPU:0,GPU:2.
@@ -303,8 +300,7 @@ root:
         parameterType: STRING
       epochs:
         defaultValue: -1.0
-        description: The most passes over the training part. By default, chosen from
-          the data.
+        description: The most passes over the training part. By default, chosen from the data.
         isOptional: true
         parameterType: NUMBER_INTEGER
       learning_rate:
@@ -314,8 +310,7 @@ root:
         parameterType: NUMBER_DOUBLE
       loss:
         defaultValue: 'null'
-        description: Your own loss, a function of (labels, outputs) that returns one
-          value for each example.
+        description: Your own loss, a function of (labels, outputs) that returns one value for each example.
         isOptional: true
         parameterType: STRING
       model_args:
@@ -325,8 +320,7 @@ root:
         parameterType: STRUCT
       model_fn:
         defaultValue: 'null'
-        description: Your own network, a function of (encoded input, output units)
-          that returns logits.
+        description: Your own network, a function of (encoded input, output units) that returns logits.
         isOptional: true
         parameterType: STRING
       optimizer:
@@ -336,15 +330,12 @@ root:
         parameterType: STRING
       patience:
         defaultValue: -1.0
-        description: Stop after this many epochs without a better validation loss,
-          and restore the best weights. 0 turns early stopping off. By default, chosen
-          from the data.
+        description: Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.
         isOptional: true
         parameterType: NUMBER_INTEGER
       precision:
         defaultValue: auto
-        description: What the network computes in while it trains. auto is bfloat16
-          for images on a CPU that has it in hardware. The exported model is float32.
+        description: What the network computes in while it trains. auto is float16 with loss scaling for images and arrays on a GPU, and bfloat16 for images on a CPU that has it in hardware. The exported model is float32.
         isOptional: true
         parameterType: STRING
       seed:
@@ -354,14 +345,12 @@ root:
         parameterType: NUMBER_INTEGER
       settings:
         defaultValue: {}
-        description: Any of the inputs above, by name, which replace them. A sweep
-          passes its items here.
+        description: Any of the inputs above, by name, which replace them. A sweep passes its items here.
         isOptional: true
         parameterType: STRUCT
       tensorboard:
         defaultValue: 'null'
-        description: A folder or a prefix to write TensorBoard logs to as it trains.
-          The model keeps a copy anyway.
+        description: A folder or a prefix to write TensorBoard logs to as it trains. The model keeps a copy anyway.
         isOptional: true
         parameterType: STRING
   outputDefinitions:
@@ -369,9 +358,9 @@ root:
       model:
         artifactType:
           schemaTitle: system.Model
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       validation:
         parameterType: STRUCT
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2

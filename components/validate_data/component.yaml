@@ -28,9 +28,8 @@ components:
         data:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
-          description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or
-            a glob.'
+            schemaVersion: '0.0.1'
+          description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
       parameters:
         date_order:
           defaultValue: auto
@@ -49,8 +48,7 @@ components:
           parameterType: STRING
         fail:
           defaultValue: true
-          description: Whether a problem fails this step. A failed step keeps no report,
-            so `retrain` leaves that to stop_if.
+          description: Whether a problem fails this step. A failed step keeps no report, so `retrain` leaves that to stop_if.
           isOptional: true
           parameterType: BOOLEAN
         ignore:
@@ -65,8 +63,7 @@ components:
           parameterType: LIST
         registry:
           defaultValue: 'null'
-          description: Holds the live model. A model's folder or an earlier `profile`
-            will also do.
+          description: Holds the live model. A model's folder or an earlier `profile` will also do.
           isOptional: true
           parameterType: STRING
         stop:
@@ -81,8 +78,7 @@ components:
           parameterType: STRUCT
         warn:
           defaultValue: {}
-          description: Sizes above which a difference is a warning, by rule, such
-            as drift=0.05. null turns one off.
+          description: Sizes above which a difference is a warning, by rule, such as drift=0.05. null turns one off.
           isOptional: true
           parameterType: STRUCT
     outputDefinitions:
@@ -90,11 +86,11 @@ components:
         profile:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         report:
           artifactType:
             schemaTitle: system.HTML
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         passed:
           parameterType: BOOLEAN
@@ -213,9 +209,8 @@ root:
       data:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
-        description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or
-          a glob.'
+          schemaVersion: '0.0.1'
+        description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
     parameters:
       date_order:
         defaultValue: auto
@@ -234,8 +229,7 @@ root:
         parameterType: STRING
       fail:
         defaultValue: true
-        description: Whether a problem fails this step. A failed step keeps no report,
-          so `retrain` leaves that to stop_if.
+        description: Whether a problem fails this step. A failed step keeps no report, so `retrain` leaves that to stop_if.
         isOptional: true
         parameterType: BOOLEAN
       ignore:
@@ -250,8 +244,7 @@ root:
         parameterType: LIST
       registry:
         defaultValue: 'null'
-        description: Holds the live model. A model's folder or an earlier `profile`
-          will also do.
+        description: Holds the live model. A model's folder or an earlier `profile` will also do.
         isOptional: true
         parameterType: STRING
       stop:
@@ -266,8 +259,7 @@ root:
         parameterType: STRUCT
       warn:
         defaultValue: {}
-        description: Sizes above which a difference is a warning, by rule, such as
-          drift=0.05. null turns one off.
+        description: Sizes above which a difference is a warning, by rule, such as drift=0.05. null turns one off.
         isOptional: true
         parameterType: STRUCT
   outputDefinitions:
@@ -275,11 +267,11 @@ root:
       profile:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       report:
         artifactType:
           schemaTitle: system.HTML
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       passed:
         parameterType: BOOLEAN
@@ -287,5 +279,5 @@ root:
         parameterType: LIST
       warnings:
         parameterType: LIST
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2

@@ -7,6 +7,7 @@ import click
 
 from headrace import __version__
 from headrace.cli.components import components
+from headrace.cli.doctor import doctor
 from headrace.cli.image import image
 from headrace.cli.init import init
 from headrace.cli.inspect import inspect
@@ -24,6 +25,7 @@ from headrace.errors import HeadraceError
         run,
         check,
         compile_command,
+        doctor,
         submit,
         schedule,
         backfill,

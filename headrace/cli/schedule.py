@@ -62,22 +62,36 @@ def schedule() -> None:
 @schedule.command()
 @pipeline_arguments
 @_profile
-def create(pipeline: str, params: Words, overrides: Words, profile: str | None) -> None:
+@click.option("--name", help="By default, the pipeline's. Two schedules of one pipeline need two names.")
+@click.option("--replace", is_flag=True, help="Update a schedule that was created for other locations.")
+def create(
+    pipeline: str, params: Words, overrides: Words, profile: str | None, name: str | None, replace: bool
+) -> None:
     """Create a schedule, or bring it up to date. It is harmless to repeat."""
     from headrace.scheduling.requests import Request
     from headrace.targets.client import connected
     from headrace.targets.compiler import compile_pipeline
     from headrace.targets.profile import load_profile
 
+    overrides += (f"name={name}",) if name else ()
     request = Request.from_flags(pipeline, params, overrides)
-    name, spec = request.schedule()
+    (name, spec), locations = request.schedule(), request.locations()
+
+    def refuse_to_lose(existing: list["Scheduled"]) -> None:
+        if not replace and any(each.name == name and each.locations not in ("", locations) for each in existing):
+            raise UsageError(
+                f"a schedule '{name}' exists for other locations. Give --name to keep both, or --replace to update it."
+            )
+
     if profile:
         site = load_profile(profile, None)
         compiled = compile_pipeline(request.bind(partial=True, scheduled=True), site)
-        with connected(site) as client:
-            client.put_schedule(compiled)
         name, where = compiled.program.name, f"on {site.target}"
+        with connected(site) as client:
+            refuse_to_lose(client.schedules())
+            client.put_schedule(compiled, locations)
     else:
+        refuse_to_lose(_existing(None))
         ledger, where = _ledger(), "here, while `headrace schedule serve` runs"
         ledger.keep(name, _checked(pipeline, params, overrides))
         with ledger.turn():
@@ -99,8 +113,8 @@ def _existing(profile: str | None) -> list["Scheduled"]:
     for name, request in _ledger().schedules().items():
         try:
             with chdir(request.folder):
-                spec = request.schedule()[1]
-            found.append(Scheduled(name, spec.cron, spec.timezone, spec.paused))
+                spec, locations = request.schedule()[1], request.locations()
+            found.append(Scheduled(name, spec.cron, spec.timezone, spec.paused, locations))
         except (HeadraceError, OSError) as error:
             found.append(Scheduled(name, f"(cannot be read: {error})", "", paused=True))
     return found
@@ -111,13 +125,11 @@ def _existing(profile: str | None) -> list["Scheduled"]:
 @_json
 def list_schedules(profile: str | None, as_json: bool) -> None:
     """List the schedules that Headrace made, in the platform's own cron dialect."""
-    from dataclasses import asdict
-
     from headrace.cli.output import print_json, print_table
 
     found = _existing(profile)
     if as_json:
-        print_json(list(map(asdict, found)))
+        print_json([{key: getattr(each, key) for key in ("name", "cron", "timezone", "paused")} for each in found])
     elif found:
         print_table(
             [

@@ -33,7 +33,7 @@ def step(name: str, flags: tuple[str, ...]) -> None:
     from headrace.runtime.sagemaker import ProcessingJob
     from headrace.runtime.standalone import run_standalone
 
-    with _reporting_failure() as running:
+    with _in_container() as running:
         if flags[:1] == (f"--{PLAN}",):
             _run_planned(name, pair_planned_flags(flags), running)
             return
@@ -54,37 +54,40 @@ def train() -> None:
     from headrace.graph.catalog import find_component
     from headrace.runtime.flags import read_call
     from headrace.runtime.plan import PLAN
-    from headrace.runtime.sagemaker import training_job, training_paths
+    from headrace.runtime.sagemaker import add_serving_copy, training_job, training_paths
     from headrace.runtime.standalone import run_standalone
 
-    with _reporting_failure() as running, tempfile.TemporaryDirectory() as scratch:
+    with _in_container() as running, tempfile.TemporaryDirectory() as scratch:
         name, given = training_job()
         if PLAN in given:
             _run_planned(name, given, running)
-            return
-        running.append(component := find_component(name))
-        print_json(
-            run_standalone(component, read_call(component, training_paths(component, Path(scratch)) | given), {})
-        )
+        else:
+            running.append(component := find_component(name))
+            call = read_call(component, training_paths(component, Path(scratch)) | given)
+            print_json(run_standalone(component, call, {}))
+        add_serving_copy()
 
 
 def _run_planned(name: str, flags: dict[str, str], running: list["Component"]) -> None:
     from headrace.cli.output import print_json
     from headrace.runtime.planned import PlannedStep
-    from headrace.runtime.sagemaker import relocated
+    from headrace.runtime.sagemaker import planned_paths
+    from headrace.runtime.stopping import stopping_on_sigterm
 
-    with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
-        planned = PlannedStep(name, relocated(flags), Path(scratch))
+    with stopping_on_sigterm(), tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
+        planned = PlannedStep(name, planned_paths(flags), Path(scratch))
         running.append(planned.component)
         print_json(planned.run())
 
 
 @contextmanager
-def _reporting_failure() -> Iterator[list["Component"]]:
-    """Leaves the reason for the platform. The list takes the component, once it is known."""
+def _in_container() -> Iterator[list["Component"]]:
+    """Leaves the reason for any failure for the platform. The list takes the component, once it is known."""
     from headrace.runtime.messages import write_failure
+    from headrace.runtime.sagemaker import use_job_region
     from headrace.runtime.step import explain
 
+    use_job_region()
     running: list[Component] = []
     try:
         yield running

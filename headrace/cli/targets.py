@@ -23,7 +23,7 @@ def compile_command(
     profile: str | None,
     output: Path,
 ) -> None:
-    """Write a pipeline, and any schedule, for Kubeflow, Argo, SageMaker or Azure ML.
+    """Write a pipeline, its rights and any schedule, for Kubeflow, Argo, SageMaker or Azure ML.
 
     It works offline. -p sets a parameter's default; one without a default stays required on the platform.
     """
@@ -77,7 +77,7 @@ def submit(
     }
     if in_definition and compiled.program.uses_tick:
         values[TICK] = datetime.now(UTC).isoformat(timespec="seconds")
-    if "rbac.yaml" in compiled.files:
+    if any(job.plan.launch for job in compiled.program.jobs.values()):
         click.echo("several workers need the rbac.yaml that `headrace compile` writes to be applied once", err=True)
     with connected(site) as client:
         started = client.start(compiled, values)

@@ -21,7 +21,7 @@ from headrace.graph.model import Step
 from headrace.graph.values import ValueType
 from headrace.runtime.staging import mount_source
 from headrace.storage.files import is_glob, list_files
-from headrace.storage.locations import is_remote
+from headrace.storage.locations import Remote, is_remote
 from headrace.usercode import MODULE_PREFIX, split_reference
 
 _LONGEST_SECONDS = 30 * 86_400
@@ -106,8 +106,7 @@ def run_in_container(component: Component, job: dict[str, Any], send: events.Sin
 def _cloud_settings(component: Component, arguments: dict[str, Any]) -> list[str]:
     """Inputs are downloaded outside, but a step reaches a registry in a bucket by itself."""
     places = (arguments[name] for name, port in component.inputs.items() if getattr(port.type, "is_location", False))
-    prefixes = tuple("AWS_" if place.startswith("s3:") else "AZURE_" for place in places if place and is_remote(place))
-    return [name for name in os.environ if name.startswith(prefixes)]
+    return [name for place in places if place and is_remote(place) for name in Remote.parse(place).settings]
 
 
 def _mount_inputs(component: Component, job: dict[str, Any], mounts: Mounts) -> dict[str, Any]:

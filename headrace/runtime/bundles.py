@@ -4,19 +4,52 @@ import ast
 import base64
 import json
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 
 def bundle(file: Path) -> str:
     """The file, and whatever it imports from its own folder."""
-    root, found, waiting = file.parent, {}, [file]
+    found = {path.relative_to(file.parent).as_posix(): path.read_bytes().decode("latin-1") for path in _own_files(file)}
+    return base64.b64encode(zlib.compress(json.dumps(found, sort_keys=True).encode(), 9)).decode()
+
+
+def outside_imports(file: Path, function: str) -> set[str]:
+    """The packages that a bundled component cannot run without."""
+    own, names = _own_files(file), set()
+    for path in own:
+        for node in _needed_nodes(ast.parse(path.read_bytes()), function):
+            if isinstance(node, ast.Import):
+                names |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names.add(node.module.partition(".")[0])
+    return names - {path.relative_to(file.parent).parts[0].removesuffix(".py") for path in own}
+
+
+def _needed_nodes(node: ast.AST, function: str) -> Iterator[ast.AST]:
+    """All but other components, what only type checkers read, and what is tried with a way out."""
+    if isinstance(node, ast.FunctionDef) and node.name != function:
+        if any("component" in ast.unparse(each) for each in node.decorator_list):
+            return
+    elif isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
+        return
+    elif isinstance(node, ast.Try):
+        caught = " ".join(ast.unparse(each.type) for each in node.handlers if each.type)
+        if "ImportError" in caught or "ModuleNotFoundError" in caught:
+            return
+    yield node
+    for child in ast.iter_child_nodes(node):
+        yield from _needed_nodes(child, function)
+
+
+def _own_files(file: Path) -> set[Path]:
+    root, found, waiting = file.parent, set(), [file]
     while waiting:
-        path = waiting.pop()
-        if path.is_file() and (name := path.relative_to(root).as_posix()) not in found:
-            found[name] = path.read_bytes().decode("latin-1")  # any bytes, unchanged
+        if (path := waiting.pop()).is_file() and path not in found:
+            found.add(path)
             for module in _imported(path, root):
                 waiting += [root.joinpath(*module).with_suffix(".py"), root.joinpath(*module, "__init__.py")]
-    return base64.b64encode(zlib.compress(json.dumps(found, sort_keys=True).encode(), 9)).decode()
+    return found
 
 
 def unbundle(text: str, folder: Path) -> None:

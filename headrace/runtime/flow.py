@@ -1,11 +1,15 @@
-"""Small steps that compilers add, where a platform cannot test or count a value by itself."""
+"""Small steps that compilers add, where a platform cannot test, count or collect by itself."""
 
+import shutil
 from typing import Any
 
 from headrace.errors import HeadraceError
+from headrace.graph.artifacts import Artifact, Folder, Input, Output
 from headrace.graph.component import component
 from headrace.graph.conditions import Condition
 from headrace.graph.model import count_items
+from headrace.runtime.sources import ONE_FILE
+from headrace.storage.manifest import EMPTY
 
 
 @component
@@ -20,3 +24,17 @@ def positions(items: Any, step: str) -> list[int]:
     if not (number := count_items(items, step)):
         raise HeadraceError(f"`for_each` of step '{step}' has no items, and a compiled pipeline needs at least one.")
     return list(range(number))
+
+
+@component
+def gather(artifacts: list[Input[Artifact]], folder: Output[Folder]) -> None:
+    """Put a repeated step's artifacts into one folder, by number."""
+    for number, artifact in enumerate(artifacts):
+        (place := folder / str(number)).mkdir()
+        if artifact.is_file():
+            shutil.copyfile(artifact, place / artifact.name)
+            (place / ONE_FILE).touch()
+        elif any(artifact.iterdir()):
+            shutil.copytree(artifact, place, dirs_exist_ok=True)
+        else:
+            (place / EMPTY).touch()

@@ -15,16 +15,12 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, Stopped
 from headrace.graph.component import Component
 from headrace.runtime.step import explain
 
 _PR_SET_PDEATHSIG = 1
 _GRACE_SECONDS = 3.0
-
-
-class Stopped(HeadraceError):
-    """The platform asked the step to end, so it is not tried again here."""
 
 
 def die_with_parent(number: int) -> None:

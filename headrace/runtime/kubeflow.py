@@ -10,6 +10,7 @@ from headrace.storage.manifest import read_manifest
 
 SCALARS = "metrics_view"
 CLASSIFICATION = "classification_view"
+SCHEDULE_TIME = "{{$.pipeline_job_schedule_time_utc}}"  # which backends before 2.17 leave as it is
 # Where the launcher puts what it downloads.
 _LOCAL_ROOTS = {"minio": "/minio", "s3": "/s3", "gs": "/gcs"}
 

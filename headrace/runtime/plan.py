@@ -19,6 +19,7 @@ PLAN = "headrace.plan"
 VALUES = "headrace.values"  # a folder for all value outputs, in one file
 DONE = "headrace.done"  # a file to write last, for a platform that can only wait for data
 SOURCE = "in."
+NO_TICK = "now"  # the time of a run that no schedule started
 LONG_DEFAULT = "(the long default)"
 
 

@@ -4,12 +4,13 @@ import json
 import os
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from headrace import events
-from headrace.errors import HeadraceError, UsageError
+from headrace.errors import HeadraceError, Stopped, UsageError
 from headrace.graph.catalog import find_component
 from headrace.graph.component import Component
 from headrace.graph.model import count_items
@@ -17,15 +18,17 @@ from headrace.graph.values import ValueType
 from headrace.runtime import kubeflow
 from headrace.runtime.bundles import unbundle
 from headrace.runtime.flags import read_call
-from headrace.runtime.forks import Stopped, run_forked
+from headrace.runtime.forks import run_forked
 from headrace.runtime.plan import DONE, PLAN, SOURCE, VALUES, Plan
 from headrace.runtime.run_context import GPUS_VARIABLE, RUN_VARIABLE
 from headrace.runtime.secrets import fetch_secrets
 from headrace.runtime.sources import ONE_FILE, VALUES_FILE, Sources
 from headrace.runtime.standalone import run_standalone
 from headrace.runtime.step import artifact_outputs, retry_pause
+from headrace.runtime.stopping import stopping_with_parent
 from headrace.runtime.wire import REQUIRED, encode
 from headrace.runtime.workers import Team, join_kubernetes_job
+from headrace.storage.manifest import EMPTY
 from headrace.storage.publish import publish
 
 PROJECT = Path("/project")  # where `headrace image build` puts a project's files
@@ -48,11 +51,17 @@ class PlannedStep:
         self._sources = Sources(plan, flags, scratch)
 
     def run(self) -> Any:
+        with stopping_with_parent() if self._sources.executor else nullcontext():
+            return self._run()
+
+    def _run(self) -> Any:
         plan, sources = self._plan, self._sources
         if unmet := sources.unmet():
             events.note(f"skipped: the condition {unmet} is false")
-            for name in [*artifact_outputs(self.component), VALUES]:
-                self._put("skipped", "", self._flags[name])  # storage keeps no empty folder
+            for name in artifact_outputs(self.component):
+                self._put(EMPTY, "", self._flags[name])
+            # The platform may still repeat a step over this one's result. That step is skipped in its turn.
+            self._put(VALUES_FILE, json.dumps({"positions": '["0"]'}), self._flags[VALUES])
             return {}
         os.environ.update(fetch_secrets(plan.secrets) if plan.secrets else {})
         os.environ.update({GPUS_VARIABLE: str(plan.gpus), RUN_VARIABLE: sources.run["id"]})
@@ -101,6 +110,8 @@ class PlannedStep:
         for name, target in call.targets.items():
             if outputs[name] != target:
                 self._put(ONE_FILE, "", target)
+            elif os.path.isdir(target) and not os.listdir(target):
+                self._put(EMPTY, "", target)
         for name, path in value_files.items():
             self._put(name, encode(outputs[name], self._plan.target, values[name]), path)
         if VALUES in self._flags:

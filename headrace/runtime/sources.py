@@ -3,12 +3,12 @@
 import json
 import os
 import tempfile
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from headrace.errors import HeadraceError
+from headrace import events
+from headrace.errors import HeadraceError, shorten
 from headrace.graph.component import Component
 from headrace.graph.conditions import Condition
 from headrace.graph.references import resolve
@@ -16,12 +16,13 @@ from headrace.graph.spec import PARAM_TYPES
 from headrace.graph.ticks import tick_facts
 from headrace.graph.values import ValueType
 from headrace.runtime import kubeflow
-from headrace.runtime.plan import LONG_DEFAULT, SOURCE, Plan, read_expression
+from headrace.runtime.plan import LONG_DEFAULT, NO_TICK, SOURCE, Plan, read_expression
 from headrace.runtime.wire import UNSET, decode
 from headrace.storage.archives import unpack
 
 VALUES_FILE = "values.json"
 ONE_FILE = ".headrace-file"  # lies beside a file that a platform could only carry as a folder
+_SUCCESSES = ("succeeded", "complete", "cached")  # Kubeflow's backend says COMPLETE, and its local runner SUCCEEDED
 
 
 class Sources:
@@ -36,7 +37,7 @@ class Sources:
         self.executor: dict[str, Any] = json.loads(flags.get(f"{SOURCE}executor", "{}"))
         self.run = tick_facts(self._tick(), plan.zone)
         self.run["id"] = flags.get(f"{SOURCE}run_id") or os.environ.get("AZUREML_ROOT_RUN_ID", "")
-        self.run["status"] = "succeeded" if "succeeded" in self._status().lower() else "failed"
+        self.run["status"] = "succeeded" if self._status().lower() in _SUCCESSES else "failed"
 
     def given(self, component: Component) -> dict[str, Any]:
         """The component's own flags."""
@@ -80,10 +81,10 @@ class Sources:
         return found
 
     def _read_all(self, name: str, how: dict[str, Any]) -> list[Any]:
-        if self._plan.target == "kfp" and how["form"] == "path":
+        if SOURCE + name not in self._flags:
             return kubeflow.artifact_paths(self.executor, name)
         text = self._flags[SOURCE + name]
-        if self._plan.target == "kfp":
+        if self._plan.target == "kfp" and how["form"] != "path":
             return [
                 self._read_one(each if isinstance(each, str) else json.dumps(each), how) for each in json.loads(text)
             ]
@@ -122,10 +123,18 @@ class Sources:
 
     def _tick(self) -> datetime:
         """The schedule's tick; for a run started by hand, its start."""
-        for name in ("run_time", "run_start"):
-            with suppress(KeyError, ValueError):
-                found = datetime.fromisoformat(self._flags[SOURCE + name])
-                return found if found.tzinfo else found.replace(tzinfo=UTC)
+        texts = (self._flags.get(SOURCE + name, NO_TICK) for name in ("run_time", "run_start"))
+        text = next((each for each in texts if each != NO_TICK), None)
+        if text == kubeflow.SCHEDULE_TIME:
+            events.warn("this Kubeflow gives a run no time, so $run.date and $run.time are those of this step's start.")
+        elif text is not None:
+            try:
+                found = datetime.fromisoformat(text)
+            except ValueError:
+                raise HeadraceError(
+                    f"the run's time is given as '{shorten(text)}', which is not a time such as 2027-03-01T03:00:00Z."
+                ) from None
+            return found if found.tzinfo else found.replace(tzinfo=UTC)
         return datetime.now(UTC)
 
     def _status(self) -> str:

@@ -17,7 +17,7 @@ from headrace.storage.archives import find_archive, unpack
 from headrace.storage.files import is_glob, is_hidden, list_files
 from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.storage.locations import is_remote
-from headrace.storage.manifest import INCOMPLETE
+from headrace.storage.manifest import EMPTY, INCOMPLETE
 from headrace.storage.registry import live_model
 from headrace.storage.remote import download, list_remote
 from headrace.usercode import split_reference
@@ -31,6 +31,8 @@ def stage_inputs(component: Component, arguments: Mapping[str, Any], downloads: 
     def stage(kind: type[Artifact], location: str) -> str:
         location = live_model(location) if issubclass(kind, Model) else location
         path = download(list_remote(location, kind.companions), downloads) if is_remote(location) else Path(location)
+        if (path / EMPTY).is_file() and os.listdir(path) == [EMPTY]:
+            path = Path(tempfile.mkdtemp(dir=scratch))
         path = fit_location(kind, Path(os.path.abspath(path)))
         archive = find_archive(path) if issubclass(kind, Model) else None
         return str(unpack(archive, Path(tempfile.mkdtemp(dir=scratch))) if archive else path)

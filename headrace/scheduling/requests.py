@@ -68,6 +68,14 @@ class Request:
         assert graph.schedule
         return graph.name, graph.schedule
 
+    def locations(self) -> str:
+        """A fingerprint of what a schedule reads and writes, which tells a second schedule from an update."""
+        binding = self.bind(partial=True, scheduled=True)
+        assert binding.graph.schedule
+        values = binding.params | binding.graph.schedule.inputs
+        named = {name: values[name] for name in binding.graph.uri_params if values.get(name)}
+        return fingerprint_bytes(json.dumps(named, sort_keys=True).encode())[:12]
+
 
 def read_pairs(words: tuple[str, ...], flag: str, key: str) -> dict[str, Any]:
     for word in words:

@@ -1,16 +1,19 @@
 """What `submit` and `schedule` need of a platform."""
 
+import json
+import os
 import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from headrace import events
-from headrace.errors import HeadraceError, require, shorten
+from headrace.errors import HeadraceError, UsageError, require, shorten
 from headrace.storage.store import without_secrets
 from headrace.targets.compiler import MODULES, SDKS, Compiled
 from headrace.targets.profile import Profile
@@ -38,6 +41,7 @@ class Scheduled:
     cron: str
     timezone: str
     paused: bool
+    locations: str = ""  # a fingerprint of those that it was created for, where that is known
 
 
 class Client(ABC):
@@ -52,7 +56,7 @@ class Client(ABC):
     def progress(self, run: str) -> Progress: ...
 
     @abstractmethod
-    def put_schedule(self, compiled: Compiled) -> None:
+    def put_schedule(self, compiled: Compiled, locations: str) -> None:
         """Create or update both the pipeline and its schedule."""
 
     @abstractmethod
@@ -62,11 +66,21 @@ class Client(ABC):
     @abstractmethod
     def delete_schedule(self, name: str) -> None: ...
 
+    def credential(self, key: str, variable: str) -> str | None:
+        """From the file that the profile names, or else from the environment."""
+        file = self.profile_file(key)
+        return Path(file).read_text(encoding="utf-8-sig").strip() if file else os.environ.get(variable)
+
+    def profile_file(self, key: str) -> str | None:
+        if (file := getattr(self.profile, key)) and not os.path.isfile(file):
+            raise UsageError(f"the profile's `{key}` is {file}, which does not exist.")
+        return file and str(file)
+
     def wait(self, run: str) -> Progress:
         pause, failures, last = 0.25, 0, ""
         while True:
             try:
-                with _explaining(self.profile.target):
+                with explaining(f"{self.profile.target}: "):
                     found, failures = self.progress(run), 0
             except HeadraceError as error:  # a long run outlasts many a dropped connection
                 if (failures := failures + 1) == _MOST_FAILED_POLLS:
@@ -79,16 +93,22 @@ class Client(ABC):
             time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
 
 
+def name_beside_schedule(name: str) -> str:
+    """A schedule starts whatever pipeline has its name, so a run by hand must not change that pipeline."""
+    events.note(f"this run's pipeline is '{name}-manual', so that a schedule's '{name}' stays as it is")
+    return f"{name}-manual"
+
+
 @contextmanager
 def connected(profile: Profile) -> Iterator[Client]:
     require("boto3" if profile.target == "sagemaker" else SDKS[profile.target], f"working with {profile.target}")
     module = import_module(f"headrace.targets.{MODULES[profile.target]}.client")
-    with _explaining(profile.target):
+    with explaining(f"{profile.target}: "):
         yield module.PlatformClient(profile)
 
 
 @contextmanager
-def _explaining(target: str) -> Iterator[None]:
+def explaining(prefix: str = "") -> Iterator[None]:
     """The SDKs raise all sorts, and print on standard output."""
     try:
         with redirect_stdout(sys.stderr):
@@ -97,4 +117,6 @@ def _explaining(target: str) -> Iterator[None]:
         raise
     except Exception as error:
         said = " ".join(str(getattr(error, "body", None) or error).split())
-        raise HeadraceError(f"{target}: {type(error).__name__}: {shorten(without_secrets(said), 600)}") from error
+        with suppress(ValueError, KeyError, TypeError):
+            said = str(json.loads(said)["message"])
+        raise HeadraceError(f"{prefix}{type(error).__name__}: {shorten(without_secrets(said), 600)}") from error

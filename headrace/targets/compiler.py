@@ -12,8 +12,6 @@ from pathlib import Path
 from headrace import events
 from headrace.errors import require
 from headrace.graph.binding import Binding
-from headrace.targets.files import dump_yaml
-from headrace.targets.kubernetes.pods import launcher_rights
 from headrace.targets.lowering import lower
 from headrace.targets.profile import Profile
 from headrace.targets.program import Program
@@ -21,7 +19,6 @@ from headrace.targets.schedules import plan_schedule
 
 MODULES = {"kfp": "kubeflow", "argo": "argo", "sagemaker": "sagemaker", "azureml": "azureml"}
 SDKS = {"kfp": "kfp", "argo": "hera", "sagemaker": "sagemaker", "azureml": "azure.ai.ml"}
-_OWN_FILES = ("pipeline.yaml", "pipeline.json", "schedule.yaml", "schedule.json", "rbac.yaml")
 _LIST = ".headrace-compiled"  # names the files that the last compile wrote
 
 
@@ -34,8 +31,8 @@ class Compiled:
         """Files of an earlier compile that this one has not, such as a schedule since removed, are deleted."""
         folder.mkdir(parents=True, exist_ok=True)
         earlier = (folder / _LIST).read_text().split() if (folder / _LIST).is_file() else []
-        for name in set(_OWN_FILES) & set(earlier) - self.files.keys():
-            (folder / name).unlink(missing_ok=True)
+        for name in set(earlier) & set(os.listdir(folder)) - self.files.keys():
+            (folder / name).unlink()
         for name, text in {**self.files, _LIST: "".join(f"{name}\n" for name in self.files)}.items():
             (folder / name).write_text(text, encoding="utf-8", newline="\n")
         return [folder / name for name in self.files]
@@ -48,12 +45,11 @@ def compile_pipeline(
     with events.warning_once():
         program = lower(binding, profile, as_defaults)
         schedule = plan_schedule(program) if with_schedule else None
-    if target != "azureml":
-        require(SDKS[target], f"compiling for {target}")
-    with _without_aws() if target == "sagemaker" else nullcontext():
-        files = import_module(f"headrace.targets.{MODULES[target]}.compiler").render(program, schedule)
-    rights = launcher_rights(program)
-    return Compiled(program, files | ({"rbac.yaml": dump_yaml(*rights)} if rights else {}))
+        if target != "azureml":
+            require(SDKS[target], f"compiling for {target}")
+        with _without_aws() if target == "sagemaker" else nullcontext():
+            files = import_module(f"headrace.targets.{MODULES[target]}.compiler").render(program, schedule)
+    return Compiled(program, files)
 
 
 @contextmanager

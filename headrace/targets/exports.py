@@ -15,7 +15,7 @@ from headrace.runtime.wire import encode, has_spare_number
 from headrace.targets.packaging import choose_image, locate_code
 from headrace.targets.parameters import SAGEMAKER_ARGUMENT
 from headrace.targets.profile import Profile
-from headrace.targets.program import Feed, Job, Parameter, Unsupported, dns_name, identifier
+from headrace.targets.program import Feed, Job, Parameter, Unsupported, dns_name, identifier, mounted_location
 
 
 def to_kfp(component: Component | str, *, image: str | None = None, images: str | None = None) -> Any:
@@ -70,7 +70,11 @@ def to_sagemaker(
         if key not in inputs and port.required:
             raise UsageError(f"{job.step.component.name} needs the input '{key}' ({port.type_name}).")
         if key in inputs and (hasattr(value, "expr") or not isinstance(port.type, ValueType)):
-            given[key] = value if port.is_artifact else value.to_string()  # type: ignore[union-attr]
+            if isinstance(port.type, ValueType):
+                value = value.to_string()  # type: ignore[union-attr]
+            elif isinstance(value, str):
+                value = mounted_location(port.type, value, "sagemaker")
+            given[key] = value
         elif key in inputs and isinstance(port.type, ValueType):
             try:
                 value = port.type.parse(value)

@@ -10,7 +10,7 @@ from headrace.graph.values import ValueType
 from headrace.runtime.plan import SOURCE, write_expression
 from headrace.runtime.wire import encode
 from headrace.targets.parameters import SAGEMAKER_ARGUMENT, can_mount
-from headrace.targets.program import Feed, Job, Program, identifier
+from headrace.targets.program import Feed, Job, Program, identifier, mounted_location
 
 
 class Feeder:
@@ -33,8 +33,9 @@ class Feeder:
             self._target == "azureml" or any(each.source == "item" for each in references_in(step.inputs))
         ):
             plan.items = self.expression(step.loop.items)
-        if self._target == "azureml":
+        if self._program.tests_in_container:
             plan.when = [[self.expression(each.value), each.operator, each.literal] for each in job.guards]
+        if self._target == "azureml":
             for need in step.needs:  # only data makes a step wait there
                 if not any(feed.step == need for feed in job.feeds):
                     job.feeds.append(Feed(name := self._name(f"after_{need}"), SOURCE + name, "output", step=need))
@@ -57,8 +58,8 @@ class Feeder:
         elif not any(references_in(value)):
             value = kind.parse(value) if isinstance(kind, ValueType) else value
             text = encode(value, self._target, kind if isinstance(kind, ValueType) else ValueType(str))
-            if can_mount(port, value, self._program.profile):
-                feed = Feed("", "", "outside", str(value), port=port)
+            if not isinstance(kind, ValueType) and can_mount(port.name, port, value, self._program.profile):
+                feed = Feed("", "", "outside", mounted_location(kind, str(value), self._target), port=port)
             elif not port.many and (self._target != "sagemaker" or len(text) <= SAGEMAKER_ARGUMENT):
                 feed = Feed("", "", "literal", text)
         if feed:
@@ -105,6 +106,10 @@ class Feeder:
             feed.turns = "same" if reference.aligned and can_give_one else "all"
             how |= {"all": True} if feed.turns == "all" else {}
             how |= {"pick": True} if feed.turns == "all" and reference.aligned else {}
+            gatherer = self._program.gathered.get((reference.source, reference.field))
+            if gatherer in job.step.after and feed.turns == "all":
+                folder = self._program.jobs[gatherer].step.component.outputs["folder"]
+                feed = Feed("", "", "output", step=gatherer, port=folder)
         return feed, how
 
     def _source_of(self, reference: Reference) -> list[Any]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 
 from headrace.graph.conditions import Condition
 from headrace.graph.model import Graph, Step
-from headrace.graph.references import Reference
+from headrace.graph.references import Reference, references_in
 from headrace.graph.values import ValueType
-from headrace.runtime.flow import holds, positions
+from headrace.runtime.flow import gather, holds, positions
 from headrace.targets.program import Unsupported, native_family
 
 
@@ -15,11 +15,19 @@ class Flow:
     graph: Graph  # with the added steps
     guards: dict[str, tuple[Condition, ...]] = field(default_factory=dict)
     positions: dict[str, list[int] | Reference] = field(default_factory=dict)  # by loop
+    tests_in_container: bool = False
+    gathered: dict[tuple[str, str], str] = field(default_factory=dict)  # the step that gathers each step's output
 
 
 def plan_flow(graph: Graph, target: str, training: set[str]) -> Flow:
-    """Azure ML has neither feature, so there each container tests and repeats by itself."""
-    flow = Flow(replace(graph, steps={}))
+    """Azure ML has neither feature, so there each container tests and repeats by itself.
+
+    SageMaker starts nothing that waits for a step in a branch not taken, so with `on_exit` it gets no branches.
+    """
+    has_exit = any(step.at_exit for step in graph.steps.values())
+    flow = Flow(
+        replace(graph, steps={}), tests_in_container=target == "azureml" or (target == "sagemaker" and has_exit)
+    )
     gates: dict[str, Condition] = {}
 
     def add(step: Step) -> None:
@@ -30,12 +38,20 @@ def plan_flow(graph: Graph, target: str, training: set[str]) -> Flow:
             )
         every = [*(condition for each in inherited for condition in each), *step.when]
         flow.guards[step.name] = tuple(each for at, each in enumerate(every) if each not in every[:at])
+        if target == "kfp":
+            step = replace(step, after=[*step.after, *map(gatherer, _lists_entering_a_block(step, flow))])
         flow.graph.steps[step.name] = step
+
+    def gatherer(reference: Reference) -> str:
+        if (key := (reference.source, reference.field)) not in flow.gathered:
+            flow.gathered[key] = f"{reference.source}.{reference.field}.gather"
+            add(Step(flow.gathered[key], gather, {"artifacts": Reference(*key)}))
+        return flow.gathered[key]
 
     for step in graph.steps.values():
         when: tuple[Condition, ...] = ()
         for condition in step.when:
-            if target != "azureml" and not _can_test(condition, graph, target, training):
+            if not flow.tests_in_container and not _can_test(condition, graph, target, training):
                 if (key := repr((condition, when))) not in gates:
                     name = f"{step.name}.when" + "-too" * len(when)
                     add(
@@ -65,6 +81,18 @@ def plan_flow(graph: Graph, target: str, training: set[str]) -> Flow:
         counter = flow.positions.get(step.loop.name) if step.loop else None
         add(replace(step, after=[*step.after, counter.source]) if isinstance(counter, Reference) else step)
     return flow
+
+
+def _lists_entering_a_block(step: Step, flow: Flow) -> list[Reference]:
+    """Kubeflow's backend keeps one artifact for each input of a loop or a condition, so a list must be one folder."""
+    found = []
+    for reference in references_in([step.inputs, step.loop and step.loop.items]):
+        source = flow.graph.steps.get(reference.source)
+        if source and source.loop and source.component.outputs[reference.field].is_artifact:
+            same_branch = flow.guards[source.name] == flow.guards[step.name]
+            if not (same_branch and (not step.loop or (reference.aligned and step.loop == source.loop))):
+                found.append(reference)
+    return found
 
 
 def _can_test(condition: Condition, graph: Graph, target: str, training: set[str]) -> bool:

@@ -1,29 +1,25 @@
 """From a bound graph and a profile to a Program."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from headrace import events
 from headrace.errors import UsageError
 from headrace.graph.binding import Binding
 from headrace.graph.catalog import installed_name
 from headrace.graph.model import Step
-from headrace.graph.references import Reference
 from headrace.graph.spec import Resources
-from headrace.graph.values import ValueType
 from headrace.runtime.plan import Plan
 from headrace.runtime.wire import HAZARDS
 from headrace.targets.feeding import Feeder
 from headrace.targets.flow import plan_flow
-from headrace.targets.kubernetes.pods import worker_pod
-from headrace.targets.packaging import check_location, choose_image, has_own_image, locate_code
-from headrace.targets.parameters import plan_parameters, scheduled_values
+from headrace.targets.kubernetes.pods import RESTARTS, step_pod
+from headrace.targets.packaging import choose_image, has_own_image, locate_code
+from headrace.targets.parameters import plan_parameters
+from headrace.targets.places import find_places
 from headrace.targets.profile import Profile, with_profile
 from headrace.targets.program import Job, Program, Unsupported, dns_name
 
 _GAPS = {
-    "sagemaker": {"at_exit": "SageMaker runs no step after a failure, so it has no `on_exit`."},
     "azureml": {
         "at_exit": "Azure ML has no `on_exit`.",
         "secrets": "Azure ML cannot fill `secrets`. Read Key Vault in the component, with the job's identity.",
@@ -39,9 +35,9 @@ def lower(binding: Binding, profile: Profile, as_defaults: bool = True) -> Progr
     parameters = plan_parameters(graph, profile, binding.params if as_defaults else own, binding.params)
     training = {name for name, step in graph.steps.items() if _trains(step)}
     flow = plan_flow(graph, profile.target, training)
-    program, problems = Program(flow.graph, profile, parameters, {}), []
+    program, problems = Program(flow.graph, profile, parameters, {}, flow.tests_in_container, flow.gathered), []
     for step in flow.graph.steps.values():
-        step = replace(step, env=profile.env | step.env, secrets=profile.secrets | step.secrets)
+        step = replace(step, env=profile.step_env | step.env, secrets=profile.secrets | step.secrets)
         # kfp loads a pipeline that shares its name with one of its components as that component.
         clashes = profile.target == "kfp" and dns_name(step.name, 52) == program.name
         name = dns_name(
@@ -54,10 +50,11 @@ def lower(binding: Binding, profile: Profile, as_defaults: bool = True) -> Progr
             profile.target == "argo" and bool(step.loop)
         )
         try:
-            _check(step, binding, profile)
+            _check(step, profile)
             job.image = choose_image(step, profile)
             job.use, job.plan.code = locate_code(step, profile, binding.base)
             _complete(job, program)
+            job.places = find_places(job, binding, profile)
         except Unsupported as error:
             problems.append(str(error))
     if problems:
@@ -69,7 +66,7 @@ def _trains(step: Step) -> bool:
     return installed_name(step.component) == "train" or step.resources.workers > 1
 
 
-def _check(step: Step, binding: Binding, profile: Profile) -> None:
+def _check(step: Step, profile: Profile) -> None:
     target = profile.target
     for feature, reason in _GAPS.get(target, {}).items():
         if getattr(step, feature):
@@ -79,33 +76,24 @@ def _check(step: Step, binding: Binding, profile: Profile) -> None:
             raise Unsupported(
                 step, target, f"the variable {variable} holds {found[0]!r}, which would not arrive as it is."
             )
-    scheduled = {
-        name: value for name, value in scheduled_values(binding.graph).items() if isinstance(value, str | list)
-    }
-    for values in (binding.params, binding.params | scheduled):
-        turns = binding.turns(step, {}) if step.loop and binding.knows(step.loop.items) else [step]
-        for turn in turns:
-            for name, value in turn.inputs.items():
-                if (known := _known(value, values, binding)) is not None:
-                    port = step.component.inputs[name]
-                    known = port.type.parse(known) if isinstance(port.type, ValueType) else known
-                    check_location(step, port, known, binding.describe(turn, name), profile)
-
-
-def _known(value: Any, values: Mapping[str, Any], binding: Binding) -> Any:
-    if isinstance(value, Reference) and value.source == "params" and not value.keys:
-        value = values.get(value.field)
-    return binding.value(value, {}) if binding.knows(value) else None
 
 
 def _complete(job: Job, program: Program) -> None:
     step, plan, profile = job.step, job.plan, program.profile
     feeder = Feeder(program, job)
     feeder.feed()
-    if profile.target in ("sagemaker", "azureml"):  # neither tries a step again that fails by its own fault
-        plan.retries = step.retries
-        plan.timeout = step.timeout if step.retries or step.loop else None
+    # A platform's own retries cannot count failures apart from preemptions, or do not follow a failure at all.
+    plan.retries = step.retries
+    # SageMaker's own limit stops a job, which is not the failure that `on_exit` waits for.
+    if step.retries or profile.target == "sagemaker" or (step.loop and profile.target == "azureml"):
+        plan.timeout = step.timeout
+    if profile.target in ("sagemaker", "azureml"):
         plan.secrets = step.secrets
+        if not job.image.endswith("-root"):
+            events.warn(
+                f"the folders that {profile.target} mounts belong to root, so {job.image} must run as root. "
+                "`headrace image build --root` makes such an image."
+            )
         return
     root = (profile.storage_root or "").replace("minio://", "s3://")
     is_usable = root.startswith(("s3://", "az://"))
@@ -121,8 +109,9 @@ def _complete(job: Job, program: Program) -> None:
         plan.launch = {
             "name": job.name,
             "workers": step.resources.workers,
+            "restarts": RESTARTS if profile.restarts is None else profile.restarts,
             "exchange": feeder.place_in_run(root, "workers"),
-            "pod": worker_pod(job, profile),
+            "pod": step_pod(job, profile),
         }
         # The pipeline's own pod only starts the workers, and waits.
         job.step = replace(step, resources=Resources.model_construct())

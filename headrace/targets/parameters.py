@@ -11,7 +11,7 @@ from headrace.graph.references import Reference, references_in
 from headrace.graph.values import ValueType
 from headrace.runtime.plan import LONG_DEFAULT
 from headrace.runtime.wire import has_spare_number
-from headrace.storage.locations import is_remote
+from headrace.targets.azureml.inputs import is_mountable
 from headrace.targets.profile import Profile
 from headrace.targets.program import TICK, Parameter, identifier
 
@@ -38,7 +38,7 @@ def plan_parameters(
         parameter.ticks = any(references_in(scheduled.get(name)))
         takers = _takers(graph, name)
         values = [each[name] for each in (defaults, coming, scheduled) if name in each]
-        if takers and all(can_mount(taker, value, profile) for taker in takers for value in values or [...]):
+        if takers and all(can_mount(name, taker, value, profile) for taker in takers for value in values or [...]):
             parameter.mounted = None if isinstance(takers[0].type, ValueType) else takers[0].type
         if profile.target == "kfp" and takers and parameter.kind.nullable and not parameter.ticks:
             spare = all(isinstance(each.type, ValueType) and has_spare_number(each.type) for each in takers)
@@ -60,9 +60,11 @@ def _takers(graph: Graph, name: str) -> list[Port]:
     return takers if len(takers) == mentions else []
 
 
-def can_mount(port: Port, location: Any, profile: Profile) -> bool:
+def can_mount(name: str, port: Port, location: Any, profile: Profile) -> bool:
     """Whether the platform can bring this data. If not, the step fetches it. `...` is a location not yet known."""
     if isinstance(port.type, ValueType) or port.many or port.type.companions or profile.target in ("kfp", "argo"):
+        return False
+    if profile.target == "sagemaker" and profile.requester_pays:  # a channel cannot agree to pay
         return False
     if location is ...:
         return True
@@ -70,6 +72,4 @@ def can_mount(port: Port, location: Any, profile: Profile) -> bool:
         return False
     if profile.target == "sagemaker":
         return location.startswith("s3://")
-    if location.startswith("az://"):
-        return bool(profile.storage_account)
-    return not location.startswith("s3://") and (is_remote(location) or location.startswith("azureml:"))
+    return is_mountable(name, port.type, location, profile)

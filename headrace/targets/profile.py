@@ -14,6 +14,7 @@ from headrace.graph.faults import COMMAND_LINE, Faults, KeyPath
 from headrace.graph.model import Graph, Step
 from headrace.graph.spec import Resources, Secrets, Spec, Zone, read_spec
 from headrace.graph.yaml_source import MAX_BYTES, read_yaml
+from headrace.storage.store import S3_ENCRYPTION, S3_KMS_KEY, S3_REQUESTER_PAYS
 
 
 def _matching(pattern: str, demand: str) -> AfterValidator:
@@ -33,6 +34,16 @@ Bucket = Annotated[str, _matching(r"(s3|az|minio|gs)://[^/].*", "a prefix on s3:
 Role = Annotated[
     str, _matching(r"arn:aws[a-z-]*:iam::\d{12}:role/.+", "a role's ARN, as arn:aws:iam::ACCOUNT:role/NAME")
 ]
+Key = Annotated[str, _matching(r"(arn:aws[a-z-]*:kms:[a-z0-9-]+:\d{12}:key/)?[\w-]+", "a KMS key's id or ARN")]
+Subnet = Annotated[str, _matching(r"subnet-[0-9a-z]+", "a subnet's id, such as subnet-0a1b2c3d")]
+SecurityGroup = Annotated[str, _matching(r"sg-[0-9a-z]+", "a security group's id, such as sg-0a1b2c3d")]
+
+
+def _tags(tags: dict[str, str]) -> dict[str, str]:
+    for key, value in tags.items():
+        if not re.fullmatch(r"[\w .:/=+@-]{1,128}", key) or not re.fullmatch(r"[\w .:/=+@-]{0,256}", value):
+            raise ValueError("must be short texts of letters, digits, spaces and _.:/=+-@")
+    return tags
 
 
 class StepProfile(Spec):
@@ -60,8 +71,18 @@ class Profile(Spec):
     secrets: Secrets = {}
     defaults: dict[str, StepProfile] = {}
     steps: dict[str, StepProfile] = {}
+    parallelism: Annotated[int, Field(ge=1, le=50)] | None = None
+    s3_encryption: Literal["AES256", "aws:kms", "aws:kms:dsse"] | None = None
+    kms_key: Key | None = None
+    requester_pays: bool = False
 
     host: str | None = None
+    ca_file: str | None = None
+    token_file: str | None = None
+    cookie_file: str | None = None
+    kube_context: str | None = None
+    run_as_user: Annotated[int, Field(ge=0)] | Literal["any"] = 1_000
+    restarts: Annotated[int, Field(ge=0, le=100)] | None = None
     namespace: Namespace | None = None
     service_account: ObjectName | None = None
     image_pull_secrets: list[ObjectName] = []
@@ -78,12 +99,32 @@ class Profile(Spec):
     instance_types: list[str] = []
     volume_gb: Annotated[int, Field(ge=1, le=16_384)] = 50
     spot: bool = False
+    subnets: Annotated[list[Subnet], Field(max_length=16)] = []
+    security_groups: Annotated[list[SecurityGroup], Field(max_length=5)] = []
+    network_isolation: bool = False
+    encrypt_traffic: bool = False
+    volume_kms_key: Key | None = None
+    tags: Annotated[dict[str, str], Field(max_length=40), AfterValidator(_tags)] = {}
 
     subscription: str | None = None
     resource_group: str | None = None
     workspace: str | None = None
     storage_account: str | None = None
     computes: dict[str, Resources] = {}
+    identity: Literal["managed", "user", "none"] | None = None
+    identity_client_id: str | None = None
+    input_types: dict[str, Literal["uri_file", "uri_folder"]] = {}
+
+    @property
+    def step_env(self) -> dict[str, str]:
+        """`env`, and what tells a step's own storage client of the site."""
+        settings = {
+            S3_ENCRYPTION: self.s3_encryption,
+            S3_KMS_KEY: self.kms_key,
+            S3_REQUESTER_PAYS: "true" if self.requester_pays else None,
+            "AZURE_STORAGE_ACCOUNT": self.storage_account,
+        }
+        return {name: value for name, value in settings.items() if value} | self.env
 
     def need(self, key: str, purpose: str) -> Any:
         if not (value := getattr(self, key)):
@@ -91,21 +132,17 @@ class Profile(Spec):
         return value
 
 
-_KUBERNETES = "host namespace service_account image_pull_secrets gpu_resource gpu_node_selector gpu_tolerations"
+_KUBERNETES = (
+    "host ca_file token_file kube_context namespace service_account run_as_user image_pull_secrets restarts "
+    "gpu_resource gpu_node_selector gpu_tolerations storage_root parallelism"
+)
 _OWN_KEYS = {
-    "kfp": f"{_KUBERNETES} storage_root experiment timezone".split(),
-    "argo": f"{_KUBERNETES} storage_root artifact_store".split(),
-    "sagemaker": [
-        "storage_root",
-        "role",
-        "scheduler_role",
-        "region",
-        "instance_types",
-        "volume_gb",
-        "spot",
-        "instance_type",
-    ],
-    "azureml": ["subscription", "resource_group", "workspace", "storage_account", "computes", "compute", "experiment"],
+    "kfp": f"{_KUBERNETES} cookie_file experiment timezone",
+    "argo": f"{_KUBERNETES} artifact_store",
+    "sagemaker": "storage_root parallelism role scheduler_role region instance_types instance_type volume_gb spot "
+    "subnets security_groups network_isolation encrypt_traffic volume_kms_key tags",
+    "azureml": "subscription resource_group workspace storage_account computes compute experiment identity "
+    "identity_client_id input_types",
 }
 
 
@@ -139,8 +176,25 @@ def load_profile(path: str | None, target: str | None) -> Profile:
     }
     for position, toleration in enumerate(profile.gpu_tolerations):
         read_spec(Toleration, toleration, ("gpu_tolerations", position), "a toleration", faults)
+    _refuse_contradictions(profile, faults)
     faults.raise_any()
+    for key in ("ca_file", "token_file", "cookie_file"):
+        if name := getattr(profile, key):
+            setattr(profile, key, str(Path(path).parent / Path(name).expanduser()))
     return profile
+
+
+def _refuse_contradictions(profile: Profile, faults: Faults) -> None:
+    if bool(profile.subnets) != bool(profile.security_groups):
+        faults.add(
+            ("subnets" if profile.subnets else "security_groups",), "a VPC needs 'subnets' and 'security_groups'."
+        )
+    if profile.kms_key and profile.s3_encryption == "AES256":
+        faults.add(("s3_encryption",), "AES256 uses S3's own keys, so it cannot go with 'kms_key'.")
+    if profile.identity_client_id and profile.identity in ("user", "none"):
+        faults.add(
+            ("identity_client_id",), f"a client id names a managed identity, and 'identity' is {profile.identity}."
+        )
 
 
 def _step(data: Any, path: KeyPath, target: str, faults: Faults) -> StepProfile:
@@ -155,7 +209,7 @@ def _step(data: Any, path: KeyPath, target: str, faults: Faults) -> StepProfile:
 
 def _refuse_others_keys(data: dict[str, Any], path: KeyPath, target: str, faults: Faults) -> None:
     for key in data:
-        if (owners := [name for name, keys in _OWN_KEYS.items() if key in keys]) and target not in owners:
+        if (owners := [name for name, keys in _OWN_KEYS.items() if key in keys.split()]) and target not in owners:
             faults.add((*path, key), f"'{key}' is a key for {' and '.join(owners)}, and this profile is for {target}.")
 
 

@@ -1,5 +1,6 @@
 """A pipeline reduced to what every platform has: parameters, and containers that are handed text and files."""
 
+import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -19,7 +20,6 @@ from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.targets.profile import Profile
 
 TICK = "headrace_tick"  # the parameter in which a schedule passes its time
-NO_TICK = "now"
 # The types that a platform's parameters have. All else is text.
 _NATIVE = {"kfp": ("int", "float", "bool", "list", "dict"), "argo": ()}
 
@@ -57,10 +57,16 @@ class Parameter:
         if any(references_in(value)):
             return as_text(protect(value, self.target))
         if self.mounted:
-            return value
+            return mounted_location(self.mounted, value, self.target)
         if self.unset and value is None:
             return UNSET if self.family == "int" else float(UNSET)
         return encode(value, self.target, self.kind) if self.family == "str" else protect(value, self.target)
+
+
+def mounted_location(kind: type[Artifact], location: str, target: str) -> str:
+    """SageMaker takes a URI as a prefix, so without a slash a registry's version 1 would bring 10 too."""
+    is_folder = kind.layout == "folder" and not location.endswith((".tar.gz", ".tgz"))
+    return f"{location.rstrip('/')}/" if is_folder and target == "sagemaker" else location
 
 
 def native_family(kind: ValueType, target: str) -> str:
@@ -86,6 +92,16 @@ class Feed:
         return self.kind == "outside" or (self.kind == "output" and (self.port is None or self.port.is_artifact))
 
 
+@dataclass(frozen=True)
+class Place:
+    """A location outside the pipeline that a step uses."""
+
+    uri: str  # with * for what only a run knows; empty where a required parameter has no value yet
+    owner: str  # the parameter or the input, in words
+    writes: bool
+    mounted: bool  # by the platform, or else reached by the step itself
+
+
 @dataclass
 class Job:
     step: Step
@@ -98,6 +114,13 @@ class Job:
     positions: list[int] | Reference | None = None  # what the platform repeats it over
     values_in_folder: bool = False
     trains: bool = False
+    places: list[Place] = field(default_factory=list)
+
+    @property
+    def deadline(self) -> int | None:
+        """The seconds that the platform gives the container, for all of its attempts."""
+        step = self.step
+        return math.ceil(step.timeout * (step.retries + 1)) + 60 * step.retries if step.timeout else None
 
     @property
     def artifacts(self) -> list[Port]:
@@ -114,10 +137,21 @@ class Program:
     profile: Profile
     parameters: dict[str, Parameter]  # by their names in the pipeline
     jobs: dict[str, Job]  # by step, each after those it needs
+    tests_in_container: bool = False  # a step starts, and then finds out whether it is skipped
+    gathered: dict[tuple[str, str], str] = field(default_factory=dict)  # see `Flow`
 
     @property
     def name(self) -> str:
         return dns_name(self.graph.name, 52)
+
+    @property
+    def images(self) -> list[str]:
+        workers = (job.plan.launch["pod"]["containers"][0]["image"] for job in self.jobs.values() if job.plan.launch)
+        return sorted({*(job.image for job in self.jobs.values()), *workers})
+
+    @property
+    def places(self) -> list[Place]:
+        return list(dict.fromkeys(place for job in self.jobs.values() for place in job.places))
 
     @property
     def uses_tick(self) -> bool:

@@ -2,7 +2,7 @@ target: azureml
 subscription: 00000000-0000-0000-0000-000000000000
 resource_group: ml
 workspace: ml-workspace
-storage_account: examplestorage # of az:// locations
+storage_account: examplestorage # of az:// locations, which steps reach with their compute's managed identity
 
 # A step gets the first that fits it. Without any, it runs on serverless compute of a fitting size.
 computes:

@@ -1,7 +1,7 @@
 target: kfp
 host: http://localhost:8080 # the API, as after kubectl port-forward; a token is read from KFP_TOKEN
 namespace: kubeflow
-service_account: pipeline-runner
+service_account: pipeline-runner # on multi-user Kubeflow, default-editor in your profile's namespace
 timezone: UTC # of the installation's schedules
 
 # The stock images, pushed as registry.example.com/ml/headrace-{base,cpu,gpu}:VERSION.

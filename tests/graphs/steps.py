@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from wording import shout
 
-from headrace import Data, File, Input, Output, component
+from headrace import Data, File, Folder, Input, Output, component
 
 
 class Scores(NamedTuple):
@@ -63,3 +63,13 @@ def flaky(state: str, hang: bool = False) -> int:
 @component
 def variable(name: str) -> str:
     return os.environ[name]
+
+
+@component
+def nothing(folder: Output[Folder], tag: str = "") -> None:
+    pass
+
+
+@component
+def names(folder: Input[Folder]) -> list[str]:
+    return sorted(os.listdir(folder))

@@ -1,18 +1,18 @@
 """The Argo Server's API, through Hera."""
 
-import os
 from typing import Any
 
 import yaml
-from hera.exceptions import NotFound
+from hera.exceptions import Forbidden, NotFound
 from hera.workflows import WorkflowsService, models
 
 from headrace.targets.argo.compiler import MANAGED
-from headrace.targets.client import Client, Progress, Scheduled, Started
+from headrace.targets.client import Client, Progress, Scheduled, Started, name_beside_schedule
 from headrace.targets.compiler import Compiled
 from headrace.targets.profile import Profile
 
 _ENDS = {"Succeeded": True, "Failed": False, "Error": False}
+_LOCATIONS = "headrace-locations"
 
 
 class PlatformClient(Client):
@@ -20,12 +20,16 @@ class PlatformClient(Client):
         super().__init__(profile)
         self._host = profile.need("host", "working with Argo").rstrip("/")
         self._namespace = profile.need("namespace", "working with Argo")
-        self._argo = WorkflowsService(
-            host=f"{self._host}/", token=os.environ.get("ARGO_TOKEN"), namespace=self._namespace
-        )
+        trusted: Any = self.profile_file("ca_file")  # Hera hands it on to requests, which takes a path too
+        token = self.credential("token_file", "ARGO_TOKEN")
+        self._argo = WorkflowsService(f"{self._host}/", trusted, token, namespace=self._namespace)
+
+    def version(self) -> str:
+        return self._argo.get_version().version
 
     def start(self, compiled: Compiled, values: dict[str, Any]) -> Started:
-        name = self._upload(compiled)
+        name = compiled.program.name
+        name = self._upload(compiled, name_beside_schedule(name) if self._may_be_scheduled(name) else name)
         parameters = [models.Parameter(name=key, value=value) for key, value in values.items()]
         spec = models.WorkflowSpec(
             workflow_template_ref=models.WorkflowTemplateRef(name=name),
@@ -40,9 +44,10 @@ class PlatformClient(Client):
         phase = (status and status.phase) or "Pending"
         return Progress(phase, _ENDS.get(phase), (status and status.message) or "")
 
-    def put_schedule(self, compiled: Compiled) -> None:
-        name = self._upload(compiled)
+    def put_schedule(self, compiled: Compiled, locations: str) -> None:
+        name = self._upload(compiled, compiled.program.name)
         cron = models.CronWorkflow.model_validate(yaml.safe_load(compiled.files["schedule.yaml"]))
+        cron.metadata.annotations = {_LOCATIONS: locations}
         try:
             earlier = self._argo.get_cron_workflow(name)
         except NotFound:
@@ -59,6 +64,7 @@ class PlatformClient(Client):
                 ", ".join(each.spec.schedules or ()),
                 each.spec.timezone or "UTC",
                 bool(each.spec.suspend),
+                (each.metadata.annotations or {}).get(_LOCATIONS, ""),
             )
             for each in found
         ]
@@ -66,11 +72,18 @@ class PlatformClient(Client):
     def delete_schedule(self, name: str) -> None:
         self._argo.delete_cron_workflow(name, propagation_policy="Orphan")  # its past runs stay
 
-    def _upload(self, compiled: Compiled) -> str:
-        template, name = (
-            models.WorkflowTemplate.model_validate(yaml.safe_load(compiled.files["pipeline.yaml"])),
-            compiled.program.name,
-        )
+    def _may_be_scheduled(self, name: str) -> bool:
+        try:
+            self._argo.get_cron_workflow(name)
+        except NotFound:
+            return False
+        except Forbidden:
+            pass
+        return True
+
+    def _upload(self, compiled: Compiled, name: str) -> str:
+        template = models.WorkflowTemplate.model_validate(yaml.safe_load(compiled.files["pipeline.yaml"]))
+        template.metadata.name = name
         try:
             template.metadata.resource_version = self._argo.get_workflow_template(name).metadata.resource_version
         except NotFound:

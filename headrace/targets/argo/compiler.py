@@ -1,6 +1,6 @@
 """Argo Workflows: a WorkflowTemplate and a CronWorkflow, through Hera."""
 
-import math
+import json
 from typing import Any
 
 from hera.workflows import DAG, Container, CronWorkflow, Task, WorkflowTemplate, models
@@ -8,15 +8,24 @@ from hera.workflows import DAG, Container, CronWorkflow, Task, WorkflowTemplate,
 from headrace.graph.conditions import Condition
 from headrace.graph.references import Reference
 from headrace.graph.values import as_text
-from headrace.runtime.plan import PLAN, VALUES
+from headrace.runtime.plan import NO_TICK, PLAN, VALUES
+from headrace.runtime.stopping import STOPPED_EXIT_CODE
+from headrace.runtime.worker_job import GRACE_SECONDS
 from headrace.targets.files import dump_yaml
-from headrace.targets.kubernetes.pods import container_settings, node_settings
+from headrace.targets.kubernetes.pods import CONFINED, RESTARTS, container_settings, node_settings, pod_security
+from headrace.targets.kubernetes.rights import render_rights
 from headrace.targets.profile import Profile
-from headrace.targets.program import NO_TICK, TICK, Feed, Job, Parameter, Program, identifier
+from headrace.targets.program import TICK, Feed, Job, Parameter, Program, identifier
 from headrace.targets.schedules import Schedule
 
 MANAGED = {"app.kubernetes.io/managed-by": "headrace"}
-_INPUTS, _OUTPUTS = "/tmp/headrace/inputs", "/tmp/headrace/outputs"
+# Apart, since the folders above a mounted input belong to root.
+_INPUTS, _OUTPUTS = "/tmp/headrace-inputs", "/tmp/headrace/outputs"
+_READABLE = 0o755  # the executor leaves an input for its own user alone
+_LATE_START_SECONDS = 600  # or a tick is lost whenever the controller restarts over it
+# The controller's and the kubelet's words for a pod that was taken away, and for one that ran out of time.
+_TAKEN_AWAY = "^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)"
+_TIMED_OUT = "^(Pod was active on the node longer|Step exceeded its deadline)"
 _POLICIES = {"allow": "Allow", "skip": "Forbid", "replace": "Replace"}
 _RUN_FACTS = {
     "id": "{{workflow.uid}}",
@@ -50,15 +59,18 @@ def render(program: Program, schedule: Schedule | None) -> dict[str, str]:
         arguments=models.Arguments(
             parameters=parameters + [models.Parameter(name=TICK, value=NO_TICK)] * program.uses_tick
         ),
+        parallelism=profile.parallelism,
         templates=templates,
     )
-    files = {"pipeline.yaml": dump_yaml(template.to_dict())}
+    files = {"pipeline.yaml": dump_yaml(template.to_dict())} | render_rights(program)
     return files | ({"schedule.yaml": dump_yaml(_cron_workflow(program, schedule).to_dict())} if schedule else {})
 
 
 def container(job: Job, profile: Profile, program: Program | None = None) -> Container:
     """Without a program, the template is for other people's workflows, and its parameters have defaults."""
     step, words = job.step, [f"--{PLAN}", job.plan.dump()]
+    # Unpacked, so that the UI shows a report, and a repeated step's outputs can be fetched as one folder.
+    unpacked = models.ArchiveStrategy(none=models.NoneStrategy())
     parameters, artifacts = [], []
     for feed in job.feeds:
         words += [
@@ -71,7 +83,16 @@ def container(job: Job, profile: Profile, program: Program | None = None) -> Con
         ]
         if feed.is_path:
             stored = _stored(program.jobs[feed.step], _output_name(feed), feed.turns, profile) if program else {}
-            artifacts.append(models.Artifact(name=feed.name, path=f"{_INPUTS}/{feed.name}", **stored))
+            artifacts.append(
+                models.Artifact(
+                    name=feed.name,
+                    path=f"{_INPUTS}/{feed.name}",
+                    mode=_READABLE,
+                    recurse_mode=True,
+                    archive=unpacked if program else None,  # or a file that is a tarball would be unpacked
+                    **stored,
+                )
+            )
         elif feed.kind != "literal":
             default = None if program or feed.value.default is None else as_text(feed.value.default)
             parameters.append(models.Parameter(name=feed.name, default=default))
@@ -87,17 +108,20 @@ def container(job: Job, profile: Profile, program: Program | None = None) -> Con
     if job.values_in_folder:
         made.append((_ALL_VALUES, f"{_OUTPUTS}/{_ALL_VALUES}"))
         words += [f"--{VALUES}", f"{_OUTPUTS}/{_ALL_VALUES}/"]
-    # Unpacked, so that the UI shows a report, and a repeated step's outputs can be fetched as one folder.
-    unpacked = models.ArchiveStrategy(none=models.NoneStrategy())
     written = [
         models.Artifact(
             name=name, path=path, archive=unpacked, **_stored(job, name, "same" if step.loop else "one", profile)
         )
         for name, path in made
     ]
-    own = models.Container.model_validate({"image": job.image, **container_settings(step, profile)})
-    node = models.Template.model_validate(node_settings(step, profile))
-    backoff = models.Backoff(duration="5s", factor=models.IntOrString(root=2), cap="5m")
+    settings = container_settings(job, profile)
+    if job.plan.launch:  # Argo sets this only in its own containers
+        own_name = {"name": "ARGO_POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
+        settings["env"] = [*settings.get("env", []), own_name]
+    own = models.Container.model_validate({"image": job.image, **settings})
+    node = models.Template.model_validate(
+        {"securityContext": pod_security(job.image, profile) or None, **node_settings(step, profile)}
+    )
     return Container(
         name=job.name,
         image=job.image,
@@ -113,12 +137,38 @@ def container(job: Job, profile: Profile, program: Program | None = None) -> Con
         node_selector=node.node_selector,
         tolerations=node.tolerations,
         volumes=node.volumes,
-        active_deadline_seconds=math.ceil(step.timeout) if step.timeout else None,
-        retry_strategy=models.RetryStrategy(
-            limit=models.IntOrString(root=step.retries), retry_policy="Always", backoff=backoff
-        )
-        if step.retries
-        else None,
+        security_context=own.security_context,
+        pod_security_context=node.security_context,
+        pod_spec_patch=_pod_patch(job, profile),
+        active_deadline_seconds=job.deadline,
+        retry_strategy=_retry_strategy(job, profile) if program else None,
+    )
+
+
+def _pod_patch(job: Job, profile: Profile) -> str | None:
+    """What a template has no field for: Argo's own two containers, and the time to save a checkpoint."""
+    patch: dict[str, Any] = {"terminationGracePeriodSeconds": GRACE_SECONDS} if job.trains else {}
+    if pod_security(job.image, profile):
+        patch["initContainers"] = [{"name": "init", "securityContext": CONFINED}]
+        patch["containers"] = [{"name": "wait", "securityContext": CONFINED}]
+    return json.dumps(patch) if patch else None
+
+
+def _retry_strategy(job: Job, profile: Profile) -> models.RetryStrategy | None:
+    """A new pod after a preemption. With `retries`, also after what the container cannot try again by itself, such as
+    being killed for lack of memory. It exits with 1 or 2 once its own attempts are used up."""
+    restarts, retries = RESTARTS if profile.restarts is None else profile.restarts, job.step.retries
+    stopped = f"lastRetry.exitCode == '{STOPPED_EXIT_CODE}' && !(lastRetry.message matches '{_TIMED_OUT}')"
+    cases = [f"(lastRetry.message matches '{_TAKEN_AWAY}')", f"({stopped})"] if restarts else []
+    if retries:
+        cases.append(f"(asInt(retries) < {retries} && !(lastRetry.exitCode in ['1', '2']))")
+    if not cases:
+        return None
+    return models.RetryStrategy(
+        limit=models.IntOrString(root=retries + restarts),
+        retry_policy="Always",
+        expression=" || ".join(cases),
+        backoff=models.Backoff(duration="10s"),
     )
 
 
@@ -153,13 +203,17 @@ def _task(job: Job, program: Program) -> Task:
     return Task(
         name=job.name,
         template=job.name,
-        # Plain dependence would also be met by a task that was skipped.
-        depends=" && ".join(f"{program.jobs[need].name}.Succeeded" for need in job.step.needs) or None,
+        depends=" && ".join(_has_run(program.jobs[need]) for need in job.step.needs) or None,
         when=f"{{{{={tests}}}}}" if tests else None,
         with_items=job.positions if isinstance(job.positions, list) else None,
         with_param=_output_tag(job.positions, program) if isinstance(job.positions, Reference) else None,
         arguments=models.Arguments(parameters=parameters or None, artifacts=artifacts or None),
     )
+
+
+def _has_run(job: Job) -> str:
+    """Plain dependence is also met by a task that was skipped, and a group succeeds if all of its items were."""
+    return f"{job.name}.Succeeded" + (f" && {job.name}.AnySucceeded" if job.step.loop else "")
 
 
 def _output_tag(reference: Reference, program: Program) -> str:
@@ -210,6 +264,7 @@ def _cron_workflow(program: Program, schedule: Schedule) -> CronWorkflow:
         schedules=[schedule.cron],
         timezone=schedule.spec.timezone,
         concurrency_policy=_POLICIES[schedule.overlap],
+        starting_deadline_seconds=_LATE_START_SECONDS,
         cron_suspend=schedule.spec.paused,
         workflow_template_ref=models.WorkflowTemplateRef(name=program.name),
         arguments=models.Arguments(

@@ -1,8 +1,10 @@
 """An Azure ML workspace, through azure-ai-ml."""
 
 import tempfile
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from azure import identity
 from azure.ai.ml import MLClient, load_job
@@ -13,6 +15,7 @@ from headrace.targets.client import Client, Progress, Scheduled, Started
 from headrace.targets.compiler import Compiled
 from headrace.targets.profile import Profile
 
+_LOCATIONS = "headrace-locations"
 _ENDS = {"Completed": True, "Failed": False, "Canceled": False, "NotResponding": False}
 
 
@@ -20,7 +23,7 @@ class PlatformClient(Client):
     def __init__(self, profile: Profile) -> None:
         super().__init__(profile)
         names = (profile.need(key, "working with Azure ML") for key in ("subscription", "resource_group", "workspace"))
-        self._azure: Any = MLClient(
+        self.azure: Any = MLClient(
             identity.DefaultAzureCredential(), *names, enable_telemetry=False, show_progress=False
         )
 
@@ -31,28 +34,38 @@ class PlatformClient(Client):
                 compiled.write(Path(folder))[0],
                 params_override=[{f"inputs.{name}": value} for name, value in values.items()],
             )
-            made = self._azure.jobs.create_or_update(job)
+            made = self.azure.jobs.create_or_update(job)
         return Started(made.name, made.studio_url or "")
 
     def progress(self, run: str) -> Progress:
-        state = self._azure.jobs.get(run).status
+        state = self.azure.jobs.get(run).status
         return Progress(state, _ENDS.get(state))
 
-    def put_schedule(self, compiled: Compiled) -> None:
+    def put_schedule(self, compiled: Compiled, locations: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
             compiled.write(Path(folder))
             schedule: Any = load_schedule(Path(folder, "schedule.yaml"))
             spec = compiled.program.graph.schedule
-            schedule._is_enabled = not (spec and spec.paused)  # the SDK drops this key as it loads the file
-            self._azure.schedules.begin_create_or_update(schedule).result()
+            assert spec
+            schedule._is_enabled = not spec.paused  # the SDK drops this key as it loads the file
+            schedule.tags = {**schedule.tags, _LOCATIONS: locations}
+            start = datetime.now(ZoneInfo(spec.timezone)) + timedelta(seconds=30)
+            schedule.trigger.start_time = f"{start:%Y-%m-%dT%H:%M:%S}"
+            self.azure.schedules.begin_create_or_update(schedule).result()
 
     def schedules(self) -> list[Scheduled]:
         return [
-            Scheduled(each.name, each.trigger.expression, each.trigger.time_zone, not each.is_enabled)
-            for each in self._azure.schedules.list(list_view_type="All")
+            Scheduled(
+                each.name,
+                each.trigger.expression,
+                each.trigger.time_zone,
+                not each.is_enabled,
+                each.tags.get(_LOCATIONS, ""),
+            )
+            for each in self.azure.schedules.list(list_view_type="All")
             if MANAGED.items() <= (each.tags or {}).items()
         ]
 
     def delete_schedule(self, name: str) -> None:
-        self._azure.schedules.begin_disable(name).result()  # one that is enabled cannot be deleted
-        self._azure.schedules.begin_delete(name).result()
+        self.azure.schedules.begin_disable(name).result()  # one that is enabled cannot be deleted
+        self.azure.schedules.begin_delete(name).result()

@@ -1,24 +1,43 @@
 """Azure ML: a pipeline job of command components, and a schedule, as the YAML that its SDK and CLI load."""
 
-import math
-from pathlib import PurePosixPath
 from typing import Any
 
+from headrace import events
 from headrace.errors import require
-from headrace.graph.artifacts import Artifact
-from headrace.runtime.plan import PLAN, VALUES
+from headrace.runtime.plan import NO_TICK, PLAN, VALUES
 from headrace.runtime.wire import REQUIRED
-from headrace.targets import machines
+from headrace.targets.azureml.inputs import FILE, FOLDER, data_input, input_type
 from headrace.targets.cron import same_clock
 from headrace.targets.files import dump_yaml
+from headrace.targets.machines import first_fitting, sizes
 from headrace.targets.parameters import scheduled_values
 from headrace.targets.profile import Profile, step_setting
-from headrace.targets.program import NO_TICK, TICK, Feed, Job, Parameter, Program, Unsupported, identifier
+from headrace.targets.program import TICK, Feed, Job, Parameter, Program, Unsupported, identifier
 from headrace.targets.schedules import Schedule
 
 MANAGED = {"managed-by": "headrace"}
 _TYPES = {"int": "integer", "float": "number", "bool": "boolean", "str": "string"}
 _ALL_VALUES, _CHECKPOINTS = "headrace_values", "headrace_checkpoints"
+# A mount is slow at, or refuses, the random writes and memory maps that outputs are built with.
+_UPLOADED = {"type": FOLDER, "mode": "upload"}
+_MOUNTED = {"type": FOLDER, "mode": "rw_mount"}  # for checkpoints, which must outlive the machine
+_STORAGE_KEYS = ("CONNECTION_STRING", "KEY", "ACCOUNT_KEY", "SAS_TOKEN")
+# Without a start, a schedule also fires as it is created. With one in the past, it waits for its next tick.
+_START = "2020-01-01T00:00:00"
+_SERVERLESS = sizes(
+    {
+        "Standard_D4s_v3": (4, 16, 0),
+        "Standard_D8s_v3": (8, 32, 0),
+        "Standard_D16s_v3": (16, 64, 0),
+        "Standard_D32s_v3": (32, 128, 0),
+        "Standard_D64s_v3": (64, 256, 0),
+        "Standard_NC4as_T4_v3": (4, 28, 1),
+        "Standard_NC8as_T4_v3": (8, 56, 1),
+        "Standard_NC16as_T4_v3": (16, 110, 1),
+        "Standard_NC64as_T4_v3": (64, 440, 4),
+        "Standard_ND96asr_v4": (96, 900, 8),
+    }
+)
 
 
 def render(program: Program, schedule: Schedule | None) -> dict[str, str]:
@@ -37,7 +56,7 @@ def render(program: Program, schedule: Schedule | None) -> dict[str, str]:
         "tags": MANAGED,
         "settings": {"default_compute": f"azureml:{next(iter(profile.computes), 'serverless')}", "force_rerun": True},
         "inputs": inputs | ({TICK: NO_TICK} if program.uses_tick else {}),
-        "outputs": {name: {"type": "uri_folder", "mode": "rw_mount"} for name in published.values()},
+        "outputs": dict.fromkeys(published.values(), _UPLOADED),
         "jobs": {_node(job): _job(job, program, published) for job in program.jobs.values()},
     }
     files = {"pipeline.yaml": dump_yaml({key: value for key, value in content.items() if value})}
@@ -50,31 +69,48 @@ def _node(job: Job) -> str:
 
 def _pipeline_input(parameter: Parameter, value: Any, program: Program) -> Any:
     if parameter.mounted:
-        return _data(value, _data_type(parameter, program), program.profile)
+        return data_input(value, _data_type(parameter, program), program.profile)
     return REQUIRED if value is None else value
 
 
 def _data_type(source: Parameter | Feed, program: Program) -> str:
-    """Azure ML must be told file or folder. A location is a file if its name has an extension."""
     kind: Any
     if isinstance(source, Feed) and isinstance(source.value, str):
-        kind, location = source.port and source.port.type, source.value
+        name, kind, location = source.flag, source.port and source.port.type, source.value
     else:
         parameter = source.value if isinstance(source, Feed) else source
-        kind, location = (
-            parameter.mounted,
-            parameter.default or scheduled_values(program.graph).get(parameter.port.name, ""),
-        )
-    assert issubclass(kind, Artifact)
-    is_file = kind.layout == "file" or (PurePosixPath(location).suffix[1:].isalpha() and not location.endswith("/"))
-    return "uri_file" if is_file else "uri_folder"
+        name, kind = parameter.port.name, parameter.mounted
+        location = parameter.default or scheduled_values(program.graph).get(name, "")
+    if found := input_type(name, kind, location, program.profile):
+        return found
+    guess, other = (FILE, FOLDER) if location.endswith(".parquet") else (FOLDER, FILE)
+    events.warn(
+        f"Azure ML must be told whether '{name}' is a file or a folder, and it is taken for a {guess}. "
+        f"If it is not, put `input_types: {{{name}: {other}}}` in the profile."
+    )
+    return guess
 
 
-def _data(location: str | None, kind: str, profile: Profile) -> dict[str, str]:
-    if location and location.startswith("az://"):
-        container, _, path = location.removeprefix("az://").partition("/")
-        location = f"wasbs://{container}@{profile.storage_account}.blob.core.windows.net/{path}"
-    return {"type": kind, **({"path": location} if location else {}), "mode": "ro_mount"}
+def job_identity(job: Job, profile: Profile) -> dict[str, str] | None:
+    """By default a job gets its compute's managed identity if it uses az:// and is given no key for that."""
+    own = [place for place in job.places if not place.mounted and place.uri.startswith("az://")]
+    has_key = any(f"AZURE_STORAGE_{name}" in job.step.env for name in _STORAGE_KEYS)
+    if own and not has_key and not job.step.env.keys() & {"AZURE_STORAGE_ACCOUNT", "AZURE_STORAGE_ACCOUNT_NAME"}:
+        events.warn(f"{own[0].owner} is on az://, which steps cannot reach without `storage_account` in the profile.")
+    if own and not has_key and profile.identity == "user":
+        raise Unsupported(job.step, "azureml", f"it reaches {own[0].owner} by itself, which needs `identity: managed`.")
+    if profile.identity == "user":
+        return {"type": "user_identity"}
+    uses_storage = any(
+        place.uri.startswith("az://") or (profile.storage_account and not place.uri) for place in job.places
+    )
+    if (
+        profile.identity == "managed"
+        or profile.identity_client_id
+        or (not profile.identity and uses_storage and not has_key)
+    ):
+        return {"type": "managed", **({"client_id": profile.identity_client_id} if profile.identity_client_id else {})}
+    return None
 
 
 def _job(job: Job, program: Program, published: dict[tuple[str, str], str]) -> dict[str, Any]:
@@ -95,7 +131,7 @@ def _job(job: Job, program: Program, published: dict[tuple[str, str], str]) -> d
         elif feed.kind == "outside":
             declared[feed.name] = kind = _data_type(feed, program)
             location = feed.value if isinstance(feed.value, str) else f"${{{{parent.inputs.{feed.value.name}}}}}"
-            bound[feed.name] = _data(location, kind, profile)
+            bound[feed.name] = data_input(location, kind, profile)
         elif feed.kind != "literal":
             name, family = (TICK, "str") if feed.kind == "run" else (feed.value.name, feed.value.family)
             family = "str" if feed.kind == "parameter" and feed.value.default is None else family
@@ -116,38 +152,40 @@ def _job(job: Job, program: Program, published: dict[tuple[str, str], str]) -> d
         "outputs": {name: {"type": "uri_folder"} for name in outputs.values()},
         "command": " ".join(words),
     }
-    compute, size = _machine(job, profile)
+    compute, size = machine(job, profile)
     wanted = {"instance_count": resources.workers, "instance_type": size, "shm_size": "16g" if resources.gpus else None}
-    seconds = step.timeout and not step.loop and math.ceil(step.timeout * (step.retries + 1)) + 60 * step.retries
     node = {
         "type": "command",
         "component": component,
         "compute": f"azureml:{compute}",
         "resources": {key: value for key, value in wanted.items() if value},
         "distribution": resources.workers > 1 and {"type": "tensorflow", "worker_count": resources.workers},
-        "limits": seconds and {"timeout": seconds},
+        "limits": job.deadline and not step.loop and {"timeout": job.deadline},
+        "identity": job_identity(job, profile),
         "environment_variables": step.env,
         "inputs": bound,
         "outputs": {
             name: f"${{{{parent.outputs.{published[step.name, flag]}}}}}"
             if (step.name, flag) in published
-            else {"type": "uri_folder", "mode": "rw_mount"}
+            else _MOUNTED
+            if name == _CHECKPOINTS
+            else _UPLOADED
             for flag, name in outputs.items()
         },
     }
     return {key: value for key, value in node.items() if value}
 
 
-def _machine(job: Job, profile: Profile) -> tuple[str, str | None]:
+def machine(job: Job, profile: Profile) -> tuple[str, str | None]:
     """A compute's name, and for serverless compute the size of its machines."""
     step, fix = job.step, "Add one to `computes` in the profile."
     if (named := step_setting(profile, step, "compute")) and named not in profile.computes:
         return named, None
     if profile.computes:
-        return machines.first_fitting(
+        return first_fitting(
             step, {named: profile.computes[named]} if named else profile.computes, "azureml", fix
         ), None
-    return "serverless", machines.first_fitting(step, machines.AZURE, "azureml", fix)
+    return "serverless", first_fitting(step, _SERVERLESS, "azureml", fix)
 
 
 def _schedule(program: Program, schedule: Schedule) -> dict[str, Any]:
@@ -157,7 +195,12 @@ def _schedule(program: Program, schedule: Schedule) -> dict[str, Any]:
     return {
         "name": program.name,
         "tags": MANAGED,
-        "trigger": {"type": "cron", "expression": schedule.cron, "time_zone": _windows_zone(schedule.spec.timezone)},
+        "trigger": {
+            "type": "cron",
+            "expression": schedule.cron,
+            "time_zone": _windows_zone(schedule.spec.timezone),
+            "start_time": _START,
+        },
         "is_enabled": not schedule.spec.paused,
         "create_job": {"type": "pipeline", "job": "./pipeline.yaml", **({"inputs": inputs} if inputs else {})},
     }

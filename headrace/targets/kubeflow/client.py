@@ -1,7 +1,6 @@
 """Kubeflow Pipelines' API, through kfp.Client."""
 
 import json
-import os
 import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,12 +9,14 @@ from typing import Any
 import kfp
 import yaml
 
+from headrace.errors import HeadraceError
 from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.targets.client import Client, Progress, Scheduled, Started
 from headrace.targets.compiler import Compiled
 from headrace.targets.profile import Profile
 
 _MADE_HERE = "Made by Headrace: "
+_FOR = ", for "
 _ENDS = {"SUCCEEDED": True, "SKIPPED": True, "FAILED": False, "CANCELED": False}
 
 
@@ -24,10 +25,25 @@ class PlatformClient(Client):
         super().__init__(profile)
         self._host = profile.need("host", "working with Kubeflow").rstrip("/")
         self._kfp = kfp.Client(
-            self._host, namespace=profile.namespace or "kubeflow", existing_token=os.environ.get("KFP_TOKEN")
+            self._host,
+            namespace=profile.namespace or "kubeflow",
+            existing_token=self.credential("token_file", "KFP_TOKEN"),
+            cookies=self.credential("cookie_file", "KFP_COOKIE"),
+            ssl_ca_cert=self.profile_file("ca_file"),
         )
+        # Read raw, since the SDK's model of this answer drops the version.
+        answer = self._kfp._healthz_api.healthz_service_get_healthz(_preload_content=False, _request_timeout=30)
+        try:
+            health = json.loads(answer.data)
+        except ValueError:
+            raise HeadraceError(
+                f"{self._host} answers with a page, and not as Kubeflow's API. If that is its sign-in page, give "
+                "`cookie_file` or `token_file` in the profile."
+            ) from None
+        self.version: str = health.get("tag_name", "")
         # A standalone installation refuses a namespace, and a multi-user one needs it.
-        self._namespace = profile.namespace if self._kfp.get_kfp_healthz().multi_user else None
+        self._namespace = profile.need("namespace", "multi-user Kubeflow") if health.get("multi_user") else None
+        self._kfp._context_setting["namespace"] = self._namespace  # which the SDK sends where it is given none
 
     def start(self, compiled: Compiled, values: dict[str, Any]) -> Started:
         name = f"{compiled.program.name} {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
@@ -38,11 +54,11 @@ class PlatformClient(Client):
         found = self._kfp.get_run(run)
         return Progress(found.state or "PENDING", _ENDS.get(found.state), found.error.message if found.error else "")
 
-    def put_schedule(self, compiled: Compiled) -> None:
+    def put_schedule(self, compiled: Compiled, locations: str) -> None:
         """A recurring run cannot be edited, so one that differs is replaced."""
         wanted, common = yaml.safe_load(compiled.files["schedule.yaml"]), self._upload(compiled)
         enabled = wanted.pop("enabled")
-        stamp = _MADE_HERE + fingerprint_bytes(json.dumps([wanted, common], sort_keys=True).encode())
+        stamp = _MADE_HERE + fingerprint_bytes(json.dumps([wanted, common], sort_keys=True).encode()) + _FOR + locations
         earlier = self._recurring_runs(wanted["job_name"])
         # Made paused and switched on last, so that the old and the new never both fire.
         kept = next((each for each in earlier if each.description == stamp), None)
@@ -55,7 +71,11 @@ class PlatformClient(Client):
     def schedules(self) -> list[Scheduled]:
         return [
             Scheduled(
-                each.display_name, each.trigger.cron_schedule.cron, self.profile.timezone, each.status != "ENABLED"
+                each.display_name,
+                each.trigger.cron_schedule.cron,
+                self.profile.timezone,
+                each.status != "ENABLED",
+                each.description.partition(_FOR)[2],
             )
             for each in self._recurring_runs()
         ]

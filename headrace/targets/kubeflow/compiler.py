@@ -1,18 +1,18 @@
 """Kubeflow Pipelines: container components and IR YAML, through the kfp SDK."""
 
 import inspect
-import math
 import tempfile
 import typing
 from collections import namedtuple
 from collections.abc import Callable
 from contextlib import ExitStack
 from graphlib import TopologicalSorter
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+import yaml
 from kfp import compiler, dsl, kubernetes
-from kfp.dsl.pipeline_channel import PipelineArtifactChannel
 
 from headrace.graph.artifacts import Dataset, Model, Report
 from headrace.graph.component import Port
@@ -23,7 +23,8 @@ from headrace.runtime.kubeflow import CLASSIFICATION, SCALARS, views
 from headrace.runtime.plan import DONE, PLAN, SOURCE
 from headrace.targets.cron import same_clock
 from headrace.targets.files import dump_yaml
-from headrace.targets.kubernetes.pods import SHARED_MEMORY, secret_keys
+from headrace.targets.kubernetes.pods import SHARED_MEMORY, pod_security, secret_keys
+from headrace.targets.kubernetes.rights import render_rights
 from headrace.targets.program import Feed, Job, Program, Unsupported, identifier, native_family
 from headrace.targets.schedules import Schedule
 
@@ -40,14 +41,17 @@ _LIST: Any = typing.List  # noqa: UP006 (the SDK knows only this spelling)
 
 
 def render(program: Program, schedule: Schedule | None) -> dict[str, str]:
-    files = {"pipeline.yaml": to_yaml(_Builder(program).pipeline())}
+    files = {"pipeline.yaml": to_yaml(_Builder(program).pipeline())} | render_rights(program)
     return files | ({"schedule.yaml": dump_yaml(_recurring_run(program, schedule))} if schedule else {})
 
 
 def to_yaml(component: Any) -> str:
     with tempfile.TemporaryDirectory() as folder:
         compiler.Compiler().compile(component, f"{folder}/compiled.yaml")
-        return Path(folder, "compiled.yaml").read_text(encoding="utf-8")
+        text = Path(folder, "compiled.yaml").read_text(encoding="utf-8")
+    # Written again, since the SDK leaves bare such texts as 008 and 1e-5, which the server reads as numbers.
+    comments = takewhile(lambda line: line.startswith("#"), text.splitlines(keepends=True))
+    return "".join(comments) + dump_yaml(*yaml.safe_load_all(text))
 
 
 def container_component(job: Job, with_defaults: bool = False, awaited: bool = False) -> Any:
@@ -85,7 +89,7 @@ def container_component(job: Job, with_defaults: bool = False, awaited: bool = F
 
 def output_name(job: Job, port: Port) -> str:
     """Kubeflow's local runner can test or loop over an output only if it is named Output."""
-    return "Output" if job.use.startswith("headrace.runtime.flow:") else identifier(port.name)
+    return "Output" if job.use.startswith("headrace.runtime.flow:") and not port.is_artifact else identifier(port.name)
 
 
 def _function(
@@ -124,23 +128,12 @@ def _input_type(feed: Feed) -> Any:
     if feed.kind == "parameter":
         return _TYPES[feed.value.family]
     if feed.kind == "run":
-        return {"index": int, "status": dsl.PipelineTaskFinalStatus}.get(feed.value, str)
+        return dsl.PipelineTaskFinalStatus if feed.value == "status" else str
     if feed.port is None:
         return list if feed.turns == "all" else str
     if not feed.port.is_artifact:
         return list if feed.turns == "all" else _port_type(feed.port)
     return _INPUT[_LIST[_port_type(feed.port)] if feed.turns == "all" else _port_type(feed.port)]
-
-
-class _CollectedArtifacts(dsl.Collected, PipelineArtifactChannel):  # type: ignore[misc]
-    """The SDK takes a plain Collected for a parameter as it passes one into a block."""
-
-
-def _collected(channel: Any) -> Any:
-    collected = dsl.Collected(channel)
-    if collected.is_artifact_channel:
-        collected.__class__ = _CollectedArtifacts
-    return collected
 
 
 class _Builder:
@@ -207,8 +200,10 @@ class _Builder:
                 with dsl.If(channel == key[0].literal if key[0].operator == "==" else channel != key[0].literal):
                     self._add_scope(groups[key], depth + 1, index)
             else:
-                items = self._channel(first.positions) if isinstance(first.positions, Reference) else first.positions
-                with dsl.ParallelFor(items, parallelism=_MOST_AT_ONCE) as position:
+                # As texts: the backend makes an item of a step's list a text, and then refuses it for a number.
+                given = first.positions
+                items = self._channel(given) if isinstance(given, Reference) else list(map(str, given or ()))
+                with dsl.ParallelFor(items, parallelism=self._program.profile.parallelism or _MOST_AT_ONCE) as position:
                     self._add_scope(groups[key], depth + 1, position)
 
     def _channel(self, reference: Reference) -> Any:
@@ -227,7 +222,7 @@ class _Builder:
         for feed in job.feeds:
             if feed.kind == "output" and feed.port:
                 channel = self._channel(Reference(feed.step, feed.port.name))
-                arguments[feed.name] = _collected(channel) if feed.turns == "all" else channel
+                arguments[feed.name] = dsl.Collected(channel) if feed.turns == "all" else channel
             elif feed.step:
                 arguments[feed.name] = dsl.Collected(self._tasks[feed.step].outputs[_DONE])
             elif feed.kind == "parameter":
@@ -250,10 +245,12 @@ class _Builder:
             task.set_env_variable(name, value)
         for variable, (secret, key) in secret_keys(step, "kfp").items():
             kubernetes.use_secret_as_env(task, secret, {key: variable})
-        if step.retries:
-            task.set_retry(step.retries, backoff_duration="5s", backoff_factor=2, backoff_max_duration="86400s")
-        if step.timeout:
-            kubernetes.set_timeout(task, math.ceil(step.timeout))
+        if profile.restarts:  # Kubeflow cannot tell a preemption from a failure
+            task.set_retry(profile.restarts, "10s", 1, backoff_max_duration="2592000s", policy="Always")
+        if job.deadline:
+            kubernetes.set_timeout(task, job.deadline)
+        if security := pod_security(job.image, profile):  # the backend adds the rest of what `restricted` demands
+            kubernetes.set_security_context(task, run_as_user=security.get("runAsUser"), run_as_non_root=True)
         if resources.cpus:
             task.set_cpu_request(f"{resources.cpus:g}").set_cpu_limit(f"{resources.cpus:g}")
         if resources.memory:

@@ -1,16 +1,18 @@
-"""What Kubeflow and Argo share: a step as parts of a Kubernetes pod, and the rights that a launcher needs."""
+"""A step as parts of a Kubernetes pod."""
 
 from typing import Any
 
 from headrace.graph.model import Step
 from headrace.runtime.secrets import split_secret
+from headrace.runtime.worker_job import GRACE_SECONDS
 from headrace.runtime.workers import PORT
 from headrace.targets.profile import Profile
-from headrace.targets.program import Job, Program, Unsupported, dns_name
+from headrace.targets.program import Job, Unsupported, dns_name
 
 MESSAGE_PATH = "/opt/ml/output/message"
 SHARED_MEMORY = "shared-memory"
-_DEFAULT_ACCOUNTS = {"kfp": "pipeline-runner", "argo": "default"}
+RESTARTS = 10  # after preemptions, where the profile does not say
+CONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 
 
 def secret_keys(step: Step, target: str) -> dict[str, tuple[str, str]]:
@@ -23,8 +25,16 @@ def secret_keys(step: Step, target: str) -> dict[str, tuple[str, str]]:
     return found
 
 
-def container_settings(step: Step, profile: Profile) -> dict[str, Any]:
-    resources = step.resources
+def pod_security(image: str, profile: Profile) -> dict[str, Any]:
+    """With CONFINED containers, what Pod Security's `restricted` level demands. Nothing where a step is root."""
+    if profile.run_as_user == 0 or image.endswith("-root"):
+        return {}
+    user = {} if profile.run_as_user == "any" else {"runAsUser": profile.run_as_user}
+    return {"runAsNonRoot": True, **user, "seccompProfile": {"type": "RuntimeDefault"}}
+
+
+def container_settings(job: Job, profile: Profile) -> dict[str, Any]:
+    step, resources = job.step, job.step.resources
     env: list[dict[str, Any]] = [{"name": name, "value": value} for name, value in step.env.items()]
     env += [
         {"name": variable, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}}
@@ -37,6 +47,7 @@ def container_settings(step: Step, profile: Profile) -> dict[str, Any]:
         "env": env,
         "resources": {"requests": amounts, "limits": dict(amounts)} if amounts else None,
         "volumeMounts": [{"name": SHARED_MEMORY, "mountPath": "/dev/shm"}] if resources.gpus else None,
+        "securityContext": CONFINED if pod_security(job.image, profile) else None,
         "terminationMessagePath": MESSAGE_PATH,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
@@ -53,35 +64,14 @@ def node_settings(step: Step, profile: Profile) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value and step.resources.gpus}
 
 
-def worker_pod(job: Job, profile: Profile) -> dict[str, Any]:
+def step_pod(job: Job, profile: Profile) -> dict[str, Any]:
+    """The step in a pod of its own, as a worker has it."""
     container = {"name": "worker", "image": job.image, "command": ["headrace"], "ports": [{"containerPort": PORT}]}
-    pod = {"containers": [container | container_settings(job.step, profile)], **node_settings(job.step, profile)}
-    if profile.image_pull_secrets:
-        pod["imagePullSecrets"] = [{"name": name} for name in profile.image_pull_secrets]
-    return pod | {"terminationGracePeriodSeconds": 120}  # time to save a checkpoint
-
-
-def launcher_rights(program: Program) -> list[dict[str, Any]]:
-    """A Role and its binding, where any step has several workers."""
-    if not any(job.plan.launch for job in program.jobs.values()):
-        return []
-    profile, api = program.profile, "rbac.authorization.k8s.io"
-    namespace = {"namespace": profile.namespace} if profile.namespace else {}
-    account = profile.service_account or _DEFAULT_ACCOUNTS[profile.target]
-    name = f"headrace-launcher-{account}"
-    rules = [
-        {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["create", "get", "delete"]},
-        {"apiGroups": [""], "resources": ["services"], "verbs": ["create", "delete"]},
-        {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list"]},
-        {"apiGroups": [""], "resources": ["pods/log"], "verbs": ["get"]},
-    ]
-    return [
-        {"apiVersion": f"{api}/v1", "kind": "Role", "metadata": {"name": name, **namespace}, "rules": rules},
-        {
-            "apiVersion": f"{api}/v1",
-            "kind": "RoleBinding",
-            "metadata": {"name": name, **namespace},
-            "roleRef": {"apiGroup": api, "kind": "Role", "name": name},
-            "subjects": [{"kind": "ServiceAccount", "name": account, **namespace}],
-        },
-    ]
+    pod = {
+        "containers": [container | container_settings(job, profile)],
+        **node_settings(job.step, profile),
+        "securityContext": pod_security(job.image, profile),
+        "imagePullSecrets": [{"name": name} for name in profile.image_pull_secrets],
+        "terminationGracePeriodSeconds": GRACE_SECONDS,
+    }
+    return {key: value for key, value in pod.items() if value}

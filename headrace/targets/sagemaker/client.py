@@ -6,12 +6,15 @@ from typing import Any
 import boto3
 from botocore.exceptions import ClientError
 
-from headrace.targets.client import Client, Progress, Scheduled, Started
+from headrace.errors import UsageError
+from headrace.targets.client import Client, Progress, Scheduled, Started, name_beside_schedule
 from headrace.targets.compiler import Compiled
 from headrace.targets.profile import Profile
-from headrace.targets.sagemaker.runs import DESCRIPTION, parameter_list
+from headrace.targets.sagemaker.images import unpullable
+from headrace.targets.sagemaker.runs import DESCRIPTION, parameter_list, tag_list
 
-_ENDS = {"Succeeded": True, "Failed": False, "Stopped": False}
+_ENDS = {"Succeeded": True, "Failed": False, "Stopped": False, "CompletedWithFailures": False}
+_FOR = " For "
 
 
 class PlatformClient(Client):
@@ -22,7 +25,8 @@ class PlatformClient(Client):
 
     def start(self, compiled: Compiled, values: dict[str, Any]) -> Started:
         parameters = parameter_list(compiled.program, values)
-        name, region = self._upload(compiled), self._sagemaker.meta.region_name
+        name, region = compiled.program.name, self._sagemaker.meta.region_name
+        name = self._upload(compiled, name_beside_schedule(name) if self._may_be_scheduled(name) else name)
         arn = self._sagemaker.start_pipeline_execution(PipelineName=name, PipelineParameters=parameters)[
             "PipelineExecutionArn"
         ]
@@ -34,9 +38,9 @@ class PlatformClient(Client):
         state = found["PipelineExecutionStatus"]
         return Progress(state, _ENDS.get(state), found.get("FailureReason", ""))
 
-    def put_schedule(self, compiled: Compiled) -> None:
-        self._upload(compiled)
-        schedule = json.loads(compiled.files["schedule.json"])
+    def put_schedule(self, compiled: Compiled, locations: str) -> None:
+        self._upload(compiled, compiled.program.name)
+        schedule = json.loads(compiled.files["schedule.json"]) | {"Description": DESCRIPTION + _FOR + locations}
         exists = _exists(self._scheduler.get_schedule, Name=schedule["Name"])
         (self._scheduler.update_schedule if exists else self._scheduler.create_schedule)(**schedule)
 
@@ -45,21 +49,41 @@ class PlatformClient(Client):
         found = (self._scheduler.get_schedule(Name=each["Name"]) for page in pages for each in page["Schedules"])
         return [
             Scheduled(
-                each["Name"], each["ScheduleExpression"], each["ScheduleExpressionTimezone"], each["State"] != "ENABLED"
+                each["Name"],
+                each["ScheduleExpression"],
+                each["ScheduleExpressionTimezone"],
+                each["State"] != "ENABLED",
+                each["Description"].partition(_FOR)[2],
             )
             for each in found
-            if each.get("Description") == DESCRIPTION
+            if each.get("Description", "").startswith(DESCRIPTION)
         ]
 
     def delete_schedule(self, name: str) -> None:
         self._scheduler.delete_schedule(Name=name)
 
-    def _upload(self, compiled: Compiled) -> str:
-        name, role = compiled.program.name, self.profile.need("role", "working with SageMaker")
+    def _may_be_scheduled(self, name: str) -> bool:
+        try:
+            return _exists(self._scheduler.get_schedule, Name=name)
+        except ClientError as error:
+            if not error.response["Error"]["Code"].startswith("AccessDenied"):
+                raise
+            return True
+
+    def _upload(self, compiled: Compiled, name: str) -> str:
+        role = self.profile.need("role", "working with SageMaker")
         self.profile.need("storage_root", "working with SageMaker")
-        exists = _exists(self._sagemaker.describe_pipeline, PipelineName=name)
-        put = self._sagemaker.update_pipeline if exists else self._sagemaker.create_pipeline
-        put(PipelineName=name, PipelineDefinition=json.dumps(json.loads(compiled.files["pipeline.json"])), RoleArn=role)
+        if problem := unpullable(compiled.program, self._sagemaker.meta.region_name):
+            raise UsageError(problem)
+        definition = json.dumps(json.loads(compiled.files["pipeline.json"]))
+        request, tags = (
+            {"PipelineName": name, "PipelineDefinition": definition, "RoleArn": role},
+            tag_list(self.profile),
+        )
+        if not _exists(self._sagemaker.describe_pipeline, PipelineName=name):
+            self._sagemaker.create_pipeline(**request, **({"Tags": tags} if tags else {}))
+        elif (arn := self._sagemaker.update_pipeline(**request)["PipelineArn"]) and tags:
+            self._sagemaker.add_tags(ResourceArn=arn, Tags=tags)
         return name
 
 

@@ -1,6 +1,7 @@
 """SageMaker Pipelines: a definition through the sagemaker SDK."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import boto3
@@ -11,11 +12,16 @@ from sagemaker.core.workflow.pipeline_context import PipelineSession
 from sagemaker.mlops.workflow.condition_step import ConditionStep
 from sagemaker.mlops.workflow.for_each_step import CurrentItem, ForEachStep
 from sagemaker.mlops.workflow.pipeline import Pipeline
+from sagemaker.mlops.workflow.step_dependency import StepDependency, TriggerCondition
 
+from headrace import events
 from headrace.graph.conditions import Condition
 from headrace.graph.references import Reference
-from headrace.targets.program import NO_TICK, TICK, Feed, Job, Program, Unsupported
+from headrace.runtime.plan import NO_TICK
+from headrace.targets.program import TICK, Feed, Job, Program, Unsupported, dns_name
+from headrace.targets.sagemaker.images import unpullable
 from headrace.targets.sagemaker.jobs import ALL_VALUES, JobStep, joined
+from headrace.targets.sagemaker.policy import POLICY_FILE, SCHEDULER_POLICY_FILE, Policies
 from headrace.targets.sagemaker.runs import schedule_request
 from headrace.targets.schedules import Schedule
 
@@ -27,13 +33,36 @@ _COMPARISONS = {
     ">": conditions.ConditionGreaterThan,
     "<": conditions.ConditionLessThan,
 }
-_MOST_AT_ONCE = 10
+_MOST_AT_ONCE = 2  # an account's quota for an instance type is often as low
 _MAX_PARAMETERS, _MAX_BYTES, _MAX_LITERAL_ITEMS = 200, 1 << 20, 100
 
 
 def render(program: Program, schedule: Schedule | None) -> dict[str, str]:
-    files = {"pipeline.json": _dump(_Builder(program).definition())}
-    return files | ({"schedule.json": _dump(schedule_request(program, schedule))} if schedule else {})
+    if program.profile.network_isolation:
+        _refuse_network_use(program)
+    if problem := unpullable(program, program.profile.region):
+        events.warn(problem)
+    policies = Policies(program)
+    files = {"pipeline.json": _Builder(program).definition(), POLICY_FILE: policies.execution()}
+    if schedule:
+        files |= {"schedule.json": schedule_request(program, schedule), SCHEDULER_POLICY_FILE: policies.scheduler()}
+    if program.profile.role and (unknown := [place.owner for place in program.places if not place.uri]):
+        events.note(
+            f"{POLICY_FILE} leaves out {' and '.join(dict.fromkeys(unknown))}. Give a value with -p to cover it."
+        )
+    return {name: json.dumps(content, indent=1) + "\n" for name, content in files.items()}
+
+
+def _refuse_network_use(program: Program) -> None:
+    for job in program.jobs.values():
+        needs = [
+            *(place.owner for place in job.places if not place.mounted),
+            *(["its secrets"] if job.plan.secrets else []),
+        ]
+        if needs:
+            raise Unsupported(
+                job.step, "sagemaker", f"it must reach {needs[0]} by itself, which `network_isolation` forbids."
+            )
 
 
 def _quiet_session() -> Any:
@@ -60,8 +89,13 @@ class _Builder:
     def definition(self) -> dict[str, Any]:
         top: list[Any] = []
         branches: dict[tuple[Condition, ...], list[Any]] = {}
+        jobs = [job for job in self._program.jobs.values() if not job.step.at_exit]
+        for job in jobs:
+            in_branch = job.guards and not self._program.tests_in_container
+            (branches.setdefault(job.guards, []) if in_branch else top).append(self._add(job))
         for job in self._program.jobs.values():
-            (branches.setdefault(job.guards, []) if job.guards else top).append(self._add(job))
+            if job.step.at_exit:
+                top += [self._exit(job, jobs, position) for position in range(len(jobs) + 1)]
         # Conditions cannot nest, so each set of them has a step of its own.
         for guards, steps in branches.items():
             needs = [self._outermost[each.value.source] for each in guards if each.value.is_output]
@@ -98,9 +132,32 @@ class _Builder:
             raise Unsupported(job.step, "sagemaker", f"a list in `for_each` may have {_MAX_LITERAL_ITEMS} items there.")
         if job.positions is not None:
             self._outermost[job.step.name] = ForEachStep(
-                f"each-{job.name}", items, _MOST_AT_ONCE, [step], depends_on=needs
+                f"each-{job.name}", items, profile.parallelism or _MOST_AT_ONCE, [step], depends_on=needs
             )
         return self._outermost[job.step.name]
+
+    def _exit(self, job: Job, jobs: list[Job], failed: int) -> JobStep:
+        """The copy of `on_exit` for when `jobs[failed]` is the first to fail; past the end, for when none does.
+
+        One step that waits for `Any` end of all the others would not do: a job after a failed one never starts, and
+        so never ends. Of these copies exactly one runs.
+        """
+        succeeded = {each.step.name for each in jobs[:failed]}
+        implied = {need for each in jobs[: failed + 1] for need in each.step.needs}
+        triggers = dict.fromkeys(succeeded - implied, TriggerCondition.COMPLETED)
+        for position, other in enumerate(jobs[failed:]):
+            if succeeded.issuperset(other.step.needs):  # so it is sure to start
+                triggers[other.step.name] = TriggerCondition.ANY if position else TriggerCondition.FAILED
+        needs = [StepDependency(self._outermost[name].name, trigger) for name, trigger in triggers.items()]
+        status = "succeeded"
+        if failed < len(jobs):
+            taken = [each.name for each in jobs]
+            job, status = replace(job, name=dns_name(f"{job.name}-after-{jobs[failed].name}", 63, taken)), "failed"
+
+        def resolve(feed: Feed) -> Any:
+            return status if (feed.kind, feed.value) == ("run", "status") else self._resolve(feed)
+
+        return JobStep(job, self._program.profile, self._role, self._place, resolve, needs)
 
     def _resolve(self, feed: Feed) -> Any:
         if feed.kind == "output":
@@ -127,10 +184,6 @@ class _Builder:
 def _sort_dependencies(part: Any) -> None:
     """The SDK passes them through a set."""
     if isinstance(part, dict) and "DependsOn" in part:
-        part["DependsOn"].sort()
+        part["DependsOn"].sort(key=str)
     for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
         _sort_dependencies(inner)
-
-
-def _dump(content: dict[str, Any]) -> str:
-    return json.dumps(content, indent=1) + "\n"

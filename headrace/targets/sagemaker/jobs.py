@@ -4,7 +4,6 @@ The requests are written out here: the SDK's Processor and ModelTrainer would ca
 defaults from this machine's configuration files.
 """
 
-import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -17,16 +16,27 @@ from sagemaker.mlops.workflow.steps import ConfigurableRetryStep, StepTypeEnum
 from headrace.errors import suggest
 from headrace.graph.artifacts import Model
 from headrace.runtime.plan import PLAN, VALUES
+from headrace.runtime.sagemaker import URI
 from headrace.runtime.sources import VALUES_FILE
-from headrace.targets import machines
 from headrace.targets.parameters import SAGEMAKER_ARGUMENT
 from headrace.targets.profile import Profile, step_setting
 from headrace.targets.program import Feed, Job, Unsupported
+from headrace.targets.sagemaker.instances import cluster
+from headrace.targets.sagemaker.runs import tag_list
 
 ALL_VALUES = "all-values"
 _HYPERPARAMETER = 2_500
 _DEFAULT_SECONDS = 5 * 86_400  # the service's own default is a day
 _LONGEST_SECONDS = {"Processing": 9 * 86_400, "Training": 28 * 86_400}
+_START_SECONDS = 600  # beyond a step's timeout, for pulling its image and fetching its inputs
+_ERRORS = SageMakerJobExceptionTypeEnum
+_RETRIES = [
+    # Quota and capacity free up as other jobs end. These attempts span five hours.
+    SageMakerJobStepRetryPolicy(
+        [_ERRORS.RESOURCE_LIMIT, _ERRORS.CAPACITY_ERROR], interval_seconds=120, backoff_rate=1.2, max_attempts=20
+    ),
+    SageMakerJobStepRetryPolicy([_ERRORS.INTERNAL_ERROR], interval_seconds=60, max_attempts=3),
+]
 
 
 class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
@@ -45,14 +55,8 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
         self._job, self._profile, self._place, self._resolve = job, profile, place, resolve
         self._turn = [] if turn is None else [turn]
         self.kind = "Training" if job.trains else "Processing"
-        retries = job.step.retries
-        policies = (
-            [SageMakerJobStepRetryPolicy(list(SageMakerJobExceptionTypeEnum), max_attempts=min(retries + 1, 20))]
-            if retries
-            else None
-        )
         super().__init__(
-            job.name, StepTypeEnum(self.kind), job.step.name, depends_on=depends_on, retry_policies=policies
+            job.name, StepTypeEnum(self.kind), job.step.name, depends_on=depends_on, retry_policies=list(_RETRIES)
         )
         self.property_files = (
             [] if job.trains or turn is not None else [PropertyFile(f"{job.name}-values", ALL_VALUES, VALUES_FILE)]
@@ -61,6 +65,8 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
         self._arguments = {"RoleArn": role, **(self._training() if job.trains else self._processing())}
         if job.step.env:
             self._arguments["Environment"] = self._environment()
+        if profile.tags:
+            self._arguments["Tags"] = tag_list(profile)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -132,9 +138,10 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
                 "ContainerEntrypoint": ["headrace", "step", job.use],
                 "ContainerArguments": words,
             },
-            "ProcessingResources": {"ClusterConfig": self._cluster()},
+            "ProcessingResources": {"ClusterConfig": cluster(job.step, self._profile, self.kind)},
             **({"ProcessingInputs": inputs} if inputs else {}),
-            "ProcessingOutputConfig": {"Outputs": outputs},
+            "ProcessingOutputConfig": {"Outputs": outputs, **self._output_key()},
+            **({"NetworkConfig": self._network()} if self._network() else {}),
             "StoppingCondition": {"MaxRuntimeInSeconds": self._seconds()},
         }
 
@@ -156,6 +163,7 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
                     "S3Uri": self._resolve(feed),
                     "S3DataDistributionType": "FullyReplicated",
                 }
+                flags |= {} if feed.step else {URI + feed.flag: self._resolve(feed)}
                 channels.append({"ChannelName": feed.name, "DataSource": {"S3DataSource": source}})
         flags |= {
             job.artifacts[0].name: f"{root}/model",
@@ -169,12 +177,13 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
             "AlgorithmSpecification": {"TrainingImage": job.image, "TrainingInputMode": "File"},
             "HyperParameters": flags,
             **({"InputDataConfig": channels} if channels else {}),
-            "OutputDataConfig": {"S3OutputPath": self._place(job.name, *self._turn)},
+            "OutputDataConfig": {"S3OutputPath": self._place(job.name, *self._turn), **self._output_key()},
+            **self._network(),
             "CheckpointConfig": {
                 "S3Uri": self._place(f"{job.name}.checkpoints", *self._turn),
                 "LocalPath": f"{root}/checkpoints",
             },
-            "ResourceConfig": self._cluster(),
+            "ResourceConfig": cluster(job.step, self._profile, self.kind),
             "StoppingCondition": {
                 "MaxRuntimeInSeconds": seconds,
                 **({"MaxWaitTimeInSeconds": seconds + 86_400} if spot else {}),
@@ -182,23 +191,23 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
             **({"EnableManagedSpotTraining": True} if spot else {}),
         }
 
-    def _cluster(self) -> dict[str, Any]:
-        step, profile, known = self._job.step, self._profile, machines.SAGEMAKER | machines.OTHER_SAGEMAKER
-        name, fix = step_setting(profile, step, "instance_type"), "Give the step an `instance_type` in the profile."
-        if unknown := [each for each in profile.instance_types if each not in known]:
-            raise Unsupported(step, "sagemaker", f"the size of {unknown[0]}, in `instance_types`, is not known. {fix}")
-        if not name or name in known:
-            allowed = [name] if name else profile.instance_types or machines.SAGEMAKER
-            name = machines.first_fitting(step, {each: known[each] for each in allowed}, "sagemaker", fix)
-        return {"InstanceType": name, "InstanceCount": step.resources.workers, "VolumeSizeInGB": profile.volume_gb}
+    def _network(self) -> dict[str, Any]:
+        profile = self._profile
+        settings = {
+            "VpcConfig": profile.subnets and {"Subnets": profile.subnets, "SecurityGroupIds": profile.security_groups},
+            "EnableNetworkIsolation": profile.network_isolation,
+            "EnableInterContainerTrafficEncryption": profile.encrypt_traffic,
+        }
+        return {key: value for key, value in settings.items() if value}
+
+    def _output_key(self) -> dict[str, str]:
+        return {"KmsKeyId": self._profile.kms_key} if self._profile.kms_key else {}
 
     def _seconds(self) -> int:
-        step = self._job.step
-        if not step.timeout:
+        if not (seconds := self._job.deadline):
             return _DEFAULT_SECONDS
-        seconds = math.ceil(step.timeout * (step.retries + 1)) + 60 * step.retries
         self._limit("seconds to run, over all attempts,", seconds, _LONGEST_SECONDS[self.kind])
-        return seconds
+        return min(seconds + _START_SECONDS, _LONGEST_SECONDS[self.kind])
 
     def _environment(self) -> dict[str, str]:
         step = self._job.step

@@ -6,6 +6,7 @@ from typing import Any
 from headrace.errors import UsageError
 from headrace.graph.values import as_text
 from headrace.targets.parameters import SAGEMAKER_ARGUMENT
+from headrace.targets.profile import Profile
 from headrace.targets.program import TICK, Program
 from headrace.targets.schedules import Schedule
 
@@ -24,6 +25,10 @@ def parameter_list(program: Program, values: dict[str, Any]) -> list[dict[str, s
                 "starts. Make it the parameter's default in the pipeline, or compile with -p."
             )
     return [{"Name": name, "Value": as_text(value)} for name, value in values.items()]
+
+
+def tag_list(profile: Profile) -> list[dict[str, str]]:
+    return [{"Key": key, "Value": value} for key, value in profile.tags.items()]
 
 
 def schedule_request(program: Program, schedule: Schedule) -> dict[str, Any]:

@@ -67,6 +67,7 @@ spec:
       - auto
       - float32
       - bfloat16
+      - float16
       name: precision
       value: auto
     - description: Your own network, as FILE.py:FUNCTION.
@@ -229,6 +230,11 @@ spec:
       - step
       - preprocess_arrays
       image: registry.example.com/ml/headrace-base:0.1.0
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -259,12 +265,24 @@ spec:
       - name: classes
         valueFrom:
           path: /tmp/headrace/outputs/classes
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
       - '{"target":"argo","inputs":{"devices":{"@":["params_devices"]},"class_weights":{"@":["params_class_weights"]}},"sources":{"params_devices":{"form":"str"},"params_class_weights":{"form":"str"}},"gpus":1,"checkpoints":{"@join":["s3://example-bucket/headrace/arrays/",{"@":["run","id"]},"/checkpoints/train"]}}'
       - --dataset
-      - /tmp/headrace/inputs/dataset
+      - /tmp/headrace-inputs/dataset
       - --seed
       - '{{inputs.parameters.seed}}'
       - --epochs
@@ -305,6 +323,11 @@ spec:
           nvidia.com/gpu: '1'
         requests:
           nvidia.com/gpu: '1'
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
       volumeMounts:
@@ -312,8 +335,12 @@ spec:
         name: shared-memory
     inputs:
       artifacts:
-      - name: dataset
-        path: /tmp/headrace/inputs/dataset
+      - archive:
+          none: {}
+        mode: 493
+        name: dataset
+        path: /tmp/headrace-inputs/dataset
+        recurseMode: true
       parameters:
       - name: seed
       - name: epochs
@@ -341,6 +368,18 @@ spec:
       - name: validation
         valueFrom:
           path: /tmp/headrace/outputs/validation
+    podSpecPatch: '{"terminationGracePeriodSeconds": 120, "initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
     tolerations:
     - effect: NoSchedule
       key: nvidia.com/gpu
@@ -354,9 +393,9 @@ spec:
       - --headrace.plan
       - '{"target":"argo"}'
       - --dataset
-      - /tmp/headrace/inputs/dataset
+      - /tmp/headrace-inputs/dataset
       - --model
-      - /tmp/headrace/inputs/model
+      - /tmp/headrace-inputs/model
       - --slices
       - '{{inputs.parameters.slices}}'
       - --evaluation
@@ -372,14 +411,27 @@ spec:
       - step
       - evaluate
       image: registry.example.com/ml/headrace-cpu:0.1.0
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
       artifacts:
-      - name: dataset
-        path: /tmp/headrace/inputs/dataset
-      - name: model
-        path: /tmp/headrace/inputs/model
+      - archive:
+          none: {}
+        mode: 493
+        name: dataset
+        path: /tmp/headrace-inputs/dataset
+        recurseMode: true
+      - archive:
+          none: {}
+        mode: 493
+        name: model
+        path: /tmp/headrace-inputs/model
+        recurseMode: true
       parameters:
       - name: slices
     name: evaluate
@@ -400,3 +452,15 @@ spec:
       - name: beats_baseline
         valueFrom:
           path: /tmp/headrace/outputs/beats_baseline
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault

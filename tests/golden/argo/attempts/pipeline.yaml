@@ -40,11 +40,11 @@ spec:
         template: record
     name: main
     outputs: {}
-  - activeDeadlineSeconds: 600
+  - activeDeadlineSeconds: 1920
     container:
       args:
       - --headrace.plan
-      - '{"target":"argo"}'
+      - '{"target":"argo","retries":2,"timeout":600.0}'
       - --state
       - '{{inputs.parameters.state}}'
       - --in.run_id
@@ -56,6 +56,11 @@ spec:
       - step
       - steps.py:flaky
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -68,13 +73,18 @@ spec:
       - name: result
         valueFrom:
           path: /tmp/headrace/outputs/result
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
     retryStrategy:
       backoff:
-        cap: '5m'
-        duration: '5s'
-        factor: 2
-      limit: 2
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)'')) || (asInt(retries) < 2 && !(lastRetry.exitCode in [''1'', ''2'']))'
+      limit: 12
       retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -91,6 +101,11 @@ spec:
       - name: GREETING
         value: hello there
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs: {}
@@ -100,6 +115,18 @@ spec:
       - name: result
         valueFrom:
           path: /tmp/headrace/outputs/result
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -126,6 +153,11 @@ spec:
         requests:
           cpu: '0.5'
           memory: '1Gi'
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -136,3 +168,15 @@ spec:
       - name: run_id
     name: record
     outputs: {}
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault

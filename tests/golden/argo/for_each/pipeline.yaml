@@ -44,7 +44,7 @@ spec:
         template: write
         withParam: '{{tasks.write-for-each.outputs.parameters.result}}'
       - arguments: {}
-        depends: fixed.Succeeded
+        depends: fixed.Succeeded && fixed.AnySucceeded
         name: join
         template: join
       - arguments:
@@ -53,14 +53,14 @@ spec:
             value: '{{workflow.parameters.state}}'
           - name: run_id
             value: '{{workflow.uid}}'
-        depends: fixed.Succeeded
+        depends: fixed.Succeeded && fixed.AnySucceeded
         name: last
         template: last
       - arguments:
           parameters:
           - name: run_index
             value: '{{item}}'
-        depends: write.Succeeded && write-for-each.Succeeded
+        depends: write.Succeeded && write.AnySucceeded && write-for-each.Succeeded
         name: read
         template: read
         withParam: '{{tasks.write-for-each.outputs.parameters.result}}'
@@ -72,7 +72,7 @@ spec:
             value: '{{tasks.join.outputs.parameters.result}}'
           - name: run_id
             value: '{{workflow.uid}}'
-        depends: write.Succeeded && read.Succeeded && join.Succeeded
+        depends: write.Succeeded && write.AnySucceeded && read.Succeeded && read.AnySucceeded && join.Succeeded
         name: record
         template: record
     name: main
@@ -96,6 +96,11 @@ spec:
       - step
       - steps.py:score
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs: {}
@@ -114,6 +119,18 @@ spec:
       - name: names
         valueFrom:
           path: /tmp/headrace/outputs/names
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -129,6 +146,11 @@ spec:
       - step
       - steps.py:write
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -149,6 +171,18 @@ spec:
         path: /tmp/headrace/outputs/all-values
         s3:
           key: '{{workflow.uid}}/fixed/all-values/{{inputs.parameters.run_index}}'
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -164,6 +198,11 @@ spec:
       - step
       - headrace.runtime.flow:positions
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -175,6 +214,18 @@ spec:
       - name: result
         valueFrom:
           path: /tmp/headrace/outputs/result
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -192,6 +243,11 @@ spec:
       - step
       - steps.py:write
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -213,12 +269,24 @@ spec:
         path: /tmp/headrace/outputs/all-values
         s3:
           key: '{{workflow.uid}}/write/all-values/{{inputs.parameters.run_index}}'
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
       - '{"target":"argo","inputs":{"files":{"@":["fixed_file"]}},"sources":{"fixed_file":{"form":"path","all":true}}}'
       - --in.fixed_file
-      - /tmp/headrace/inputs/fixed_file
+      - /tmp/headrace-inputs/fixed_file
       - --joined
       - /tmp/headrace/outputs/joined
       - --result
@@ -228,12 +296,21 @@ spec:
       - step
       - steps.py:join
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
       artifacts:
-      - name: fixed_file
-        path: /tmp/headrace/inputs/fixed_file
+      - archive:
+          none: {}
+        mode: 493
+        name: fixed_file
+        path: /tmp/headrace-inputs/fixed_file
+        recurseMode: true
         s3:
           key: '{{workflow.uid}}/fixed/file'
     name: join
@@ -247,6 +324,18 @@ spec:
       - name: result
         valueFrom:
           path: /tmp/headrace/outputs/result
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -262,6 +351,11 @@ spec:
       - step
       - steps.py:record
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -270,12 +364,24 @@ spec:
       - name: run_id
     name: last
     outputs: {}
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
       - '{"target":"argo"}'
       - --file
-      - /tmp/headrace/inputs/file
+      - /tmp/headrace-inputs/file
       - --in.run_index
       - '{{inputs.parameters.run_index}}'
       - --headrace.values
@@ -285,12 +391,21 @@ spec:
       - step
       - steps.py:read
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
       artifacts:
-      - name: file
-        path: /tmp/headrace/inputs/file
+      - archive:
+          none: {}
+        mode: 493
+        name: file
+        path: /tmp/headrace-inputs/file
+        recurseMode: true
         s3:
           key: '{{workflow.uid}}/write/file/{{inputs.parameters.run_index}}'
       parameters:
@@ -304,6 +419,18 @@ spec:
         path: /tmp/headrace/outputs/all-values
         s3:
           key: '{{workflow.uid}}/read/all-values/{{inputs.parameters.run_index}}'
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -313,9 +440,9 @@ spec:
       - --name
       - all
       - --in.write_values
-      - /tmp/headrace/inputs/write_values
+      - /tmp/headrace-inputs/write_values
       - --in.read_values
-      - /tmp/headrace/inputs/read_values
+      - /tmp/headrace-inputs/read_values
       - --in.join_result
       - '{{inputs.parameters.join_result}}'
       - --in.run_id
@@ -325,16 +452,29 @@ spec:
       - step
       - steps.py:record
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
       artifacts:
-      - name: write_values
-        path: /tmp/headrace/inputs/write_values
+      - archive:
+          none: {}
+        mode: 493
+        name: write_values
+        path: /tmp/headrace-inputs/write_values
+        recurseMode: true
         s3:
           key: '{{workflow.uid}}/write/all-values'
-      - name: read_values
-        path: /tmp/headrace/inputs/read_values
+      - archive:
+          none: {}
+        mode: 493
+        name: read_values
+        path: /tmp/headrace-inputs/read_values
+        recurseMode: true
         s3:
           key: '{{workflow.uid}}/read/all-values'
       parameters:
@@ -343,3 +483,15 @@ spec:
       - name: run_id
     name: record
     outputs: {}
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault

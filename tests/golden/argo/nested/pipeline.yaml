@@ -46,7 +46,7 @@ spec:
           parameters:
           - name: run_index
             value: '{{item}}'
-        depends: each-write.Succeeded && each-for-each.Succeeded
+        depends: each-write.Succeeded && each-write.AnySucceeded && each-for-each.Succeeded
         name: each-read
         template: each-read
         withParam: '{{tasks.each-for-each.outputs.parameters.result}}'
@@ -67,7 +67,7 @@ spec:
             value: '{{tasks.again.outputs.parameters.result}}'
           - name: run_id
             value: '{{workflow.uid}}'
-        depends: one-read.Succeeded && each-read.Succeeded && again.Succeeded
+        depends: one-read.Succeeded && each-read.Succeeded && each-read.AnySucceeded && again.Succeeded
         name: record
         template: record
     name: main
@@ -96,6 +96,11 @@ spec:
       - step
       - steps.py:write
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs: {}
@@ -110,12 +115,24 @@ spec:
       - name: result
         valueFrom:
           path: /tmp/headrace/outputs/result
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
       - '{"target":"argo"}'
       - --file
-      - /tmp/headrace/inputs/file
+      - /tmp/headrace-inputs/file
       - --result
       - /tmp/headrace/outputs/result
       command:
@@ -123,18 +140,39 @@ spec:
       - step
       - steps.py:read
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
       artifacts:
-      - name: file
-        path: /tmp/headrace/inputs/file
+      - archive:
+          none: {}
+        mode: 493
+        name: file
+        path: /tmp/headrace-inputs/file
+        recurseMode: true
     name: one-read
     outputs:
       parameters:
       - name: result
         valueFrom:
           path: /tmp/headrace/outputs/result
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -150,6 +188,11 @@ spec:
       - step
       - headrace.runtime.flow:positions
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -161,6 +204,18 @@ spec:
       - name: result
         valueFrom:
           path: /tmp/headrace/outputs/result
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -180,6 +235,11 @@ spec:
       - step
       - steps.py:write
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -201,12 +261,24 @@ spec:
         path: /tmp/headrace/outputs/all-values
         s3:
           key: '{{workflow.uid}}/each-write/all-values/{{inputs.parameters.run_index}}'
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
       - '{"target":"argo"}'
       - --file
-      - /tmp/headrace/inputs/file
+      - /tmp/headrace-inputs/file
       - --in.run_index
       - '{{inputs.parameters.run_index}}'
       - --headrace.values
@@ -216,12 +288,21 @@ spec:
       - step
       - steps.py:read
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
       artifacts:
-      - name: file
-        path: /tmp/headrace/inputs/file
+      - archive:
+          none: {}
+        mode: 493
+        name: file
+        path: /tmp/headrace-inputs/file
+        recurseMode: true
         s3:
           key: '{{workflow.uid}}/each-write/file/{{inputs.parameters.run_index}}'
       parameters:
@@ -235,12 +316,24 @@ spec:
         path: /tmp/headrace/outputs/all-values
         s3:
           key: '{{workflow.uid}}/each-read/all-values/{{inputs.parameters.run_index}}'
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
       - '{"target":"argo"}'
       - --file
-      - /tmp/headrace/inputs/file
+      - /tmp/headrace-inputs/file
       - --result
       - /tmp/headrace/outputs/result
       command:
@@ -248,18 +341,39 @@ spec:
       - step
       - steps.py:read
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
       artifacts:
-      - name: file
-        path: /tmp/headrace/inputs/file
+      - archive:
+          none: {}
+        mode: 493
+        name: file
+        path: /tmp/headrace-inputs/file
+        recurseMode: true
     name: again
     outputs:
       parameters:
       - name: result
         valueFrom:
           path: /tmp/headrace/outputs/result
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -271,7 +385,7 @@ spec:
       - --in.one_read_result
       - '{{inputs.parameters.one_read_result}}'
       - --in.each_read_values
-      - /tmp/headrace/inputs/each_read_values
+      - /tmp/headrace-inputs/each_read_values
       - --in.again_result
       - '{{inputs.parameters.again_result}}'
       - --in.run_id
@@ -281,12 +395,21 @@ spec:
       - step
       - steps.py:record
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
       artifacts:
-      - name: each_read_values
-        path: /tmp/headrace/inputs/each_read_values
+      - archive:
+          none: {}
+        mode: 493
+        name: each_read_values
+        path: /tmp/headrace-inputs/each_read_values
+        recurseMode: true
         s3:
           key: '{{workflow.uid}}/each-read/all-values'
       parameters:
@@ -296,3 +419,15 @@ spec:
       - name: run_id
     name: record
     outputs: {}
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault

@@ -49,6 +49,11 @@ spec:
       - step
       - steps.py:flaky
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -61,6 +66,18 @@ spec:
       - name: result
         valueFrom:
           path: /tmp/headrace/outputs/result
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -76,6 +93,11 @@ spec:
       - step
       - steps.py:record
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -84,6 +106,18 @@ spec:
       - name: run_id
     name: never
     outputs: {}
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -101,6 +135,11 @@ spec:
       - step
       - steps.py:record
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -110,6 +149,18 @@ spec:
       - name: run_id
     name: on-exit
     outputs: {}
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - dag:
       tasks:
       - arguments:

@@ -77,6 +77,7 @@ spec:
       - auto
       - float32
       - bfloat16
+      - float16
       name: precision
       value: auto
     - description: Your own network, as FILE.py:FUNCTION.
@@ -363,6 +364,11 @@ spec:
       - step
       - validate_data
       image: registry.example.com/ml/headrace-base:0.1.0
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -399,6 +405,18 @@ spec:
       - name: warnings
         valueFrom:
           path: /tmp/headrace/outputs/warnings
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -410,6 +428,11 @@ spec:
       - step
       - stop_if
       image: registry.example.com/ml/headrace-base:0.1.0
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -417,6 +440,18 @@ spec:
       - name: problems
     name: check
     outputs: {}
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -460,6 +495,11 @@ spec:
       - step
       - preprocess_table
       image: registry.example.com/ml/headrace-base:0.1.0
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -492,12 +532,24 @@ spec:
       - name: classes
         valueFrom:
           path: /tmp/headrace/outputs/classes
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
       - '{"target":"argo","inputs":{"devices":{"@":["params_devices"]},"class_weights":{"@":["params_class_weights"]}},"sources":{"params_devices":{"form":"str"},"params_class_weights":{"form":"str"}},"gpus":1,"checkpoints":{"@join":["s3://example-bucket/headrace/retrain/",{"@":["run","id"]},"/checkpoints/train"]}}'
       - --dataset
-      - /tmp/headrace/inputs/dataset
+      - /tmp/headrace-inputs/dataset
       - --epochs
       - '{{inputs.parameters.epochs}}'
       - --batch_size
@@ -538,6 +590,11 @@ spec:
           nvidia.com/gpu: '1'
         requests:
           nvidia.com/gpu: '1'
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
       volumeMounts:
@@ -545,8 +602,12 @@ spec:
         name: shared-memory
     inputs:
       artifacts:
-      - name: dataset
-        path: /tmp/headrace/inputs/dataset
+      - archive:
+          none: {}
+        mode: 493
+        name: dataset
+        path: /tmp/headrace-inputs/dataset
+        recurseMode: true
       parameters:
       - name: epochs
       - name: batch_size
@@ -574,6 +635,18 @@ spec:
       - name: validation
         valueFrom:
           path: /tmp/headrace/outputs/validation
+    podSpecPatch: '{"terminationGracePeriodSeconds": 120, "initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
     tolerations:
     - effect: NoSchedule
       key: nvidia.com/gpu
@@ -587,9 +660,9 @@ spec:
       - --headrace.plan
       - '{"target":"argo"}'
       - --dataset
-      - /tmp/headrace/inputs/dataset
+      - /tmp/headrace-inputs/dataset
       - --model
-      - /tmp/headrace/inputs/model
+      - /tmp/headrace-inputs/model
       - --slices
       - '{{inputs.parameters.slices}}'
       - --evaluation
@@ -605,14 +678,27 @@ spec:
       - step
       - evaluate
       image: registry.example.com/ml/headrace-cpu:0.1.0
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
       artifacts:
-      - name: dataset
-        path: /tmp/headrace/inputs/dataset
-      - name: model
-        path: /tmp/headrace/inputs/model
+      - archive:
+          none: {}
+        mode: 493
+        name: dataset
+        path: /tmp/headrace-inputs/dataset
+        recurseMode: true
+      - archive:
+          none: {}
+        mode: 493
+        name: model
+        path: /tmp/headrace-inputs/model
+        recurseMode: true
       parameters:
       - name: slices
     name: evaluate
@@ -633,14 +719,26 @@ spec:
       - name: beats_baseline
         valueFrom:
           path: /tmp/headrace/outputs/beats_baseline
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
       - '{"target":"argo"}'
       - --dataset
-      - /tmp/headrace/inputs/dataset
+      - /tmp/headrace-inputs/dataset
       - --model
-      - /tmp/headrace/inputs/model
+      - /tmp/headrace-inputs/model
       - --registry
       - '{{inputs.parameters.registry}}'
       - --metric
@@ -674,14 +772,27 @@ spec:
       - step
       - compare_models
       image: registry.example.com/ml/headrace-cpu:0.1.0
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
       artifacts:
-      - name: dataset
-        path: /tmp/headrace/inputs/dataset
-      - name: model
-        path: /tmp/headrace/inputs/model
+      - archive:
+          none: {}
+        mode: 493
+        name: dataset
+        path: /tmp/headrace-inputs/dataset
+        recurseMode: true
+      - archive:
+          none: {}
+        mode: 493
+        name: model
+        path: /tmp/headrace-inputs/model
+        recurseMode: true
       parameters:
       - name: registry
       - name: metric
@@ -713,14 +824,26 @@ spec:
       - name: live_version
         valueFrom:
           path: /tmp/headrace/outputs/live_version
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
       - '{"target":"argo"}'
       - --model
-      - /tmp/headrace/inputs/model
+      - /tmp/headrace-inputs/model
       - --verdict
-      - /tmp/headrace/inputs/verdict
+      - /tmp/headrace-inputs/verdict
       - --registry
       - '{{inputs.parameters.registry}}'
       - --in.run_id
@@ -734,14 +857,27 @@ spec:
       - step
       - register_model
       image: registry.example.com/ml/headrace-base:0.1.0
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
       artifacts:
-      - name: model
-        path: /tmp/headrace/inputs/model
-      - name: verdict
-        path: /tmp/headrace/inputs/verdict
+      - archive:
+          none: {}
+        mode: 493
+        name: model
+        path: /tmp/headrace-inputs/model
+        recurseMode: true
+      - archive:
+          none: {}
+        mode: 493
+        name: verdict
+        path: /tmp/headrace-inputs/verdict
+        recurseMode: true
       parameters:
       - name: registry
       - name: run_id
@@ -754,3 +890,15 @@ spec:
       - name: version
         valueFrom:
           path: /tmp/headrace/outputs/version
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault

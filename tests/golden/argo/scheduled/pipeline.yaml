@@ -53,6 +53,11 @@ spec:
       - step
       - steps.py:record
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -64,3 +69,15 @@ spec:
       - name: run_id
     name: record
     outputs: {}
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault

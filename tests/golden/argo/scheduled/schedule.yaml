@@ -9,6 +9,7 @@ spec:
   concurrencyPolicy: Forbid
   schedules:
   - '0 3 * * MON-FRI'
+  startingDeadlineSeconds: 600
   suspend: false
   timezone: Europe/Berlin
   workflowSpec:

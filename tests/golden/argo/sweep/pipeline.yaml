@@ -81,6 +81,7 @@ spec:
       - auto
       - float32
       - bfloat16
+      - float16
       name: precision
       value: auto
     - description: Your own network, as FILE.py:FUNCTION.
@@ -195,7 +196,7 @@ spec:
             value: '{{workflow.parameters.metric}}'
           - name: settings
             value: '{{workflow.parameters.settings}}'
-        depends: preprocess.Succeeded && train.Succeeded
+        depends: preprocess.Succeeded && train.Succeeded && train.AnySucceeded
         name: select
         template: select
       - arguments:
@@ -280,6 +281,11 @@ spec:
       - step
       - preprocess_table
       image: registry.example.com/ml/headrace-base:0.1.0
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -312,6 +318,18 @@ spec:
       - name: classes
         valueFrom:
           path: /tmp/headrace/outputs/classes
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -327,6 +345,11 @@ spec:
       - step
       - headrace.runtime.flow:positions
       image: registry.example.com/ml/headrace-base:0.1.0
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -338,12 +361,24 @@ spec:
       - name: result
         valueFrom:
           path: /tmp/headrace/outputs/result
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
       - '{"target":"argo","inputs":{"settings":{"@":["item"]},"devices":{"@":["params_devices"]},"class_weights":{"@":["params_class_weights"]}},"sources":{"params_devices":{"form":"str"},"params_class_weights":{"form":"str"},"params_settings":{"form":"list"}},"items":{"@":["params_settings"]},"gpus":1,"checkpoints":{"@join":["s3://example-bucket/headrace/sweep/",{"@":["run","id"]},"/checkpoints/train","/",{"@":["run","index"]}]}}'
       - --dataset
-      - /tmp/headrace/inputs/dataset
+      - /tmp/headrace-inputs/dataset
       - --epochs
       - '{{inputs.parameters.epochs}}'
       - --batch_size
@@ -388,6 +423,11 @@ spec:
           nvidia.com/gpu: '1'
         requests:
           nvidia.com/gpu: '1'
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
       volumeMounts:
@@ -395,8 +435,12 @@ spec:
         name: shared-memory
     inputs:
       artifacts:
-      - name: dataset
-        path: /tmp/headrace/inputs/dataset
+      - archive:
+          none: {}
+        mode: 493
+        name: dataset
+        path: /tmp/headrace-inputs/dataset
+        recurseMode: true
       parameters:
       - name: epochs
       - name: batch_size
@@ -430,6 +474,18 @@ spec:
         path: /tmp/headrace/outputs/all-values
         s3:
           key: '{{workflow.uid}}/train/all-values/{{inputs.parameters.run_index}}'
+    podSpecPatch: '{"terminationGracePeriodSeconds": 120, "initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
     tolerations:
     - effect: NoSchedule
       key: nvidia.com/gpu
@@ -443,9 +499,9 @@ spec:
       - --headrace.plan
       - '{"target":"argo","inputs":{"models":{"@":["train_model"]}},"sources":{"train_model":{"form":"path","all":true}}}'
       - --dataset
-      - /tmp/headrace/inputs/dataset
+      - /tmp/headrace-inputs/dataset
       - --in.train_model
-      - /tmp/headrace/inputs/train_model
+      - /tmp/headrace-inputs/train_model
       - --metric
       - '{{inputs.parameters.metric}}'
       - --settings
@@ -463,14 +519,27 @@ spec:
       - step
       - select_model
       image: registry.example.com/ml/headrace-cpu:0.1.0
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
       artifacts:
-      - name: dataset
-        path: /tmp/headrace/inputs/dataset
-      - name: train_model
-        path: /tmp/headrace/inputs/train_model
+      - archive:
+          none: {}
+        mode: 493
+        name: dataset
+        path: /tmp/headrace-inputs/dataset
+        recurseMode: true
+      - archive:
+          none: {}
+        mode: 493
+        name: train_model
+        path: /tmp/headrace-inputs/train_model
+        recurseMode: true
         s3:
           key: '{{workflow.uid}}/train/model'
       parameters:
@@ -493,14 +562,26 @@ spec:
       - name: scores
         valueFrom:
           path: /tmp/headrace/outputs/scores
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
       - '{"target":"argo"}'
       - --dataset
-      - /tmp/headrace/inputs/dataset
+      - /tmp/headrace-inputs/dataset
       - --model
-      - /tmp/headrace/inputs/model
+      - /tmp/headrace-inputs/model
       - --slices
       - '{{inputs.parameters.slices}}'
       - --evaluation
@@ -516,14 +597,27 @@ spec:
       - step
       - evaluate
       image: registry.example.com/ml/headrace-cpu:0.1.0
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
       artifacts:
-      - name: dataset
-        path: /tmp/headrace/inputs/dataset
-      - name: model
-        path: /tmp/headrace/inputs/model
+      - archive:
+          none: {}
+        mode: 493
+        name: dataset
+        path: /tmp/headrace-inputs/dataset
+        recurseMode: true
+      - archive:
+          none: {}
+        mode: 493
+        name: model
+        path: /tmp/headrace-inputs/model
+        recurseMode: true
       parameters:
       - name: slices
     name: evaluate
@@ -544,3 +638,15 @@ spec:
       - name: beats_baseline
         valueFrom:
           path: /tmp/headrace/outputs/beats_baseline
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault

@@ -103,6 +103,11 @@ spec:
       - step
       - steps.py:score
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -123,6 +128,18 @@ spec:
       - name: names
         valueFrom:
           path: /tmp/headrace/outputs/names
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -138,6 +155,11 @@ spec:
       - step
       - steps.py:record
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -146,6 +168,18 @@ spec:
       - name: run_id
     name: wished
     outputs: {}
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -159,6 +193,11 @@ spec:
       - step
       - steps.py:same
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs: {}
@@ -168,6 +207,18 @@ spec:
       - name: result
         valueFrom:
           path: /tmp/headrace/outputs/result
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -185,6 +236,11 @@ spec:
       - step
       - headrace.runtime.flow:holds
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -196,6 +252,18 @@ spec:
       - name: result
         valueFrom:
           path: /tmp/headrace/outputs/result
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -209,6 +277,11 @@ spec:
       - step
       - steps.py:same
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs: {}
@@ -218,6 +291,18 @@ spec:
       - name: result
         valueFrom:
           path: /tmp/headrace/outputs/result
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -235,6 +320,11 @@ spec:
       - step
       - steps.py:record
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -244,6 +334,18 @@ spec:
       - name: run_id
     name: after-high
     outputs: {}
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -261,6 +363,11 @@ spec:
       - step
       - steps.py:record
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -270,6 +377,18 @@ spec:
       - name: run_id
     name: after-low
     outputs: {}
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault
   - container:
       args:
       - --headrace.plan
@@ -285,6 +404,11 @@ spec:
       - step
       - steps.py:record
       image: registry.example.com/project:1
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -293,3 +417,15 @@ spec:
       - name: run_id
     name: also
     outputs: {}
+    podSpecPatch: '{"initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault

@@ -30,7 +30,7 @@ spec:
   - container:
       args:
       - --headrace.plan
-      - '{"target":"argo","gpus":1,"checkpoints":{"@join":["s3://example-bucket/headrace/workers/",{"@":["run","id"]},"/checkpoints/train"]},"launch":{"name":"train","workers":2,"exchange":{"@join":["s3://example-bucket/headrace/workers/",{"@":["run","id"]},"/workers"]},"pod":{"containers":[{"name":"worker","image":"registry.example.com/project:2","command":["headrace"],"ports":[{"containerPort":2222}],"resources":{"requests":{"nvidia.com/gpu":"1"},"limits":{"nvidia.com/gpu":"1"}},"volumeMounts":[{"name":"shared-memory","mountPath":"/dev/shm"}],"terminationMessagePath":"/opt/ml/output/message","terminationMessagePolicy":"FallbackToLogsOnError"}],"nodeSelector":{"nvidia.com/gpu.present":"true"},"tolerations":[{"effect":"NoSchedule","key":"nvidia.com/gpu","operator":"Exists"}],"volumes":[{"name":"shared-memory","emptyDir":{"medium":"Memory"}}],"terminationGracePeriodSeconds":120}}}'
+      - '{"target":"argo","gpus":1,"checkpoints":{"@join":["s3://example-bucket/headrace/workers/",{"@":["run","id"]},"/checkpoints/train"]},"launch":{"name":"train","workers":2,"restarts":10,"exchange":{"@join":["s3://example-bucket/headrace/workers/",{"@":["run","id"]},"/workers"]},"pod":{"containers":[{"name":"worker","image":"registry.example.com/project:2","command":["headrace"],"ports":[{"containerPort":2222}],"resources":{"requests":{"nvidia.com/gpu":"1"},"limits":{"nvidia.com/gpu":"1"}},"volumeMounts":[{"name":"shared-memory","mountPath":"/dev/shm"}],"securityContext":{"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]}},"terminationMessagePath":"/opt/ml/output/message","terminationMessagePolicy":"FallbackToLogsOnError"}],"nodeSelector":{"nvidia.com/gpu.present":"true"},"tolerations":[{"effect":"NoSchedule","key":"nvidia.com/gpu","operator":"Exists"}],"volumes":[{"name":"shared-memory","emptyDir":{"medium":"Memory"}}],"securityContext":{"runAsNonRoot":true,"runAsUser":1000,"seccompProfile":{"type":"RuntimeDefault"}},"terminationGracePeriodSeconds":120}}}'
       - --dataset
       - '{{inputs.parameters.dataset}}'
       - --epochs
@@ -45,7 +45,17 @@ spec:
       - headrace
       - step
       - train
+      env:
+      - name: ARGO_POD_NAME
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.name
       image: registry.example.com/project:2
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - ALL
       terminationMessagePath: /opt/ml/output/message
       terminationMessagePolicy: FallbackToLogsOnError
     inputs:
@@ -63,3 +73,15 @@ spec:
       - name: validation
         valueFrom:
           path: /tmp/headrace/outputs/validation
+    podSpecPatch: '{"terminationGracePeriodSeconds": 120, "initContainers": [{"name": "init", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}], "containers": [{"name": "wait", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}'
+    retryStrategy:
+      backoff:
+        duration: '10s'
+      expression: '(lastRetry.message matches ''^(pod deleted|Pod was terminated in response to imminent node shutdown|Pod was rejected)'') || (lastRetry.exitCode == ''143'' && !(lastRetry.message matches ''^(Pod was active on the node longer|Step exceeded its deadline)''))'
+      limit: 10
+      retryPolicy: Always
+    securityContext:
+      runAsNonRoot: true
+      runAsUser: 1000
+      seccompProfile:
+        type: RuntimeDefault

@@ -1,9 +1,16 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: headrace-launcher-argo-workflow
+  name: headrace-workers-argo-workflow
   namespace: argo
 rules:
+- apiGroups:
+  - argoproj.io
+  resources:
+  - workflowtaskresults
+  verbs:
+  - create
+  - patch
 - apiGroups:
   - batch
   resources:
@@ -11,6 +18,7 @@ rules:
   verbs:
   - create
   - get
+  - patch
   - delete
 - apiGroups:
   - ''
@@ -32,16 +40,22 @@ rules:
   - pods/log
   verbs:
   - get
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: headrace-launcher-argo-workflow
+  name: headrace-workers-argo-workflow
   namespace: argo
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: headrace-launcher-argo-workflow
+  name: headrace-workers-argo-workflow
 subjects:
 - kind: ServiceAccount
   name: argo-workflow

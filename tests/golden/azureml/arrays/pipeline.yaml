@@ -35,16 +35,16 @@ inputs:
 outputs:
   dataset:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   model:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   evaluation:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   report:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
 jobs:
   preprocess:
     type: command
@@ -89,6 +89,10 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    identity:
+      type: managed
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       data: '${{parent.inputs.data}}'
       label: '${{parent.inputs.label}}'
@@ -106,7 +110,7 @@ jobs:
       dataset: '${{parent.outputs.dataset}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   train:
     type: command
     component:
@@ -155,6 +159,8 @@ jobs:
     resources:
       instance_count: 1
       shm_size: '16g'
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       dataset:
         type: uri_folder
@@ -176,7 +182,7 @@ jobs:
       model: '${{parent.outputs.model}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
       headrace_checkpoints:
         type: uri_folder
         mode: rw_mount
@@ -207,6 +213,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       dataset:
         type: uri_folder
@@ -222,4 +230,4 @@ jobs:
       report: '${{parent.outputs.report}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload

@@ -30,12 +30,14 @@ jobs:
       instance_count: 1
     limits:
       timeout: 1920
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       state: '${{parent.inputs.state}}'
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   variable:
     type: command
     component:
@@ -54,11 +56,12 @@ jobs:
     resources:
       instance_count: 1
     environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
       GREETING: hello there
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   record:
     type: command
     component:
@@ -82,6 +85,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       state: '${{parent.inputs.state}}'
       flaky_values:
@@ -95,4 +100,4 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload

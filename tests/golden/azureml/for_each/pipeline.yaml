@@ -26,10 +26,12 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   fixed:
     type: command
     component:
@@ -49,13 +51,15 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     outputs:
       file:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   write:
     type: command
     component:
@@ -77,6 +81,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       score_values:
         type: uri_folder
@@ -85,10 +91,10 @@ jobs:
     outputs:
       file:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   join:
     type: command
     component:
@@ -110,6 +116,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       fixed_file:
         type: uri_folder
@@ -118,10 +126,10 @@ jobs:
     outputs:
       joined:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   last:
     type: command
     component:
@@ -143,6 +151,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       state: '${{parent.inputs.state}}'
       after_fixed:
@@ -152,7 +162,7 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   read:
     type: command
     component:
@@ -174,6 +184,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       write_file:
         type: uri_folder
@@ -186,7 +198,7 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   record:
     type: command
     component:
@@ -212,6 +224,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       state: '${{parent.inputs.state}}'
       write_values:
@@ -229,4 +243,4 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload

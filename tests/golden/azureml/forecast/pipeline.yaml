@@ -40,16 +40,16 @@ inputs:
 outputs:
   dataset:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   model:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   evaluation:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   report:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
 jobs:
   preprocess:
     type: command
@@ -102,6 +102,10 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    identity:
+      type: managed
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       data:
         type: uri_folder
@@ -126,7 +130,7 @@ jobs:
       dataset: '${{parent.outputs.dataset}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   train:
     type: command
     component:
@@ -173,6 +177,8 @@ jobs:
     resources:
       instance_count: 1
       shm_size: '16g'
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       dataset:
         type: uri_folder
@@ -193,7 +199,7 @@ jobs:
       model: '${{parent.outputs.model}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
       headrace_checkpoints:
         type: uri_folder
         mode: rw_mount
@@ -224,6 +230,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       dataset:
         type: uri_folder
@@ -239,4 +247,4 @@ jobs:
       report: '${{parent.outputs.report}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload

@@ -12,7 +12,7 @@ inputs:
 outputs:
   file:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
 jobs:
   one_write:
     type: command
@@ -33,11 +33,13 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     outputs:
       file: '${{parent.outputs.file}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   one_read:
     type: command
     component:
@@ -57,6 +59,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       file:
         type: uri_folder
@@ -65,7 +69,7 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   each_write:
     type: command
     component:
@@ -87,15 +91,17 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       params_words: '${{parent.inputs.words}}'
     outputs:
       file:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   each_read:
     type: command
     component:
@@ -117,6 +123,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       each_write_file:
         type: uri_folder
@@ -126,7 +134,7 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   again:
     type: command
     component:
@@ -146,6 +154,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       file:
         type: uri_folder
@@ -154,7 +164,7 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   record:
     type: command
     component:
@@ -180,6 +190,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       state: '${{parent.inputs.state}}'
       one_read_values:
@@ -197,4 +209,4 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload

@@ -20,10 +20,10 @@ inputs:
 outputs:
   predictions:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   masks:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
 jobs:
   predict:
     type: command
@@ -56,6 +56,10 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    identity:
+      type: managed
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       model:
         type: uri_folder
@@ -73,4 +77,4 @@ jobs:
       masks: '${{parent.outputs.masks}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload

@@ -49,22 +49,22 @@ inputs:
 outputs:
   data_report:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   comparison:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   dataset:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   model:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   evaluation:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   report:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
 jobs:
   validate:
     type: command
@@ -107,6 +107,10 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    identity:
+      type: managed
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       data:
         type: uri_folder
@@ -124,11 +128,11 @@ jobs:
     outputs:
       profile:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
       report: '${{parent.outputs.data_report}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   check:
     type: command
     component:
@@ -148,6 +152,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       validate_values:
         type: uri_folder
@@ -156,7 +162,7 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   preprocess:
     type: command
     component:
@@ -206,6 +212,10 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    identity:
+      type: managed
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       data:
         type: uri_folder
@@ -232,7 +242,7 @@ jobs:
       dataset: '${{parent.outputs.dataset}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   train:
     type: command
     component:
@@ -281,6 +291,8 @@ jobs:
     resources:
       instance_count: 1
       shm_size: '16g'
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       dataset:
         type: uri_folder
@@ -302,7 +314,7 @@ jobs:
       model: '${{parent.outputs.model}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
       headrace_checkpoints:
         type: uri_folder
         mode: rw_mount
@@ -333,6 +345,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       dataset:
         type: uri_folder
@@ -348,7 +362,7 @@ jobs:
       report: '${{parent.outputs.report}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   compare:
     type: command
     component:
@@ -390,6 +404,10 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    identity:
+      type: managed
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       dataset:
         type: uri_folder
@@ -410,11 +428,11 @@ jobs:
     outputs:
       verdict:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
       report: '${{parent.outputs.comparison}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   register:
     type: command
     component:
@@ -440,6 +458,10 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    identity:
+      type: managed
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       model:
         type: uri_folder
@@ -457,4 +479,4 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload

@@ -34,6 +34,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       state: '${{parent.inputs.state}}'
       run_time: '${{parent.inputs.headrace_tick}}'
@@ -41,4 +43,4 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload

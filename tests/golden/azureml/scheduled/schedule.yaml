@@ -5,6 +5,7 @@ trigger:
   type: cron
   expression: '0 3 * * 1-5'
   time_zone: W. Europe Standard Time
+  start_time: '2020-01-01T00:00:00'
 is_enabled: true
 create_job:
   type: pipeline

@@ -41,16 +41,16 @@ inputs:
 outputs:
   dataset:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   model:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   evaluation:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   report:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
 jobs:
   preprocess:
     type: command
@@ -99,6 +99,10 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    identity:
+      type: managed
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       data:
         type: uri_folder
@@ -121,7 +125,7 @@ jobs:
       dataset: '${{parent.outputs.dataset}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   train:
     type: command
     component:
@@ -172,6 +176,8 @@ jobs:
     resources:
       instance_count: 1
       shm_size: '16g'
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       dataset:
         type: uri_folder
@@ -193,10 +199,10 @@ jobs:
     outputs:
       model:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
       headrace_checkpoints:
         type: uri_folder
         mode: rw_mount
@@ -227,6 +233,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       dataset:
         type: uri_folder
@@ -242,7 +250,7 @@ jobs:
       model: '${{parent.outputs.model}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   evaluate:
     type: command
     component:
@@ -270,6 +278,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       dataset:
         type: uri_folder
@@ -285,4 +295,4 @@ jobs:
       report: '${{parent.outputs.report}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload

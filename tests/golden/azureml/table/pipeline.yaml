@@ -39,16 +39,16 @@ inputs:
 outputs:
   dataset:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   model:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   evaluation:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
   report:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
 jobs:
   preprocess:
     type: command
@@ -97,6 +97,10 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    identity:
+      type: managed
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       data:
         type: uri_folder
@@ -119,7 +123,7 @@ jobs:
       dataset: '${{parent.outputs.dataset}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   train:
     type: command
     component:
@@ -168,6 +172,8 @@ jobs:
     resources:
       instance_count: 1
       shm_size: '16g'
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       dataset:
         type: uri_folder
@@ -189,7 +195,7 @@ jobs:
       model: '${{parent.outputs.model}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
       headrace_checkpoints:
         type: uri_folder
         mode: rw_mount
@@ -220,6 +226,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       dataset:
         type: uri_folder
@@ -235,4 +243,4 @@ jobs:
       report: '${{parent.outputs.report}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload

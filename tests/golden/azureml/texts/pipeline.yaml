@@ -33,12 +33,14 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       text: '${{parent.inputs.text}}'
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   literal:
     type: command
     component:
@@ -56,10 +58,12 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   empty:
     type: command
     component:
@@ -77,10 +81,12 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   record:
     type: command
     component:
@@ -114,6 +120,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       state: '${{parent.inputs.state}}'
       same_values:
@@ -135,4 +143,4 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload

@@ -30,12 +30,14 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       given: '${{parent.inputs.auc}}'
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   wished:
     type: command
     component:
@@ -57,13 +59,15 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       state: '${{parent.inputs.state}}'
       params_extra: '${{parent.inputs.extra}}'
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   high:
     type: command
     component:
@@ -83,6 +87,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       score_values:
         type: uri_folder
@@ -91,7 +97,7 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   low:
     type: command
     component:
@@ -111,6 +117,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       score_values:
         type: uri_folder
@@ -119,7 +127,7 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   after_high:
     type: command
     component:
@@ -143,6 +151,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       state: '${{parent.inputs.state}}'
       high_values:
@@ -156,7 +166,7 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   after_low:
     type: command
     component:
@@ -180,6 +190,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       state: '${{parent.inputs.state}}'
       low_values:
@@ -193,7 +205,7 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
   also:
     type: command
     component:
@@ -217,6 +229,8 @@ jobs:
     compute: azureml:cpu-cluster
     resources:
       instance_count: 1
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       state: '${{parent.inputs.state}}'
       score_values:
@@ -230,4 +244,4 @@ jobs:
     outputs:
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload

@@ -13,7 +13,7 @@ inputs:
 outputs:
   model:
     type: uri_folder
-    mode: rw_mount
+    mode: upload
 jobs:
   train:
     type: command
@@ -42,6 +42,10 @@ jobs:
     distribution:
       type: tensorflow
       worker_count: 2
+    identity:
+      type: managed
+    environment_variables:
+      AZURE_STORAGE_ACCOUNT: examplestorage
     inputs:
       dataset:
         type: uri_folder
@@ -51,7 +55,7 @@ jobs:
       model: '${{parent.outputs.model}}'
       headrace_values:
         type: uri_folder
-        mode: rw_mount
+        mode: upload
       headrace_checkpoints:
         type: uri_folder
         mode: rw_mount

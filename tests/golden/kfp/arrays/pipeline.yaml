@@ -42,11 +42,11 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         slices:
           parameterType: LIST
@@ -55,19 +55,19 @@ components:
         classification_view:
           artifactType:
             schemaTitle: system.ClassificationMetrics
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         evaluation:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         metrics_view:
           artifactType:
             schemaTitle: system.Metrics
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         report:
           artifactType:
             schemaTitle: system.HTML
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         beats_baseline:
           parameterType: BOOLEAN
@@ -106,7 +106,7 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         classes:
           parameterType: LIST
@@ -119,7 +119,7 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         batch_size:
           parameterType: NUMBER_INTEGER
@@ -152,7 +152,7 @@ components:
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         validation:
           parameterType: STRUCT
@@ -414,8 +414,7 @@ root:
     parameters:
       batch_size:
         defaultValue: -1.0
-        description: Over all devices. By default, chosen from the data. -1 leaves
-          it unset.
+        description: Over all devices. By default, chosen from the data. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_INTEGER
       class_weights:
@@ -443,8 +442,7 @@ root:
         parameterType: STRING
       epochs:
         defaultValue: -1.0
-        description: The most epochs. By default, chosen from the data. -1 leaves
-          it unset.
+        description: The most epochs. By default, chosen from the data. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_INTEGER
       group:
@@ -489,14 +487,12 @@ root:
         parameterType: STRING
       path:
         defaultValue: 'null'
-        description: The column of file names. By default, the one that names .npy
-          files.
+        description: The column of file names. By default, the one that names .npy files.
         isOptional: true
         parameterType: STRING
       patience:
         defaultValue: -1.0
-        description: Epochs without gain before stopping; 0 never stops early. -1
-          leaves it unset.
+        description: Epochs without gain before stopping; 0 never stops early. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_INTEGER
       precision:
@@ -536,19 +532,19 @@ root:
       dataset:
         artifactType:
           schemaTitle: system.Dataset
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       evaluation:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       model:
         artifactType:
           schemaTitle: system.Model
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       report:
         artifactType:
           schemaTitle: system.HTML
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       classes:
         parameterType: LIST
@@ -556,13 +552,21 @@ root:
         parameterType: STRUCT
       shapes:
         parameterType: STRUCT
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2
 ---
 platforms:
   kubernetes:
     deploymentSpec:
       executors:
+        exec-evaluate:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-preprocess:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
         exec-train:
           emptyDirMounts:
           - medium: Memory
@@ -571,6 +575,9 @@ platforms:
           nodeSelector:
             labels:
               nvidia.com/gpu.present: 'true'
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
           tolerations:
           - effect: NoSchedule
             key: nvidia.com/gpu

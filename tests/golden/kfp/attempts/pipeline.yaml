@@ -47,7 +47,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","retries":2,"timeout":600.0}'
         - --state
         - '{{$.inputs.parameters[''state'']}}'
         - --in.run_id
@@ -90,8 +90,8 @@ deploymentSpec:
           memoryRequest: 1.073741824
           resourceCpuLimit: '0.5'
           resourceCpuRequest: '0.5'
-          resourceMemoryLimit: 1Gi
-          resourceMemoryRequest: 1Gi
+          resourceMemoryLimit: '1Gi'
+          resourceMemoryRequest: '1Gi'
     exec-variable:
       container:
         args:
@@ -128,11 +128,6 @@ root:
                 constant: '{{$.pipeline_job_uuid}}'
             state:
               componentInputParameter: state
-        retryPolicy:
-          backoffDuration: 5s
-          backoffFactor: 2.0
-          backoffMaxDuration: 86400s
-          maxRetryCount: 2
         taskInfo:
           name: flaky
       record:
@@ -177,7 +172,7 @@ root:
     parameters:
       state:
         parameterType: STRING
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2
 ---
 platforms:
@@ -185,4 +180,15 @@ platforms:
     deploymentSpec:
       executors:
         exec-flaky:
-          activeDeadlineSeconds: '600'
+          activeDeadlineSeconds: '1920'
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-record:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-variable:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'

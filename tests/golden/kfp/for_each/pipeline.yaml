@@ -9,13 +9,13 @@ components:
     inputDefinitions:
       parameters:
         run_index:
-          parameterType: NUMBER_INTEGER
+          parameterType: STRING
     outputDefinitions:
       artifacts:
         file:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         headrace_done:
           parameterType: STRING
@@ -48,13 +48,13 @@ components:
     inputDefinitions:
       parameters:
         pipelinechannel--loop-item-param-1:
-          parameterType: NUMBER_INTEGER
+          parameterType: STRING
     outputDefinitions:
       artifacts:
         pipelinechannel--fixed-file:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
           isArtifactList: true
       parameters:
         pipelinechannel--fixed-headrace_done:
@@ -68,6 +68,10 @@ components:
             - outputArtifactKey: file
               producerSubtask: write
         parameters:
+          pipelinechannel--write-headrace_done:
+            valueFromParameter:
+              outputParameterKey: headrace_done
+              producerSubtask: write
           pipelinechannel--write-result:
             valueFromParameter:
               outputParameterKey: result
@@ -98,9 +102,11 @@ components:
         pipelinechannel--write-file:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
           isArtifactList: true
       parameters:
+        pipelinechannel--write-headrace_done:
+          parameterType: LIST
         pipelinechannel--write-result:
           parameterType: LIST
   comp-for-loop-4:
@@ -119,20 +125,23 @@ components:
           inputs:
             artifacts:
               write_file:
-                componentInputArtifact: pipelinechannel--for-loop-3-pipelinechannel--write-file
+                componentInputArtifact: pipelinechannel--write-file-gather-folder
             parameters:
+              after_write:
+                componentInputParameter: pipelinechannel--for-loop-3-pipelinechannel--write-headrace_done
               run_index:
                 componentInputParameter: pipelinechannel--write-for-each-Output-loop-item
           taskInfo:
             name: read
     inputDefinitions:
       artifacts:
-        pipelinechannel--for-loop-3-pipelinechannel--write-file:
+        pipelinechannel--write-file-gather-folder:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
-          isArtifactList: true
+            schemaVersion: '0.0.1'
       parameters:
+        pipelinechannel--for-loop-3-pipelinechannel--write-headrace_done:
+          parameterType: LIST
         pipelinechannel--write-for-each-Output:
           parameterType: LIST
         pipelinechannel--write-for-each-Output-loop-item:
@@ -148,14 +157,14 @@ components:
         fixed_file:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
           isArtifactList: true
     outputDefinitions:
       artifacts:
         joined:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         result:
           parameterType: STRING
@@ -178,11 +187,12 @@ components:
         write_file:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
-          isArtifactList: true
+            schemaVersion: '0.0.1'
       parameters:
+        after_write:
+          parameterType: LIST
         run_index:
-          parameterType: NUMBER_INTEGER
+          parameterType: STRING
     outputDefinitions:
       parameters:
         result:
@@ -214,7 +224,7 @@ components:
         metrics_view:
           artifactType:
             schemaTitle: system.Metrics
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         auc:
           parameterType: NUMBER_DOUBLE
@@ -229,7 +239,7 @@ components:
     inputDefinitions:
       parameters:
         run_index:
-          parameterType: NUMBER_INTEGER
+          parameterType: STRING
         score_names:
           parameterType: LIST
     outputDefinitions:
@@ -237,10 +247,27 @@ components:
         file:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
+        headrace_done:
+          parameterType: STRING
         result:
           parameterType: NUMBER_INTEGER
+  comp-write-file-gather:
+    executorLabel: exec-write-file-gather
+    inputDefinitions:
+      artifacts:
+        write_file:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: '0.0.1'
+          isArtifactList: true
+    outputDefinitions:
+      artifacts:
+        folder:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: '0.0.1'
   comp-write-for-each:
     executorLabel: exec-write-for-each
     inputDefinitions:
@@ -315,6 +342,8 @@ deploymentSpec:
         args:
         - --headrace.plan
         - '{"target":"kfp","inputs":{"file":{"@":["write_file"]}},"sources":{"write_file":{"form":"path","all":true,"pick":true}}}'
+        - --in.write_file
+        - '{{$.inputs.artifacts[''write_file''].path}}'
         - --in.run_index
         - '{{$.inputs.parameters[''run_index'']}}'
         - --result
@@ -385,12 +414,28 @@ deploymentSpec:
         - '{{$.outputs.artifacts[''file''].path}}'
         - --result
         - '{{$.outputs.parameters[''result''].output_file}}'
+        - --headrace.done
+        - '{{$.outputs.parameters[''headrace_done''].output_file}}'
         - --in.executor
         - '{{$}}'
         command:
         - headrace
         - step
         - steps.py:write
+        image: registry.example.com/project:1
+    exec-write-file-gather:
+      container:
+        args:
+        - --headrace.plan
+        - '{"target":"kfp","inputs":{"artifacts":{"@":["write_file"]}},"sources":{"write_file":{"form":"path","all":true}}}'
+        - --folder
+        - '{{$.outputs.artifacts[''folder''].path}}'
+        - --in.executor
+        - '{{$}}'
+        command:
+        - headrace
+        - step
+        - headrace.runtime.flow:gather
         image: registry.example.com/project:1
     exec-write-for-each:
       container:
@@ -424,7 +469,7 @@ root:
         parameterIterator:
           itemInput: pipelinechannel--loop-item-param-1
           items:
-            raw: '[0, 1]'
+            raw: '["0", "1"]'
         taskInfo:
           name: for-loop-2
       for-loop-3:
@@ -456,14 +501,19 @@ root:
           name: comp-for-loop-4
         dependentTasks:
         - for-loop-3
+        - write-file-gather
         - write-for-each
         inputs:
           artifacts:
-            pipelinechannel--for-loop-3-pipelinechannel--write-file:
+            pipelinechannel--write-file-gather-folder:
               taskOutputArtifact:
-                outputArtifactKey: pipelinechannel--write-file
-                producerTask: for-loop-3
+                outputArtifactKey: folder
+                producerTask: write-file-gather
           parameters:
+            pipelinechannel--for-loop-3-pipelinechannel--write-headrace_done:
+              taskOutputParameter:
+                outputParameterKey: pipelinechannel--write-headrace_done
+                producerTask: for-loop-3
             pipelinechannel--write-for-each-Output:
               taskOutputParameter:
                 outputParameterKey: Output
@@ -555,6 +605,20 @@ root:
                 constant: '1.0'
         taskInfo:
           name: score
+      write-file-gather:
+        cachingOptions: {}
+        componentRef:
+          name: comp-write-file-gather
+        dependentTasks:
+        - for-loop-3
+        inputs:
+          artifacts:
+            write_file:
+              taskOutputArtifact:
+                outputArtifactKey: pipelinechannel--write-file
+                producerTask: for-loop-3
+        taskInfo:
+          name: write.file.gather
       write-for-each:
         cachingOptions: {}
         componentRef:
@@ -576,5 +640,46 @@ root:
     parameters:
       state:
         parameterType: STRING
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2
+---
+platforms:
+  kubernetes:
+    deploymentSpec:
+      executors:
+        exec-fixed:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-join:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-last:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-read:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-record:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-score:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-write:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-write-file-gather:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-write-for-each:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'

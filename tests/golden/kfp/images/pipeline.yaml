@@ -38,11 +38,11 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         slices:
           parameterType: LIST
@@ -51,19 +51,19 @@ components:
         classification_view:
           artifactType:
             schemaTitle: system.ClassificationMetrics
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         evaluation:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         metrics_view:
           artifactType:
             schemaTitle: system.Metrics
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         report:
           artifactType:
             schemaTitle: system.HTML
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         beats_baseline:
           parameterType: BOOLEAN
@@ -92,7 +92,7 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         classes:
           parameterType: LIST
@@ -105,7 +105,7 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         augment:
           parameterType: STRING
@@ -142,7 +142,7 @@ components:
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         validation:
           parameterType: STRUCT
@@ -402,8 +402,7 @@ root:
         parameterType: STRING
       batch_size:
         defaultValue: -1.0
-        description: Over all devices. By default, chosen from the data. -1 leaves
-          it unset.
+        description: Over all devices. By default, chosen from the data. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_INTEGER
       class_weights:
@@ -412,8 +411,7 @@ root:
         isOptional: true
         parameterType: STRING
       data:
-        description: A folder for each class, directly or under train/, validation/
-          and test/.
+        description: A folder for each class, directly or under train/, validation/ and test/.
         parameterType: STRING
       devices:
         defaultValue: auto
@@ -422,8 +420,7 @@ root:
         parameterType: STRING
       epochs:
         defaultValue: -1.0
-        description: The most epochs. By default, chosen from the data. -1 leaves
-          it unset.
+        description: The most epochs. By default, chosen from the data. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_INTEGER
       learning_rate:
@@ -458,8 +455,7 @@ root:
         parameterType: STRING
       patience:
         defaultValue: -1.0
-        description: Epochs without gain before stopping; 0 never stops early. -1
-          leaves it unset.
+        description: Epochs without gain before stopping; 0 never stops early. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_INTEGER
       precision:
@@ -472,8 +468,7 @@ root:
         parameterType: NUMBER_INTEGER
       size:
         defaultValue: -1.0
-        description: Pixels a side. By default up to 64, or 224 with a backbone. -1
-          leaves it unset.
+        description: Pixels a side. By default up to 64, or 224 with a backbone. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_INTEGER
       slices:
@@ -496,19 +491,19 @@ root:
       dataset:
         artifactType:
           schemaTitle: system.Dataset
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       evaluation:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       model:
         artifactType:
           schemaTitle: system.Model
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       report:
         artifactType:
           schemaTitle: system.HTML
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       classes:
         parameterType: LIST
@@ -516,13 +511,21 @@ root:
         parameterType: STRUCT
       shapes:
         parameterType: STRUCT
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2
 ---
 platforms:
   kubernetes:
     deploymentSpec:
       executors:
+        exec-evaluate:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-preprocess:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
         exec-train:
           emptyDirMounts:
           - medium: Memory
@@ -531,6 +534,9 @@ platforms:
           nodeSelector:
             labels:
               nvidia.com/gpu.present: 'true'
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
           tolerations:
           - effect: NoSchedule
             key: nvidia.com/gpu

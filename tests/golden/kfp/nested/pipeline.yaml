@@ -15,7 +15,7 @@ components:
         file:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
     outputDefinitions:
       parameters:
         result:
@@ -39,10 +39,10 @@ components:
         file:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         run_index:
-          parameterType: NUMBER_INTEGER
+          parameterType: STRING
     outputDefinitions:
       parameters:
         result:
@@ -54,7 +54,7 @@ components:
         params_words:
           parameterType: LIST
         run_index:
-          parameterType: NUMBER_INTEGER
+          parameterType: STRING
         times:
           parameterType: STRING
     outputDefinitions:
@@ -62,7 +62,7 @@ components:
         file:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         result:
           parameterType: NUMBER_INTEGER
@@ -126,7 +126,7 @@ components:
         file:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
     outputDefinitions:
       parameters:
         result:
@@ -144,7 +144,7 @@ components:
         file:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         result:
           parameterType: NUMBER_INTEGER
@@ -441,9 +441,42 @@ root:
       file:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       said:
         parameterType: STRING
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2
+---
+platforms:
+  kubernetes:
+    deploymentSpec:
+      executors:
+        exec-again:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-each-for-each:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-each-read:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-each-write:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-one-read:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-one-write:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-record:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'

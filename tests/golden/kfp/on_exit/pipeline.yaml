@@ -178,5 +178,22 @@ root:
     parameters:
       state:
         parameterType: STRING
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2
+---
+platforms:
+  kubernetes:
+    deploymentSpec:
+      executors:
+        exec-flaky:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-never:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-on-exit-step:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'

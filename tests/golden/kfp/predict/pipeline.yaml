@@ -33,11 +33,11 @@ components:
         masks:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         predictions:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         rows:
           parameterType: NUMBER_INTEGER
@@ -136,21 +136,29 @@ root:
         isOptional: true
         parameterType: LIST
       model:
-        description: A model, a version in a registry, or a registry for its live
-          version.
+        description: A model, a version in a registry, or a registry for its live version.
         parameterType: STRING
   outputDefinitions:
     artifacts:
       masks:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       predictions:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       rows:
         parameterType: NUMBER_INTEGER
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2
+---
+platforms:
+  kubernetes:
+    deploymentSpec:
+      executors:
+        exec-predict-step:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'

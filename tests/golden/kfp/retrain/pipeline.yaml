@@ -65,11 +65,11 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         floors:
           parameterType: STRUCT
@@ -94,11 +94,11 @@ components:
         report:
           artifactType:
             schemaTitle: system.HTML
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         verdict:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         live_version:
           parameterType: NUMBER_INTEGER
@@ -113,11 +113,11 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         slices:
           parameterType: LIST
@@ -126,19 +126,19 @@ components:
         classification_view:
           artifactType:
             schemaTitle: system.ClassificationMetrics
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         evaluation:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         metrics_view:
           artifactType:
             schemaTitle: system.Metrics
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         report:
           artifactType:
             schemaTitle: system.HTML
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         beats_baseline:
           parameterType: BOOLEAN
@@ -181,7 +181,7 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         classes:
           parameterType: LIST
@@ -194,11 +194,11 @@ components:
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         verdict:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         registry:
           parameterType: STRING
@@ -217,7 +217,7 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         batch_size:
           parameterType: NUMBER_INTEGER
@@ -250,7 +250,7 @@ components:
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         validation:
           parameterType: STRUCT
@@ -287,11 +287,11 @@ components:
         profile:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         report:
           artifactType:
             schemaTitle: system.HTML
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         passed:
           parameterType: BOOLEAN
@@ -553,8 +553,7 @@ deploymentSpec:
         - validate_data
         image: registry.example.com/ml/headrace-base:0.1.0
 pipelineInfo:
-  description: Checks a table, trains on it, and makes the model live if it is shown
-    to be better.
+  description: Checks a table, trains on it, and makes the model live if it is shown to be better.
   name: retrain
 root:
   dag:
@@ -829,8 +828,7 @@ root:
     parameters:
       batch_size:
         defaultValue: -1.0
-        description: Over all devices. By default, chosen from the data. -1 leaves
-          it unset.
+        description: Over all devices. By default, chosen from the data. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_INTEGER
       class_weights:
@@ -839,8 +837,7 @@ root:
         isOptional: true
         parameterType: STRING
       data:
-        description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or
-          a glob.'
+        description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
         parameterType: STRING
       date_order:
         defaultValue: auto
@@ -868,8 +865,7 @@ root:
         parameterType: STRING
       epochs:
         defaultValue: -1.0
-        description: The most epochs. By default, chosen from the data. -1 leaves
-          it unset.
+        description: The most epochs. By default, chosen from the data. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_INTEGER
       floors:
@@ -902,8 +898,7 @@ root:
         parameterType: STRING
       margin:
         defaultValue: -1.0
-        description: Promote a model that is not worse by this much. -1 leaves it
-          unset.
+        description: Promote a model that is not worse by this much. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_DOUBLE
       metric:
@@ -933,8 +928,7 @@ root:
         parameterType: STRING
       patience:
         defaultValue: -1.0
-        description: Epochs without gain before stopping; 0 never stops early. -1
-          leaves it unset.
+        description: Epochs without gain before stopping; 0 never stops early. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_INTEGER
       precision:
@@ -942,8 +936,7 @@ root:
         isOptional: true
         parameterType: STRING
       registry:
-        description: A folder or a prefix for the numbered versions. It need not exist
-          yet.
+        description: A folder or a prefix for the numbered versions. It need not exist yet.
         parameterType: STRING
       risk:
         defaultValue: 0.05
@@ -961,8 +954,7 @@ root:
         parameterType: BOOLEAN
       slice_drop:
         defaultValue: -1.0
-        description: How far any slice may fall behind the live model. -1 leaves it
-          unset.
+        description: How far any slice may fall behind the live model. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_DOUBLE
       slice_floor:
@@ -1009,27 +1001,27 @@ root:
       comparison:
         artifactType:
           schemaTitle: system.HTML
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       data_report:
         artifactType:
           schemaTitle: system.HTML
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       dataset:
         artifactType:
           schemaTitle: system.Dataset
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       evaluation:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       model:
         artifactType:
           schemaTitle: system.Model
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       report:
         artifactType:
           schemaTitle: system.HTML
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       classes:
         parameterType: LIST
@@ -1043,13 +1035,33 @@ root:
         parameterType: STRUCT
       version:
         parameterType: NUMBER_INTEGER
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2
 ---
 platforms:
   kubernetes:
     deploymentSpec:
       executors:
+        exec-check:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-compare:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-evaluate:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-preprocess:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-register:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
         exec-train:
           emptyDirMounts:
           - medium: Memory
@@ -1058,7 +1070,14 @@ platforms:
           nodeSelector:
             labels:
               nvidia.com/gpu.present: 'true'
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
           tolerations:
           - effect: NoSchedule
             key: nvidia.com/gpu
             operator: Exists
+        exec-validate:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'

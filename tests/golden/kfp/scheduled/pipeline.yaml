@@ -72,5 +72,14 @@ root:
         defaultValue: /state
         isOptional: true
         parameterType: STRING
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2
+---
+platforms:
+  kubernetes:
+    deploymentSpec:
+      executors:
+        exec-record:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'

@@ -108,13 +108,17 @@ root:
     parameters:
       state:
         parameterType: STRING
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2
 ---
 platforms:
   kubernetes:
     deploymentSpec:
       executors:
+        exec-record:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
         exec-variable:
           secretAsEnv:
           - keyToEnv:
@@ -125,3 +129,6 @@ platforms:
             secretNameParameter:
               runtimeValue:
                 constant: service
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'

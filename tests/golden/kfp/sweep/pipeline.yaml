@@ -48,11 +48,11 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         slices:
           parameterType: LIST
@@ -61,19 +61,19 @@ components:
         classification_view:
           artifactType:
             schemaTitle: system.ClassificationMetrics
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         evaluation:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         metrics_view:
           artifactType:
             schemaTitle: system.Metrics
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         report:
           artifactType:
             schemaTitle: system.HTML
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         beats_baseline:
           parameterType: BOOLEAN
@@ -135,7 +135,7 @@ components:
         pipelinechannel--preprocess-dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         pipelinechannel--batch_size:
           parameterType: NUMBER_INTEGER
@@ -172,7 +172,7 @@ components:
         pipelinechannel--train-model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
           isArtifactList: true
   comp-preprocess:
     executorLabel: exec-preprocess
@@ -211,7 +211,7 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         classes:
           parameterType: LIST
@@ -224,11 +224,11 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         train_model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
           isArtifactList: true
       parameters:
         metric:
@@ -240,7 +240,7 @@ components:
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         best:
           parameterType: STRUCT
@@ -255,7 +255,7 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         batch_size:
           parameterType: NUMBER_INTEGER
@@ -284,7 +284,7 @@ components:
         run_id:
           parameterType: STRING
         run_index:
-          parameterType: NUMBER_INTEGER
+          parameterType: STRING
         seed:
           parameterType: NUMBER_INTEGER
     outputDefinitions:
@@ -292,7 +292,7 @@ components:
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         validation:
           parameterType: STRUCT
@@ -482,8 +482,7 @@ deploymentSpec:
         - headrace.runtime.flow:positions
         image: registry.example.com/ml/headrace-base:0.1.0
 pipelineInfo:
-  description: A model for each of several settings; the best on validation data is
-    tested.
+  description: A model for each of several settings; the best on validation data is tested.
   name: sweep
 root:
   dag:
@@ -677,8 +676,7 @@ root:
     parameters:
       batch_size:
         defaultValue: -1.0
-        description: Over all devices. By default, chosen from the data. -1 leaves
-          it unset.
+        description: Over all devices. By default, chosen from the data. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_INTEGER
       class_weights:
@@ -687,8 +685,7 @@ root:
         isOptional: true
         parameterType: STRING
       data:
-        description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or
-          a glob.'
+        description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
         parameterType: STRING
       date_order:
         defaultValue: auto
@@ -716,8 +713,7 @@ root:
         parameterType: STRING
       epochs:
         defaultValue: -1.0
-        description: The most epochs. By default, chosen from the data. -1 leaves
-          it unset.
+        description: The most epochs. By default, chosen from the data. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_INTEGER
       group:
@@ -765,8 +761,7 @@ root:
         parameterType: STRING
       patience:
         defaultValue: -1.0
-        description: Epochs without gain before stopping; 0 never stops early. -1
-          leaves it unset.
+        description: Epochs without gain before stopping; 0 never stops early. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_INTEGER
       precision:
@@ -819,19 +814,19 @@ root:
       dataset:
         artifactType:
           schemaTitle: system.Dataset
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       evaluation:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       model:
         artifactType:
           schemaTitle: system.Model
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       report:
         artifactType:
           schemaTitle: system.HTML
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       best:
         parameterType: STRUCT
@@ -843,13 +838,25 @@ root:
         parameterType: LIST
       shapes:
         parameterType: STRUCT
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2
 ---
 platforms:
   kubernetes:
     deploymentSpec:
       executors:
+        exec-evaluate:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-preprocess:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-select:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
         exec-train:
           emptyDirMounts:
           - medium: Memory
@@ -858,7 +865,14 @@ platforms:
           nodeSelector:
             labels:
               nvidia.com/gpu.present: 'true'
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
           tolerations:
           - effect: NoSchedule
             key: nvidia.com/gpu
             operator: Exists
+        exec-train-for-each:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'

@@ -44,11 +44,11 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         slices:
           parameterType: LIST
@@ -57,19 +57,19 @@ components:
         classification_view:
           artifactType:
             schemaTitle: system.ClassificationMetrics
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         evaluation:
           artifactType:
             schemaTitle: system.Artifact
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         metrics_view:
           artifactType:
             schemaTitle: system.Metrics
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
         report:
           artifactType:
             schemaTitle: system.HTML
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         beats_baseline:
           parameterType: BOOLEAN
@@ -112,7 +112,7 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         classes:
           parameterType: LIST
@@ -125,7 +125,7 @@ components:
         dataset:
           artifactType:
             schemaTitle: system.Dataset
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         batch_size:
           parameterType: NUMBER_INTEGER
@@ -158,7 +158,7 @@ components:
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         validation:
           parameterType: STRUCT
@@ -428,8 +428,7 @@ root:
     parameters:
       batch_size:
         defaultValue: -1.0
-        description: Over all devices. By default, chosen from the data. -1 leaves
-          it unset.
+        description: Over all devices. By default, chosen from the data. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_INTEGER
       class_weights:
@@ -438,8 +437,7 @@ root:
         isOptional: true
         parameterType: STRING
       data:
-        description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or
-          a glob.'
+        description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
         parameterType: STRING
       date_order:
         defaultValue: auto
@@ -467,8 +465,7 @@ root:
         parameterType: STRING
       epochs:
         defaultValue: -1.0
-        description: The most epochs. By default, chosen from the data. -1 leaves
-          it unset.
+        description: The most epochs. By default, chosen from the data. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_INTEGER
       group:
@@ -511,8 +508,7 @@ root:
         parameterType: STRING
       patience:
         defaultValue: -1.0
-        description: Epochs without gain before stopping; 0 never stops early. -1
-          leaves it unset.
+        description: Epochs without gain before stopping; 0 never stops early. -1 leaves it unset.
         isOptional: true
         parameterType: NUMBER_INTEGER
       precision:
@@ -557,19 +553,19 @@ root:
       dataset:
         artifactType:
           schemaTitle: system.Dataset
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       evaluation:
         artifactType:
           schemaTitle: system.Artifact
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       model:
         artifactType:
           schemaTitle: system.Model
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
       report:
         artifactType:
           schemaTitle: system.HTML
-          schemaVersion: 0.0.1
+          schemaVersion: '0.0.1'
     parameters:
       classes:
         parameterType: LIST
@@ -577,13 +573,21 @@ root:
         parameterType: STRUCT
       shapes:
         parameterType: STRUCT
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2
 ---
 platforms:
   kubernetes:
     deploymentSpec:
       executors:
+        exec-evaluate:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-preprocess:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
         exec-train:
           emptyDirMounts:
           - medium: Memory
@@ -592,6 +596,9 @@ platforms:
           nodeSelector:
             labels:
               nvidia.com/gpu.present: 'true'
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
           tolerations:
           - effect: NoSchedule
             key: nvidia.com/gpu

@@ -162,8 +162,7 @@ components:
           taskInfo:
             name: condition-4
           triggerPolicy:
-            condition: inputs.parameter_values['pipelinechannel--after-high-when-Output']
-              == true
+            condition: inputs.parameter_values['pipelinechannel--after-high-when-Output'] == true
         high:
           cachingOptions: {}
           componentRef:
@@ -273,7 +272,7 @@ components:
         metrics_view:
           artifactType:
             schemaTitle: system.Metrics
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         auc:
           parameterType: NUMBER_DOUBLE
@@ -505,7 +504,7 @@ root:
                 constant: 'true'
             operator:
               runtimeValue:
-                constant: ==
+                constant: '=='
             score_good:
               taskOutputParameter:
                 outputParameterKey: good
@@ -541,8 +540,7 @@ root:
         taskInfo:
           name: condition-2
         triggerPolicy:
-          condition: inputs.parameter_values['pipelinechannel--low-when-Output'] ==
-            true
+          condition: inputs.parameter_values['pipelinechannel--low-when-Output'] == true
       condition-3:
         componentRef:
           name: comp-condition-3
@@ -564,8 +562,7 @@ root:
         taskInfo:
           name: condition-3
         triggerPolicy:
-          condition: inputs.parameter_values['pipelinechannel--high-when-Output']
-            == true
+          condition: inputs.parameter_values['pipelinechannel--high-when-Output'] == true
       high-when:
         cachingOptions: {}
         componentRef:
@@ -599,7 +596,7 @@ root:
                 constant: '0.9'
             operator:
               runtimeValue:
-                constant: <
+                constant: '<'
             score_metrics:
               taskOutputParameter:
                 outputParameterKey: metrics
@@ -628,5 +625,50 @@ root:
         parameterType: BOOLEAN
       state:
         parameterType: STRING
-schemaVersion: 2.1.0
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2
+---
+platforms:
+  kubernetes:
+    deploymentSpec:
+      executors:
+        exec-after-high:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-after-high-when:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-after-low:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-also:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-high:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-high-when:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-low:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-low-when:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-score:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'
+        exec-wished:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'

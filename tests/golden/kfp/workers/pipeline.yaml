@@ -21,7 +21,7 @@ components:
         model:
           artifactType:
             schemaTitle: system.Model
-            schemaVersion: 0.0.1
+            schemaVersion: '0.0.1'
       parameters:
         validation:
           parameterType: STRUCT
@@ -32,7 +32,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","gpus":1,"checkpoints":{"@join":["s3://example-bucket/headrace/workers/",{"@":["run","id"]},"/checkpoints/train"]},"launch":{"name":"train","workers":2,"exchange":{"@join":["s3://example-bucket/headrace/workers/",{"@":["run","id"]},"/workers"]},"pod":{"containers":[{"name":"worker","image":"registry.example.com/project:2","command":["headrace"],"ports":[{"containerPort":2222}],"resources":{"requests":{"nvidia.com/gpu":"1"},"limits":{"nvidia.com/gpu":"1"}},"volumeMounts":[{"name":"shared-memory","mountPath":"/dev/shm"}],"terminationMessagePath":"/opt/ml/output/message","terminationMessagePolicy":"FallbackToLogsOnError"}],"nodeSelector":{"nvidia.com/gpu.present":"true"},"tolerations":[{"effect":"NoSchedule","key":"nvidia.com/gpu","operator":"Exists"}],"volumes":[{"name":"shared-memory","emptyDir":{"medium":"Memory"}}],"terminationGracePeriodSeconds":120}}}'
+        - '{"target":"kfp","gpus":1,"checkpoints":{"@join":["s3://example-bucket/headrace/workers/",{"@":["run","id"]},"/checkpoints/train"]},"launch":{"name":"train","workers":2,"restarts":10,"exchange":{"@join":["s3://example-bucket/headrace/workers/",{"@":["run","id"]},"/workers"]},"pod":{"containers":[{"name":"worker","image":"registry.example.com/project:2","command":["headrace"],"ports":[{"containerPort":2222}],"resources":{"requests":{"nvidia.com/gpu":"1"},"limits":{"nvidia.com/gpu":"1"}},"volumeMounts":[{"name":"shared-memory","mountPath":"/dev/shm"}],"securityContext":{"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]}},"terminationMessagePath":"/opt/ml/output/message","terminationMessagePolicy":"FallbackToLogsOnError"}],"nodeSelector":{"nvidia.com/gpu.present":"true"},"tolerations":[{"effect":"NoSchedule","key":"nvidia.com/gpu","operator":"Exists"}],"volumes":[{"name":"shared-memory","emptyDir":{"medium":"Memory"}}],"securityContext":{"runAsNonRoot":true,"runAsUser":1000,"seccompProfile":{"type":"RuntimeDefault"}},"terminationGracePeriodSeconds":120}}}'
         - --dataset
         - '{{$.inputs.parameters[''dataset'']}}'
         - --epochs
@@ -87,6 +87,15 @@ root:
       model:
         artifactType:
           schemaTitle: system.Model
-          schemaVersion: 0.0.1
-schemaVersion: 2.1.0
+          schemaVersion: '0.0.1'
+schemaVersion: '2.1.0'
 sdkVersion: kfp-2.18.2
+---
+platforms:
+  kubernetes:
+    deploymentSpec:
+      executors:
+        exec-train:
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: '1000'

@@ -1,9 +1,44 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: headrace-launcher-pipeline-runner
+  name: headrace-workers-pipeline-runner
   namespace: kubeflow
 rules:
+- apiGroups:
+  - argoproj.io
+  resources:
+  - workflowtaskresults
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - configmaps
+  verbs:
+  - get
+  resourceNames:
+  - kfp-launcher
+- apiGroups:
+  - ''
+  resources:
+  - secrets
+  verbs:
+  - get
+  resourceNames:
+  - mlpipeline-minio-artifact
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - get
+- apiGroups:
+  - argoproj.io
+  resources:
+  - workflows
+  verbs:
+  - get
 - apiGroups:
   - batch
   resources:
@@ -11,6 +46,7 @@ rules:
   verbs:
   - create
   - get
+  - patch
   - delete
 - apiGroups:
   - ''
@@ -32,16 +68,22 @@ rules:
   - pods/log
   verbs:
   - get
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: headrace-launcher-pipeline-runner
+  name: headrace-workers-pipeline-runner
   namespace: kubeflow
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: headrace-launcher-pipeline-runner
+  name: headrace-workers-pipeline-runner
 subjects:
 - kind: ServiceAccount
   name: pipeline-runner

@@ -1,0 +1,214 @@
+"""What a pipeline needs of a Kubernetes cluster, asked with the user's kubeconfig."""
+
+import json
+import os
+from typing import Any
+
+from kubernetes import client, config
+
+from headrace.errors import count
+from headrace.targets.doctor import Checkup, check_image, check_version
+from headrace.targets.kubernetes.pods import secret_keys, step_pod
+from headrace.targets.kubernetes.rights import RIGHTS_FILE, accounts, rules
+from headrace.targets.program import Program
+
+_LEAST_KUBERNETES = (1, 26)  # for a Job's podFailurePolicy
+_LEAST_GPU = (7, 5)  # a T4's compute capability
+_SECONDS = (5, 20)
+
+
+def examine_cluster(program: Program, checkup: Checkup, vital: bool) -> "Cluster | None":
+    """It is not `vital` where the platform's own server answers: many users have no more than that."""
+    cluster = None
+    with checkup.asking("cluster", "Point KUBECONFIG, or `kube_context` in the profile, at the cluster.", vital):
+        cluster = Cluster(program, checkup)
+    if cluster and cluster.has_namespace():
+        cluster.examine()
+    else:
+        cluster = None
+    for image in program.images:
+        check_image(image, checkup)
+    return cluster
+
+
+class Cluster:
+    def __init__(self, program: Program, checkup: Checkup) -> None:
+        self._program, self._profile, self._checkup = program, program.profile, checkup
+        file, context = os.environ.get("KUBECONFIG"), self._profile.kube_context
+        settings = client.Configuration()
+        config.load_kube_config(file, context, settings, persist_config=False)
+        settings.retries = 0
+        self._api = client.ApiClient(settings)
+        contexts, current = config.list_kube_config_contexts(file)
+        chosen = next((each for each in contexts if each["name"] == context), current)
+        self.namespace = self._profile.namespace or chosen["context"].get("namespace", "default")
+        check_version("Kubernetes", self._request("GET", "/version")["gitVersion"], _LEAST_KUBERNETES, checkup)
+
+    def has_namespace(self) -> bool:
+        with self._checkup.asking("namespace"):
+            if not self._get(f"/api/v1/namespaces/{self.namespace}"):
+                fix = f"kubectl create namespace {self.namespace}"
+                self._checkup.problem("namespace", f"{self.namespace} does not exist.", fix)
+                return False
+            self._checkup.ok("namespace", self.namespace)
+        return True
+
+    def examine(self) -> None:
+        asking, account = self._checkup.asking, accounts(self._profile)[0]
+        with asking("controller"):
+            if not self._get("/apis/argoproj.io/v1alpha1"):
+                fix = "Install Argo Workflows, or Kubeflow Pipelines, which brings it."
+                self._checkup.problem("controller", "this cluster has no Workflow resource.", fix)
+        exists = True
+        with asking("service account"):
+            found = [each for each in accounts(self._profile) if self.find("serviceaccounts", each)]
+            if exists := bool(found):
+                self._checkup.ok("service account", account := found[0])
+            else:
+                fix = f"kubectl create serviceaccount {account} --namespace {self.namespace}"
+                self._checkup.problem("service account", f"{account} does not exist in {self.namespace}.", fix)
+        with asking("rights", f"Ask an administrator to apply the {RIGHTS_FILE} that `headrace compile` writes."):
+            self._check_rights(account)
+        with asking("secrets"):
+            self._check_secrets()
+        if exists:
+            with asking("pods"):
+                self._check_admission(account)
+        with asking("GPU nodes"):
+            self._check_gpus()
+
+    def find(self, resource: str, name: str) -> Any:
+        return self._get(f"/api/v1/namespaces/{self.namespace}/{resource}/{name}")
+
+    def _check_rights(self, account: str) -> None:
+        lacking: dict[str, list[str]] = {}
+        for rule in rules(self._program):
+            (group,), (resource,), name = rule["apiGroups"], rule["resources"], rule.get("resourceNames", [""])[0]
+            main, _, part = resource.partition("/")
+            asked = {"namespace": self.namespace, "group": group, "resource": main, "subresource": part, "name": name}
+            if verbs := [verb for verb in rule["verbs"] if not self._may(account, asked | {"verb": verb})]:
+                lacking.setdefault(f"{resource} {name}".strip(), verbs)
+        fix = f"kubectl apply --namespace {self.namespace} -f {RIGHTS_FILE}, which `headrace compile` writes."
+        for resource, verbs in lacking.items():
+            self._checkup.problem("rights", f"{account} may not {', '.join(verbs)} {resource}.", fix)
+        if not lacking:
+            self._checkup.ok("rights", f"{account} has all that {RIGHTS_FILE} grants")
+
+    def _may(self, account: str, asked: dict[str, str]) -> bool:
+        """A namespace's admin may ask about the account, and an editor may ask as it."""
+        user, api = f"system:serviceaccount:{self.namespace}:{account}", "/apis/authorization.k8s.io/v1"
+        groups = ["system:serviceaccounts", f"system:serviceaccounts:{self.namespace}", "system:authenticated"]
+        spec = {"resourceAttributes": asked}
+        try:
+            review = {"metadata": {"namespace": self.namespace}, "spec": spec | {"user": user, "groups": groups}}
+            answer = self._request("POST", f"{api}/namespaces/{self.namespace}/localsubjectaccessreviews", review)
+        except client.ApiException as error:
+            if error.status != 403:
+                raise
+            answer = self._request(
+                "POST", f"{api}/selfsubjectaccessreviews", {"spec": spec}, {"Impersonate-User": user}
+            )
+        return bool(answer["status"]["allowed"])
+
+    def _check_secrets(self) -> None:
+        steps = (job.step for job in self._program.jobs.values())
+        wanted = {pair for step in steps for pair in secret_keys(step, self._profile.target).values()}
+        for name, key in sorted(wanted):
+            if key in ((self.find("secrets", name) or {}).get("data") or {}):
+                self._checkup.ok("secrets", f"{name}/{key}")
+            else:
+                fix = f"kubectl create secret generic {name} --namespace {self.namespace} --from-file={key}=FILE"
+                self._checkup.problem("secrets", f"there is no secret {name} with the key {key}.", fix)
+        for name in self._profile.image_pull_secrets:
+            if not self.find("secrets", name):
+                fix = f"kubectl create secret docker-registry {name} --namespace {self.namespace} ..."
+                self._checkup.problem("secrets", f"the image pull secret {name} does not exist.", fix)
+
+    def _check_admission(self, account: str) -> None:
+        """A dry run meets Pod Security, quotas and webhooks as a real pod does, and stores nothing."""
+        refused = False
+        for name, spec in self._pods():
+            pod = {"metadata": {"generateName": "headrace-doctor-"}, "spec": spec | {"serviceAccountName": account}}
+            try:
+                self._request("POST", f"/api/v1/namespaces/{self.namespace}/pods?dryRun=All", pod)
+            except client.ApiException as error:
+                if " cannot create " in (said := json.loads(error.body)["message"]):
+                    raise
+                refused, text = True, f"step '{name}' is refused: {said.partition('forbidden: ')[2] or said}"
+                if "exceeded quota" in said:
+                    self._checkup.warning("pods", text, "Ask for less in `resources`, or wait for other pods to end.")
+                else:
+                    self._checkup.problem(
+                        "pods", text, "Change `resources`, `run_as_user` or the image in the profile."
+                    )
+        if not refused:
+            self._checkup.ok("pods", "every step's pod is admitted")
+
+    def _check_gpus(self) -> None:
+        resource = self._profile.gpu_resource
+        for name, spec in self._pods():
+            if not (gpus := int(spec["containers"][0].get("resources", {}).get("limits", {}).get(resource, 0))):
+                continue
+            nodes = [each for each in self._request("GET", "/api/v1/nodes")["items"] if _accepts(each, spec)]
+            nodes = [each for each in nodes if int(each["status"].get("allocatable", {}).get(resource, 0)) >= gpus]
+            if old := [each["metadata"]["name"] for each in nodes if _capability(each) < _LEAST_GPU]:
+                fix = "Keep it off them with `gpu_node_selector`."
+                self._checkup.warning("GPU nodes", f"step '{name}' may get a GPU older than a T4, on {old[0]}.", fix)
+            elif nodes:
+                self._checkup.ok("GPU nodes", f"{count(len(nodes), 'node')} for step '{name}'")
+            else:
+                text = f"no node that step '{name}' may use has {gpus} {resource}."
+                fix = "Add GPU nodes, or correct `gpu_node_selector`, `gpu_tolerations` or `gpu_resource`."
+                if self._autoscales():
+                    self._checkup.warning("GPU nodes", f"{text} The autoscaler may add one.", fix)
+                else:
+                    self._checkup.problem("GPU nodes", text, fix)
+
+    def _autoscales(self) -> bool:
+        signs = ("/apis/karpenter.sh", "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status")
+        return any(map(self._get, signs))
+
+    def _pods(self) -> list[tuple[str, dict[str, Any]]]:
+        jobs = self._program.jobs.values()
+        own = [(job.step.name, step_pod(job, self._profile)) for job in jobs]
+        return own + [(job.step.name, job.plan.launch["pod"]) for job in jobs if job.plan.launch]
+
+    def _get(self, path: str) -> Any:
+        try:
+            return self._request("GET", path)
+        except client.ApiException as error:
+            if error.status != 404:
+                raise
+            return None
+
+    def _request(self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None) -> Any:
+        return self._api.call_api(
+            path,
+            method,
+            header_params={"Content-Type": "application/json", **(headers or {})},
+            body=body,
+            response_type="object",
+            auth_settings=["BearerToken"],
+            _return_http_data_only=True,
+            _request_timeout=_SECONDS,
+        )
+
+
+def _accepts(node: dict[str, Any], pod: dict[str, Any]) -> bool:
+    def is_tolerated(taint: dict[str, str]) -> bool:
+        return taint["effect"] == "PreferNoSchedule" or any(
+            each.get("key", taint["key"]) == taint["key"]
+            and each.get("effect", taint["effect"]) == taint["effect"]
+            and (each.get("operator") == "Exists" or each.get("value") == taint.get("value"))
+            for each in pod.get("tolerations", [])
+        )
+
+    is_selected = pod.get("nodeSelector", {}).items() <= node["metadata"].get("labels", {}).items()
+    return is_selected and all(map(is_tolerated, node["spec"].get("taints", [])))
+
+
+def _capability(node: dict[str, Any]) -> tuple[int, ...]:
+    """As NVIDIA's feature discovery labels it."""
+    labels = node["metadata"].get("labels", {})
+    found = [labels.get(f"nvidia.com/gpu.compute.{part}", "") for part in ("major", "minor")]
+    return tuple(map(int, found)) if all(map(str.isdecimal, found)) else _LEAST_GPU

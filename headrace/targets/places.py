@@ -1,0 +1,88 @@
+"""The outside locations that a step reads or writes, and whether it can reach them from the platform."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from headrace import events
+from headrace.errors import HeadraceError
+from headrace.graph.binding import Binding
+from headrace.graph.component import Port
+from headrace.graph.model import Step
+from headrace.graph.references import Reference, Template, follow, references_in, substitute
+from headrace.graph.values import ANY, ValueType
+from headrace.storage.locations import Remote, is_remote
+from headrace.targets.packaging import BUILD_HINT, has_own_image
+from headrace.targets.parameters import scheduled_values
+from headrace.targets.profile import Profile
+from headrace.targets.program import Job, Place, Unsupported
+from headrace.usercode import split_reference
+
+
+def find_places(job: Job, binding: Binding, profile: Profile) -> list[Place]:
+    step = job.step
+    turns = binding.turns(step, {}) if step.loop and binding.knows(step.loop.items) else [step]
+    return [place for turn in turns for name in turn.inputs for place in _places(job, turn, name, binding, profile)]
+
+
+def _places(job: Job, turn: Step, name: str, binding: Binding, profile: Profile) -> Iterator[Place]:
+    """Of one input, in a run started by hand and in a scheduled one."""
+    port, value, owner = turn.component.inputs[name], turn.inputs[name], binding.describe(turn, name)
+    kind = port.type if isinstance(port.type, ValueType) else ANY
+    if not (port.is_artifact or kind.is_code or kind.may_be_folder or kind.is_location):
+        return
+    mounted = any(feed.kind == "outside" and feed.flag == name for feed in job.feeds)
+    scheduled = binding.params | scheduled_values(binding.graph)
+    paths = dict.fromkeys([*_known_paths(port, value, binding.params), *_known_paths(port, value, scheduled)])
+    for path in paths:
+        if not (mounted or is_remote(path)):
+            _check_local(job, port, path, owner, profile)
+            continue
+        if not (mounted or kind.may_be_folder):  # the latter may name a model on a hub
+            _check_readable(job, path, owner, profile)
+        yield Place(split_reference(path)[0] if kind.is_code else path, owner, kind.is_location, mounted)
+    if any(each.source == "params" and each.field not in scheduled for each in references_in(value)):
+        yield Place("", owner, kind.is_location, mounted)
+
+
+def _known_paths(port: Port, value: Any, values: Mapping[str, Any]) -> list[str]:
+    """A part of a path that only the run will know is given as *."""
+
+    def fill(reference: Reference) -> Any:
+        is_known = reference.source == "params" and reference.field in values
+        return follow(values[reference.field], reference) if is_known else reference
+
+    value, paths = substitute(value, fill), []
+    for each in value if port.many and isinstance(value, list) else [value]:
+        if isinstance(each, Template) and isinstance(each.parts[0], str):
+            each = "".join(part if isinstance(part, str) else "*" for part in each.parts)
+        if isinstance(port.type, ValueType) and isinstance(each, str):
+            each = port.type.read(each)
+        if each and isinstance(each, str):
+            paths.append(each)
+    return paths
+
+
+def _check_readable(job: Job, uri: str, owner: str, profile: Profile) -> None:
+    try:
+        Remote.parse(uri)
+    except HeadraceError as error:
+        raise Unsupported(job.step, profile.target, f"it cannot read {owner}: {error}") from None
+
+
+def _check_local(job: Job, port: Port, path: str, owner: str, profile: Profile) -> None:
+    """Refuse a path that only this machine has."""
+    step, kind = job.step, port.type if isinstance(port.type, ValueType) else None
+    if kind and kind.may_be_folder and not os.path.isdir(path):
+        return
+    in_project = not os.path.isabs(path) or path.startswith("/project/")
+    if has_own_image(step, profile) and in_project and not (kind and kind.is_location):
+        return
+    if kind and not kind.is_location:
+        fix = f"{BUILD_HINT} and give the path from the project's folder; or put it at a URI"
+    elif os.path.isabs(path) and profile.target in ("kfp", "argo"):
+        events.warn(f"{owner} is the path {path}, which the pod of step '{step.name}' must be able to see.")
+        return
+    else:
+        fix = "Give a location in a bucket"
+    raise Unsupported(step, profile.target, f"{owner} is {path}, a path that only this machine has. {fix}.")

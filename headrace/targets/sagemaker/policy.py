@@ -1,0 +1,119 @@
+"""The least that a pipeline's roles must be allowed, as IAM policies."""
+
+import re
+from typing import Any
+
+from headrace.runtime.secrets import split_secret
+from headrace.storage.locations import Remote
+from headrace.targets.program import Program
+from headrace.targets.sagemaker.images import EcrImage
+
+POLICY_FILE, SCHEDULER_POLICY_FILE = "iam-policy.json", "iam-scheduler-policy.json"
+_NETWORK_INTERFACES = (
+    "CreateNetworkInterface CreateNetworkInterfacePermission DeleteNetworkInterface DeleteNetworkInterfacePermission "
+    "DescribeDhcpOptions DescribeNetworkInterfaces DescribeSecurityGroups DescribeSubnets DescribeVpcs"
+)
+
+
+class Policies:
+    """What no profile has settled, such as the account, is left open."""
+
+    def __init__(self, program: Program) -> None:
+        self._program, self._profile = program, program.profile
+        role = self._profile.role or "arn:aws:iam::*:role/*"
+        self._role, self._partition, self._account = role, role.split(":")[1], role.split(":")[4]
+
+    def execution(self) -> dict[str, Any]:
+        """For `role`, which starts the jobs and which they run as."""
+        profile, jobs = self._profile, self._program.jobs.values()
+        kinds = sorted({"Training" if job.trains else "Processing" for job in jobs})
+        images = filter(None, map(EcrImage.parse, self._program.images))
+        keys = sorted({key for key in (profile.kms_key, profile.volume_kms_key) if key})
+        return _policy(
+            _allow(
+                "RunJobs",
+                "sagemaker",
+                "AddTags " + " ".join(f"{verb}{kind}Job" for kind in kinds for verb in ("Create", "Describe", "Stop")),
+                [self._arn("sagemaker", f"{kind.lower()}-job/pipelines-*") for kind in kinds],
+            ),
+            _allow("PassOwnRole", "iam", "PassRole", [self._role])
+            | {"Condition": {"StringEquals": {"iam:PassedToService": "sagemaker.amazonaws.com"}}},
+            _allow(
+                "WriteLogs",
+                "logs",
+                "CreateLogGroup CreateLogStream DescribeLogStreams PutLogEvents",
+                [self._arn("logs", "log-group:/aws/sagemaker/*")],
+            ),
+            _allow("WriteMetrics", "cloudwatch", "PutMetricData", ["*"]),
+            _allow("SignInToEcr", "ecr", "GetAuthorizationToken", ["*"]),
+            _allow(
+                "PullImages",
+                "ecr",
+                "BatchCheckLayerAvailability BatchGetImage GetDownloadUrlForLayer",
+                [
+                    f"arn:{self._partition}:ecr:{each.region}:{each.account}:repository/{each.repository}"
+                    for each in images
+                ],
+            ),
+            *self._storage(),
+            _allow(
+                "ReadSecrets",
+                "secretsmanager",
+                "GetSecretValue",
+                [self._arn("secretsmanager", f"secret:{name}-??????") for name in secret_names(self._program)],
+            ),
+            _allow(
+                "UseKeys",
+                "kms",
+                "CreateGrant Decrypt DescribeKey Encrypt GenerateDataKey*",
+                [key if key.startswith("arn:") else self._arn("kms", f"key/{key}") for key in keys],
+            ),
+            _allow("JoinVpc", "ec2", _NETWORK_INTERFACES, ["*"] if profile.subnets else []),
+        )
+
+    def scheduler(self) -> dict[str, Any]:
+        """For `scheduler_role`."""
+        pipeline = self._arn("sagemaker", f"pipeline/{self._program.name}")
+        return _policy(_allow("StartRuns", "sagemaker", "StartPipelineExecution", [pipeline]))
+
+    def _storage(self) -> list[dict[str, Any]]:
+        places = [place for place in self._program.places if place.uri.lower().startswith("s3://")]
+        written = [f"{place.uri.rstrip('/')}/" for place in places if place.writes]
+        if root := self._profile.storage_root:
+            written.append(f"{root.rstrip('/')}/{self._program.name}/")
+        read = [place.uri for place in places if not place.writes]
+        buckets = [f"arn:{self._partition}:s3:::{Remote.parse(uri).bucket}" for uri in (*read, *written)]
+        return [
+            # Without the right to list, S3 calls a missing object forbidden.
+            _allow("ListBuckets", "s3", "GetBucketLocation ListBucket", buckets),
+            _allow("ReadData", "s3", "GetObject", list(map(self._objects, read))),
+            _allow(
+                "WriteOutputs",
+                "s3",
+                "AbortMultipartUpload DeleteObject GetObject PutObject",
+                list(map(self._objects, written)),
+            ),
+        ]
+
+    def _objects(self, uri: str) -> str:
+        """All that starts alike, as a channel takes it. A glob counts up to its first wildcard."""
+        remote = Remote.parse(uri)
+        start = re.split(r"[*?\[$]", remote.key)[0]
+        return f"arn:{self._partition}:s3:::{remote.bucket}/{start}*"
+
+    def _arn(self, service: str, resource: str) -> str:
+        return f"arn:{self._partition}:{service}:{self._profile.region or '*'}:{self._account}:{resource}"
+
+
+def secret_names(program: Program) -> list[str]:
+    wanted = (pair for job in program.jobs.values() for pair in job.plan.secrets.items())
+    return sorted({split_secret(reference, variable)[0] for variable, reference in wanted})
+
+
+def _allow(name: str, service: str, actions: str, resources: list[str]) -> dict[str, Any]:
+    allowed = [f"{service}:{action}" for action in actions.split()]
+    return {"Sid": name, "Effect": "Allow", "Action": allowed, "Resource": sorted(set(resources))}
+
+
+def _policy(*statements: dict[str, Any]) -> dict[str, Any]:
+    return {"Version": "2012-10-17", "Statement": [each for each in statements if each["Resource"]]}

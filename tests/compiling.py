@@ -1,0 +1,40 @@
+"""Compiling with an example profile, and reading what comes out."""
+
+import json
+from pathlib import Path
+
+import yaml
+from helpers import ROOT, in_process, write
+
+
+def compiled(target, pipeline, *arguments, **site):
+    profile = yaml.safe_load((ROOT / f"pipelines/profiles/{target}.yaml").read_text()) | site
+    write("site.yaml", yaml.safe_dump(profile))
+    code, said = in_process("compile", pipeline, "--target", target, "--profile", "site.yaml", "-o", "out", *arguments)
+    assert code == 0
+    return {Path(name).name: Path(name).read_text() for name in said.split()}
+
+
+def sagemaker_jobs(steps):
+    for step in steps:
+        inner = step["Arguments"].get("IfSteps") or step["Arguments"].get("ForEachBody")
+        yield from sagemaker_jobs(inner) if inner else [step]
+
+
+def sagemaker_requests(files):
+    """By step, with samples for what only a run knows."""
+    steps = sagemaker_jobs(json.loads(files["pipeline.json"])["Steps"])
+    return {step["Name"]: with_samples(step["Arguments"], {}) for step in steps}
+
+
+def with_samples(part, parameters):
+    match part:
+        case {"Get": name}:
+            return parameters.get(name) or "s3://bucket/sample"
+        case {"Std:Join": join}:
+            return join["On"].join(str(with_samples(each, parameters)) for each in join["Values"])
+        case dict():
+            return {key: with_samples(value, parameters) for key, value in part.items()}
+        case list():
+            return [with_samples(each, parameters) for each in part]
+    return part
