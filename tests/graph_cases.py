@@ -37,7 +37,7 @@ EDGES = {
     "skipped_loop": {"unequal": "A|B"},
     "on_exit_branches": {"exit": "succeeded", "all": "high"},
 }
-GAPS = {("on_exit", "azureml"), ("secrets", "azureml")}
+GAPS = {("on_exit", "azureml"), ("on_exit_branches", "azureml"), ("secrets", "azureml")}
 
 
 def recorded(state):

@@ -29,7 +29,7 @@ from headrace.runtime.stopping import stopping_with_parent
 from headrace.runtime.wire import REQUIRED, encode
 from headrace.runtime.workers import Team, join_kubernetes_job
 from headrace.storage.manifest import EMPTY
-from headrace.storage.publish import publish
+from headrace.storage.publish import publish, writing_to
 
 PROJECT = Path("/project")  # where `headrace image build` puts a project's files
 
@@ -132,4 +132,5 @@ class PlannedStep:
     def _put(self, name: str, text: str, target: str) -> None:
         (self._scratch / "written").mkdir(exist_ok=True)
         (self._scratch / "written" / name).write_text(text, encoding="utf-8")
-        publish(self._scratch / "written" / name, target)
+        with writing_to(target):
+            publish(self._scratch / "written" / name, target)

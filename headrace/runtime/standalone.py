@@ -1,13 +1,12 @@
 """One component run by itself from flags, as a container's entry point does."""
 
-import os
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from headrace.errors import HeadraceError, require
+from headrace.errors import require
 from headrace.graph.artifacts import Dataset
 from headrace.graph.component import Component
 from headrace.graph.values import as_text
@@ -17,7 +16,7 @@ from headrace.runtime.staging import mounted, stage_inputs
 from headrace.runtime.step import artifact_outputs, execute
 from headrace.runtime.workers import Team
 from headrace.storage.locations import is_remote
-from headrace.storage.publish import publish
+from headrace.storage.publish import publish, writing_to
 
 
 def run_standalone(component: Component, call: Call, split_outputs: Mapping[str, Path]) -> dict[str, Any]:
@@ -60,11 +59,6 @@ def _staging(target: str | None) -> tempfile.TemporaryDirectory[str]:
     if target is None or is_remote(target):
         return tempfile.TemporaryDirectory(prefix="headrace-")
     folder = Path(target) if Path(target).is_dir() else Path(target).parent
-    try:
+    with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         return tempfile.TemporaryDirectory(prefix=".partial-", dir=folder)
-    except PermissionError:
-        raise HeadraceError(
-            f"user {os.getuid()} may not write to {folder}. Where a platform mounts folders that only root can "
-            "write, as SageMaker does, use the image whose tag ends in -root."
-        ) from None

@@ -6,11 +6,14 @@ manifest goes first and the new one comes last. Nothing is deleted but the old a
 
 import errno
 import json
+import os
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
+from headrace.errors import HeadraceError
 from headrace.storage.locations import Remote, is_remote
 from headrace.storage.manifest import EMPTY, INCOMPLETE, MANIFEST, MANIFEST_COPY
 from headrace.storage.retries import in_parallel
@@ -29,6 +32,17 @@ def publish(source: Path, target: str, move: bool = False) -> str:
     else:
         _publish_folder(source, _Prefix(remote) if remote else _Folder(Path(target), move))
     return target
+
+
+@contextmanager
+def writing_to(folder: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise HeadraceError(
+            f"user {os.getuid()} may not write to {folder}. Where a platform mounts folders that only root can "
+            "write, as SageMaker does, use the image whose tag ends in -root."
+        ) from None
 
 
 def _publish_folder(source: Path, target: "_Folder | _Prefix") -> None:

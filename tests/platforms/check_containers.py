@@ -2,11 +2,11 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import tarfile
 from pathlib import Path
 
 import pytest
+import yaml
 from helpers import HEADRACE, ROOT, cli, customers, needs, run_json, statuses, wait_until, write
 from pictures import colour_folders, mask_folders, tones
 
@@ -88,11 +88,35 @@ def test_the_other_preprocess_components_give_the_same_bytes_in_the_base_image()
         assert fingerprint(Path(step["outputs"]["dataset"])) == fingerprint(Path(local[name]["outputs"]["dataset"]))
 
 
-def test_the_gpu_images_requirements_resolve():
-    command = [Path(sys.executable).with_name("uv"), "pip", "compile", "--quiet", ROOT / "images/requirements-gpu.txt"]
-    resolved = subprocess.check_output([*command, "--python-platform", "x86_64-manylinux_2_36"], text=True)
-    assert "nvidia-cudnn" in resolved
-    assert "nvidia-nccl" in resolved
+def test_the_gpu_image_runs_the_main_job_on_a_cpu_and_misses_a_promised_gpu(shared_data):
+    job = ["table", "-p", f"data={shared_data}/adult/adult.csv", "-p", "label=income", "-p", "epochs=4"]
+    local, contained = run_json(*job), run_json(*job, "--image", "gpu")
+    assert contained["outputs"]["metrics"] == pytest.approx(local["outputs"]["metrics"], rel=1e-4)
+    step = ["step", "train", "--dataset", "/data", "--model", "/tmp/model"]
+    options = ["--env=HEADRACE_GPUS=1", f"--volume={local['outputs']['dataset']}:/data:ro"]
+    assert "TensorFlow finds none" in container(image_name("gpu"), *step, options=options, code=1).stderr
+
+
+def test_the_gpu_image_s_cuda_libraries_load():
+    script = """
+import ctypes, pathlib, tensorflow as tf
+assert tf.test.is_built_with_cuda()
+packages = pathlib.Path(tf.__file__).parents[1]
+for name in ("cudart", "cublas", "cudnn", "nccl", "cufft", "cusolver", "cusparse"):
+    ctypes.CDLL(str(next(packages.glob(f"nvidia/*/lib/lib{name}.so.*"))))
+print(*(next(packages.glob(f"nvidia/**/{name}")).name for name in ("ptxas", "libdevice.10.bc")))
+"""
+    said = container(image_name("gpu"), "-c", script, options=["--entrypoint=python"]).stdout
+    assert said.split() == ["ptxas", "libdevice.10.bc"]  # which XLA compiles with
+
+
+@pytest.mark.parametrize("flavor", ["base", "cpu", "gpu"])
+def test_an_image_holds_the_modules_that_compile_takes_it_to(flavor):
+    listed = yaml.safe_load((ROOT / "headrace/containers/modules.yaml").read_text())
+    script = "import importlib.metadata as m; print(*m.packages_distributions())"
+    held = set(container(image_name(flavor), "-c", script, options=["--entrypoint=python"]).stdout.split())
+    assert {*listed["base"], *(listed["tensorflow"] if flavor != "base" else ())} <= held
+    assert flavor != "base" or not held & {"tensorflow", "keras", "h5py"}
 
 
 @pytest.fixture

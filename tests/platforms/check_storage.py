@@ -150,3 +150,14 @@ def test_s3_select_is_used_only_on_request_and_a_refusal_falls_back(s3, said):
         assert not any("refused" in line for line in said), said
         assert inspect_location(f"{s3.uri}/t.csv", s3_select=True)["rows"] == 40
     assert any("S3 Select was refused" in line for line in said)
+
+
+def test_folder_markers_are_not_data(cloud):
+    for key in ("data/", "data_$folder$", "data/day=1_$folder$", "data/day=2/"):
+        cloud.put(key, b"")
+    if cloud.uri.startswith("az://"):  # MinIO hides what lies below an object
+        for key in ("data", "data/day=1"):
+            cloud.put(key, b"")
+    cloud.put("data/day=1/part.csv", csv(customers(60)))
+    shapes = run_json(write("p.yaml", PREPARE), "-p", f"data={cloud.uri}/data")["outputs"]["shapes"]
+    assert sum(shape["labels"][0] for shape in shapes.values()) == 60

@@ -6,14 +6,18 @@ import shutil
 import socket
 import subprocess
 import uuid
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import ROOT, needs, wait_until
+from loopback import self_signed
 
 TOOLS = os.pathsep.join(
     [f"{ROOT}/.tools/conda/bin", f"{ROOT}/.tools/k8s/bin", f"{ROOT}/.tools/npm/node_modules/.bin", os.environ["PATH"]]
 )
+AZURITE = ["--blobPort", "{port}", "--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
 AZURE_KEY = base64.b64encode(b"an azurite key for these tests").decode()
 
 
@@ -29,14 +33,14 @@ def tool():
 
 
 @contextmanager
-def serving(program, arguments, **variables):
+def serving(program, arguments, address=("127.0.0.1", 0), **variables):
     path = find_tool(program)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+    with socket.create_server(address) as probe:
         port = probe.getsockname()[1]
 
     def listening():
         with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
+            return client.connect_ex((address[0], port)) == 0
 
     command = [path, *(str(each).format(port=port) for each in arguments)]
     with subprocess.Popen(command, env={**os.environ, **variables}, stdout=subprocess.DEVNULL) as server:
@@ -45,11 +49,6 @@ def serving(program, arguments, **variables):
             yield port
         finally:
             server.kill()
-
-
-@pytest.fixture(scope="session")
-def serve():
-    return serving
 
 
 @pytest.fixture(scope="session")
@@ -62,11 +61,59 @@ def minio(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def azurite():
-    arguments = ["--blobHost", "127.0.0.1", "--blobPort", "{port}", "--inMemoryPersistence", "--disableTelemetry"]
-    with serving(
-        "azurite-blob", [*arguments, "--skipApiVersionCheck", "--silent"], AZURITE_ACCOUNTS=f"tests:{AZURE_KEY}"
-    ) as port:
+    with serving("azurite-blob", [*AZURITE, "--blobHost", "127.0.0.1"], AZURITE_ACCOUNTS=f"tests:{AZURE_KEY}") as port:
         yield port
+
+
+class AzureAccount:
+    name = "tests"
+
+    def __init__(self, address, certificate):
+        from azure.storage.blob import BlobServiceClient
+
+        self.address, self.certificate = address, certificate
+        key = {"account_name": self.name, "account_key": AZURE_KEY}
+        self.client = BlobServiceClient(f"https://{address}/{self.name}", key, connection_verify=certificate)
+
+    def new_container(self):
+        client = self.client.create_container(name := f"c{uuid.uuid4().hex}")
+        return SimpleNamespace(uri=f"az://{name}", put=client.upload_blob, names=lambda: list(client.list_blob_names()))
+
+
+@pytest.fixture(scope="session")
+def azure_account(tmp_path_factory):
+    """As a job meets one: on port 443 of its own host name, which leads to a loopback address, and taking tokens."""
+    needs(os.getuid() == 0, "only root may serve on port 443")
+    address = f"127.1.{os.getpid() // 250 % 250}.{os.getpid() % 250 + 1}"
+    pem = self_signed(tmp_path_factory.mktemp("azure") / "server.pem", address, "tests.blob.core.windows.net")
+    arguments = [*AZURITE, "--blobHost", address, "--oauth", "basic", "--cert", pem, "--key", pem]
+    with serving("azurite-blob", arguments, (address, 443), AZURITE_ACCOUNTS=f"tests:{AZURE_KEY}"):
+        yield AzureAccount(address, pem)
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    from cluster import running_cluster
+
+    with running_cluster(tmp_path_factory.mktemp("kubernetes"), serving, find_tool) as found:
+        yield found
+
+
+@pytest.fixture
+def shared():
+    """A folder that every container sees."""
+    needs(shutil.which("podman") and os.getuid() == 0, "the stand-ins need podman, as root")
+    (folder := Path("shared").absolute()).mkdir()
+    folder.chmod(0o777)
+    return folder
+
+
+@pytest.fixture
+def site(target, request):
+    from sites import Site
+
+    with ExitStack() as cleanup:
+        yield Site(target, request.getfixturevalue, cleanup)
 
 
 class S3Bucket:

@@ -14,9 +14,10 @@ class Relay(socketserver.ThreadingTCPServer):
 
 
 @contextmanager
-def relay_to(port, break_after=float("inf"), recovers=False, refuse=None):
+def relay_to(port, break_after=float("inf"), recovers=False, refuse=None, listen_on=0, opening=lambda make: make()):
     """After `break_after` bytes it drops one connection if it `recovers`, else all for good.
-    A request that holds `refuse` is answered as S3 answers an account without S3 Select."""
+    A request that holds `refuse` is answered as S3 answers an account without S3 Select.
+    `opening` may make the listening socket in another network namespace."""
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
@@ -38,7 +39,7 @@ def relay_to(port, break_after=float("inf"), recovers=False, refuse=None):
                         return
                     (server if source is self.request else self.request).sendall(piece)
 
-    with Relay(("127.0.0.1", 0), Handler) as relay:
+    with opening(lambda: Relay(("127.0.0.1", listen_on), Handler)) as relay:
         relay.port = relay.server_address[1]
         threading.Thread(target=relay.serve_forever, daemon=True).start()
         try:

@@ -1,27 +1,42 @@
+"""Argo Workflows 3.6, with its default executor, which runs as root.
+
+Sources: workflow/controller/workflowpod.go and operator.go, workflow/executor/executor.go, and the pages
+enhanced-depends-logic.md, retries.md and workflow-rbac.md.
+"""
+
 import json
 import re
+import tarfile
+import uuid
 from graphlib import TopologicalSorter
 
 import yaml
 
-from .base import Platform, copy
+from .base import Refused, copy, tree
+from .expressions import evaluate
+from .kubernetes import OnKubernetes
+
+EXECUTOR = {"image": "quay.io/argoproj/argoexec:v3.6.0"}
 
 
-class Argo(Platform):
+class Argo(OnKubernetes):
     def run(self, values=None):
-        spec = yaml.safe_load((self.folder / "pipeline.yaml").read_text())["spec"]
-        self.templates = {each["name"]: each for each in spec["templates"]}
-        self.parameters = {each["name"]: each.get("value") for each in spec["arguments"]["parameters"]} | (values or {})
-        self.tags = {f"workflow.parameters.{name}": value for name, value in self.parameters.items()}
-        self.tags |= {
-            "workflow.uid": "uid-1",
-            "workflow.name": "run-1",
-            "workflow.creationTimestamp": "2030-01-01T00:00:00Z",
-        }
-        succeeded = self.dag(spec["entrypoint"])
-        if "onExit" in spec:
+        manifest = yaml.safe_load((self.folder / "pipeline.yaml").read_text())
+        self.spec, self.workflow = manifest["spec"], f"{manifest['metadata']['name']}-{self.uid[:5]}"
+        self.apply_rights()
+        for file in sorted({"pipeline.yaml", "schedule.yaml"} & {each.name for each in self.folder.iterdir()}):
+            self.cluster.apply(yaml.safe_load((self.folder / file).read_text()), self.namespace)
+        self.templates = {each["name"]: each for each in self.spec["templates"]}
+        for template in self.templates.values():
+            if "cap" in template.get("retryStrategy", {}).get("backoff", {}):
+                raise Refused('unknown field "cap"')
+        given = {each["name"]: each.get("value") for each in self.spec["arguments"]["parameters"]} | (values or {})
+        self.tags = {f"workflow.parameters.{name}": value for name, value in given.items()}
+        self.tags |= {"workflow.uid": self.uid, "workflow.creationTimestamp": "2030-01-01T00:00:00Z"}
+        succeeded = self.dag(self.spec["entrypoint"])
+        if "onExit" in self.spec:
             self.tags["workflow.status"] = "Succeeded" if succeeded else "Failed"
-            succeeded &= self.dag(spec["onExit"])
+            succeeded &= self.dag(self.spec["onExit"])
         return succeeded
 
     def output(self, task, name):
@@ -29,74 +44,94 @@ class Argo(Platform):
 
     def dag(self, name):
         tasks = {each["name"]: each for each in self.templates[name]["dag"]["tasks"]}
-        needs = {name: re.findall(r"([\w-]+)\.Succeeded", task.get("depends", "")) for name, task in tasks.items()}
-        phases = {}
-        for task in map(tasks.get, TopologicalSorter(needs).static_order()):
-            if all(phases.get(need) for need in needs[task["name"]]) and self.holds(task.get("when")):
-                items = (
-                    json.loads(fill(task["withParam"], self.tags))
-                    if "withParam" in task
-                    else task.get("withItems", [None])
-                )
-                ended = [self.pod(task, self.tags | {"item": str(item)}) for item in items]
-                phases[task["name"]] = all(ended)
-        return all(phases.values())
+        needs = {name: re.findall(r"([\w-]+)\.(\w+)", task.get("depends", "")) for name, task in tasks.items()}
+        results = {}
+        for name in TopologicalSorter({name: dict(each) for name, each in needs.items()}).static_order():
+            is_due = all(result in results[need] for need, result in needs[name])
+            results[name] = self.task(tasks[name]) if is_due else {"Omitted"}
+        return not any("Failed" in each for each in results.values())
 
-    def holds(self, when):
-        if when is None:
-            return True
-        text = re.fullmatch(r"\{\{=(.*)\}\}", when)[1].replace("&&", "and")
-        text = re.sub(
-            r"tasks\['(.*?)'\]\.outputs\.parameters\['(.*?)'\]", r"tags['tasks.\1.outputs.parameters.\2']", text
-        )
-        text = re.sub(r"workflow\.parameters\['(.*?)'\]", r"tags['workflow.parameters.\1']", text)
-        return eval(text, {"tags": self.tags, "asFloat": float, "lower": str.lower})
+    def task(self, task):
+        """What `depends` can ask of it. Items are made first, and each is then skipped or run by itself."""
+        items = json.loads(fill(task["withParam"], self.tags)) if "withParam" in task else task.get("withItems")
+        runs = "when" not in task or evaluate(re.fullmatch(r"\{\{=(.*)\}\}", task["when"])[1], self.tags)
+        if items is None:
+            return {"Skipped" if not runs else "Succeeded" if self.attempts(task, dict(self.tags)) else "Failed"}
+        ended = [self.attempts(task, self.tags | {"item": str(item)}) for item in items if runs]
+        return {"Succeeded" if all(ended) else "Failed", *["AnySucceeded"] * any(ended)}
 
-    def pod(self, task, tags):
-        template, arguments = self.templates[task["template"]], task.get("arguments", {})
-        tags |= {
-            f"inputs.parameters.{each['name']}": fill(each["value"], tags) for each in arguments.get("parameters", [])
-        }
-        defaults = template.get("inputs", {}).get("parameters", [])
-        tags = {f"inputs.parameters.{each['name']}": each["default"] for each in defaults if "default" in each} | tags
-        given = {
+    def attempts(self, task, tags):
+        template = self.templates[task["template"]]
+        strategy = template.get("retryStrategy", {})
+        for retries in range(int(strategy.get("limit", 0)) + 1):
+            code, message = self.pod(task, template, tags)
+            if not code:
+                return True
+            last = {"retries": str(retries), "lastRetry.exitCode": str(code)}
+            last["lastRetry.message"] = f"main: Error (exit code {code}): {message}"
+            if not evaluate(strategy.get("expression", "True"), last):
+                break
+        return False
+
+    def pod(self, task, template, tags):
+        arguments, inputs = task.get("arguments", {}), template.get("inputs", {})
+        given = {each["name"]: each["default"] for each in inputs.get("parameters", []) if "default" in each}
+        given |= {each["name"]: fill(each["value"], tags) for each in arguments.get("parameters", [])}
+        tags = tags | {f"inputs.parameters.{name}": value for name, value in given.items()}
+        keys = {
             each["name"]: fill(each.get("from") or each["s3"]["key"], tags) for each in arguments.get("artifacts", [])
         }
-        container, env = template["container"], {"HOME": "/home/headrace"}
-        for each in container.get("env", []):
-            secret = each.get("valueFrom", {}).get("secretKeyRef")
-            env[each["name"]] = self.secrets[secret["name"]][secret["key"]] if secret else fill(each["value"], tags)
-        # Argo fills its tags, also those inside values, and then Kubernetes its variables.
-        words = [fill(fill(word, tags), tags) for word in container["command"] + container["args"]]
-        words = [
-            re.sub(r"\$\$|\$\((\w+)\)", lambda found: env.get(found[1], found[0]) if found[1] else "$", word)
-            for word in words
-        ]
-        for _ in range(int(template.get("retryStrategy", {}).get("limit", 0)) + 1):
-            root = self.scratch()
-            for artifact in template.get("inputs", {}).get("artifacts", []):
-                key = given.get(artifact["name"]) or fill(artifact["s3"]["key"], tags)
-                copy(self.storage / key, root / artifact["path"].removeprefix("/tmp/"))
-            for folder in root.glob("*"):
-                folder.chmod(0o777)
-            (message := self.scratch() / "message").touch()
-            message.chmod(0o666)
-            if self.container(
-                container["image"], words, {"/tmp": root, container["terminationMessagePath"]: message}, env
-            ):
-                break
-        else:
-            return False
+        mounts = {"/tmp": (tmp := self.scratch(0o1777))}
+        for artifact in inputs.get("artifacts", []):
+            mounts[artifact["path"]] = self.load(
+                artifact, keys.get(artifact["name"]) or fill(artifact["s3"]["key"], tags)
+            )
+        name = f"{self.workflow}-{template['name']}-{uuid.uuid4().int % 10**10}"
+        spec = self.pod_spec(template, tags)
+        for verb in ("create", "patch"):
+            self.require_right(spec["serviceAccountName"], verb, "argoproj.io", "workflowtaskresults")
+        code, message = self.run_pod(name, spec, mounts)
         prefix = f"tasks.{task['name']}"
-        self.tags[f"{prefix}.message"] = message.read_text()
-        for each in template["outputs"].get("parameters", []):
-            text = (root / each["valueFrom"]["path"].removeprefix("/tmp/")).read_text()
+        self.tags[f"{prefix}.message"] = message
+        for each in template["outputs"].get("parameters", []) if not code else ():
+            text = (tmp / each["valueFrom"]["path"].removeprefix("/tmp/")).read_text()
             self.tags[f"{prefix}.outputs.parameters.{each['name']}"] = text.removesuffix("\n")
-        for each in template["outputs"].get("artifacts", []):
-            key = fill(each["s3"]["key"], tags) if "s3" in each else f"run-1/{task['name']}/{each['name']}"
-            copy(root / each["path"].removeprefix("/tmp/"), self.storage / key)
+        for each in template["outputs"].get("artifacts", []) if not code else ():
+            key = fill(each["s3"]["key"], tags) if "s3" in each else f"{name}/{each['name']}"
+            copy(tmp / each["path"].removeprefix("/tmp/"), self.storage / key)
             self.tags[f"{prefix}.outputs.artifacts.{each['name']}"] = key
-        return True
+        return code, message
+
+    def load(self, artifact, key):
+        if not (self.storage / key).exists():
+            raise Refused(f"artifact {artifact['name']} failed to load: The specified key does not exist.")
+        copy(self.storage / key, path := self.scratch() / artifact["name"])
+        if "archive" not in artifact and path.is_file() and tarfile.is_tarfile(path):
+            with tarfile.open(path.rename(path.with_name("packed"))) as archive:
+                archive.extractall(path, filter="data")
+        for each in tree(path):
+            has_mode = "mode" in artifact and (each == path or artifact.get("recurseMode"))
+            each.chmod(artifact["mode"] if has_mode else 0o700 if each.is_dir() else 0o600)
+        return path
+
+    def pod_spec(self, template, tags):
+        main = template["container"] | {"name": "main"}
+        # Tags are filled in, and then once more, also those that a value brought.
+        main["args"] = [fill(fill(word, tags), tags) for word in main["args"]]
+        own = [{"name": "ARGO_CONTAINER_NAME", "value": "main"}, {"name": "ARGO_NODE_ID", "value": self.uid}]
+        main["env"] = [*main.get("env", []), *own]
+        spec = {
+            key: template[key] for key in ("securityContext", "volumes", "activeDeadlineSeconds") if key in template
+        }
+        spec |= {"serviceAccountName": self.spec.get("serviceAccountName", "default"), "restartPolicy": "Never"}
+        spec |= {"initContainers": [EXECUTOR | {"name": "init"}], "containers": [EXECUTOR | {"name": "wait"}, main]}
+        for key, patch in yaml.safe_load(template.get("podSpecPatch", "{}")).items():
+            if key.lower().endswith("containers"):  # merged by name
+                merged = {each["name"]: each for each in spec[key]}
+                merged |= {each["name"]: merged.get(each["name"], {}) | each for each in patch}
+                patch = list(merged.values())
+            spec[key] = patch
+        return spec
 
 
 def fill(text, tags):

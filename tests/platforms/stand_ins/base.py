@@ -1,37 +1,47 @@
 import shutil
-import subprocess
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
+from .containers import Container
 
-class Platform:
-    """`shared` is seen by every container at its own path. After `run`, `storage` holds what the steps stored."""
 
-    def __init__(self, folder, shared, secrets=None, options=()):
-        self.folder, self.shared, self.secrets, self.options = Path(folder), Path(shared), secrets or {}, options
-        self.storage = Path(tempfile.mkdtemp(dir=".", prefix="storage-")).absolute()
-        self.logs = []
+class Refused(Exception):
+    """The platform would not take the pipeline, or not start a step."""
 
-    def scratch(self):
+
+class Platform(ExitStack):
+    """`shared` is seen by every container at its own path. `storage` is the platform's own store for artifacts."""
+
+    def __init__(self, folder, shared):
+        super().__init__()
+        self.folder, self.shared, self.containers = Path(folder), Path(shared), []
+        self.storage = self.scratch()
+
+    @property
+    def log(self):
+        return "\n".join(each.log for each in self.containers)
+
+    def scratch(self, mode=0o755):
+        """A folder of root's."""
         folder = Path(tempfile.mkdtemp(dir=".", prefix="node-")).absolute()
-        folder.chmod(0o777)
+        folder.chmod(mode)
         return folder
 
-    def container(self, image, command, mounts, env):
-        options = ["--rm", "--memory=4g", "--timeout=600", f"--volume={self.shared}:{self.shared}", *self.options]
-        options += [f"--volume={outside}:{inside}" for inside, outside in mounts.items()]
-        options += [f"--env={name}={value}" for name, value in env.items()]
-        done = subprocess.run(
-            ["podman", "run", *options, "--entrypoint", command[0], image, *command[1:]], capture_output=True, text=True
-        )
-        self.logs.append(done.stderr)
-        return done.returncode == 0
+    def start(self, image, command, mounts, env, options=("--network=host",)):
+        container = Container(image, command, {self.shared: self.shared, **mounts}, env, options)
+        self.callback(container.remove)
+        self.containers.append(container)
+        return container
 
 
 def copy(source, target):
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_dir():  # object storage has no empty folders
-        for file in filter(Path.is_file, source.rglob("*")):
-            copy(file, target / file.relative_to(source))
-    else:
-        shutil.copyfile(source, target)
+    """As to or from an object store, which keeps no empty folder and no link."""
+    for file in source.rglob("*") if source.is_dir() else [source]:
+        if file.is_file() and not file.is_symlink():
+            (target / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target / file.relative_to(source))
+
+
+def tree(path):
+    return [path, *path.rglob("*")] if path.exists() else []
