@@ -71,6 +71,7 @@ def _without_aws() -> Iterator[None]:
     )
     boto3.DEFAULT_SESSION = None
     logging.disable(logging.INFO)
+    logging.root.addHandler(placeholder := logging.NullHandler())  # or the SDK turns on every library's log for good
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -79,3 +80,4 @@ def _without_aws() -> Iterator[None]:
         os.environ.update(before)
         boto3.DEFAULT_SESSION = session
         logging.disable(logging.NOTSET)
+        logging.root.removeHandler(placeholder)
