@@ -21,7 +21,7 @@ def prepare(**options):
     return load_dataset("dataset")
 
 
-def agreement(dataset, classes):
+def sync(dataset, classes):
     """The share of stored pixels that are right."""
     right = []
     for split in map(dataset.__getitem__, SPLITS):
@@ -61,7 +61,7 @@ def test_masks_in_each_usual_form(draw, name, classes, least, said):
     mask_folders("data", classes=len(classes) - 1, draw=draw, name=name)
     dataset = prepare()
     assert dataset.classes == classes
-    assert agreement(dataset, len(classes) - 1) >= least
+    assert sync(dataset, len(classes) - 1) >= least
     assert any(f"{len(classes)} classes, with their share" in line for line in said)
 
 
@@ -79,7 +79,7 @@ def test_an_ambiguous_set_gets_a_question():
     mask_folders("data", draw=lambda mask: mask * next(scales))
     with pytest.raises(HeadraceError, match=r"0, 1, 255: which are classes\? Set `ignore`.*binary"):
         prepare()
-    assert agreement(prepare(mask_values="binary"), 1) == 1
+    assert sync(prepare(mask_values="binary"), 1) == 1
     numbers = iter(range(3, 200, 4))
     mask_folders("data", pairs=45, draw=lambda mask: mask * next(numbers))
     with pytest.raises(HeadraceError, match="which are classes"):

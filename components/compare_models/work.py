@@ -20,9 +20,9 @@ from headrace.evaluation.report import write_report
 from headrace.evaluation.scores import LABELS
 from headrace.evaluation.scoring import choose_metric, score
 from headrace.evaluation.slices import slices_of
+from headrace.storage.directories import open_directory
 from headrace.storage.manifest import MANIFEST, VERSIONS
 from headrace.storage.registry import Registry
-from headrace.storage.shelves import open_shelf
 from headrace.training.trained import TrainedModel, load_model
 
 _FEWEST_IN_A_SLICE = 30
@@ -103,7 +103,7 @@ def _live(location: str) -> tuple[TrainedModel | None, int]:
     registry = Registry(location)
     if version := registry.live():
         return load_model(registry.model_location(version)), version["number"]
-    return load_model(location) if open_shelf(location).has(MANIFEST) else None, 0
+    return load_model(location) if open_directory(location).has(MANIFEST) else None, 0
 
 
 def _groups(outcome: Outcome, chosen: np.ndarray) -> np.ndarray:

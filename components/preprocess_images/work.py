@@ -9,7 +9,7 @@ import polars as pl
 from headrace import events
 from headrace.data.keys import Keys
 from headrace.data.pictures.folders import LabelledFile, labelled_files, report_unusable
-from headrace.data.pictures.pile import Pile, describe_files, usual_side
+from headrace.data.pictures.images import DecodedImages, describe_files, usual_side
 from headrace.data.splits import TEST, TRAIN, UNUSED, VALIDATION, Shares, Sides, check_split, split_by_key
 from headrace.data.target import MAX_CLASSES, Target
 from headrace.data.writer import DatasetWriter
@@ -24,9 +24,9 @@ def preprocess(data: Path, folder: Path, size: int | None, max_unusable: float, 
     with events.collecting_warnings() as warnings, tempfile.TemporaryFile() as scratch, DatasetWriter(folder) as writer:
         found = labelled_files(data)
         paths = [data / file.name for file in found]
-        pile = Pile(paths, size or int(np.clip(usual_side(paths), 8, _LARGEST_DEFAULT)), scratch)
-        report_unusable({str(found[at].name): why for at, why in pile.problems.items()}, len(found), max_unusable)
-        files = [found[position] for position in pile.kept]
+        images = DecodedImages(paths, size or int(np.clip(usual_side(paths), 8, _LARGEST_DEFAULT)), scratch)
+        report_unusable({str(found[at].name): why for at, why in images.problems.items()}, len(found), max_unusable)
+        files = [found[position] for position in images.kept]
         classes, codes = np.unique([file.label for file in files], return_inverse=True)
         if not 2 <= len(classes) <= MAX_CLASSES:
             raise HeadraceError(
@@ -34,20 +34,22 @@ def preprocess(data: Path, folder: Path, size: int | None, max_unusable: float, 
             )
         target, labels = Target(data.name, "classification", classes.tolist()), codes.astype(np.int32)
         events.note(f"{count(len(files), 'image')} in {len(classes)} classes: {listing(classes, 10)}")
-        _warn_of_conflicts(files, pile.keys, labels)
+        _warn_of_conflicts(files, images.keys, labels)
         if files[0].side is None:
-            sides = split_by_key(pile.keys, shares, seed, labels)
+            sides = split_by_key(images.keys, shares, seed, labels)
         else:
-            sides = _ready_made(files, pile.keys, labels, shares, seed)
-        check_split(sides, shares, f"{data.name}, with {count(len(set(pile.keys)), 'distinct image')},", target, labels)
-        image = pile.write(writer, sides)
-        rows = describe_files([file.name for file in files], pile).with_columns(label=pl.Series(classes[labels]))
+            sides = _ready_made(files, images.keys, labels, shares, seed)
+        check_split(
+            sides, shares, f"{data.name}, with {count(len(set(images.keys)), 'distinct image')},", target, labels
+        )
+        image = images.write(writer, sides)
+        rows = describe_files([file.name for file in files], images).with_columns(label=pl.Series(classes[labels]))
         writer.add(sides, {"labels": labels}, rows)
         content = {"split": {"by": "key" if files[0].side is None else "folder", "group": None, "seed": seed}}
         shapes = writer.finish(
             "images",
             target.fitted(labels[sides == TRAIN]),
-            [pile.size, pile.size, 3],
+            [images.size, images.size, 3],
             [],
             {**content, "image": image, "columns": rows.columns, "warnings": warnings},
         )

@@ -10,9 +10,9 @@ from headrace import events
 from headrace.data.parallel import map_in_order
 from headrace.data.pictures.decoding import ORIENTATION, Unreadable, png_bytes
 from headrace.data.pictures.folders import report_unusable
+from headrace.data.pictures.images import DecodedImages, describe_files, usual_side
 from headrace.data.pictures.masks import IGNORED, Census, Legend, MaskValues, find_legend, parse_ignore, read_mask
 from headrace.data.pictures.pairing import pair_files
-from headrace.data.pictures.pile import Pile, describe_files, usual_side
 from headrace.data.splits import SPLITS, TRAIN, UNUSED, Shares, check_split, split_by_key
 from headrace.data.target import Target
 from headrace.data.writer import DatasetWriter
@@ -39,12 +39,14 @@ def preprocess(
         total = len(found) + len(problems)
         paths = [data / image for image, _ in found]
         # A multiple of 16 halves evenly in any usual U-Net.
-        pile = Pile(paths, size or int(np.clip(usual_side(paths) // 16 * 16, 16, _LARGEST_DEFAULT)), scratch)
-        problems |= {str(found[position][0]): why for position, why in pile.problems.items()}
-        masks = [data / found[position][1] for position in pile.kept]
+        images = DecodedImages(paths, size or int(np.clip(usual_side(paths) // 16 * 16, 16, _LARGEST_DEFAULT)), scratch)
+        problems |= {str(found[position][0]): why for position, why in images.problems.items()}
+        masks = [data / found[position][1] for position in images.kept]
 
         census, usable = Census(), np.ones(len(masks), bool)
-        for at, result in enumerate(map_in_order(lambda at: _survey(masks[at], pile, at), range(len(masks)), "masks")):
+        for at, result in enumerate(
+            map_in_order(lambda at: _survey(masks[at], images, at), range(len(masks)), "masks")
+        ):
             if isinstance(result, Census):
                 census.add(result)
             else:
@@ -53,19 +55,19 @@ def preprocess(
         legend = find_legend(census, meaning, ignored)
 
         sides = np.full(len(masks), UNUSED, np.int8)
-        sides[usable] = split_by_key(pile.keys[usable], shares, seed)
+        sides[usable] = split_by_key(images.keys[usable], shares, seed)
         target = Target(data.name, "segmentation", legend.classes)
         check_split(sides, shares, f"{data.name}, with {count(int(usable.sum()), 'pair')},", target, sides)
-        image = pile.write(writer, sides)
-        counts = _write_masks(writer, masks, pile, sides, legend)
+        image = images.write(writer, sides)
+        counts = _write_masks(writer, masks, images, sides, legend)
         _announce(target, counts)
-        rows = describe_files([found[position][0] for position in pile.kept], pile)
+        rows = describe_files([found[position][0] for position in images.kept], images)
         writer.add(sides, {}, rows)
         shapes = writer.finish(
             "masks",
             Target(target.name, target.task, target.classes, counts.tolist()),
-            [pile.size, pile.size, 3],
-            [pile.size, pile.size],
+            [images.size, images.size, 3],
+            [images.size, images.size],
             {
                 "split": {"by": "key", "group": None, "seed": seed},
                 "image": image,
@@ -76,37 +78,39 @@ def preprocess(
         return Prepared(shapes, target.classes)
 
 
-def _aligned(path: Path, pile: Pile, at: int) -> tuple[np.ndarray, bool]:
+def _aligned(path: Path, images: DecodedImages, at: int) -> tuple[np.ndarray, bool]:
     """A mask, turned like its image if it was drawn on the image as stored and not as shown."""
-    (values, indexed), (width, height) = read_mask(path), pile.sizes[at]
+    (values, indexed), (width, height) = read_mask(path), images.sizes[at]
 
     def fits(shape: tuple[int, ...]) -> bool:
         return abs(shape[1] * height - shape[0] * width) <= max(width, height, *shape)  # to a pixel
 
-    if not fits(values.shape) and pile.orientations[at] >= 5 and fits(values.shape[::-1]):
+    if not fits(values.shape) and images.orientations[at] >= 5 and fits(values.shape[::-1]):
         stored = Image.fromarray(values)
-        stored.getexif()[ORIENTATION] = pile.orientations[at]
+        stored.getexif()[ORIENTATION] = images.orientations[at]
         values = np.asarray(ImageOps.exif_transpose(stored))
     if not fits(values.shape):
         raise Unreadable(f"it is {values.shape[1]}×{values.shape[0]}, but its image is {width}×{height}")
     return values, indexed
 
 
-def _survey(path: Path, pile: Pile, at: int) -> Census | str:
+def _survey(path: Path, images: DecodedImages, at: int) -> Census | str:
     try:
-        return Census.of(*_aligned(path, pile, at))
+        return Census.of(*_aligned(path, images, at))
     except Unreadable as error:
         return str(error)
 
 
-def _write_masks(writer: DatasetWriter, masks: list[Path], pile: Pile, sides: np.ndarray, legend: Legend) -> np.ndarray:
+def _write_masks(
+    writer: DatasetWriter, masks: list[Path], images: DecodedImages, sides: np.ndarray, legend: Legend
+) -> np.ndarray:
     """Validation and test keep their masks at full size too. Returns the training pixels of each class."""
 
     def convert(at: int) -> tuple[np.ndarray, bytes]:
-        full = Image.fromarray(legend.apply(_aligned(masks[at], pile, at)[0]))
-        small = np.asarray(full.resize((pile.size, pile.size), Image.Resampling.NEAREST))
+        full = Image.fromarray(legend.apply(_aligned(masks[at], images, at)[0]))
+        small = np.asarray(full.resize((images.size, images.size), Image.Resampling.NEAREST))
         return small, b"" if sides[at] == TRAIN else png_bytes(
-            np.asarray(full.resize(pile.sizes[at], Image.Resampling.NEAREST))
+            np.asarray(full.resize(images.sizes[at], Image.Resampling.NEAREST))
         )
 
     counts, used = np.zeros(IGNORED + 1, np.int64), np.flatnonzero(sides != UNUSED).tolist()

@@ -17,9 +17,7 @@ from headrace.data.dataset import Split, StoredDataset, load_dataset
 from headrace.errors import HeadraceError, count
 from headrace.runtime.run_context import context
 from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
-from headrace.training.agreement import Agreement, explaining_lost_workers
 from headrace.training.backbone import PretrainedKind
-from headrace.training.boards import Board
 from headrace.training.checkpoints import Checkpoints
 from headrace.training.devices import deterministic_ops, has_fast_bfloat16, make_strategy, uses_gpus
 from headrace.training.export import export_model
@@ -37,8 +35,10 @@ from headrace.training.objectives import (
     with_class_weights,
 )
 from headrace.training.schedule import Schedule
+from headrace.training.tensorboard import TensorBoardLogs
 from headrace.training.trained import GROUPS_FILE, KEYS_FILE
 from headrace.training.user_model import user_loss, user_network
+from headrace.training.worker_sync import WorkerSync, explaining_lost_workers
 from headrace.usercode import split_reference
 
 
@@ -67,7 +67,7 @@ class Settings:
 def train_and_export(dataset_folder: Path, model_folder: Path, settings: Settings) -> dict[str, float]:
     dataset = load_dataset(dataset_folder)
     strategy, devices = make_strategy(settings.devices)
-    agreement, kind = Agreement(strategy), kind_of(dataset.manifest)
+    sync, kind = WorkerSync(strategy), kind_of(dataset.manifest)
     if settings.backbone:
         kind = PretrainedKind(kind, settings.backbone)
     kind.on_gpu = uses_gpus(strategy)
@@ -106,12 +106,12 @@ def train_and_export(dataset_folder: Path, model_folder: Path, settings: Setting
             settings.precision == "float16",
         )
         data = [fingerprint(dataset.folder / split) for split in ("train", "validation") if dataset.has(split)]
-        checkpoints = _checkpoints(data, settings, agreement)
-        board = Board(model_folder / "tensorboard", settings.tensorboard) if agreement.is_chief else None
-        with checkpoints.saving_on_sigterm() if checkpoints else nullcontext(), board or nullcontext():
-            history = trainer.fit(training, validation, schedule, checkpoints, board.show if board else lambda _: None)
-    agreement.anyone(True)  # nobody leaves while another still needs it
-    if not agreement.is_chief:
+        checkpoints = _checkpoints(data, settings, sync)
+        logs = TensorBoardLogs(model_folder / "tensorboard", settings.tensorboard) if sync.is_chief else None
+        with checkpoints.saving_on_sigterm() if checkpoints else nullcontext(), logs or nullcontext():
+            history = trainer.fit(training, validation, schedule, checkpoints, logs.show if logs else lambda _: None)
+    sync.anyone(True)  # nobody leaves while another still needs it
+    if not sync.is_chief:
         return {}
 
     events.progress(1, 1, "exporting")
@@ -167,7 +167,7 @@ def _keep_provenance(dataset: StoredDataset, folder: Path) -> None:
         shutil.copyfile(profile, folder / profile.name)
 
 
-def _checkpoints(data: list[str], settings: Settings, agreement: Agreement) -> Checkpoints | None:
+def _checkpoints(data: list[str], settings: Settings, sync: WorkerSync) -> Checkpoints | None:
     if not (folder := context().checkpoints):
         return None
     # The devices and the interval may differ between attempts without changing the result.
@@ -181,7 +181,7 @@ def _checkpoints(data: list[str], settings: Settings, agreement: Agreement) -> C
             file, function = split_reference(decisive[name])
             decisive[name] = function + fingerprint(Path(file))
     identity = fingerprint_bytes(repr([decisive, data]).encode())[:16]
-    return Checkpoints(folder, identity, settings.checkpoint_seconds, agreement)
+    return Checkpoints(folder, identity, settings.checkpoint_seconds, sync)
 
 
 def _portable(trained: Any, kind: Kind, network: Network) -> Any:

@@ -16,10 +16,10 @@ from headrace.data.tables.typed import read_typed
 from headrace.errors import HeadraceError, count
 from headrace.evaluation.drift import Finding, column_figure, findings
 from headrace.evaluation.report import write_report
+from headrace.storage.directories import open_directory
 from headrace.storage.manifest import MANIFEST
 from headrace.storage.opening import local_path
 from headrace.storage.registry import Registry
-from headrace.storage.shelves import open_shelf
 
 Limits = Mapping[str, float | None]
 _MOST_FIGURES = 60
@@ -85,10 +85,10 @@ def _reference(location: str) -> tuple[Profile | None, str]:
     registry, name = Registry(location), f"the model in {location}"
     if live := registry.live():
         location, name = registry.model_location(live), f"version {live['number']}"
-    shelf = open_shelf(location)
-    if shelf.has(PROFILE_FILE):
+    directory = open_directory(location)
+    if directory.has(PROFILE_FILE):
         return read_profile(local_path(f"{location.rstrip('/')}/{PROFILE_FILE}")), name
-    if shelf.has(MANIFEST):
+    if directory.has(MANIFEST):
         events.warn(f"{name} keeps no profile of its data, so nothing is compared.")
     return None, ""
 

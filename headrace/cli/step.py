@@ -29,13 +29,13 @@ def step(name: str, flags: tuple[str, ...]) -> None:
     from headrace.cli.output import print_json
     from headrace.graph.catalog import find_component
     from headrace.runtime.flags import announced_inputs, pair_flags, read_call
-    from headrace.runtime.plan import PLAN, pair_planned_flags
+    from headrace.runtime.plan import PLAN, pair_compiled_flags
     from headrace.runtime.sagemaker import ProcessingJob
     from headrace.runtime.standalone import run_standalone
 
     with _in_container() as running:
         if flags[:1] == (f"--{PLAN}",):
-            _run_planned(name, pair_planned_flags(flags), running)
+            _run_compiled(name, pair_compiled_flags(flags), running)
             return
         running.append(component := find_component(name))
         if flags in (("--help",), ("-h",)):
@@ -60,7 +60,7 @@ def train() -> None:
     with _in_container() as running, tempfile.TemporaryDirectory() as scratch:
         name, given = training_job()
         if PLAN in given:
-            _run_planned(name, given, running)
+            _run_compiled(name, given, running)
         else:
             running.append(component := find_component(name))
             call = read_call(component, training_paths(component, Path(scratch)) | given)
@@ -68,16 +68,16 @@ def train() -> None:
         add_serving_copy()
 
 
-def _run_planned(name: str, flags: dict[str, str], running: list["Component"]) -> None:
+def _run_compiled(name: str, flags: dict[str, str], running: list["Component"]) -> None:
     from headrace.cli.output import print_json
-    from headrace.runtime.planned import PlannedStep
-    from headrace.runtime.sagemaker import planned_paths
+    from headrace.runtime.compiled_step import CompiledStep
+    from headrace.runtime.sagemaker import compiled_paths
     from headrace.runtime.stopping import stopping_on_sigterm
 
     with stopping_on_sigterm(), tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
-        planned = PlannedStep(name, planned_paths(flags), Path(scratch))
-        running.append(planned.component)
-        print_json(planned.run())
+        compiled = CompiledStep(name, compiled_paths(flags), Path(scratch))
+        running.append(compiled.component)
+        print_json(compiled.run())
 
 
 @contextmanager

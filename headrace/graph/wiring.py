@@ -11,10 +11,10 @@ from headrace.graph import references
 from headrace.graph.component import Component, Port
 from headrace.graph.conditions import Condition
 from headrace.graph.faults import Faults, KeyPath
-from headrace.graph.fitting import UNREADABLE, Fitting
 from headrace.graph.model import RUN_FACTS, Graph, Loop, Step, count_items, part_of
 from headrace.graph.nesting import Nested
 from headrace.graph.references import Reference, references_in, substitute
+from headrace.graph.type_checks import UNREADABLE, TypeChecker
 from headrace.graph.values import ANY, ValueType
 
 TICK_REFERENCES = (Reference("run", "date"), Reference("run", "time"))
@@ -32,7 +32,7 @@ class Wiring:
         self._paths: dict[str, KeyPath] = {}
         self._step: Step | None = None  # the one being checked
         self._item: Port | None = None
-        self._fitting = Fitting(faults, self._find)
+        self._types = TypeChecker(faults, self._find)
 
     def declare(
         self, name: str, path: KeyPath, component: Component | None, inputs: dict[str, Any], **keys: Any
@@ -69,7 +69,7 @@ class Wiring:
         for key, value in step.inputs.items():
             place, owner = (*path, "with", key), f"input '{key}' of step '{step.name}'"
             if key in ports:
-                self._fitting.check(value, ports[key], place, owner)
+                self._types.check(value, ports[key], place, owner)
                 continue
             if step.component:
                 self.faults.add(place, _no_such_input(step, key))
@@ -126,7 +126,7 @@ class Wiring:
     def _checked_loop(self, loop: Loop, path: KeyPath) -> Loop:
         owner, items, item = f"`for_each` of step '{loop.name}'", loop.items, Port("item", ANY)
         if isinstance(items, str):
-            self._fitting.check(items, Port("items", ValueType(list[Any])), path, owner)
+            self._types.check(items, Port("items", ValueType(list[Any])), path, owner)
             items = [] if self.faults.found else ValueType(list[Any]).parse(items)
         if isinstance(items, Reference):
             try:
@@ -180,7 +180,7 @@ class Wiring:
             elif any(reference not in TICK_REFERENCES for reference in references_in(parsed)):
                 self.faults.add(path, f"{owner} can refer only to ${{run.date}} and ${{run.time}}.")
             elif name in self.graph.params:
-                self._fitting.check(parsed, self.graph.params[name], path, owner)
+                self._types.check(parsed, self.graph.params[name], path, owner)
 
     def sort_steps(self) -> None:
         """Put each step after those it needs, and report every cycle."""

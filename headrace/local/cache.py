@@ -12,7 +12,7 @@ from headrace.graph.values import ValueType, as_text
 from headrace.local.history import History
 from headrace.local.imports import first_changed
 from headrace.local.records import StepRecord
-from headrace.local.shipping import code_fingerprint
+from headrace.local.serialization import code_fingerprint
 from headrace.runtime.staging import fit_location
 from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
 from headrace.storage.locations import is_remote

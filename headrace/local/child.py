@@ -17,9 +17,9 @@ from typing import Any
 from headrace import events
 from headrace.errors import HeadraceError
 from headrace.graph.component import Component
-from headrace.local.contained import run_in_container
+from headrace.local.containers import run_in_container
 from headrace.local.imports import record_imports
-from headrace.local.shipping import unpack
+from headrace.local.serialization import unpack
 from headrace.runtime.forks import run_forked
 from headrace.runtime.messages import write_failure
 from headrace.runtime.run_context import RUN_VARIABLE

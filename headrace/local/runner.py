@@ -17,15 +17,15 @@ from headrace.graph.model import Step
 from headrace.graph.values import ValueType
 from headrace.local.agenda import Agenda
 from headrace.local.cache import Cache, cache_key, gather_ingredients
-from headrace.local.contained import plan_container
+from headrace.local.containers import plan_container
 from headrace.local.delivery import Destination, deliver, plan_delivery
 from headrace.local.display import Display
 from headrace.local.history import History
 from headrace.local.home import Home
 from headrace.local.processes import Servers
 from headrace.local.records import RunRecord, StepRecord
-from headrace.local.shipping import pack
-from headrace.local.task import Task
+from headrace.local.running_step import RunningStep
+from headrace.local.serialization import pack
 from headrace.runtime.staging import fit_location, pin_models
 from headrace.runtime.step import explain, retry_pause
 from headrace.storage.locations import is_remote
@@ -54,7 +54,7 @@ class Runner:
         self._cache = Cache(self._history, graph.name, options.cache)
         self._jobs = options.jobs or max(4, os.cpu_count() or 1)
         self._servers = Servers()
-        self._tasks: dict[str, Task] = {}
+        self._running: dict[str, RunningStep] = {}
         now = datetime.now(UTC)
         self._run = RunRecord(
             id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
@@ -87,7 +87,7 @@ class Runner:
         ):
             self._history.save_run(run)
             try:
-                while self._agenda.unfinished or self._tasks:
+                while self._agenda.unfinished or self._running:
                     self._start_ready_steps()
                     self._wait_for_events()
                 run.status = "failed" if any(step.error for step in run.steps.values()) else "succeeded"
@@ -131,14 +131,14 @@ class Runner:
         while True:
             for record in self._agenda.advance():
                 self._finish(record)
-            if not self._agenda.ready or len(self._tasks) >= self._jobs:
+            if not self._agenda.ready or len(self._running) >= self._jobs:
                 break
-            while self._agenda.ready and len(self._tasks) < self._jobs:
+            while self._agenda.ready and len(self._running) < self._jobs:
                 with self._home.stable():
                     self._start_or_reuse(self._agenda.ready.pop(0))
-        for task in self._tasks.values():
-            if task.attempt is None and time.monotonic() >= task.retry_at:
-                task.attempt = self._servers.start(task.step, self._preload(task.step), task.next_job())
+        for running in self._running.values():
+            if running.attempt is None and time.monotonic() >= running.retry_at:
+                running.attempt = self._servers.start(running.step, self._preload(running.step), running.next_job())
 
     def _start_or_reuse(self, step: Step) -> None:
         record, done = StepRecord(step.name, "running"), self._run.steps
@@ -165,7 +165,7 @@ class Runner:
         log.parent.mkdir(parents=True, exist_ok=True)
         record.log = str(log)
         done[step.name] = record
-        self._tasks[step.name] = Task(
+        self._running[step.name] = RunningStep(
             step,
             record,
             arguments,
@@ -179,23 +179,23 @@ class Runner:
         self._display.started(record)
 
     def _wait_for_events(self) -> None:
-        if not self._tasks:
+        if not self._running:
             return
-        tasks = list(self._tasks.values())
-        due = min(task.attempt.deadline if task.attempt else task.retry_at for task in tasks)
+        steps = list(self._running.values())
+        due = min(running.attempt.deadline if running.attempt else running.retry_at for running in steps)
         with selectors.DefaultSelector() as selector:
-            for task in tasks:
-                if task.attempt:
-                    selector.register(task.attempt.channel, selectors.EVENT_READ, task)
+            for running in steps:
+                if running.attempt:
+                    selector.register(running.attempt.channel, selectors.EVENT_READ, running)
             ready = selector.select(min(max(due - time.monotonic(), 0), 60))
         for key, _ in ready:
             self._hear(key.data)
-        for task in self._tasks.values():
-            if task.attempt:
-                task.attempt.enforce_timeout()
+        for running in self._running.values():
+            if running.attempt:
+                running.attempt.enforce_timeout()
 
-    def _hear(self, task: Task) -> None:
-        attempt, record = task.attempt, task.record
+    def _hear(self, running: RunningStep) -> None:
+        attempt, record = running.attempt, running.record
         assert attempt
         for event in attempt.read():
             if event["event"] == "summary":
@@ -206,24 +206,24 @@ class Runner:
         if not attempt.ended:
             return
         attempt.channel.close()
-        task.attempt = None
+        running.attempt = None
         record.seconds += attempt.seconds
-        error = task.keep_outputs(attempt.result) if attempt.result else attempt.error
-        task.clean_up(succeeded=not error)
-        if error and record.attempts <= task.step.retries:
-            task.retry_at = time.monotonic() + retry_pause(record.attempts)
-            text = f"attempt {record.attempts} of {task.step.retries + 1} failed, trying again: {error}"
+        error = running.keep_outputs(attempt.result) if attempt.result else attempt.error
+        running.clean_up(succeeded=not error)
+        if error and record.attempts <= running.step.retries:
+            running.retry_at = time.monotonic() + retry_pause(record.attempts)
+            text = f"attempt {record.attempts} of {running.step.retries + 1} failed, trying again: {error}"
             self._display.event(record.name, {"event": "note", "text": text})
             return
-        del self._tasks[record.name]
+        del self._running[record.name]
         self._finish(replace(record, status="failed" if error else "ran", error=error))
 
     def _abandon_the_rest(self) -> None:
-        for task in self._tasks.values():
-            if task.attempt:
-                task.attempt.channel.close()
-            task.clean_up(succeeded=False)
-            self._finish(replace(task.record, status="failed", error="interrupted."))
+        for running in self._running.values():
+            if running.attempt:
+                running.attempt.channel.close()
+            running.clean_up(succeeded=False)
+            self._finish(replace(running.record, status="failed", error="interrupted."))
         for name in self._agenda.unfinished:
             self._finish(StepRecord(name, "skipped", reason="the run was interrupted"))
 

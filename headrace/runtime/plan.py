@@ -60,7 +60,7 @@ class Plan:
             ) from None
 
 
-def pair_planned_flags(words: Sequence[str]) -> dict[str, str]:
+def pair_compiled_flags(words: Sequence[str]) -> dict[str, str]:
     """Strictly in pairs. A flag that is repeated carries a text too long for one argument."""
     if len(words) % 2 or not all(flag.startswith("--") for flag in words[::2]):
         raise UsageError(f"with --{PLAN}, every flag needs exactly one value.")

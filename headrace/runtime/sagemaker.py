@@ -12,7 +12,7 @@ from headrace.graph.artifacts import Dataset
 from headrace.graph.component import Component
 from headrace.graph.values import Text, as_text
 from headrace.runtime.messages import opt_ml
-from headrace.runtime.plan import PLAN, pair_planned_flags
+from headrace.runtime.plan import PLAN, pair_compiled_flags
 from headrace.runtime.step import artifact_inputs, artifact_outputs
 from headrace.runtime.workers import PORT, join_hosts
 from headrace.storage.files import natural
@@ -87,9 +87,9 @@ def training_job() -> tuple[str, dict[str, str]]:
         join_hosts([f"{host}:{PORT}" for host in hosts], hosts.index(resources["current_host"]))
     if PLAN in given:  # compiled, so each text is exact; one that is too long goes on in NAME#2, NAME#3 and so on
         words = [word for key in sorted(given, key=natural) for word in (f"--{key.partition('#')[0]}", given[key])]
-        planned = pair_planned_flags(words)
-        planned = {key: text for key, text in planned.items() if not key.startswith(("sagemaker_", "_"))}
-        return planned.pop("headrace.component"), planned
+        compiled = pair_compiled_flags(words)
+        compiled = {key: text for key, text in compiled.items() if not key.startswith(("sagemaker_", "_"))}
+        return compiled.pop("headrace.component"), compiled
     flags: dict[str, str] = {
         name.replace("-", "_"): Text(_unquoted(value))
         for name, value in given.items()
@@ -146,7 +146,7 @@ def _read_json(path: Path) -> dict[str, Any]:
         raise HeadraceError(f"{path} is not a JSON object.") from None
 
 
-def planned_paths(flags: dict[str, str]) -> dict[str, str]:
+def compiled_paths(flags: dict[str, str]) -> dict[str, str]:
     """A compiled step's flags, with each channel narrowed to what its URI names, wherever /opt/ml is."""
     inputs = _read_json(opt_ml() / "config" / "processingjobconfig.json").get("ProcessingInputs") or []
     uris = {each["S3Input"]["LocalPath"]: each["S3Input"].get("S3Uri") for each in inputs if each.get("S3Input")}

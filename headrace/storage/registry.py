@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import Any
 
 from headrace.errors import HeadraceError, listing
+from headrace.storage.directories import open_directory
 from headrace.storage.locations import is_remote
 from headrace.storage.manifest import MANIFEST, SERVING_COPY, VERSIONS, parse_manifest, read_manifest, write_manifest
 from headrace.storage.opening import local_path
-from headrace.storage.shelves import open_shelf
 
 _RECORDS, _INCOMING = "_versions", "_incoming"
 _GRAPH = "saved_model.pb"  # TensorFlow Serving cannot load a version without it, so it is written last
@@ -32,24 +32,24 @@ Version = dict[str, Any]
 class Registry:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.location = os.fspath(location).rstrip("/")
-        self._shelf = open_shelf(self.location)
+        self._directory = open_directory(self.location)
 
     def numbers(self) -> list[int]:
-        stems = (name.removesuffix(".json") for name in self._shelf.names(_RECORDS))
+        stems = (name.removesuffix(".json") for name in self._directory.names(_RECORDS))
         return sorted(int(stem) for stem in stems if stem.isdecimal())
 
     def version(self, number: int) -> Version:
-        if not self._shelf.has(name := f"{_RECORDS}/{number}.json"):
+        if not self._directory.has(name := f"{_RECORDS}/{number}.json"):
             raise HeadraceError(
                 f"{self.location} has no version {number}. It has: {listing(self.numbers()[::-1], 10) or 'none'}."
             )
-        return parse_manifest(self._shelf.read(name), f"{self.location}/{name}")
+        return parse_manifest(self._directory.read(name), f"{self.location}/{name}")
 
     def live(self) -> Version | None:
         return self.version(numbers[-1]) if (numbers := self.numbers()) else None
 
     def model_location(self, version: Version) -> str:
-        is_in_place = self._shelf.has(f"{version['number']}/{_GRAPH}")
+        is_in_place = self._directory.has(f"{version['number']}/{_GRAPH}")
         return f"{self.location}/{version['number'] if is_in_place else _incoming(version)}/"
 
     def publish(self, model: Path, after: int, facts: dict[str, Any]) -> Version | None:
@@ -64,19 +64,19 @@ class Registry:
         version |= {"created": datetime.now(UTC).isoformat(timespec="seconds"), "token": secrets.token_hex(8)}
         with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
             try:
-                self._shelf.put(_for_serving(model, Path(scratch, "version")), _incoming(version), _GRAPH)
+                self._directory.put(_for_serving(model, Path(scratch, "version")), _incoming(version), _GRAPH)
             except BaseException:
-                self._shelf.remove(_incoming(version))
+                self._directory.remove(_incoming(version))
                 raise
-            if not self._shelf.create(f"{_RECORDS}/{after + 1}.json", json.dumps(version, indent=1).encode()):
-                self._shelf.remove(_incoming(version))
+            if not self._directory.create(f"{_RECORDS}/{after + 1}.json", json.dumps(version, indent=1).encode()):
+                self._directory.remove(_incoming(version))
                 return None
             self.settle(version)
         return version
 
     def settle(self, version: Version) -> None:
-        if not self._shelf.has(f"{version['number']}/{_GRAPH}"):
-            self._shelf.move(_incoming(version), str(version["number"]), _GRAPH)
+        if not self._directory.has(f"{version['number']}/{_GRAPH}"):
+            self._directory.move(_incoming(version), str(version["number"]), _GRAPH)
 
     def roll_back(self, number: int | None) -> Version:
         """Publish an earlier model again. By default, the one that was promoted before the live one."""
@@ -95,7 +95,7 @@ class Registry:
         return made
 
     def _refuse_strangers(self) -> None:
-        folders = {int(name) for name in self._shelf.names("") if name.isdecimal()}
+        folders = {int(name) for name in self._directory.names("") if name.isdecimal()}
         if strangers := sorted(folders - set(self.numbers())):
             raise HeadraceError(
                 f"{self.location} holds numbered folders that Headrace did not write: {listing(strangers)}."

@@ -15,7 +15,7 @@ from headrace.runtime.wire import encode, has_spare_number
 from headrace.targets.packaging import choose_image, locate_code
 from headrace.targets.parameters import SAGEMAKER_ARGUMENT
 from headrace.targets.profile import Profile
-from headrace.targets.program import Feed, Job, Parameter, Unsupported, dns_name, identifier, mounted_location
+from headrace.targets.program import Argument, Job, Parameter, Unsupported, dns_name, identifier, mounted_location
 
 
 def to_kfp(component: Component | str, *, image: str | None = None, images: str | None = None) -> Any:
@@ -84,20 +84,20 @@ def to_sagemaker(
                 given[key] = text
             else:
                 job.plan.inputs[key] = write_expression(value, lambda _: [])
-    job.feeds = [feed for feed in job.feeds if _input_of(feed) in given]
+    job.arguments = [argument for argument in job.arguments if _input_of(argument) in given]
     root = storage_root.rstrip("/") if isinstance(storage_root, str) else storage_root
     return JobStep(
         job,
         profile,
         role,
         lambda *parts: joined(root, ExecutionVariables.PIPELINE_EXECUTION_ID, *parts),
-        lambda feed: given[_input_of(feed)],
+        lambda argument: given[_input_of(argument)],
         [],
     )
 
 
-def _input_of(feed: Feed) -> str:
-    return feed.port.name if feed.port else feed.flag
+def _input_of(argument: Argument) -> str:
+    return argument.port.name if argument.port else argument.flag
 
 
 def _job(
@@ -121,13 +121,16 @@ def _job(
     )
     job.trains = installed_name(component) == "train" or step.resources.workers > 1
     for key, port in component.inputs.items():
-        feed = Feed(identifier(key), key, "output", port=port)
+        argument = Argument(identifier(key), key, "output", port=port)
         if isinstance(port.type, ValueType):
             parameter = Parameter(key, port, target, unset=target == "kfp" and has_spare_number(port.type))
             parameter.default = None if port.required else parameter.wire(port.default)
-            feed = replace(feed, kind="parameter", value=parameter)
+            argument = replace(argument, kind="parameter", value=parameter)
         elif port.many:
-            feed = replace(feed, flag=SOURCE + feed.name, turns="all")
-            job.plan.sources[feed.name], job.plan.inputs[key] = {"form": "path", "all": True}, {"@": [feed.name]}
-        job.feeds.append(feed)
+            argument = replace(argument, flag=SOURCE + argument.name, turns="all")
+            job.plan.sources[argument.name], job.plan.inputs[key] = (
+                {"form": "path", "all": True},
+                {"@": [argument.name]},
+            )
+        job.arguments.append(argument)
     return job

@@ -10,7 +10,7 @@ from headrace.graph.model import Step
 from headrace.graph.spec import Resources
 from headrace.runtime.plan import Plan
 from headrace.runtime.wire import HAZARDS
-from headrace.targets.feeding import Feeder
+from headrace.targets.arguments import ArgumentBuilder
 from headrace.targets.flow import plan_flow
 from headrace.targets.kubernetes.pods import RESTARTS, step_pod
 from headrace.targets.packaging import choose_image, has_own_image, locate_code
@@ -80,8 +80,8 @@ def _check(step: Step, profile: Profile) -> None:
 
 def _complete(job: Job, program: Program) -> None:
     step, plan, profile = job.step, job.plan, program.profile
-    feeder = Feeder(program, job)
-    feeder.feed()
+    builder = ArgumentBuilder(program, job)
+    builder.build()
     # A platform's own retries cannot count failures apart from preemptions, or do not follow a failure at all.
     plan.retries = step.retries
     # SageMaker's own limit stops a job, which is not the failure that `on_exit` waits for.
@@ -98,7 +98,7 @@ def _complete(job: Job, program: Program) -> None:
     root = (profile.storage_root or "").replace("minio://", "s3://")
     is_usable = root.startswith(("s3://", "az://"))
     if job.trains and is_usable:
-        plan.checkpoints = feeder.place_in_run(root, "checkpoints", job.name)
+        plan.checkpoints = builder.place_in_run(root, "checkpoints", job.name)
     elif job.trains:
         events.warn(f"step '{step.name}' keeps no checkpoints: the profile has no `storage_root` on s3:// or az://.")
     if step.resources.workers > 1:
@@ -110,7 +110,7 @@ def _complete(job: Job, program: Program) -> None:
             "name": job.name,
             "workers": step.resources.workers,
             "restarts": RESTARTS if profile.restarts is None else profile.restarts,
-            "exchange": feeder.place_in_run(root, "workers"),
+            "exchange": builder.place_in_run(root, "workers"),
             "pod": step_pod(job, profile),
         }
         # The pipeline's own pod only starts the workers, and waits.

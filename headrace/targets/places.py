@@ -31,7 +31,7 @@ def _places(job: Job, turn: Step, name: str, binding: Binding, profile: Profile)
     kind = port.type if isinstance(port.type, ValueType) else ANY
     if not (port.is_artifact or kind.is_code or kind.may_be_folder or kind.is_location):
         return
-    mounted = any(feed.kind == "outside" and feed.flag == name for feed in job.feeds)
+    mounted = any(argument.kind == "outside" and argument.flag == name for argument in job.arguments)
     scheduled = binding.params | scheduled_values(binding.graph)
     paths = dict.fromkeys([*_known_paths(port, value, binding.params), *_known_paths(port, value, scheduled)])
     for path in paths:

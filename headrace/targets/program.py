@@ -75,7 +75,7 @@ def native_family(kind: ValueType, target: str) -> str:
 
 
 @dataclass
-class Feed:
+class Argument:
     """One thing that a container is handed, as `--flag VALUE`."""
 
     name: str  # an identifier that is unique in its job
@@ -109,7 +109,7 @@ class Job:
     use: str
     image: str
     plan: Plan
-    feeds: list[Feed] = field(default_factory=list)
+    arguments: list[Argument] = field(default_factory=list)
     guards: tuple[Condition, ...] = ()  # all that must hold, with those of the steps that it needs
     positions: list[int] | Reference | None = None  # what the platform repeats it over
     values_in_folder: bool = False
@@ -155,7 +155,7 @@ class Program:
 
     @property
     def uses_tick(self) -> bool:
-        return any(feed.name == "run_time" for job in self.jobs.values() for feed in job.feeds)
+        return any(argument.name == "run_time" for job in self.jobs.values() for argument in job.arguments)
 
     @property
     def plain_outputs(self) -> dict[str, Reference]:

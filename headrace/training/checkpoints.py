@@ -17,9 +17,9 @@ import numpy as np
 
 from headrace import events
 from headrace.errors import HeadraceError, Stopped
-from headrace.training.agreement import Agreement
 from headrace.training.loss_scale import LossScale
 from headrace.training.schedule import Schedule
+from headrace.training.worker_sync import WorkerSync
 
 FORMAT_VERSION = 1
 _ABANDONED_SECONDS = 3_600
@@ -50,8 +50,8 @@ class Checkpoints:
     Of several workers only the chief reads and writes the folder.
     """
 
-    def __init__(self, folder: Path, identity: str, seconds: float, agreement: Agreement | None = None) -> None:
-        self._agreement = agreement or Agreement()
+    def __init__(self, folder: Path, identity: str, seconds: float, sync: WorkerSync | None = None) -> None:
+        self._sync = sync or WorkerSync()
         self._folder = folder
         self._identity = identity
         self._seconds = seconds
@@ -72,16 +72,16 @@ class Checkpoints:
                 signal.signal(signal.SIGTERM, previous)
 
     def save_if_due(self, state: State, variables: list[Any]) -> None:
-        stopping = self._agreement.anyone(self._stop_asked)
-        if self._agreement.is_chief and (stopping or time.monotonic() - self._last_saved >= self._seconds):
+        stopping = self._sync.anyone(self._stop_asked)
+        if self._sync.is_chief and (stopping or time.monotonic() - self._last_saved >= self._seconds):
             self._save(state, variables)
             self._last_saved = time.monotonic()
         if stopping:
-            self._agreement.anyone(True)  # the others must not end the job before the chief has saved
+            self._sync.anyone(True)  # the others must not end the job before the chief has saved
             raise Stopped(f"stopped by SIGTERM after {len(state.history.epochs)} epochs; a checkpoint was saved.")
 
     def restore(self, variables: list[Any]) -> State | None:
-        if not (content := self._agreement.chiefs(self._newest_sound(variables) if self._agreement.is_chief else b"")):
+        if not (content := self._sync.chiefs(self._newest_sound(variables) if self._sync.is_chief else b"")):
             return None
         state, values = _read(content, self._folder)
         for variable, value in zip(variables, values, strict=True):

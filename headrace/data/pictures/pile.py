@@ -32,7 +32,7 @@ def usual_side(paths: Sequence[Path]) -> int:
     return round(float(np.median(sides))) if sides else _PHOTO_SIDE
 
 
-class Pile:
+class DecodedImages:
     """Holds the images that could be read; `kept` gives their positions among `paths`."""
 
     def __init__(self, paths: Sequence[Path], size: int, scratch: BinaryIO) -> None:
@@ -100,12 +100,12 @@ class Pile:
         return {"size": self.size, "white": self.white, "photos": photos, **moments.fitted()}
 
 
-def describe_files(names: Sequence[Path], pile: Pile) -> pl.DataFrame:
+def describe_files(names: Sequence[Path], images: DecodedImages) -> pl.DataFrame:
     """The columns that a report names files by, and that slices can use."""
 
     def text(path: Path) -> str:
         return path.as_posix().encode(errors="replace").decode()
 
-    widths, heights = zip(*pile.sizes, strict=True)
+    widths, heights = zip(*images.sizes, strict=True)
     files, folders = [text(name) for name in names], [text(name.parent) for name in names]
     return pl.DataFrame({"file": files, "folder": folders, "width": widths, "height": heights})

@@ -15,7 +15,7 @@ from headrace.targets.files import dump_yaml
 from headrace.targets.kubernetes.pods import CONFINED, RESTARTS, container_settings, node_settings, pod_security
 from headrace.targets.kubernetes.rights import render_rights
 from headrace.targets.profile import Profile
-from headrace.targets.program import TICK, Feed, Job, Parameter, Program, identifier
+from headrace.targets.program import TICK, Argument, Job, Parameter, Program, identifier
 from headrace.targets.schedules import Schedule
 
 MANAGED = {"app.kubernetes.io/managed-by": "headrace"}
@@ -72,30 +72,32 @@ def container(job: Job, profile: Profile, program: Program | None = None) -> Con
     # Unpacked, so that the UI shows a report, and a repeated step's outputs can be fetched as one folder.
     unpacked = models.ArchiveStrategy(none=models.NoneStrategy())
     parameters, artifacts = [], []
-    for feed in job.feeds:
+    for argument in job.arguments:
         words += [
-            f"--{feed.flag}",
-            feed.value
-            if feed.kind == "literal"
-            else f"{_INPUTS}/{feed.name}"
-            if feed.is_path
-            else f"{{{{inputs.parameters.{feed.name}}}}}",
+            f"--{argument.flag}",
+            argument.value
+            if argument.kind == "literal"
+            else f"{_INPUTS}/{argument.name}"
+            if argument.is_path
+            else f"{{{{inputs.parameters.{argument.name}}}}}",
         ]
-        if feed.is_path:
-            stored = _stored(program.jobs[feed.step], _output_name(feed), feed.turns, profile) if program else {}
+        if argument.is_path:
+            stored = (
+                _stored(program.jobs[argument.step], _output_name(argument), argument.turns, profile) if program else {}
+            )
             artifacts.append(
                 models.Artifact(
-                    name=feed.name,
-                    path=f"{_INPUTS}/{feed.name}",
+                    name=argument.name,
+                    path=f"{_INPUTS}/{argument.name}",
                     mode=_READABLE,
                     recurse_mode=True,
                     archive=unpacked if program else None,  # or a file that is a tarball would be unpacked
                     **stored,
                 )
             )
-        elif feed.kind != "literal":
-            default = None if program or feed.value.default is None else as_text(feed.value.default)
-            parameters.append(models.Parameter(name=feed.name, default=default))
+        elif argument.kind != "literal":
+            default = None if program or argument.value.default is None else as_text(argument.value.default)
+            parameters.append(models.Parameter(name=argument.name, default=default))
     made, values = [], []
     for port in step.component.outputs.values():
         name = identifier(port.name)
@@ -172,8 +174,8 @@ def _retry_strategy(job: Job, profile: Profile) -> models.RetryStrategy | None:
     )
 
 
-def _output_name(feed: Feed) -> str:
-    return identifier(feed.port.name) if feed.port else _ALL_VALUES
+def _output_name(argument: Argument) -> str:
+    return identifier(argument.port.name) if argument.port else _ALL_VALUES
 
 
 def _stored(producer: Job, output: str, turns: str, profile: Profile) -> dict[str, Any]:
@@ -188,17 +190,19 @@ def _stored(producer: Job, output: str, turns: str, profile: Profile) -> dict[st
 
 def _task(job: Job, program: Program) -> Task:
     parameters, artifacts = [], []
-    for feed in job.feeds:
-        if feed.kind == "run":
-            parameters.append(models.Parameter(name=feed.name, value=_RUN_FACTS[feed.value]))
-        elif feed.kind == "parameter":
-            parameters.append(models.Parameter(name=feed.name, value=f"{{{{workflow.parameters.{feed.value.name}}}}}"))
-        elif feed.kind == "output" and feed.turns == "one" and feed.port:
-            tag = _output_tag(Reference(feed.step, feed.port.name), program)
-            if feed.is_path:
-                artifacts.append(models.Artifact.model_validate({"name": feed.name, "from": tag}))
+    for argument in job.arguments:
+        if argument.kind == "run":
+            parameters.append(models.Parameter(name=argument.name, value=_RUN_FACTS[argument.value]))
+        elif argument.kind == "parameter":
+            parameters.append(
+                models.Parameter(name=argument.name, value=f"{{{{workflow.parameters.{argument.value.name}}}}}")
+            )
+        elif argument.kind == "output" and argument.turns == "one" and argument.port:
+            tag = _output_tag(Reference(argument.step, argument.port.name), program)
+            if argument.is_path:
+                artifacts.append(models.Artifact.model_validate({"name": argument.name, "from": tag}))
             else:
-                parameters.append(models.Parameter(name=feed.name, value=tag))
+                parameters.append(models.Parameter(name=argument.name, value=tag))
     tests = " && ".join(_test(condition, program) for condition in job.step.when)
     return Task(
         name=job.name,

@@ -12,7 +12,7 @@ from headrace.targets.files import dump_yaml
 from headrace.targets.machines import first_fitting, sizes
 from headrace.targets.parameters import scheduled_values
 from headrace.targets.profile import Profile, step_setting
-from headrace.targets.program import TICK, Feed, Job, Parameter, Program, Unsupported, identifier
+from headrace.targets.program import TICK, Argument, Job, Parameter, Program, Unsupported, identifier
 from headrace.targets.schedules import Schedule
 
 MANAGED = {"managed-by": "headrace"}
@@ -73,12 +73,12 @@ def _pipeline_input(parameter: Parameter, value: Any, program: Program) -> Any:
     return REQUIRED if value is None else value
 
 
-def _data_type(source: Parameter | Feed, program: Program) -> str:
+def _data_type(source: Parameter | Argument, program: Program) -> str:
     kind: Any
-    if isinstance(source, Feed) and isinstance(source.value, str):
+    if isinstance(source, Argument) and isinstance(source.value, str):
         name, kind, location = source.flag, source.port and source.port.type, source.value
     else:
-        parameter = source.value if isinstance(source, Feed) else source
+        parameter = source.value if isinstance(source, Argument) else source
         name, kind = parameter.port.name, parameter.mounted
         location = parameter.default or scheduled_values(program.graph).get(name, "")
     if found := input_type(name, kind, location, program.profile):
@@ -119,23 +119,28 @@ def _job(job: Job, program: Program, published: dict[tuple[str, str], str]) -> d
     words = ["headrace", "step", f"'{job.use}'", f"--{PLAN}", f"'{job.plan.dump()}'"]
     declared: dict[str, str] = {}
     bound: dict[str, Any] = {}
-    for feed in job.feeds:
-        words += [f"--{feed.flag}", f"'{feed.value}'" if feed.kind == "literal" else f"'${{{{inputs.{feed.name}}}}}'"]
-        if feed.kind == "output":
-            output = identifier(feed.port.name) if feed.port else _ALL_VALUES
-            path = f"${{{{parent.jobs.{_node(program.jobs[feed.step])}.outputs.{output}}}}}"
-            declared[feed.name], bound[feed.name] = (
+    for argument in job.arguments:
+        words += [
+            f"--{argument.flag}",
+            f"'{argument.value}'" if argument.kind == "literal" else f"'${{{{inputs.{argument.name}}}}}'",
+        ]
+        if argument.kind == "output":
+            output = identifier(argument.port.name) if argument.port else _ALL_VALUES
+            path = f"${{{{parent.jobs.{_node(program.jobs[argument.step])}.outputs.{output}}}}}"
+            declared[argument.name], bound[argument.name] = (
                 "uri_folder",
                 {"type": "uri_folder", "path": path, "mode": "ro_mount"},
             )
-        elif feed.kind == "outside":
-            declared[feed.name] = kind = _data_type(feed, program)
-            location = feed.value if isinstance(feed.value, str) else f"${{{{parent.inputs.{feed.value.name}}}}}"
-            bound[feed.name] = data_input(location, kind, profile)
-        elif feed.kind != "literal":
-            name, family = (TICK, "str") if feed.kind == "run" else (feed.value.name, feed.value.family)
-            family = "str" if feed.kind == "parameter" and feed.value.default is None else family
-            declared[feed.name], bound[feed.name] = _TYPES[family], f"${{{{parent.inputs.{name}}}}}"
+        elif argument.kind == "outside":
+            declared[argument.name] = kind = _data_type(argument, program)
+            location = (
+                argument.value if isinstance(argument.value, str) else f"${{{{parent.inputs.{argument.value.name}}}}}"
+            )
+            bound[argument.name] = data_input(location, kind, profile)
+        elif argument.kind != "literal":
+            name, family = (TICK, "str") if argument.kind == "run" else (argument.value.name, argument.value.family)
+            family = "str" if argument.kind == "parameter" and argument.value.default is None else family
+            declared[argument.name], bound[argument.name] = _TYPES[family], f"${{{{parent.inputs.{name}}}}}"
     outputs = {port.name: identifier(port.name) for port in job.artifacts} | {VALUES: _ALL_VALUES}
     outputs |= {"checkpoints": _CHECKPOINTS} if job.trains else {}
     for flag, name in outputs.items():

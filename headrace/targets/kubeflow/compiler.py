@@ -25,7 +25,7 @@ from headrace.targets.cron import same_clock
 from headrace.targets.files import dump_yaml
 from headrace.targets.kubernetes.pods import SHARED_MEMORY, pod_security, secret_keys
 from headrace.targets.kubernetes.rights import render_rights
-from headrace.targets.program import Feed, Job, Program, Unsupported, identifier, native_family
+from headrace.targets.program import Argument, Job, Program, Unsupported, identifier, native_family
 from headrace.targets.schedules import Schedule
 
 _TYPES: dict[str, Any] = {"int": int, "float": float, "bool": bool, "list": list, "dict": dict, "str": str}
@@ -57,9 +57,9 @@ def to_yaml(component: Any) -> str:
 def container_component(job: Job, with_defaults: bool = False, awaited: bool = False) -> Any:
     """With `awaited`, it has one more output, for steps that come after it and use none."""
     fields: dict[str, tuple[Any, Any]] = {}
-    for feed in job.feeds:
-        default = feed.value.default if with_defaults and feed.kind == "parameter" else None
-        fields[feed.name] = _input_type(feed), default
+    for argument in job.arguments:
+        default = argument.value.default if with_defaults and argument.kind == "parameter" else None
+        fields[argument.name] = _input_type(argument), default
     outputs = {identifier(port.name): port for port in job.step.component.outputs.values()}
     for name, port in outputs.items():
         fields[name] = _OUTPUT[_port_type(port)] if port.is_artifact else dsl.OutputPath(_port_type(port)), None
@@ -68,9 +68,11 @@ def container_component(job: Job, with_defaults: bool = False, awaited: bool = F
 
     def specify(given: dict[str, Any]) -> Any:
         words = [f"--{PLAN}", job.plan.dump()]
-        for feed in job.feeds:
-            if feed.flag and not (feed.is_path and feed.turns == "all"):  # a list of artifacts is in the executor input
-                words += [f"--{feed.flag}", given[feed.name].path if feed.is_path else given[feed.name]]
+        for argument in job.arguments:
+            if argument.flag and not (
+                argument.is_path and argument.turns == "all"
+            ):  # a list of artifacts is in the executor input
+                words += [f"--{argument.flag}", given[argument.name].path if argument.is_path else given[argument.name]]
         for name, port in outputs.items():
             file = f"{{{{$.outputs.parameters['{output_name(job, port)}'].output_file}}}}"
             words += [f"--{port.name}", given[name].path if port.is_artifact else file]
@@ -124,16 +126,16 @@ def _port_type(port: Port) -> Any:
     )
 
 
-def _input_type(feed: Feed) -> Any:
-    if feed.kind == "parameter":
-        return _TYPES[feed.value.family]
-    if feed.kind == "run":
-        return dsl.PipelineTaskFinalStatus if feed.value == "status" else str
-    if feed.port is None:
-        return list if feed.turns == "all" else str
-    if not feed.port.is_artifact:
-        return list if feed.turns == "all" else _port_type(feed.port)
-    return _INPUT[_LIST[_port_type(feed.port)] if feed.turns == "all" else _port_type(feed.port)]
+def _input_type(argument: Argument) -> Any:
+    if argument.kind == "parameter":
+        return _TYPES[argument.value.family]
+    if argument.kind == "run":
+        return dsl.PipelineTaskFinalStatus if argument.value == "status" else str
+    if argument.port is None:
+        return list if argument.turns == "all" else str
+    if not argument.port.is_artifact:
+        return list if argument.turns == "all" else _port_type(argument.port)
+    return _INPUT[_LIST[_port_type(argument.port)] if argument.turns == "all" else _port_type(argument.port)]
 
 
 class _Builder:
@@ -145,7 +147,7 @@ class _Builder:
         self._exit = next((job for job in program.jobs.values() if job.step.at_exit), None)
         self._tasks: dict[str, Any] = {}
         self._arguments: dict[str, Any] = {}
-        self._awaited = {need for job in self._jobs for need in self._unfed_loops(job)}
+        self._awaited = {need for job in self._jobs for need in self._loops_without_data(job)}
 
     def pipeline(self) -> Any:
         program, parameters = self._program, self._program.parameters.values()
@@ -175,10 +177,12 @@ class _Builder:
     def _scope(self, job: Job) -> tuple[Any, ...]:
         return (*job.guards, *([job.step.loop.name] if job.step.loop else []))
 
-    def _unfed_loops(self, job: Job) -> list[str]:
+    def _loops_without_data(self, job: Job) -> list[str]:
         """Repeated steps that this one comes after, from outside their block. It can only wait for their data."""
         others = (
-            self._program.jobs[need] for need in job.step.needs if not any(feed.step == need for feed in job.feeds)
+            self._program.jobs[need]
+            for need in job.step.needs
+            if not any(argument.step == need for argument in job.arguments)
         )
         return [other.step.name for other in others if other.step.loop and self._scope(other) != self._scope(job)]
 
@@ -213,28 +217,34 @@ class _Builder:
         return self._tasks[reference.source].outputs[output_name(job, job.step.component.outputs[reference.field])]
 
     def _add(self, job: Job, index: Any) -> Any:
-        loops = self._unfed_loops(job)
-        taken = [feed.name for feed in job.feeds]
-        job.feeds += [
-            Feed(identifier(f"after_{need}", taken), "", "literal", None, need, turns="all") for need in loops
+        loops = self._loops_without_data(job)
+        taken = [argument.name for argument in job.arguments]
+        job.arguments += [
+            Argument(identifier(f"after_{need}", taken), "", "literal", None, need, turns="all") for need in loops
         ]
         arguments = {}
-        for feed in job.feeds:
-            if feed.kind == "output" and feed.port:
-                channel = self._channel(Reference(feed.step, feed.port.name))
-                arguments[feed.name] = dsl.Collected(channel) if feed.turns == "all" else channel
-            elif feed.step:
-                arguments[feed.name] = dsl.Collected(self._tasks[feed.step].outputs[_DONE])
-            elif feed.kind == "parameter":
-                arguments[feed.name] = self._arguments[feed.value.name]
-            elif feed.kind == "literal":
-                arguments[feed.name] = feed.value
-            elif feed.value != "status":
-                arguments[feed.name] = _RUN_FACTS.get(feed.value, index)
+        for argument in job.arguments:
+            if argument.kind == "output" and argument.port:
+                channel = self._channel(Reference(argument.step, argument.port.name))
+                arguments[argument.name] = dsl.Collected(channel) if argument.turns == "all" else channel
+            elif argument.step:
+                arguments[argument.name] = dsl.Collected(self._tasks[argument.step].outputs[_DONE])
+            elif argument.kind == "parameter":
+                arguments[argument.name] = self._arguments[argument.value.name]
+            elif argument.kind == "literal":
+                arguments[argument.name] = argument.value
+            elif argument.value != "status":
+                arguments[argument.name] = _RUN_FACTS.get(argument.value, index)
         task = self._tasks[job.step.name] = container_component(job, awaited=job.step.name in self._awaited)(
             **arguments
         )
-        task.after(*(self._tasks[need] for need in job.step.needs if not any(feed.step == need for feed in job.feeds)))
+        task.after(
+            *(
+                self._tasks[need]
+                for need in job.step.needs
+                if not any(argument.step == need for argument in job.arguments)
+            )
+        )
         self._configure(task, job)
         return task
 

@@ -18,7 +18,7 @@ from headrace import events
 from headrace.graph.conditions import Condition
 from headrace.graph.references import Reference
 from headrace.runtime.plan import NO_TICK
-from headrace.targets.program import TICK, Feed, Job, Program, Unsupported, dns_name
+from headrace.targets.program import TICK, Argument, Job, Program, Unsupported, dns_name
 from headrace.targets.sagemaker.images import unpullable
 from headrace.targets.sagemaker.jobs import ALL_VALUES, JobStep, joined
 from headrace.targets.sagemaker.policy import POLICY_FILE, SCHEDULER_POLICY_FILE, Policies
@@ -154,19 +154,19 @@ class _Builder:
             taken = [each.name for each in jobs]
             job, status = replace(job, name=dns_name(f"{job.name}-after-{jobs[failed].name}", 63, taken)), "failed"
 
-        def resolve(feed: Feed) -> Any:
-            return status if (feed.kind, feed.value) == ("run", "status") else self._resolve(feed)
+        def resolve(argument: Argument) -> Any:
+            return status if (argument.kind, argument.value) == ("run", "status") else self._resolve(argument)
 
         return JobStep(job, self._program.profile, self._role, self._place, resolve, needs)
 
-    def _resolve(self, feed: Feed) -> Any:
-        if feed.kind == "output":
-            turn = [CurrentItem()] if feed.turns == "same" else []
-            return self._steps[feed.step].location(feed.port.name if feed.port else ALL_VALUES, *turn)
-        if feed.kind == "run":
+    def _resolve(self, argument: Argument) -> Any:
+        if argument.kind == "output":
+            turn = [CurrentItem()] if argument.turns == "same" else []
+            return self._steps[argument.step].location(argument.port.name if argument.port else ALL_VALUES, *turn)
+        if argument.kind == "run":
             facts = {"id": ExecutionVariables.PIPELINE_EXECUTION_ID, "start": ExecutionVariables.START_DATETIME}
-            return (facts | {"index": CurrentItem(), "time": self._parameters.get(TICK)})[feed.value]
-        return feed.value if isinstance(feed.value, str) else self._parameters[feed.value.name].to_string()
+            return (facts | {"index": CurrentItem(), "time": self._parameters.get(TICK)})[argument.value]
+        return argument.value if isinstance(argument.value, str) else self._parameters[argument.value.name].to_string()
 
     def _test(self, condition: Condition) -> Any:
         reference, literal = condition.value, condition.literal

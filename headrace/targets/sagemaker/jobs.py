@@ -20,7 +20,7 @@ from headrace.runtime.sagemaker import URI
 from headrace.runtime.sources import VALUES_FILE
 from headrace.targets.parameters import SAGEMAKER_ARGUMENT
 from headrace.targets.profile import Profile, step_setting
-from headrace.targets.program import Feed, Job, Unsupported
+from headrace.targets.program import Argument, Job, Unsupported
 from headrace.targets.sagemaker.instances import cluster
 from headrace.targets.sagemaker.runs import tag_list
 
@@ -40,7 +40,7 @@ _RETRIES = [
 
 
 class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
-    """`place` gives a location in this execution from its parts, and `resolve` a feed's text or S3 URI."""
+    """`place` gives a location in this execution from its parts, and `resolve` a argument's text or S3 URI."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
         profile: Profile,
         role: Any,
         place: Callable[..., Any],
-        resolve: Callable[[Feed], Any],
+        resolve: Callable[[Argument], Any],
         depends_on: list[Any],
         turn: Any = None,
     ) -> None:
@@ -107,18 +107,18 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
         job, root = self._job, "/opt/ml/processing"
         words = [word for chunk in _chunks(job.plan.dump(), SAGEMAKER_ARGUMENT) for word in (f"--{PLAN}", chunk)]
         inputs, outputs = [], []
-        for feed in job.feeds:
-            path = f"{root}/inputs/{feed.name}"
-            words += [f"--{feed.flag}", path if feed.is_path else self._resolve(feed)]
-            if feed.is_path:
+        for argument in job.arguments:
+            path = f"{root}/inputs/{argument.name}"
+            words += [f"--{argument.flag}", path if argument.is_path else self._resolve(argument)]
+            if argument.is_path:
                 source = {
-                    "S3Uri": self._resolve(feed),
+                    "S3Uri": self._resolve(argument),
                     "LocalPath": path,
                     "S3DataType": "S3Prefix",
                     "S3InputMode": "File",
                 }
                 inputs.append(
-                    {"InputName": feed.name, "S3Input": source | {"S3DataDistributionType": "FullyReplicated"}}
+                    {"InputName": argument.name, "S3Input": source | {"S3DataDistributionType": "FullyReplicated"}}
                 )
         for flag, name in [*((port.name, port.name) for port in job.artifacts), (VALUES, ALL_VALUES)]:
             path, uri = f"{root}/outputs/{_channel(name)}", self._place(job.name, _channel(name), *self._turn)
@@ -155,16 +155,16 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
         for number, chunk in enumerate(_chunks(job.plan.dump(), _HYPERPARAMETER)):
             flags[f"{PLAN}#{number + 1}" if number else PLAN] = chunk
         channels = []
-        for feed in job.feeds:
-            flags[feed.flag] = f"{root}/input/data/{feed.name}" if feed.is_path else self._resolve(feed)
-            if feed.is_path:
+        for argument in job.arguments:
+            flags[argument.flag] = f"{root}/input/data/{argument.name}" if argument.is_path else self._resolve(argument)
+            if argument.is_path:
                 source = {
                     "S3DataType": "S3Prefix",
-                    "S3Uri": self._resolve(feed),
+                    "S3Uri": self._resolve(argument),
                     "S3DataDistributionType": "FullyReplicated",
                 }
-                flags |= {} if feed.step else {URI + feed.flag: self._resolve(feed)}
-                channels.append({"ChannelName": feed.name, "DataSource": {"S3DataSource": source}})
+                flags |= {} if argument.step else {URI + argument.flag: self._resolve(argument)}
+                channels.append({"ChannelName": argument.name, "DataSource": {"S3DataSource": source}})
         flags |= {
             job.artifacts[0].name: f"{root}/model",
             VALUES: f"{root}/output/data/",

@@ -13,7 +13,7 @@ from headrace.training.checkpoints import History
 _UPLOAD_SECONDS = 30.0
 
 
-class Board(ExitStack):
+class TensorBoardLogs(ExitStack):
     """A run named train and one named validation, in `folder` and also in a `shared` place that can be watched."""
 
     def __init__(self, folder: Path, shared: str | None) -> None:

@@ -12,7 +12,7 @@ from headrace.storage.opening import local_path
 from headrace.storage.retries import in_parallel
 
 
-class FolderShelf:
+class LocalDirectory:
     def __init__(self, root: str) -> None:
         self._root = Path(root)
         if self._root.is_file():
@@ -54,7 +54,7 @@ class FolderShelf:
         shutil.rmtree(self._root / folder, ignore_errors=True)
 
 
-class PrefixShelf:
+class RemoteDirectory:
     """A prefix cannot be renamed, so its objects are written one by one, and `last` after all others."""
 
     def __init__(self, root: str) -> None:
@@ -103,8 +103,8 @@ class PrefixShelf:
                 self._store.delete(entry.key)
 
 
-def open_shelf(location: str) -> FolderShelf | PrefixShelf:
-    return PrefixShelf(location) if is_remote(location) else FolderShelf(location)
+def open_directory(location: str) -> LocalDirectory | RemoteDirectory:
+    return RemoteDirectory(location) if is_remote(location) else LocalDirectory(location)
 
 
 def _flush(path: Path) -> None:

@@ -13,7 +13,7 @@ from headrace.graph.values import ANY, ValueType
 UNREADABLE = object()  # stands for a value whose fault is already recorded
 
 
-class Fitting:
+class TypeChecker:
     """`find` gives what a reference names, or records a fault and gives None."""
 
     def __init__(self, faults: Faults, find: Callable[[Reference, KeyPath, str], Port | None]) -> None:

@@ -34,7 +34,7 @@ from headrace.storage.publish import publish, writing_to
 PROJECT = Path("/project")  # where `headrace image build` puts a project's files
 
 
-class PlannedStep:
+class CompiledStep:
     def __init__(self, name: str, flags: dict[str, str], scratch: Path) -> None:
         self._name = name
         self._flags = flags

@@ -10,10 +10,10 @@ from headrace.graph.values import ValueType
 from headrace.runtime.plan import SOURCE, write_expression
 from headrace.runtime.wire import encode
 from headrace.targets.parameters import SAGEMAKER_ARGUMENT, can_mount
-from headrace.targets.program import Feed, Job, Program, identifier, mounted_location
+from headrace.targets.program import Argument, Job, Program, identifier, mounted_location
 
 
-class Feeder:
+class ArgumentBuilder:
     def __init__(self, program: Program, job: Job) -> None:
         self._program = program
         self._job = job
@@ -21,14 +21,14 @@ class Feeder:
         self._sources: dict[Any, str] = {}
         self._taken = [*job.step.component.inputs, *job.step.component.outputs, "run", "item", "executor", "values"]
 
-    def feed(self) -> None:
+    def build(self) -> None:
         job, step, plan = self._job, self._job.step, self._job.plan
         for name, value in step.inputs.items():
-            self._feed_input(step.component.inputs[name], value)
+            self._add_input(step.component.inputs[name], value)
         if step.mounts:
-            job.feeds.append(Feed(self._name("mounts"), "mounts", "literal", encode(step.mounts, self._target)))
+            job.arguments.append(Argument(self._name("mounts"), "mounts", "literal", encode(step.mounts, self._target)))
         if job.positions is not None:
-            self._run_feed("index")
+            self._add_run_fact("index")
         if step.loop and (
             self._target == "azureml" or any(each.source == "item" for each in references_in(step.inputs))
         ):
@@ -37,10 +37,12 @@ class Feeder:
             plan.when = [[self.expression(each.value), each.operator, each.literal] for each in job.guards]
         if self._target == "azureml":
             for need in step.needs:  # only data makes a step wait there
-                if not any(feed.step == need for feed in job.feeds):
-                    job.feeds.append(Feed(name := self._name(f"after_{need}"), SOURCE + name, "output", step=need))
+                if not any(argument.step == need for argument in job.arguments):
+                    job.arguments.append(
+                        Argument(name := self._name(f"after_{need}"), SOURCE + name, "output", step=need)
+                    )
         if not step.component.cache:  # a step with side effects may want to record the run
-            self._run_feed("id")
+            self._add_run_fact("id")
 
     def expression(self, value: Any) -> Any:
         return write_expression(value, self._source_of)
@@ -51,39 +53,39 @@ class Feeder:
         start = f"{root.rstrip('/')}/{self._program.name}/"
         return self.expression(Template((start, Reference("run", "id"), "/" + "/".join(parts), *turn)))
 
-    def _feed_input(self, port: Port, value: Any) -> None:
-        kind, feed = port.type, None
+    def _add_input(self, port: Port, value: Any) -> None:
+        kind, argument = port.type, None
         if isinstance(value, Reference):
-            feed = self._direct(port, value)
+            argument = self._direct(port, value)
         elif not any(references_in(value)):
             value = kind.parse(value) if isinstance(kind, ValueType) else value
             text = encode(value, self._target, kind if isinstance(kind, ValueType) else ValueType(str))
             if not isinstance(kind, ValueType) and can_mount(port.name, port, value, self._program.profile):
-                feed = Feed("", "", "outside", mounted_location(kind, str(value), self._target), port=port)
+                argument = Argument("", "", "outside", mounted_location(kind, str(value), self._target), port=port)
             elif not port.many and (self._target != "sagemaker" or len(text) <= SAGEMAKER_ARGUMENT):
-                feed = Feed("", "", "literal", text)
-        if feed:
+                argument = Argument("", "", "literal", text)
+        if argument:
             name = port.name if identifier(port.name) == port.name else self._name(port.name)
-            self._job.feeds.append(replace(feed, name=name, flag=port.name))
+            self._job.arguments.append(replace(argument, name=name, flag=port.name))
         else:
             self._job.plan.inputs[port.name] = self.expression(
                 kind.read(value) if isinstance(kind, ValueType) else value
             )
 
-    def _direct(self, port: Port, reference: Reference) -> Feed | None:
+    def _direct(self, port: Port, reference: Reference) -> Argument | None:
         if reference.keys or reference.source in ("run", "item") or port.many:
             return None
-        feed, how = self._plan_source(reference)
-        if feed.kind == "outside":
-            return replace(feed, port=port)
+        argument, how = self._plan_source(reference)
+        if argument.kind == "outside":
+            return replace(argument, port=port)
         if how.keys() & {"all", "ticks", "default"} or how["form"] == "values":
             return None
         if isinstance(port.type, ValueType):  # the text must mean to the input what it meant to its source
             is_plain = (how["form"] != "str" or port.type.families == ["str"]) and "any" not in port.type.families
-            return feed if is_plain and (port.type.nullable or not how.get("null")) else None
-        return feed
+            return argument if is_plain and (port.type.nullable or not how.get("null")) else None
+        return argument
 
-    def _plan_source(self, reference: Reference) -> tuple[Feed, dict[str, Any]]:
+    def _plan_source(self, reference: Reference) -> tuple[Argument, dict[str, Any]]:
         if reference.source == "params":
             parameter = self._program.parameters[reference.field]
             how = _form(parameter.kind) | {
@@ -91,53 +93,53 @@ class Feeder:
                 "unset": parameter.unset,
                 "default": parameter.long_default,
             }
-            return Feed("", "", "outside" if parameter.mounted else "parameter", parameter), {
+            return Argument("", "", "outside" if parameter.mounted else "parameter", parameter), {
                 k: v for k, v in how.items() if v
             }
         job, producer = self._job, self._program.jobs[reference.source]
         port = producer.step.component.outputs[reference.field]
-        feed, how = Feed("", "", "output", step=reference.source, port=port), {"form": "path"}
+        argument, how = Argument("", "", "output", step=reference.source, port=port), {"form": "path"}
         if isinstance(port.type, ValueType):
             how = {"form": "values"} if producer.values_in_folder else _form(port.type)
-            feed.port = None if producer.values_in_folder else port
+            argument.port = None if producer.values_in_folder else port
         if producer.step.loop:
             together = (producer.step.loop, producer.guards) == (job.step.loop, job.guards)
             can_give_one = self._target in ("argo", "sagemaker") or (self._target == "kfp" and together)
-            feed.turns = "same" if reference.aligned and can_give_one else "all"
-            how |= {"all": True} if feed.turns == "all" else {}
-            how |= {"pick": True} if feed.turns == "all" and reference.aligned else {}
+            argument.turns = "same" if reference.aligned and can_give_one else "all"
+            how |= {"all": True} if argument.turns == "all" else {}
+            how |= {"pick": True} if argument.turns == "all" and reference.aligned else {}
             gatherer = self._program.gathered.get((reference.source, reference.field))
-            if gatherer in job.step.after and feed.turns == "all":
+            if gatherer in job.step.after and argument.turns == "all":
                 folder = self._program.jobs[gatherer].step.component.outputs["folder"]
-                feed = Feed("", "", "output", step=gatherer, port=folder)
-        return feed, how
+                argument = Argument("", "", "output", step=gatherer, port=folder)
+        return argument, how
 
     def _source_of(self, reference: Reference) -> list[Any]:
         if reference.source == "item":
             return ["item"]
         if reference.source == "run":
-            self._run_feed(reference.field)
+            self._add_run_fact(reference.field)
             return ["run", reference.field]
-        feed, how = self._plan_source(reference)
+        argument, how = self._plan_source(reference)
         in_folder = how["form"] == "values"
         key = (reference.source, "values" if in_folder else reference.field, in_folder, reference.aligned)
         if key not in self._sources:
             name = self._sources[key] = self._name(f"{key[0]}_{key[1]}")
-            self._job.feeds.append(replace(feed, name=name, flag=SOURCE + name))
+            self._job.arguments.append(replace(argument, name=name, flag=SOURCE + name))
             self._job.plan.sources[name] = how
             if how.get("ticks"):
-                self._run_feed("time")
+                self._add_run_fact("time")
         return [self._sources[key], *[reference.field] * in_folder]
 
-    def _run_feed(self, fact: str) -> None:
+    def _add_run_fact(self, fact: str) -> None:
         facts = ("time", "start") if fact in ("date", "time") else (fact,)
         if "time" in facts and (schedule := self._program.graph.schedule):
             self._job.plan.zone = schedule.timezone
         # Kubeflow's tick falls back to the start by itself; Azure ML has the id in the environment, and no start.
         lacking = {"kfp": ("start",), "azureml": ("start", "id", "index")}.get(self._target, ())
         for each in facts:
-            if each not in lacking and not any(feed.name == f"run_{each}" for feed in self._job.feeds):
-                self._job.feeds.append(Feed(f"run_{each}", f"{SOURCE}run_{each}", "run", each))
+            if each not in lacking and not any(argument.name == f"run_{each}" for argument in self._job.arguments):
+                self._job.arguments.append(Argument(f"run_{each}", f"{SOURCE}run_{each}", "run", each))
 
     def _name(self, text: str) -> str:
         self._taken.append(identifier(text, self._taken))

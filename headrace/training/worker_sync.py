@@ -30,7 +30,7 @@ def explaining_lost_workers() -> Iterator[None]:
         ) from None
 
 
-class Agreement:
+class WorkerSync:
     """Every worker must make the same calls in the same order."""
 
     def __init__(self, strategy: Any = None) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from headrace.errors import HeadraceError
 from headrace.graph.model import Step
 from headrace.local.cache import check_inputs_unchanged
-from headrace.local.contained import remove_container
+from headrace.local.containers import remove_container
 from headrace.local.home import Home, plain_name
 from headrace.local.processes import Attempt
 from headrace.local.records import StepRecord
@@ -19,7 +19,7 @@ from headrace.storage.fingerprint import fingerprint
 
 
 @dataclass
-class Task:
+class RunningStep:
     """Between attempts, `attempt` is None until `retry_at`."""
 
     step: Step
