@@ -1,8 +1,11 @@
 """Types that several components share."""
 
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
+
+if TYPE_CHECKING:
+    from headrace.datasets.manifest import DatasetManifest
 
 TestSize = Annotated[float, Field(gt=0, lt=1)]
 ValSize = Annotated[float, Field(ge=0, lt=1)]
@@ -12,9 +15,13 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=8, le=2048)]
 Metric = Literal["auto", "auc", "accuracy", "loss", "rmse", "mae", "r2", "mean_iou", "foreground_iou"]
 
-TENSORFLOW = ("headrace.training.preload", "tensorflow", "keras")
+TENSORFLOW = ("headrace.components.preload", "tensorflow", "keras")
 
 
 class Prepared(NamedTuple):
     shapes: dict[str, dict[str, list[int]]]
     classes: list[Any]
+
+    @classmethod
+    def of(cls, dataset: "DatasetManifest") -> "Prepared":
+        return cls(dataset.shapes_as_json(), dataset.label.classes)

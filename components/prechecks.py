@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from headrace.data.tables.names import find_slices
+from headrace.formats.tables.names import find_slices
 from headrace.storage.manifest import MANIFEST, read_manifest
 
 

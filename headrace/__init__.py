@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from headrace.data.dataset import load_dataset
     from headrace.errors import HeadraceError
     from headrace.events import note, progress, summarize, warn
     from headrace.graph.artifacts import (
@@ -27,11 +26,12 @@ if TYPE_CHECKING:
     )
     from headrace.graph.component import component
     from headrace.graph.pipeline import Pipeline
+    from headrace.kinds.loading import load_dataset
     from headrace.local.api import RunFailed, run
+    from headrace.models.trained import load_model
     from headrace.runtime.messages import job_shapes, report_shapes
     from headrace.runtime.run_context import context
     from headrace.targets.exports import to_hera, to_kfp, to_sagemaker
-    from headrace.training.trained import load_model
 
 __all__ = [
     "ArrayManifest",
@@ -65,7 +65,7 @@ __all__ = [
 ]
 
 _MODULES = {
-    "data.dataset": "load_dataset",
+    "kinds.loading": "load_dataset",
     "errors": "HeadraceError",
     "events": "note progress summarize warn",
     "graph.artifacts": "ArrayManifest Artifact Data Dataset Evaluation File Folder Input Model Output Report",
@@ -75,7 +75,7 @@ _MODULES = {
     "runtime.messages": "job_shapes report_shapes",
     "runtime.run_context": "context",
     "targets.exports": "to_hera to_kfp to_sagemaker",
-    "training.trained": "load_model",
+    "models.trained": "load_model",
 }
 
 

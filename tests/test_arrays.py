@@ -9,7 +9,7 @@ from pictures import tones
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import evaluate, preprocess_arrays, train
-from headrace.data.splits import SPLITS
+from headrace.datasets.splits import SPLITS
 
 
 def prepare(manifest, name="dataset", **options):

@@ -11,7 +11,8 @@ from sklearn import metrics as reference
 from headrace import HeadraceError
 from headrace.components import evaluate, preprocess_table, train
 from headrace.evaluation.bootstrap import Bootstrap
-from headrace.evaluation.scores import classification_terms, regression_terms
+from headrace.tasks.classification.outcome import classification_terms
+from headrace.tasks.regression.outcome import regression_terms
 
 
 def predictions(rows, classes, seed=0):

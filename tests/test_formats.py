@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT, cli, write
 
 from headrace import HeadraceError, Pipeline, load_dataset, load_model
-from headrace.data.inspection import inspect_location
+from headrace.datasets.inspection import inspect_location
 
 SAMPLES = ROOT / "tests/formats/1"
 

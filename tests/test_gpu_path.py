@@ -27,7 +27,7 @@ def as_on_a_gpu(monkeypatch):
         calls[:] = [self, arguments]
         return call(self, arguments)
 
-    monkeypatch.setattr(import_module("headrace.components.train.work"), "uses_gpus", lambda _: True)
+    monkeypatch.setattr(import_module("headrace.models.network.fit"), "uses_gpus", lambda _: True)
     monkeypatch.setattr(Trainer, "_call_training", recording)
     return calls
 
@@ -85,7 +85,7 @@ def test_the_kernel_check_finds_8_bit_crops_and_int32_classes(tf):
 
 @pytest.mark.parametrize("method", ["bilinear", "nearest"])
 def test_a_gpu_s_crop_equals_the_cpu_s(method):
-    from headrace.training.kinds import image_ops
+    from headrace.kinds.images import ops as image_ops
 
     random = np.random.default_rng(0)
     pixels = random.integers(0, 256, (32, 9, 12, 3), np.uint8)
@@ -97,7 +97,7 @@ def test_a_gpu_s_crop_equals_the_cpu_s(method):
 
 def test_a_gpu_s_u_net_compiles_and_trains_as_the_cpu_s(as_on_a_gpu, monkeypatch, said):
     KINDS["masks"][0]()
-    work, settings = import_module("headrace.components.train.work"), {"epochs": 2, "precision": "float32"}
+    work, settings = import_module("headrace.models.network.fit"), {"epochs": 2, "precision": "float32"}
     with monkeypatch.context() as patch:
         patch.setattr(work, "worth_compiling", lambda *_: True)
         train(DATASET, Path("gpu"), **settings, optimizer="sgd", deterministic=True)
@@ -165,15 +165,15 @@ def odd(steps, units):
 
 def test_a_recurrent_model_is_exported_without_cudnn(monkeypatch):
     rnn = import_module("keras.src.backend.tensorflow.rnn")
-    work = import_module("headrace.components.train.work")
-    export = work.export_model
+    work = import_module("headrace.models.network.fit")
+    export = work.export_network
 
     def beside_a_gpu(*arguments):
         with monkeypatch.context() as patch:
             patch.setattr(rnn, "_is_gpu_available", lambda: True)
             export(*arguments)
 
-    monkeypatch.setattr(work, "export_model", beside_a_gpu)
+    monkeypatch.setattr(work, "export_network", beside_a_gpu)
     series()
     (validation,) = train(DATASET, Path("model"), epochs=1, model_fn=f"{write('m.py', RECURRENT)}:build")
     assert b"CudnnRNN" not in Path("model/saved_model/saved_model.pb").read_bytes()

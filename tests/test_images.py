@@ -10,8 +10,8 @@ from PIL import Image
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import evaluate, preprocess_images, train
-from headrace.data.pictures.decoding import FULL_WHITE, ORIENTATION, decode, servable_bytes
-from headrace.data.splits import SPLITS
+from headrace.datasets.splits import SPLITS
+from headrace.formats.pictures import FULL_WHITE, ORIENTATION, decode, servable_bytes
 
 ROWS, COLUMNS = np.indices((120, 160))
 SCENE = Image.fromarray(np.stack([ROWS * 2, COLUMNS * 1.5, ROWS + COLUMNS / 2], axis=-1).astype(np.uint8))
@@ -46,7 +46,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_preprocessing_and_serving_decode_each_form_to_the_same_upright_picture(form, tf):
-    from headrace.training.kinds.image_ops import decode_images
+    from headrace.kinds.images.ops import decode_images
 
     content, meant = FORMS[form]
     expected = np.asarray(meant.convert("RGB").resize((24, 24), Image.Resampling.BILINEAR), float)

@@ -11,7 +11,7 @@ from sklearn import metrics as reference
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import evaluate, preprocess_masks, train
-from headrace.data.splits import SPLITS
+from headrace.datasets.splits import SPLITS
 
 COLOURS = np.array([(0, 0, 0), (0, 200, 0), (250, 0, 0)], np.uint8)
 
@@ -97,13 +97,15 @@ def test_unpaired_and_ill_fitting_files_are_named(said):
 
 
 def test_a_mask_is_augmented_with_its_image(tf):
-    from headrace.training.kinds import kind_of
+    from headrace.kinds.loading import kind_of
 
     mask_folders("data")
     dataset = prepare()
     pixels, masks = dataset["train"].gather(np.arange(8))
     draws = np.random.default_rng(0).random((8, 8), np.float32)
-    moved, moved_masks = (each.numpy() for each in kind_of(dataset.manifest).augmenter("auto")(pixels, masks, draws))
+    moved, moved_masks = (
+        each.numpy() for each in kind_of(dataset.info).encoding().augmenter("auto")(pixels, masks, draws)
+    )
     assert set(moved_masks.ravel()) == {0, 1}
     assert ((moved[..., 0] > 135) == moved_masks).mean() > 0.985 > ((moved[..., 0] > 135) == masks).mean() + 0.03
 

@@ -8,8 +8,8 @@ from helpers import customers
 
 from headrace import HeadraceError, load_dataset
 from headrace.components import preprocess_table
-from headrace.data.splits import SPLITS
-from headrace.data.tables import text
+from headrace.datasets.splits import SPLITS
+from headrace.formats.tables import text
 
 
 def prepare(frame, label="churned", name="dataset", **options):
@@ -153,8 +153,8 @@ def test_the_shortcuts_for_large_files_change_nothing(monkeypatch):
         return arrays, dataset.manifest, dataset["test"].rows(dataset.manifest["columns"]).rows()
 
     with monkeypatch.context() as patch:
-        patch.setattr("headrace.data.tables.coding._MOST_WORDS", 0)
+        patch.setattr("headrace.formats.tables.coding._MOST_WORDS", 0)
         plain = stored("plain")
     monkeypatch.setattr(text, "BLOCK_BYTES", 40_000)
-    monkeypatch.setattr("headrace.data.tables.delimited._LAST_BYTES", 500)
+    monkeypatch.setattr("headrace.formats.tables.delimited._LAST_BYTES", 500)
     assert stored("quick") == plain

@@ -15,8 +15,10 @@ from PIL import Image
 from headrace import HeadraceError, components, load_dataset, load_model
 from headrace.components import compare_models, predict, preprocess_table, register_model, train
 from headrace.evaluation.comparison import paired_lead
-from headrace.evaluation.scores import classification_terms, regression_terms
 from headrace.storage.registry import Registry
+from headrace.tasks.classification.outcome import classification_terms
+from headrace.tasks.metrics import Metric
+from headrace.tasks.regression.outcome import regression_terms
 
 pytestmark = pytest.mark.usefixtures("tf")
 
@@ -55,7 +57,12 @@ def test_an_equally_good_candidate_is_promoted_no_more_often_than_stated(metric,
     def promotions(noise, trials):
         truths = random.normal(size=(trials, examples))
         return np.mean(
-            [paired_lead(metric, terms(truth, noise), terms(truth, 1), groups, 0.05).is_above(0) for truth in truths]
+            [
+                paired_lead(
+                    Metric(metric, "", metric == "rmse"), terms(truth, noise), terms(truth, 1), groups, 0.05
+                ).is_above(0)
+                for truth in truths
+            ]
         )
 
     assert promotions(1, 500) <= 0.05

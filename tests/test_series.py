@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import evaluate, preprocess_series, train
-from headrace.data.series import serving
-from headrace.data.series.cutting import cut_windows, row_sides
-from headrace.data.splits import SPLITS, Shares
+from headrace.datasets.splits import SPLITS, Shares
+from headrace.kinds.series import raw_input as serving
+from headrace.kinds.series.cutting import cut_windows, row_splits
 
 
 def prepare(frame, **options):
@@ -39,7 +39,7 @@ def test_a_windows_target_is_the_step_after_it_and_none_is_lost():
 def test_windows_stay_in_one_series_and_later_targets_are_never_seen_earlier(lengths, lookback, horizon, clocked):
     series = np.repeat(np.arange(len(lengths)), lengths)
     times, shares = np.concatenate([np.arange(length) for length in lengths]).astype(float), Shares(0.2, 0.1)
-    sides = row_sides(series, times if clocked else None, lookback, horizon, shares)
+    sides = row_splits(series, times if clocked else None, lookback, horizon, shares)
     try:
         starts = cut_windows(series, sides, times, lookback, horizon, shares)
     except HeadraceError:

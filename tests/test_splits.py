@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace import HeadraceError
-from headrace.data.keys import hash_numbers, hash_texts, mix
-from headrace.data.splits import TEST, TRAIN, VALIDATION, Shares, split_by_key, split_in_order
+from headrace.datasets.keys import hash_numbers, hash_texts, mix
+from headrace.datasets.splits import TEST, TRAIN, VALIDATION, Shares, split_by_key, split_in_order
 
 SHARES = Shares(0.2, 0.1)
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)

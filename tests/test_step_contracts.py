@@ -13,7 +13,7 @@ from helpers import HEADRACE, cli, customers, run_json, wait_until, write
 
 import headrace
 from headrace import HeadraceError, load_dataset, load_model
-from headrace.data.inspection import inspect_location
+from headrace.datasets.inspection import inspect_location
 from headrace.runtime.messages import write_failure
 from headrace.storage.archives import unpack
 

@@ -12,10 +12,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from headrace import HeadraceError
-from headrace.data.tables import text
-from headrace.data.tables.inference import ReadOptions
-from headrace.data.tables.source import TableSource
-from headrace.data.tables.typed import read_typed
+from headrace.formats.tables import text
+from headrace.formats.tables.inference import ReadOptions
+from headrace.formats.tables.source import TableSource
+from headrace.formats.tables.typed import read_typed
 
 TABLE = customers(120)
 
@@ -202,7 +202,7 @@ def test_a_block_that_is_parsed_straight_to_numbers_reads_as_its_text_would(monk
     rows = [f"{number}.5,w{number % 3},{number % 7}.25" for number in range(600)]
     rows[300] = {None: "1.5,w1", "blank": ",,\n"}.get(cell, f"1.5,,{cell}")
     Path("t.csv").write_text("\n".join(["a,b,c", *rows]) + "\n")
-    monkeypatch.setattr("headrace.data.tables.text.BLOCK_BYTES", 1_000)
+    monkeypatch.setattr("headrace.formats.tables.text.BLOCK_BYTES", 1_000)
 
     def outcome():
         said.clear()
@@ -215,5 +215,5 @@ def test_a_block_that_is_parsed_straight_to_numbers_reads_as_its_text_would(monk
             return str(error)
 
     quick = outcome()
-    monkeypatch.setattr("headrace.data.tables.typed.TypedTable._plain_decimals", lambda *_: [])
+    monkeypatch.setattr("headrace.formats.tables.typed.TypedTable._plain_decimals", lambda *_: [])
     assert quick == outcome()

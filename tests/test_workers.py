@@ -81,7 +81,7 @@ def test_auto_precision_is_bfloat16_for_images_where_the_cpu_has_it(churn, monke
 
     from headrace.components import preprocess_images
 
-    monkeypatch.setattr(import_module("headrace.components.train.work"), "has_fast_bfloat16", lambda: True)
+    monkeypatch.setattr(import_module("headrace.models.network.fit"), "has_fast_bfloat16", lambda: True)
     preprocess_images(Path(colour_folders("photos")), Path("dataset"), size=16)
     for name, dataset, precision in (("a", Path("dataset"), "bfloat16"), ("b", churn / "dataset", "float32")):
         train(dataset, Path(name), epochs=2)

@@ -41,12 +41,11 @@ def prepare(folder: Path, precision: str = "float32") -> tuple[Side, Side]:
 
     from headrace import load_dataset
     from headrace.components import preprocess_images
+    from headrace.kinds.loading import kind_of
+    from headrace.models.network.building import build_model
     from headrace.training.devices import make_strategy
     from headrace.training.input import Blocks
-    from headrace.training.kinds import kind_of
     from headrace.training.loop import Trainer
-    from headrace.training.network import build_model
-    from headrace.training.objectives import running_metrics, stock_loss
     from headrace.training.schedule import Schedule
 
     write_photos(folder / "photos")
@@ -57,8 +56,9 @@ def prepare(folder: Path, precision: str = "float32") -> tuple[Side, Side]:
         preprocess_images(folder / "photos", folder / "dataset", SIZE, test_size=0.004, val_size=0)
         dataset = load_dataset(folder / "dataset")
         with strategy.scope():
-            model, optimizer = build_model(kind_of(dataset.manifest), build, precision), keras.optimizers.Adam()
-        trainer = Trainer(strategy, model, optimizer, stock_loss(dataset.target), running_metrics(dataset.target))
+            model, optimizer = build_model(kind_of(dataset.info).encoding(), build, precision), keras.optimizers.Adam()
+        task = kind_of(dataset.info).task
+        trainer = Trainer(strategy, model, optimizer, task.loss(), task.running_metrics())
         trainer.fit(Blocks(dataset["train"], BATCH, seed=0), None, Schedule(EPOCHS, 0, 1e-3))
         return EPOCHS * len(dataset["train"]) / (time.perf_counter() - began)
 

@@ -38,9 +38,9 @@ def sides(folder: Path, network: Any, batch: int, epochs: int, precision: str) -
 
     from headrace import load_dataset, load_model
     from headrace.components import train
+    from headrace.kinds.loading import kind_of
+    from headrace.models.network.building import build_model
     from headrace.training.devices import share_gpu_memory
-    from headrace.training.kinds import kind_of
-    from headrace.training.network import build_model
 
     share_gpu_memory()
     dataset = load_dataset(folder / "dataset")
@@ -53,7 +53,7 @@ def sides(folder: Path, network: Any, batch: int, epochs: int, precision: str) -
         return float(load_model(folder / "model").manifest["training"]["examples_per_second"])
 
     def theirs() -> float:
-        model, optimizer = build_model(kind_of(dataset.manifest), network, precision), keras.optimizers.Adam()
+        model, optimizer = build_model(kind_of(dataset.info).encoding(), network, precision), keras.optimizers.Adam()
         model.compile(
             keras.optimizers.LossScaleOptimizer(optimizer) if precision == "float16" else optimizer,
             keras.losses.SparseCategoricalCrossentropy(from_logits=True),

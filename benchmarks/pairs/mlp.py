@@ -33,12 +33,12 @@ def prepare(folder: Path, replicas: int = 1, tuned: bool = False) -> tuple[Side,
     import keras
     import tensorflow as tf
 
-    from headrace.data.dataset import Split
-    from headrace.data.target import Target
+    from headrace.datasets.dataset import Split
+    from headrace.datasets.label import Label
+    from headrace.tasks.classification.task import Classification
     from headrace.training.devices import make_strategy
     from headrace.training.input import Blocks
     from headrace.training.loop import Trainer, worth_compiling
-    from headrace.training.objectives import running_metrics, stock_loss
     from headrace.training.schedule import Schedule
 
     random = np.random.default_rng(0)
@@ -51,10 +51,10 @@ def prepare(folder: Path, replicas: int = 1, tuned: bool = False) -> tuple[Side,
     def ours() -> float:
         with strategy.scope():
             model, optimizer = build(), keras.optimizers.Adam()
-        target, schedule = Target("y", "classification", [0, 1]), Schedule(EPOCHS, 0, 1e-3)
+        task, schedule = Classification(Label("y", "classification", [0, 1])), Schedule(EPOCHS, 0, 1e-3)
         blocks = Blocks(Split(folder), BATCH, seed=0)
         xla = worth_compiling(strategy, blocks, schedule)
-        trainer = Trainer(strategy, model, optimizer, stock_loss(target), running_metrics(target), xla=xla)
+        trainer = Trainer(strategy, model, optimizer, task.loss(), task.running_metrics(), xla=xla)
         history = trainer.fit(blocks, None, schedule)
         assert history.epochs[-1]["accuracy"] > 0.85
         return history.examples_per_second

@@ -39,7 +39,7 @@ def compare_models(
     the first too, must also beat the trivial baseline beyond noise.
 
     Args:
-        dataset: What the candidate was trained on. Its test part is used.
+        dataset: What the candidate was trained on. Its test split is used.
         model: The candidate.
         registry: Holds the live model, or nothing yet. A model's folder will also do.
         verdict: The decision with its figures, as JSON, for register_model.
@@ -57,13 +57,13 @@ def compare_models(
         reasons: Why, or why not.
         live_version: The version compared against, or 0.
     """
-    from .work import Rules, compare
+    from headrace.evaluation.gate import Rules, compare
 
     rules = Rules(
         metric, margin, risk, {str(name): value for name, value in floors.items()}, slices, slice_floor, slice_drop
     )
     found = compare(dataset, model, registry, rules, verdict, report)
-    return Compared(found["promote"], found["reasons"], found["live_version"])
+    return Compared(found.promote, found.reasons, found.live_version)
 
 
 compare_models.precheck = slices_exist

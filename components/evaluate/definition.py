@@ -29,7 +29,7 @@ def evaluate(
         evaluation: Every figure with its interval in manifest.json, and predictions.csv.
         report: One HTML page that needs no network.
         slices: Columns to break the metrics down by. Numbers and dates are cut into ranges.
-        split: The part to score. Choose between models on validation, and keep test for the last.
+        split: The split to score. Choose between models on validation, and keep test for the last.
 
     Returns:
         metrics: loss, and what fits the task of accuracy, auc, rmse, mae, r2, mean_iou and foreground_iou.
@@ -38,7 +38,7 @@ def evaluate(
     from .work import evaluate_and_report
 
     result = evaluate_and_report(dataset, model, evaluation, report, slices, split)
-    return Evaluated(result["metrics"], result["beats_baseline"])
+    return Evaluated(result.metrics, result.beats_baseline)
 
 
 evaluate.precheck = slices_exist

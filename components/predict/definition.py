@@ -34,6 +34,8 @@ def predict(
     Returns:
         rows: How many were written.
     """
+    from headrace.kinds.kind import PredictRequest
+
     from .work import write_predictions
 
-    return Predicted(write_predictions(model, data, predictions, masks, keep, format, encoding))
+    return Predicted(write_predictions(model, PredictRequest(data, keep, encoding, masks), predictions, format))

@@ -30,28 +30,27 @@ def preprocess_arrays(
         label: The manifest's column to predict.
         path: The column of file names, relative to the manifest. By default, the one that names .npy files.
         task: auto takes text, or up to 20 whole numbers, as classes.
-        group: A column whose arrays stay on one side, such as a speaker.
+        group: A column whose arrays stay in one split, such as a speaker.
         time_axis: The axis to pad or crop. By default the one whose size varies, else the first.
         length: The size of that axis. By default, enough for 99% of the training arrays.
-        test_size: The test part's share of the whole.
-        val_size: The validation part's share of the whole.
+        test_size: The test split's share of the whole.
+        val_size: The validation split's share of the whole.
         seed: Chooses the split.
         decimal: The manifest's decimal mark, where the file leaves it open.
         encoding: Needed only if the manifest is not UTF-8, UTF-16 or Windows-1252.
 
     Returns:
-        shapes: Each side's arrays and labels.
+        shapes: Each split's arrays and labels.
         classes: The sorted classes; empty for regression.
     """
-    from headrace.data.splits import Shares
-    from headrace.data.tables.inference import ReadOptions
-    from headrace.data.tables.roles import Roles
-    from headrace.data.tables.source import TableSource
-
-    from .work import Listing, preprocess
+    from headrace.datasets.splits import Shares
+    from headrace.formats.tables.inference import ReadOptions
+    from headrace.formats.tables.source import TableSource
+    from headrace.kinds.arrays.preprocess import Listing, preprocess
+    from headrace.kinds.table.roles import Roles
 
     source = TableSource(data, encoding)
     listing = Listing(
         source, data.parent, Roles.find(source, label, [], group), path, ReadOptions(decimal=decimal), task
     )
-    return preprocess(listing, dataset, time_axis, length, Shares(test_size, val_size), seed)
+    return Prepared.of(preprocess(listing, dataset, time_axis, length, Shares(test_size, val_size), seed))

@@ -23,18 +23,17 @@ def preprocess_images(
         size: Images are stretched to this many pixels square. By default 64, or less if they are smaller.
         backbone: The backbone that train will use, if any. It only makes the default size 224.
         max_unusable: The share of unreadable files that is skipped, with their names, before the step fails.
-        test_size: The test part's share of the whole, unless there is a folder for it.
-        val_size: The validation part's share of the whole, unless there is a folder for it.
+        test_size: The test split's share of the whole, unless there is a folder for it.
+        val_size: The validation split's share of the whole, unless there is a folder for it.
         seed: Chooses the split.
 
     Returns:
-        shapes: Each side's images × height × width × 3, and its labels.
+        shapes: Each split's images × height × width × 3, and its labels.
         classes: The class folders' names, sorted.
     """
-    from headrace.data.splits import Shares
+    from headrace.datasets.splits import Shares
+    from headrace.kinds.images.preprocess import preprocess
 
-    from .work import preprocess
-
-    return preprocess(
-        data, dataset, size or (224 if backbone else None), max_unusable, Shares(test_size, val_size), seed
+    return Prepared.of(
+        preprocess(data, dataset, size or (224 if backbone else None), max_unusable, Shares(test_size, val_size), seed)
     )

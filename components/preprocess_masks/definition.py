@@ -28,16 +28,17 @@ def preprocess_masks(
         ignore: The value of unlabelled pixels, such as 255 or #e0e0c0. They are neither learnt nor scored.
         max_unusable: The share of unpaired or unreadable files that is skipped, with their names, before
             the step fails.
-        test_size: The test part's share of the whole.
-        val_size: The validation part's share of the whole.
+        test_size: The test split's share of the whole.
+        val_size: The validation split's share of the whole.
         seed: Chooses the split.
 
     Returns:
-        shapes: Each side's images × height × width × 3, and its masks.
+        shapes: Each split's images × height × width × 3, and its masks.
         classes: The masks' values or colours, sorted. Masks of 0 and 255 give 0 and 1.
     """
-    from headrace.data.splits import Shares
+    from headrace.datasets.splits import Shares
+    from headrace.kinds.masks.preprocess import preprocess
 
-    from .work import preprocess
-
-    return preprocess(data, dataset, size, mask_values, ignore, max_unusable, Shares(test_size, val_size), seed)
+    return Prepared.of(
+        preprocess(data, dataset, size, mask_values, ignore, max_unusable, Shares(test_size, val_size), seed)
+    )

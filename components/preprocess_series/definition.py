@@ -50,19 +50,20 @@ def preprocess_series(
         encoding: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
 
     Returns:
-        shapes: Each side's windows × lookback × columns, and its labels.
+        shapes: Each split's windows × lookback × columns, and its labels.
         classes: Empty.
     """
-    from headrace.data.splits import Shares
-    from headrace.data.tables.inference import ReadOptions
-    from headrace.data.tables.roles import Roles
-    from headrace.data.tables.source import TableSource
-
-    from .work import Framing, preprocess
+    from headrace.datasets.splits import Shares
+    from headrace.formats.tables.inference import ReadOptions
+    from headrace.formats.tables.source import TableSource
+    from headrace.kinds.series.preprocess import Framing, preprocess
+    from headrace.kinds.table.roles import Roles
 
     source = TableSource(data, encoding)
     framing = Framing([source.find(name, "time") for name in time], lookback, horizon, shuffle)
     options = ReadOptions(types, missing, decimal, date_order)
-    return preprocess(
-        source, dataset, Roles.find(source, label, drop, group), framing, options, Shares(test_size, val_size)
+    return Prepared.of(
+        preprocess(
+            source, dataset, Roles.find(source, label, drop, group), framing, options, Shares(test_size, val_size)
+        )
     )

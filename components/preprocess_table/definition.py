@@ -24,7 +24,7 @@ def preprocess_table(
     date_order: Literal["auto", "dmy", "mdy"] = "auto",
     encoding: str | None = None,
 ) -> Prepared:
-    """Read a table, split it, and fit its encoding on the training part.
+    """Read a table, split it, and fit its encoding on the training split.
 
     It streams, so the table need not fit in memory.
 
@@ -36,27 +36,28 @@ def preprocess_table(
         drop: Columns not to learn from. They can still serve as slices.
         types: Column types to use in place of the inferred ones, as zip=category,joined=date.
         missing: More texts or numbers that stand for a missing value.
-        group: A column whose rows stay on one side, such as a customer. It is not learnt from.
+        group: A column whose rows stay in one split, such as a customer. It is not learnt from.
         shuffle: false splits in file order: train, validation, test.
-        test_size: The test part's share of the whole.
-        val_size: The validation part's share of the whole.
+        test_size: The test split's share of the whole.
+        val_size: The validation split's share of the whole.
         seed: Chooses the split.
         decimal: The decimal mark, where the file leaves it open.
         date_order: Day or month first, where the file leaves it open.
         encoding: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
 
     Returns:
-        shapes: The sizes of each side's features and labels. Columns are counted before encoding.
+        shapes: The sizes of each split's features and labels. Columns are counted before encoding.
         classes: The sorted classes; empty for regression.
     """
-    from headrace.data.splits import Shares
-    from headrace.data.tables.inference import ReadOptions
-    from headrace.data.tables.roles import Roles
-    from headrace.data.tables.source import TableSource
-
-    from .work import preprocess
+    from headrace.datasets.splits import Shares
+    from headrace.formats.tables.inference import ReadOptions
+    from headrace.formats.tables.source import TableSource
+    from headrace.kinds.table.preprocess import preprocess
+    from headrace.kinds.table.roles import Roles
 
     shares = Shares(test_size, val_size)
     source = TableSource(data, encoding)
     options = ReadOptions(types, missing, decimal, date_order)
-    return preprocess(source, dataset, Roles.find(source, label, drop, group), options, task, shares, shuffle, seed)
+    return Prepared.of(
+        preprocess(source, dataset, Roles.find(source, label, drop, group), options, task, shares, shuffle, seed)
+    )

@@ -8,25 +8,27 @@ from typing import Any
 
 from headrace import __version__, events
 from headrace.errors import HeadraceError
+from headrace.evaluation.verdict import Verdict
+from headrace.models.trained import TrainedModel
 from headrace.runtime.run_context import context
 from headrace.storage.manifest import parse_manifest
 from headrace.storage.registry import Registry
-from headrace.training.trained import TrainedModel
 
 
 def register(folder: Path, verdict_file: Path, location: str, code_version: str | None) -> tuple[bool, int]:
     model, registry = TrainedModel(folder), Registry(location)
-    verdict = parse_manifest(verdict_file.read_bytes(), str(verdict_file))
-    if verdict["format"] != "verdict" or verdict["model"] != model.fingerprint:
+    content = parse_manifest(verdict_file.read_bytes(), str(verdict_file))
+    verdict = Verdict.parse(content, "the verdict") if content["format"] == "verdict" else None
+    if not verdict or verdict.model != model.fingerprint:
         raise HeadraceError("the verdict is not about this model.")
-    compared = verdict["live_version"]
-    if (registry.version(compared)["model"] if compared else None) != verdict["live_model"]:
+    compared = verdict.live_version
+    if (registry.version(compared)["model"] if compared else None) != verdict.live_model:
         raise HeadraceError(f"the model was compared against one that is not in {location}.")
-    made = registry.publish(folder, compared, _facts(model, verdict, code_version)) if verdict["promote"] else None
+    made = registry.publish(folder, compared, _facts(model, verdict, code_version)) if verdict.promote else None
     if live := registry.live():
         registry.settle(live)
     number = live["number"] if live else 0
-    if verdict["promote"] and not made:
+    if verdict.promote and not made:
         successor = registry.version(compared + 1)
         if (successor["model"], successor["run"]) == (
             model.fingerprint,
@@ -45,23 +47,23 @@ def register(folder: Path, verdict_file: Path, location: str, code_version: str 
     return bool(made), number
 
 
-def _facts(model: TrainedModel, verdict: dict[str, Any], code_version: str | None) -> dict[str, Any]:
-    dataset, training = model.manifest["dataset"], model.manifest["training"]
+def _facts(model: TrainedModel, verdict: Verdict, code_version: str | None) -> dict[str, Any]:
+    dataset, training = model.info.dataset, model.info.training
     return {
         "model": model.fingerprint,
-        "replaces": verdict["live_version"],
-        "metric": verdict["metric"],
-        "metrics": verdict["test_metrics"],
-        "reasons": verdict["reasons"],
+        "replaces": verdict.live_version,
+        "metric": verdict.metric,
+        "metrics": verdict.test_metrics,
+        "reasons": verdict.reasons,
         "run": context().run,
         "data": {
-            "fingerprint": training.get("data"),
-            "kind": dataset["kind"],
-            "label": dataset["target"]["name"],
-            "shapes": dataset["shapes"],
-            "split": dataset["split"],
+            "fingerprint": training.data,
+            "kind": dataset.kind,
+            "label": dataset.label.name,
+            "shapes": dataset.shapes_as_json(),
+            "split": dataset.split.dump(),
         },
-        "parameters": training["settings"],
+        "parameters": training.settings,
         "code": {
             "headrace": __version__,
             "project": code_version or os.environ.get("HEADRACE_CODE_VERSION") or _commit(),

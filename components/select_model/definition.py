@@ -20,7 +20,7 @@ def select_model(
     metric: Metric = "auto",
     settings: list[dict[str, Any]] = [],
 ) -> Selected:
-    """Pick the best of several models on the validation part, which leaves the test part unseen.
+    """Pick the best of several models on the validation split, which leaves the test split unseen.
 
     Args:
         dataset: What the models were trained on.

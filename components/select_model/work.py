@@ -1,4 +1,4 @@
-"""Scoring each candidate on the validation part."""
+"""Scoring each candidate on the validation split."""
 
 import shutil
 from pathlib import Path
@@ -7,17 +7,15 @@ from typing import Any
 import numpy as np
 
 from headrace import events
-from headrace.data.dataset import load_dataset
 from headrace.errors import HeadraceError, count
-from headrace.evaluation.bootstrap import gain
-from headrace.evaluation.scores import LABELS
 from headrace.evaluation.scoring import choose_metric, score
 from headrace.graph.values import as_text
-from headrace.training.trained import load_model
+from headrace.kinds.loading import load_dataset
+from headrace.models.trained import load_model
 
 
 def select(
-    dataset_folder: Path, models: list[Path], target: Path, metric: str, settings: list[dict[str, Any]]
+    dataset_folder: Path, models: list[Path], chosen: Path, metric_name: str, settings: list[dict[str, Any]]
 ) -> tuple[int, list[float]]:
     dataset = load_dataset(dataset_folder)
     if not models or (settings and len(settings) != len(models)):
@@ -25,14 +23,14 @@ def select(
             f"there are {count(len(models), 'model')} to choose from, and {count(len(settings), 'setting')}."
         )
     if not (dataset.has("validation") and len(dataset["validation"])):
-        raise HeadraceError("models are chosen on the validation part, and the dataset has none. Raise `val_size`.")
+        raise HeadraceError("models are chosen on the validation split, and the dataset has none. Raise `val_size`.")
     scores = []
     for index, folder in enumerate(models):
         outcome = score(dataset, dataset["validation"], load_model(folder))
-        metric = choose_metric(outcome, metric)
-        scores.append(outcome.terms().metrics()[metric])
-        events.note(f"{LABELS[metric]} {scores[-1]:.4g}   {as_text(settings[index]) if settings else index}")
-    best = int(np.argmax(gain(metric, np.array(scores), 0.0)))
-    shutil.copytree(models[best], target, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    events.summarize(f"model {best} of {len(models)}, validation {LABELS[metric]} {scores[best]:.4g}")
+        metric = choose_metric(outcome, metric_name)
+        scores.append(outcome.terms().metrics()[metric.name])
+        events.note(f"{metric.title} {scores[-1]:.4g}   {as_text(settings[index]) if settings else index}")
+    best = int(np.argmax(metric.gain(np.array(scores), 0.0)))
+    shutil.copytree(models[best], chosen, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    events.summarize(f"model {best} of {len(models)}, validation {metric.title} {scores[best]:.4g}")
     return best, scores

@@ -56,10 +56,10 @@ def validate_data(
         problems: The differences that should stop a run, each naming its column.
         warnings: The smaller ones.
     """
-    from headrace.data.tables.inference import ReadOptions
-    from headrace.data.tables.source import TableSource
     from headrace.errors import HeadraceError
     from headrace.evaluation.drift import STOP, WARN
+    from headrace.formats.tables.inference import ReadOptions
+    from headrace.formats.tables.source import TableSource
 
     from .work import validate
 

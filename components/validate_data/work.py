@@ -9,13 +9,13 @@ from typing import Any
 import polars as pl
 
 from headrace import events
-from headrace.data.tables.inference import ReadOptions
-from headrace.data.tables.profile import PROFILE_FILE, Profile, Profiler, read_profile, write_profile
-from headrace.data.tables.source import TableSource
-from headrace.data.tables.typed import read_typed
+from headrace.datasets.profile import PROFILE_FILE, Profile, Profiler, read_profile, write_profile
 from headrace.errors import HeadraceError, count
 from headrace.evaluation.drift import Finding, column_figure, findings
 from headrace.evaluation.report import write_report
+from headrace.formats.tables.inference import ReadOptions
+from headrace.formats.tables.source import TableSource
+from headrace.formats.tables.typed import read_typed
 from headrace.storage.directories import open_directory
 from headrace.storage.manifest import MANIFEST
 from headrace.storage.opening import local_path

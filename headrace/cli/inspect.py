@@ -14,7 +14,7 @@ def inspect(location: str, as_json: bool, encoding: str | None, s3_select: bool)
     It takes a file, a folder or a glob, on disk, at s3:// or at az://.
     """
     from headrace.cli.output import brief, print_json, print_table
-    from headrace.data.inspection import inspect_location
+    from headrace.datasets.inspection import inspect_location
     from headrace.errors import HeadraceError, UsageError
 
     try:

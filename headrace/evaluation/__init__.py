@@ -1,1 +1,1 @@
-"""Metrics, intervals and the report."""
+"""Intervals, slices, drift, the gate and the reports."""

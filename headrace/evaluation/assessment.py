@@ -5,29 +5,44 @@ from typing import Any
 import numpy as np
 
 from headrace import events
-from headrace.evaluation.bootstrap import LEVEL, RESAMPLES, Bootstrap, gain
-from headrace.evaluation.outcomes import ALL, Chosen, Outcome
-from headrace.evaluation.scores import LABELS
+from headrace.datasets.manifest import Record
+from headrace.evaluation.bootstrap import LEVEL, RESAMPLES, Bootstrap, Interval
 from headrace.evaluation.slices import slices_of
+from headrace.tasks.outcome import ALL, Chosen, Outcome
 
 
-def assess(outcome: Outcome, slice_columns: list[str]) -> dict[str, Any]:
-    overall = _figures(outcome, ALL, len(outcome.split))
+class Assessment(Record):
+    """A task adds its own keys, such as `confusion_matrix`."""
+
+    primary_metric: str
+    baseline_name: str
+    examples: int
+    metrics: dict[str, float]
+    intervals: dict[str, Interval | None]
+    baseline: dict[str, float]
+    lead_interval: Interval | None
+    beats_baseline: bool
+    bootstrap: dict[str, Any]
+    by_class: list[dict[str, Any]]
+    slices: dict[str, list[dict[str, Any]]]
+
+
+def assess(outcome: Outcome, slice_columns: list[str]) -> Assessment:
     columns = outcome.split.rows(slice_columns).get_columns() if slice_columns else []
     slices = {
         values.name: [{"value": name, **_figures(outcome, chosen, len(chosen))} for name, chosen in slices_of(values)]
         for values in columns
     }
-    found = {
-        "primary_metric": outcome.primary,
-        "baseline_name": outcome.baseline_name,
-        **overall,
-        "bootstrap": {"resamples": RESAMPLES, "level": LEVEL, "grouped": outcome.groups is not None},
-        "by_class": outcome.by_class(),
-        "slices": slices,
+    found = Assessment(
+        primary_metric=outcome.primary.name,
+        baseline_name=outcome.baseline_name,
+        **_figures(outcome, ALL, len(outcome.split)),
+        bootstrap={"resamples": RESAMPLES, "level": LEVEL, "grouped": outcome.groups is not None},
+        by_class=outcome.by_class(),
+        slices=slices,
         **outcome.details(),
-    }
-    _warn_of_weakness(found)
+    )
+    _warn_of_weakness(found, outcome)
     return found
 
 
@@ -44,22 +59,20 @@ def _figures(outcome: Outcome, chosen: Chosen, examples: int) -> dict[str, Any]:
         "baseline": trivial,
     }
     if chosen is ALL:
-        name = outcome.primary
-        lead = bootstrap.interval(gain(name, samples[name], bootstrap.samples(baseline)[name]))
+        name = outcome.primary.name
+        lead = bootstrap.interval(outcome.primary.gain(samples[name], bootstrap.samples(baseline)[name]))
         figures |= {"lead_interval": lead, "beats_baseline": bool(lead and lead[0] > 0)}
     return figures
 
 
-def _warn_of_weakness(found: dict[str, Any]) -> None:
-    name, metrics, baseline = found["primary_metric"], found["metrics"], found["baseline"]
-    if not found["beats_baseline"]:
-        ahead = gain(name, metrics[name], baseline[name]) > 0
+def _warn_of_weakness(found: Assessment, outcome: Outcome) -> None:
+    metric = outcome.primary
+    own, trivial = found.metrics[metric.name], found.baseline[metric.name]
+    if not found.beats_baseline:
+        end = ", a lead that chance could give." if metric.gain(own, trivial) > 0 else "."
         events.warn(
-            f"THE MODEL DOES NOT BEAT THE TRIVIAL BASELINE ({found['baseline_name']}): {LABELS[name]} "
-            f"{metrics[name]:.4g} against {baseline[name]:.4g}" + (", a lead that chance could give." if ahead else ".")
+            f"THE MODEL DOES NOT BEAT THE TRIVIAL BASELINE ({found.baseline_name}): {metric.title} "
+            f"{own:.4g} against {trivial:.4g}{end}"
         )
-    elif name == "auc" and metrics["accuracy"] <= baseline["accuracy"]:
-        events.warn(
-            f"the model ranks better than chance, but its accuracy of {metrics['accuracy']:.4g} does not beat the "
-            f"baseline's {baseline['accuracy']:.4g}. Use its probabilities with a threshold of your own."
-        )
+    elif caveat := outcome.caveat(found.metrics, found.baseline):
+        events.warn(caveat)

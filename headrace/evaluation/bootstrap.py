@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from headrace.evaluation.scores import LOWER_IS_BETTER, Floats, Terms
+from headrace.tasks.metrics import Floats, Terms
 
 RESAMPLES = 1_000
 LEVEL = 0.95
@@ -40,8 +40,3 @@ class Bootstrap:
             return None
         low, high = np.quantile(defined, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
         return float(low), float(high)
-
-
-def gain(metric: str, candidate: Floats | float, reference: Floats | float) -> Floats:
-    """How much better the candidate is, whichever way the metric runs."""
-    return np.asarray(reference - candidate if metric in LOWER_IS_BETTER else candidate - reference)

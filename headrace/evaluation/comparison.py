@@ -6,8 +6,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from headrace.evaluation.bootstrap import Bootstrap, gain
-from headrace.evaluation.scores import Terms
+from headrace.evaluation.bootstrap import Bootstrap
+from headrace.tasks.metrics import Metric, Terms
 
 
 @dataclass(frozen=True)
@@ -22,15 +22,15 @@ class Lead:
         return self.low is not None and self.low > limit
 
 
-def paired_lead(metric: str, candidate: Terms, reference: Terms, groups: np.ndarray | None, risk: float) -> Lead:
+def paired_lead(metric: Metric, candidate: Terms, reference: Terms, groups: np.ndarray | None, risk: float) -> Lead:
     """Both are scored on the same resamples, of whole groups if there are any.
 
     Each bound leaves out half of `risk`, and is the wider of the percentile's and Student's: a bootstrap alone
     is too sure of itself on few units.
     """
     bootstrap = Bootstrap(len(candidate), groups)
-    size = float(gain(metric, candidate.metrics()[metric], reference.metrics()[metric]))
-    leads = gain(metric, bootstrap.samples(candidate)[metric], bootstrap.samples(reference)[metric])
+    size = float(metric.gain(candidate.metrics()[metric.name], reference.metrics()[metric.name]))
+    leads = metric.gain(bootstrap.samples(candidate)[metric.name], bootstrap.samples(reference)[metric.name])
     defined, units = leads[np.isfinite(leads)], bootstrap.units
     if units < 3 or len(defined) < len(leads) / 2:
         return Lead(size, None, None)

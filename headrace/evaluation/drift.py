@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from headrace.data.tables.profile import Profile, cumulative
+from headrace.datasets.profile import Profile, cumulative
 from headrace.errors import listing, shorten
-from headrace.evaluation.charts import Figure, Series, chart, number, paired_bars
+from headrace.formats.charts import Figure, Series, chart, number, paired_bars
 
 # A finding warns, or stops the run, when its size is above these. None turns that off.
 WARN: dict[str, float | None] = {

@@ -7,11 +7,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from headrace import __version__
 from headrace.errors import listing, shorten
-from headrace.evaluation.charts import number
-from headrace.evaluation.scores import LABELS
+from headrace.formats.charts import number
 
 
-def write_report(path: Path, template: str, **context: Any) -> None:
+def write_report(path: Path, template: str, kind_template: Path | None = None, **context: Any) -> None:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
@@ -25,5 +24,7 @@ def write_report(path: Path, template: str, **context: Any) -> None:
         "listing": listing,
         "shorten": shorten,
     }
-    page = environment.get_template(template).render(labels=LABELS, version=__version__, **context)
+    if kind_template:
+        context["kind_template"] = environment.from_string(kind_template.read_text(encoding="utf-8"))
+    page = environment.get_template(template).render(version=__version__, **context)
     path.write_text(page, encoding="utf-8", errors="replace")

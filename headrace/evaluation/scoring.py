@@ -1,29 +1,40 @@
 """Running a model over a split, whatever the kind of data."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
-from headrace.data.dataset import Split, StoredDataset
+import numpy as np
+
+from headrace import events
+from headrace.datasets.dataset import Split, StoredDataset
 from headrace.errors import HeadraceError, listing
-from headrace.evaluation.forecasts import Forecast
-from headrace.evaluation.outcomes import Classification, Outcome, Regression
-from headrace.evaluation.segmentation import Segmentation
+from headrace.kinds.loading import kind_of
+from headrace.models.trained import TrainedModel
+from headrace.tasks.metrics import Metric
+from headrace.tasks.outcome import Outcome, Outputs
 from headrace.training.devices import share_gpu_memory
-from headrace.training.trained import TrainedModel
-
-_OUTCOMES: dict[str, Callable[..., Outcome]] = {"series": Forecast, "masks": Segmentation}
 
 
 def score(dataset: StoredDataset, split: Split, model: TrainedModel) -> Outcome:
-    made_for, given = (model.manifest["kind"], model.task), (dataset.kind, dataset.task)
+    made_for, given = (model.info.kind, model.task), (dataset.kind, dataset.task)
     if made_for != given:
         raise HeadraceError(f"the model is for {' '.join(made_for)}, but the dataset is for {' '.join(given)}.")
     share_gpu_memory()
-    return _OUTCOMES.get(dataset.kind, Classification if dataset.classes else Regression)(dataset, split, model)
+    return kind_of(dataset.info).outcome(split, model.classes, _predict(model, split))
 
 
-def choose_metric(outcome: Outcome, metric: str) -> str:
-    if metric == "auto":
-        return "mean_iou" if isinstance(outcome, Segmentation) else outcome.primary
-    if metric not in (known := outcome.terms().metrics()):
-        raise HeadraceError(f"there is no {metric} for this task and data. There are: {listing(known, 10)}.")
-    return metric
+def _predict(model: TrainedModel, split: Split) -> Iterator[Outputs]:
+    done = 0
+    for batch in model.predict_batches(model.kind.raw_batches(split)):
+        if not all(np.isfinite(each).all() for each in batch.values() if each.dtype.kind == "f"):
+            raise HeadraceError("the model predicts NaN or infinity for some examples, so it cannot be scored.")
+        done += len(next(iter(batch.values())))
+        events.progress(done, len(split), "predicting")
+        yield batch
+
+
+def choose_metric(outcome: Outcome, name: str) -> Metric:
+    if name == "auto":
+        return outcome.primary
+    if name not in (known := outcome.terms().metrics()):
+        raise HeadraceError(f"there is no {name} for this task and data. There are: {listing(known, 10)}.")
+    return next(each for each in outcome.metrics if each.name == name)

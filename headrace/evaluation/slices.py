@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from headrace.data.tables.columns import as_text
+from headrace.formats.tables.columns import as_text
 
 MAX_SLICES = 30
 _MAX_EXACT_NUMBERS = 12

@@ -1,38 +1,30 @@
 """Finding components and stock pipelines by name."""
 
-from functools import cache
 from importlib import import_module
-from importlib.metadata import EntryPoint, entry_points
 from importlib.resources import files
 from pathlib import Path
 
 from headrace.errors import HeadraceError, UsageError, suggest
 from headrace.events import warn
 from headrace.graph.component import Component
+from headrace.plugins import installed
 from headrace.usercode import describe_exception, load_object
-
-ENTRY_POINT_GROUP = "headrace.components"
-
-
-@cache
-def _entry_points() -> dict[str, EntryPoint]:
-    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
 
 
 def is_installed(name: str) -> bool:
-    return name in _entry_points()
+    return name in installed("components")
 
 
 def installed_name(component: Component) -> str | None:
     package = component.function.__module__.partition(".")[0]
-    own = (entry for entry in _entry_points().values() if entry.module.partition(".")[0] == package)
+    own = (entry for entry in installed("components").values() if entry.module.partition(".")[0] == package)
     return next((entry.name for entry in own if entry.load() is component), None)
 
 
 def installed_components() -> dict[str, Component]:
     """Every installed component that loads; a broken package costs a warning."""
     found = {}
-    for name in sorted(_entry_points()):
+    for name in sorted(installed("components")):
         try:
             found[name] = find_component(name)
         except UsageError as error:
@@ -43,13 +35,13 @@ def installed_components() -> dict[str, Component]:
 def find_component(use: str, base: Path = Path()) -> Component:
     """Resolve an installed component's name, FILE.py:FUNCTION (relative to `base`) or MODULE:FUNCTION."""
     source, colon, name = use.rpartition(":")
-    if not colon and not use.endswith(".py") and use not in _entry_points():
-        raise UsageError(f"unknown component '{use}'.{suggest(use, sorted(_entry_points()), 'Installed')}")
+    if not colon and not use.endswith(".py") and use not in installed("components"):
+        raise UsageError(f"unknown component '{use}'.{suggest(use, sorted(installed('components')), 'Installed')}")
     try:
         if source.endswith(".py") or use.endswith(".py"):
             found = load_object(use, base)
         else:
-            found = getattr(import_module(source), name) if colon else _entry_points()[use].load()
+            found = getattr(import_module(source), name) if colon else installed("components")[use].load()
     except HeadraceError as error:
         raise UsageError(str(error)) from error
     except Exception as error:

@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import update_wrapper
+from functools import update_wrapper, wraps
 from pathlib import Path
 from types import GenericAlias
 from typing import Annotated, Any, get_args, get_origin, get_type_hints, is_typeddict, overload
@@ -157,6 +157,29 @@ def _read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
     summary, *sections = re.split(r"^(?:Args|Returns):\n", docstring, flags=re.MULTILINE)
     entries = re.findall(r"^( +)(\w+): (.*(?:\n\1 +.*)*)", "\n".join(sections), flags=re.MULTILINE)
     return summary.strip(), {name: " ".join(text.split()) for _, name, text in entries}
+
+
+def with_fields_as_inputs(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function's last argument is a dataclass. Callers give its fields instead, described by its docstring."""
+    signature = inspect.signature(function)
+    *own, last = signature.parameters.values()
+    record, defaults = last.annotation, last.annotation()
+    fields = [
+        last.replace(name=each.name, annotation=each.type, default=getattr(defaults, each.name))
+        for each in dataclasses.fields(record)
+    ]
+    signature = signature.replace(parameters=[*own, *fields])
+
+    @wraps(function)
+    def gathered(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        return function(*[given.pop(each.name) for each in own], record(**given))
+
+    gathered.__signature__ = signature  # type: ignore[attr-defined]
+    gathered.__annotations__ = {**function.__annotations__, **{each.name: each.annotation for each in fields}}
+    described = (inspect.getdoc(record) or "").partition("Args:\n")[2]
+    gathered.__doc__ = (inspect.getdoc(function) or "").replace("\n\nReturns:", f"\n{described}\n\nReturns:")
+    return gathered
 
 
 @overload

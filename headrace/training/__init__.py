@@ -1,4 +1,4 @@
-"""Devices, input, the training loop, stock models and export."""
+"""Devices, input, the training loop and its checkpoints."""
 
 import os
 import platform

@@ -7,21 +7,17 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from headrace.data.keys import mix
+from headrace.datasets.dataset import Examples
+from headrace.datasets.keys import mix
 
 _BLOCK_BYTES = 16 << 20
 _MAX_STEPS_PER_BLOCK = 256
-
-
-class Examples(Protocol):
-    def __len__(self) -> int: ...
-    def gather(self, indices: NDArray[np.int64]) -> tuple[np.ndarray, np.ndarray]: ...
 
 
 class Blocks:

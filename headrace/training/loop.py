@@ -11,15 +11,12 @@ import tensorflow as tf
 
 from headrace import events
 from headrace.errors import HeadraceError
+from headrace.kinds.encoding import Augment
+from headrace.tasks.task import PerExample
 from headrace.training.checkpoints import Checkpoints, History, State
 from headrace.training.input import Blocks
 from headrace.training.loss_scale import unscaled
 from headrace.training.schedule import Schedule
-
-# (labels, the model's outputs) -> one number for each example
-PerExample = Callable[[Any, Any], Any]
-# (features, labels, uniform random draws for each example) -> (features, labels)
-Augment = Callable[[Any, Any, Any], tuple[Any, Any]]
 
 
 class Trainer:
@@ -193,15 +190,15 @@ class _Pace:
 
     def add(self, history: History, examples: int, seconds: float, waited: float) -> None:
         self._blocks += 1
-        self._sums = self._sums * (self._blocks > 2) + [examples, seconds, waited]
+        self._sums = np.add(self._sums if self._blocks > 2 else 0.0, [examples, seconds, waited])
         history.examples_per_second = float(self._sums[0] / self._sums[1])
         history.input_wait = float(self._sums[2] / self._sums[1])
 
 
-def _require_finite(loss: float, part: str, epoch: int) -> None:
+def _require_finite(loss: float, split: str, epoch: int) -> None:
     if not math.isfinite(loss):
         raise HeadraceError(
-            f"the {part} loss became non-finite ({loss}) in epoch {epoch}, so training stopped. "
+            f"the {split} loss became non-finite ({loss}) in epoch {epoch}, so training stopped. "
             "Lower `learning_rate`, or check the model and the loss for a division by zero or log(0)."
         )
 

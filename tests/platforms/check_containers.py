@@ -53,7 +53,7 @@ def ask(*arguments):
 def test_an_image_is_small_compiled_and_not_root(flavor, most):
     assert int(ask("image", "inspect", "--format", "{{.Size}}", image_name(flavor))) < most
     script = (
-        "import os, shutil, polars, headrace.data.splits as own; from importlib.util import find_spec;"
+        "import os, shutil, polars, headrace.datasets.splits as own; from importlib.util import find_spec;"
         "print(os.getuid(), all(os.path.exists(each.__cached__) for each in (own, polars)), shutil.which('cc'),"
         "[name for name in ('tensorflow', 'kfp', 'hera', 'sagemaker', 'clang') if find_spec(name)])"
     )

@@ -12,7 +12,7 @@ from pictures import tones
 from relay import relay_to
 
 from headrace import HeadraceError, load_dataset
-from headrace.data.inspection import inspect_location
+from headrace.datasets.inspection import inspect_location
 
 PREPARE = """
 params: {data: {type: uri}}

@@ -1,1 +1,0 @@
-"""Readers, splits, fitted transforms and the dataset format. Imports no TensorFlow."""

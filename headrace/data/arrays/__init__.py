@@ -1,1 +1,0 @@
-"""Arrays in .npy files that a manifest lists."""

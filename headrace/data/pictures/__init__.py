@@ -1,1 +1,0 @@
-"""Images and masks: finding, decoding and pairing them."""

@@ -1,1 +1,0 @@
-"""Time series: their order, and windows over their rows."""

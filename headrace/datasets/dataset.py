@@ -1,0 +1,158 @@
+"""Reading a dataset that a preprocess component wrote."""
+
+import mmap
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.datasets.manifest import DatasetManifest
+from headrace.datasets.splits import SPLITS
+from headrace.errors import HeadraceError, require, suggest
+from headrace.storage.fingerprint import fingerprint
+from headrace.storage.manifest import INCOMPLETE, MANIFEST, MANIFEST_COPY, Manifest, read_manifest
+
+if TYPE_CHECKING:
+    import polars as pl
+
+ROWS_FILE = "rows.parquet"
+
+
+class Examples(Protocol):
+    def __len__(self) -> int: ...
+    def gather(self, indices: NDArray[np.int64]) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+class Split:
+    """One split of a dataset. Its arrays are memory-mapped, so it may be larger than memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.features: Any = self.array("features")
+        self.labels: Any = self.array("labels")
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def has(self, name: str) -> bool:
+        return (self.folder / f"{name}.npy").is_file()
+
+    def array(self, name: str) -> np.ndarray:
+        path = self.folder / f"{name}.npy"
+        try:
+            mapped = np.load(path, mmap_mode="r", allow_pickle=False)
+        except (OSError, ValueError, EOFError) as error:
+            raise HeadraceError(f"the dataset is damaged: cannot read {path} ({error}).") from None
+        if name == "features" and mapped.nbytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2:
+            mapped.base.madvise(mmap.MADV_RANDOM)  # reading ahead of each shuffled example would thrash
+        return np.asarray(mapped)
+
+    def blob(self, name: str, at: int) -> bytes:
+        return next(self.blobs(name, at))
+
+    def blobs(self, name: str, first: int = 0) -> Iterator[bytes]:
+        content, ends = self.array(name), self.array(f"{name}_ends")
+        return (content[ends[at - 1] if at else 0 : ends[at]].tobytes() for at in range(first, len(ends)))
+
+    def gather(self, indices: NDArray[np.int64]) -> tuple[np.ndarray, np.ndarray]:
+        """Features and labels for an array of example numbers, of any shape."""
+        return self.features.take(indices, axis=0), self.labels.take(indices, axis=0)
+
+    def rows(self, columns: list[str] | None = None) -> "pl.DataFrame":
+        """The source's rows for these examples, with every column. Kept for validation and test."""
+        import polars as pl
+
+        with self._rows_file() as file:
+            return pl.DataFrame(file.read(columns))
+
+    def row_batches(self, columns: list[str], size: int) -> Iterator["pl.DataFrame"]:
+        import polars as pl
+        import pyarrow
+
+        with self._rows_file() as file:
+            if absent := [name for name in columns if name not in file.schema_arrow.names]:
+                raise HeadraceError(f"the model needs the column '{absent[0]}', which the dataset's source lacks.")
+            for batch in file.iter_batches(size, columns=columns):
+                yield pl.DataFrame(pyarrow.Table.from_batches([batch]))
+
+    @contextmanager
+    def _rows_file(self) -> Iterator[Any]:
+        import pyarrow.parquet
+
+        if not (self.folder / ROWS_FILE).is_file():
+            raise HeadraceError(
+                f"rows are not kept for {self.folder.name}. Its `source_rows` gives their numbers in the source."
+            )
+        with (self.folder / ROWS_FILE).open("rb") as file:
+            yield pyarrow.parquet.ParquetFile(file)
+
+    @property
+    def source_rows(self) -> np.ndarray:
+        """Each example's position in the source, from 0."""
+        return self.array("source_rows")
+
+    def tf_dataset(self, batch_size: int = 256, shuffle: bool = False, seed: int = 0) -> Any:
+        """Batches of (features, labels) as a `tf.data.Dataset`, in the form that the Keras model takes."""
+        require("tensorflow", "tf_dataset")
+        import tensorflow as tf
+
+        samples = self.gather(np.zeros(0, np.int64))
+
+        def batch(indices: Any) -> Any:
+            arrays = tf.numpy_function(self.gather, [indices], [each.dtype for each in samples], stateful=False)
+            return tuple(tf.ensure_shape(a, (None, *s.shape[1:])) for a, s in zip(arrays, samples, strict=True))
+
+        indices = tf.data.Dataset.range(len(self))
+        if shuffle:
+            indices = indices.shuffle(max(1, len(self)), seed=seed)
+        # No prefetching: dropping an iterator while a thread of it waits to enter Python can hang.
+        options = tf.data.Options()
+        options.experimental_optimization.inject_prefetch = False
+        options.experimental_optimization.map_parallelization = False
+        return indices.batch(batch_size).map(batch).with_options(options)
+
+
+class StoredDataset:
+    """`dataset["train"]`, `dataset["validation"]` and `dataset["test"]` are its splits."""
+
+    def __init__(
+        self, folder: Path, manifest: Manifest, info: DatasetManifest, open_split: Callable[[Path], Split]
+    ) -> None:
+        self.folder, self._open_split = folder, open_split
+        self.manifest, self.info = manifest, info  # as JSON for users, and as fields for our own code
+        self.kind, self.shapes = info.kind, info.shapes_as_json()
+        self.task, self.classes = info.label.task, info.label.classes
+
+    @property
+    def learnt_splits(self) -> list[str]:
+        return [split for split in ("train", "validation") if self.has(split)]
+
+    @cached_property
+    def learnt_fingerprints(self) -> list[str]:
+        return [fingerprint(self.folder / split) for split in self.learnt_splits]
+
+    def has(self, split: str) -> bool:
+        return (self.folder / split).is_dir()
+
+    def __getitem__(self, split: str) -> Split:
+        if split not in SPLITS:
+            raise HeadraceError(f"a dataset has no split '{split}'.{suggest(split, SPLITS, 'Its splits')}")
+        if not self.has(split):
+            raise HeadraceError(f"the dataset's {split} folder is not in {self.folder}.")
+        return self._open_split(self.folder / split)
+
+
+def find_manifest(folder: Path) -> Manifest:
+    """Splits that were carried apart and put together again have only their own copies."""
+    parts = [folder / split for split in SPLITS if (folder / split / MANIFEST_COPY).is_file()]
+    if not parts or (folder / MANIFEST).exists() or (folder / INCOMPLETE).exists():
+        return read_manifest(folder, "dataset")
+    first, *others = (read_manifest(part, "dataset", MANIFEST_COPY) for part in parts)
+    if any(other != first for other in others):
+        raise HeadraceError("the train, validation and test folders come from different datasets.")
+    return first

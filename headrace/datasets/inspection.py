@@ -1,0 +1,128 @@
+"""What lies at a location: a table's rows and columns, or one of Headrace's own artifacts."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from headrace import events
+from headrace.datasets.manifest import DatasetManifest
+from headrace.errors import HeadraceError, listing, require, shorten
+from headrace.formats.tables.delimited import DelimitedFile
+from headrace.formats.tables.files import JsonLinesFile, ParquetFile, open_table_file
+from headrace.formats.tables.names import clean_name
+from headrace.formats.tables.source import choose_table_files
+from headrace.storage.files import list_files
+from headrace.storage.locations import Remote, is_remote
+from headrace.storage.manifest import INCOMPLETE, MANIFEST, MANIFEST_COPY, Manifest, parse_manifest
+from headrace.storage.opening import local_folder
+from headrace.storage.remote import RemoteFile, list_remote
+from headrace.storage.retries import in_parallel
+from headrace.storage.store import without_secrets
+
+_FORMATS = {ParquetFile: "parquet", JsonLinesFile: "jsonl", DelimitedFile: "csv"}
+
+
+def inspect_location(location: str, encoding: str | None = None, s3_select: bool = False) -> dict[str, Any]:
+    if location.endswith((".tar.gz", ".tgz")):
+        location = str(local_folder(location))
+    opener, names, single = _files_at(location)
+    if INCOMPLETE in names:
+        raise HeadraceError(f"{location} was not written whole, or is still being written.")
+    for name in (MANIFEST, MANIFEST_COPY):
+        if name in names:
+            with opener(name).open("rb") as file:
+                content = file.read()
+            if b'"headrace"' in content[:200]:
+                return _describe_artifact(parse_manifest(content, location))
+    chosen = names if single else choose_table_files(names, location, events.note)
+    select = _Select(Remote.parse(location)) if s3_select and location.startswith("s3://") else None
+    if s3_select and not select:
+        raise HeadraceError("S3 Select works on s3:// locations only.")
+
+    def measure(name: str) -> tuple[str, list[str], int]:
+        file = opener(name)
+        if not single and not (file.size if isinstance(file, RemoteFile) else file.stat().st_size):
+            return "", [], 0
+        table = open_table_file(file, name, encoding)
+        rows = table.rows if isinstance(table, ParquetFile | JsonLinesFile) else None
+        if select and isinstance(table, DelimitedFile) and isinstance(file, RemoteFile):
+            rows = select.count(file, table)
+        rows = sum(frame.height for frame in table.frames()) if rows is None else rows
+        return _FORMATS[type(table)], [clean_name(each) for each in table.names], rows
+
+    measured = {
+        name: each for name, each in zip(chosen, in_parallel(measure, chosen, "reading"), strict=True) if each[0]
+    }
+    if not measured:
+        raise HeadraceError(f"every table file in {location} is empty.")
+    first, (_, columns, _) = next(iter(measured.items()))
+    for name, (_, own, _) in measured.items():
+        if differing := set(map(str.casefold, own)) ^ set(map(str.casefold, columns)):
+            raise HeadraceError(f"{name} has other columns than {first}: they differ in {listing(sorted(differing))}.")
+    return {
+        "kind": "table",
+        "rows": sum(rows for _, _, rows in measured.values()),
+        "columns": len(columns),
+        "names": columns,
+        "files": len(measured),
+        "format": ", ".join(sorted({format for format, _, _ in measured.values()})),
+    }
+
+
+def _files_at(location: str) -> tuple[Callable[[str], Any], list[str], bool]:
+    """A way to open each file, their names, and whether the location is one file."""
+    if is_remote(location):
+        found = list_remote(location)
+        return lambda name: RemoteFile(found.remote, found.entries[name]), list(found.entries), bool(found.single)
+    root, paths = list_files(Path(location))
+    return root.joinpath, [path.relative_to(root).as_posix() for path in paths], Path(location).is_file()
+
+
+def _describe_artifact(manifest: Manifest) -> dict[str, Any]:
+    head = {"kind": manifest["format"], "version": manifest["version"]}
+    if manifest["format"] == "dataset":
+        dataset = DatasetManifest.parse(manifest, "the dataset's manifest")
+        return {
+            **head,
+            "data": dataset.kind,
+            "task": dataset.label.task,
+            "rows": sum(map(dataset.examples, dataset.shapes)),
+            **({"columns": len(manifest["features"])} if "features" in manifest else {}),
+            "shapes": dataset.shapes_as_json(),
+            "classes": dataset.label.classes,
+        }
+    wanted = {
+        "model": ("task", "classes", "inputs", "outputs"),
+        "evaluation": ("task", "examples", "metrics", "baseline", "beats_baseline"),
+    }
+    return {**head, **{key: manifest[key] for key in wanted[manifest["format"]]}}
+
+
+class _Select:
+    """Counts a CSV file's rows on the server. S3 Select is closed to new accounts, so one refusal ends it."""
+
+    def __init__(self, remote: Remote) -> None:
+        require("awswrangler", "--s3-select")
+        self._bucket = remote.bucket
+        self._refused = False
+
+    def count(self, file: RemoteFile, table: DelimitedFile) -> int | None:
+        import awswrangler
+        import boto3
+
+        if self._refused or table.notes or file.suffix.lower() not in (".csv", ".tsv"):
+            return None  # the server knows nothing of title rows or workbooks
+        options = {"FileHeaderInfo": "IGNORE", "FieldDelimiter": table.separator, "AllowQuotedRecordDelimiter": True}
+        query, path = "SELECT COUNT(*) FROM s3object", f"s3://{self._bucket}/{file.key}"
+        try:
+            answer = awswrangler.s3.select_query(
+                query, [path], "CSV", options, use_threads=False, boto3_session=boto3.Session()
+            )
+            return int(answer.iloc[:, 0].sum())
+        except Exception as error:
+            if not self._refused:
+                events.warn(
+                    f"S3 Select was refused, so the files are streamed: {without_secrets(shorten(str(error), 200))}"
+                )
+            self._refused = True
+            return None

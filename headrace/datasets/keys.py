@@ -1,0 +1,46 @@
+"""64-bit keys that are the same on every machine and in every release. Changing them would move rows
+between users' splits."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+Keys = NDArray[np.uint64]
+
+
+def mix(keys: Keys) -> Keys:
+    """splitmix64."""
+    mixed = keys + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
+
+
+def hash_texts(texts: Iterable[str]) -> Keys:
+    return np.fromiter((xxhash.xxh3_64_intdigest(text.encode(errors="replace")) for text in texts), np.uint64)
+
+
+def hash_numbers(numbers: NDArray[np.float64]) -> Keys:
+    """Fractions count to float32's precision, so a table keeps its keys when saved in another format."""
+    with np.errstate(over="ignore"):
+        rounded = numbers.astype(np.float32).astype(np.float64)
+    np.copyto(rounded, numbers, where=numbers == np.floor(numbers))
+    rounded += 0.0  # turns -0.0 into 0.0
+    return mix(rounded.view(np.uint64))
+
+
+def number_repeats(keys: Keys) -> Keys:
+    """Mix in each key's occurrence number. Appending rows leaves the earlier ones' unchanged."""
+    order = np.argsort(keys, kind="stable")
+    occurrence = np.empty(len(keys), np.uint64)
+    occurrence[order] = ranks_within(keys[order])
+    return mix(keys + mix(occurrence))
+
+
+def ranks_within(sorted_values: np.ndarray) -> NDArray[np.int64]:
+    """0, 1, 2… along each run of equal values."""
+    return np.arange(len(sorted_values)) - np.searchsorted(sorted_values, sorted_values)

@@ -1,0 +1,57 @@
+"""A dataset's manifest, as named fields."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from headrace.datasets.label import Label
+from headrace.errors import HeadraceError
+
+
+class Record(BaseModel):
+    """Stored JSON. Keys that it does not know are kept, and it is written again as it was read."""
+
+    model_config = ConfigDict(extra="allow", frozen=True, validate_by_name=True, defer_build=True)
+
+    @classmethod
+    def parse(cls, content: dict[str, Any], what: str) -> Self:
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise HeadraceError(f"{what} is damaged at '{place}': {first['msg'].lower()}.") from None
+
+    def dump(self) -> dict[str, Any]:
+        return self.model_dump(by_alias=True, exclude_unset=True)
+
+
+class Shapes(Record):
+    features: list[int]
+    labels: list[int]
+
+
+class SplitRule(Record):
+    """How examples were assigned to splits."""
+
+    by: str
+    group: str | None = None
+    seed: int = 0
+    shuffle_training: bool = True
+
+
+class DatasetManifest(Record):
+    """What every dataset has. A kind adds its own fields in a subclass."""
+
+    kind: str
+    shapes: dict[str, Shapes]  # by split
+    label: Label = Field(validation_alias="target", serialization_alias="target")
+    split: SplitRule
+    columns: list[str]  # of the rows that are kept for slices
+    warnings: list[str]
+
+    def examples(self, split: str) -> int:
+        return self.shapes[split].features[0]
+
+    def shapes_as_json(self) -> dict[str, dict[str, list[int]]]:
+        return {split: each.dump() for split, each in self.shapes.items()}

@@ -1,0 +1,85 @@
+"""A table in brief: what each column holds, small enough to keep beside a model."""
+
+import json
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from headrace.formats.tables.coding import spelt_out
+from headrace.formats.tables.typed import TypedTable
+from headrace.storage.manifest import VERSIONS, parse_manifest
+
+PROFILE_FILE = "profile.json"
+_SAMPLE_ROWS, _SAMPLE_CELLS = 100_000, 4_000_000
+_EDGES, _CATEGORIES = 100, 1_000
+
+Profile = dict[str, Any]
+
+
+class Profiler:
+    """Missing cells are counted in every row, and the rest in a sample from all over the table."""
+
+    def __init__(self, table: TypedTable, names: Collection[str]) -> None:
+        self._table = table
+        self._missing = dict.fromkeys(names, 0)
+        self._share = max(2_000, min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(1, len(names)))) / table.rows
+        self._random = np.random.default_rng(0)
+        self._pieces: list[pl.DataFrame] = []
+
+    def add(self, frame: pl.DataFrame) -> None:
+        for name in self._missing:
+            self._missing[name] += frame[name].null_count()
+        self._pieces.append(spelt_out(frame.filter(self._random.random(frame.height) < self._share)))
+
+    @property
+    def sample(self) -> pl.DataFrame:
+        self._pieces = [pl.concat(self._pieces)]
+        return self._pieces[0]
+
+    def finish(self, label: str = "") -> Profile:
+        table, sample = self._table, self.sample
+        columns: dict[str, Any] = {name: {} for name in table.columns}  # of the others, only that they exist
+        for name, missing in self._missing.items():
+            values = sample[name].drop_nulls()
+            columns[name] = {"type": table.columns[name].type, "missing": missing / table.rows, "sampled": len(values)}
+            if len(values):
+                columns[name] |= _categories(values) if table.columns[name].is_text else _numbers(values.to_numpy())
+        return {
+            "format": "profile",
+            "version": VERSIONS["profile"],
+            "rows": table.rows,
+            "label": label,
+            "columns": columns,
+        }
+
+
+def _numbers(values: np.ndarray) -> dict[str, Any]:
+    ordered = np.sort(values)
+    edges = np.unique(ordered[np.linspace(0, len(ordered) - 1, _EDGES + 1).round().astype(int)])
+    below, up_to = cumulative(ordered, edges)
+    return {"edges": edges.tolist(), "below": below.round(5).tolist(), "up_to": up_to.round(5).tolist()}
+
+
+def cumulative(ordered: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shares of values below each edge, and up to and with it."""
+    below, up_to = np.searchsorted(ordered, edges, "left"), np.searchsorted(ordered, edges, "right")
+    return below / len(ordered), up_to / len(ordered)
+
+
+def _categories(values: pl.Series) -> dict[str, Any]:
+    counts = values.alias("word").value_counts().sort(["count", "word"], descending=[True, False])
+    kept = counts.head(_CATEGORIES)
+    # Words met once tell how often new ones will come; those beyond the list will look new too.
+    novel = int(kept["count"].eq(1).sum()) + int(counts["count"].slice(_CATEGORIES).sum())
+    return {"shares": dict(zip(kept["word"], kept["count"] / len(values), strict=True)), "novel": novel / len(values)}
+
+
+def write_profile(profile: Profile, path: Path) -> None:
+    path.write_text(json.dumps(profile, ensure_ascii=False), encoding="utf-8", errors="replace")
+
+
+def read_profile(path: Path) -> Profile:
+    return parse_manifest(path.read_bytes(), str(path))

@@ -1,0 +1,68 @@
+"""Facts about whole rows: their stable keys, and whether equal rows are copies or separate observations."""
+
+import math
+
+import numpy as np
+import polars as pl
+
+from headrace import events
+from headrace.datasets.keys import Keys, hash_numbers, hash_texts, mix, number_repeats
+from headrace.errors import count
+from headrace.formats.tables.coding import by_word
+from headrace.formats.tables.typed import TypedTable
+
+_MAX_LEVELS = 100
+
+
+def hash_cells(values: pl.Series) -> Keys:
+    """A key for each cell that depends on its column's name. A missing cell's is zero."""
+    return by_word(values, _hash_plain)
+
+
+def _hash_plain(values: pl.Series) -> Keys:
+    if values.dtype == pl.String:
+        distinct = values.unique().drop_nulls()
+        codes = values.cast(pl.Enum(distinct)).to_physical().fill_null(0).to_numpy()
+        keys = np.append(hash_texts(distinct.to_list()), np.uint64(0))[codes]
+    else:
+        keys = hash_numbers(values.to_numpy())
+    keys = mix(keys ^ hash_texts([values.name.casefold()])[0])
+    if values.null_count():
+        keys[values.is_null().to_numpy()] = 0
+    return keys
+
+
+def row_keys(table: TypedTable, features: list[str]) -> tuple[Keys, bool]:
+    """One key a row, from its features alone, and whether repeats were given keys of their own.
+
+    Cells are summed, so neither the order of the columns nor an empty new one moves a row.
+    """
+    keys = np.zeros(table.rows, np.uint64)
+
+    def add_cells(rows: slice, frame: pl.DataFrame) -> pl.DataFrame:
+        for values in frame:
+            keys[rows] += hash_cells(values)
+        return frame
+
+    levels: dict[str, set[object]] | None = {name: set() for name in features}
+    for values in (each for frame in table.map(add_cells, features) for each in frame):
+        if levels is not None:
+            levels[values.name].update(values.unique().head(_MAX_LEVELS + 1))
+            if len(levels[values.name]) > _MAX_LEVELS:
+                levels = None
+    if levels is None:
+        return keys, False
+    # With few possible rows, equal ones arise by chance; keeping them together would hide whole cases.
+    distinct, possible = pl.Series(keys).n_unique(), math.prod(map(len, levels.values()))
+    by_chance = possible <= 10 * table.rows or (distinct < 50 and distinct * 10 < table.rows)
+    if distinct <= table.rows / 2 and by_chance:
+        return number_repeats(keys), True
+    return keys, False
+
+
+def group_keys(table: TypedTable, name: str, own_keys: Keys) -> Keys:
+    """Each row's group as a key. A row without a group stands alone, under its own key."""
+    keys = np.concatenate([hash_cells(frame.to_series()) for _, frame in table.frames([name])])
+    if alone := int((keys == 0).sum()):
+        events.warn(f"group '{name}' is missing in {count(alone, 'row')}; each is taken as a group of its own.")
+    return np.where(keys == 0, own_keys, keys)

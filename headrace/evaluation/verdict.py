@@ -1,0 +1,33 @@
+"""The gate's verdict, as named fields."""
+
+from headrace.datasets.manifest import Record
+from headrace.evaluation.comparison import Lead
+
+
+class SliceScores(Record):
+    value: str
+    examples: int
+    candidate: float | None
+    live: float | None
+    judged: bool
+
+
+class Verdict(Record):
+    format: str
+    version: int
+    metric: str
+    risk: float
+    model: str  # the candidate's fingerprint
+    live_model: str | None
+    live_version: int
+    examples: int
+    left_out: int  # test examples that the live model trained on
+    grouped: bool
+    test_metrics: dict[str, float]  # on every test example; the other metrics are on those compared
+    metrics: dict[str, float]
+    live_metrics: dict[str, float] | None
+    baseline: dict[str, float]
+    leads: dict[str, Lead]
+    slices: dict[str, list[SliceScores]]
+    promote: bool = False
+    reasons: list[str] = []

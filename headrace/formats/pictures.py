@@ -1,0 +1,118 @@
+"""Decoding an image file to upright 8-bit RGB. `kinds.images.ops` does the same in a SavedModel."""
+
+import io
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF")
+SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".heic", ".avif"}
+MAX_PIXELS = 170_000_000
+FULL_WHITE = 65_535.0
+ORIENTATION = 0x0112
+_DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
+
+# Pillow warns of what `open_image` refuses, and of metadata that does not matter here.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+class Unreadable(Exception):
+    """An image that cannot be used. The text says why."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    pixels: np.ndarray
+    size: tuple[int, int]  # the upright original's width and height
+    orientation: int
+    deep_peak: float  # the brightest value of an image with more than 8 bits, else 0
+
+
+def is_image(path: Path) -> bool:
+    """By content; a file that is named as an image counts too, so that a broken one gets reported."""
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    try:
+        with Image.open(path, formats=FORMATS):
+            return True
+    except Exception:
+        return False
+
+
+def open_image(source: Path | bytes) -> Image.Image:
+    """Reads the header only."""
+    try:
+        image = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS)
+    except Image.DecompressionBombError:
+        raise Unreadable(f"more than {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        raise Unreadable("not a JPEG, PNG, GIF, BMP, WebP or TIFF image") from None
+    except Exception as error:
+        raise Unreadable(getattr(error, "strerror", None) or str(error)) from None
+    if image.width * image.height > MAX_PIXELS:
+        image.close()
+        raise Unreadable(f"more than {MAX_PIXELS:,} pixels")
+    return image
+
+
+def load_upright(image: Image.Image) -> int:
+    """Decode in place, and return the EXIF orientation that was undone."""
+    try:
+        orientation = image.getexif().get(ORIENTATION, 1)
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+    except Exception as error:  # Pillow's decoders raise all sorts on damaged files
+        raise Unreadable(f"damaged: {error}") from None
+    return orientation if orientation in range(1, 9) else 1
+
+
+def decode(source: Path | bytes, size: int | None, white: float = FULL_WHITE) -> Picture:
+    """Stretched to `size` pixels square, if given. `white` is the full brightness of a 16-bit image.
+
+    An image's key is a hash of these pixels, so other pixels mean other splits.
+    """
+    with open_image(source) as image:
+        width, height = image.size
+        if size:
+            # A JPEG decodes and resizes faster at a half, a quarter or an eighth. With this much to spare, it stays
+            # within about a grey level, on average, of the SavedModel's full decoding.
+            image.draft(None, (3 * size // 2,) * 2)
+        orientation = load_upright(image)
+        if orientation >= 5 and image.format != "TIFF":  # Pillow gives a TIFF's size upright
+            width, height = height, width
+        rgb, peak = _as_rgb(image, white)
+        if size:
+            rgb = rgb.resize((size, size), Image.Resampling.BILINEAR)
+        return Picture(np.asarray(rgb), (width, height), orientation, peak)
+
+
+def _as_rgb(image: Image.Image, white: float) -> tuple[Image.Image, float]:
+    if image.mode in _DEEP_MODES:  # Pillow's own conversion would clip these at 255
+        values = np.nan_to_num(np.asarray(image, np.float32))
+        grey = np.clip(values * (255 / white) + 0.5, 0, 255).astype(np.uint8)
+        return Image.fromarray(grey).convert("RGB"), float(values.max())
+    try:
+        if image.has_transparency_data and image.format != "GIF":
+            page = Image.new("RGBA", image.size, "white")
+            return Image.alpha_composite(page, image.convert("RGBA")).convert("RGB"), 0.0
+        return image if image.mode == "RGB" else image.convert("RGB"), 0.0
+    except ValueError:
+        raise Unreadable(f"the colour mode {image.mode} is not supported") from None
+
+
+def servable_bytes(content: bytes, white: float) -> bytes:
+    """The file as it is where TensorFlow decodes it as Pillow does; else as a PNG."""
+    with open_image(content) as image:
+        as_it_is = image.format in ("JPEG", "MPO", "PNG") or (
+            image.format in ("BMP", "WEBP") and image.mode == "RGB" and not getattr(image, "is_animated", False)
+        )
+    return content if as_it_is else png_bytes(decode(content, None, white).pixels)
+
+
+def png_bytes(pixels: np.ndarray) -> bytes:
+    stream = io.BytesIO()
+    Image.fromarray(pixels).save(stream, "PNG", compress_level=1)
+    return stream.getvalue()

@@ -1,0 +1,96 @@
+"""A column's type, and the parsing of its cells."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import polars as pl
+
+from headrace.formats.tables.coding import coded_if_few
+from headrace.formats.tables.dates import DateOrder, parse_dates
+from headrace.formats.tables.markers import BOOLEANS, MISSING, NOT_A_NUMBER
+from headrace.formats.tables.numbers import Decimal, parse_numbers
+
+ColumnType = Literal["number", "category", "boolean", "date"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """Numbers and dates (as seconds) parse to Float64, the others to String. Missing is null."""
+
+    name: str
+    type: ColumnType
+    decimal: Decimal = "."
+    unit: str = ""
+    date_order: DateOrder = "ymd"
+    markers: list[str] = field(default_factory=list)  # the user's own missing-value markers
+
+    @property
+    def is_text(self) -> bool:
+        return self.type in ("category", "boolean")
+
+    @property
+    def marker_numbers(self) -> list[float]:
+        numbers = parse_numbers(pl.Series(self.markers, dtype=pl.String), self.decimal)
+        return list(numbers.drop_nulls().drop_nans())
+
+    def parse(self, cells: pl.Series, coded: bool = False) -> pl.Series:
+        """With `coded`, text of few different words may come as an Enum."""
+        if self.is_text:
+            return self._parse_text(as_text(cells), coded).alias(self.name)
+        if self.type == "date":
+            values = _seconds(cells) if cells.dtype.is_temporal() else parse_dates(as_text(cells), self.date_order)
+        elif cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
+            values = cells.cast(pl.Float64)
+        elif cells.dtype == pl.Duration:
+            values = _seconds(cells)
+        else:
+            text = as_text(cells)
+            values = parse_numbers(
+                text.str.strip_chars().str.strip_suffix(self.unit) if self.unit else text, self.decimal
+            )
+        if self.markers:
+            marked = as_text(cells).str.strip_chars().is_in(self.markers)
+            if self.type == "number":
+                marked |= values.is_in(self.marker_numbers)
+            values = values.set(marked.fill_null(False), None)
+        return (values.fill_nan(None) if values.is_nan().any() else values).alias(self.name)
+
+    def strays(self, cells: pl.Series, parsed: pl.Series) -> pl.Series:
+        """The positions of cells that hold something, but nothing of this column's type."""
+        if self.type == "category" or cells.dtype != pl.String or not parsed.null_count():
+            return pl.Series(dtype=pl.UInt32)
+        positions = parsed.is_null().arg_true()
+        text = cells.gather(positions).str.strip_chars()
+        expected = text.is_in([*NOT_A_NUMBER, *self.markers])
+        if self.type == "number" and self.markers:
+            expected |= parse_numbers(text, self.decimal).is_not_null()
+        return positions.filter(~expected.fill_null(True))
+
+    def _parse_text(self, text: pl.Series, coded: bool) -> pl.Series:
+        distinct = text.unique().drop_nulls()
+        clean = distinct.str.strip_chars().str.normalize("NFC")
+        clean = clean.set(clean.is_in([*MISSING, *self.markers]), None)
+        if self.type == "boolean":
+            known = {**BOOLEANS, "1": "true", "0": "false"}
+            clean = clean.str.to_lowercase().replace_strict(known, default=None, return_dtype=pl.String)
+        if not clean.equals(distinct):
+            text = text.replace_strict(distinct, clean, default=None, return_dtype=pl.String)
+            distinct = clean.drop_nulls().unique()
+        return coded_if_few(text, distinct) if coded else text
+
+
+def as_text(cells: pl.Series) -> pl.Series:
+    """Cells as a text file would spell them; 3.0, which is how pandas holds 3 beside a gap, is "3"."""
+    if cells.dtype.is_float():
+        return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if cells.dtype == pl.Duration:
+        return as_text(_seconds(cells))
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+        return pl.Series(cells.name, [None if cell is None else str(cell) for cell in cells.to_list()], pl.String)
+    return cells.cast(pl.String)
+
+
+def _seconds(cells: pl.Series) -> pl.Series:
+    if cells.dtype == pl.Time:
+        return cells.cast(pl.Int64) / 1e9
+    return (cells.dt.total_microseconds() if cells.dtype == pl.Duration else cells.dt.epoch("us")) / 1e6

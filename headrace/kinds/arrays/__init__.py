@@ -1,0 +1,1 @@
+"""Arrays with one axis of any length, such as spectrograms."""

@@ -1,0 +1,96 @@
+"""Arrays with one axis of any length, such as spectrograms."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+from PIL import Image, ImageDraw
+
+from headrace.datasets.dataset import Split
+from headrace.datasets.manifest import DatasetManifest
+from headrace.datasets.moments import Scaling
+from headrace.formats.galleries import TILE
+from headrace.formats.npy import fit_length
+from headrace.formats.tables.source import TableSource
+from headrace.graph.artifacts import ArrayManifest
+from headrace.kinds.arrays.raw_input import arrays_of
+from headrace.kinds.kind import Batch, Kind, Predictor, PredictRequest, TensorInfo
+from headrace.kinds.table.raw_input import with_kept_columns
+from headrace.runtime.staging import fit_location
+
+if TYPE_CHECKING:
+    from headrace.kinds.encoding import Encoding
+
+_SERVING_VALUES = 2_000_000
+_HEAT = np.array([(20, 10, 60), (110, 30, 130), (220, 80, 90), (250, 170, 60), (252, 250, 190)])
+
+
+class ArrayInfo(Scaling):
+    shape: list[int]
+    time_axis: int
+    fixed: bool  # whether all the arrays had one length
+    path: str  # the column that names the files
+
+    @property
+    def length(self) -> int:
+        return self.shape[self.time_axis]
+
+    @property
+    def open_shape(self) -> list[int | None]:
+        return [None if axis == self.time_axis else size for axis, size in enumerate(self.shape)]
+
+    @property
+    def serving_batch(self) -> int:
+        return max(1, _SERVING_VALUES // math.prod(self.shape))
+
+
+class ArraysManifest(DatasetManifest):
+    array: ArrayInfo
+
+
+class ArraysKind(Kind[ArraysManifest]):
+    manifest_type = ArraysManifest
+
+    def encoding(self) -> "Encoding[ArraysManifest]":
+        from headrace.kinds.arrays.encoding import ArraysEncoding
+
+        return ArraysEncoding(self)
+
+    def inputs(self) -> list[TensorInfo]:
+        shape = [None, *self.info.array.open_shape]
+        return [TensorInfo(name="array", type="array", dtype="float32", shape=shape, missing="NaN")]
+
+    def raw_batches(self, split: Split) -> Iterator[Batch]:
+        size = self.info.array.serving_batch
+        return ({"array": split.features[start : start + size]} for start in range(0, len(split), size))
+
+    def feed(self, data: Any) -> Iterator[Batch]:
+        array = self.info.array
+        arrays = arrays_of(data, array.path, array.open_shape)
+        while batch := list(islice(arrays, array.serving_batch)):
+            yield {"array": np.stack([fit_length(each, array.time_axis, array.length) for each in batch])}
+
+    def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:
+        source = TableSource(fit_location(ArrayManifest, request.data), request.encoding)
+        keep = [source.find(self.info.array.path, "the column of file names"), *request.keep]
+        return with_kept_columns(source, keep, map(self.task.columns, model.predict_batches(self.feed(source))))
+
+    def file_names(self, split: Split) -> pl.Series:
+        return split.rows([self.info.array.path]).to_series()
+
+    def picture(self, split: Split, at: int) -> Image.Image:
+        steps = np.moveaxis(split.features[at], self.info.array.time_axis, 0)
+        values = steps.reshape(len(steps), -1)
+        values = values[~np.isnan(values[:, 0])]
+        levels = (values - values.min()) / (np.ptp(values) or 1)
+        if levels.shape[1] <= 3:  # a signal, not a spectrogram
+            picture = Image.new("RGB", TILE, "white")
+            across = np.linspace(0, TILE[0], len(levels))
+            for channel, colour in zip(levels.T, _HEAT, strict=False):
+                ImageDraw.Draw(picture).line(list(zip(across, (1 - channel) * TILE[1], strict=True)), tuple(colour))
+            return picture
+        heat = [np.interp(levels.T[::-1], np.linspace(0, 1, len(_HEAT)), channel) for channel in _HEAT.T]
+        return Image.fromarray(np.stack(heat, axis=-1).astype(np.uint8)).resize(TILE, Image.Resampling.NEAREST)

@@ -1,0 +1,106 @@
+"""From a manifest and its .npy files to a dataset. Files are read twice: to check them, then to store them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from headrace import events
+from headrace.datasets.keys import Keys
+from headrace.datasets.manifest import DatasetManifest, SplitRule
+from headrace.datasets.moments import Moments
+from headrace.datasets.rows import group_keys
+from headrace.datasets.splits import TRAIN, UNUSED, Shares, check_split, split_by_key
+from headrace.datasets.writer import DatasetWriter
+from headrace.errors import HeadraceError, count
+from headrace.formats.npy import MAX_VALUES, Unusable, find_time_axis, fit_length, read_array, refuse
+from headrace.formats.tables.inference import ReadOptions
+from headrace.formats.tables.source import TableSource
+from headrace.formats.tables.typed import read_typed
+from headrace.kinds.arrays.kind import ArrayInfo, ArraysManifest
+from headrace.kinds.arrays.listing import find_path_column, locate
+from headrace.kinds.table.labels import TaskChoice, read_labels
+from headrace.kinds.table.roles import Roles
+
+_BATCH_VALUES = 4_000_000
+
+
+@dataclass(frozen=True)
+class Listing:
+    source: TableSource
+    folder: Path
+    roles: Roles
+    path: str | None
+    options: ReadOptions
+    task: TaskChoice
+
+
+def preprocess(
+    listing: Listing, folder: Path, time_axis: int | None, length: int | None, shares: Shares, seed: int
+) -> DatasetManifest:
+    source, roles = listing.source, listing.roles
+    column = find_path_column(source, listing.path)
+    as_text = [name for name in source.columns if name != roles.label]
+    with (
+        events.collecting_warnings() as warnings,
+        read_typed(source, listing.options, as_text, roles.label) as table,
+        DatasetWriter(folder) as writer,
+    ):
+        label, labels, labelled = read_labels(table, roles.label, listing.task)
+        names, used = table.column(column).to_list(), np.flatnonzero(labelled)
+        keys, shapes = _survey(names, used, listing.folder)
+        axis, fixed = find_time_axis({names[row]: shapes[row] for row in used}, time_axis)
+        groups = group_keys(table, roles.group, keys) if roles.group else None
+        units, splits = (keys if groups is None else groups)[used], np.full(table.rows, UNUSED, np.int8)
+        splits[used] = split_by_key(units, shares, seed, labels[used] if label.classes else None)
+        what = count(len(np.unique(units)), "group" if roles.group else "distinct array")
+        check_split(splits, shares, f"{table.name}, with {what},", label.classes, labels)
+
+        lengths = np.array([shapes[row][axis] for row in used])
+        length = length or int(np.quantile(lengths[splits[used] == TRAIN], 0.99, method="higher"))
+        shape = [length if each == axis else size for each, size in enumerate(shapes[used[0]])]
+        if np.prod(shape, dtype=float) > MAX_VALUES:
+            raise HeadraceError(f"`length` {length:,} would make arrays of more than {MAX_VALUES:,} values.")
+        if np.ptp(lengths) or length != lengths[0]:
+            events.note(
+                f"axis {axis} runs from {lengths.min():,} to {lengths.max():,} long and is brought to {length:,}: "
+                f"{(lengths < length).sum():,} padded, {(lengths > length).sum():,} cropped"
+            )
+        moments, step = Moments(), max(1, _BATCH_VALUES // int(np.prod(shape)))
+        for start in range(0, len(used), step):
+            rows = used[start : start + step]
+            arrays = np.stack(
+                [fit_length(read_array(locate(names[row], listing.folder)), axis, length) for row in rows]
+            )
+            steps = np.moveaxis(arrays[splits[rows] == TRAIN], axis + 1, 1).reshape(-1, int(np.prod(shape)) // length)
+            moments.add(steps[~np.isnan(steps[:, 0])])
+            stored = {"features": arrays, "labels": labels[rows], "keys": keys[rows], "source_rows": rows}
+            writer.add(splits[rows], stored | ({} if groups is None else {"groups": groups[rows]}))
+            events.progress(start, len(used), "writing")
+        for held, frame in table.frames():
+            writer.add(splits[held], {}, frame)
+        manifest = ArraysManifest(
+            kind="arrays",
+            shapes=writer.shapes(shape, []),
+            label=label.fitted(labels[splits == TRAIN]),
+            split=SplitRule(by="key", group=roles.group, seed=seed),
+            array=ArrayInfo(shape=shape, time_axis=axis, fixed=fixed, path=column, **moments.fitted()),
+            columns=list(table.columns),
+            warnings=warnings,
+        )
+        return writer.finish(manifest)
+
+
+def _survey(names: list[str], rows: np.ndarray, folder: Path) -> tuple[Keys, dict[Any, tuple[int, ...]]]:
+    keys, shapes, problems = np.zeros(len(names), np.uint64), {}, {}
+    for done, row in enumerate(rows):
+        try:
+            values = read_array(locate(names[row], folder))
+            keys[row], shapes[row] = xxhash.xxh3_64_intdigest(values.tobytes()), values.shape
+        except Unusable as error:
+            problems[f"{names[row] or ''} (row {row + 1:,})".strip()] = str(error)
+        events.progress(done, len(rows), "checking arrays")
+    refuse(problems)
+    return keys, shapes

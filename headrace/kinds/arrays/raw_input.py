@@ -1,0 +1,41 @@
+"""From a user's arrays, in any form, to float32 arrays of the shape that a model takes."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from headrace.errors import HeadraceError
+from headrace.formats.npy import Unusable, as_float32, read_array
+from headrace.formats.tables.columns import as_text
+from headrace.formats.tables.source import TableSource
+from headrace.kinds.arrays.listing import locate
+
+
+def arrays_of(data: Any, path_column: str, shape: list[int | None]) -> Iterator[np.ndarray]:
+    """From a manifest, one array or .npy file, or a list of them. `shape` has None for the time axis."""
+    folder = None
+    if isinstance(data, str | os.PathLike) and Path(data).suffix.lower() != ".npy":
+        data = TableSource(Path(data))
+    if isinstance(data, TableSource):
+        source, folder = data, data.location.parent
+        column = source.find(path_column, "the column of file names")
+        data = (name for batch in source.batches() for name in as_text(batch.frame[column]).str.strip_chars())
+    elif isinstance(data, str | os.PathLike) or getattr(data, "ndim", 0) == len(shape):
+        data = [data]
+    for number, item in enumerate(data):
+        named = folder is not None or isinstance(item, str | os.PathLike)
+        try:
+            if named:
+                values = read_array(Path(item) if folder is None else locate(item, folder))
+            else:
+                values = as_float32(np.asarray(item))
+            if len(values.shape) != len(shape) or any(
+                size not in (None, own) for size, own in zip(shape, values.shape, strict=True)
+            ):
+                raise Unusable(f"its shape is {values.shape}, but the model takes {tuple(shape)}")
+        except Unusable as error:
+            raise HeadraceError(f"{item if named and item else f'array {number}'} cannot be used: {error}.") from None
+        yield values

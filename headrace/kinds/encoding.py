@@ -1,0 +1,116 @@
+"""The Encoding protocol, a kind's TensorFlow half.
+
+The path of an example: raw input → `prepare` → stored form → `encode` → network → the task's outputs.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic
+
+import keras
+import numpy as np
+
+from headrace.datasets.dataset import Examples, Split
+from headrace.datasets.moments import Scaling
+from headrace.errors import HeadraceError
+from headrace.kinds.kind import Info, Kind
+
+# (features, labels, random numbers for each example) -> (features, labels)
+Augment = Callable[[Any, Any, Any], tuple[Any, Any]]
+
+_FEW_TO_JUDGE_BY = 200
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """Settings for what the user leaves open."""
+
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+    patience: int = 10
+
+
+def batch_for(examples: int, smallest: int, largest: int) -> int:
+    """About a hundred steps an epoch, within sizes that train well."""
+    return int(np.clip(2 ** np.round(np.log2(examples / 100)), smallest, largest))
+
+
+def epochs_for(examples: int, budget: int, fewest: int, most: int) -> int:
+    """Enough epochs to see about `budget` examples."""
+    return int(np.clip(round(budget / examples), fewest, most))
+
+
+def standardise(values: Any, fitted: Scaling) -> Any:
+    # Repeated along a whole row: broadcasting over a last axis of three channels is several times slower.
+    row = values.shape[-2:] if len(values.shape) == 4 else values.shape[-1:]
+    mean, std = (np.broadcast_to(np.array(each, np.float32), row).copy() for each in (fitted.mean, fitted.std))
+    return keras.ops.multiply(keras.ops.subtract(values, mean), 1 / std)
+
+
+class Encoding(ABC, Generic[Info]):
+    dense = False  # small dense networks are the ones that XLA speeds up on a CPU
+    gains_from_bfloat16 = False  # on a CPU that has it
+    on_gpu = False  # while it trains: some ops are then built in another way, to the same result
+    label_smoothing = 0.0
+    augments = False  # whether the `augment` setting applies
+    draws = 0  # the random numbers that `augmenter` needs for each example
+
+    def __init__(self, kind: Kind[Info]) -> None:
+        self.kind, self.label = kind, kind.label
+        self.info: Info = kind.info
+        self.training_examples = kind.info.examples("train")
+
+    @property
+    def units(self) -> int:
+        return len(self.label.classes) or 1
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """Between batch and units."""
+        return ()
+
+    @property
+    def default_patience(self) -> int:
+        """A small validation split picks an epoch by luck, so the decay is then left to run its course."""
+        return 0 if self.info.examples("validation") < _FEW_TO_JUDGE_BY else 10
+
+    @abstractmethod
+    def defaults(self) -> Defaults: ...
+
+    @abstractmethod
+    def prepare(self, module: Any, raw: dict[str, Any]) -> Any:
+        """Raw tensors to the stored form, in TensorFlow ops. Lookup tables are kept on `module`."""
+
+    @abstractmethod
+    def stored_input(self) -> Any:
+        """A Keras Input for examples as the dataset stores them."""
+
+    @abstractmethod
+    def encode(self, stored: Any) -> Any:
+        """One float tensor for a network to learn from. Only Keras' own layers may be used."""
+
+    @abstractmethod
+    def stock_network(self, encoded: Any, units: int) -> Any: ...
+
+    def serve(self, module: Any, model: Any, raw: dict[str, Any]) -> dict[str, Any]:
+        """The SavedModel's outputs."""
+        return self.kind.task.outputs(model(self.prepare(module, raw), training=False))
+
+    @contextmanager
+    def examples(self, split: Split, augment: str) -> Iterator[Examples]:
+        """What training reads."""
+        yield self.kind.task.examples(split)
+
+    def encoded_input(self) -> Any:
+        """A Keras Input, if `examples` gives what is encoded already."""
+        return None
+
+    def augmenter(self, augment: str) -> Augment | None:
+        return None
+
+    def with_backbone(self, preset: str) -> "Encoding[Info]":
+        raise HeadraceError(f"`backbone` is for image classification, and this dataset is of {self.info.kind}.")

@@ -1,0 +1,82 @@
+"""Images: encoded files in, a class out."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+from PIL import Image
+
+from headrace.datasets.dataset import Split
+from headrace.datasets.keys import Keys
+from headrace.datasets.manifest import DatasetManifest
+from headrace.errors import HeadraceError
+from headrace.formats.galleries import TILE
+from headrace.formats.pictures import decode
+from headrace.kinds.images.decoded import ImageInfo, path_text, pixels_key
+from headrace.kinds.images.raw_input import find_images, image_contents
+from headrace.kinds.kind import Batch, Kind, Predictor, PredictRequest, TensorInfo
+from headrace.tasks.outcome import Outputs
+
+if TYPE_CHECKING:
+    from headrace.kinds.encoding import Encoding
+
+_SERVING_PIXELS = 1_000_000
+
+
+class ImagesManifest(DatasetManifest):
+    image: ImageInfo
+
+
+class ImagesKind(Kind[ImagesManifest]):
+    manifest_type = ImagesManifest
+    activity = "Classifying"
+
+    def keys_as(self, other: ImagesManifest, split: Split) -> Keys | None:
+        if other.image.size == self.info.image.size:
+            return None
+        pictures = (decode(content, other.image.size, other.image.white) for content in split.blobs("files"))
+        return np.array([pixels_key(each.pixels) for each in pictures], np.uint64)
+
+    def encoding(self) -> "Encoding[ImagesManifest]":
+        from headrace.kinds.images.encoding import ImagesEncoding
+
+        return ImagesEncoding(self)
+
+    def inputs(self) -> list[TensorInfo]:
+        return [TensorInfo(name="image", type="encoded image", dtype="string", shape=[None])]
+
+    def raw_batches(self, split: Split) -> Iterator[Batch]:
+        return ({"image": batch} for batch in self._batched(split.blobs("files")))
+
+    def feed(self, data: Any) -> Iterator[Batch]:
+        for batch in self._batched(image_contents(data, self.info.image.white)):
+            names, contents = zip(*batch, strict=True)
+            yield {"image": list(contents), "+file": np.array(names, dtype=object)}
+
+    def _batched(self, items: Iterable[Any]) -> Iterator[list[Any]]:
+        remaining = iter(items)
+        while batch := list(islice(remaining, int(np.clip(_SERVING_PIXELS // self.info.image.size**2, 1, 32)))):
+            yield batch
+
+    def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:
+        for names, batch in self.predicted_files(model, request):
+            yield pl.DataFrame({"file": [path_text(name) for name in names]}).hstack(self.task.columns(batch))
+
+    def predicted_files(self, model: Predictor, request: PredictRequest) -> Iterator[tuple[list[Path], Outputs]]:
+        if request.keep:
+            raise HeadraceError("`keep` names columns, and images have none. Each row has its file's name.")
+        root, names = find_images(request.data)
+        remaining = iter(names)
+        for batch in model.predict_batches(self.feed([root / name for name in names])):
+            yield list(islice(remaining, len(batch["file"]))), batch
+
+    def file_names(self, split: Split) -> pl.Series:
+        return split.rows(["file"]).to_series()
+
+    def picture(self, split: Split, at: int) -> Image.Image:
+        picture = Image.fromarray(decode(split.blob("files", at), None, self.info.image.white).pixels)
+        picture.thumbnail((2 * TILE[0], 2 * TILE[1]))
+        return picture

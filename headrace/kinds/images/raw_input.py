@@ -1,0 +1,52 @@
+"""From a user's images, in any form, to the bytes that an exported model takes."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from headrace.errors import HeadraceError
+from headrace.formats.pictures import Unreadable, decode, is_image, png_bytes, servable_bytes
+from headrace.kinds.images.folders import image_files
+from headrace.storage.files import is_hidden, list_files
+
+
+def image_contents(data: Any, white: float) -> Iterator[tuple[str, bytes]]:
+    """A name and encoded bytes for a file, a folder, bytes, a Pillow image, a uint8 array, or a list of these."""
+    single = isinstance(data, str | os.PathLike | bytes | Image.Image) or getattr(data, "ndim", 0) in (2, 3)
+    for number, item in enumerate([data] if single else data):
+        if isinstance(item, str | os.PathLike):
+            path = Path(item)
+            for name in image_files(path) if path.is_dir() else [path]:
+                file = path / name if path.is_dir() else path
+                if not file.is_file():
+                    raise HeadraceError(f"{file} does not exist.")
+                yield name.as_posix(), _checked(name.as_posix(), file.read_bytes(), white)
+        elif isinstance(item, bytes):
+            yield str(number), _checked(f"image {number}", item, white)
+        elif isinstance(item, Image.Image) or getattr(item, "dtype", None) == np.uint8:
+            yield str(number), png_bytes(np.asarray(item.convert("RGBA") if isinstance(item, Image.Image) else item))
+        else:
+            raise HeadraceError(f"image {number} must be a path, encoded bytes, a Pillow image or a uint8 array.")
+
+
+def find_images(data: Path) -> tuple[Path, list[Path]]:
+    """A folder, and below it the images of a folder, a file or a glob."""
+    if data.is_dir():
+        return data, image_files(data)
+    root, paths = list_files(data)
+    names = [path.relative_to(root) for path in paths if data.is_file() or is_image(path)]
+    if not (names := [name for name in names if not is_hidden(name)]):
+        raise HeadraceError(f"{data} matches no image.")
+    return root, names
+
+
+def _checked(name: str, content: bytes, white: float) -> bytes:
+    try:
+        decode(content, 8, white)  # TensorFlow's own error would name no file
+        return servable_bytes(content, white)
+    except Unreadable as error:
+        raise HeadraceError(f"{name} cannot be read: {error}.") from None

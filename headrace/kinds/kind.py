@@ -1,0 +1,127 @@
+"""The Kind protocol: all that differs between kinds of data, apart from what needs TensorFlow."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+
+import polars as pl
+from PIL import Image
+
+from headrace import plugins
+from headrace.datasets.dataset import Split
+from headrace.datasets.keys import Keys
+from headrace.datasets.manifest import DatasetManifest, Record
+from headrace.errors import HeadraceError
+from headrace.formats.charts import Figure
+from headrace.formats.galleries import gallery
+from headrace.tasks.outcome import Outcome, Outputs
+from headrace.tasks.task import Task
+
+if TYPE_CHECKING:
+    from headrace.kinds.encoding import Encoding
+
+Batch = dict[str, Any]  # raw input, by name. A key such as "+file" is passed on to the outputs, without its plus
+Info = TypeVar("Info", bound=DatasetManifest)
+
+_SHOWN_MISTAKES = 12
+
+
+class TensorInfo(Record):
+    """One of a model's inputs or outputs."""
+
+    name: str
+    dtype: str
+    shape: list[int | None]
+    type: str = ""  # what it holds, in words
+    column: str | None = None  # the one that it takes
+    missing: str | None = None  # how to send a missing value
+
+
+class Predictor(Protocol):
+    def predict_batches(self, batches: Iterable[Batch]) -> Iterator[Outputs]: ...
+
+
+@dataclass(frozen=True)
+class PredictRequest:
+    """The `predict` component's inputs."""
+
+    data: Path
+    keep: list[str]
+    encoding: str | None
+    files: Path  # a folder for predictions that are files
+
+
+class Kind(ABC, Generic[Info]):
+    """An entry point in `headrace.kinds`. It is made from a dataset's manifest, which a model carries a copy of."""
+
+    manifest_type: type[Info]
+    holds_out_groups = True  # whether each group lies in one split
+    activity = "Predicting"  # the report's title, before the label's name
+    resampled = ""  # what the report's intervals resample, if neither examples nor groups
+    report_template: Path | None = None  # more for the report's last section. It is given `dataset`, the manifest
+
+    def __init__(self, info: Info) -> None:
+        self.info, self.label = info, info.label
+
+    @cached_property
+    def task(self) -> Task:
+        task: Task = plugins.load("tasks", self.label.task, f"the task '{self.label.task}'")(self.label)
+        return task
+
+    # The stored form
+
+    def open_split(self, folder: Path) -> Split:
+        return Split(folder)
+
+    def keys_as(self, other: Info, split: Split) -> Keys | None:
+        """The keys that the dataset `other` would have given these examples, if they are not the stored ones."""
+        return None
+
+    @abstractmethod
+    def encoding(self) -> "Encoding[Any]":
+        """Import TensorFlow only in here, so that preprocessing runs without it."""
+
+    # Raw input
+
+    @abstractmethod
+    def inputs(self) -> list[TensorInfo]: ...
+
+    @abstractmethod
+    def raw_batches(self, split: Split) -> Iterator[Batch]:
+        """A split's examples, in order."""
+
+    @abstractmethod
+    def feed(self, data: Any) -> Iterator[Batch]:
+        """From what a Python user gives to a model's `predict`."""
+
+    def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:
+        """The rows that the `predict` component writes."""
+        if request.keep:
+            raise HeadraceError(f"`keep` names columns, and data of kind {self.info.kind} has none.")
+        return map(self.task.columns, model.predict_batches(self.feed(request.data)))
+
+    # The report
+
+    def outcome(self, split: Split, classes: list[Any], batches: Iterator[Outputs]) -> Outcome:
+        return self.task.outcome(split, classes, batches)
+
+    def file_names(self, split: Split) -> pl.Series | None:
+        """Where each example is a file."""
+        return None
+
+    def picture(self, split: Split, at: int) -> Image.Image | None:
+        """An example that has a file name, for the gallery of mistakes."""
+        return None
+
+    def figures(self, outcome: Outcome, model: Predictor) -> list[Figure]:
+        if (names := self.file_names(outcome.split)) is None:
+            return outcome.figures()
+        tiles = [
+            (picture, caption, names[at])
+            for at, caption in outcome.mistakes(_SHOWN_MISTAKES).items()
+            if (picture := self.picture(outcome.split, at))
+        ]
+        return [*outcome.figures(), *([Figure("The worst mistakes", gallery(tiles), wide=True)] if tiles else [])]

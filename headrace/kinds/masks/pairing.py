@@ -1,0 +1,69 @@
+"""Pairing images with their masks by name."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from unicodedata import normalize
+
+from headrace.errors import HeadraceError, listing
+from headrace.formats.pictures import SUFFIXES
+from headrace.kinds.images.folders import image_files
+
+_FOLDERS = {"images": ("images", "image", "imgs", "img"), "masks": ("masks", "mask", "labels", "annotations")}
+_MASK_WORDS = "masks?|seg|segmentation|labels?|labelids|gt|gtfine|groundtruth|ann|anno|annotations?|trimap"
+_WORDS = f"{_MASK_WORDS}|images?|img|rgb|raw|orig|original|input|sat|photo|leftimg8bit"
+_AFFIXES = re.compile(rf"^(?:{_WORDS})(?:[-_. ]+|(?=\d))|(?:(?:[-_. ]+|(?<=\d))(?:{_WORDS})|[-_][lm])+$")
+
+
+def pair_files(folder: Path) -> tuple[list[tuple[Path, Path]], dict[str, str]]:
+    """(image, mask) pairs relative to `folder`, and the reason for each file that has no partner."""
+    images, masks = ([each / name for name in image_files(folder / each)] for each in _find_folders(folder))
+    partners: dict[Path, Path] = {}
+    # Exact names first, so that an affix that is part of a real name does no harm.
+    for image_key, mask_key in ((_stem, _stem), (_stem, _without_last_word), (_core, _core)):
+        taken = set(partners.values())
+        by_key = _grouped([each for each in masks if each not in taken], mask_key)
+        for key, found in _grouped([each for each in images if each not in partners], image_key).items():
+            if len(found) == 1 and len(by_key.get(key, ())) == 1:
+                partners[found[0]] = by_key[key][0]
+    if not partners:
+        raise HeadraceError(
+            "no image has a mask of the same name: "
+            f"images are named like {listing((each.name for each in images), 2)}, "
+            f"and masks like {listing((each.name for each in masks), 2)}."
+        )
+    taken = set(partners.values())
+    problems = {str(each): "no single mask has its name" for each in images if each not in partners}
+    problems |= {str(each): "no single image has its name" for each in masks if each not in taken}
+    return [(each, partners[each]) for each in images if each in partners], problems
+
+
+def _find_folders(folder: Path) -> list[Path]:
+    present = {each.name.lower(): Path(each.name) for each in folder.iterdir() if each.is_dir()}
+    found = [next((present[name] for name in names if name in present), None) for names in _FOLDERS.values()]
+    if None in found:
+        holds = f"it has {listing(sorted(present.values()))}" if present else "it has no folders"
+        raise HeadraceError(f"{folder} must hold the folders images/ and masks/, but {holds}.")
+    return [each for each in found if each]
+
+
+def _grouped(files: list[Path], key: Callable[[Path], str]) -> dict[tuple[str, ...], list[Path]]:
+    groups = defaultdict(list)
+    for file in files:
+        groups[*file.parts[1:-1], key(file)].append(file)
+    return groups
+
+
+def _stem(file: Path) -> str:
+    while file.suffix.lower() in SUFFIXES:  # a mask may be named a.jpg.png
+        file = file.with_suffix("")
+    return normalize("NFC", file.name).casefold()
+
+
+def _without_last_word(file: Path) -> str:
+    return _stem(Path(re.sub(rf"[-_. ]*(?:{_MASK_WORDS})$", "", _stem(file)) or "_"))
+
+
+def _core(file: Path) -> str:
+    return _AFFIXES.sub("", _stem(file))

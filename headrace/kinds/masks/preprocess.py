@@ -1,0 +1,130 @@
+"""From images and masks to a dataset."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from headrace import events
+from headrace.datasets.label import Label
+from headrace.datasets.manifest import DatasetManifest, SplitRule
+from headrace.datasets.splits import SPLITS, TRAIN, UNUSED, Shares, check_split, split_by_key
+from headrace.datasets.writer import DatasetWriter
+from headrace.errors import HeadraceError, count, listing
+from headrace.formats.parallel import map_in_order
+from headrace.formats.pictures import ORIENTATION, Unreadable, png_bytes
+from headrace.kinds.images.decoded import DecodedImages, describe_files, usual_side
+from headrace.kinds.images.folders import report_unusable
+from headrace.kinds.images.kind import ImagesManifest
+from headrace.kinds.masks.legend import Census, Legend, MaskValues, find_legend, parse_ignore, read_mask
+from headrace.kinds.masks.pairing import pair_files
+from headrace.tasks.segmentation.outcome import IGNORED
+
+_LARGEST_DEFAULT = 256
+
+
+def preprocess(
+    data: Path,
+    folder: Path,
+    size: int | None,
+    meaning: MaskValues,
+    ignore: str | None,
+    max_unusable: float,
+    shares: Shares,
+    seed: int,
+) -> DatasetManifest:
+    ignored = parse_ignore(ignore)
+    with events.collecting_warnings() as warnings, tempfile.TemporaryFile() as scratch, DatasetWriter(folder) as writer:
+        found, problems = pair_files(data)
+        total = len(found) + len(problems)
+        paths = [data / image for image, _ in found]
+        # A multiple of 16 halves evenly in any usual U-Net.
+        images = DecodedImages(paths, size or int(np.clip(usual_side(paths) // 16 * 16, 16, _LARGEST_DEFAULT)), scratch)
+        problems |= {str(found[position][0]): why for position, why in images.problems.items()}
+        masks = [data / found[position][1] for position in images.kept]
+
+        census, usable = Census(), np.ones(len(masks), bool)
+        for at, result in enumerate(
+            map_in_order(lambda at: _survey(masks[at], images, at), range(len(masks)), "masks")
+        ):
+            if isinstance(result, Census):
+                census.add(result)
+            else:
+                usable[at], problems[str(masks[at].relative_to(data))] = False, result
+        report_unusable(problems, total, max_unusable)
+        legend = find_legend(census, meaning, ignored)
+
+        splits = np.full(len(masks), UNUSED, np.int8)
+        splits[usable] = split_by_key(images.keys[usable], shares, seed)
+        label = Label(data.name, "segmentation", legend.classes)
+        check_split(splits, shares, f"{data.name}, with {count(int(usable.sum()), 'pair')},", [], splits)
+        image = images.write(writer, splits)
+        counts = _write_masks(writer, masks, images, splits, legend)
+        _announce(label, counts)
+        rows = describe_files([found[position][0] for position in images.kept], images)
+        writer.add(splits, {}, rows)
+        manifest = ImagesManifest(
+            kind="masks",
+            shapes=writer.shapes([images.size, images.size, 3], [images.size, images.size]),
+            label=Label(label.name, label.task, label.classes, counts.tolist()),
+            split=SplitRule(by="key", group=None, seed=seed),
+            image=image,
+            columns=rows.columns,
+            warnings=warnings,
+        )
+        return writer.finish(manifest)
+
+
+def _aligned(path: Path, images: DecodedImages, at: int) -> tuple[np.ndarray, bool]:
+    """A mask, turned like its image if it was drawn on the image as stored and not as shown."""
+    (values, indexed), (width, height) = read_mask(path), images.sizes[at]
+
+    def fits(shape: tuple[int, ...]) -> bool:
+        return abs(shape[1] * height - shape[0] * width) <= max(width, height, *shape)  # to a pixel
+
+    if not fits(values.shape) and images.orientations[at] >= 5 and fits(values.shape[::-1]):
+        stored = Image.fromarray(values)
+        stored.getexif()[ORIENTATION] = images.orientations[at]
+        values = np.asarray(ImageOps.exif_transpose(stored))
+    if not fits(values.shape):
+        raise Unreadable(f"it is {values.shape[1]}×{values.shape[0]}, but its image is {width}×{height}")
+    return values, indexed
+
+
+def _survey(path: Path, images: DecodedImages, at: int) -> Census | str:
+    try:
+        return Census.of(*_aligned(path, images, at))
+    except Unreadable as error:
+        return str(error)
+
+
+def _write_masks(
+    writer: DatasetWriter, masks: list[Path], images: DecodedImages, splits: np.ndarray, legend: Legend
+) -> np.ndarray:
+    """Validation and test keep their masks at full size too. Returns the training pixels of each class."""
+
+    def convert(at: int) -> tuple[np.ndarray, bytes]:
+        full = Image.fromarray(legend.apply(_aligned(masks[at], images, at)[0]))
+        small = np.asarray(full.resize((images.size, images.size), Image.Resampling.NEAREST))
+        return small, b"" if splits[at] == TRAIN else png_bytes(
+            np.asarray(full.resize(images.sizes[at], Image.Resampling.NEAREST))
+        )
+
+    counts, used = np.zeros(IGNORED + 1, np.int64), np.flatnonzero(splits != UNUSED).tolist()
+    for at, (small, full) in zip(used, map_in_order(convert, used, "writing"), strict=True):
+        writer.add(splits[at : at + 1], {"labels": small[None]})
+        if splits[at] == TRAIN:
+            counts += np.bincount(small.ravel(), minlength=IGNORED + 1)
+        else:
+            writer.append_blob(SPLITS[splits[at]], "masks", full)
+    return counts[: len(legend.classes)]
+
+
+def _announce(label: Label, counts: np.ndarray) -> None:
+    if np.count_nonzero(counts) < 2:
+        raise HeadraceError("the training masks hold only one class. If the objects are tiny, raise `size`.")
+    shares = (f"{name} ({share:.1%})" for name, share in zip(label.classes, counts / counts.sum(), strict=True))
+    events.note(f"{len(counts)} classes, with their share of the training pixels: {listing(shares, 20)}")
+    if absent := [name for name, pixels in zip(label.classes, counts, strict=True) if not pixels]:
+        events.warn(f"no training mask has a pixel of {listing(absent)}.")

@@ -1,0 +1,1 @@
+"""Time series, as windows over a table's rows."""

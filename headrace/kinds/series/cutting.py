@@ -1,0 +1,69 @@
+"""Cutting series into train, validation and test windows, in time order."""
+
+import numpy as np
+
+from headrace.datasets.keys import ranks_within
+from headrace.datasets.splits import SPLITS, TEST, TRAIN, VALIDATION, Shares, Splits
+from headrace.errors import HeadraceError, count
+from headrace.kinds.series.windows import window_starts
+
+
+def row_splits(series: np.ndarray, times: np.ndarray | None, lookback: int, horizon: int, shares: Shares) -> Splits:
+    """Rows are sorted by series, then time. The shares are of the rows that can be a target.
+
+    Series that share a clock are all cut at the same moments, so that none sees another's future.
+    """
+    position = ranks_within(series)
+    if times is not None and series[0] != series[-1] and (position >= lookback).any():
+        ordered = np.sort(times[position >= lookback])
+        (test,), (validation,) = _sizes(np.array([len(ordered)]), horizon, shares)
+        test_from = ordered[-np.clip(test, 1, len(ordered))]
+        earlier = ordered[ordered < test_from]
+        validation_from = earlier[-min(validation, len(earlier))] if validation and len(earlier) else test_from
+        splits = np.where(times >= test_from, TEST, np.where(times >= validation_from, VALIDATION, TRAIN))
+    else:
+        length = np.bincount(series)[series]
+        tests, validations = _sizes(np.maximum(length - lookback, 1), horizon, shares)
+        left = length - position
+        splits = np.where(left <= tests, TEST, np.where(left <= tests + validations, VALIDATION, TRAIN))
+    return splits.astype(np.int8)
+
+
+def _sizes(targets: np.ndarray, horizon: int, shares: Shares) -> tuple[np.ndarray, np.ndarray]:
+    """Each split needs at least one whole horizon."""
+    test, validation = shares.counts(targets)
+    return np.where(test > 0, np.maximum(test, horizon), 0), np.where(
+        validation > 0, np.maximum(validation, horizon), 0
+    )
+
+
+def cut_windows(
+    series: np.ndarray, splits: Splits, values: np.ndarray, lookback: int, horizon: int, shares: Shares
+) -> list[np.ndarray]:
+    """Each split's window starts. A window may look back into an earlier split, but its targets lie in one."""
+    starts = window_starts(series, lookback + horizon)
+    first, last = starts + lookback, starts + lookback + horizon - 1
+    missing = np.append(0, np.cumsum(np.isnan(values)))
+    usable = (splits[first] == splits[last]) & (missing[last + 1] == missing[first])
+    by_split = [starts[usable & (splits[first] == split)] for split in range(len(SPLITS))]
+    for split in shares.splits:
+        if not len(by_split[split]):
+            longest = count(int(np.bincount(series).max()), "row")
+            raise HeadraceError(
+                f"{'the longest' if series[-1] else 'the'} series has {longest}, which leaves no {SPLITS[split]} "
+                f"window for lookback {lookback} and horizon {horizon}. That takes at least "
+                f"{lookback + horizon * len(shares.splits):,} rows with a label: lower `lookback` or `horizon`."
+            )
+    return by_split
+
+
+def covered_rows(starts: np.ndarray, length: int, rows: int) -> np.ndarray:
+    """The rows that these windows touch."""
+    depth = np.bincount(starts, minlength=rows + 1) - np.bincount(starts + length, minlength=rows + 1)
+    return np.flatnonzero(np.cumsum(depth))
+
+
+def bootstrap_blocks(series: np.ndarray, lookback: int) -> np.ndarray:
+    """Neighbouring windows err together, so intervals resample runs of them."""
+    length = max(1, min(max(lookback, round(len(series) ** (1 / 3))), len(series) // 20))
+    return np.cumsum(ranks_within(series) % length == 0).astype(np.uint64)

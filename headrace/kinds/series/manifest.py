@@ -1,0 +1,20 @@
+"""What a dataset of windows says of itself."""
+
+from headrace.datasets.manifest import Record
+from headrace.formats.tables.columns import Column
+from headrace.kinds.table.kind import TableManifest
+
+
+class Window(Record):
+    lookback: int
+    horizon: int
+    typical_change: float  # of the label, from one row to the next
+
+
+class SeriesManifest(TableManifest):
+    window: Window
+    time: list[Column]
+
+    @property
+    def key_columns(self) -> dict[str, Column | None]:
+        return {each.name: each for each in [*self.features, *self.time]}

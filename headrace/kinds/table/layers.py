@@ -1,0 +1,84 @@
+"""Keras layers from a table's stored slots to what a network learns from best.
+
+A number comes as itself and as ramps between its quantiles (a piecewise-linear encoding), which lets
+a small network find thresholds as trees do. Categories are one-hot, or embedded when they are many.
+"""
+
+from itertools import pairwise
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from headrace.kinds.table.features import FIRST_CODE, MISSING_CODE, UNSEEN_CODE, Feature, Slot
+
+_MAX_ONE_HOT = 64
+_EMBEDDING_WIDTH = 16
+_MAX_RAMPS_EACH = 32
+_MAX_RAMPS = 1_024  # in all, so that wide tables stay quick
+_ROWS_PER_RAMP = 500
+_LINEAR_LIMIT = 8.0
+
+
+def encode_slots(stored: Any, features: list[Feature], rows: int) -> Any:
+    """Works on the last axis, so windows of rows are encoded as single rows are."""
+    numeric = sum(len(feature.slots) for feature in features)
+    bins = min(_MAX_RAMPS_EACH, rows // _ROWS_PER_RAMP, _MAX_RAMPS // max(1, numeric))
+    # Each of these outputs is clip(slot * slope + offset, -1, 1) * size.
+    lines: list[tuple[int, float, float, float]] = []
+    codes: list[tuple[int, int]] = []
+    gaps: list[int] = []
+    parts = []
+    position = 0
+    for feature in features:
+        for slot in feature.slots:
+            lines.append((position, 1 / _LINEAR_LIMIT, 0.0, _LINEAR_LIMIT))
+            lines += [
+                (position, 2 / (high - low), -(high + low) / (high - low), 0.5) for low, high in _ramps(slot, bins)
+            ]
+            if feature.missing_share and slot is feature.slots[0]:
+                gaps.append(position)
+            position += 1
+        if feature.is_text:
+            size = FIRST_CODE + len(feature.vocabulary)
+            if size > _MAX_ONE_HOT:
+                parts.append(_embed(ops.take(stored, position, axis=-1), size, feature.input))
+            else:
+                # A code that training never meets gets no weights, which would stay random.
+                unmet = {UNSEEN_CODE} if feature.missing_share else {UNSEEN_CODE, MISSING_CODE}
+                codes += [(position, code) for code in range(size) if code not in unmet]
+            position += 1
+    if lines:
+        slots, slopes, offsets, sizes = zip(*lines, strict=True)
+        filled = ops.where(ops.isnan(stored), 0.0, stored)  # zero is the median
+        straight = _affine(_spread(filled, slots), slopes, offsets)
+        parts.append(ops.multiply(ops.clip(straight, -1.0, 1.0), np.array(sizes, np.float32)))
+    if codes:
+        slots, wanted = zip(*codes, strict=True)
+        matches = ops.equal(_spread(stored, slots), np.array(wanted, np.float32))
+        parts.append(ops.cast(matches, "float32"))
+    if gaps:
+        parts.append(ops.cast(ops.isnan(ops.take(stored, gaps, axis=-1)), "float32"))
+    return ops.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0]
+
+
+def _ramps(slot: Slot, bins: int) -> list[tuple[float, float]]:
+    quantiles = (np.array(slot.quantiles) - slot.center) / slot.scale
+    edges = np.unique(quantiles[np.linspace(0, len(quantiles) - 1, bins + 1).round().astype(int)].clip(-1e6, 1e6))
+    ramps = [(float(low), float(high)) for low, high in pairwise(edges) if high - low > 1e-5]
+    return ramps if len(ramps) > 1 else []
+
+
+def _spread(values: Any, slots: tuple[int, ...]) -> Any:
+    """Along the last axis TensorFlow gathers one number at a time, and along the first whole rows."""
+    return ops.moveaxis(ops.take(ops.moveaxis(values, -1, 0), list(slots), axis=0), 0, -1)
+
+
+def _affine(values: Any, slopes: Any, offsets: Any) -> Any:
+    return ops.add(ops.multiply(values, np.array(slopes, np.float32)), np.array(offsets, np.float32))
+
+
+def _embed(codes: Any, size: int, name: str) -> Any:
+    layer = keras.layers.Embedding(size, _EMBEDDING_WIDTH, dtype="float32", name=f"embed_{name}")
+    return layer(ops.cast(codes, "int64"))  # int32 would go by way of the host

@@ -1,0 +1,147 @@
+"""Raw columns to stored slots inside a SavedModel. It must agree with `features.encode`."""
+
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from headrace.formats.tables.dates import CENTURY_PIVOT, COMPACT, MONTHS, PATTERNS, DateOrder, orders_tried
+from headrace.formats.tables.markers import BOOLEANS, MISSING
+from headrace.kinds.table.features import (
+    FIRST_CODE,
+    MISSING_CODE,
+    SLOT_LIMIT,
+    UNSEEN_CODE,
+    Feature,
+    Slot,
+)
+
+_NAN = np.float64("nan")
+
+
+def columns_to_slots(module: Any, features: list[Feature], raw: dict[str, Any]) -> Any:
+    """Columns of one type are handled together, so the graph stays small for a wide table."""
+    by_type = {kind: [each for each in features if each.type == kind] for kind in ("number", "date")}
+    texts = [each for each in features if each.is_text]
+    blocks, names = [], []
+    if by_type["number"]:
+        blocks.append(_numbers(by_type["number"], raw))
+        names += [(each.name, 0) for each in by_type["number"]]
+    for feature in by_type["date"]:
+        parts = _date_parts(parse_dates(raw[feature.input], feature.date_order))
+        blocks.append(_standardise(tf.stack([parts[slot.part] for slot in feature.slots], -1), feature.slots))
+        names += [(feature.name, number) for number in range(len(feature.slots))]
+    if texts:
+        blocks.append(_codes(module, texts, raw))
+        names += [(each.name, 0) for each in texts]
+    places = {name: position for position, name in enumerate(names)}
+    order = [places[each.name, number] for each in features for number in range(each.width)]
+    return tf.gather(tf.concat(blocks, axis=-1), order, axis=-1)
+
+
+def without_markers(values: Any, feature: Feature) -> Any:
+    """A numeric input as float64, with NaN for the user's missing-value markers."""
+    numbers = tf.cast(values, tf.float64)
+    for marker in feature.marker_numbers:
+        numbers = tf.where(values == tf.constant(marker, values.dtype), _NAN, numbers)
+    return numbers
+
+
+def _numbers(features: list[Feature], raw: dict[str, Any]) -> Any:
+    values = tf.stack([without_markers(raw[each.input], each) for each in features], axis=-1)
+    return _standardise(values, [each.slots[0] for each in features])
+
+
+def _standardise(values: Any, slots: list[Slot]) -> Any:
+    center, scale = np.array([slot.center for slot in slots]), np.array([slot.scale for slot in slots])
+    clipped = tf.clip_by_value((values - center) / scale, -SLOT_LIMIT, SLOT_LIMIT)
+    return tf.cast(tf.where(tf.math.is_nan(values), _NAN, clipped), tf.float32)
+
+
+def _strip(text: Any) -> Any:
+    return tf.strings.regex_replace(text, r"^[\s\p{Z}]+|[\s\p{Z}]+$", "")
+
+
+def _codes(module: Any, features: list[Feature], raw: dict[str, Any]) -> Any:
+    """One table serves all columns: a key is the column's number, a colon and the word."""
+    entries: dict[str, int] = {}
+    for number, feature in enumerate(features):
+        codes = {word: code for code, word in enumerate(feature.vocabulary, FIRST_CODE)}
+        if feature.type == "boolean":
+            spellings = {**BOOLEANS, "1": "true", "0": "false"}
+            codes = {word: codes.get(meaning, UNSEEN_CODE) for word, meaning in spellings.items()}
+        codes |= dict.fromkeys([*MISSING, *feature.markers], MISSING_CODE)
+        for word, code in codes.items():
+            entries[f"{number}:{unicodedata.normalize('NFD', word)}"] = entries[f"{number}:{word}"] = code
+    with tf.init_scope():
+        pairs = tf.lookup.KeyValueTensorInitializer(list(entries), list(entries.values()), tf.string, tf.int32)
+        module.vocabulary = tf.lookup.StaticHashTable(pairs, UNSEEN_CODE)
+    words = [raw[each.input] for each in features]
+    words = [tf.strings.lower(w) if each.type == "boolean" else w for w, each in zip(words, features, strict=True)]
+    keys = tf.constant([f"{number}:" for number in range(len(features))]) + _strip(tf.stack(words, axis=-1))
+    return tf.cast(tf.ensure_shape(module.vocabulary.lookup(keys), keys.shape), tf.float32)
+
+
+def parse_dates(text: Any, order: DateOrder) -> Any:
+    """Seconds since 1970, NaN for what is not a date."""
+    lowered = tf.strings.regex_replace(tf.strings.lower(_strip(text)), COMPACT, r"\1-\2-\3\4")
+    first, *others = (_parse(lowered, each) for each in orders_tried(order))
+    return tf.where(tf.math.is_nan(first), others[0], first) if others else first
+
+
+def _parse(text: Any, order: DateOrder) -> Any:
+    matches = tf.strings.regex_full_match(text, PATTERNS[order])
+
+    def part(name: str) -> Any:
+        # A rewrite can name only nine groups, so each part gets a pattern in which it is the only one.
+        pattern = re.sub(rf"\(\?P<(?!{name}>)\w+>", "(?:", PATTERNS[order])
+        return tf.where(matches, tf.strings.regex_replace(text, pattern, r"\1"), "")
+
+    def number(digits: Any) -> Any:
+        return tf.strings.to_number("0" + digits, tf.float64)
+
+    hour, minute, half = number(part("hour")), number(part("minute")), part("half")
+    hour = tf.where(half == "", hour, hour % 12 + 12 * tf.cast(half == "p", tf.float64))
+    zone = number(part("zone_hour")) * 3600 + number(part("zone_minute")) * 60
+    seconds = hour * 3600 + minute * 60 + number(part("second")) - tf.where(part("sign") == "-", -zone, zone)
+    valid = matches & (hour <= 24) & (minute < 60)
+    if order != "time":
+        year, month_text, day_text = number(part("year")), part("month"), part("day")
+        year = tf.where(year >= 100, year, year + 2000 - 100 * tf.cast(year >= CENTURY_PIVOT, tf.float64))
+        named = tf.strings.substr(month_text, 0, 3)[..., None] == MONTHS
+        month = tf.reduce_sum(tf.cast(named, tf.float64) * np.arange(1.0, 13.0), axis=-1)
+        month += number(tf.strings.regex_replace(month_text, "[a-z]", ""))
+        day = number(tf.where(day_text == "", "1", day_text))
+        days = _days_from_civil(year, month, day)
+        valid &= (month >= 1) & (month <= 12) & (_month_and_day(days)[1] == day)
+        seconds += days * 86400
+    return tf.where(valid, seconds, _NAN)
+
+
+# Both count years from March, which puts the leap day last.
+def _days_from_civil(year: Any, month: Any, day: Any) -> Any:
+    year -= tf.cast(month <= 2, tf.float64)
+    leap_days = year // 4 - year // 100 + year // 400
+    return year * 365 + leap_days + (153 * ((month + 9) % 12) + 2) // 5 + day - 719469
+
+
+def _month_and_day(days: Any) -> tuple[Any, Any]:
+    in_era = (days + 719468) % 146097
+    year = (in_era - in_era // 1460 + in_era // 36524 - in_era // 146096) // 365
+    in_year = in_era - (365 * year + year // 4 - year // 100)
+    from_march = (5 * in_year + 2) // 153
+    return (from_march + 2) % 12 + 1, in_year - (153 * from_march + 2) // 5 + 1
+
+
+def _date_parts(seconds: Any) -> dict[str, Any]:
+    days = seconds // 86400
+    month, day = _month_and_day(days)
+    return {
+        "time": seconds,
+        "month": month,
+        "day": day,
+        "weekday": (days + 3) % 7,
+        "hour": seconds % 86400 / 3600,
+    }

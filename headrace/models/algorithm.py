@@ -1,0 +1,49 @@
+"""The Algorithm protocol: how a model is fitted, saved and loaded."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from headrace import plugins
+from headrace.datasets.dataset import StoredDataset
+from headrace.formats.charts import Figure
+from headrace.kinds.kind import Batch, Kind, TensorInfo
+from headrace.models.manifest import ModelManifest, Training
+from headrace.models.settings import Settings
+from headrace.tasks.outcome import Outputs
+from headrace.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Fitted:
+    training: Training
+    outputs: list[TensorInfo]
+    validation: dict[str, float]  # the `train` step's output
+    more: dict[str, Any] = field(default_factory=dict)  # for the manifest, such as `saved_model`
+
+
+class Algorithm(ABC):
+    """An entry point in `headrace.models`, which `train`'s input `algorithm` names."""
+
+    @abstractmethod
+    def fit(self, dataset: StoredDataset, kind: Kind[Any], settings: Settings, folder: Path) -> Fitted | None:
+        """Fit a model and save it in `folder`. Of several workers only the chief saves, and the rest return None."""
+
+    @abstractmethod
+    def load(self, folder: Path, info: ModelManifest) -> Callable[[Batch], Outputs]:
+        """A function from the kind's raw input to the task's outputs. Loading must run no stored code."""
+
+    @abstractmethod
+    def weights(self, folder: Path, info: ModelManifest) -> Path:
+        """The file or folder whose content tells this model from any other."""
+
+    def describe(self, training: Training, task: Task) -> tuple[str, list[Figure]]:
+        """A sentence and figures for the report."""
+        return f"Fitted by {training.algorithm}.", []
+
+
+def find_algorithm(name: str) -> Algorithm:
+    found: Algorithm = plugins.load("models", name, f"the algorithm '{name}'")()
+    return found

@@ -1,0 +1,40 @@
+"""A model's manifest, as named fields."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import SerializeAsAny
+
+from headrace.datasets.manifest import DatasetManifest, Record
+from headrace.kinds.kind import TensorInfo
+
+SAVED_MODEL, SIGNATURE = "saved_model", "serving_default"
+KERAS_FILE = "model.keras"
+KEYS_FILE, GROUPS_FILE = "training_keys.npy", "training_groups.npy"
+
+
+class Training(Record):
+    """An algorithm adds its own fields in a subclass."""
+
+    settings: dict[str, Any]
+    data: str | None = None  # the fingerprint of the training and validation splits
+
+    @property
+    def algorithm(self) -> str:
+        return str(self.settings.get("algorithm", "network"))
+
+
+class ModelManifest(Record):
+    kind: str
+    task: str
+    classes: list[Any]
+    saved_model: str | None = None  # the folder of the SavedModel, if there is one
+    signature: str | None = None
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    training: SerializeAsAny[Training]
+    dataset: SerializeAsAny[DatasetManifest]
+
+    def saved_model_in(self, folder: Path) -> Path:
+        """A registry's version is itself the SavedModel, as TensorFlow Serving wants."""
+        return folder if self.saved_model == "." else folder / SAVED_MODEL

@@ -1,0 +1,1 @@
+"""Neural networks, trained by our own loop."""

@@ -1,0 +1,42 @@
+"""Assembling the Keras model: the kind's encoding in front of the stock network or the user's."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from headrace.kinds.encoding import Encoding
+
+Network = Callable[[Any, int], Any]
+
+
+def build_model(encoding: Encoding[Any], network: Network, precision: str, encoded: Any = None) -> Any:
+    """From the stored form, or from an Input that is already `encoded`, to float32 logits or standardised values."""
+    stored = encoded
+    if encoded is None:
+        stored = encoding.stored_input()
+        encoded = encoding.encode(stored)
+    previous = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(precision if precision == "float32" else f"mixed_{precision}")
+    try:
+        outputs = network(encoded, encoding.units)
+    finally:
+        keras.config.set_dtype_policy(previous)
+    if outputs.dtype != "float32":
+        outputs = keras.ops.cast(outputs, "float32")
+    return keras.Model(stored, outputs, name="headrace", dtype="float32")
+
+
+def make_optimizer(name: str, learning_rate: float, weight_decay: float) -> Any:
+    options = {"momentum": 0.9} if name == "sgd" else {"weight_decay": weight_decay or None} if name == "adamw" else {}
+    classes = {
+        "adam": "Adam",
+        "adamw": "Adam",
+        "sgd": "SGD",
+        "rmsprop": "RMSprop",
+        "adagrad": "Adagrad",
+        "lion": "Lion",
+    }
+    optimizer = getattr(keras.optimizers, classes[name])(learning_rate=learning_rate, **options)
+    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+    return optimizer

@@ -1,0 +1,134 @@
+"""From settings and a dataset to a trained, exported network."""
+
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from headrace import events
+from headrace.datasets.dataset import Split, StoredDataset
+from headrace.errors import HeadraceError
+from headrace.kinds.encoding import Encoding
+from headrace.kinds.kind import Kind
+from headrace.models.algorithm import Fitted
+from headrace.models.manifest import SAVED_MODEL, SIGNATURE
+from headrace.models.network.building import Network, build_model, make_optimizer
+from headrace.models.network.export import export_network
+from headrace.models.network.history import NetworkTraining
+from headrace.models.network.user_model import user_loss, user_network
+from headrace.models.settings import Settings
+from headrace.runtime.run_context import context
+from headrace.tasks.task import PerExample
+from headrace.training.checkpoints import Checkpoints
+from headrace.training.devices import deterministic_ops, has_fast_bfloat16, make_strategy, uses_gpus
+from headrace.training.input import Blocks
+from headrace.training.loop import Trainer, can_compile, worth_compiling
+from headrace.training.schedule import Schedule
+from headrace.training.tensorboard import TensorBoardLogs
+from headrace.training.worker_sync import WorkerSync, explaining_lost_workers
+
+
+@explaining_lost_workers()
+def fit_network(dataset: StoredDataset, kind: Kind[Any], settings: Settings, folder: Path) -> Fitted | None:
+    strategy, devices = make_strategy(str(settings.devices))
+    sync = WorkerSync(strategy)
+    encoding = kind.encoding().with_backbone(settings.backbone) if settings.backbone else kind.encoding()
+    encoding.on_gpu = uses_gpus(strategy)
+    keras.utils.set_random_seed(settings.seed)
+    settings = _with_defaults(settings, encoding)
+    assert settings.epochs and settings.batch_size and settings.learning_rate and settings.patience is not None
+
+    network: Network = encoding.stock_network
+    if settings.model_fn:
+        network = user_network(settings.model_fn, settings.model_args, encoding.output_shape)
+    with strategy.scope():
+        model = build_model(encoding, network, settings.precision, encoding.encoded_input())
+        optimizer = make_optimizer(settings.optimizer, settings.learning_rate, encoding.defaults().weight_decay)
+    loss = _loss(encoding, settings, dataset["train"])
+    augment = encoding.augmenter(settings.augment) if encoding.draws and settings.augment != "none" else None
+    schedule = Schedule(settings.epochs, settings.patience, settings.learning_rate)
+
+    with ExitStack() as stack:
+        if settings.deterministic:
+            stack.enter_context(deterministic_ops())
+        examples = stack.enter_context(encoding.examples(dataset["train"], settings.augment))
+        shuffle = dataset.info.split.shuffle_training
+        training, validation = Blocks(examples, settings.batch_size, settings.seed, shuffle, encoding.draws), None
+        if dataset.has("validation") and len(dataset["validation"]):
+            held_out = stack.enter_context(encoding.examples(dataset["validation"], "none"))
+            validation = Blocks(held_out, training.batch_size * (4 if encoding.dense else 1), 0, shuffle=False)
+        elif settings.patience:
+            events.note("there is no validation split, so early stopping is off")
+
+        suits_xla = (encoding.dense or encoding.on_gpu) and can_compile(model)
+        xla, scale_loss = suits_xla and worth_compiling(strategy, training, schedule), settings.precision == "float16"
+        trainer = Trainer(strategy, model, optimizer, loss, kind.task.running_metrics(), augment, xla, scale_loss)
+        checkpoints = logs = None
+        if place := context().checkpoints:
+            identity = settings.checkpoint_identity(dataset.learnt_fingerprints)
+            checkpoints = Checkpoints(place, identity, settings.checkpoint_seconds, sync)
+            stack.enter_context(checkpoints.saving_on_sigterm())
+        if sync.is_chief:
+            stack.enter_context(logs := TensorBoardLogs(folder / "tensorboard", settings.tensorboard))
+        history = trainer.fit(training, validation, schedule, checkpoints, logs.show if logs else lambda _: None)
+    sync.anyone(True)  # nobody leaves while another still needs it
+    if not sync.is_chief:
+        return None
+
+    events.progress(1, 1, "exporting")
+    outputs = export_network(_portable(model, encoding, network), encoding, folder)
+    used = replace(settings, batch_size=training.batch_size).recorded()
+    record = NetworkTraining(settings=used, devices=devices, parameters=model.count_params(), **asdict(history))
+    events.summarize(record.in_brief())
+    return Fitted(record, outputs, record.kept_validation, {"saved_model": SAVED_MODEL, "signature": SIGNATURE})
+
+
+def _with_defaults(settings: Settings, encoding: Encoding[Any]) -> Settings:
+    if settings.model_args and not settings.model_fn:
+        raise HeadraceError("`model_args` is given, but no model function to pass them to.")
+    if settings.augment in ("crop", "flip") and not encoding.augments:
+        raise HeadraceError(f"`augment` is for images, and this dataset is of kind {encoding.info.kind}.")
+    if settings.precision == "auto":
+        if encoding.on_gpu and not encoding.dense:
+            settings = replace(settings, precision="float16")
+        else:
+            is_faster = encoding.gains_from_bfloat16 and has_fast_bfloat16()
+            settings = replace(settings, precision="bfloat16" if is_faster else "float32")
+    names = ("epochs", "batch_size", "learning_rate", "patience")
+    return replace(
+        settings, **{name: getattr(encoding.defaults(), name) for name in names if getattr(settings, name) is None}
+    )
+
+
+def _loss(encoding: Encoding[Any], settings: Settings, split: Split) -> PerExample:
+    task = encoding.kind.task
+    loss = task.loss(encoding.label_smoothing)
+    if reference := settings.loss:
+        labels = task.examples(split).gather(np.arange(7) % len(split))[1]
+        outputs = tf.zeros((len(labels), *encoding.output_shape, encoding.units))
+        loss = _mean_per_example(task.user_loss(lambda each: user_loss(reference, tf.constant(each), outputs), labels))
+    if settings.class_weights != "none":
+        loss = task.weighted(loss, settings.class_weights if isinstance(settings.class_weights, dict) else None)
+    return loss
+
+
+def _mean_per_example(loss: PerExample) -> PerExample:
+    def averaged(labels: Any, outputs: Any) -> Any:
+        values = loss(labels, outputs)
+        return tf.reduce_mean(values, axis=list(range(1, values.shape.rank)))
+
+    return averaged
+
+
+def _portable(trained: Any, encoding: Encoding[Any], network: Network) -> Any:
+    """The model built anew, so that it is float32 and tied to no device."""
+    encoding.on_gpu = False
+    with tf.device("CPU:0"):
+        encoded = encoding.encoded_input()
+        model = build_model(encoding, network, "float32", encoded)
+        model.set_weights(trained.get_weights())
+        return model if encoded is None else build_model(encoding, lambda features, _: model(features), "float32")

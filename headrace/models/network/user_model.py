@@ -1,0 +1,100 @@
+"""The user's own model and loss functions, checked before any training."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from headrace import events
+from headrace.errors import HeadraceError, shorten
+from headrace.tasks.task import PerExample
+from headrace.usercode import describe_exception, load_object, split_reference
+
+
+class UserFunction:
+    def __init__(self, reference: str, role: str, expected: str, extra: dict[str, Any]) -> None:
+        self._function: Callable[..., Any] = load_object(reference)
+        self._extra = extra
+        self._file, name = split_reference(reference)
+        self.name = f"the {role} function '{name}'"
+        if not callable(self._function):
+            raise HeadraceError(f"'{name}' in {self._file} is not a function.")
+        signature = inspect.signature(self._function)
+        try:
+            signature.bind(None, None, **extra)
+        except TypeError as error:
+            extras = f", and then {', '.join(extra)} by name" if extra else ""
+            raise HeadraceError(
+                f"{self.name} takes {signature}, but is called with two arguments, {expected}{extras}: {error}."
+            ) from None
+
+    def __call__(self, first: Any, second: Any) -> Any:
+        try:
+            return self._function(first, second, **self._extra)
+        except Exception as error:
+            cause = shorten(describe_exception(error, str(Path(self._file).resolve())), 600)
+            raise HeadraceError(f"{self.name} failed on an input of shape {tuple(first.shape)}: {cause}") from error
+
+
+def user_network(reference: str, extra: dict[str, Any], example_shape: tuple[int, ...]) -> Callable[[Any, int], Any]:
+    """A builder of logits. `example_shape` is what the output must have between batch and units."""
+    function = UserFunction(reference, "model", "the encoded input and the number of output units", extra)
+
+    def build(encoded: Any, units: int) -> Any:
+        # An Input of its own, so that the function can make a Model from it.
+        features = keras.Input(encoded.shape[1:], dtype="float32", name="encoded")
+        result, wanted = function(features, units), (None, *example_shape, units)
+        try:
+            logits = result(features) if isinstance(result, keras.Layer) else result
+        except Exception as error:
+            raise HeadraceError(
+                f"{function.name} returned a model that cannot take an input of shape {features.shape}: "
+                f"{shorten(str(error), 400)}"
+            ) from error
+        if not isinstance(logits, keras.KerasTensor):
+            raise HeadraceError(
+                f"{function.name} must return logits of shape {wanted}, as one Keras tensor or a Keras model, "
+                f"but gave {type(logits).__name__}."
+            )
+        if tuple(logits.shape) != wanted:
+            raise HeadraceError(
+                f"{function.name} must return logits of shape {wanted}, but gave {tuple(logits.shape)}. "
+                f"End it with a layer of `units` outputs, its second argument, which is {units} here."
+            )
+        try:
+            network = keras.Model(features, logits, name="user_model")
+            outputs = network(encoded)
+        except (ValueError, KeyError):
+            raise HeadraceError(f"{function.name} must compute its result from its first argument.") from None
+        if not network.trainable_variables:
+            raise HeadraceError(f"{function.name} returned a model with no trainable weights.")
+        _refuse_probabilities(network, function.name, units)
+        return outputs
+
+    return build
+
+
+def _refuse_probabilities(network: Any, name: str, units: int) -> None:
+    last = network.operations[-1]
+    while isinstance(last, keras.Model) and last.layers:
+        last = last.layers[-1]
+    if units > 1 and (
+        isinstance(last, keras.layers.Softmax) or getattr(last, "activation", None) is keras.activations.softmax
+    ):
+        events.warn(f"{name} ends in a softmax, but should return logits: Headrace adds the softmax itself.")
+
+
+def user_loss(reference: str, labels: Any, outputs: Any) -> PerExample:
+    """A loss of one value for each example, tried on a batch of labels and outputs."""
+    function = UserFunction(reference, "loss", "the labels and the model's outputs", {})
+    shape = tuple(getattr(function(labels, outputs), "shape", ()))
+    if shape[:1] != (len(labels),):
+        raise HeadraceError(
+            f"{function.name} must return one value for each example, of shape ({len(labels)},) for a batch of "
+            f"{len(labels)}, but gave shape {shape}. Do not average over the batch."
+        )
+
+    return lambda given, outputs: tf.cast(function(tf.cast(given, labels.dtype), outputs), tf.float32)

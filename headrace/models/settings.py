@@ -1,0 +1,128 @@
+"""Training's settings. `train`'s inputs, their docs and the stock pipelines' parameters are made from this class."""
+
+import re
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field
+
+from headrace.graph.values import Code, Location, NameOrFolder, ValueType
+from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
+from headrace.usercode import split_reference
+
+_MAX_DEVICES = 64
+# Every checkpoint's identity holds these, in this order. Any other setting joins it only where it is not the default.
+_ALWAYS_IN_IDENTITY = (
+    *("epochs", "batch_size", "patience", "seed", "devices", "precision", "model_fn", "model_args", "loss"),
+    *("optimizer", "learning_rate", "class_weights", "augment", "backbone", "checkpoint_seconds"),
+)
+_NOT_RECORDED = ("settings", "tensorboard")
+
+
+def _device_list(devices: str | int | list[str]) -> str:
+    text = ",".join(devices) if isinstance(devices, list) else str(devices)
+    names = [name.strip(" /\"'").upper() for name in text.strip("[]").split(",")]
+    if names == ["AUTO"] or (text.isdecimal() and 0 < int(text) <= _MAX_DEVICES):
+        return text.lower()
+    if len(set(names)) < len(names) or not all(re.fullmatch(r"[CG]PU:\d\d?", name) for name in names):
+        raise ValueError(f"must be auto, a count from 1 to {_MAX_DEVICES}, or a list such as GPU:0,GPU:2")
+    return ",".join(names)
+
+
+Devices = Annotated[str | int | list[str], AfterValidator(_device_list)]
+Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+def _checked_overrides(settings: dict[str, Any]) -> dict[str, Any]:
+    kinds = {each.name: ValueType(each.type) for each in fields(Settings)}
+    # The runner would not see a file that is named in here, and so would not notice it change.
+    allowed = [
+        name
+        for name, kind in kinds.items()
+        if name != "settings" and not (kind.is_code or kind.may_be_folder or kind.is_location)
+    ]
+    checked = {}
+    for name, value in settings.items():
+        if name not in allowed:
+            raise ValueError(f"cannot set '{name}' (it can set {', '.join(allowed)})")
+        try:
+            checked[name] = kinds[name].parse(value)
+        except ValueError as error:
+            raise ValueError(f"must have a valid {name}, which {str(error).rpartition(', not ')[0]}") from None
+    return checked
+
+
+Overrides = Annotated[dict[str, Any], AfterValidator(_checked_overrides)]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Add a new setting last, with a default that trains as before.
+
+    Args:
+        epochs: The most passes over the training split. By default, chosen from the data.
+        batch_size: Examples in a step, over all devices. By default, chosen from the data.
+        patience: Stop after this many epochs without a better validation loss, and restore the best
+            weights. 0 turns early stopping off. By default, chosen from the data.
+        seed: Chooses the first weights and the order of examples.
+        devices: auto (all GPUs, else the CPU), a count, or a list such as GPU:0,GPU:2.
+        precision: What the network computes in while it trains. auto is float16 with loss scaling for images and arrays
+            on a GPU, and bfloat16 for images on a CPU that has it in hardware. The exported model is float32.
+        model_fn: Your own network, a function of (encoded input, output units) that returns logits.
+        model_args: More arguments for that function, by name.
+        loss: Your own loss, a function of (labels, outputs) that returns one value for each example.
+        optimizer: sgd has momentum 0.9.
+        learning_rate: The peak of the schedule. By default, chosen from the data.
+        class_weights: balanced makes each class count the same; or give weights by class, as JSON.
+        augment: For training images. crop takes random crops and varies the light; flip also mirrors; auto
+            mirrors photographs and images with masks.
+        backbone: For images, a pretrained keras-hub preset or folder, such as hf://timm/resnet18.a1_in1k.
+        checkpoint_seconds: How often to save a checkpoint, where the step has a place for them.
+        settings: Any of the inputs above, by name, which replace them. A sweep passes its items here.
+        tensorboard: A folder or a prefix to write TensorBoard logs to as it trains. The model keeps a copy anyway.
+        deterministic: Makes the same seed give the same weights on a GPU too, with slower kernels.
+        algorithm: What fits the model. A plug-in can add to network.
+    """
+
+    epochs: Annotated[int, Field(ge=1)] | None = None
+    batch_size: Annotated[int, Field(ge=1)] | None = None
+    patience: Annotated[int, Field(ge=0)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    devices: Devices = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    model_fn: Code | None = None
+    model_args: dict[str, Any] = field(default_factory=dict)
+    loss: Code | None = None
+    optimizer: Literal["adamw", "adam", "sgd", "rmsprop", "adagrad", "lion"] = "adamw"
+    learning_rate: Rate | None = None
+    class_weights: Literal["none", "balanced"] | dict[str, Rate] = "none"
+    augment: Literal["auto", "none", "crop", "flip"] = "auto"
+    backbone: NameOrFolder | None = None
+    checkpoint_seconds: Annotated[float, Field(ge=0)] = 60
+    settings: Overrides = field(default_factory=dict)
+    tensorboard: Location | None = None
+    deterministic: bool = False
+    algorithm: str = "network"
+
+    def overridden(self) -> Self:
+        return replace(self, settings={}, **self.settings)
+
+    def recorded(self) -> dict[str, Any]:
+        """For a model's manifest, which names no path of the machine that trained it."""
+        used = {name: value for name, value in asdict(self).items() if name not in _NOT_RECORDED}
+        paths = [each.name for each in fields(self) if (kind := ValueType(each.type)).is_code or kind.may_be_folder]
+        return used | {name: Path(used[name]).name for name in paths if (used[name] or "").startswith("/")}
+
+    def checkpoint_identity(self, data: list[str]) -> str:
+        """Stands for the fingerprints of the `data`, and the settings that decide the weights."""
+        # The devices and the interval may differ between attempts, and float32 is what auto used to mean.
+        own = replace(self, devices="", checkpoint_seconds=0, tensorboard=None)
+        values, defaults = asdict(own) | {"precision": self.precision.replace("float32", "auto")}, asdict(Settings())
+        changed = sorted(name for name in values if values[name] != defaults[name] and name not in _ALWAYS_IN_IDENTITY)
+        decisive = {name: values[name] for name in [*_ALWAYS_IN_IDENTITY, *changed]}
+        for each in fields(self):
+            if ValueType(each.type).is_code and values[each.name]:
+                file, function = split_reference(values[each.name])
+                decisive[each.name] = function + fingerprint(Path(file))
+        return fingerprint_bytes(repr([decisive, data]).encode())[:16]

@@ -1,0 +1,76 @@
+"""Using a trained model from Python. Predictions come from the saved model, as they do when it is served."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import headrace.training  # noqa: F401 (sets what TensorFlow reads as it is imported)
+from headrace.errors import require
+from headrace.kinds.kind import Batch, Kind
+from headrace.kinds.loading import kind_of, parse_dataset
+from headrace.models.algorithm import Algorithm, find_algorithm
+from headrace.models.manifest import KERAS_FILE, ModelManifest
+from headrace.storage.fingerprint import fingerprint
+from headrace.storage.manifest import read_manifest
+from headrace.storage.opening import local_folder
+from headrace.storage.registry import live_model
+from headrace.tasks.outcome import Outputs
+
+
+class TrainedModel:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.manifest = read_manifest(folder, "model")  # as JSON for users; `info` has it as fields
+        dataset = parse_dataset(self.manifest.get("dataset", {}))
+        self.info = ModelManifest.parse(self.manifest | {"dataset": dataset}, "the model's manifest")
+        self.kind: Kind[Any] = kind_of(dataset)
+        self.task, self.classes = self.info.task, self.info.classes
+        self.inputs: list[dict[str, Any]] = self.manifest["inputs"]
+
+    @cached_property
+    def algorithm(self) -> Algorithm:
+        return find_algorithm(self.info.training.algorithm)
+
+    @property
+    def saved_model_folder(self) -> Path:
+        return self.info.saved_model_in(self.folder)
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the weights, wherever and however the model is stored."""
+        return fingerprint(self.algorithm.weights(self.folder, self.info))
+
+    def predict(self, data: Any) -> Outputs:
+        """The model's outputs for raw input: `label` and `probabilities`, `value`, or masks."""
+        batches = list(self.predict_batches(self.kind.feed(data)))
+        if not batches:
+            return {each.name: np.zeros([0, *(size or 0 for size in each.shape[1:])]) for each in self.info.outputs}
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+    def predict_batches(self, batches: Iterable[Batch]) -> Iterator[Outputs]:
+        predict = self._loaded
+        for batch in batches:
+            yield predict(batch) | {name[1:]: values for name, values in batch.items() if name.startswith("+")}
+
+    def keras_model(self, **options: Any) -> Any:
+        """The Keras model, which takes a dataset's stored features. `options` go to Keras' `load_model`."""
+        import keras
+
+        if self.info.training.settings.get("backbone"):
+            require("keras_hub", "a Keras model with a backbone")
+            import keras_hub  # noqa: F401 (registers its layers)
+        return keras.saving.load_model(self.folder / KERAS_FILE, **options)
+
+    @cached_property
+    def _loaded(self) -> Callable[[Batch], Outputs]:
+        return self.algorithm.load(self.folder, self.info)
+
+
+def load_model(path: str | os.PathLike[str]) -> TrainedModel:
+    """Open the `model` output of a train step, a version in a registry, or a registry's live version."""
+    require("tensorflow", "loading a model")
+    return TrainedModel(local_folder(live_model(os.fspath(path))))

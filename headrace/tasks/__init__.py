@@ -1,0 +1,1 @@
+"""What is predicted. Each task holds its loss, its outputs, its metrics and its baseline."""

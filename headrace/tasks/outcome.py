@@ -1,0 +1,60 @@
+"""A model's predictions on a split, beside the truth and the trivial baseline."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from headrace.datasets.dataset import Split
+from headrace.formats.charts import Figure
+from headrace.tasks.metrics import Metric, Terms
+
+Outputs = dict[str, np.ndarray]  # a SavedModel's, for one batch
+Chosen = np.ndarray | slice
+ALL = slice(None)
+
+
+class Outcome(ABC):
+    metrics: tuple[Metric, ...]  # all that the task has
+    primary: Metric  # decides whether one model beats another
+    baseline_name: str
+
+    def __init__(self, split: Split) -> None:
+        self.split = split
+        self.groups = split.array("groups") if split.has("groups") else None
+
+    @property
+    def titles(self) -> dict[str, str]:
+        return {each.name: each.title for each in self.metrics}
+
+    @abstractmethod
+    def terms(self, chosen: Chosen = ALL) -> Terms: ...
+
+    @abstractmethod
+    def baseline_terms(self, chosen: Chosen = ALL) -> Terms: ...
+
+    @abstractmethod
+    def columns(self) -> dict[str, Any]:
+        """What predictions.csv holds for each example."""
+
+    def by_class(self) -> list[dict[str, Any]]:
+        return []
+
+    def details(self) -> dict[str, Any]:
+        """More for the evaluation's manifest."""
+        return {}
+
+    def caveat(self, metrics: dict[str, float], baseline: dict[str, float]) -> str | None:
+        """A warning about a model that does beat the baseline."""
+        return None
+
+    def figures(self) -> list[Figure]:
+        return []
+
+    def mistakes(self, most: int) -> dict[int, str]:
+        """The worst examples by position, each with what went wrong."""
+        return {}
+
+
+def worst(badness: np.ndarray, most: int) -> list[int]:
+    return [at for at in np.argsort(-badness, kind="stable")[:most].tolist() if badness[at]]

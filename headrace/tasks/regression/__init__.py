@@ -1,0 +1,1 @@
+"""One number, or a few, for each example."""

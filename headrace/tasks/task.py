@@ -1,0 +1,60 @@
+"""The Task protocol."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from headrace.datasets.dataset import Examples, Split
+from headrace.datasets.label import Label
+from headrace.errors import HeadraceError
+from headrace.tasks.outcome import Outcome, Outputs
+
+# (labels, the network's outputs) -> one number for each example
+PerExample = Callable[[Any, Any], Any]
+
+
+class Task(ABC):
+    """An entry point in `headrace.tasks`, which a dataset's label names."""
+
+    loss_name: str  # in the report
+    loss_caption = ""  # under its learning curve
+
+    def __init__(self, label: Label) -> None:
+        self.label = label
+
+    def examples(self, split: Split) -> Examples:
+        """With the labels in the form that the loss takes."""
+        return split
+
+    @abstractmethod
+    def loss(self, smoothing: float = 0.0) -> PerExample: ...
+
+    def user_loss(self, checked_on: Callable[[np.ndarray], PerExample], labels: np.ndarray) -> PerExample:
+        """`checked_on` gives the user's loss, once it has worked on some labels."""
+        return checked_on(labels)
+
+    def weighted(self, loss: PerExample, weights: dict[str, float] | None) -> PerExample:
+        raise HeadraceError(f"`class_weights` is for classification, and this task is {self.label.task}.")
+
+    def running_metrics(self) -> dict[str, PerExample]:
+        """What training shows for each epoch, beside the loss."""
+        return {}
+
+    @abstractmethod
+    def last_layer(self) -> Any:
+        """A Keras layer from the network's outputs to probabilities or original units."""
+
+    @abstractmethod
+    def outputs(self, outputs: Any) -> dict[str, Any]:
+        """The SavedModel's outputs, from the network's."""
+
+    @abstractmethod
+    def columns(self, batch: Outputs) -> pl.DataFrame:
+        """What `predict` writes for a batch of the SavedModel's outputs."""
+
+    @abstractmethod
+    def outcome(self, split: Split, classes: list[Any], batches: Iterator[Outputs]) -> Outcome:
+        """From the outputs for a split, of a model that has these classes."""
