@@ -29,9 +29,12 @@ if TYPE_CHECKING:
     from headrace.kinds.loading import load_dataset
     from headrace.local.api import RunFailed, run
     from headrace.models.trained import load_model
-    from headrace.runtime.messages import job_shapes, report_shapes
+    from headrace.runtime.messages import report_shapes
     from headrace.runtime.run_context import context
-    from headrace.targets.exports import to_hera, to_kfp, to_sagemaker
+    from headrace.targets.argo.export import to_hera
+    from headrace.targets.kubeflow.export import to_kfp
+    from headrace.targets.sagemaker.export import to_sagemaker
+    from headrace.targets.sagemaker.shapes import job_shapes
 
 __all__ = [
     "ArrayManifest",
@@ -72,9 +75,12 @@ _MODULES = {
     "graph.component": "component",
     "graph.pipeline": "Pipeline",
     "local.api": "RunFailed run",
-    "runtime.messages": "job_shapes report_shapes",
+    "runtime.messages": "report_shapes",
     "runtime.run_context": "context",
-    "targets.exports": "to_hera to_kfp to_sagemaker",
+    "targets.argo.export": "to_hera",
+    "targets.kubeflow.export": "to_kfp",
+    "targets.sagemaker.export": "to_sagemaker",
+    "targets.sagemaker.shapes": "job_shapes",
     "models.trained": "load_model",
 }
 

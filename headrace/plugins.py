@@ -18,6 +18,7 @@ def installed(group: str) -> dict[str, EntryPoint]:
     return {entry.name: entry for entry in _every_entry_point() if entry.group == f"headrace.{group}"}
 
 
+@cache
 def load(group: str, name: str, what: str) -> Any:
     """`what` names it in a message."""
     if name not in installed(group):

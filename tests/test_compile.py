@@ -207,7 +207,7 @@ VALUES = strategies.recursive(
 @given(VALUES, strategies.sampled_from(TARGETS))
 def test_any_value_crosses_as_harmless_text_and_comes_back(value, target):
     text = wire.encode(value, target)
-    assert text and not wire.HAZARDS[target].search(text.replace(wire.PREFIX, ""))
+    assert text and not wire.hazard(text.replace(wire.PREFIX, ""), target)
     assert repr(ANY.parse(wire.decode(text, ANY, target))) == repr(value)
 
 

@@ -39,7 +39,7 @@ def test_a_step_that_was_given_gpus_and_finds_none_fails(churn):
 
 
 def test_sagemaker_s_hosts_become_tf_config(monkeypatch):
-    from headrace.runtime.sagemaker import training_job
+    from headrace.targets.sagemaker.job_folders import training_job
 
     monkeypatch.setenv("HEADRACE_OPT_ML", ".")
     monkeypatch.setenv("TF_CONFIG", "")

@@ -28,9 +28,9 @@ def step(name: str, flags: tuple[str, ...]) -> None:
     from headrace.cli.components import describe
     from headrace.cli.output import print_json
     from headrace.graph.catalog import find_component
+    from headrace.runtime.contract import every_contract
     from headrace.runtime.flags import announced_inputs, pair_flags, read_call
     from headrace.runtime.plan import PLAN, pair_compiled_flags
-    from headrace.runtime.sagemaker import ProcessingJob
     from headrace.runtime.standalone import run_standalone
 
     with _in_container() as running:
@@ -41,9 +41,12 @@ def step(name: str, flags: tuple[str, ...]) -> None:
         if flags in (("--help",), ("-h",)):
             describe(component)
             return
-        job, given = ProcessingJob(), announced_inputs(component) | pair_flags(component, flags)
-        splits = job.split_outputs(component, given)
-        call = read_call(component, job.defaults(component, given) | given, needs_output=not splits)
+        given = announced_inputs(component) | pair_flags(component, flags)
+        found, splits = dict[str, str](), dict[str, Path]()
+        for contract in every_contract():
+            splits |= contract.split_outputs(component, given)
+            found = contract.job_flags(component, given) | found
+        call = read_call(component, found | given, needs_output=not splits)
         print_json(run_standalone(component, call, splits))
 
 
@@ -54,8 +57,8 @@ def train() -> None:
     from headrace.graph.catalog import find_component
     from headrace.runtime.flags import read_call
     from headrace.runtime.plan import PLAN
-    from headrace.runtime.sagemaker import add_serving_copy, training_job, training_paths
     from headrace.runtime.standalone import run_standalone
+    from headrace.targets.sagemaker.job_folders import add_serving_copy, training_job, training_paths
 
     with _in_container() as running, tempfile.TemporaryDirectory() as scratch:
         name, given = training_job()
@@ -71,11 +74,17 @@ def train() -> None:
 def _run_compiled(name: str, flags: dict[str, str], running: list["Component"]) -> None:
     from headrace.cli.output import print_json
     from headrace.runtime.compiled_step import CompiledStep
-    from headrace.runtime.sagemaker import compiled_paths
+    from headrace.runtime.contract import contract_of
+    from headrace.runtime.plan import PLAN, Plan
     from headrace.runtime.stopping import stopping_on_sigterm
 
-    with stopping_on_sigterm(), tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
-        compiled = CompiledStep(name, compiled_paths(flags), Path(scratch))
+    plan = Plan.load(flags[PLAN])
+    with (
+        stopping_on_sigterm(),
+        contract_of(plan.target).starting(flags) as plain,
+        tempfile.TemporaryDirectory(prefix="headrace-") as scratch,
+    ):
+        compiled = CompiledStep(name, plan, plain, Path(scratch))
         running.append(compiled.component)
         print_json(compiled.run())
 
@@ -83,11 +92,12 @@ def _run_compiled(name: str, flags: dict[str, str], running: list["Component"]) 
 @contextmanager
 def _in_container() -> Iterator[list["Component"]]:
     """Leaves the reason for any failure for the platform. The list takes the component, once it is known."""
+    from headrace.runtime.contract import every_contract
     from headrace.runtime.messages import write_failure
-    from headrace.runtime.sagemaker import use_job_region
     from headrace.runtime.step import explain
 
-    use_job_region()
+    for contract in every_contract():
+        contract.enter_job()
     running: list[Component] = []
     try:
         yield running

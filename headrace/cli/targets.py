@@ -7,12 +7,13 @@ import click
 
 from headrace.cli.pipelines import bind, pipeline_arguments
 from headrace.errors import UsageError
-from headrace.targets import TARGETS
 
 
 @click.command("compile")
 @pipeline_arguments
-@click.option("--target", type=click.Choice(TARGETS), help="By default, the profile's.")
+@click.option(
+    "--target", metavar="NAME", help="kfp, argo, sagemaker, azureml or a plug-in's. By default, the profile's."
+)
 @click.option("--profile", metavar="FILE", help="What differs by site: images, storage, GPU nodes.")
 @click.option("-o", "--output", required=True, metavar="FOLDER", type=click.Path(file_okay=False, path_type=Path))
 def compile_command(
@@ -45,7 +46,7 @@ def compile_command(
 @click.command()
 @pipeline_arguments
 @click.option("--profile", required=True, metavar="FILE", help="Names the target, and where to find it.")
-@click.option("--target", type=click.Choice(TARGETS), hidden=True)
+@click.option("--target", hidden=True)
 @click.option("--wait", is_flag=True, help="Follow the run, and exit with 1 if it fails.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def submit(
@@ -65,9 +66,10 @@ def submit(
     from headrace.targets.compiler import compile_pipeline
     from headrace.targets.profile import load_profile
     from headrace.targets.program import TICK
+    from headrace.targets.target import find_target
 
     site, binding, out = load_profile(profile, target), bind(pipeline, params, overrides), sys.stdout
-    in_definition = site.target == "azureml"  # where a run is its own definition
+    in_definition = find_target(site.target).run_is_definition
     compiled = compile_pipeline(binding, site, as_defaults=in_definition, with_schedule=False)
     parameters = compiled.program.parameters
     values = {

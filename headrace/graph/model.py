@@ -1,5 +1,6 @@
 """A checked pipeline: what runners and compilers work from."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -78,6 +79,11 @@ def count_items(items: Any, step: str) -> int:
     return len(items)
 
 
+def collect_turns(turns: Sequence[Mapping[str, Any]], names: Iterable[str]) -> dict[str, list[Any]]:
+    """A repeated step's outputs: for each name, a list in the order of the items."""
+    return {name: [turn[name] for turn in turns] for name in names}
+
+
 @dataclass
 class Graph:
     name: str
@@ -111,9 +117,10 @@ class Graph:
 def part_of(port: Port, keys: tuple[str | int, ...]) -> Port:
     for key in keys:
         is_position = str(key).isdecimal()
+        containers = {"dict", "any", "list"} if is_position else {"dict", "any"}
         if port.many and is_position:
             port = replace(port, many=False)
-        elif isinstance(port.type, ValueType) and {"dict", "any", *["list"] * is_position} & set(port.type.families):
+        elif isinstance(port.type, ValueType) and containers & set(port.type.families):
             port = Port(port.name, port.type.item or ANY)
         else:
             raise ValueError(f"a value of type {port.type_name} has no part '{key}'.")

@@ -70,6 +70,12 @@ def _secrets(secrets: dict[str, str]) -> dict[str, str]:
     return secrets
 
 
+def split_secret(reference: str, variable: str) -> tuple[str, str]:
+    """The secret's name and the key in it, which by default is the variable's name."""
+    name, _, key = reference.rpartition("/")
+    return (name, key) if name else (key, variable)
+
+
 Zone = Annotated[str, AfterValidator(_timezone)]
 Secrets = Annotated[dict[str, str], AfterValidator(_secrets)]
 Duration = Annotated[float, Field(gt=0), BeforeValidator(read_duration), WithJsonSchema({"type": ["number", "string"]})]

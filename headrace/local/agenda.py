@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from headrace.errors import HeadraceError, count, listing
 from headrace.graph.binding import Binding
-from headrace.graph.model import Step
+from headrace.graph.model import Step, collect_turns
 from headrace.graph.references import references_in
 from headrace.graph.values import as_text
 from headrace.local.records import RunRecord, StepRecord
@@ -105,7 +105,7 @@ class Agenda:
         seconds = sum(turn.seconds for turn in turns)
         if failed := [turn.name for turn in turns if turn.status == "failed"]:
             return StepRecord(step.name, "failed", seconds=seconds, error=f"{listing(failed)} failed.")
-        outputs = {name: [turn.outputs[name] for turn in turns] for name in step.component.outputs}
+        outputs = collect_turns([turn.outputs for turn in turns], step.component.outputs)
         reused = bool(turns) and all(turn.status == "cached" for turn in turns)
         return StepRecord(
             step.name, "cached" if reused else "ran", "", seconds, outputs, summary=count(len(turns), "item")

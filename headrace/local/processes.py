@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -15,9 +14,8 @@ from typing import Any
 from headrace.events import Event
 from headrace.graph.model import Step
 from headrace.local.forkserver import kill_group
+from headrace.runtime.attempts import GRACE_SECONDS, Deadline
 from headrace.runtime.forks import explain_exit
-
-_GRACE_SECONDS = 3.0
 
 
 class Servers:
@@ -59,7 +57,7 @@ class Servers:
             process.terminate()
         for process, _ in self._servers.values():
             try:
-                process.wait(_GRACE_SECONDS)
+                process.wait(GRACE_SECONDS)
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
@@ -73,10 +71,9 @@ class Attempt:
         self.ended = False
         self.result: Event | None = None
         self.error: str | None = None
-        self.deadline = float("inf")
+        self.deadline = Deadline(None)
         self._job = job
         self._timeout = timeout
-        self._timed_out = False
         self._pid = 0
         self._started = time.monotonic()
         self._unread = b""
@@ -112,10 +109,8 @@ class Attempt:
             self._end("its parent process was killed, or could not start.")
 
     def enforce_timeout(self) -> None:
-        if time.monotonic() >= self.deadline:
-            kill_group(self._pid, signal.SIGKILL if self._timed_out else signal.SIGTERM)
-            self._timed_out = True
-            self.deadline = time.monotonic() + _GRACE_SECONDS
+        if due := self.deadline.signal_due():
+            kill_group(self._pid, due)
 
     def kill(self) -> None:
         if self._pid:
@@ -124,14 +119,13 @@ class Attempt:
     def _begin(self, pid: int) -> None:
         # The clock starts here, so that waiting for the server's imports does not count against a timeout.
         self._pid, self._started = pid, time.monotonic()
-        if self._timeout:
-            self.deadline = self._started + self._timeout
+        self.deadline = Deadline(self._timeout)
         with suppress(OSError):
             self.channel.sendall(json.dumps(self._job).encode() + b"\n")
 
     def _end(self, cause: str) -> None:
         self.ended = True
-        if self._timed_out:
-            self.result, self.error = None, f"timed out after {self._timeout:g} s."
+        if self.deadline.error:
+            self.result, self.error = None, self.deadline.error
         elif self.result is None:
             self.error = self.error or cause

@@ -26,8 +26,9 @@ from headrace.local.processes import Servers
 from headrace.local.records import RunRecord, StepRecord
 from headrace.local.running_step import RunningStep
 from headrace.local.serialization import pack
+from headrace.runtime.attempts import retry_after
 from headrace.runtime.staging import fit_location, pin_models
-from headrace.runtime.step import explain, retry_pause
+from headrace.runtime.step import explain
 from headrace.storage.locations import is_remote
 from headrace.storage.remote import list_remote
 from headrace.usercode import split_reference
@@ -81,9 +82,10 @@ class Runner:
                     f"step '{step.name}' needs the secret {unset[0]}. Here, set it as an environment variable."
                 )
         run, began = self._run, time.monotonic()
+        names = [f"{name}[0]" if step.loop else name for name, step in self._graph.steps.items()]
         with (
             self._home.working_on(run.id),
-            self._display.showing(run, [name + "[0]" * bool(step.loop) for name, step in self._graph.steps.items()]),
+            self._display.showing(run, names),
         ):
             self._history.save_run(run)
             try:
@@ -182,7 +184,7 @@ class Runner:
         if not self._running:
             return
         steps = list(self._running.values())
-        due = min(running.attempt.deadline if running.attempt else running.retry_at for running in steps)
+        due = min(running.attempt.deadline.due if running.attempt else running.retry_at for running in steps)
         with selectors.DefaultSelector() as selector:
             for running in steps:
                 if running.attempt:
@@ -210,10 +212,9 @@ class Runner:
         record.seconds += attempt.seconds
         error = running.keep_outputs(attempt.result) if attempt.result else attempt.error
         running.clean_up(succeeded=not error)
-        if error and record.attempts <= running.step.retries:
-            running.retry_at = time.monotonic() + retry_pause(record.attempts)
-            text = f"attempt {record.attempts} of {running.step.retries + 1} failed, trying again: {error}"
-            self._display.event(record.name, {"event": "note", "text": text})
+        if error and (retry := retry_after(record.attempts, running.step.retries, error)):
+            running.retry_at = time.monotonic() + retry.pause
+            self._display.event(record.name, {"event": "note", "text": retry.note})
             return
         del self._running[record.name]
         self._finish(replace(record, status="failed" if error else "ran", error=error))

@@ -1,33 +1,31 @@
 """One step of a compiled pipeline, in its container: what the platform does not do by itself is done here."""
 
-import json
 import os
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from headrace import events
-from headrace.errors import HeadraceError, Stopped, UsageError
+from headrace.errors import HeadraceError, Stopped
 from headrace.graph.catalog import find_component
 from headrace.graph.component import Component
-from headrace.graph.model import count_items
 from headrace.graph.values import ValueType
-from headrace.runtime import kubeflow
+from headrace.runtime.attempts import retry_after
 from headrace.runtime.bundles import unbundle
+from headrace.runtime.contract import contract_of
 from headrace.runtime.flags import read_call
+from headrace.runtime.flow import positions
 from headrace.runtime.forks import run_forked
-from headrace.runtime.plan import DONE, PLAN, SOURCE, VALUES, Plan
+from headrace.runtime.plan import DONE, VALUES, Plan
 from headrace.runtime.run_context import GPUS_VARIABLE, RUN_VARIABLE
-from headrace.runtime.secrets import fetch_secrets
 from headrace.runtime.sources import ONE_FILE, VALUES_FILE, Sources
 from headrace.runtime.standalone import run_standalone
-from headrace.runtime.step import artifact_outputs, retry_pause
-from headrace.runtime.stopping import stopping_with_parent
-from headrace.runtime.wire import REQUIRED, encode
-from headrace.runtime.workers import Team, join_kubernetes_job
+from headrace.runtime.step import artifact_outputs
+from headrace.runtime.wire import encode
+from headrace.runtime.workers import Team
 from headrace.storage.manifest import EMPTY
 from headrace.storage.publish import publish, writing_to
 
@@ -35,14 +33,12 @@ PROJECT = Path("/project")  # where `headrace image build` puts a project's file
 
 
 class CompiledStep:
-    def __init__(self, name: str, flags: dict[str, str], scratch: Path) -> None:
+    def __init__(self, name: str, plan: Plan, flags: dict[str, str], scratch: Path) -> None:
         self._name = name
         self._flags = flags
         self._scratch = scratch
-        self._plan = plan = Plan.load(flags[PLAN])
-        if plan.target == "azureml" and (unset := [flag for flag, text in flags.items() if text == REQUIRED]):
-            name = unset[0].removeprefix(f"{SOURCE}params_")
-            raise UsageError(f"'{name}' was given no value: set the job's inputs that say {REQUIRED}.")
+        self._plan = plan
+        self._contract = contract_of(plan.target)
         if PROJECT.is_dir():  # not every platform keeps the image's working directory
             os.chdir(PROJECT)
         if plan.code:
@@ -51,27 +47,20 @@ class CompiledStep:
         self._sources = Sources(plan, flags, scratch)
 
     def run(self) -> Any:
-        with stopping_with_parent() if self._sources.executor else nullcontext():
-            return self._run()
-
-    def _run(self) -> Any:
         plan, sources = self._plan, self._sources
         if unmet := sources.unmet():
             events.note(f"skipped: the condition {unmet} is false")
             for name in artifact_outputs(self.component):
                 self._put(EMPTY, "", self._flags[name])
             # The platform may still repeat a step over this one's result. That step is skipped in its turn.
-            self._put(VALUES_FILE, json.dumps({"positions": '["0"]'}), self._flags[VALUES])
+            self._put(VALUES_FILE, self._contract.values_text({}, [0]), self._flags[VALUES])
             return {}
-        os.environ.update(fetch_secrets(plan.secrets) if plan.secrets else {})
+        os.environ.update(self._contract.fetch_secrets(plan.secrets) if plan.secrets else {})
         os.environ.update({GPUS_VARIABLE: str(plan.gpus), RUN_VARIABLE: sources.run["id"]})
-        join_kubernetes_job()
         if plan.items is None or sources.index is not None:
             return self._attempts(partial(self._run_once, ""), forked=False)
-        items, results = sources.value(plan.items), []
-        if not count_items(items, self.component.name):
-            raise HeadraceError("`for_each` has no items, and a compiled pipeline needs at least one.")
-        for sources.index in range(len(items)):
+        turns, results = positions(sources.value(plan.items), self.component.name), []
+        for sources.index in turns:
             results.append(self._attempts(partial(self._run_once, f"{sources.index}/"), forked=True))
         return results
 
@@ -79,15 +68,14 @@ class CompiledStep:
         plan = self._plan
         if not (forked or plan.retries or plan.timeout):
             return work()
-        for attempt in range(1, plan.retries + 1):
+        for attempt in count(1):
             try:
                 return run_forked([work], self.component, plan.timeout)[0]
-            except Stopped:
-                raise
             except HeadraceError as error:
-                events.note(f"attempt {attempt} of {plan.retries + 1} failed, trying again: {error}")
-                time.sleep(retry_pause(attempt))
-        return run_forked([work], self.component, plan.timeout)[0]
+                if isinstance(error, Stopped) or not (retry := retry_after(attempt, plan.retries, error)):
+                    raise
+            events.note(retry.note)
+            time.sleep(retry.pause)
 
     def _run_once(self, subfolder: str) -> dict[str, Any]:
         component, given = self.component, self._sources.given(self.component)
@@ -100,9 +88,7 @@ class CompiledStep:
         if self._plan.checkpoints:
             call.checkpoints = str(self._sources.value(self._plan.checkpoints))
         if self._plan.launch:
-            from headrace.runtime.launcher import launch
-
-            outputs = launch(self._name, component, call, self._plan, self._sources, self._scratch)
+            outputs = self._contract.launch(self._name, component, call, self._plan, self._sources)
         else:
             outputs = run_standalone(component, call, {})
         if not Team.current().is_chief:
@@ -116,17 +102,11 @@ class CompiledStep:
             self._put(name, encode(outputs[name], self._plan.target, values[name]), path)
         if VALUES in self._flags:
             found = {name: outputs[name] for name in values}
-            # SageMaker reads only plain values from a property file, so a list to repeat over is also given as text.
-            as_texts = (
-                {"positions": json.dumps(list(map(str, found["result"])))}
-                if self._name.endswith("flow:positions")
-                else {}
-            )
-            self._put(VALUES_FILE, json.dumps(found | as_texts), self._flags[VALUES] + subfolder)
+            text = self._contract.values_text(found, found["result"] if component is positions else None)
+            self._put(VALUES_FILE, text, self._flags[VALUES] + subfolder)
         if DONE in self._flags:
             self._put("done", "true", self._flags[DONE])
-        if self._sources.executor:
-            kubeflow.write_executor_output(self._sources.executor, component, outputs)
+        self._contract.finish(self._flags, component, outputs)
         return outputs
 
     def _put(self, name: str, text: str, target: str) -> None:

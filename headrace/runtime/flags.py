@@ -46,13 +46,9 @@ def pair_flags(component: Component, words: Sequence[str]) -> dict[str, str]:
 
 
 def announced_inputs(component: Component) -> dict[str, str]:
-    """Inputs that a platform has mounted and named in the environment."""
-    found = {}
-    for name in artifact_inputs(component):
-        variables = (INPUT_VARIABLE.format(name.upper()), f"AZURE_ML_INPUT_{name}", f"AZURE_ML_INPUT_{name.upper()}")
-        if value := next(filter(None, map(os.environ.get, variables)), None):
-            found[name] = value
-    return found
+    """Inputs that the environment names."""
+    found = {name: os.environ.get(INPUT_VARIABLE.format(name.upper())) for name in artifact_inputs(component)}
+    return {name: value for name, value in found.items() if value}
 
 
 def read_call(component: Component, given: dict[str, Any], needs_output: bool = True) -> Call:

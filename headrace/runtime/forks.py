@@ -8,7 +8,6 @@ import multiprocessing
 import os
 import signal
 import sys
-import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,10 +16,10 @@ from typing import Any
 
 from headrace.errors import HeadraceError, Stopped
 from headrace.graph.component import Component
+from headrace.runtime.attempts import Deadline
 from headrace.runtime.step import explain
 
 _PR_SET_PDEATHSIG = 1
-_GRACE_SECONDS = 3.0
 
 
 def die_with_parent(number: int) -> None:
@@ -46,15 +45,18 @@ def run_forked(works: Sequence[Callable[[], Any]], component: Component, timeout
 
     previous = signal.signal(signal.SIGTERM, pass_on)
     results: dict[int, Any] = {}
-    deadline = timeout and time.monotonic() + timeout
+    deadline = Deadline(timeout)
     try:
         while len(results) < len(works):
             waiting = [pipe for number, pipe in enumerate(pipes) if number not in results]
-            if not (ready := wait(waiting, deadline and max(0, deadline - time.monotonic()))):
-                for process in processes:
-                    process.terminate()
-                    process.join(_GRACE_SECONDS)
-                raise HeadraceError(f"timed out after {timeout:g} s.")
+            if not (ready := wait(waiting, deadline.remaining)):
+                if deadline.signal_due():
+                    for process in processes:
+                        process.terminate()
+                    for process in processes:
+                        process.join(deadline.remaining)
+                    raise HeadraceError(deadline.error)
+                continue
             number = next(number for number, pipe in enumerate(pipes) if pipe in ready)
             error, results[number] = _hear(pipes[number], processes[number])
             if error:

@@ -37,9 +37,9 @@ class Plan:
     timeout: float | None = None
     gpus: int = 0
     checkpoints: Any = None
-    secrets: dict[str, str] = field(default_factory=dict)  # to fetch from AWS Secrets Manager
+    secrets: dict[str, str] = field(default_factory=dict)  # to fetch, where the platform does not fill them
     code: str = ""  # the component's Python files, where no image holds them
-    launch: dict[str, Any] = field(default_factory=dict)  # the workers to start on Kubernetes
+    launch: dict[str, Any] = field(default_factory=dict)  # the workers that the contract is to start
 
     def dump(self) -> str:
         defaults = {

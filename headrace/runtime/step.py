@@ -18,8 +18,6 @@ from headrace.runtime.workers import Team
 from headrace.usercode import describe_exception
 
 MAX_VALUE_BYTES = 1_000_000
-_FIRST_RETRY_SECONDS = 0.25
-_LONGEST_RETRY_SECONDS = 30.0
 
 
 def execute(
@@ -61,10 +59,6 @@ def artifact_outputs(component: Component) -> dict[str, type[Artifact]]:
 
 def output_paths(component: Component, folder: Path) -> dict[str, Path]:
     return {name: folder / (name + kind.extension) for name, kind in artifact_outputs(component).items()}
-
-
-def retry_pause(attempts: int) -> float:
-    return float(min(_FIRST_RETRY_SECONDS * 2 ** (attempts - 1), _LONGEST_RETRY_SECONDS))
 
 
 def explain(error: BaseException, component: Component | None) -> str:

@@ -1,7 +1,7 @@
 """Values as the text that crosses a platform.
 
-Each platform rewrites some text on its way: Kubernetes expands $(x), Argo {{x}}, and Azure ML goes through a
-shell. A text that could be touched travels percent-encoded behind a prefix, and all other text as it is.
+Each platform rewrites some text on its way, such as $(x) or {{x}}. A text that could be touched travels
+percent-encoded behind a prefix, and all other text as it is.
 """
 
 import json
@@ -11,17 +11,17 @@ from urllib.parse import quote, unquote
 
 from headrace.graph.references import Reference, Template
 from headrace.graph.values import ANY, Text, ValueType, as_text
+from headrace.runtime.contract import contract_of
 
 PREFIX = "percent:"
 UNSET = -1  # for a number that is not given, where a platform has no null
-REQUIRED = "(required)"  # an Azure ML job cannot have an input without a value
-_EVERYWHERE = rf"[\x00-\x1f\x7f\x85\u2028\u2029]|^\s|\s$|{PREFIX}|\$\{{run\."
-HAZARDS = {
-    "kfp": re.compile(rf"{_EVERYWHERE}|\{{\{{|\$[($]|\[\[[A-Z]"),
-    "argo": re.compile(rf"{_EVERYWHERE}|\{{\{{|\$[($]"),
-    "sagemaker": re.compile(rf"{_EVERYWHERE}|<aws\."),
-    "azureml": re.compile(rf"{_EVERYWHERE}|'|\$\{{\{{|\$\[\[|^azureml:|^\(required\)$"),
-}
+_EVERYWHERE = re.compile(rf"[\x00-\x1f\x7f\x85\u2028\u2029]|^\s|\s$|{PREFIX}|\$\{{run\.")
+
+
+def hazard(text: str, target: str) -> re.Match[str] | None:
+    """A part of the text that would not arrive as it is."""
+    rewrites = contract_of(target).rewrites
+    return _EVERYWHERE.search(text) or (rewrites.search(text) if rewrites else None)
 
 
 def protect(value: Any, target: str) -> Any:
@@ -32,13 +32,13 @@ def protect(value: Any, target: str) -> Any:
         return {protect(key, target): protect(item, target) for key, item in value.items()}
     if isinstance(value, Reference | Template):
         parts = value.parts if isinstance(value, Template) else (value,)
-        risky = any(isinstance(part, str) and HAZARDS[target].search(f"{part}") for part in parts)
+        risky = any(isinstance(part, str) and hazard(part, target) for part in parts)
         texts = (
             (_quote(part) if risky else part) if isinstance(part, str) else f"${{run.{part.field}}}" for part in parts
         )
-        return PREFIX * risky + "".join(texts)
+        return (PREFIX if risky else "") + "".join(texts)
     if isinstance(value, str):
-        return PREFIX + _quote(value) if HAZARDS[target].search(value) else str(value)
+        return PREFIX + _quote(value) if hazard(value, target) else str(value)
     return value
 
 
@@ -55,11 +55,12 @@ def decode(text: str, kind: ValueType, target: str) -> Any:
     """What is still to be validated as `kind`."""
     if text.startswith(PREFIX):
         return restore(text)
-    if target == "kfp" and text in (f"{UNSET}", f"{UNSET:.1f}") and has_spare_number(kind):
+    contract = contract_of(target)
+    if contract.lacks_null and text in (f"{UNSET}", f"{UNSET:.1f}") and has_spare_number(kind):
         return None
     if kind.families != ["str"] and text.startswith(("[", "{")):
-        try:  # Kubeflow keeps every number in a list or a mapping as a float
-            return restore(json.loads(text, parse_float=_whole_if_it_is if target == "kfp" else float))
+        try:
+            return restore(json.loads(text, parse_float=_whole_if_it_is if contract.numbers_are_floats else float))
         except ValueError:
             pass
     return Text(text)

@@ -12,7 +12,6 @@ from typing import Any
 from headrace.errors import HeadraceError
 
 PORT = 2222
-HOSTS_VARIABLE = "HEADRACE_WORKERS"  # on Kubernetes, where the pod's index comes apart
 _LOOKUP_SECONDS = 600
 
 
@@ -59,11 +58,6 @@ def join_hosts(addresses: Sequence[str], index: int) -> None:
                     raise HeadraceError(f"the worker {host} did not appear in {_LOOKUP_SECONDS} s.") from None
                 time.sleep(1)
     Team(tuple(addresses), index).join()
-
-
-def join_kubernetes_job() -> None:
-    if hosts := os.environ.get(HOSTS_VARIABLE):
-        join_hosts(hosts.split(","), int(os.environ["JOB_COMPLETION_INDEX"]))
 
 
 def on_loopback(number: int, work: Callable[[], Any]) -> list[Callable[[], Any]]:

@@ -19,6 +19,8 @@ logging.getLogger("azure").addHandler(logging.NullHandler())
 
 
 class AzureStore:
+    variables = ("AZURE_STORAGE_", "AZURE_CLIENT_", "AZURE_TENANT_", "AZURE_AUTHORITY_", "AZURE_FEDERATED_")
+
     def __init__(self, container: str) -> None:
         self._name = container
         try:

@@ -1,20 +1,16 @@
-"""Telling local paths from `s3://` and `az://` locations, and opening the store behind one."""
+"""Telling local paths from URIs, and opening the store behind one."""
 
 import os
 import re
 from dataclasses import dataclass
 from functools import cache
 
-from headrace.errors import HeadraceError, require
+from headrace import plugins
+from headrace.errors import HeadraceError
 from headrace.storage.store import Store
 
-# The environment variables that each store reads, by how their names start.
-STORE_VARIABLES = {
-    "s3": ("AWS_", "HEADRACE_S3_"),
-    "az": ("AZURE_STORAGE_", "AZURE_CLIENT_", "AZURE_TENANT_", "AZURE_AUTHORITY_", "AZURE_FEDERATED_"),
-}
 _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/]*)/?(.*)", re.DOTALL)
-_USER_AND_PASSWORD = re.compile(r"(s3|az)://[^/:]+:[^@]+@", re.IGNORECASE)
+_USER_AND_PASSWORD = re.compile(r"[^:]+://[^/:]+:[^@]+@")
 _SIGNED = re.compile(r"\?(.*&)?(sig|signature|x-amz-\w+|awsaccesskeyid)=", re.IGNORECASE)
 
 
@@ -29,9 +25,9 @@ class Remote:
         match = _URI.fullmatch(uri)
         assert match
         refuse_credentials(uri)
-        if match[1].lower() not in STORE_VARIABLES:
+        if not has_store(uri):
             hint = " Write it as s3://." if match[1].lower() in ("s3a", "s3n", "minio") else ""
-            raise HeadraceError(f"{match[1]}:// is not supported. A location is a local path, s3:// or az://.{hint}")
+            raise HeadraceError(f"{match[1]}:// is not supported. A location is a local path, {schemes()}.{hint}")
         if not match[2]:
             raise HeadraceError(f"{uri} names no bucket or container.")
         return cls(match[1].lower(), match[2], match[3])
@@ -50,22 +46,32 @@ class Remote:
         return _open_store(self.scheme, self.bucket, os.getpid(), tuple(sorted(self.settings.items())))
 
     @property
+    def variables(self) -> tuple[str, ...]:
+        return _store_type(self.scheme).variables
+
+    @property
     def settings(self) -> dict[str, str]:
         """The variables of this process that its store reads."""
-        return {name: value for name, value in os.environ.items() if name.startswith(STORE_VARIABLES[self.scheme])}
+        return {name: value for name, value in os.environ.items() if name.startswith(self.variables)}
+
+
+def _store_type(scheme: str) -> type[Store]:
+    found: type[Store] = plugins.load("stores", scheme, f"{scheme}://")
+    return found
 
 
 @cache
 def _open_store(scheme: str, bucket: str, process: int, settings: object) -> Store:
-    if scheme == "s3":
-        require("boto3", "s3://")
-        from headrace.storage.s3 import S3Store
+    return _store_type(scheme)(bucket)
 
-        return S3Store(bucket)
-    require("azure.storage.blob", "az://")
-    from headrace.storage.azure import AzureStore
 
-    return AzureStore(bucket)
+def has_store(location: str) -> bool:
+    return is_remote(location) and location.partition("://")[0].lower() in plugins.installed("stores")
+
+
+def schemes() -> str:
+    """Those that have a store, for a message."""
+    return " or ".join(f"{scheme}://" for scheme in sorted(plugins.installed("stores"), reverse=True))
 
 
 def is_remote(location: str | os.PathLike[str]) -> bool:
@@ -74,12 +80,8 @@ def is_remote(location: str | os.PathLike[str]) -> bool:
 
 def refuse_credentials(text: str) -> None:
     """A location is recorded in history and logs, so it must not carry a secret. The message omits it."""
-    if (
-        (match := _URI.fullmatch(text))
-        and (_USER_AND_PASSWORD.match(text) or _SIGNED.search(text))
-        and match[1].lower() in ("s3", "az")
-    ):
+    if (_USER_AND_PASSWORD.match(text) or _SIGNED.search(text)) and has_store(text):
         raise HeadraceError(
-            f"a {match[1]}:// location must not hold credentials. Give them through the cloud's usual "
-            "environment variables, files or roles."
+            f"a {text.partition(':')[0]}:// location must not hold credentials. Give them through the cloud's "
+            "usual environment variables, files or roles."
         )

@@ -20,6 +20,8 @@ _REFUSED = {"403", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch"
 
 
 class S3Store:
+    variables = ("AWS_", "HEADRACE_S3_")
+
     def __init__(self, bucket: str) -> None:
         self._bucket = bucket
         self._payer = {"RequestPayer": "requester"} if os.environ.get(S3_REQUESTER_PAYS, "") in ("true", "1") else {}

@@ -1,11 +1,11 @@
-"""What S3 and Azure Blob have in common."""
+"""The Store protocol: one bucket, behind a URI scheme."""
 
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from headrace.errors import HeadraceError
 
@@ -27,8 +27,14 @@ class Entry:
 
 
 class Store(Protocol):
-    """One bucket or container. Transfers are retried, and failures are HeadraceErrors without credentials."""
+    """An entry point in `headrace.stores`, named by its scheme.
 
+    It retries transfers itself. Its failures are HeadraceErrors without credentials, and NotFound for a missing bucket.
+    """
+
+    variables: ClassVar[tuple[str, ...]]  # how the names start of the environment variables that it reads
+
+    def __init__(self, bucket: str) -> None: ...
     def stat(self, key: str) -> Entry | None: ...
     def list(self, prefix: str) -> Iterator[Entry]: ...
     def read(self, entry: Entry, start: int, length: int) -> bytes: ...

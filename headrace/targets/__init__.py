@@ -1,3 +1,1 @@
-"""Compiling a pipeline for Kubeflow, Argo, SageMaker and Azure ML, and starting it there."""
-
-TARGETS = ("kfp", "argo", "sagemaker", "azureml")
+"""Compiling a pipeline for a platform, and starting it there. Each target is a package."""

@@ -9,15 +9,15 @@ from headrace.graph.spec import PARAM_TYPES
 from headrace.graph.values import ValueType
 from headrace.runtime.plan import SOURCE, write_expression
 from headrace.runtime.wire import encode
-from headrace.targets.parameters import SAGEMAKER_ARGUMENT, can_mount
-from headrace.targets.program import Argument, Job, Program, identifier, mounted_location
+from headrace.targets.parameters import can_mount, fits
+from headrace.targets.program import Argument, Job, Program, identifier
 
 
 class ArgumentBuilder:
-    def __init__(self, program: Program, job: Job) -> None:
+    def __init__(self, program: Program[Any], job: Job) -> None:
         self._program = program
         self._job = job
-        self._target = program.profile.target
+        self._target = program.target
         self._sources: dict[Any, str] = {}
         self._taken = [*job.step.component.inputs, *job.step.component.outputs, "run", "item", "executor", "values"]
 
@@ -26,17 +26,19 @@ class ArgumentBuilder:
         for name, value in step.inputs.items():
             self._add_input(step.component.inputs[name], value)
         if step.mounts:
-            job.arguments.append(Argument(self._name("mounts"), "mounts", "literal", encode(step.mounts, self._target)))
+            job.arguments.append(
+                Argument(self._name("mounts"), "mounts", "literal", encode(step.mounts, self._target.name))
+            )
         if job.positions is not None:
             self._add_run_fact("index")
         if step.loop and (
-            self._target == "azureml" or any(each.source == "item" for each in references_in(step.inputs))
+            self._target.loops_in_container or any(each.source == "item" for each in references_in(step.inputs))
         ):
             plan.items = self.expression(step.loop.items)
         if self._program.tests_in_container:
             plan.when = [[self.expression(each.value), each.operator, each.literal] for each in job.guards]
-        if self._target == "azureml":
-            for need in step.needs:  # only data makes a step wait there
+        if self._target.waits_only_for_data:
+            for need in step.needs:
                 if not any(argument.step == need for argument in job.arguments):
                     job.arguments.append(
                         Argument(name := self._name(f"after_{need}"), SOURCE + name, "output", step=need)
@@ -59,10 +61,10 @@ class ArgumentBuilder:
             argument = self._direct(port, value)
         elif not any(references_in(value)):
             value = kind.parse(value) if isinstance(kind, ValueType) else value
-            text = encode(value, self._target, kind if isinstance(kind, ValueType) else ValueType(str))
+            text = encode(value, self._target.name, kind if isinstance(kind, ValueType) else ValueType(str))
             if not isinstance(kind, ValueType) and can_mount(port.name, port, value, self._program.profile):
-                argument = Argument("", "", "outside", mounted_location(kind, str(value), self._target), port=port)
-            elif not port.many and (self._target != "sagemaker" or len(text) <= SAGEMAKER_ARGUMENT):
+                argument = Argument("", "", "outside", self._target.mounted_location(kind, str(value)), port=port)
+            elif not port.many and fits(text, self._target):
                 argument = Argument("", "", "literal", text)
         if argument:
             name = port.name if identifier(port.name) == port.name else self._name(port.name)
@@ -104,8 +106,7 @@ class ArgumentBuilder:
             argument.port = None if producer.values_in_folder else port
         if producer.step.loop:
             together = (producer.step.loop, producer.guards) == (job.step.loop, job.guards)
-            can_give_one = self._target in ("argo", "sagemaker") or (self._target == "kfp" and together)
-            argument.turns = "same" if reference.aligned and can_give_one else "all"
+            argument.turns = "same" if reference.aligned and self._target.gives_one_turn(together) else "all"
             how |= {"all": True} if argument.turns == "all" else {}
             how |= {"pick": True} if argument.turns == "all" and reference.aligned else {}
             gatherer = self._program.gathered.get((reference.source, reference.field))
@@ -129,14 +130,13 @@ class ArgumentBuilder:
             self._job.plan.sources[name] = how
             if how.get("ticks"):
                 self._add_run_fact("time")
-        return [self._sources[key], *[reference.field] * in_folder]
+        return [self._sources[key], reference.field] if in_folder else [self._sources[key]]
 
     def _add_run_fact(self, fact: str) -> None:
         facts = ("time", "start") if fact in ("date", "time") else (fact,)
         if "time" in facts and (schedule := self._program.graph.schedule):
             self._job.plan.zone = schedule.timezone
-        # Kubeflow's tick falls back to the start by itself; Azure ML has the id in the environment, and no start.
-        lacking = {"kfp": ("start",), "azureml": ("start", "id", "index")}.get(self._target, ())
+        lacking = self._target.lacks_run_facts
         for each in facts:
             if each not in lacking and not any(argument.name == f"run_{each}" for argument in self._job.arguments):
                 self._job.arguments.append(Argument(f"run_{each}", f"{SOURCE}run_{each}", "run", each))

@@ -8,15 +8,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
 from headrace import events
-from headrace.errors import HeadraceError, UsageError, require, shorten
+from headrace.errors import HeadraceError, UsageError, shorten
 from headrace.storage.store import without_secrets
-from headrace.targets.compiler import MODULES, SDKS, Compiled
+from headrace.targets.compiler import Compiled
 from headrace.targets.profile import Profile
+from headrace.targets.target import P, find_target
 
 _LONGEST_PAUSE = 15.0
 _MOST_FAILED_POLLS = 8
@@ -44,19 +44,19 @@ class Scheduled:
     locations: str = ""  # a fingerprint of those that it was created for, where that is known
 
 
-class Client(ABC):
-    def __init__(self, profile: Profile) -> None:
+class Client(ABC, Generic[P]):
+    def __init__(self, profile: P) -> None:
         self.profile = profile
 
     @abstractmethod
-    def start(self, compiled: Compiled, values: dict[str, Any]) -> Started:
+    def start(self, compiled: Compiled[P], values: dict[str, Any]) -> Started:
         """Create or update the pipeline, and start a run with these parameter values."""
 
     @abstractmethod
     def progress(self, run: str) -> Progress: ...
 
     @abstractmethod
-    def put_schedule(self, compiled: Compiled, locations: str) -> None:
+    def put_schedule(self, compiled: Compiled[P], locations: str) -> None:
         """Create or update both the pipeline and its schedule."""
 
     @abstractmethod
@@ -101,10 +101,8 @@ def name_beside_schedule(name: str) -> str:
 
 @contextmanager
 def connected(profile: Profile) -> Iterator[Client]:
-    require("boto3" if profile.target == "sagemaker" else SDKS[profile.target], f"working with {profile.target}")
-    module = import_module(f"headrace.targets.{MODULES[profile.target]}.client")
     with explaining(f"{profile.target}: "):
-        yield module.PlatformClient(profile)
+        yield find_target(profile.target).client(profile)
 
 
 @contextmanager

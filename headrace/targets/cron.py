@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim
 
 from headrace.targets.program import Unsupported
+from headrace.targets.target import find_target
 
 # Names mean the same everywhere; the numbers do not.
 _DAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
@@ -16,7 +17,7 @@ _YEARS_AHEAD = 5
 
 
 @dataclass(frozen=True)
-class _Fields:
+class CronFields:
     """As plain lists and ranges, since steps and stars are where the dialects differ."""
 
     minutes: str
@@ -25,48 +26,45 @@ class _Fields:
     months: str
     weekdays: list[int]  # empty for every day
 
+    @property
+    def weekday_names(self) -> str:
+        return cron_field(self.weekdays, range(7), _DAYS) if self.weekdays else "*"
+
+    @property
+    def plain(self) -> str:
+        return f"{self.minutes} {self.hours} {self.days} {self.months} {self.weekday_names}"
+
 
 def translate(expression: str, target: str) -> str:
-    fields = _read(expression, target)
-    names = _field(fields.weekdays, range(7), _DAYS) if fields.weekdays else "*"
-    plain = f"{fields.minutes} {fields.hours} {fields.days} {fields.months} {names}"
-    if target == "argo":
-        return plain
-    if target == "kfp":
-        return f"0 {plain}"  # seconds first
-    if target == "sagemaker":
-        if fields.weekdays and fields.days != "*":
-            raise _refusal(expression, target, "EventBridge takes days of the month or of the week, and not both.")
-        days, names = ("?", names) if fields.weekdays else (fields.days, "?")
-        return f"cron({fields.minutes} {fields.hours} {days} {fields.months} {names} *)"
-    if (fields.days, fields.months) != ("*", "*"):
-        raise _refusal(expression, target, "Azure ML ignores the day of the month and the month.")
-    return f"{fields.minutes} {fields.hours} * * {_field(fields.weekdays or range(7), range(7))}"
+    try:
+        return find_target(target).cron(_read(expression))
+    except ValueError as error:
+        raise Unsupported(f"the schedule '{expression}'", target, str(error)) from None
 
 
-def _read(expression: str, target: str) -> _Fields:
+def _read(expression: str) -> CronFields:
     cron = CronSim(expression, datetime.now())
     days = [day for day in cron.days if isinstance(day, int) and day > 0]
     numbers = [day for day in cron.weekdays if isinstance(day, int)]
     if len(days) < len(cron.days) or len(numbers) < len(cron.weekdays):
-        raise _refusal(expression, target, "L and # are not translated. Use plain days.")
+        raise ValueError("L and # are not translated. Use plain days.")
     weekdays = sorted({day % 7 for day in numbers})
     every_day, every_weekday = len(days) == 31, len(weekdays) == 7
     if cron.day_and and not (every_day or every_weekday):
-        raise _refusal(expression, target, "it fires only when both day fields match, which the platform cannot say.")
+        raise ValueError("it fires only when both day fields match, which the platform cannot say.")
     if not cron.day_and and (every_day or every_weekday):  # either field will do, and one always does
         every_day = every_weekday = True
     minutes, hours, months = ([int(str(each)) for each in field] for field in (cron.minutes, cron.hours, cron.months))
-    return _Fields(
-        _field(minutes, range(60)),
-        _field(hours, range(24)),
-        "*" if every_day else _field(days, range(1, 32)),
-        _field(months, range(1, 13)),
+    return CronFields(
+        cron_field(minutes, range(60)),
+        cron_field(hours, range(24)),
+        "*" if every_day else cron_field(days, range(1, 32)),
+        cron_field(months, range(1, 13)),
         [] if every_weekday else weekdays,
     )
 
 
-def _field(values: Sequence[int], whole: range, names: Sequence[str] = ()) -> str:
+def cron_field(values: Sequence[int], whole: range, names: Sequence[str] = ()) -> str:
     if len(values) == len(whole):
         return "*"
     words = []
@@ -74,10 +72,6 @@ def _field(values: Sequence[int], whole: range, names: Sequence[str] = ()) -> st
         run = [names[value] if names else str(value) for _, value in pairs]
         words += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else run
     return ",".join(words)
-
-
-def _refusal(expression: str, target: str, reason: str) -> Unsupported:
-    return Unsupported(f"the schedule '{expression}'", target, reason)
 
 
 def same_clock(first: str, second: str) -> bool:

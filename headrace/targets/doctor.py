@@ -5,16 +5,15 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Literal
 
 from headrace import events
 from headrace.errors import HeadraceError, UsageError
 from headrace.graph.binding import Binding
-from headrace.storage.locations import STORE_VARIABLES, Remote
+from headrace.storage.locations import Remote, has_store
 from headrace.storage.store import NotFound
 from headrace.targets.client import explaining
-from headrace.targets.compiler import MODULES, compile_pipeline
+from headrace.targets.compiler import compile_pipeline
 from headrace.targets.profile import Profile
 from headrace.targets.program import Program
 from headrace.targets.registries import image_exists
@@ -73,7 +72,7 @@ def examine(binding: Binding, profile: Profile, is_sample: bool) -> list[Finding
         for line in str(error).splitlines():
             checkup.problem("pipeline", line)
         return checkup.findings
-    import_module(f"headrace.targets.{MODULES[profile.target]}.doctor").examine(program, checkup)
+    program.target.examine(program, checkup)
     _check_storage(program, checkup)
     return checkup.findings
 
@@ -102,16 +101,14 @@ def check_version(name: str, version: str, least: tuple[int, int], checkup: Chec
 
 def _check_storage(program: Program, checkup: Checkup) -> None:
     """With this machine's credentials, which may differ from the steps'."""
-    profile = program.profile
-    places = {(profile.storage_root or "").replace("minio://", "s3://"): False}
-    places |= {place.uri: not place.writes for place in program.places}
-    before, prefixes = dict(os.environ), tuple(each for names in STORE_VARIABLES.values() for each in names)
-    os.environ.update({name: value for name, value in profile.step_env.items() if name.startswith(prefixes)})
+    places = {program.profile.steps_root: False} | {place.uri: not place.writes for place in program.places}
+    before, env = dict(os.environ), program.profile.step_env
     try:
-        for uri, must_exist in places.items():
-            if uri.partition("://")[0] in STORE_VARIABLES:
-                with checkup.asking("storage", "Steps have credentials of their own, and may still reach it."):
-                    _check_location(Remote.parse(uri), must_exist, checkup)
+        for uri in filter(has_store, places):
+            with checkup.asking("storage", "Steps have credentials of their own, and may still reach it."):
+                remote = Remote.parse(uri)
+                os.environ.update({name: value for name, value in env.items() if name.startswith(remote.variables)})
+                _check_location(remote, places[uri], checkup)
     finally:
         os.environ.clear()
         os.environ.update(before)

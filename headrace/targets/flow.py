@@ -8,6 +8,7 @@ from headrace.graph.references import Reference, references_in
 from headrace.graph.values import ValueType
 from headrace.runtime.flow import gather, holds, positions
 from headrace.targets.program import Unsupported, native_family
+from headrace.targets.target import Target
 
 
 @dataclass
@@ -19,26 +20,20 @@ class Flow:
     gathered: dict[tuple[str, str], str] = field(default_factory=dict)  # the step that gathers each step's output
 
 
-def plan_flow(graph: Graph, target: str, training: set[str]) -> Flow:
-    """Azure ML has neither feature, so there each container tests and repeats by itself.
-
-    SageMaker starts nothing that waits for a step in a branch not taken, so with `on_exit` it gets no branches.
-    """
+def plan_flow(graph: Graph, target: Target, training: set[str]) -> Flow:
     has_exit = any(step.at_exit for step in graph.steps.values())
-    flow = Flow(
-        replace(graph, steps={}), tests_in_container=target == "azureml" or (target == "sagemaker" and has_exit)
-    )
+    flow = Flow(replace(graph, steps={}), tests_in_container=target.tests_in_container(has_exit))
     gates: dict[str, Condition] = {}
 
     def add(step: Step) -> None:
         inherited = sorted((flow.guards[need] for need in step.needs), key=len, reverse=True)
-        if target == "kfp" and any(each != inherited[0][: len(each)] for each in inherited):
+        if target.conditions_only_nest and any(each != inherited[0][: len(each)] for each in inherited):
             raise Unsupported(
-                step, target, "it needs steps that run under different conditions, and Kubeflow's conditions only nest."
+                step, target.name, "it needs steps that run under different conditions, and conditions only nest there."
             )
         every = [*(condition for each in inherited for condition in each), *step.when]
         flow.guards[step.name] = tuple(each for at, each in enumerate(every) if each not in every[:at])
-        if target == "kfp":
+        if target.gathers_lists:
             step = replace(step, after=[*step.after, *map(gatherer, _lists_entering_a_block(step, flow))])
         flow.graph.steps[step.name] = step
 
@@ -67,8 +62,8 @@ def plan_flow(graph: Graph, target: str, training: set[str]) -> Flow:
             when += (condition,)
         step = replace(step, when=when)
         if step.loop and step.loop.items == []:
-            raise Unsupported(step, target, "its `for_each` has no items.")
-        if step.loop and target != "azureml" and step.loop.name not in flow.positions:
+            raise Unsupported(step, target.name, "its `for_each` has no items.")
+        if step.loop and not target.loops_in_container and step.loop.name not in flow.positions:
             items, name = step.loop.items, f"{step.loop.name}.for_each"
             source = graph.steps.get(items.source) if isinstance(items, Reference) and not items.keys else None
             if isinstance(items, list):
@@ -84,7 +79,7 @@ def plan_flow(graph: Graph, target: str, training: set[str]) -> Flow:
 
 
 def _lists_entering_a_block(step: Step, flow: Flow) -> list[Reference]:
-    """Kubeflow's backend keeps one artifact for each input of a loop or a condition, so a list must be one folder."""
+    """The lists of artifacts that reach this step from outside its loop or its condition."""
     found = []
     for reference in references_in([step.inputs, step.loop and step.loop.items]):
         source = flow.graph.steps.get(reference.source)
@@ -95,14 +90,10 @@ def _lists_entering_a_block(step: Step, flow: Flow) -> list[Reference]:
     return found
 
 
-def _can_test(condition: Condition, graph: Graph, target: str, training: set[str]) -> bool:
+def _can_test(condition: Condition, graph: Graph, target: Target, training: set[str]) -> bool:
     reference = condition.value
     if not isinstance(reference, Reference) or reference.keys or reference.source == "run":
         return False
     kind = graph.port(reference).type
     assert isinstance(kind, ValueType)
-    family = native_family(kind, "kfp")
-    if target == "kfp":  # its local runner can test a step's output only if that is named Output, as a gate's is
-        return family == "bool" and not reference.is_output
-    # Only a processing job has a property file.
-    return family in ("bool", "int", "float") and not (target == "sagemaker" and reference.source in training)
+    return target.can_test(native_family(kind, ("bool", "int", "float")), reference, reference.source in training)

@@ -15,6 +15,7 @@ from headrace.graph.model import Step
 from headrace.runtime.bundles import bundle, outside_imports
 from headrace.targets.profile import Profile
 from headrace.targets.program import Unsupported
+from headrace.targets.target import find_target
 from headrace.usercode import MODULE_PREFIX
 
 BUILD_HINT = "Build an image with `headrace image build`, and name it as `image` in the profile"
@@ -43,7 +44,7 @@ def stock_flavor(step: Step) -> str:
 
 def stock_image(flavor: str, profile: Profile) -> str:
     name = f"{profile.images}-{flavor}:{__version__}" if profile.images else image_name(flavor)
-    return name + "-root" * (profile.target in ("sagemaker", "azureml"))  # their mounts belong to root
+    return f"{name}-root" if find_target(profile.target).mounts_as_root else name
 
 
 def locate_code(step: Step, profile: Profile, base: Path) -> tuple[str, str]:

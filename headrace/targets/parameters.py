@@ -11,11 +11,9 @@ from headrace.graph.references import Reference, references_in
 from headrace.graph.values import ValueType
 from headrace.runtime.plan import LONG_DEFAULT
 from headrace.runtime.wire import has_spare_number
-from headrace.targets.azureml.inputs import is_mountable
 from headrace.targets.profile import Profile
 from headrace.targets.program import TICK, Parameter, identifier
-
-SAGEMAKER_ARGUMENT = 256
+from headrace.targets.target import Target, find_target
 
 
 def scheduled_values(graph: Graph) -> dict[str, Any]:
@@ -32,7 +30,7 @@ def plan_parameters(
 ) -> dict[str, Parameter]:
     """`coming` holds values that a run is about to be given."""
     found: dict[str, Parameter] = {}
-    scheduled = scheduled_values(graph)
+    scheduled, target = scheduled_values(graph), find_target(profile.target)
     for name, port in graph.params.items():
         parameter = Parameter(identifier(name, [TICK, *(each.name for each in found.values())]), port, profile.target)
         parameter.ticks = any(references_in(scheduled.get(name)))
@@ -40,12 +38,12 @@ def plan_parameters(
         values = [each[name] for each in (defaults, coming, scheduled) if name in each]
         if takers and all(can_mount(name, taker, value, profile) for taker in takers for value in values or [...]):
             parameter.mounted = None if isinstance(takers[0].type, ValueType) else takers[0].type
-        if profile.target == "kfp" and takers and parameter.kind.nullable and not parameter.ticks:
+        if target.contract.lacks_null and takers and parameter.kind.nullable and not parameter.ticks:
             spare = all(isinstance(each.type, ValueType) and has_spare_number(each.type) for each in takers)
             parameter.unset = spare and parameter.kind.families in (["int"], ["float"])
         if name in defaults:
             parameter.default = parameter.wire(defaults[name])
-        if profile.target == "sagemaker" and len(str(parameter.default)) > SAGEMAKER_ARGUMENT and not parameter.mounted:
+        if not (parameter.mounted or fits(str(parameter.default), target)):
             parameter.default, parameter.long_default = LONG_DEFAULT, defaults[name]
         found[name] = parameter
     return found
@@ -62,14 +60,12 @@ def _takers(graph: Graph, name: str) -> list[Port]:
 
 def can_mount(name: str, port: Port, location: Any, profile: Profile) -> bool:
     """Whether the platform can bring this data. If not, the step fetches it. `...` is a location not yet known."""
-    if isinstance(port.type, ValueType) or port.many or port.type.companions or profile.target in ("kfp", "argo"):
+    if isinstance(port.type, ValueType) or port.many or port.type.companions:
         return False
-    if profile.target == "sagemaker" and profile.requester_pays:  # a channel cannot agree to pay
+    if location is not ... and (not isinstance(location, str) or glob.has_magic(location)):
         return False
-    if location is ...:
-        return True
-    if not isinstance(location, str) or glob.has_magic(location):
-        return False
-    if profile.target == "sagemaker":
-        return location.startswith("s3://")
-    return is_mountable(name, port.type, location, profile)
+    return find_target(profile.target).can_mount(name, port.type, None if location is ... else location, profile)
+
+
+def fits(argument: str, target: Target[Any]) -> bool:
+    return target.longest_argument is None or len(argument) <= target.longest_argument

@@ -16,6 +16,7 @@ from headrace.targets.packaging import BUILD_HINT, has_own_image
 from headrace.targets.parameters import scheduled_values
 from headrace.targets.profile import Profile
 from headrace.targets.program import Job, Place, Unsupported
+from headrace.targets.target import find_target
 from headrace.usercode import split_reference
 
 
@@ -80,7 +81,7 @@ def _check_local(job: Job, port: Port, path: str, owner: str, profile: Profile) 
         return
     if kind and not kind.is_location:
         fix = f"{BUILD_HINT} and give the path from the project's folder; or put it at a URI"
-    elif os.path.isabs(path) and profile.target in ("kfp", "argo"):
+    elif os.path.isabs(path) and find_target(profile.target).sees_node_paths:
         events.warn(f"{owner} is the path {path}, which the pod of step '{step.name}' must be able to see.")
         return
     else:

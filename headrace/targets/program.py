@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from keyword import iskeyword
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 from headrace.errors import UsageError
 from headrace.graph.artifacts import Artifact
@@ -17,11 +17,9 @@ from headrace.graph.values import ValueType, as_text
 from headrace.runtime.plan import Plan
 from headrace.runtime.wire import UNSET, encode, protect
 from headrace.storage.fingerprint import fingerprint_bytes
-from headrace.targets.profile import Profile
+from headrace.targets.target import P, Target, find_target
 
 TICK = "headrace_tick"  # the parameter in which a schedule passes its time
-# The types that a platform's parameters have. All else is text.
-_NATIVE = {"kfp": ("int", "float", "bool", "list", "dict"), "argo": ()}
 
 
 class Unsupported(UsageError):
@@ -50,28 +48,24 @@ class Parameter:
 
     @property
     def family(self) -> str:
-        return self.kind.families[0] if self.unset else "str" if self.ticks else native_family(self.kind, self.target)
+        if self.unset:
+            return self.kind.families[0]
+        return "str" if self.ticks else native_family(self.kind, find_target(self.target).native_types)
 
     def wire(self, value: Any) -> Any:
         """A value as the platform must be given it."""
         if any(references_in(value)):
             return as_text(protect(value, self.target))
         if self.mounted:
-            return mounted_location(self.mounted, value, self.target)
+            return find_target(self.target).mounted_location(self.mounted, value)
         if self.unset and value is None:
             return UNSET if self.family == "int" else float(UNSET)
         return encode(value, self.target, self.kind) if self.family == "str" else protect(value, self.target)
 
 
-def mounted_location(kind: type[Artifact], location: str, target: str) -> str:
-    """SageMaker takes a URI as a prefix, so without a slash a registry's version 1 would bring 10 too."""
-    is_folder = kind.layout == "folder" and not location.endswith((".tar.gz", ".tgz"))
-    return f"{location.rstrip('/')}/" if is_folder and target == "sagemaker" else location
-
-
-def native_family(kind: ValueType, target: str) -> str:
+def native_family(kind: ValueType, native: Collection[str]) -> str:
     plain = len(kind.families) == 1 and not kind.nullable
-    return kind.families[0] if plain and kind.families[0] in _NATIVE.get(target, ("int", "float", "bool")) else "str"
+    return kind.families[0] if plain and kind.families[0] in native else "str"
 
 
 @dataclass
@@ -132,13 +126,17 @@ class Job:
 
 
 @dataclass
-class Program:
+class Program(Generic[P]):
     graph: Graph
-    profile: Profile
+    profile: P
     parameters: dict[str, Parameter]  # by their names in the pipeline
     jobs: dict[str, Job]  # by step, each after those it needs
     tests_in_container: bool = False  # a step starts, and then finds out whether it is skipped
     gathered: dict[tuple[str, str], str] = field(default_factory=dict)  # see `Flow`
+
+    @property
+    def target(self) -> Target[P]:
+        return find_target(self.profile.target)
 
     @property
     def name(self) -> str:

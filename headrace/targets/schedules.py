@@ -10,8 +10,6 @@ from headrace.targets.cron import first_unsteady_tick, translate
 from headrace.targets.parameters import scheduled_values
 from headrace.targets.program import Program, Unsupported
 
-_OVERLAPS = {"kfp": ("skip", "allow"), "argo": ("skip", "allow", "replace")}
-
 
 @dataclass(frozen=True)
 class Schedule:
@@ -25,10 +23,10 @@ def plan_schedule(program: Program) -> Schedule | None:
     spec, target = program.graph.schedule, program.profile.target
     if spec is None:
         return None
-    cron, possible = translate(spec.cron, target), _OVERLAPS.get(target, ("allow",))
+    cron, possible = translate(spec.cron, target), program.target.overlaps
     if spec.overlap and spec.overlap not in possible:
         raise Unsupported("the schedule", target, f"`overlap` can only be {' or '.join(possible)} there.")
-    if spec.catch_up and target != "kfp":
+    if spec.catch_up and not program.target.catches_up:
         raise Unsupported("the schedule", target, "it has no `catch_up`. Run missed ticks with `headrace backfill`.")
     values = scheduled_values(program.graph)
     if lacking := [name for name, each in program.parameters.items() if each.default is None and name not in values]:

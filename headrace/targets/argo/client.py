@@ -7,16 +7,16 @@ from hera.exceptions import Forbidden, NotFound
 from hera.workflows import WorkflowsService, models
 
 from headrace.targets.argo.compiler import MANAGED
+from headrace.targets.argo.profile import ArgoProfile
 from headrace.targets.client import Client, Progress, Scheduled, Started, name_beside_schedule
 from headrace.targets.compiler import Compiled
-from headrace.targets.profile import Profile
 
 _ENDS = {"Succeeded": True, "Failed": False, "Error": False}
 _LOCATIONS = "headrace-locations"
 
 
-class PlatformClient(Client):
-    def __init__(self, profile: Profile) -> None:
+class ArgoClient(Client[ArgoProfile]):
+    def __init__(self, profile: ArgoProfile) -> None:
         super().__init__(profile)
         self._host = profile.need("host", "working with Argo").rstrip("/")
         self._namespace = profile.need("namespace", "working with Argo")
@@ -27,7 +27,7 @@ class PlatformClient(Client):
     def version(self) -> str:
         return self._argo.get_version().version
 
-    def start(self, compiled: Compiled, values: dict[str, Any]) -> Started:
+    def start(self, compiled: Compiled[ArgoProfile], values: dict[str, Any]) -> Started:
         name = compiled.program.name
         name = self._upload(compiled, name_beside_schedule(name) if self._may_be_scheduled(name) else name)
         parameters = [models.Parameter(name=key, value=value) for key, value in values.items()]
@@ -44,7 +44,7 @@ class PlatformClient(Client):
         phase = (status and status.phase) or "Pending"
         return Progress(phase, _ENDS.get(phase), (status and status.message) or "")
 
-    def put_schedule(self, compiled: Compiled, locations: str) -> None:
+    def put_schedule(self, compiled: Compiled[ArgoProfile], locations: str) -> None:
         name = self._upload(compiled, compiled.program.name)
         cron = models.CronWorkflow.model_validate(yaml.safe_load(compiled.files["schedule.yaml"]))
         cron.metadata.annotations = {_LOCATIONS: locations}
@@ -81,7 +81,7 @@ class PlatformClient(Client):
             pass
         return True
 
-    def _upload(self, compiled: Compiled, name: str) -> str:
+    def _upload(self, compiled: Compiled[ArgoProfile], name: str) -> str:
         template = models.WorkflowTemplate.model_validate(yaml.safe_load(compiled.files["pipeline.yaml"]))
         template.metadata.name = name
         try:

@@ -10,11 +10,11 @@ from headrace.graph.references import Reference
 from headrace.graph.values import as_text
 from headrace.runtime.plan import NO_TICK, PLAN, VALUES
 from headrace.runtime.stopping import STOPPED_EXIT_CODE
-from headrace.runtime.worker_job import GRACE_SECONDS
+from headrace.targets.argo.profile import ArgoProfile
 from headrace.targets.files import dump_yaml
 from headrace.targets.kubernetes.pods import CONFINED, RESTARTS, container_settings, node_settings, pod_security
 from headrace.targets.kubernetes.rights import render_rights
-from headrace.targets.profile import Profile
+from headrace.targets.kubernetes.worker_job import GRACE_SECONDS
 from headrace.targets.program import TICK, Argument, Job, Parameter, Program, identifier
 from headrace.targets.schedules import Schedule
 
@@ -37,7 +37,7 @@ _RUN_FACTS = {
 _ALL_VALUES = "all-values"
 
 
-def render(program: Program, schedule: Schedule | None) -> dict[str, str]:
+def render(program: Program[ArgoProfile], schedule: Schedule | None) -> dict[str, str]:
     profile, jobs = program.profile, program.jobs.values()
     main = DAG(name="main", outputs=_pipeline_outputs(program))
     main.tasks = [_task(job, program) for job in jobs if not job.step.at_exit]
@@ -66,7 +66,7 @@ def render(program: Program, schedule: Schedule | None) -> dict[str, str]:
     return files | ({"schedule.yaml": dump_yaml(_cron_workflow(program, schedule).to_dict())} if schedule else {})
 
 
-def container(job: Job, profile: Profile, program: Program | None = None) -> Container:
+def container(job: Job, profile: ArgoProfile, program: Program[ArgoProfile] | None = None) -> Container:
     """Without a program, the template is for other people's workflows, and its parameters have defaults."""
     step, words = job.step, [f"--{PLAN}", job.plan.dump()]
     # Unpacked, so that the UI shows a report, and a repeated step's outputs can be fetched as one folder.
@@ -147,7 +147,7 @@ def container(job: Job, profile: Profile, program: Program | None = None) -> Con
     )
 
 
-def _pod_patch(job: Job, profile: Profile) -> str | None:
+def _pod_patch(job: Job, profile: ArgoProfile) -> str | None:
     """What a template has no field for: Argo's own two containers, and the time to save a checkpoint."""
     patch: dict[str, Any] = {"terminationGracePeriodSeconds": GRACE_SECONDS} if job.trains else {}
     if pod_security(job.image, profile):
@@ -156,7 +156,7 @@ def _pod_patch(job: Job, profile: Profile) -> str | None:
     return json.dumps(patch) if patch else None
 
 
-def _retry_strategy(job: Job, profile: Profile) -> models.RetryStrategy | None:
+def _retry_strategy(job: Job, profile: ArgoProfile) -> models.RetryStrategy | None:
     """A new pod after a preemption. With `retries`, also after what the container cannot try again by itself, such as
     being killed for lack of memory. It exits with 1 or 2 once its own attempts are used up."""
     restarts, retries = RESTARTS if profile.restarts is None else profile.restarts, job.step.retries
@@ -178,7 +178,7 @@ def _output_name(argument: Argument) -> str:
     return identifier(argument.port.name) if argument.port else _ALL_VALUES
 
 
-def _stored(producer: Job, output: str, turns: str, profile: Profile) -> dict[str, Any]:
+def _stored(producer: Job, output: str, turns: str, profile: ArgoProfile) -> dict[str, Any]:
     """Argo does not collect artifacts, so a repeated step's go under a key of our own in its repository."""
     if turns == "one":
         return {}
@@ -188,7 +188,7 @@ def _stored(producer: Job, output: str, turns: str, profile: Profile) -> dict[st
     return {profile.artifact_store: {"key": key}}
 
 
-def _task(job: Job, program: Program) -> Task:
+def _task(job: Job, program: Program[ArgoProfile]) -> Task:
     parameters, artifacts = [], []
     for argument in job.arguments:
         if argument.kind == "run":
@@ -220,13 +220,13 @@ def _has_run(job: Job) -> str:
     return f"{job.name}.Succeeded" + (f" && {job.name}.AnySucceeded" if job.step.loop else "")
 
 
-def _output_tag(reference: Reference, program: Program) -> str:
+def _output_tag(reference: Reference, program: Program[ArgoProfile]) -> str:
     job = program.jobs[reference.source]
     section = "artifacts" if job.step.component.outputs[reference.field].is_artifact else "parameters"
     return f"{{{{tasks.{job.name}.outputs.{section}.{identifier(reference.field)}}}}}"
 
 
-def _test(condition: Condition, program: Program) -> str:
+def _test(condition: Condition, program: Program[ArgoProfile]) -> str:
     """Compared inside the expression, where a value cannot change its meaning."""
     reference = condition.value
     if reference.is_output:
@@ -248,7 +248,7 @@ def _parameter(parameter: Parameter) -> models.Parameter:
     )
 
 
-def _pipeline_outputs(program: Program) -> models.Outputs:
+def _pipeline_outputs(program: Program[ArgoProfile]) -> models.Outputs:
     parameters, artifacts = [], []
     for name, reference in program.plain_outputs.items():
         tag = _output_tag(reference, program)
@@ -259,7 +259,7 @@ def _pipeline_outputs(program: Program) -> models.Outputs:
     return models.Outputs(parameters=parameters or None, artifacts=artifacts or None)
 
 
-def _cron_workflow(program: Program, schedule: Schedule) -> CronWorkflow:
+def _cron_workflow(program: Program[ArgoProfile], schedule: Schedule) -> CronWorkflow:
     values = schedule.values | ({TICK: "{{workflow.scheduledTime}}"} if program.uses_tick else {})
     return CronWorkflow(
         name=program.name,

@@ -1,6 +1,7 @@
 """What a pipeline needs of Argo."""
 
-from headrace.targets.argo.client import PlatformClient
+from headrace.targets.argo.client import ArgoClient
+from headrace.targets.argo.profile import ArgoProfile
 from headrace.targets.doctor import Checkup, check_version
 from headrace.targets.kubernetes.doctor import examine_cluster
 from headrace.targets.program import Program
@@ -8,11 +9,11 @@ from headrace.targets.program import Program
 _LEAST_VERSION = (3, 6)
 
 
-def examine(program: Program, checkup: Checkup) -> None:
+def examine(program: Program[ArgoProfile], checkup: Checkup) -> None:
     answered = False
     if program.profile.host:
         with checkup.asking("server", "Check `host`, `ca_file`, and `token_file` or ARGO_TOKEN.", vital=True):
-            argo = PlatformClient(program.profile)
+            argo = ArgoClient(program.profile)
             check_version("Argo", argo.version(), _LEAST_VERSION, checkup)
             argo.schedules()
             answered = True

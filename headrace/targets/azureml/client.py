@@ -11,23 +11,23 @@ from azure.ai.ml import MLClient, load_job
 from azure.ai.ml.entities._load_functions import load_schedule
 
 from headrace.targets.azureml.compiler import MANAGED
+from headrace.targets.azureml.profile import AzureProfile
 from headrace.targets.client import Client, Progress, Scheduled, Started
 from headrace.targets.compiler import Compiled
-from headrace.targets.profile import Profile
 
 _LOCATIONS = "headrace-locations"
 _ENDS = {"Completed": True, "Failed": False, "Canceled": False, "NotResponding": False}
 
 
-class PlatformClient(Client):
-    def __init__(self, profile: Profile) -> None:
+class AzureClient(Client[AzureProfile]):
+    def __init__(self, profile: AzureProfile) -> None:
         super().__init__(profile)
         names = (profile.need(key, "working with Azure ML") for key in ("subscription", "resource_group", "workspace"))
         self.azure: Any = MLClient(
             identity.DefaultAzureCredential(), *names, enable_telemetry=False, show_progress=False
         )
 
-    def start(self, compiled: Compiled, values: dict[str, Any]) -> Started:
+    def start(self, compiled: Compiled[AzureProfile], values: dict[str, Any]) -> Started:
         """A job is its own definition, so the values are already in it."""
         with tempfile.TemporaryDirectory() as folder:
             job = load_job(
@@ -41,7 +41,7 @@ class PlatformClient(Client):
         state = self.azure.jobs.get(run).status
         return Progress(state, _ENDS.get(state))
 
-    def put_schedule(self, compiled: Compiled, locations: str) -> None:
+    def put_schedule(self, compiled: Compiled[AzureProfile], locations: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
             compiled.write(Path(folder))
             schedule: Any = load_schedule(Path(folder, "schedule.yaml"))

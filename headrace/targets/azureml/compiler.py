@@ -5,13 +5,14 @@ from typing import Any
 from headrace import events
 from headrace.errors import require
 from headrace.runtime.plan import NO_TICK, PLAN, VALUES
-from headrace.runtime.wire import REQUIRED
+from headrace.targets.azureml.contract import REQUIRED
 from headrace.targets.azureml.inputs import FILE, FOLDER, data_input, input_type
+from headrace.targets.azureml.profile import AzureProfile
 from headrace.targets.cron import same_clock
 from headrace.targets.files import dump_yaml
 from headrace.targets.machines import first_fitting, sizes
 from headrace.targets.parameters import scheduled_values
-from headrace.targets.profile import Profile, step_setting
+from headrace.targets.profile import step_setting
 from headrace.targets.program import TICK, Argument, Job, Parameter, Program, Unsupported, identifier
 from headrace.targets.schedules import Schedule
 
@@ -40,7 +41,7 @@ _SERVERLESS = sizes(
 )
 
 
-def render(program: Program, schedule: Schedule | None) -> dict[str, str]:
+def render(program: Program[AzureProfile], schedule: Schedule | None) -> dict[str, str]:
     profile = program.profile
     inputs = {each.name: _pipeline_input(each, each.default, program) for each in program.parameters.values()}
     published = {
@@ -67,13 +68,13 @@ def _node(job: Job) -> str:
     return job.name.replace("-", "_")
 
 
-def _pipeline_input(parameter: Parameter, value: Any, program: Program) -> Any:
+def _pipeline_input(parameter: Parameter, value: Any, program: Program[AzureProfile]) -> Any:
     if parameter.mounted:
         return data_input(value, _data_type(parameter, program), program.profile)
     return REQUIRED if value is None else value
 
 
-def _data_type(source: Parameter | Argument, program: Program) -> str:
+def _data_type(source: Parameter | Argument, program: Program[AzureProfile]) -> str:
     kind: Any
     if isinstance(source, Argument) and isinstance(source.value, str):
         name, kind, location = source.flag, source.port and source.port.type, source.value
@@ -91,7 +92,7 @@ def _data_type(source: Parameter | Argument, program: Program) -> str:
     return guess
 
 
-def job_identity(job: Job, profile: Profile) -> dict[str, str] | None:
+def job_identity(job: Job, profile: AzureProfile) -> dict[str, str] | None:
     """By default a job gets its compute's managed identity if it uses az:// and is given no key for that."""
     own = [place for place in job.places if not place.mounted and place.uri.startswith("az://")]
     has_key = any(f"AZURE_STORAGE_{name}" in job.step.env for name in _STORAGE_KEYS)
@@ -113,7 +114,7 @@ def job_identity(job: Job, profile: Profile) -> dict[str, str] | None:
     return None
 
 
-def _job(job: Job, program: Program, published: dict[tuple[str, str], str]) -> dict[str, Any]:
+def _job(job: Job, program: Program[AzureProfile], published: dict[tuple[str, str], str]) -> dict[str, Any]:
     step, resources, profile = job.step, job.step.resources, program.profile
     # No text here holds a single quote: `wire` encodes those.
     words = ["headrace", "step", f"'{job.use}'", f"--{PLAN}", f"'{job.plan.dump()}'"]
@@ -181,7 +182,7 @@ def _job(job: Job, program: Program, published: dict[tuple[str, str], str]) -> d
     return {key: value for key, value in node.items() if value}
 
 
-def machine(job: Job, profile: Profile) -> tuple[str, str | None]:
+def machine(job: Job, profile: AzureProfile) -> tuple[str, str | None]:
     """A compute's name, and for serverless compute the size of its machines."""
     step, fix = job.step, "Add one to `computes` in the profile."
     if (named := step_setting(profile, step, "compute")) and named not in profile.computes:
@@ -193,7 +194,7 @@ def machine(job: Job, profile: Profile) -> tuple[str, str | None]:
     return "serverless", first_fitting(step, _SERVERLESS, "azureml", fix)
 
 
-def _schedule(program: Program, schedule: Schedule) -> dict[str, Any]:
+def _schedule(program: Program[AzureProfile], schedule: Schedule) -> dict[str, Any]:
     by_name = {each.name: each for each in program.parameters.values()}
     inputs = {name: _pipeline_input(by_name[name], value, program) for name, value in schedule.values.items()}
     inputs |= {TICK: "${{creation_context.trigger_time}}"} if program.uses_tick else {}

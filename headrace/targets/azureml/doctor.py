@@ -4,17 +4,18 @@ from typing import Any
 
 from azure.core.exceptions import ResourceNotFoundError
 
-from headrace.targets.azureml.client import PlatformClient
+from headrace.targets.azureml.client import AzureClient
 from headrace.targets.azureml.compiler import job_identity, machine
+from headrace.targets.azureml.profile import AzureProfile
 from headrace.targets.doctor import Checkup, check_image
 from headrace.targets.program import Job, Program
 
 
-def examine(program: Program, checkup: Checkup) -> None:
+def examine(program: Program[AzureProfile], checkup: Checkup) -> None:
     profile, azure, workspace = program.profile, None, None
     fix = "Sign in with `az login`, and check `subscription`, `resource_group` and `workspace`."
     with checkup.asking("workspace", fix, vital=True):
-        azure = PlatformClient(profile).azure
+        azure = AzureClient(profile).azure
         workspace = azure.workspaces.get(profile.workspace)
         checkup.ok("workspace", str(profile.workspace))
     for job in program.jobs.values() if workspace else ():
@@ -24,7 +25,7 @@ def examine(program: Program, checkup: Checkup) -> None:
         check_image(image, checkup)
 
 
-def _check_compute(azure: Any, workspace: Any, job: Job, program: Program, checkup: Checkup) -> None:
+def _check_compute(azure: Any, workspace: Any, job: Job, program: Program[AzureProfile], checkup: Checkup) -> None:
     name, step = machine(job, program.profile)[0], job.step
     owner = workspace  # serverless compute has the workspace's identity
     if name != "serverless":

@@ -13,15 +13,15 @@ from headrace.errors import HeadraceError
 from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.targets.client import Client, Progress, Scheduled, Started
 from headrace.targets.compiler import Compiled
-from headrace.targets.profile import Profile
+from headrace.targets.kubeflow.profile import KubeflowProfile
 
 _MADE_HERE = "Made by Headrace: "
 _FOR = ", for "
 _ENDS = {"SUCCEEDED": True, "SKIPPED": True, "FAILED": False, "CANCELED": False}
 
 
-class PlatformClient(Client):
-    def __init__(self, profile: Profile) -> None:
+class KubeflowClient(Client[KubeflowProfile]):
+    def __init__(self, profile: KubeflowProfile) -> None:
         super().__init__(profile)
         self._host = profile.need("host", "working with Kubeflow").rstrip("/")
         self._kfp = kfp.Client(
@@ -45,7 +45,7 @@ class PlatformClient(Client):
         self._namespace = profile.need("namespace", "multi-user Kubeflow") if health.get("multi_user") else None
         self._kfp._context_setting["namespace"] = self._namespace  # which the SDK sends where it is given none
 
-    def start(self, compiled: Compiled, values: dict[str, Any]) -> Started:
+    def start(self, compiled: Compiled[KubeflowProfile], values: dict[str, Any]) -> Started:
         name = f"{compiled.program.name} {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
         run = self._kfp.run_pipeline(job_name=name, params=values, **self._upload(compiled))
         return Started(run.run_id, f"{self._host}/#/runs/details/{run.run_id}")
@@ -54,7 +54,7 @@ class PlatformClient(Client):
         found = self._kfp.get_run(run)
         return Progress(found.state or "PENDING", _ENDS.get(found.state), found.error.message if found.error else "")
 
-    def put_schedule(self, compiled: Compiled, locations: str) -> None:
+    def put_schedule(self, compiled: Compiled[KubeflowProfile], locations: str) -> None:
         """A recurring run cannot be edited, so one that differs is replaced."""
         wanted, common = yaml.safe_load(compiled.files["schedule.yaml"]), self._upload(compiled)
         enabled = wanted.pop("enabled")
@@ -92,7 +92,7 @@ class PlatformClient(Client):
             if not (token := page.next_page_token):
                 return [each for each in found if name in (None, each.display_name)]
 
-    def _upload(self, compiled: Compiled) -> dict[str, Any]:
+    def _upload(self, compiled: Compiled[KubeflowProfile]) -> dict[str, Any]:
         """The version is named by its content, so the same pipeline is uploaded once."""
         name, text = compiled.program.name, compiled.files["pipeline.yaml"]
         version_name = f"{name}-{fingerprint_bytes(text.encode())[:10]}"

@@ -19,10 +19,12 @@ from headrace.graph.component import Port
 from headrace.graph.conditions import Condition
 from headrace.graph.references import Reference
 from headrace.graph.values import ValueType
-from headrace.runtime.kubeflow import CLASSIFICATION, SCALARS, views
-from headrace.runtime.plan import DONE, PLAN, SOURCE
+from headrace.runtime.plan import DONE, PLAN
 from headrace.targets.cron import same_clock
 from headrace.targets.files import dump_yaml
+from headrace.targets.kubeflow.contract import CLASSIFICATION, EXECUTOR, SCALARS, views
+from headrace.targets.kubeflow.profile import KubeflowProfile
+from headrace.targets.kubeflow.target import Kubeflow
 from headrace.targets.kubernetes.pods import SHARED_MEMORY, pod_security, secret_keys
 from headrace.targets.kubernetes.rights import render_rights
 from headrace.targets.program import Argument, Job, Program, Unsupported, identifier, native_family
@@ -40,7 +42,7 @@ _OUTPUT: Any = dsl.Output
 _LIST: Any = typing.List  # noqa: UP006 (the SDK knows only this spelling)
 
 
-def render(program: Program, schedule: Schedule | None) -> dict[str, str]:
+def render(program: Program[KubeflowProfile], schedule: Schedule | None) -> dict[str, str]:
     files = {"pipeline.yaml": to_yaml(_Builder(program).pipeline())} | render_rights(program)
     return files | ({"schedule.yaml": dump_yaml(_recurring_run(program, schedule))} if schedule else {})
 
@@ -77,7 +79,7 @@ def container_component(job: Job, with_defaults: bool = False, awaited: bool = F
             file = f"{{{{$.outputs.parameters['{output_name(job, port)}'].output_file}}}}"
             words += [f"--{port.name}", given[name].path if port.is_artifact else file]
         words += [f"--{DONE}", given[_DONE]] if awaited else []
-        words += [f"--{SOURCE}executor", dsl.PIPELINE_TASK_EXECUTOR_INPUT_PLACEHOLDER]
+        words += [f"--{EXECUTOR}", dsl.PIPELINE_TASK_EXECUTOR_INPUT_PLACEHOLDER]
         return dsl.ContainerSpec(job.image, ["headrace", "step", job.use], words)
 
     ports = {**job.step.component.inputs, **outputs}
@@ -120,7 +122,7 @@ def _function(
 
 def _port_type(port: Port) -> Any:
     return (
-        _TYPES[native_family(port.type, "kfp")]
+        _TYPES[native_family(port.type, Kubeflow.native_types)]
         if isinstance(port.type, ValueType)
         else _ARTIFACTS.get(port.type, dsl.Artifact)
     )
@@ -141,7 +143,7 @@ def _input_type(argument: Argument) -> Any:
 class _Builder:
     """Kubeflow's conditions and loops are nested blocks, so each job goes into the block of its scope."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program[KubeflowProfile]) -> None:
         self._program = program
         self._jobs = [job for job in program.jobs.values() if not job.step.at_exit]
         self._exit = next((job for job in program.jobs.values() if job.step.at_exit), None)
@@ -281,7 +283,7 @@ class _Builder:
                 kubernetes.add_toleration(task, **toleration)
 
 
-def _recurring_run(program: Program, schedule: Schedule) -> dict[str, Any]:
+def _recurring_run(program: Program[KubeflowProfile], schedule: Schedule) -> dict[str, Any]:
     """The arguments of kfp's `create_recurring_run`."""
     own, theirs = schedule.spec.timezone, program.profile.timezone
     if not same_clock(own, theirs):

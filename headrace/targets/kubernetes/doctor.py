@@ -9,7 +9,8 @@ from kubernetes import client, config
 from headrace.errors import count
 from headrace.targets.doctor import Checkup, check_image, check_version
 from headrace.targets.kubernetes.pods import secret_keys, step_pod
-from headrace.targets.kubernetes.rights import RIGHTS_FILE, accounts, rules
+from headrace.targets.kubernetes.profile import P
+from headrace.targets.kubernetes.rights import RIGHTS_FILE, rules
 from headrace.targets.program import Program
 
 _LEAST_KUBERNETES = (1, 26)  # for a Job's podFailurePolicy
@@ -17,7 +18,7 @@ _LEAST_GPU = (7, 5)  # a T4's compute capability
 _SECONDS = (5, 20)
 
 
-def examine_cluster(program: Program, checkup: Checkup, vital: bool) -> "Cluster | None":
+def examine_cluster(program: Program[P], checkup: Checkup, vital: bool) -> "Cluster | None":
     """It is not `vital` where the platform's own server answers: many users have no more than that."""
     cluster = None
     with checkup.asking("cluster", "Point KUBECONFIG, or `kube_context` in the profile, at the cluster.", vital):
@@ -32,7 +33,7 @@ def examine_cluster(program: Program, checkup: Checkup, vital: bool) -> "Cluster
 
 
 class Cluster:
-    def __init__(self, program: Program, checkup: Checkup) -> None:
+    def __init__(self, program: Program[P], checkup: Checkup) -> None:
         self._program, self._profile, self._checkup = program, program.profile, checkup
         file, context = os.environ.get("KUBECONFIG"), self._profile.kube_context
         settings = client.Configuration()
@@ -54,14 +55,14 @@ class Cluster:
         return True
 
     def examine(self) -> None:
-        asking, account = self._checkup.asking, accounts(self._profile)[0]
+        asking, account = self._checkup.asking, self._profile.accounts[0]
         with asking("controller"):
             if not self._get("/apis/argoproj.io/v1alpha1"):
                 fix = "Install Argo Workflows, or Kubeflow Pipelines, which brings it."
                 self._checkup.problem("controller", "this cluster has no Workflow resource.", fix)
         exists = True
         with asking("service account"):
-            found = [each for each in accounts(self._profile) if self.find("serviceaccounts", each)]
+            found = [each for each in self._profile.accounts if self.find("serviceaccounts", each)]
             if exists := bool(found):
                 self._checkup.ok("service account", account := found[0])
             else:

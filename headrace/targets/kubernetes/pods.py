@@ -3,10 +3,10 @@
 from typing import Any
 
 from headrace.graph.model import Step
-from headrace.runtime.secrets import split_secret
-from headrace.runtime.worker_job import GRACE_SECONDS
+from headrace.graph.spec import split_secret
 from headrace.runtime.workers import PORT
-from headrace.targets.profile import Profile
+from headrace.targets.kubernetes.profile import KubernetesProfile
+from headrace.targets.kubernetes.worker_job import GRACE_SECONDS
 from headrace.targets.program import Job, Unsupported, dns_name
 
 MESSAGE_PATH = "/opt/ml/output/message"
@@ -25,7 +25,7 @@ def secret_keys(step: Step, target: str) -> dict[str, tuple[str, str]]:
     return found
 
 
-def pod_security(image: str, profile: Profile) -> dict[str, Any]:
+def pod_security(image: str, profile: KubernetesProfile) -> dict[str, Any]:
     """With CONFINED containers, what Pod Security's `restricted` level demands. Nothing where a step is root."""
     if profile.run_as_user == 0 or image.endswith("-root"):
         return {}
@@ -33,7 +33,7 @@ def pod_security(image: str, profile: Profile) -> dict[str, Any]:
     return {"runAsNonRoot": True, **user, "seccompProfile": {"type": "RuntimeDefault"}}
 
 
-def container_settings(job: Job, profile: Profile) -> dict[str, Any]:
+def container_settings(job: Job, profile: KubernetesProfile) -> dict[str, Any]:
     step, resources = job.step, job.step.resources
     env: list[dict[str, Any]] = [{"name": name, "value": value} for name, value in step.env.items()]
     env += [
@@ -54,7 +54,7 @@ def container_settings(job: Job, profile: Profile) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value}
 
 
-def node_settings(step: Step, profile: Profile) -> dict[str, Any]:
+def node_settings(step: Step, profile: KubernetesProfile) -> dict[str, Any]:
     """NCCL exhausts a container's default 64 MB of /dev/shm."""
     settings = {
         "nodeSelector": profile.gpu_node_selector,
@@ -64,7 +64,7 @@ def node_settings(step: Step, profile: Profile) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value and step.resources.gpus}
 
 
-def step_pod(job: Job, profile: Profile) -> dict[str, Any]:
+def step_pod(job: Job, profile: KubernetesProfile) -> dict[str, Any]:
     """The step in a pod of its own, as a worker has it."""
     container = {"name": "worker", "image": job.image, "command": ["headrace"], "ports": [{"containerPort": PORT}]}
     pod = {

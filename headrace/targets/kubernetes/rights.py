@@ -3,39 +3,27 @@
 from typing import Any
 
 from headrace.targets.files import dump_yaml
-from headrace.targets.profile import Profile
+from headrace.targets.kubernetes.profile import P
 from headrace.targets.program import Program
 
 RIGHTS_FILE = "rbac.yaml"
-# Whose pods run where the profile names no account. Kubeflow has the first if standalone, and else the second.
-_DEFAULT_ACCOUNTS = {"kfp": ["pipeline-runner", "default-editor"], "argo": ["default"]}
 
 
-def accounts(profile: Profile) -> list[str]:
-    return [profile.service_account] if profile.service_account else _DEFAULT_ACCOUNTS[profile.target]
-
-
-def rules(program: Program) -> list[dict[str, Any]]:
-    found = [_rule("argoproj.io", "workflowtaskresults", "create patch")]  # how Argo's executor reports, on both
-    if program.profile.target == "kfp":  # for its driver and its launcher
-        found += [
-            _rule("", "configmaps", "get") | {"resourceNames": ["kfp-launcher"]},
-            _rule("", "secrets", "get") | {"resourceNames": ["mlpipeline-minio-artifact"]},
-            _rule("", "pods", "get"),
-            _rule("argoproj.io", "workflows", "get"),
-        ]
+def rules(program: Program[P]) -> list[dict[str, Any]]:
+    found = [rule("argoproj.io", "workflowtaskresults", "create patch")]  # how Argo's executor reports, on both
+    found += program.profile.own_rules
     if any(job.plan.launch for job in program.jobs.values()):
         found += [
-            _rule("batch", "jobs", "create get patch delete"),
-            _rule("", "services", "create delete"),
-            _rule("", "pods", "get list"),
-            _rule("", "pods/log", "get"),
-            _rule("", "events", "list"),
+            rule("batch", "jobs", "create get patch delete"),
+            rule("", "services", "create delete"),
+            rule("", "pods", "get list"),
+            rule("", "pods/log", "get"),
+            rule("", "events", "list"),
         ]
     return found
 
 
-def render_rights(program: Program) -> dict[str, str]:
+def render_rights(program: Program[P]) -> dict[str, str]:
     """Named after the pipeline, so that applying one pipeline's file takes nothing from another."""
     profile, api = program.profile, "rbac.authorization.k8s.io"
     namespace = {"namespace": profile.namespace} if profile.namespace else {}
@@ -46,10 +34,10 @@ def render_rights(program: Program) -> dict[str, str]:
         "kind": "RoleBinding",
         "metadata": {"name": name, **namespace},
         "roleRef": {"apiGroup": api, "kind": "Role", "name": name},
-        "subjects": [{"kind": "ServiceAccount", "name": account, **namespace} for account in accounts(profile)],
+        "subjects": [{"kind": "ServiceAccount", "name": account, **namespace} for account in profile.accounts],
     }
     return {RIGHTS_FILE: dump_yaml(role, binding)}
 
 
-def _rule(group: str, resource: str, verbs: str) -> dict[str, Any]:
+def rule(group: str, resource: str, verbs: str) -> dict[str, Any]:
     return {"apiGroups": [group], "resources": [resource], "verbs": verbs.split()}

@@ -9,21 +9,21 @@ from botocore.exceptions import ClientError
 from headrace.errors import UsageError
 from headrace.targets.client import Client, Progress, Scheduled, Started, name_beside_schedule
 from headrace.targets.compiler import Compiled
-from headrace.targets.profile import Profile
 from headrace.targets.sagemaker.images import unpullable
+from headrace.targets.sagemaker.profile import SageMakerProfile
 from headrace.targets.sagemaker.runs import DESCRIPTION, parameter_list, tag_list
 
 _ENDS = {"Succeeded": True, "Failed": False, "Stopped": False, "CompletedWithFailures": False}
 _FOR = " For "
 
 
-class PlatformClient(Client):
-    def __init__(self, profile: Profile) -> None:
+class SageMakerClient(Client[SageMakerProfile]):
+    def __init__(self, profile: SageMakerProfile) -> None:
         super().__init__(profile)
         session = boto3.Session(region_name=profile.region)
         self._sagemaker, self._scheduler = session.client("sagemaker"), session.client("scheduler")
 
-    def start(self, compiled: Compiled, values: dict[str, Any]) -> Started:
+    def start(self, compiled: Compiled[SageMakerProfile], values: dict[str, Any]) -> Started:
         parameters = parameter_list(compiled.program, values)
         name, region = compiled.program.name, self._sagemaker.meta.region_name
         name = self._upload(compiled, name_beside_schedule(name) if self._may_be_scheduled(name) else name)
@@ -38,7 +38,7 @@ class PlatformClient(Client):
         state = found["PipelineExecutionStatus"]
         return Progress(state, _ENDS.get(state), found.get("FailureReason", ""))
 
-    def put_schedule(self, compiled: Compiled, locations: str) -> None:
+    def put_schedule(self, compiled: Compiled[SageMakerProfile], locations: str) -> None:
         self._upload(compiled, compiled.program.name)
         schedule = json.loads(compiled.files["schedule.json"]) | {"Description": DESCRIPTION + _FOR + locations}
         exists = _exists(self._scheduler.get_schedule, Name=schedule["Name"])
@@ -70,7 +70,7 @@ class PlatformClient(Client):
                 raise
             return True
 
-    def _upload(self, compiled: Compiled, name: str) -> str:
+    def _upload(self, compiled: Compiled[SageMakerProfile], name: str) -> str:
         role = self.profile.need("role", "working with SageMaker")
         self.profile.need("storage_root", "working with SageMaker")
         if problem := unpullable(compiled.program, self._sagemaker.meta.region_name):

@@ -22,6 +22,7 @@ from headrace.targets.program import TICK, Argument, Job, Program, Unsupported, 
 from headrace.targets.sagemaker.images import unpullable
 from headrace.targets.sagemaker.jobs import ALL_VALUES, JobStep, joined
 from headrace.targets.sagemaker.policy import POLICY_FILE, SCHEDULER_POLICY_FILE, Policies
+from headrace.targets.sagemaker.profile import SageMakerProfile
 from headrace.targets.sagemaker.runs import schedule_request
 from headrace.targets.schedules import Schedule
 
@@ -37,7 +38,7 @@ _MOST_AT_ONCE = 2  # an account's quota for an instance type is often as low
 _MAX_PARAMETERS, _MAX_BYTES, _MAX_LITERAL_ITEMS = 200, 1 << 20, 100
 
 
-def render(program: Program, schedule: Schedule | None) -> dict[str, str]:
+def render(program: Program[SageMakerProfile], schedule: Schedule | None) -> dict[str, str]:
     if program.profile.network_isolation:
         _refuse_network_use(program)
     if problem := unpullable(program, program.profile.region):
@@ -53,7 +54,7 @@ def render(program: Program, schedule: Schedule | None) -> dict[str, str]:
     return {name: json.dumps(content, indent=1) + "\n" for name, content in files.items()}
 
 
-def _refuse_network_use(program: Program) -> None:
+def _refuse_network_use(program: Program[SageMakerProfile]) -> None:
     for job in program.jobs.values():
         needs = [
             *(place.owner for place in job.places if not place.mounted),
@@ -71,7 +72,7 @@ def _quiet_session() -> Any:
 
 
 class _Builder:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program[SageMakerProfile]) -> None:
         self._program, profile = program, program.profile
         self._parameters = {
             each.name: getattr(parameters, _TYPES[each.family])(each.name, default_value=each.default)

@@ -15,12 +15,13 @@ from headrace.targets.program import Program
 from headrace.targets.sagemaker.images import EcrImage, unpullable
 from headrace.targets.sagemaker.instances import cluster
 from headrace.targets.sagemaker.policy import POLICY_FILE, SCHEDULER_POLICY_FILE, Policies, secret_names
+from headrace.targets.sagemaker.profile import SageMakerProfile
 
 _ABSENT = ("NoSuchEntity", "NoSuchBucket", "404", "NotFoundException", ".NotFound")  # how such an error's code ends
 _QUICK = Config(connect_timeout=5, read_timeout=20, retries={"mode": "standard", "total_max_attempts": 2})
 
 
-def examine(program: Program, checkup: Checkup) -> None:
+def examine(program: Program[SageMakerProfile], checkup: Checkup) -> None:
     account = None
     with checkup.asking("account", "Sign in to AWS, and set `region` in the profile.", vital=True):
         account = _Account(program, checkup)
@@ -29,7 +30,7 @@ def examine(program: Program, checkup: Checkup) -> None:
 
 
 class _Account:
-    def __init__(self, program: Program, checkup: Checkup) -> None:
+    def __init__(self, program: Program[SageMakerProfile], checkup: Checkup) -> None:
         self._program, self._profile, self._checkup = program, program.profile, checkup
         self._session = boto3.Session(region_name=self._profile.region)
         self._region = self._client("sagemaker").meta.region_name

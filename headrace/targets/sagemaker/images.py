@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from headrace.targets.program import Program
+from headrace.targets.sagemaker.profile import SageMakerProfile
 
 _ECR = re.compile(r"(\d{12})\.dkr[.-]ecr(?:-fips)?\.([a-z0-9-]+)\.[a-z0-9.]+/([^:@]+)(?::([^@]+))?(?:@(.+))?")
 
@@ -22,7 +23,7 @@ class EcrImage:
         return cls(*found.groups()) if found else None
 
 
-def unpullable(program: Program, region: str | None) -> str | None:
+def unpullable(program: Program[SageMakerProfile], region: str | None) -> str | None:
     """Why jobs could not pull the pipeline's images, with the fix."""
     wrong = [
         image

@@ -9,8 +9,9 @@ import botocore.session
 from headrace import events
 from headrace.graph.model import Step
 from headrace.targets.machines import first_fitting, sizes
-from headrace.targets.profile import Profile, step_setting
+from headrace.targets.profile import step_setting
 from headrace.targets.program import Unsupported
+from headrace.targets.sagemaker.profile import SageMakerProfile
 
 # Cores, GiB and GPUs; the cheaper first.
 _USUAL = sizes(
@@ -56,7 +57,7 @@ _DISKS = {
 _FIX = "Give the step an `instance_type` in the profile."
 
 
-def cluster(step: Step, profile: Profile, kind: str) -> dict[str, Any]:
+def cluster(step: Step, profile: SageMakerProfile, kind: str) -> dict[str, Any]:
     """The instances and the volume of a Processing or a Training job."""
     name, volume = _instance_type(step, profile, kind), profile.volume_gb
     family, _, size = name.removeprefix("ml.").partition(".")
@@ -69,7 +70,7 @@ def cluster(step: Step, profile: Profile, kind: str) -> dict[str, Any]:
     return found | ({"VolumeKmsKeyId": key} if key and not _HAS_OWN_DISK.match(name) else {})
 
 
-def _instance_type(step: Step, profile: Profile, kind: str) -> str:
+def _instance_type(step: Step, profile: SageMakerProfile, kind: str) -> str:
     name = step_setting(profile, step, "instance_type")
     if unknown := [each for each in profile.instance_types if each not in _KNOWN]:
         raise Unsupported(step, "sagemaker", f"the size of {unknown[0]}, in `instance_types`, is not known. {_FIX}")

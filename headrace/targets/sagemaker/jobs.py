@@ -16,13 +16,13 @@ from sagemaker.mlops.workflow.steps import ConfigurableRetryStep, StepTypeEnum
 from headrace.errors import suggest
 from headrace.graph.artifacts import Model
 from headrace.runtime.plan import PLAN, VALUES
-from headrace.runtime.sagemaker import URI
 from headrace.runtime.sources import VALUES_FILE
-from headrace.targets.parameters import SAGEMAKER_ARGUMENT
-from headrace.targets.profile import Profile, step_setting
+from headrace.targets.profile import step_setting
 from headrace.targets.program import Argument, Job, Unsupported
+from headrace.targets.sagemaker.contract import URI
 from headrace.targets.sagemaker.instances import cluster
-from headrace.targets.sagemaker.runs import tag_list
+from headrace.targets.sagemaker.profile import SageMakerProfile
+from headrace.targets.sagemaker.runs import LONGEST_ARGUMENT, tag_list
 
 ALL_VALUES = "all-values"
 _HYPERPARAMETER = 2_500
@@ -40,12 +40,12 @@ _RETRIES = [
 
 
 class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
-    """`place` gives a location in this execution from its parts, and `resolve` a argument's text or S3 URI."""
+    """`place` gives a location in this execution from its parts, and `resolve` an argument's text or S3 URI."""
 
     def __init__(
         self,
         job: Job,
-        profile: Profile,
+        profile: SageMakerProfile,
         role: Any,
         place: Callable[..., Any],
         resolve: Callable[[Argument], Any],
@@ -105,7 +105,7 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
 
     def _processing(self) -> dict[str, Any]:
         job, root = self._job, "/opt/ml/processing"
-        words = [word for chunk in _chunks(job.plan.dump(), SAGEMAKER_ARGUMENT) for word in (f"--{PLAN}", chunk)]
+        words = [word for chunk in _chunks(job.plan.dump(), LONGEST_ARGUMENT) for word in (f"--{PLAN}", chunk)]
         inputs, outputs = [], []
         for argument in job.arguments:
             path = f"{root}/inputs/{argument.name}"
@@ -129,7 +129,7 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
         self._limit("arguments", len(words), 100)
         self._limit("inputs", len(inputs), 10)
         self._limit("outputs", len(outputs), 10)
-        self._limit("characters in its component's name", len(job.use), SAGEMAKER_ARGUMENT)
+        self._limit("characters in its component's name", len(job.use), LONGEST_ARGUMENT)
         if step_setting(self._profile, job.step, "spot") and not self._profile.spot:
             raise Unsupported(job.step, "sagemaker", "only training runs on spot instances.")
         return {

@@ -3,10 +3,11 @@
 import re
 from typing import Any
 
-from headrace.runtime.secrets import split_secret
+from headrace.graph.spec import split_secret
 from headrace.storage.locations import Remote
 from headrace.targets.program import Program
 from headrace.targets.sagemaker.images import EcrImage
+from headrace.targets.sagemaker.profile import SageMakerProfile
 
 POLICY_FILE, SCHEDULER_POLICY_FILE = "iam-policy.json", "iam-scheduler-policy.json"
 _NETWORK_INTERFACES = (
@@ -18,7 +19,7 @@ _NETWORK_INTERFACES = (
 class Policies:
     """What no profile has settled, such as the account, is left open."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program[SageMakerProfile]) -> None:
         self._program, self._profile = program, program.profile
         role = self._profile.role or "arn:aws:iam::*:role/*"
         self._role, self._partition, self._account = role, role.split(":")[1], role.split(":")[4]
@@ -105,7 +106,7 @@ class Policies:
         return f"arn:{self._partition}:{service}:{self._profile.region or '*'}:{self._account}:{resource}"
 
 
-def secret_names(program: Program) -> list[str]:
+def secret_names(program: Program[SageMakerProfile]) -> list[str]:
     wanted = (pair for job in program.jobs.values() for pair in job.plan.secrets.items())
     return sorted({split_secret(reference, variable)[0] for variable, reference in wanted})
 

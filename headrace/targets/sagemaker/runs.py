@@ -5,20 +5,20 @@ from typing import Any
 
 from headrace.errors import UsageError
 from headrace.graph.values import as_text
-from headrace.targets.parameters import SAGEMAKER_ARGUMENT
-from headrace.targets.profile import Profile
 from headrace.targets.program import TICK, Program
+from headrace.targets.sagemaker.profile import SageMakerProfile
 from headrace.targets.schedules import Schedule
 
 DESCRIPTION = "Made by Headrace."
+LONGEST_ARGUMENT = 256
 _MAX_PARAMETER = 1_024
 
 
-def parameter_list(program: Program, values: dict[str, Any]) -> list[dict[str, str]]:
+def parameter_list(program: Program[SageMakerProfile], values: dict[str, Any]) -> list[dict[str, str]]:
     """Values for a run. Each becomes an argument, and one that is too long would fail the job once it started."""
     by_name = {each.name: each for each in program.parameters.values()}
     for name, value in values.items():
-        most = _MAX_PARAMETER if name not in by_name or by_name[name].mounted else SAGEMAKER_ARGUMENT
+        most = _MAX_PARAMETER if name not in by_name or by_name[name].mounted else LONGEST_ARGUMENT
         if (length := len(as_text(value))) > most:
             raise UsageError(
                 f"parameter '{name}' takes {length:,} characters, and SageMaker passes at most {most} when a run "
@@ -27,11 +27,11 @@ def parameter_list(program: Program, values: dict[str, Any]) -> list[dict[str, s
     return [{"Name": name, "Value": as_text(value)} for name, value in values.items()]
 
 
-def tag_list(profile: Profile) -> list[dict[str, str]]:
+def tag_list(profile: SageMakerProfile) -> list[dict[str, str]]:
     return [{"Key": key, "Value": value} for key, value in profile.tags.items()]
 
 
-def schedule_request(program: Program, schedule: Schedule) -> dict[str, Any]:
+def schedule_request(program: Program[SageMakerProfile], schedule: Schedule) -> dict[str, Any]:
     """The arguments of the Scheduler's `create_schedule`."""
     profile = program.profile
     role, region = profile.need("role", "a schedule on SageMaker"), profile.need("region", "a schedule on SageMaker")

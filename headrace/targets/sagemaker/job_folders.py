@@ -1,12 +1,10 @@
-"""SageMaker's two container contracts, as flags for a step. Flags that the user gave always win."""
+"""What processing and training jobs put under /opt/ml, as flags for a step. Flags that the user gave always win."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 from typing import Any
 
-from headrace import events
 from headrace.errors import HeadraceError, UsageError, listing
 from headrace.graph.artifacts import Dataset
 from headrace.graph.component import Component
@@ -16,10 +14,8 @@ from headrace.runtime.plan import PLAN, pair_compiled_flags
 from headrace.runtime.step import artifact_inputs, artifact_outputs
 from headrace.runtime.workers import PORT, join_hosts
 from headrace.storage.files import natural
-from headrace.storage.locations import Remote
 from headrace.storage.manifest import MANIFEST_COPY, SERVING_COPY
 
-URI = "uri."  # a hyperparameter with a channel's URI, which a training job is not told otherwise
 SPLIT_NAMES = {"train": ("train", "training"), "validation": ("validation", "val", "eval"), "test": ("test",)}
 
 
@@ -28,7 +24,7 @@ class ProcessingJob:
 
     def __init__(self) -> None:
         self._root = opt_ml() / "processing"
-        config = _read_json(opt_ml() / "config" / "processingjobconfig.json")
+        config = read_json(opt_ml() / "config" / "processingjobconfig.json")
         inputs = config.get("ProcessingInputs") or []
         outputs = (config.get("ProcessingOutputConfig") or {}).get("Outputs") or []
         self._inputs = {
@@ -81,8 +77,8 @@ def training_job() -> tuple[str, dict[str, str]]:
             f"`headrace train` is what a SageMaker training job calls, and there is no {opt_ml() / 'input'} here. "
             "Use `headrace run` or `headrace step train`."
         )
-    given = _read_json(opt_ml() / "input" / "config" / "hyperparameters.json")
-    resources = _read_json(opt_ml() / "input" / "config" / "resourceconfig.json")
+    given = read_json(opt_ml() / "input" / "config" / "hyperparameters.json")
+    resources = read_json(opt_ml() / "input" / "config" / "resourceconfig.json")
     if len(hosts := sorted(resources.get("hosts", []), key=natural)) > 1:
         join_hosts([f"{host}:{PORT}" for host in hosts], hosts.index(resources["current_host"]))
     if PLAN in given:  # compiled, so each text is exact; one that is too long goes on in NAME#2, NAME#3 and so on
@@ -139,47 +135,11 @@ def _moved(path: str) -> Path:
     return opt_ml() / Path(path).relative_to("/opt/ml") if Path(path).is_relative_to("/opt/ml") else Path(path)
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes())) if path.is_file() else {}
     except (ValueError, TypeError):
         raise HeadraceError(f"{path} is not a JSON object.") from None
-
-
-def compiled_paths(flags: dict[str, str]) -> dict[str, str]:
-    """A compiled step's flags, with each channel narrowed to what its URI names, wherever /opt/ml is."""
-    inputs = _read_json(opt_ml() / "config" / "processingjobconfig.json").get("ProcessingInputs") or []
-    uris = {each["S3Input"]["LocalPath"]: each["S3Input"].get("S3Uri") for each in inputs if each.get("S3Input")}
-    found = dict(flags)
-    for name, text in flags.items():
-        if text.startswith("/opt/ml/"):
-            path, uri = f"{opt_ml()}/{text.removeprefix('/opt/ml/')}", uris.get(text) or flags.get(URI + name)
-            found[name] = _without_neighbours(Path(path), uri) if uri else path
-    return found
-
-
-def _without_neighbours(channel: Path, uri: str) -> str:
-    """A channel holds every object whose key starts with its URI: day1 brings day10, and a.csv brings a.csv.old."""
-    remote = Remote.parse(uri)
-    name, held = remote.key.rpartition("/")[2], os.listdir(channel)
-    if not name or held == [name]:
-        return str(channel)
-    if (channel / name).is_file() and all(each.startswith(name) for each in held):
-        return str(channel / name)
-    try:
-        keys = (each.key for each in remote.store.list(remote.key))
-        return uri if any(key != remote.key and not key.startswith(remote.folder) for key in keys) else str(channel)
-    except HeadraceError as error:
-        events.warn(
-            f"{uri} has no slash at its end, so SageMaker also brings any folder whose name starts alike. ({error})"
-        )
-        return str(channel)
-
-
-def use_job_region() -> None:
-    """Jobs set AWS_REGION, and boto3 reads only AWS_DEFAULT_REGION."""
-    if region := os.environ.get("AWS_REGION"):
-        os.environ.setdefault("AWS_DEFAULT_REGION", region)
 
 
 def add_serving_copy() -> None:

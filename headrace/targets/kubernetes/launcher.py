@@ -17,15 +17,16 @@ from headrace.runtime.plan import PLAN, SOURCE, VALUES, Plan, write_expression
 from headrace.runtime.sources import ONE_FILE, VALUES_FILE, Sources
 from headrace.runtime.step import artifact_inputs
 from headrace.runtime.wire import encode
-from headrace.runtime.worker_job import WorkerJob
 from headrace.storage.locations import Remote, is_remote
 from headrace.storage.publish import publish
 from headrace.storage.remote import download, list_remote
+from headrace.targets.kubernetes.worker_job import WorkerJob
 
 
-def launch(use: str, component: Component, call: Call, plan: Plan, sources: Sources, scratch: Path) -> dict[str, Any]:
+def launch(use: str, component: Component, call: Call, plan: Plan, sources: Sources) -> dict[str, Any]:
     """As `run_standalone`, but by workers in pods of their own."""
     require("kubernetes", "`resources.workers` on Kubernetes")
+    scratch = sources.scratch
     place = f"{sources.value(plan.launch['exchange'])}/{plan.launch['name']}-{secrets.token_hex(4)}"
 
     def upload(key: str, location: str) -> str:

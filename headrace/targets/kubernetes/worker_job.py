@@ -13,8 +13,9 @@ from typing import Any
 from headrace import events
 from headrace.errors import HeadraceError, shorten
 from headrace.runtime.stopping import STOPPED_EXIT_CODE
-from headrace.runtime.workers import HOSTS_VARIABLE, PORT
+from headrace.runtime.workers import PORT
 
+HOSTS_VARIABLE = "HEADRACE_WORKERS"  # a pod's index comes apart
 GRACE_SECONDS = 120  # for a stopped pod to save a checkpoint
 POD_NAME_VARIABLES = ("ARGO_POD_NAME", "KFP_POD_NAME")  # a pod's host name is cut at 63 characters
 _POLL_SECONDS = 1.0

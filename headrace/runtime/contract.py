@@ -1,0 +1,86 @@
+"""The Contract protocol: how a platform starts a container, and what it does to the text that it hands over."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from headrace import plugins
+from headrace.errors import HeadraceError
+from headrace.graph.component import Component
+
+if TYPE_CHECKING:
+    from headrace.runtime.flags import Call
+    from headrace.runtime.plan import Plan
+    from headrace.runtime.sources import Sources
+
+Flags = dict[str, str]
+
+
+class Contract:
+    """The defaults suit a platform that passes text as it is, and artifacts as paths."""
+
+    rewrites: re.Pattern[str] | None = None  # text that would not arrive as it is
+    lacks_null = False  # so an optional number stands for null by a value that it cannot have
+    numbers_are_floats = False  # inside a list or a mapping
+
+    # A compiled step
+
+    @contextmanager
+    def starting(self, flags: Flags) -> Iterator[Flags]:
+        """Around the whole step. It gives the flags, with the platform's own spellings made plain."""
+        yield flags
+
+    def fetch_secrets(self, wanted: Mapping[str, str]) -> dict[str, str]:
+        """Only where the platform does not fill the variables by itself."""
+        return {}
+
+    def artifact(self, location: str) -> str:
+        """Where an earlier step's artifact lies, given what the platform passed for it."""
+        return location
+
+    def value_folders(self, folder: Path, scratch: Path) -> Iterator[Path]:
+        """Where an earlier step's values may lie."""
+        yield folder
+
+    def turns(self, flags: Flags, source: str, is_path: bool) -> list[str]:
+        """One text for each turn of a repeated step. By default, its numbered folders."""
+        found = [each for each in Path(flags[source]).iterdir() if each.name.isdecimal()]
+        if sorted(int(each.name) for each in found) != list(range(len(found) or 1)):
+            raise HeadraceError(f"{flags[source]} does not hold an output for every item.")
+        return [str(each) for each in sorted(found, key=lambda each: int(each.name))]
+
+    def launch(self, use: str, component: Component, call: "Call", plan: "Plan", sources: "Sources") -> dict[str, Any]:
+        """Run the step as the workers that `plan.launch` describes, and return its outputs."""
+        raise NotImplementedError
+
+    def values_text(self, values: dict[str, Any], positions: list[int] | None) -> str:
+        """A step's values as one file. `positions` are those that the platform is to repeat a step over."""
+        return json.dumps(values)
+
+    def finish(self, flags: Flags, component: Component, outputs: dict[str, Any]) -> None:
+        """Tell the platform more of the outputs."""
+
+    # A step that the user starts by hand, in a job of their own. These run everywhere, so each looks for its platform.
+
+    def enter_job(self) -> None:
+        """Before anything else, for a compiled step too."""
+
+    def job_flags(self, component: Component, given: Flags) -> Flags:
+        """Inputs and outputs that the job has set up. Flags that were `given` win."""
+        return {}
+
+    def split_outputs(self, component: Component, given: Flags) -> dict[str, Path]:
+        """Outputs of the job that each take one split of a dataset."""
+        return {}
+
+
+def contract_of(target: str) -> Contract:
+    found: Contract = plugins.load("targets", target, f"the target '{target}'").contract
+    return found
+
+
+def every_contract() -> list[Contract]:
+    return [contract_of(name) for name in sorted(plugins.installed("targets"))]

@@ -1,0 +1,23 @@
+"""One component for a pipeline written with Hera."""
+
+from typing import Any
+
+from headrace.errors import require
+from headrace.graph.component import Component
+from headrace.targets.argo.profile import ArgoProfile
+from headrace.targets.exports import single_job
+
+
+def to_hera(
+    component: Component | str,
+    *,
+    image: str | None = None,
+    images: str | None = None,
+    resources: dict[str, Any] | None = None,
+) -> Any:
+    """A Hera Container template. Its parameters are text, with lists and null as JSON."""
+    require("hera", "to_hera")
+    from headrace.targets.argo.compiler import container
+
+    profile = ArgoProfile.model_construct(target="argo", images=images)
+    return container(single_job(component, profile, image, resources), profile)

@@ -1,0 +1,36 @@
+"""What Argo Workflows can express."""
+
+from headrace.errors import require
+from headrace.graph.model import Step
+from headrace.targets.argo.profile import ArgoProfile
+from headrace.targets.client import Client
+from headrace.targets.doctor import Checkup
+from headrace.targets.kubernetes.target import KubernetesTarget
+from headrace.targets.program import Program
+from headrace.targets.schedules import Schedule
+
+
+class Argo(KubernetesTarget[ArgoProfile]):
+    profile_type = ArgoProfile
+    native_types = ()
+    overlaps = ("skip", "allow", "replace")
+
+    def render(self, program: Program[ArgoProfile], schedule: Schedule | None) -> dict[str, str]:
+        require("hera", "compiling for argo")
+        from headrace.targets.argo.compiler import render
+
+        return render(program, schedule)
+
+    def client(self, profile: ArgoProfile) -> Client[ArgoProfile]:
+        require("hera", "working with argo")
+        from headrace.targets.argo.client import ArgoClient
+
+        return ArgoClient(profile)
+
+    def examine(self, program: Program[ArgoProfile], checkup: Checkup) -> None:
+        from headrace.targets.argo.doctor import examine
+
+        examine(program, checkup)
+
+    def values_in_folder(self, step: Step) -> bool:
+        return bool(step.loop)

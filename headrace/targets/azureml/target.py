@@ -1,0 +1,67 @@
+"""What Azure ML can express."""
+
+from headrace.errors import require
+from headrace.graph.artifacts import Artifact
+from headrace.targets.arguments import ArgumentBuilder
+from headrace.targets.azureml.contract import AzureContract
+from headrace.targets.azureml.inputs import is_mountable
+from headrace.targets.azureml.profile import AzureProfile
+from headrace.targets.client import Client
+from headrace.targets.cron import CronFields, cron_field
+from headrace.targets.doctor import Checkup
+from headrace.targets.program import Job, Program, Unsupported
+from headrace.targets.schedules import Schedule
+from headrace.targets.target import Target
+
+
+class AzureML(Target[AzureProfile]):
+    profile_type = AzureProfile
+    contract = AzureContract()
+    lacks_run_facts = ("start", "id", "index")  # it has the id in the environment
+    loops_in_container = True
+    waits_only_for_data = True
+    mounts_as_root = True
+    run_is_definition = True
+
+    def render(self, program: Program[AzureProfile], schedule: Schedule | None) -> dict[str, str]:
+        from headrace.targets.azureml.compiler import render
+
+        return render(program, schedule)
+
+    def client(self, profile: AzureProfile) -> Client[AzureProfile]:
+        require("azure.ai.ml", "working with azureml")
+        from headrace.targets.azureml.client import AzureClient
+
+        return AzureClient(profile)
+
+    def examine(self, program: Program[AzureProfile], checkup: Checkup) -> None:
+        from headrace.targets.azureml.doctor import examine
+
+        examine(program, checkup)
+
+    def cron(self, fields: CronFields) -> str:
+        if (fields.days, fields.months) != ("*", "*"):
+            raise ValueError("Azure ML ignores the day of the month and the month.")
+        return f"{fields.minutes} {fields.hours} * * {cron_field(fields.weekdays or range(7), range(7))}"
+
+    def tests_in_container(self, has_exit: bool) -> bool:
+        return True
+
+    def gives_one_turn(self, same_block: bool) -> bool:
+        return False
+
+    def can_mount(self, name: str, kind: type[Artifact], location: str | None, profile: AzureProfile) -> bool:
+        return location is None or is_mountable(name, kind, location, profile)
+
+    def variable_as_sent(self, text: str) -> str:
+        return text.replace("'", "").strip()  # a variable meets no shell
+
+    def complete(self, job: Job, program: Program[AzureProfile], builder: ArgumentBuilder) -> None:
+        step = job.step
+        if step.at_exit:
+            raise Unsupported(step, self.name, "Azure ML has no `on_exit`.")
+        if step.secrets:
+            fix = "Read Key Vault in the component, with the job's identity."
+            raise Unsupported(step, self.name, f"Azure ML cannot fill `secrets`. {fix}")
+        if step.loop:  # the limit is for each item
+            job.plan.timeout = step.timeout

@@ -1,0 +1,129 @@
+"""Kubeflow's executor input and output: lists of artifacts in, and what its UI shows out."""
+
+import json
+import os
+import re
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from headrace import events
+from headrace.graph.artifacts import Evaluation
+from headrace.graph.component import Component
+from headrace.runtime.contract import Flags
+from headrace.runtime.plan import NO_TICK, SOURCE
+from headrace.storage.manifest import read_manifest
+from headrace.targets.kubernetes.contract import KubernetesContract
+
+EXECUTOR = f"{SOURCE}executor"
+SCALARS = "metrics_view"
+CLASSIFICATION = "classification_view"
+_SCHEDULE_TIME = "{{$.pipeline_job_schedule_time_utc}}"  # which backends before 2.17 leave as it is
+# Where the launcher puts what it downloads.
+_LOCAL_ROOTS = {"minio": "/minio", "s3": "/s3", "gs": "/gcs"}
+_SUCCESSES = ("succeeded", "complete", "cached")  # the backend says COMPLETE, and the local runner SUCCEEDED
+_WATCH_SECONDS = 0.2
+
+
+class KubeflowContract(KubernetesContract):
+    rewrites = re.compile(r"\{\{|\$[($]|\[\[[A-Z]")
+    lacks_null = True
+    numbers_are_floats = True
+
+    @contextmanager
+    def starting(self, flags: Flags) -> Iterator[Flags]:
+        flags = dict(flags)
+        if flags.get(f"{SOURCE}run_time") == _SCHEDULE_TIME:
+            events.warn("this Kubeflow gives a run no time, so $run.date and $run.time are those of this step's start.")
+            flags[f"{SOURCE}run_time"] = NO_TICK
+        if status := flags.get(f"{SOURCE}run_status"):
+            state = str(json.loads(status).get("state")) if status.startswith("{") else status
+            flags[f"{SOURCE}run_status"] = "succeeded" if state.lower() in _SUCCESSES else "failed"
+        with _stopping_with_parent() if EXECUTOR in flags else nullcontext(), super().starting(flags) as plain:
+            yield plain
+
+    def turns(self, flags: Flags, source: str, is_path: bool) -> list[str]:
+        if source not in flags:
+            return _artifact_paths(json.loads(flags[EXECUTOR]), source.removeprefix(SOURCE))
+        if is_path:
+            return super().turns(flags, source, is_path)
+        return [each if isinstance(each, str) else json.dumps(each) for each in json.loads(flags[source])]
+
+    def finish(self, flags: Flags, component: Component, outputs: dict[str, Any]) -> None:
+        if executor := json.loads(flags.get(EXECUTOR, "{}")):
+            _write_executor_output(executor, component, outputs)
+
+
+def views(component: Component) -> list[str]:
+    """The artifacts that a component gets on Kubeflow for its UI."""
+    metrics = component.outputs.get("metrics")
+    has_scalars = metrics is not None and metrics.type_name.startswith("dict")
+    return [name for name, has in ((SCALARS, has_scalars), (CLASSIFICATION, _evaluation(component))) if has]
+
+
+def _artifact_paths(executor: dict[str, Any], name: str) -> list[str]:
+    paths = []
+    for artifact in executor["inputs"]["artifacts"][name]["artifacts"]:
+        scheme, found, rest = artifact["uri"].partition("://")
+        paths.append(f"{_LOCAL_ROOTS[scheme]}/{rest.partition('?')[0]}" if found else scheme)
+    return paths
+
+
+def _write_executor_output(executor: dict[str, Any], component: Component, outputs: dict[str, Any]) -> None:
+    metadata: dict[str, dict[str, Any]] = {}
+    if SCALARS in views(component):
+        metadata[SCALARS] = {name: value for name, value in outputs["metrics"].items() if type(value) in (int, float)}
+    if name := _evaluation(component):
+        metadata[CLASSIFICATION] = _classification(read_manifest(Path(outputs[name]), "evaluation"))
+    artifacts = {
+        name: {"artifacts": [{"name": each.get("name", ""), "uri": each["uri"], "metadata": metadata.get(name, {})}]}
+        for name, listed in executor["outputs"].get("artifacts", {}).items()
+        for each in listed["artifacts"]
+        if name != "executor-logs"
+    }
+    path = Path(executor["outputs"]["outputFile"])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"artifacts": artifacts}))
+
+
+def _evaluation(component: Component) -> str | None:
+    return next((name for name, port in component.outputs.items() if port.type is Evaluation), None)
+
+
+def _classification(evaluation: dict[str, Any]) -> dict[str, Any]:
+    shown: dict[str, Any] = {}
+    if matrix := evaluation.get("confusion_matrix"):
+        shown["confusionMatrix"] = {
+            "annotationSpecs": [{"displayName": str(name)} for name in matrix["classes"]],
+            "rows": [{"row": row} for row in matrix["counts"]],
+        }
+    if curve := evaluation.get("roc"):
+        keys = ("confidenceThreshold", "falsePositiveRate", "recall")
+        shown["confidenceMetrics"] = [dict(zip(keys, point, strict=True)) for point in curve]
+    return shown
+
+
+@contextmanager
+def _stopping_with_parent() -> Iterator[None]:
+    """Kubeflow's launcher dies of SIGTERM without passing it on, so its end stands for the signal.
+
+    The kernel's own parent-death signal follows one thread, and Go ends threads as it likes.
+    """
+    parent, ended = os.getppid(), threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(_WATCH_SECONDS):
+            if os.getppid() != parent:
+                for stream in (1, 2):  # the launcher read them, and a broken pipe would cost the checkpoint
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+                os.kill(os.getpid(), signal.SIGTERM)
+                return
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()

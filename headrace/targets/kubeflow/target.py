@@ -1,0 +1,58 @@
+"""What Kubeflow Pipelines can express."""
+
+from headrace.errors import require
+from headrace.graph.model import Step
+from headrace.graph.references import Reference
+from headrace.targets.client import Client
+from headrace.targets.cron import CronFields
+from headrace.targets.doctor import Checkup
+from headrace.targets.kubeflow.contract import KubeflowContract
+from headrace.targets.kubeflow.profile import KubeflowProfile
+from headrace.targets.kubernetes.target import KubernetesTarget
+from headrace.targets.program import Program, dns_name
+from headrace.targets.schedules import Schedule
+
+
+class Kubeflow(KubernetesTarget[KubeflowProfile]):
+    profile_type = KubeflowProfile
+    contract = KubeflowContract()
+    native_types = ("int", "float", "bool", "list", "dict")
+    lacks_run_facts = ("start",)  # its tick falls back to the start by itself
+    conditions_only_nest = True
+    gathers_lists = True  # its backend keeps one artifact for each input of a loop or a condition
+    overlaps = ("skip", "allow")
+    catches_up = True
+
+    def render(self, program: Program[KubeflowProfile], schedule: Schedule | None) -> dict[str, str]:
+        require("kfp", "compiling for kfp")
+        from headrace.targets.kubeflow.compiler import render
+
+        return render(program, schedule)
+
+    def client(self, profile: KubeflowProfile) -> Client[KubeflowProfile]:
+        require("kfp", "working with kfp")
+        from headrace.targets.kubeflow.client import KubeflowClient
+
+        return KubeflowClient(profile)
+
+    def examine(self, program: Program[KubeflowProfile], checkup: Checkup) -> None:
+        from headrace.targets.kubeflow.doctor import examine
+
+        examine(program, checkup)
+
+    def cron(self, fields: CronFields) -> str:
+        return f"0 {fields.plain}"  # seconds first
+
+    def can_test(self, family: str, reference: Reference, from_training: bool) -> bool:
+        """Its local runner can test a step's output only if that is named Output, as a deciding step's is."""
+        return family == "bool" and not reference.is_output
+
+    def gives_one_turn(self, same_block: bool) -> bool:
+        return same_block
+
+    def values_in_folder(self, step: Step) -> bool:
+        return False
+
+    def job_name(self, step: Step, pipeline: str) -> str:
+        """The SDK loads a pipeline that shares its name with one of its components as that component."""
+        return f"{step.name}-step" if dns_name(step.name, 52) == pipeline else step.name

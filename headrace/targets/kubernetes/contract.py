@@ -1,0 +1,29 @@
+"""A step in a pod."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from headrace.graph.component import Component
+from headrace.runtime.contract import Contract, Flags
+from headrace.runtime.flags import Call
+from headrace.runtime.plan import Plan
+from headrace.runtime.sources import Sources
+from headrace.runtime.workers import join_hosts
+from headrace.targets.kubernetes.launcher import launch
+from headrace.targets.kubernetes.worker_job import HOSTS_VARIABLE
+
+
+class KubernetesContract(Contract):
+    rewrites = re.compile(r"\{\{|\$[($]")  # Argo's tags, and Kubernetes' variables
+
+    @contextmanager
+    def starting(self, flags: Flags) -> Iterator[Flags]:
+        if hosts := os.environ.get(HOSTS_VARIABLE):  # one of a launcher's workers
+            join_hosts(hosts.split(","), int(os.environ["JOB_COMPLETION_INDEX"]))
+        yield flags
+
+    def launch(self, use: str, component: Component, call: Call, plan: Plan, sources: Sources) -> dict[str, Any]:
+        return launch(use, component, call, plan, sources)

@@ -1,0 +1,102 @@
+"""A step in a SageMaker job."""
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from headrace import events
+from headrace.errors import HeadraceError, require
+from headrace.graph.component import Component
+from headrace.graph.spec import split_secret
+from headrace.runtime.contract import Contract, Flags
+from headrace.runtime.messages import opt_ml
+from headrace.storage.archives import unpack
+from headrace.storage.locations import Remote
+from headrace.targets.sagemaker.job_folders import ProcessingJob, read_json
+
+URI = "uri."  # a hyperparameter with a channel's URI, which a training job is not told otherwise
+
+
+class SageMakerContract(Contract):
+    rewrites = re.compile(r"<aws\.")
+
+    @contextmanager
+    def starting(self, flags: Flags) -> Iterator[Flags]:
+        yield _compiled_paths(flags)
+
+    def fetch_secrets(self, wanted: Mapping[str, str]) -> dict[str, str]:
+        require("boto3", "`secrets` on SageMaker")
+        import boto3
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        found = {}
+        for variable, reference in wanted.items():
+            name, key = split_secret(reference, variable)
+            try:
+                text = boto3.client("secretsmanager").get_secret_value(SecretId=name)["SecretString"]
+                found[variable] = text if name == reference and not text.startswith("{") else str(json.loads(text)[key])
+            except (BotoCoreError, ClientError) as error:
+                raise HeadraceError(f"cannot read the secret '{name}' for {variable}: {error}") from None
+            except (ValueError, KeyError, TypeError):
+                raise HeadraceError(f"the secret '{name}' is not a JSON object with the key '{key}'.") from None
+        return found
+
+    def artifact(self, location: str) -> str:
+        """Each attempt at a training job has a folder of its own, whose archive is empty unless it succeeded."""
+        archives = [*Path(location).glob("*/output/model.tar.gz")] if os.path.isdir(location) else []
+        return str(max(archives, key=lambda each: each.stat().st_size) if archives else location)
+
+    def value_folders(self, folder: Path, scratch: Path) -> Iterator[Path]:
+        """A training job leaves them in an archive, in a folder named after the job."""
+        yield folder
+        yield from (unpack(each, Path(tempfile.mkdtemp(dir=scratch))) for each in folder.rglob("output.tar.gz"))
+
+    def values_text(self, values: dict[str, Any], positions: list[int] | None) -> str:
+        """A property file gives only plain values, so a list to repeat over is also given as text."""
+        return json.dumps({**values, "positions": json.dumps(list(map(str, positions)))} if positions else values)
+
+    def enter_job(self) -> None:
+        """Jobs set AWS_REGION, and boto3 reads only AWS_DEFAULT_REGION."""
+        if region := os.environ.get("AWS_REGION"):
+            os.environ.setdefault("AWS_DEFAULT_REGION", region)
+
+    def job_flags(self, component: Component, given: Flags) -> Flags:
+        return ProcessingJob().defaults(component, given)
+
+    def split_outputs(self, component: Component, given: Flags) -> dict[str, Path]:
+        return ProcessingJob().split_outputs(component, given)
+
+
+def _compiled_paths(flags: dict[str, str]) -> dict[str, str]:
+    """A compiled step's flags, with each channel narrowed to what its URI names, wherever /opt/ml is."""
+    inputs = read_json(opt_ml() / "config" / "processingjobconfig.json").get("ProcessingInputs") or []
+    uris = {each["S3Input"]["LocalPath"]: each["S3Input"].get("S3Uri") for each in inputs if each.get("S3Input")}
+    found = dict(flags)
+    for name, text in flags.items():
+        if text.startswith("/opt/ml/"):
+            path, uri = f"{opt_ml()}/{text.removeprefix('/opt/ml/')}", uris.get(text) or flags.get(URI + name)
+            found[name] = _without_neighbours(Path(path), uri) if uri else path
+    return found
+
+
+def _without_neighbours(channel: Path, uri: str) -> str:
+    """A channel holds every object whose key starts with its URI: day1 brings day10, and a.csv brings a.csv.old."""
+    remote = Remote.parse(uri)
+    name, held = remote.key.rpartition("/")[2], os.listdir(channel)
+    if not name or held == [name]:
+        return str(channel)
+    if (channel / name).is_file() and all(each.startswith(name) for each in held):
+        return str(channel / name)
+    try:
+        keys = (each.key for each in remote.store.list(remote.key))
+        return uri if any(key != remote.key and not key.startswith(remote.folder) for key in keys) else str(channel)
+    except HeadraceError as error:
+        events.warn(
+            f"{uri} has no slash at its end, so SageMaker also brings any folder whose name starts alike. ({error})"
+        )
+        return str(channel)

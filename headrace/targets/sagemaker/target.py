@@ -1,0 +1,68 @@
+"""What SageMaker Pipelines can express."""
+
+from headrace.errors import require
+from headrace.graph.artifacts import Artifact
+from headrace.graph.references import Reference
+from headrace.targets.arguments import ArgumentBuilder
+from headrace.targets.client import Client
+from headrace.targets.cron import CronFields
+from headrace.targets.doctor import Checkup
+from headrace.targets.program import Job, Program
+from headrace.targets.sagemaker.contract import SageMakerContract
+from headrace.targets.sagemaker.offline import without_aws
+from headrace.targets.sagemaker.profile import SageMakerProfile
+from headrace.targets.sagemaker.runs import LONGEST_ARGUMENT
+from headrace.targets.schedules import Schedule
+from headrace.targets.target import Target
+
+
+class SageMaker(Target[SageMakerProfile]):
+    profile_type = SageMakerProfile
+    contract = SageMakerContract()
+    longest_argument = LONGEST_ARGUMENT
+    mounts_as_root = True
+
+    def render(self, program: Program[SageMakerProfile], schedule: Schedule | None) -> dict[str, str]:
+        require("sagemaker", "compiling for sagemaker")
+        with without_aws():
+            from headrace.targets.sagemaker.compiler import render
+
+            return render(program, schedule)
+
+    def client(self, profile: SageMakerProfile) -> Client[SageMakerProfile]:
+        require("boto3", "working with sagemaker")
+        from headrace.targets.sagemaker.client import SageMakerClient
+
+        return SageMakerClient(profile)
+
+    def examine(self, program: Program[SageMakerProfile], checkup: Checkup) -> None:
+        from headrace.targets.sagemaker.doctor import examine
+
+        examine(program, checkup)
+
+    def cron(self, fields: CronFields) -> str:
+        if fields.weekdays and fields.days != "*":
+            raise ValueError("EventBridge takes days of the month or of the week, and not both.")
+        days, names = ("?", fields.weekday_names) if fields.weekdays else (fields.days, "?")
+        return f"cron({fields.minutes} {fields.hours} {days} {fields.months} {names} *)"
+
+    def tests_in_container(self, has_exit: bool) -> bool:
+        """It starts nothing that waits for a step in a branch not taken, so with `on_exit` it gets no branches."""
+        return has_exit
+
+    def can_test(self, family: str, reference: Reference, from_training: bool) -> bool:
+        """Only a processing job has a property file."""
+        return super().can_test(family, reference, from_training) and not from_training
+
+    def can_mount(self, name: str, kind: type[Artifact], location: str | None, profile: SageMakerProfile) -> bool:
+        """A channel cannot agree to pay."""
+        return not profile.requester_pays and (location is None or location.startswith("s3://"))
+
+    def mounted_location(self, kind: type[Artifact], location: str) -> str:
+        """It takes a URI as a prefix, so without a slash a registry's version 1 would bring 10 too."""
+        is_folder = kind.layout == "folder" and not location.endswith((".tar.gz", ".tgz"))
+        return f"{location.rstrip('/')}/" if is_folder else location
+
+    def complete(self, job: Job, program: Program[SageMakerProfile], builder: ArgumentBuilder) -> None:
+        """Its own time limit stops a job, which is not the failure that `on_exit` waits for."""
+        job.plan.timeout, job.plan.secrets = job.step.timeout, job.step.secrets
