@@ -4,6 +4,7 @@ from pathlib import Path
 
 import headrace.components
 from headrace.graph.reference_pages import component_page
+from headrace.pipelines.definitions import stock_files
 from headrace.targets.kubeflow.compiler import to_yaml
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -17,6 +18,8 @@ def generated_files() -> dict[Path, str]:
         component, folder = getattr(headrace.components, name), ROOT / "components" / name
         files[folder / "README.md"] = f"<!-- {NOTICE} -->\n{component_page(component)}"
         files[folder / "component.yaml"] = f"# {NOTICE}\n{to_yaml(headrace.to_kfp(component, images=IMAGES))}"
+    for name, text in stock_files().items():
+        files[ROOT / "pipelines" / name] = f"# Generated from definitions.py by `make docs`.\n{text}"
     return files
 
 

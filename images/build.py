@@ -24,7 +24,7 @@ def main() -> None:
         parser.error(f"no image is called {', '.join(unknown)}")
     options = [
         *certificate_options(),
-        *(["--build-arg", f"BASE_IMAGE={arguments.base_image}"] * bool(arguments.base_image)),
+        *(["--build-arg", f"BASE_IMAGE={arguments.base_image}"] if arguments.base_image else []),
     ]
     with tempfile.TemporaryDirectory() as context:
         shutil.copytree(ROOT / "images", Path(context, "images"))

@@ -1,31 +1,34 @@
+# Generated from definitions.py by `make docs`.
 version: 1
 name: arrays
 description: A manifest of .npy files in; a model of arrays of any length out.
 params:
-  data: {type: uri, description: A table that names .npy files in or below its folder.}
-  label: {type: str, default: label, description: The column to predict.}
-  path: {type: str, default: null, description: "The column of file names. By default, the one that names .npy files."}
-  task: {type: str, default: auto, choices: [auto, classification, regression]}
-  group: {type: str, default: null, description: A column whose rows stay on one side.}
-  time_axis: {type: int, default: null, description: "The axis to pad or crop. By default, the one that varies."}
-  length: {type: int, default: null, description: The size to bring that axis to.}
-  decimal: {type: str, default: auto, choices: [auto, ".", ","], description: The decimal mark.}
-  encoding: {type: str, default: null, description: "Only if not UTF-8, UTF-16 or Windows-1252."}
-  test_size: {type: float, default: 0.1, description: The test part's share of the whole.}
-  val_size: {type: float, default: 0.1, description: The validation part's share of the whole.}
-  seed: {type: int, default: 0}
-  epochs: {type: int, default: null, description: "The most epochs. By default, chosen from the data."}
-  batch_size: {type: int, default: null, description: "Over all devices. By default, chosen from the data."}
-  patience: {type: int, default: null, description: Epochs without gain before stopping; 0 never stops early.}
-  devices: {type: str, default: auto, description: "auto, a count, or such as GPU:0,GPU:2."}
-  precision: {type: str, default: auto, choices: [auto, float32, bfloat16, float16]}
-  model: {type: str, default: null, description: "Your own network, as FILE.py:FUNCTION."}
-  model_args: {type: dict, default: {}, description: More arguments for that function.}
-  loss: {type: str, default: null, description: "Your own per-example loss, as FILE.py:FUNCTION."}
-  optimizer: {type: str, default: adamw, description: "adamw, adam, sgd, rmsprop, adagrad or lion."}
-  learning_rate: {type: float, default: null, description: "By default, chosen from the data."}
-  class_weights: {type: str, default: none, description: "none, balanced, or weights by class as JSON."}
-  slices: {type: "list[str]", default: [], description: Columns to break the metrics down by.}
+  data: {type: uri, description: A table with a row for each array. The files lie in or below its folder.}
+  label: {type: str, default: label, description: The manifest's column to predict.}
+  path: {type: str, default: null, description: 'The column of file names, relative to the manifest. By default, the one that names .npy files.'}
+  task: {type: str, choices: [auto, classification, regression], default: auto, description: 'auto takes text, or up to 20 whole numbers, as classes.'}
+  group: {type: str, default: null, description: 'A column whose arrays stay in one split, such as a speaker.'}
+  time_axis: {type: int, default: null, description: 'The axis to pad or crop. By default the one whose size varies, else the first.'}
+  length: {type: int, default: null, description: 'The size of that axis. By default, enough for 99% of the training arrays.'}
+  test_size: {type: float, default: 0.1, description: The test split's share of the whole.}
+  val_size: {type: float, default: 0.1, description: The validation split's share of the whole.}
+  seed: {type: int, default: 0, description: 'Chooses the split, the first weights and the order of examples.'}
+  decimal: {type: str, choices: [auto, ., ','], default: auto, description: 'The manifest''s decimal mark, where the file leaves it open.'}
+  encoding: {type: str, default: null, description: 'Needed only if the manifest is not UTF-8, UTF-16 or Windows-1252.'}
+  epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
+  batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
+  patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
+  devices: {type: str, default: auto, description: 'auto (all GPUs, else the CPU), a count, or a list such as GPU:0,GPU:2.'}
+  precision: {type: str, choices: [auto, float32, bfloat16, float16], default: auto, description: 'What the network computes in while it trains. auto is float16 with loss scaling for images and arrays on a GPU, and bfloat16 for images on a CPU that has it in hardware. The exported model is float32.'}
+  model: {type: str, default: null, description: 'Your own network, a function of (encoded input, output units) that returns logits. As FILE.py:FUNCTION.'}
+  model_args: {type: dict, default: {}, description: 'More arguments for that function, by name.'}
+  loss: {type: str, default: null, description: 'Your own loss, a function of (labels, outputs) that returns one value for each example. As FILE.py:FUNCTION.'}
+  optimizer: {type: str, choices: [adamw, adam, sgd, rmsprop, adagrad, lion], default: adamw, description: sgd has momentum 0.9.}
+  learning_rate: {type: float, default: null, description: 'The peak of the schedule. By default, chosen from the data.'}
+  class_weights: {type: str, default: none, description: 'balanced makes each class count the same; or give weights by class, as JSON.'}
+  deterministic: {type: bool, default: false, description: 'Makes the same seed give the same weights on a GPU too, with slower kernels.'}
+  algorithm: {type: str, default: network, description: What fits the model. A plug-in can add to network.}
+  slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
 steps:
   preprocess:
     use: preprocess_arrays
@@ -37,19 +40,19 @@ steps:
       group: $params.group
       time_axis: $params.time_axis
       length: $params.length
-      decimal: $params.decimal
-      encoding: $params.encoding
       test_size: $params.test_size
       val_size: $params.val_size
       seed: $params.seed
+      decimal: $params.decimal
+      encoding: $params.encoding
   train:
     use: train
     with:
       dataset: $preprocess.dataset
-      seed: $params.seed
       epochs: $params.epochs
       batch_size: $params.batch_size
       patience: $params.patience
+      seed: $params.seed
       devices: $params.devices
       precision: $params.precision
       model_fn: $params.model
@@ -58,9 +61,14 @@ steps:
       optimizer: $params.optimizer
       learning_rate: $params.learning_rate
       class_weights: $params.class_weights
+      deterministic: $params.deterministic
+      algorithm: $params.algorithm
   evaluate:
     use: evaluate
-    with: {dataset: $preprocess.dataset, model: $train.model, slices: $params.slices}
+    with:
+      dataset: $preprocess.dataset
+      model: $train.model
+      slices: $params.slices
 outputs:
   dataset: $preprocess.dataset
   shapes: $preprocess.shapes

@@ -1,27 +1,30 @@
+# Generated from definitions.py by `make docs`.
 version: 1
 name: images
 description: Folders of images in; a classifier of image files out.
 params:
-  data: {type: uri, description: "A folder for each class, directly or under train/, validation/ and test/."}
-  size: {type: int, default: null, description: "Pixels a side. By default up to 64, or 224 with a backbone."}
-  backbone: {type: str, default: null, description: "A keras-hub preset or folder, such as hf://timm/resnet18.a1_in1k."}
-  max_unusable: {type: float, default: 0.1, description: The share of files that may be skipped.}
-  test_size: {type: float, default: 0.2, description: The test part's share of the whole.}
-  val_size: {type: float, default: 0.1, description: The validation part's share of the whole.}
-  seed: {type: int, default: 0}
-  epochs: {type: int, default: null, description: "The most epochs. By default, chosen from the data."}
-  batch_size: {type: int, default: null, description: "Over all devices. By default, chosen from the data."}
-  patience: {type: int, default: null, description: Epochs without gain before stopping; 0 never stops early.}
-  devices: {type: str, default: auto, description: "auto, a count, or such as GPU:0,GPU:2."}
-  precision: {type: str, default: auto, choices: [auto, float32, bfloat16, float16]}
-  model: {type: str, default: null, description: "Your own network, as FILE.py:FUNCTION."}
-  model_args: {type: dict, default: {}, description: More arguments for that function.}
-  loss: {type: str, default: null, description: "Your own per-example loss, as FILE.py:FUNCTION."}
-  optimizer: {type: str, default: adamw, description: "adamw, adam, sgd, rmsprop, adagrad or lion."}
-  learning_rate: {type: float, default: null, description: "By default, chosen from the data."}
-  augment: {type: str, default: auto, choices: [auto, none, crop, flip], description: How training images are varied.}
-  class_weights: {type: str, default: none, description: "none, balanced, or weights by class as JSON."}
-  slices: {type: "list[str]", default: [], description: "Any of file, folder, width and height."}
+  data: {type: uri, description: 'A folder for each class, directly or under train/, validation/ and test/.'}
+  size: {type: int, default: null, description: 'Images are stretched to this many pixels square. By default 64, less if they are smaller, and 224 with a backbone.'}
+  backbone: {type: str, default: null, description: 'For images, a pretrained keras-hub preset or folder, such as hf://timm/resnet18.a1_in1k.'}
+  max_unusable: {type: float, default: 0.1, description: 'The share of unreadable files that is skipped, with their names, before the step fails.'}
+  test_size: {type: float, default: 0.2, description: 'The test split''s share of the whole, unless there is a folder for it.'}
+  val_size: {type: float, default: 0.1, description: 'The validation split''s share of the whole, unless there is a folder for it.'}
+  seed: {type: int, default: 0, description: 'Chooses the split, the first weights and the order of examples.'}
+  epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
+  batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
+  patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
+  devices: {type: str, default: auto, description: 'auto (all GPUs, else the CPU), a count, or a list such as GPU:0,GPU:2.'}
+  precision: {type: str, choices: [auto, float32, bfloat16, float16], default: auto, description: 'What the network computes in while it trains. auto is float16 with loss scaling for images and arrays on a GPU, and bfloat16 for images on a CPU that has it in hardware. The exported model is float32.'}
+  model: {type: str, default: null, description: 'Your own network, a function of (encoded input, output units) that returns logits. As FILE.py:FUNCTION.'}
+  model_args: {type: dict, default: {}, description: 'More arguments for that function, by name.'}
+  loss: {type: str, default: null, description: 'Your own loss, a function of (labels, outputs) that returns one value for each example. As FILE.py:FUNCTION.'}
+  optimizer: {type: str, choices: [adamw, adam, sgd, rmsprop, adagrad, lion], default: adamw, description: sgd has momentum 0.9.}
+  learning_rate: {type: float, default: null, description: 'The peak of the schedule. By default, chosen from the data.'}
+  class_weights: {type: str, default: none, description: 'balanced makes each class count the same; or give weights by class, as JSON.'}
+  augment: {type: str, choices: [auto, none, crop, flip], default: auto, description: For training images. crop takes random crops and varies the light; flip also mirrors; auto mirrors photographs and images with masks.}
+  deterministic: {type: bool, default: false, description: 'Makes the same seed give the same weights on a GPU too, with slower kernels.'}
+  algorithm: {type: str, default: network, description: What fits the model. A plug-in can add to network.}
+  slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
 steps:
   preprocess:
     use: preprocess_images
@@ -37,10 +40,10 @@ steps:
     use: train
     with:
       dataset: $preprocess.dataset
-      seed: $params.seed
       epochs: $params.epochs
       batch_size: $params.batch_size
       patience: $params.patience
+      seed: $params.seed
       devices: $params.devices
       precision: $params.precision
       model_fn: $params.model
@@ -48,12 +51,17 @@ steps:
       loss: $params.loss
       optimizer: $params.optimizer
       learning_rate: $params.learning_rate
-      backbone: $params.backbone
-      augment: $params.augment
       class_weights: $params.class_weights
+      augment: $params.augment
+      backbone: $params.backbone
+      deterministic: $params.deterministic
+      algorithm: $params.algorithm
   evaluate:
     use: evaluate
-    with: {dataset: $preprocess.dataset, model: $train.model, slices: $params.slices}
+    with:
+      dataset: $preprocess.dataset
+      model: $train.model
+      slices: $params.slices
 outputs:
   dataset: $preprocess.dataset
   shapes: $preprocess.shapes

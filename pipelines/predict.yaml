@@ -1,12 +1,13 @@
+# Generated from definitions.py by `make docs`.
 version: 1
 name: predict
 description: Raw data through a model, to a prediction for each row or file.
 params:
-  model: {type: uri, description: "A model, a version in a registry, or a registry for its live version."}
-  data: {type: uri, description: "A table, a folder of images, or a manifest of arrays."}
-  keep: {type: "list[str]", default: [], description: Columns to copy beside the predictions.}
-  format: {type: str, default: csv, choices: [csv, parquet]}
-  encoding: {type: str, default: null, description: "Only if not UTF-8, UTF-16 or Windows-1252."}
+  model: {type: uri, description: 'What train wrote, a version in a registry, or a registry, which stands for its live version.'}
+  data: {type: uri, description: 'A table, a folder of images, or a manifest of arrays or the folder that holds it. No label is needed.'}
+  keep: {type: 'list[str]', default: [], description: 'Columns of the table or manifest to copy beside the predictions, such as an id.'}
+  format: {type: str, choices: [csv, parquet], default: csv, description: What `predictions` is written as.}
+  encoding: {type: str, default: null, description: 'Needed only if the text is not UTF-8, UTF-16 or Windows-1252.'}
 steps:
   predict:
     use: predict

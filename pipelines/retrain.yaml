@@ -1,53 +1,56 @@
+# Generated from definitions.py by `make docs`.
 version: 1
 name: retrain
 description: Checks a table, trains on it, and makes the model live if it is shown to be better.
 params:
-  data: {type: uri, description: "CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob."}
+  data: {type: uri, description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'}
+  registry: {type: uri, description: 'A folder, or a prefix on s3:// or az://. TensorFlow Serving can read a folder as a model''s base path.'}
   label: {type: str, description: The column to predict.}
-  registry: {type: uri, description: "A folder or a prefix for the numbered versions. It need not exist yet."}
-  task: {type: str, default: auto, choices: [auto, classification, regression]}
-  drop: {type: "list[str]", default: [], description: Columns not to learn from.}
-  types: {type: dict, default: {}, description: "Column types, as zip=category,joined=date."}
-  missing: {type: "list[str]", default: [], description: More markers of a missing value.}
-  group: {type: str, default: null, description: A column whose rows stay on one side.}
-  shuffle: {type: bool, default: true, description: false splits in file order.}
-  decimal: {type: str, default: auto, choices: [auto, ".", ","], description: The decimal mark.}
-  date_order: {type: str, default: auto, choices: [auto, dmy, mdy]}
-  encoding: {type: str, default: null, description: "Only if not UTF-8, UTF-16 or Windows-1252."}
-  test_size: {type: float, default: 0.2, description: The test part's share of the whole.}
-  val_size: {type: float, default: 0.1, description: The validation part's share of the whole.}
-  seed: {type: int, default: 0}
-  epochs: {type: int, default: null, description: "The most epochs. By default, chosen from the data."}
-  batch_size: {type: int, default: null, description: "Over all devices. By default, chosen from the data."}
-  patience: {type: int, default: null, description: Epochs without gain before stopping; 0 never stops early.}
-  devices: {type: str, default: auto, description: "auto, a count, or such as GPU:0,GPU:2."}
-  precision: {type: str, default: auto, choices: [auto, float32, bfloat16, float16]}
-  model: {type: str, default: null, description: "Your own network, as FILE.py:FUNCTION."}
-  model_args: {type: dict, default: {}, description: More arguments for that function.}
-  loss: {type: str, default: null, description: "Your own per-example loss, as FILE.py:FUNCTION."}
-  optimizer: {type: str, default: adamw, description: "adamw, adam, sgd, rmsprop, adagrad or lion."}
-  learning_rate: {type: float, default: null, description: "By default, chosen from the data."}
-  class_weights: {type: str, default: none, description: "none, balanced, or weights by class as JSON."}
-  slices: {type: "list[str]", default: [], description: Columns to break the metrics down by.}
-  warn: {type: dict, default: {}, description: "Differences in the data that warn, as drift=0.05."}
-  stop: {type: dict, default: {}, description: "Differences in the data that stop the run, as drift=0.5."}
-  ignore: {type: "list[str]", default: [], description: Columns whose differences do not matter.}
-  metric: {type: str, default: auto, description: "What to compare by. auto is AUC, accuracy or RMSE."}
-  margin: {type: float, default: null, description: Promote a model that is not worse by this much.}
-  risk: {type: float, default: 0.05, description: The chance of promoting a model that is only as good.}
-  floors: {type: dict, default: {}, description: "Limits on metrics, as auc=0.8."}
-  slice_floor: {type: float, default: null, description: The limit on the metric in every slice.}
-  slice_drop: {type: float, default: null, description: How far any slice may fall behind the live model.}
+  warn: {type: dict, default: {}, description: 'Sizes above which a difference is a warning, by rule, such as drift=0.05. null turns one off.'}
+  stop: {type: dict, default: {}, description: Sizes above which a difference is a problem.}
+  ignore: {type: 'list[str]', default: [], description: Columns not to compare.}
+  types: {type: dict, default: {}, description: 'Column types to use in place of the inferred ones, as zip=category,joined=date.'}
+  missing: {type: 'list[str]', default: [], description: More texts or numbers that stand for a missing value.}
+  decimal: {type: str, choices: [auto, ., ','], default: auto, description: 'The decimal mark, where the file leaves it open.'}
+  date_order: {type: str, choices: [auto, dmy, mdy], default: auto, description: 'Day or month first, where the file leaves it open.'}
+  encoding: {type: str, default: null, description: 'Needed only if the text is not UTF-8, UTF-16 or Windows-1252.'}
+  task: {type: str, choices: [auto, classification, regression], default: auto, description: 'auto takes text, or up to 20 whole numbers, as classes.'}
+  drop: {type: 'list[str]', default: [], description: Columns not to learn from. They can still serve as slices.}
+  group: {type: str, default: null, description: 'A column whose rows stay in one split, such as a customer. It is not learnt from.'}
+  shuffle: {type: bool, default: true, description: 'false splits in file order: train, validation, test.'}
+  test_size: {type: float, default: 0.2, description: The test split's share of the whole.}
+  val_size: {type: float, default: 0.1, description: The validation split's share of the whole.}
+  seed: {type: int, default: 0, description: 'Chooses the split, the first weights and the order of examples.'}
+  epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
+  batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
+  patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
+  devices: {type: str, default: auto, description: 'auto (all GPUs, else the CPU), a count, or a list such as GPU:0,GPU:2.'}
+  precision: {type: str, choices: [auto, float32, bfloat16, float16], default: auto, description: 'What the network computes in while it trains. auto is float16 with loss scaling for images and arrays on a GPU, and bfloat16 for images on a CPU that has it in hardware. The exported model is float32.'}
+  model: {type: str, default: null, description: 'Your own network, a function of (encoded input, output units) that returns logits. As FILE.py:FUNCTION.'}
+  model_args: {type: dict, default: {}, description: 'More arguments for that function, by name.'}
+  loss: {type: str, default: null, description: 'Your own loss, a function of (labels, outputs) that returns one value for each example. As FILE.py:FUNCTION.'}
+  optimizer: {type: str, choices: [adamw, adam, sgd, rmsprop, adagrad, lion], default: adamw, description: sgd has momentum 0.9.}
+  learning_rate: {type: float, default: null, description: 'The peak of the schedule. By default, chosen from the data.'}
+  class_weights: {type: str, default: none, description: 'balanced makes each class count the same; or give weights by class, as JSON.'}
+  deterministic: {type: bool, default: false, description: 'Makes the same seed give the same weights on a GPU too, with slower kernels.'}
+  algorithm: {type: str, default: network, description: What fits the model. A plug-in can add to network.}
+  slices: {type: 'list[str]', default: [], description: Columns to break the metric down by. Slices of under 30 examples are not judged.}
+  metric: {type: str, choices: [auto, auc, accuracy, loss, rmse, mae, r2, mean_iou, foreground_iou], default: auto, description: 'auto is AUC, accuracy, RMSE or mean IoU, as the task suits.'}
+  margin: {type: float, default: null, description: 'If given, the candidate need not be better: only, beyond noise, not worse by this much.'}
+  risk: {type: float, default: 0.05, description: The most that an equally good candidate's chance of promotion may be.}
+  floors: {type: dict, default: {}, description: 'The least that each named metric may be; for loss, rmse and mae, the most.'}
+  slice_floor: {type: float, default: null, description: The same limit on `metric` in every slice.}
+  slice_drop: {type: float, default: null, description: How far `metric` may fall behind the live model's in any slice.}
 steps:
   validate:
     use: validate_data
     with:
+      fail: false
       data: $params.data
       registry: $params.registry
       warn: $params.warn
       stop: $params.stop
       ignore: $params.ignore
-      fail: false
       types: $params.types
       missing: $params.missing
       decimal: $params.decimal
@@ -55,7 +58,8 @@ steps:
       encoding: $params.encoding
   check:
     use: stop_if
-    with: {problems: $validate.problems}
+    with:
+      problems: $validate.problems
   preprocess:
     use: preprocess_table
     after: check
@@ -68,12 +72,12 @@ steps:
       missing: $params.missing
       group: $params.group
       shuffle: $params.shuffle
-      decimal: $params.decimal
-      date_order: $params.date_order
-      encoding: $params.encoding
       test_size: $params.test_size
       val_size: $params.val_size
       seed: $params.seed
+      decimal: $params.decimal
+      date_order: $params.date_order
+      encoding: $params.encoding
   train:
     use: train
     with:
@@ -90,9 +94,14 @@ steps:
       optimizer: $params.optimizer
       learning_rate: $params.learning_rate
       class_weights: $params.class_weights
+      deterministic: $params.deterministic
+      algorithm: $params.algorithm
   evaluate:
     use: evaluate
-    with: {dataset: $preprocess.dataset, model: $train.model, slices: $params.slices}
+    with:
+      dataset: $preprocess.dataset
+      model: $train.model
+      slices: $params.slices
   compare:
     use: compare_models
     with:
@@ -109,7 +118,10 @@ steps:
   register:
     use: register_model
     after: evaluate
-    with: {model: $train.model, verdict: $compare.verdict, registry: $params.registry}
+    with:
+      model: $train.model
+      verdict: $compare.verdict
+      registry: $params.registry
 outputs:
   promoted: $register.promoted
   version: $register.version

@@ -1,27 +1,30 @@
+# Generated from definitions.py by `make docs`.
 version: 1
 name: segmentation
 description: Images and masks in; a model that draws masks out.
 params:
   data: {type: uri, description: A folder that holds images/ and masks/.}
-  size: {type: int, default: null, description: Pixels a side. By default up to 256.}
-  mask_values: {type: str, default: auto, choices: [auto, classes, binary], description: binary makes all but zero one class.}
-  ignore: {type: str, default: null, description: "The value of unlabelled pixels, such as 255."}
-  max_unusable: {type: float, default: 0.1, description: The share of files that may be skipped.}
-  test_size: {type: float, default: 0.2, description: The test part's share of the whole.}
-  val_size: {type: float, default: 0.1, description: The validation part's share of the whole.}
-  seed: {type: int, default: 0}
-  epochs: {type: int, default: null, description: "The most epochs. By default, chosen from the data."}
-  batch_size: {type: int, default: null, description: "Over all devices. By default, chosen from the data."}
-  patience: {type: int, default: null, description: Epochs without gain before stopping; 0 never stops early.}
-  devices: {type: str, default: auto, description: "auto, a count, or such as GPU:0,GPU:2."}
-  precision: {type: str, default: auto, choices: [auto, float32, bfloat16, float16]}
-  model: {type: str, default: null, description: "Your own network, as FILE.py:FUNCTION."}
-  model_args: {type: dict, default: {}, description: More arguments for that function.}
-  loss: {type: str, default: null, description: "Your own per-example loss, as FILE.py:FUNCTION."}
-  optimizer: {type: str, default: adamw, description: "adamw, adam, sgd, rmsprop, adagrad or lion."}
-  learning_rate: {type: float, default: null, description: "By default, chosen from the data."}
-  augment: {type: str, default: auto, choices: [auto, none, crop, flip], description: How training images are varied.}
-  slices: {type: "list[str]", default: [], description: "Any of file, folder, width and height."}
+  size: {type: int, default: null, description: 'Both are stretched to this many pixels square. By default 256, or less if they are smaller.'}
+  mask_values: {type: str, choices: [auto, classes, binary], default: auto, description: classes makes each value a class; binary makes all that is not zero one class.}
+  ignore: {type: str, default: null, description: 'The value of unlabelled pixels, such as 255 or #e0e0c0. They are neither learnt nor scored.'}
+  max_unusable: {type: float, default: 0.1, description: 'The share of unpaired or unreadable files that is skipped, with their names, before the step fails.'}
+  test_size: {type: float, default: 0.2, description: The test split's share of the whole.}
+  val_size: {type: float, default: 0.1, description: The validation split's share of the whole.}
+  seed: {type: int, default: 0, description: 'Chooses the split, the first weights and the order of examples.'}
+  epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
+  batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
+  patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
+  devices: {type: str, default: auto, description: 'auto (all GPUs, else the CPU), a count, or a list such as GPU:0,GPU:2.'}
+  precision: {type: str, choices: [auto, float32, bfloat16, float16], default: auto, description: 'What the network computes in while it trains. auto is float16 with loss scaling for images and arrays on a GPU, and bfloat16 for images on a CPU that has it in hardware. The exported model is float32.'}
+  model: {type: str, default: null, description: 'Your own network, a function of (encoded input, output units) that returns logits. As FILE.py:FUNCTION.'}
+  model_args: {type: dict, default: {}, description: 'More arguments for that function, by name.'}
+  loss: {type: str, default: null, description: 'Your own loss, a function of (labels, outputs) that returns one value for each example. As FILE.py:FUNCTION.'}
+  optimizer: {type: str, choices: [adamw, adam, sgd, rmsprop, adagrad, lion], default: adamw, description: sgd has momentum 0.9.}
+  learning_rate: {type: float, default: null, description: 'The peak of the schedule. By default, chosen from the data.'}
+  augment: {type: str, choices: [auto, none, crop, flip], default: auto, description: For training images. crop takes random crops and varies the light; flip also mirrors; auto mirrors photographs and images with masks.}
+  deterministic: {type: bool, default: false, description: 'Makes the same seed give the same weights on a GPU too, with slower kernels.'}
+  algorithm: {type: str, default: network, description: What fits the model. A plug-in can add to network.}
+  slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
 steps:
   preprocess:
     use: preprocess_masks
@@ -38,10 +41,10 @@ steps:
     use: train
     with:
       dataset: $preprocess.dataset
-      seed: $params.seed
       epochs: $params.epochs
       batch_size: $params.batch_size
       patience: $params.patience
+      seed: $params.seed
       devices: $params.devices
       precision: $params.precision
       model_fn: $params.model
@@ -50,9 +53,14 @@ steps:
       optimizer: $params.optimizer
       learning_rate: $params.learning_rate
       augment: $params.augment
+      deterministic: $params.deterministic
+      algorithm: $params.algorithm
   evaluate:
     use: evaluate
-    with: {dataset: $preprocess.dataset, model: $train.model, slices: $params.slices}
+    with:
+      dataset: $preprocess.dataset
+      model: $train.model
+      slices: $params.slices
 outputs:
   dataset: $preprocess.dataset
   shapes: $preprocess.shapes

@@ -1,33 +1,36 @@
+# Generated from definitions.py by `make docs`.
 version: 1
 name: table
 description: A table in; a trained, evaluated, servable model out.
 params:
-  data: {type: uri, description: "CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob."}
+  data: {type: uri, description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'}
   label: {type: str, description: The column to predict.}
-  task: {type: str, default: auto, choices: [auto, classification, regression]}
-  drop: {type: "list[str]", default: [], description: Columns not to learn from.}
-  types: {type: dict, default: {}, description: "Column types, as zip=category,joined=date."}
-  missing: {type: "list[str]", default: [], description: More markers of a missing value.}
-  group: {type: str, default: null, description: A column whose rows stay on one side.}
-  shuffle: {type: bool, default: true, description: false splits in file order.}
-  decimal: {type: str, default: auto, choices: [auto, ".", ","], description: The decimal mark.}
-  date_order: {type: str, default: auto, choices: [auto, dmy, mdy]}
-  encoding: {type: str, default: null, description: "Only if not UTF-8, UTF-16 or Windows-1252."}
-  test_size: {type: float, default: 0.2, description: The test part's share of the whole.}
-  val_size: {type: float, default: 0.1, description: The validation part's share of the whole.}
-  seed: {type: int, default: 0}
-  epochs: {type: int, default: null, description: "The most epochs. By default, chosen from the data."}
-  batch_size: {type: int, default: null, description: "Over all devices. By default, chosen from the data."}
-  patience: {type: int, default: null, description: Epochs without gain before stopping; 0 never stops early.}
-  devices: {type: str, default: auto, description: "auto, a count, or such as GPU:0,GPU:2."}
-  precision: {type: str, default: auto, choices: [auto, float32, bfloat16, float16]}
-  model: {type: str, default: null, description: "Your own network, as FILE.py:FUNCTION."}
-  model_args: {type: dict, default: {}, description: More arguments for that function.}
-  loss: {type: str, default: null, description: "Your own per-example loss, as FILE.py:FUNCTION."}
-  optimizer: {type: str, default: adamw, description: "adamw, adam, sgd, rmsprop, adagrad or lion."}
-  learning_rate: {type: float, default: null, description: "By default, chosen from the data."}
-  class_weights: {type: str, default: none, description: "none, balanced, or weights by class as JSON."}
-  slices: {type: "list[str]", default: [], description: Columns to break the metrics down by.}
+  task: {type: str, choices: [auto, classification, regression], default: auto, description: 'auto takes text, or up to 20 whole numbers, as classes.'}
+  drop: {type: 'list[str]', default: [], description: Columns not to learn from. They can still serve as slices.}
+  types: {type: dict, default: {}, description: 'Column types to use in place of the inferred ones, as zip=category,joined=date.'}
+  missing: {type: 'list[str]', default: [], description: More texts or numbers that stand for a missing value.}
+  group: {type: str, default: null, description: 'A column whose rows stay in one split, such as a customer. It is not learnt from.'}
+  shuffle: {type: bool, default: true, description: 'false splits in file order: train, validation, test.'}
+  test_size: {type: float, default: 0.2, description: The test split's share of the whole.}
+  val_size: {type: float, default: 0.1, description: The validation split's share of the whole.}
+  seed: {type: int, default: 0, description: 'Chooses the split, the first weights and the order of examples.'}
+  decimal: {type: str, choices: [auto, ., ','], default: auto, description: 'The decimal mark, where the file leaves it open.'}
+  date_order: {type: str, choices: [auto, dmy, mdy], default: auto, description: 'Day or month first, where the file leaves it open.'}
+  encoding: {type: str, default: null, description: 'Needed only if the text is not UTF-8, UTF-16 or Windows-1252.'}
+  epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
+  batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
+  patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
+  devices: {type: str, default: auto, description: 'auto (all GPUs, else the CPU), a count, or a list such as GPU:0,GPU:2.'}
+  precision: {type: str, choices: [auto, float32, bfloat16, float16], default: auto, description: 'What the network computes in while it trains. auto is float16 with loss scaling for images and arrays on a GPU, and bfloat16 for images on a CPU that has it in hardware. The exported model is float32.'}
+  model: {type: str, default: null, description: 'Your own network, a function of (encoded input, output units) that returns logits. As FILE.py:FUNCTION.'}
+  model_args: {type: dict, default: {}, description: 'More arguments for that function, by name.'}
+  loss: {type: str, default: null, description: 'Your own loss, a function of (labels, outputs) that returns one value for each example. As FILE.py:FUNCTION.'}
+  optimizer: {type: str, choices: [adamw, adam, sgd, rmsprop, adagrad, lion], default: adamw, description: sgd has momentum 0.9.}
+  learning_rate: {type: float, default: null, description: 'The peak of the schedule. By default, chosen from the data.'}
+  class_weights: {type: str, default: none, description: 'balanced makes each class count the same; or give weights by class, as JSON.'}
+  deterministic: {type: bool, default: false, description: 'Makes the same seed give the same weights on a GPU too, with slower kernels.'}
+  algorithm: {type: str, default: network, description: What fits the model. A plug-in can add to network.}
+  slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
 steps:
   preprocess:
     use: preprocess_table
@@ -40,12 +43,12 @@ steps:
       missing: $params.missing
       group: $params.group
       shuffle: $params.shuffle
-      decimal: $params.decimal
-      date_order: $params.date_order
-      encoding: $params.encoding
       test_size: $params.test_size
       val_size: $params.val_size
       seed: $params.seed
+      decimal: $params.decimal
+      date_order: $params.date_order
+      encoding: $params.encoding
   train:
     use: train
     with:
@@ -62,9 +65,14 @@ steps:
       optimizer: $params.optimizer
       learning_rate: $params.learning_rate
       class_weights: $params.class_weights
+      deterministic: $params.deterministic
+      algorithm: $params.algorithm
   evaluate:
     use: evaluate
-    with: {dataset: $preprocess.dataset, model: $train.model, slices: $params.slices}
+    with:
+      dataset: $preprocess.dataset
+      model: $train.model
+      slices: $params.slices
 outputs:
   dataset: $preprocess.dataset
   shapes: $preprocess.shapes

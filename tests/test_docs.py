@@ -10,7 +10,7 @@ from helpers import ROOT, cli, run_json, statuses, write
 
 from headrace import Pipeline
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):

@@ -64,8 +64,8 @@ def against_script(folder: Path) -> tuple[Side, Side]:
 def against_kfp(cached: bool) -> Callable[[Path], tuple[Side, Side]]:
     def prepare(folder: Path) -> tuple[Side, Side]:
         data = write_table(folder / "data.csv", 100_000)
-        ours = job(data, *["--no-cache"] * (not cached))
-        theirs = [BIN / "python", BASELINES / "with_kfp.py", "job", data, *["cached"] * cached]
+        ours = job(data, *([] if cached else ["--no-cache"]))
+        theirs = [BIN / "python", BASELINES / "with_kfp.py", "job", data, *(["cached"] if cached else [])]
         if cached:
             first = [timed(command, folder)[0] for command in (ours, theirs)]
             assert timed(theirs, folder)[0] < first[1] / 3, "kfp did not use its cache"

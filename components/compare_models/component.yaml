@@ -28,7 +28,7 @@ components:
           artifactType:
             schemaTitle: system.Dataset
             schemaVersion: '0.0.1'
-          description: What the candidate was trained on. Its test part is used.
+          description: What the candidate was trained on. Its test split is used.
         model:
           artifactType:
             schemaTitle: system.Model
@@ -198,7 +198,7 @@ root:
         artifactType:
           schemaTitle: system.Dataset
           schemaVersion: '0.0.1'
-        description: What the candidate was trained on. Its test part is used.
+        description: What the candidate was trained on. Its test split is used.
       model:
         artifactType:
           schemaTitle: system.Model

@@ -37,7 +37,7 @@ components:
           parameterType: LIST
         split:
           defaultValue: test
-          description: The part to score. Choose between models on validation, and keep test for the last.
+          description: The split to score. Choose between models on validation, and keep test for the last.
           isOptional: true
           parameterType: STRING
     outputDefinitions:
@@ -163,7 +163,7 @@ root:
         parameterType: LIST
       split:
         defaultValue: test
-        description: The part to score. Choose between models on validation, and keep test for the last.
+        description: The split to score. Choose between models on validation, and keep test for the last.
         isOptional: true
         parameterType: STRING
   outputDefinitions:

@@ -42,7 +42,7 @@ components:
           parameterType: STRING
         group:
           defaultValue: 'null'
-          description: A column whose arrays stay on one side, such as a speaker.
+          description: A column whose arrays stay in one split, such as a speaker.
           isOptional: true
           parameterType: STRING
         label:
@@ -72,7 +72,7 @@ components:
           parameterType: STRING
         test_size:
           defaultValue: 0.1
-          description: The test part's share of the whole.
+          description: The test split's share of the whole.
           isOptional: true
           parameterType: NUMBER_DOUBLE
         time_axis:
@@ -82,7 +82,7 @@ components:
           parameterType: STRING
         val_size:
           defaultValue: 0.1
-          description: The validation part's share of the whole.
+          description: The validation split's share of the whole.
           isOptional: true
           parameterType: NUMBER_DOUBLE
     outputDefinitions:
@@ -214,7 +214,7 @@ root:
         parameterType: STRING
       group:
         defaultValue: 'null'
-        description: A column whose arrays stay on one side, such as a speaker.
+        description: A column whose arrays stay in one split, such as a speaker.
         isOptional: true
         parameterType: STRING
       label:
@@ -244,7 +244,7 @@ root:
         parameterType: STRING
       test_size:
         defaultValue: 0.1
-        description: The test part's share of the whole.
+        description: The test split's share of the whole.
         isOptional: true
         parameterType: NUMBER_DOUBLE
       time_axis:
@@ -254,7 +254,7 @@ root:
         parameterType: STRING
       val_size:
         defaultValue: 0.1
-        description: The validation part's share of the whole.
+        description: The validation split's share of the whole.
         isOptional: true
         parameterType: NUMBER_DOUBLE
   outputDefinitions:

@@ -42,17 +42,17 @@ components:
           parameterType: NUMBER_INTEGER
         size:
           defaultValue: -1.0
-          description: Images are stretched to this many pixels square. By default 64, or less if they are smaller.
+          description: Images are stretched to this many pixels square. By default 64, less if they are smaller, and 224 with a backbone.
           isOptional: true
           parameterType: NUMBER_INTEGER
         test_size:
           defaultValue: 0.2
-          description: The test part's share of the whole, unless there is a folder for it.
+          description: The test split's share of the whole, unless there is a folder for it.
           isOptional: true
           parameterType: NUMBER_DOUBLE
         val_size:
           defaultValue: 0.1
-          description: The validation part's share of the whole, unless there is a folder for it.
+          description: The validation split's share of the whole, unless there is a folder for it.
           isOptional: true
           parameterType: NUMBER_DOUBLE
     outputDefinitions:
@@ -169,17 +169,17 @@ root:
         parameterType: NUMBER_INTEGER
       size:
         defaultValue: -1.0
-        description: Images are stretched to this many pixels square. By default 64, or less if they are smaller.
+        description: Images are stretched to this many pixels square. By default 64, less if they are smaller, and 224 with a backbone.
         isOptional: true
         parameterType: NUMBER_INTEGER
       test_size:
         defaultValue: 0.2
-        description: The test part's share of the whole, unless there is a folder for it.
+        description: The test split's share of the whole, unless there is a folder for it.
         isOptional: true
         parameterType: NUMBER_DOUBLE
       val_size:
         defaultValue: 0.1
-        description: The validation part's share of the whole, unless there is a folder for it.
+        description: The validation split's share of the whole, unless there is a folder for it.
         isOptional: true
         parameterType: NUMBER_DOUBLE
   outputDefinitions:

@@ -20,7 +20,8 @@ def preprocess_images(
     Args:
         data: A folder for each class, directly or under train/, validation/ and test/.
         dataset: The images as 8-bit RGB, split.
-        size: Images are stretched to this many pixels square. By default 64, or less if they are smaller.
+        size: Images are stretched to this many pixels square. By default 64, less if they are smaller, and 224
+            with a backbone.
         backbone: The backbone that train will use, if any. It only makes the default size 224.
         max_unusable: The share of unreadable files that is skipped, with their names, before the step fails.
         test_size: The test split's share of the whole, unless there is a folder for it.

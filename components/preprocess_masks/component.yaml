@@ -53,12 +53,12 @@ components:
           parameterType: NUMBER_INTEGER
         test_size:
           defaultValue: 0.2
-          description: The test part's share of the whole.
+          description: The test split's share of the whole.
           isOptional: true
           parameterType: NUMBER_DOUBLE
         val_size:
           defaultValue: 0.1
-          description: The validation part's share of the whole.
+          description: The validation split's share of the whole.
           isOptional: true
           parameterType: NUMBER_DOUBLE
     outputDefinitions:
@@ -189,12 +189,12 @@ root:
         parameterType: NUMBER_INTEGER
       test_size:
         defaultValue: 0.2
-        description: The test part's share of the whole.
+        description: The test split's share of the whole.
         isOptional: true
         parameterType: NUMBER_DOUBLE
       val_size:
         defaultValue: 0.1
-        description: The validation part's share of the whole.
+        description: The validation split's share of the whole.
         isOptional: true
         parameterType: NUMBER_DOUBLE
   outputDefinitions:

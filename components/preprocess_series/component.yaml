@@ -1,7 +1,7 @@
 # Generated from definition.py by `make docs`.
 # PIPELINE DEFINITION
 # Name: preprocess-series
-# Description: Cut a table in time order into windows, each with the steps after it as its target.
+# Description: Cut a table in time order into windows, each with the steps after it as its label.
 # Inputs:
 #    data: system.Artifact
 #    date_order: str [Default: 'auto']

@@ -26,7 +26,7 @@ def preprocess_series(
     date_order: Literal["auto", "dmy", "mdy"] = "auto",
     encoding: str | None = None,
 ) -> Prepared:
-    """Cut a table in time order into windows, each with the steps after it as its target.
+    """Cut a table in time order into windows, each with the steps after it as its label.
 
     Rows are stored once; windows are gathered from them during training.
 

@@ -1,7 +1,7 @@
 # Generated from definition.py by `make docs`.
 # PIPELINE DEFINITION
 # Name: preprocess-table
-# Description: Read a table, split it, and fit its encoding on the training part.
+# Description: Read a table, split it, and fit its encoding on the training split.
 # Inputs:
 #    data: system.Artifact
 #    date_order: str [Default: 'auto']
@@ -54,7 +54,7 @@ components:
           parameterType: STRING
         group:
           defaultValue: 'null'
-          description: A column whose rows stay on one side, such as a customer. It is not learnt from.
+          description: A column whose rows stay in one split, such as a customer. It is not learnt from.
           isOptional: true
           parameterType: STRING
         label:
@@ -82,7 +82,7 @@ components:
           parameterType: STRING
         test_size:
           defaultValue: 0.2
-          description: The test part's share of the whole.
+          description: The test split's share of the whole.
           isOptional: true
           parameterType: NUMBER_DOUBLE
         types:
@@ -92,7 +92,7 @@ components:
           parameterType: STRUCT
         val_size:
           defaultValue: 0.1
-          description: The validation part's share of the whole.
+          description: The validation split's share of the whole.
           isOptional: true
           parameterType: NUMBER_DOUBLE
     outputDefinitions:
@@ -242,7 +242,7 @@ root:
         parameterType: STRING
       group:
         defaultValue: 'null'
-        description: A column whose rows stay on one side, such as a customer. It is not learnt from.
+        description: A column whose rows stay in one split, such as a customer. It is not learnt from.
         isOptional: true
         parameterType: STRING
       label:
@@ -270,7 +270,7 @@ root:
         parameterType: STRING
       test_size:
         defaultValue: 0.2
-        description: The test part's share of the whole.
+        description: The test split's share of the whole.
         isOptional: true
         parameterType: NUMBER_DOUBLE
       types:
@@ -280,7 +280,7 @@ root:
         parameterType: STRUCT
       val_size:
         defaultValue: 0.1
-        description: The validation part's share of the whole.
+        description: The validation split's share of the whole.
         isOptional: true
         parameterType: NUMBER_DOUBLE
   outputDefinitions:

@@ -1,7 +1,7 @@
 # Generated from definition.py by `make docs`.
 # PIPELINE DEFINITION
 # Name: select-model
-# Description: Pick the best of several models on the validation part, which leaves the test part unseen.
+# Description: Pick the best of several models on the validation split, which leaves the test split unseen.
 # Inputs:
 #    dataset: system.Dataset
 #    metric: str [Default: 'auto']

@@ -3,6 +3,7 @@
 # Name: train
 # Description: Train a model on a dataset on any number of devices and workers, and export it.
 # Inputs:
+#    algorithm: str [Default: 'network']
 #    augment: str [Default: 'auto']
 #    backbone: str [Default: 'null']
 #    batch_size: int [Default: -1.0]
@@ -36,6 +37,11 @@ components:
             schemaVersion: '0.0.1'
           description: What a preprocess step wrote.
       parameters:
+        algorithm:
+          defaultValue: network
+          description: What fits the model. A plug-in can add to network.
+          isOptional: true
+          parameterType: STRING
         augment:
           defaultValue: auto
           description: For training images. crop takes random crops and varies the light; flip also mirrors; auto mirrors photographs and images with masks.
@@ -73,7 +79,7 @@ components:
           parameterType: STRING
         epochs:
           defaultValue: -1.0
-          description: The most passes over the training part. By default, chosen from the data.
+          description: The most passes over the training split. By default, chosen from the data.
           isOptional: true
           parameterType: NUMBER_INTEGER
         learning_rate:
@@ -180,6 +186,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''tensorboard'']}}'
         - --deterministic
         - '{{$.inputs.parameters[''deterministic'']}}'
+        - --algorithm
+        - '{{$.inputs.parameters[''algorithm'']}}'
         - --model
         - '{{$.outputs.artifacts[''model''].path}}'
         - --validation
@@ -217,6 +225,8 @@ root:
             dataset:
               componentInputArtifact: dataset
           parameters:
+            algorithm:
+              componentInputParameter: algorithm
             augment:
               componentInputParameter: augment
             backbone:
@@ -263,6 +273,11 @@ root:
           schemaVersion: '0.0.1'
         description: What a preprocess step wrote.
     parameters:
+      algorithm:
+        defaultValue: network
+        description: What fits the model. A plug-in can add to network.
+        isOptional: true
+        parameterType: STRING
       augment:
         defaultValue: auto
         description: For training images. crop takes random crops and varies the light; flip also mirrors; auto mirrors photographs and images with masks.
@@ -300,7 +315,7 @@ root:
         parameterType: STRING
       epochs:
         defaultValue: -1.0
-        description: The most passes over the training part. By default, chosen from the data.
+        description: The most passes over the training split. By default, chosen from the data.
         isOptional: true
         parameterType: NUMBER_INTEGER
       learning_rate:

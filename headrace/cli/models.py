@@ -50,7 +50,8 @@ def list_versions(location: str | None, registry: str | None, as_json: bool) -> 
         return
     rows = [("VERSION", "CREATED", "METRIC", "TRAINED ON", "RUN", "")]
     for each in versions:
-        marks = ["live"] * (each is versions[-1]) + [f"restores {each.get('restores')}"] * ("restores" in each)
+        marks = ["live"] if each is versions[-1] else []
+        marks += [f"restores {each['restores']}"] if "restores" in each else []
         metric, examples = (
             f"{each['metric']} {brief(each['metrics'][each['metric']])}",
             each["data"]["shapes"]["train"]["labels"][0],

@@ -29,7 +29,7 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _run_flags(containers: bool, image: str | None) -> list[str]:
-    return ["--containers"] * containers + [f"--image={image}"] * bool(image)
+    return (["--containers"] if containers else []) + ([f"--image={image}"] if image else [])
 
 
 def _ledger() -> "Ledger":
@@ -134,7 +134,7 @@ def list_schedules(profile: str | None, as_json: bool) -> None:
         print_table(
             [
                 ("NAME", "CRON", "TIME ZONE", ""),
-                *((each.name, each.cron, each.timezone, "paused" * each.paused) for each in found),
+                *((each.name, each.cron, each.timezone, "paused" if each.paused else "") for each in found),
             ]
         )
     else:
@@ -205,7 +205,7 @@ def serve(pipelines: Words, params: Words, overrides: Words, containers: bool, i
         raise UsageError("-p and --set need a PIPELINE.")
     ledger, named = _ledger(), {pipeline: _checked(pipeline, params, overrides) for pipeline in pipelines}
     requests = named.copy if named else ledger.schedules
-    _say(f"Serving {count(len(requests()), 'schedule')}" + f": {', '.join(requests())}" * bool(requests()))
+    _say(f"Serving {count(len(requests()), 'schedule')}" + (f": {', '.join(requests())}" if requests() else ""))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         Server(ledger, requests, _say, _run_flags(containers, image)).serve()

@@ -83,7 +83,7 @@ def build_project(folder: Path, base: str, name: str | None, include: Sequence[s
         (context / "Dockerfile").write_text(recipe)
         content = fingerprint_bytes((image_id(engine, base) + fingerprint(context)).encode())[:16]
         own_name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-") or "project"
-        tag = f"{name or 'localhost/' + own_name}:{content}" + "-root" * root
+        tag = f"{name or 'localhost/' + own_name}:{content}" + ("-root" if root else "")
         if subprocess.run([engine, "image", "inspect", tag], capture_output=True).returncode == 0:
             events.note("nothing has changed, so the image is kept")
             return tag

@@ -44,7 +44,7 @@ class Shares:
         wants_validation = (totals > 2) & (self.validation > 0)
         test = np.minimum(np.maximum(np.round(totals * self.test), 1), totals - 1 - wants_validation)
         validation = np.minimum(np.maximum(np.round(totals * self.validation), 1), totals - 1 - test)
-        return test.astype(np.int64), (validation * wants_validation).astype(np.int64)
+        return test.astype(np.int64), np.where(wants_validation, validation, 0).astype(np.int64)
 
 
 def split_by_key(keys: Keys, shares: Shares, seed: int, classes: NDArray[np.int32] | None = None) -> Splits:

@@ -132,7 +132,7 @@ def column_figure(
         return None
     both = old.get("type") == new["type"] and old["sampled"]
     if "edges" in new:
-        named = [("live model's data", old)] * bool(both) + [("this data", new)]
+        named = [("live model's data", old), ("this data", new)] if both else [("this data", new)]
         lines = [Series(label, *_steps(each)) for label, each in named]
         return Figure(name, chart(lines, name, "share at or below"), caption)
     words, then, now = _shares(old if both else new, values, _SHOWN_CATEGORIES)

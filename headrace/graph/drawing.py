@@ -44,5 +44,6 @@ def _remark(step: Step) -> str:
     items = step.loop and (
         step.loop.items if isinstance(step.loop.items, Reference) else f"{len(step.loop.items)} items"
     )
-    parts = [step.component.name, *(f"when {each}" for each in step.when), *[f"for each of {items}"] * bool(items)]
-    return ", ".join(parts + ["always, at the end"] * step.at_exit)
+    parts = [step.component.name, *(f"when {each}" for each in step.when)]
+    parts += [f"for each of {items}"] if items else []
+    return ", ".join([*parts, "always, at the end"] if step.at_exit else parts)

@@ -44,7 +44,7 @@ def plan_container(step: Step, default_image: str | None) -> dict[str, Any]:
     if is_podman(engine):
         options += [
             f"--timeout={int(step.timeout or _LONGEST_SECONDS) + 60}",
-            *["--userns=keep-id"] * bool(os.getuid()),
+            *(["--userns=keep-id"] if os.getuid() else []),
         ]
     return {"engine": engine, "image": image, "id": image_id(engine, image), "options": options}
 
@@ -148,7 +148,7 @@ def _code_folders(component: Component, packed: dict[str, str], arguments: dict[
         and file.is_file()
         and not str(file).startswith(tuple(site.getsitepackages()))
     ):
-        yield file.absolute().parents[module.count(".") + (file.name == "__init__.py")]
+        yield file.absolute().parents[module.count(".") + (1 if file.name == "__init__.py" else 0)]
     for name, port in component.inputs.items():
         if isinstance(port.type, ValueType) and port.type.is_code and arguments[name]:
             yield Path(split_reference(arguments[name])[0]).parent
@@ -165,6 +165,6 @@ def _importable(folder: Path, top: bool = True) -> Iterator[Path]:
 def _mount_option(inside: Path, source: Path, writable: bool) -> str:
     fields = io.StringIO()  # both engines read this option as a line of CSV, so a path may hold commas
     csv.writer(fields).writerow(
-        ["type=bind", f"src={source.resolve()}", f"dst={inside}", *["readonly"] * (not writable)]
+        ["type=bind", f"src={source.resolve()}", f"dst={inside}", *([] if writable else ["readonly"])]
     )
     return f"--mount={fields.getvalue().rstrip()}"

@@ -118,7 +118,7 @@ class Settings:
         """Stands for the fingerprints of the `data`, and the settings that decide the weights."""
         # The devices and the interval may differ between attempts, and float32 is what auto used to mean.
         own = replace(self, devices="", checkpoint_seconds=0, tensorboard=None)
-        values, defaults = asdict(own) | {"precision": self.precision.replace("float32", "auto")}, asdict(Settings())
+        values, defaults = asdict(own) | {"precision": self.precision.replace("float32", "auto")}, asdict(type(self)())
         changed = sorted(name for name in values if values[name] != defaults[name] and name not in _ALWAYS_IN_IDENTITY)
         decisive = {name: values[name] for name in [*_ALWAYS_IN_IDENTITY, *changed]}
         for each in fields(self):

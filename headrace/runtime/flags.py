@@ -107,7 +107,7 @@ def _location(text: Any) -> str:
     if is_remote(text):
         Remote.parse(text)
         return str(text)
-    return os.path.abspath(text) + "/" * text.endswith("/")
+    return os.path.abspath(text) + ("/" if text.endswith("/") else "")
 
 
 def _flag_name(word: str) -> str:

@@ -29,7 +29,7 @@ def backfill(
 
     def finish(tick: datetime, status: str, run: str | None, reason: str) -> None:
         results[tick] = {"tick": tick_facts(tick, zone)["time"], "status": status, "run": run, "reason": reason}
-        say(f"{results[tick]['tick']}  {status}" + f", run {run}" * bool(run) + f": {reason}" * bool(reason))
+        say(f"{results[tick]['tick']}  {status}" + (f", run {run}" if run else "") + (f": {reason}" if reason else ""))
 
     try:
         while waiting or runs:

@@ -63,7 +63,7 @@ class Server:
         for run in [each for each in self.runs if each.process.poll() is not None]:
             self.runs.remove(run)
             status, id, reason = run.outcome(self._ledger)
-            self._say(f"{run.label}  {status}" + f", run {id}" * bool(id) + f": {reason}" * bool(reason))
+            self._say(f"{run.label}  {status}" + (f", run {id}" if id else "") + (f": {reason}" if reason else ""))
 
     def _schedule(self, request: Request) -> ScheduleSpec | None:
         """The file is read again now and then, so an edit needs no restart."""

@@ -10,13 +10,26 @@ import urllib3
 from boto3.exceptions import Boto3Error
 from botocore import exceptions
 from botocore.config import Config
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from headrace.errors import HeadraceError, shorten
-from headrace.storage.retries import ATTEMPTS, THREADS, TIMEOUT_SECONDS, Interrupted, retried
+from headrace.storage.retries import ATTEMPTS, THREADS, TIMEOUT_SECONDS
 from headrace.storage.store import S3_ENCRYPTION, S3_KMS_KEY, S3_REQUESTER_PAYS, Entry, NotFound, without_secrets
 
 _ABSENT = {"NoSuchBucket", "NoSuchKey"}
 _REFUSED = {"403", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
+
+
+class _Interrupted(HeadraceError):
+    """A transfer that broke off, and may work when tried again."""
+
+
+_retried = retry(
+    retry=retry_if_exception_type(_Interrupted),
+    stop=stop_after_attempt(ATTEMPTS),
+    wait=wait_exponential(0.25),
+    reraise=True,
+)
 
 
 class S3Store:
@@ -51,7 +64,7 @@ class S3Store:
             for page in self._client.get_paginator("list_objects_v2").paginate(**self._request, Prefix=prefix):
                 yield from (Entry(each["Key"], each["Size"], each["ETag"]) for each in page.get("Contents", ()))
 
-    @retried
+    @_retried
     def read(self, entry: Entry, start: int, length: int) -> bytes:
         span = f"bytes={start}-{start + length - 1}"
         with self._explaining(entry.key):
@@ -60,20 +73,20 @@ class S3Store:
                 return bytes(answer["Body"].read())
             except (exceptions.BotoCoreError, urllib3.exceptions.HTTPError) as error:
                 # boto3 retries a request, but not a body that breaks off.
-                raise Interrupted(f"the transfer of s3://{self._bucket}/{entry.key} broke off.") from error
+                raise _Interrupted(f"the transfer of s3://{self._bucket}/{entry.key} broke off.") from error
 
     def upload(self, path: Path, key: str) -> None:
         with self._explaining(key):
             self._client.upload_file(str(path), self._bucket, key, ExtraArgs=self._payer | self._encryption)
 
-    @retried
+    @_retried
     def create(self, content: bytes, key: str) -> bool:
         with self._explaining(key):
             try:
                 self._client.put_object(**self._request, Key=key, Body=content, IfNoneMatch="*", **self._encryption)
             except exceptions.ClientError as error:
                 if error.response["Error"]["Code"] == "ConditionalRequestConflict":
-                    raise Interrupted(f"another write to s3://{self._bucket}/{key} is under way.") from error
+                    raise _Interrupted(f"another write to s3://{self._bucket}/{key} is under way.") from error
                 if error.response["Error"]["Code"] != "PreconditionFailed":
                     raise
                 return False

@@ -19,7 +19,7 @@ PerExample = Callable[[Any, Any], Any]
 class Task(ABC):
     """An entry point in `headrace.tasks`, which a dataset's label names."""
 
-    loss_name: str  # in the report
+    loss_name = ""  # in the report, if `loss` is among the metrics
     loss_caption = ""  # under its learning curve
 
     def __init__(self, label: Label) -> None:

@@ -51,7 +51,7 @@ class WorkerSync:
         """The chief's bytes, for workers that share no storage with it."""
         if self._team.size == 1:
             return content
-        length = int(self._sum(np.array([len(content) * self.is_chief]))[0])
+        length = int(self._sum(np.array([len(content) if self.is_chief else 0]))[0])
         words = np.frombuffer((content if self.is_chief else b"").ljust(length + 4 - length % 4, b"\0"), np.uint32)
         return self._sum(words).astype(np.uint32).tobytes()[:length]
 

@@ -38,7 +38,7 @@ def engine():
 
 
 def container(image, *arguments, options=(), code=0):
-    limits = ["--rm", "--memory=4g", *["--timeout=600"] * is_podman(find_engine())]
+    limits = ["--rm", "--memory=4g", *(["--timeout=600"] if is_podman(find_engine()) else [])]
     command = [find_engine(), "run", *limits, *options, image, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=660)
     assert done.returncode == code, done.stderr

@@ -26,7 +26,7 @@ def test_a_full_disk_is_named_and_the_same_command_then_succeeds(disk, tf):
     for kilobytes in (16, 60, 200, 400, 550, 700, 50_000):
         disk(kilobytes)
         done = subprocess.run([*HEADRACE, "run", *job], capture_output=True, text=True)
-        said += [done.stderr] * bool(done.returncode)
+        said += [done.stderr] if done.returncode else []
     assert len(said) > 3 and all("disk is full" in each and "Traceback" not in each for each in said), said
     outputs = run_json(*job)["outputs"]
     assert len(load_model(outputs["model"]).predict("data.csv")["label"]) == 3_000

@@ -6,9 +6,12 @@ from pathlib import Path
 
 import pytest
 import yaml
+from compiling import compiled
 from graph_cases import EDGES, EXPECTED, GAPS, GRAPHS, TARGETS, recorded
 from helpers import ROOT, customers, write
 from stand_ins.base import Refused
+
+from headrace.graph.catalog import stock_pipelines
 
 CASES = [(name, target) for name in EXPECTED | EDGES for target in TARGETS if (name, target) not in GAPS]
 
@@ -25,7 +28,9 @@ def test_a_small_graph_does_what_it_does_locally(name, site, shared):
 
 @pytest.mark.parametrize("target", ["sagemaker"])
 def test_on_exit_runs_once_after_two_failures(site, shared):
-    steps = {name: {"use": "stop_if", "with": {"problems": ["no"] * (name != "fine")}} for name in ("fine", "a", "b")}
+    steps = {
+        name: {"use": "stop_if", "with": {"problems": [] if name == "fine" else ["no"]}} for name in ("fine", "a", "b")
+    }
     steps["later"] = steps["fine"] | {"after": ["a"]}
     last = {"use": f"{GRAPHS}/steps.py:record", "with": {"state": str(shared), "name": "exit", "value": "$run.status"}}
     platform = site.compile(write("p.yaml", json.dumps({"steps": steps, "on_exit": last})))
@@ -89,8 +94,11 @@ def test_a_stand_in_is_as_strict_as_its_platform(site, shared, graph, file, old,
             raise Refused(platform.log)
 
 
-def test_argo_s_own_linter_accepts_every_golden_file(tool):
+def test_argo_s_own_linter_accepts_every_golden_file_and_stock_pipeline(tool):
     folders = sorted((ROOT / "tests/golden/argo").iterdir())
+    for name in stock_pipelines():
+        compiled("argo", name)
+        folders.append(Path("out").rename(name))
     assert len(folders) > 10
     for folder in folders:
         files = [each for each in folder.glob("*.yaml") if each.name != "rbac.yaml"]

@@ -52,7 +52,7 @@ def _parse(text: pl.Series, order: DateOrder) -> pl.Series:
     def number(name: str) -> pl.Expr:
         return pl.col(name).cast(pl.Float64, strict=False).fill_null(0)
 
-    twelve_hour = number("hour") % 12 + 12 * (pl.col("half") == "p")
+    twelve_hour = number("hour") % 12 + pl.when(pl.col("half") == "p").then(12).otherwise(0)
     hour = pl.when(pl.col("half").is_null()).then(number("hour")).otherwise(twelve_hour)
     zone = (number("zone_hour") * 3600 + number("zone_minute") * 60) * (1 - 2 * pl.col("sign").eq_missing("-"))
     clock = pl.when((hour <= 24) & (number("minute") < 60)).then(
@@ -61,7 +61,7 @@ def _parse(text: pl.Series, order: DateOrder) -> pl.Series:
     if order == "time":
         return parts.select(pl.when(pl.col("hour").is_not_null()).then(clock)).to_series()
     year = pl.col("year").cast(pl.Int32, strict=False)
-    year = pl.when(year >= 100).then(year).otherwise(year + 2000 - 100 * (year >= CENTURY_PIVOT))
+    year = pl.when(year >= 100).then(year).when(year >= CENTURY_PIVOT).then(year + 1900).otherwise(year + 2000)
     named = pl.col("month").str.head(3).replace_strict(MONTHS, range(1, 13), default=None, return_dtype=pl.Int32)
     month = pl.coalesce(pl.col("month").cast(pl.Int32, strict=False), named)
     day = pl.format("{}-{}-{}", year, month, pl.col("day").fill_null("1")).str.to_date("%Y-%m-%d", strict=False)

@@ -151,7 +151,8 @@ class TypedTable:
         for cells in (each for each in sample if each.dtype == pl.String):
             if self.columns[cells.name] == Column(cells.name, "number"):
                 numbers = (text := cells.replace(["", "NA"], None)).cast(pl.Float64, strict=False)
-                found += [cells.name] * bool(numbers.count() == text.count() and (numbers % 1 != 0).any())
+                if numbers.count() == text.count() and (numbers % 1 != 0).any():
+                    found.append(cells.name)
         return found
 
     def _parse_all(self, sample: pl.DataFrame) -> dict[str, _Tally]:

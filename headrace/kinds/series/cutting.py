@@ -9,7 +9,7 @@ from headrace.kinds.series.windows import window_starts
 
 
 def row_splits(series: np.ndarray, times: np.ndarray | None, lookback: int, horizon: int, shares: Shares) -> Splits:
-    """Rows are sorted by series, then time. The shares are of the rows that can be a target.
+    """Rows are sorted by series, then time. The shares are of the rows that can be forecast.
 
     Series that share a clock are all cut at the same moments, so that none sees another's future.
     """
@@ -29,9 +29,9 @@ def row_splits(series: np.ndarray, times: np.ndarray | None, lookback: int, hori
     return splits.astype(np.int8)
 
 
-def _sizes(targets: np.ndarray, horizon: int, shares: Shares) -> tuple[np.ndarray, np.ndarray]:
+def _sizes(labelled: np.ndarray, horizon: int, shares: Shares) -> tuple[np.ndarray, np.ndarray]:
     """Each split needs at least one whole horizon."""
-    test, validation = shares.counts(targets)
+    test, validation = shares.counts(labelled)
     return np.where(test > 0, np.maximum(test, horizon), 0), np.where(
         validation > 0, np.maximum(validation, horizon), 0
     )
@@ -40,7 +40,7 @@ def _sizes(targets: np.ndarray, horizon: int, shares: Shares) -> tuple[np.ndarra
 def cut_windows(
     series: np.ndarray, splits: Splits, values: np.ndarray, lookback: int, horizon: int, shares: Shares
 ) -> list[np.ndarray]:
-    """Each split's window starts. A window may look back into an earlier split, but its targets lie in one."""
+    """Each split's window starts. A window may look back into an earlier split, but its labels lie in one."""
     starts = window_starts(series, lookback + horizon)
     first, last = starts + lookback, starts + lookback + horizon - 1
     missing = np.append(0, np.cumsum(np.isnan(values)))

@@ -42,7 +42,7 @@ class SeriesEncoding(Encoding[SeriesManifest]):
         return keras.Input((self.lookback, slot_count(self.info.features)), name="features")
 
     def encode(self, stored: Any) -> Any:
-        """Channel 0 is the label's past, standardised as the target is, with gaps filled by its last value."""
+        """Channel 0 is the label's past, standardised as the label is, with gaps filled by its last value."""
         features = self.info.features
         slot = features[0].slots[0]
         past = stored[:, :, 0] * (slot.scale / self.label.std) + (slot.center - self.label.mean) / self.label.std

@@ -59,9 +59,9 @@ def preprocess(
         training[order[splits == TRAIN]] = True
         features, left_out = _fit(table, roles, framing, options, training)
         announce_columns(features, left_out)
-        targets = starts[TRAIN] + lookback
-        label = Label(roles.label, "regression").fitted(values[targets])
-        change = np.sqrt(np.nanmean(np.append((values[targets] - values[targets - 1]) ** 2, 0)))
+        labelled = starts[TRAIN] + lookback
+        label = Label(roles.label, "regression").fitted(values[labelled])
+        change = np.sqrt(np.nanmean(np.append((values[labelled] - values[labelled - 1]) ** 2, 0)))
 
         keys = row_keys(table, list(dict.fromkeys([*(each.name for each in features), *framing.time])))[0][order]
         for split, own in zip(SPLITS, starts, strict=True):

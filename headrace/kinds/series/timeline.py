@@ -34,7 +34,7 @@ def moments(columns: list[Column], values: list[np.ndarray]) -> tuple[np.ndarray
         firsts = pl.select(pl.format("{}-{}-1", *parts).str.to_date("%Y-%m-%d", strict=False)).to_series()
         if not firsts.null_count():
             within = sum(part * unit for part, unit in zip(rest, (_DAY, 3_600, 60, 1), strict=False))
-            return (firsts.cast(pl.Float64).to_numpy() - bool(rest)) * _DAY + within + 0 * (year + month), True
+            return (firsts.cast(pl.Float64).to_numpy() - (1 if rest else 0)) * _DAY + within + 0 * (year + month), True
     found = listing(f"'{each.name}' ({each.type})" for each in columns)
     raise HeadraceError(
         f"`time` names {found}. It takes a date, a number, a date with a time of day or an hour, or "

@@ -204,7 +204,7 @@ class _CategoryFitter:
             self._counts = self._most_common(_MAX_COUNTED // 2)
 
     def finish(self) -> Feature | None:
-        if self._counts.height + bool(self._missing) < 2:
+        if self._counts.height < (1 if self._missing else 2):
             return None
         common = self._most_common(MAX_VOCABULARY)
         if common.height > 100:  # words met once stand in for those that the model will meet for the first time

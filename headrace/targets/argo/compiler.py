@@ -57,7 +57,7 @@ def render(program: Program[ArgoProfile], schedule: Schedule | None) -> dict[str
         service_account_name=profile.service_account,
         image_pull_secrets=list(profile.image_pull_secrets) or None,
         arguments=models.Arguments(
-            parameters=parameters + [models.Parameter(name=TICK, value=NO_TICK)] * program.uses_tick
+            parameters=parameters + ([models.Parameter(name=TICK, value=NO_TICK)] if program.uses_tick else [])
         ),
         parallelism=profile.parallelism,
         templates=templates,
@@ -182,7 +182,8 @@ def _stored(producer: Job, output: str, turns: str, profile: ArgoProfile) -> dic
     """Argo does not collect artifacts, so a repeated step's go under a key of our own in its repository."""
     if turns == "one":
         return {}
-    key = f"{{{{workflow.uid}}}}/{producer.name}/{output}" + "/{{inputs.parameters.run_index}}" * (turns == "same")
+    key = f"{{{{workflow.uid}}}}/{producer.name}/{output}"
+    key += "/{{inputs.parameters.run_index}}" if turns == "same" else ""
     if profile.artifact_store == "azure":
         return {"azure": {"blob": key, "container": "", "endpoint": ""}}
     return {profile.artifact_store: {"key": key}}
@@ -239,7 +240,9 @@ def _test(condition: Condition, program: Program[ArgoProfile]) -> str:
 
 
 def _parameter(parameter: Parameter) -> models.Parameter:
-    choices = [parameter.wire(choice) for choice in parameter.kind.choices + [None] * parameter.kind.nullable]
+    choices = [
+        parameter.wire(choice) for choice in parameter.kind.choices + ([None] if parameter.kind.nullable else [])
+    ]
     return models.Parameter(
         name=parameter.name,
         value=parameter.default,

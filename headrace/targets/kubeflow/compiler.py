@@ -167,7 +167,9 @@ class _Builder:
             return record(*map(self._channel, outputs.values())) if outputs else None
 
         fields = {each.name: (_TYPES[each.family], each.default) for each in parameters}
-        about = {each.name: each.port.description + " -1 leaves it unset." * each.unset for each in parameters}
+        about = {
+            each.name: each.port.description + (" -1 leaves it unset." if each.unset else "") for each in parameters
+        }
         function = _function(program.name.replace("-", "_"), fields, body, program.graph.description, about)
         if outputs:
             function.__signature__ = function.__signature__.replace(return_annotation=record)

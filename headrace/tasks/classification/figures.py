@@ -14,7 +14,7 @@ def confusion_matrix(classes: list[Any], labels: np.ndarray, predicted: np.ndarr
     """The most frequent classes; any others are pooled."""
     sizes = np.bincount(labels, minlength=len(classes))
     shown = np.sort(np.argsort(-sizes, kind="stable")[:_MAX_MATRIX_CLASSES])
-    names = [str(classes[code]) for code in shown] + ["(others)"] * (len(sizes) > len(shown))
+    names = [str(classes[code]) for code in shown] + (["(others)"] if len(sizes) > len(shown) else [])
     place = np.full(len(sizes), len(shown))
     place[shown] = np.arange(len(shown))
     cells = place[labels] * len(names) + place[predicted]

@@ -58,7 +58,7 @@ class Argo(OnKubernetes):
         if items is None:
             return {"Skipped" if not runs else "Succeeded" if self.attempts(task, dict(self.tags)) else "Failed"}
         ended = [self.attempts(task, self.tags | {"item": str(item)}) for item in items if runs]
-        return {"Succeeded" if all(ended) else "Failed", *["AnySucceeded"] * any(ended)}
+        return {"Succeeded" if all(ended) else "Failed", *(["AnySucceeded"] if any(ended) else [])}
 
     def attempts(self, task, tags):
         template = self.templates[task["template"]]

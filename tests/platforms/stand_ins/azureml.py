@@ -52,7 +52,9 @@ class AzureML(Platform):
             stored = self.stored(source["path"] if isinstance(source, dict) else source, has_identity)
             if not (stored.is_file() if binding["type"] == "uri_file" else stored.is_dir()):
                 raise Refused(f"input {key} of {name} is not a {binding['type']}")
-            path = texts[f"inputs.{key}"] = f"/mnt/azureml/INPUT_{key}" + f"/{stored.name}" * stored.is_file()
+            path = texts[f"inputs.{key}"] = f"/mnt/azureml/INPUT_{key}" + (
+                f"/{stored.name}" if stored.is_file() else ""
+            )
             mounts[f"{path}:ro"] = stored
         written = {key: self.scratch() for key in component["outputs"]}
         with ExitStack() as running:

@@ -134,7 +134,7 @@ class Kubeflow(OnKubernetes):
         spec = self.pod_spec(component["executorLabel"], words)
         policy = task.get("retryPolicy", {})
         # Kubeflow's manifests make OnError the default, which leaves a container that fails alone.
-        for _ in range(1 + policy.get("maxRetryCount", 0) * (policy.get("policy") == "POLICY_ALWAYS")):
+        for _ in range(1 + (policy.get("maxRetryCount", 0) if policy.get("policy") == "POLICY_ALWAYS" else 0)):
             tmp, minio = self.scratch(0o1777), self.scratch(0o777)
             for uri in (uri for each in taken.values() for uri in each):
                 copy(self.storage / key_of(uri), minio / key_of(uri))

@@ -63,7 +63,7 @@ class OnKubernetes(Platform):
         options = [*options, f"--hostname={(spec.get('hostname') or own_name)[:63].rstrip('-.')}"]
         options += [f"--user={security['runAsUser']}"] if "runAsUser" in security else []
         options += [f"--cap-drop={each}" for each in security.get("capabilities", {}).get("drop", [])]
-        options += ["--security-opt=no-new-privileges"] * (security.get("allowPrivilegeEscalation") is False)
+        options += ["--security-opt=no-new-privileges"] if security.get("allowPrivilegeEscalation") is False else []
         env = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(self.cluster.port)}
 
         def expand(text):

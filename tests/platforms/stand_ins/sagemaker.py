@@ -47,7 +47,7 @@ class SageMaker(Platform):
         for outer in definition["Steps"]:
             for step in [outer, *outer["Arguments"].get("IfSteps", [])]:
                 steps[step["Name"]] = step
-                listed = [*step.get("DependsOn", []), *[outer["Name"]] * (step is not outer)]
+                listed = [*step.get("DependsOn", []), *([] if step is outer else [outer["Name"]])]
                 needs[step["Name"]] = dict(
                     (each, "Completed") if isinstance(each, str) else each.values() for each in listed
                 )

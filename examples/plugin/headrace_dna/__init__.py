@@ -1,0 +1,1 @@
+"""An example Headrace plug-in."""

@@ -1,0 +1,151 @@
+"""The stock pipelines. `make docs` writes each as a YAML file that stands alone, to be read and copied.
+
+An input of a step becomes a parameter, with its component's type, default and description, unless it is wired or
+left out here.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+import yaml
+
+from headrace.graph.catalog import find_component
+from headrace.graph.component import Port
+from headrace.graph.values import ValueType
+
+Document = dict[str, Any]
+
+_RENAMED = {"model_fn": "model"}
+_DESCRIPTIONS = {"seed": "Chooses the split, the first weights and the order of examples."}
+_NOT_PARAMETERS = ("settings", "checkpoint_seconds", "tensorboard")  # of train; --set reaches them
+_FOR_IMAGES = ("backbone", "augment")
+_DATASET = "$preprocess.dataset"
+
+
+class _Stock:
+    def __init__(self, name: str, description: str) -> None:
+        self.name = name
+        self.params: Document = {}
+        self.steps: Document = {}
+        self.outputs: Document = {}
+        self._head = {"version": 1, "name": name, "description": description}
+
+    def step(
+        self, name: str, use: str, wired: Document | None = None, without: Collection[str] = (), **keys: str
+    ) -> None:
+        inputs = dict(wired or {})
+        for port in find_component(use).inputs.values():
+            if port.name not in inputs and port.name not in without:
+                param = _RENAMED.get(port.name, port.name)
+                self.params[param], inputs[port.name] = _param(port), f"$params.{param}"
+        self.steps[name] = {"use": use, **keys, "with": inputs}
+
+    def publish(self, step: str, *names: str) -> None:
+        self.outputs |= {name: f"${step}.{name}" for name in names}
+
+    def preprocess(self, use: str, **keys: str) -> None:
+        self.step("preprocess", use, {}, (), **keys)
+        self.publish("preprocess", "dataset", "shapes", "classes")
+
+    def train(self, without: Collection[str], wired: Document | None = None, **keys: str) -> None:
+        self.step("train", "train", {"dataset": _DATASET, **(wired or {})}, [*without, *_NOT_PARAMETERS], **keys)
+
+    def evaluate(self, model_from: str = "train") -> None:
+        self.step("evaluate", "evaluate", {"dataset": _DATASET, "model": f"${model_from}.model"}, ["split"])
+        self.publish(model_from, "model")
+        self.publish("evaluate", "metrics", "evaluation", "report")
+
+    def as_yaml(self) -> str:
+        """Required parameters come first, and each takes one line."""
+        params = sorted(self.params.items(), key=lambda item: "default" in item[1])
+        lines = (f"  {name}: {_dump(spec, flow=True)}" for name, spec in params)
+        return f"{_dump(self._head)}params:\n{''.join(lines)}{_dump({'steps': self.steps, 'outputs': self.outputs})}"
+
+
+def _dump(data: Document, flow: bool = False) -> str:
+    return yaml.safe_dump(data, sort_keys=False, default_flow_style=flow, allow_unicode=True, width=1_000)
+
+
+def _param(port: Port) -> Document:
+    kind = port.type
+    if not isinstance(kind, ValueType) or kind.is_location:
+        spec: Document = {"type": "uri"}
+    elif len(kind.families) > 1:  # text can spell each of them
+        spec = {"type": "str"}
+    else:
+        spec = {"type": "list[str]" if str(kind) == "list[str]" else kind.families[0]}
+        spec |= {"choices": kind.choices} if kind.choices else {}
+    spec |= {} if port.required else {"default": port.default}
+    form = " As FILE.py:FUNCTION." if isinstance(kind, ValueType) and kind.is_code else ""
+    return spec | {"description": _DESCRIPTIONS.get(port.name, port.description) + form}
+
+
+def _plain(name: str, description: str, preprocess: str, without: Collection[str] = _FOR_IMAGES) -> _Stock:
+    stock = _Stock(name, description)
+    stock.preprocess(preprocess)
+    stock.train(without)
+    stock.evaluate()
+    return stock
+
+
+def _sweep() -> _Stock:
+    stock = _Stock("sweep", "A model for each of several settings; the best on validation data is tested.")
+    stock.params["settings"] = {
+        "type": "list",
+        "default": [{"learning_rate": rate} for rate in (0.0005, 0.002, 0.008)],
+        "description": "What to try: a list of train's inputs, as JSON.",
+    }
+    stock.preprocess("preprocess_table")
+    stock.train(_FOR_IMAGES, {"settings": "$item"}, for_each="$params.settings")
+    stock.step(
+        "select", "select_model", {"dataset": _DATASET, "models": "$train.model", "settings": "$params.settings"}
+    )
+    stock.publish("select", "model", "best", "scores")
+    stock.evaluate("select")
+    return stock
+
+
+def _retrain() -> _Stock:
+    stock = _Stock("retrain", "Checks a table, trains on it, and makes the model live if it is shown to be better.")
+    stock.publish("register", "promoted", "version")
+    stock.outputs |= {"reasons": "$compare.reasons", "data_report": "$validate.report", "comparison": "$compare.report"}
+    stock.step("validate", "validate_data", {"fail": False})
+    stock.step("check", "stop_if", {"problems": "$validate.problems"})
+    stock.preprocess("preprocess_table", after="check")
+    stock.train(_FOR_IMAGES)
+    stock.evaluate()
+    stock.step("compare", "compare_models", {"dataset": _DATASET, "model": "$train.model"})
+    wired = {"model": "$train.model", "verdict": "$compare.verdict"}
+    stock.step("register", "register_model", wired, ["code_version"], after="evaluate")
+    return stock
+
+
+def _predict() -> _Stock:
+    stock = _Stock("predict", "Raw data through a model, to a prediction for each row or file.")
+    stock.step("predict", "predict")
+    stock.publish("predict", "predictions", "masks", "rows")
+    return stock
+
+
+def stock_files() -> dict[str, str]:
+    stocks = [
+        _plain("table", "A table in; a trained, evaluated, servable model out.", "preprocess_table"),
+        _plain(
+            "forecast",
+            "A table in time order in; a model of its next steps out.",
+            "preprocess_series",
+            [*_FOR_IMAGES, "class_weights"],
+        ),
+        _plain("images", "Folders of images in; a classifier of image files out.", "preprocess_images", []),
+        _plain(
+            "segmentation",
+            "Images and masks in; a model that draws masks out.",
+            "preprocess_masks",
+            ["backbone", "class_weights"],
+        ),
+        _plain("arrays", "A manifest of .npy files in; a model of arrays of any length out.", "preprocess_arrays"),
+        _sweep(),
+        _retrain(),
+        _predict(),
+    ]
+    return {f"{stock.name}.yaml": stock.as_yaml() for stock in stocks}

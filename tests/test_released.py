@@ -1,0 +1,166 @@
+import json
+import shutil
+import sqlite3
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, cli, in_process, write
+
+from headrace import HeadraceError, Pipeline, load_dataset, load_model
+from headrace.datasets.inspection import inspect_location
+from headrace.models.settings import Settings
+
+SAMPLES = ROOT / "tests/released/1"
+
+
+@pytest.fixture
+def outputs():
+    shutil.copytree(SAMPLES / "home", "home")
+    run = json.loads(cli("runs", "show", "--json").stdout)
+    assert (run["status"], list(run["steps"])) == ("succeeded", ["preprocess", "train", "evaluate"])
+    return run["outputs"]
+
+
+def test_a_stored_pipeline_history_dataset_model_and_evaluation_open(outputs, tf):
+    assert Pipeline.load(SAMPLES / "pipeline.yaml").check().outputs.keys() == outputs.keys()
+    scored, test = pd.read_csv(Path(outputs["evaluation"], "predictions.csv")), load_dataset(outputs["dataset"])["test"]
+    model = load_model(outputs["model"])
+    for chances in (model.predict(test.rows())["probabilities"], model.keras_model()(test.features).numpy()):
+        np.testing.assert_allclose(chances[:, 0], scored.probability_gone, atol=1e-5)
+    assert inspect_location(outputs["evaluation"])["metrics"] == outputs["metrics"]
+
+
+def test_a_stored_checkpoint_opens(outputs, tf):
+    from headrace.training.checkpoints import Checkpoints
+
+    (path,) = shutil.copytree(SAMPLES / "checkpoints", Path("checkpoints")).iterdir()
+    with np.load(path) as stored:
+        variables = [tf.Variable(np.zeros_like(stored[f"arr_{number}"])) for number in range(stored["variables"])]
+    state = Checkpoints(Path("checkpoints"), path.name.partition("-")[0], 60).restore(variables)
+    assert len(state.history.epochs) == 2
+    np.testing.assert_allclose(variables[0], load_model(outputs["model"]).keras_model().get_weights()[0], atol=1e-5)
+
+
+def test_a_newer_history_is_refused(outputs):
+    connection = sqlite3.connect("home/history.sqlite")
+    connection.execute("PRAGMA user_version = 99")
+    connection.close()
+    assert "Upgrade Headrace" in cli("runs", "list", code=1).stderr
+
+
+def test_a_stored_registry_and_schedule_ledger_open(tf):
+    from headrace.components import validate_data
+    from headrace.local.home import Home
+    from headrace.scheduling.ledger import Ledger
+
+    shutil.copytree(ROOT / "tests/released/registry-1", "stored")
+    (version,) = json.loads(cli("models", "list", "stored/registry", "--json").stdout)
+    assert version["live"] and version["metrics"]["auc"] > 0.7
+    assert len(load_model("stored/registry").predict(SAMPLES / "data.csv")["label"]) == len(
+        pd.read_csv(SAMPLES / "data.csv")
+    )
+    pd.read_csv(SAMPLES / "data.csv").drop(columns="churned").to_csv("new.csv", index=False)
+    found = validate_data(Path("new.csv"), Path("profile"), Path("report"), "stored/registry", fail=False)
+    assert found.problems == ["column 'churned' is absent"]
+    ledger = Ledger(Home("stored"))
+    assert ledger.outcome(ledger.schedules()["nightly"].key, datetime(2024, 5, 1, 3, tzinfo=UTC))[0] == "succeeded"
+
+
+@pytest.mark.parametrize("format", ["registry", "checkpoint", "pipeline", "ledger"])
+def test_a_newer_version_of_each_other_format_is_refused(format, tf):
+    from headrace.training.checkpoints import Checkpoints
+
+    if format == "checkpoint":
+        np.savez("id-1.npz", state=json.dumps({"version": 2}))
+        with pytest.raises(HeadraceError, match="Upgrade Headrace"):
+            Checkpoints(Path(), "id", 60).restore([])
+        return
+    write("newer/_versions/1.json", '{"format": "registry", "version": 2}')
+    write("p.yaml", "version: 2")
+    Path("home").mkdir()
+    sqlite3.connect("home/schedules.sqlite").execute("PRAGMA user_version = 2").connection.close()
+    command = {
+        "registry": ["models", "list", "newer"],
+        "pipeline": ["check", "p.yaml"],
+        "ledger": ["schedule", "list"],
+    }[format]
+    assert "Upgrade Headrace" in cli(*command, code=2 if format == "pipeline" else 1).stderr
+
+
+RELEASE = ROOT / "tests/released/304d321"
+# For each stock pipeline: its data, and its parameters beyond those that all share.
+RELEASED_RUNS = {
+    "forecast": ("series.csv", {"label": "y", "lookback": 4, "horizon": 2}),
+    "images": ("images", {}),
+    "segmentation": ("masks", {}),
+    "arrays": ("arrays/list.csv", {}),
+    "retrain": ("table.csv", {"label": "churned"}),
+}
+
+
+@pytest.fixture
+def released():
+    """Each run's outputs, by its pipeline."""
+    shutil.copytree(RELEASE, ".", dirs_exist_ok=True)
+    runs = json.loads(in_process("runs", "list", "--json")[1])
+    return {run["pipeline"]: json.loads(in_process("runs", "show", run["run"], "--json")[1])["outputs"] for run in runs}
+
+
+@pytest.mark.parametrize("pipeline", RELEASED_RUNS)
+def test_a_released_dataset_and_model_of_each_kind_score_and_predict_as_they_did(pipeline, released, tf):
+    from headrace.components import evaluate, predict
+
+    outputs, (data, _) = released[pipeline], RELEASED_RUNS[pipeline]
+    dataset, model = Path(outputs["dataset"]), Path(outputs["model"])
+    Path("again").mkdir()
+    assert evaluate(dataset, model, Path("again"), Path("report")).metrics == pytest.approx(
+        outputs["metrics"], rel=1e-4
+    )
+    now, then = (pd.read_csv(Path(each, "predictions.csv")) for each in ("again", outputs["evaluation"]))
+    pd.testing.assert_frame_equal(now, then, rtol=1e-4)
+    assert predict(model, Path(data), Path("scored.csv"), Path("drawn")).rows == len(pd.read_csv("scored.csv")) > 5
+    for opened in (load_dataset(dataset), load_model(model)):  # no key is lost or added on the way through the fields
+        assert opened.info.dump() == opened.manifest
+
+
+@pytest.mark.parametrize("pipeline", RELEASED_RUNS)
+def test_preprocessing_writes_what_the_release_wrote(pipeline, released):
+    data, params = RELEASED_RUNS[pipeline]
+    use = Pipeline.load(pipeline).check().steps["preprocess"].component
+    use(Path(data).absolute(), Path("dataset"), **params)
+    now, then = load_dataset("dataset"), load_dataset(released[pipeline]["dataset"])
+    assert now.manifest.keys() == then.manifest.keys() and (now.shapes, now.classes) == (then.shapes, then.classes)
+    for name in (name for name in then.manifest["files"] if name.endswith(".npy") and "masks" not in name):
+        np.testing.assert_allclose(np.load(now.folder / name), np.load(then.folder / name), rtol=1e-6, err_msg=name)
+
+
+def test_training_goes_on_from_a_released_checkpoint_and_the_gate_knows_the_released_registry(released, tf):
+    dataset = released["retrain"]["dataset"]
+    flags = ["--epochs", 2, "--model_fn", "model.py:build", "--checkpoints", "checkpoints", "--model", "model"]
+    assert "going on from a checkpoint, with 2 epochs done" in cli("step", "train", "--dataset", dataset, *flags).stderr
+
+    from headrace.components import compare_models
+
+    found = compare_models(Path(dataset), Path(released["retrain"]["model"]), "registry", Path("v"), Path("r"))
+    assert found == (False, ["the candidate is the model that is already live"], 1)
+
+
+def test_a_new_setting_changes_a_checkpoint_s_identity_only_when_it_is_set():
+    @dataclass(frozen=True)
+    class Later(Settings):
+        dropout: float = 0.0
+
+    assert Later(epochs=3).checkpoint_identity(["data"]) == Settings(epochs=3).checkpoint_identity(["data"])
+    assert Later(dropout=0.5).checkpoint_identity(["data"]) != Later().checkpoint_identity(["data"])
+    assert Later(devices="2", tensorboard="logs").checkpoint_identity([]) == Later().checkpoint_identity([])
+
+
+def test_a_damaged_manifest_is_refused_with_the_place(released):
+    manifest = Path(released["images"]["dataset"], "manifest.json")
+    manifest.write_text(manifest.read_text().replace('"size": 8', '"size": "large"'))
+    with pytest.raises(HeadraceError, match=r"the dataset's manifest is damaged at 'image\.size'"):
+        load_dataset(manifest.parent)
