@@ -26,7 +26,8 @@ from headrace.extensions import Algorithm, Fitted, Metric, Outcome, Profile, Tar
 class Median(Algorithm):
     def fit(self, dataset, kind, settings, folder):
         (folder / "median.txt").write_text(str(np.median(dataset["train"].labels)))
-        return Fitted(Training(settings=settings.recorded()), [TensorInfo(name="value", dtype="float64", shape=[None])], {})
+        outputs = [TensorInfo(name="value", dtype="float64", shape=[None])]
+        return Fitted(Training(settings=settings.recorded()), outputs, {})
 
     def load(self, folder, info):
         value = float((folder / "median.txt").read_text())
@@ -46,7 +47,8 @@ class Misses(Outcome):
 
     def terms(self, chosen=slice(None), said=None):
         misses = abs(self.split.labels - (self.said if said is None else said))[chosen]
-        return Terms({"count": np.ones(len(misses)), "miss": misses}, lambda sums: {"miss": sums["miss"] / sums["count"]})
+        terms = {"count": np.ones(len(misses)), "miss": misses}
+        return Terms(terms, lambda sums: {"miss": sums["miss"] / sums["count"]})
 
     def baseline_terms(self, chosen=slice(None)):
         return self.terms(chosen, 0)
@@ -102,7 +104,8 @@ def test_the_example_package_adds_a_kind_and_a_store(monkeypatch):
     shutil.copytree(ROOT / "examples/plugin", "plugin")
     install = [BIN / "uv", "pip", "install", "--quiet", "--python", sys.executable, "--no-build-isolation"]
     subprocess.run([*install, "--target", "site", "./plugin"], check=True)
-    shutil.rmtree("plugin/headrace_dna")
+    for source in [*Path("plugin").glob("headrace_dna*")]:  # so that only the installed copy is found
+        shutil.rmtree(source)
     monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()))
     monkeypatch.setenv("PATH", f"{BIN}:{os.environ['PATH']}")
     monkeypatch.chdir("plugin")
@@ -136,14 +139,16 @@ def test_a_package_adds_a_model_and_a_task(others):
           train: {use: train, with: {dataset: dataset, algorithm: median}}
           evaluate: {use: evaluate, with: {dataset: dataset, model: $train.model}}
           compare: {use: compare_models, with: {dataset: dataset, model: $train.model, registry: registry}}
-          register: {use: register_model, with: {model: $train.model, verdict: $compare.verdict, registry: registry}}
-        outputs: {metrics: $evaluate.metrics, version: $register.version}
+        outputs: {metrics: $evaluate.metrics, promote: $compare.promote, model: $train.model, verdict: $compare.verdict}
         """,
     )
     dataset, outputs = headrace.load_dataset("dataset"), run_json("p.yaml")["outputs"]
     median = statistics.median(dataset["train"].labels)
-    assert outputs == {"metrics": {"miss": pytest.approx(abs(dataset["test"].labels - median).mean())}, "version": 1}
-    cli("step", "predict", "--model", "registry", "--data", "data.csv", "--predictions", "guesses.csv")
+    assert outputs["metrics"] == {"miss": pytest.approx(abs(dataset["test"].labels - median).mean())}
+    assert outputs["promote"]
+    flags = ["--model", outputs["model"], "--verdict", outputs["verdict"], "--registry", "registry"]
+    assert "a registry holds SavedModels" in cli("step", "register_model", *flags, code=1).stderr
+    cli("step", "predict", "--model", outputs["model"], "--data", "data.csv", "--predictions", "guesses.csv")
     assert Path("guesses.csv").read_text().split() == ["guess", *[str(median)] * 200]
 
 

@@ -119,6 +119,8 @@ def _incoming(version: Version) -> str:
 def _for_serving(model: Path, folder: Path) -> Path:
     """The model with its SavedModel at the top."""
     manifest = read_manifest(model, "model")
+    if not manifest.get("saved_model"):
+        raise HeadraceError("a registry holds SavedModels, for TensorFlow Serving, and this model has none.")
     nested = manifest["saved_model"] != "."
     left_out = shutil.ignore_patterns("saved_model", SERVING_COPY, MANIFEST)
     shutil.copytree(model, folder, copy_function=shutil.copyfile, ignore=left_out)

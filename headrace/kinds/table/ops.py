@@ -103,13 +103,13 @@ def _parse(text: Any, order: DateOrder) -> Any:
         return tf.strings.to_number("0" + digits, tf.float64)
 
     hour, minute, half = number(part("hour")), number(part("minute")), part("half")
-    hour = tf.where(half == "", hour, hour % 12 + 12 * tf.cast(half == "p", tf.float64))
+    hour = tf.where(half == "", hour, tf.where(half == "p", hour % 12 + 12, hour % 12))
     zone = number(part("zone_hour")) * 3600 + number(part("zone_minute")) * 60
     seconds = hour * 3600 + minute * 60 + number(part("second")) - tf.where(part("sign") == "-", -zone, zone)
     valid = matches & (hour <= 24) & (minute < 60)
     if order != "time":
         year, month_text, day_text = number(part("year")), part("month"), part("day")
-        year = tf.where(year >= 100, year, year + 2000 - 100 * tf.cast(year >= CENTURY_PIVOT, tf.float64))
+        year = tf.where(year >= 100, year, tf.where(year >= CENTURY_PIVOT, year + 1900, year + 2000))
         named = tf.strings.substr(month_text, 0, 3)[..., None] == MONTHS
         month = tf.reduce_sum(tf.cast(named, tf.float64) * np.arange(1.0, 13.0), axis=-1)
         month += number(tf.strings.regex_replace(month_text, "[a-z]", ""))
