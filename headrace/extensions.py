@@ -5,7 +5,7 @@ from typing import Any
 
 _MODULES = {
     # Kinds
-    "kinds.kind": "Kind PredictRequest TensorInfo",
+    "kinds.kind": "Identity Kind PredictRequest TensorInfo",
     "kinds.encoding": "Defaults Encoding",
     "datasets.dataset": "Split",
     "datasets.keys": "hash_texts",

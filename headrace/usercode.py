@@ -1,16 +1,52 @@
 """Loading the user's Python files, named as FILE.py:NAME."""
 
 import hashlib
+import os
+import site
 import sys
+import sysconfig
 import traceback
+from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import cache
+from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import headrace
 from headrace.errors import HeadraceError, suggest
 
 MODULE_PREFIX = "_headrace_user_"
+
+
+@cache
+def _libraries() -> tuple[str, ...]:
+    own = [*headrace.__path__, *getattr(find_spec("headrace.components"), "submodule_search_locations", ())]
+    folders = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"), *own)
+    return tuple(os.path.join(folder, "") for folder in folders)
+
+
+def is_users(file: str) -> bool:
+    """As against Python's, an installed package's or Headrace's."""
+    return not file.startswith(("<", *_libraries()))
+
+
+def ignore_stale_bytecode() -> Callable[[], None]:
+    """Compile the user's modules from source, and return what undoes that.
+
+    A .pyc file is trusted by size and second, so a quick edit to a helper could go unseen.
+    """
+    _libraries()
+    usual = SourceFileLoader.get_code
+
+    def get_code(loader: Any, name: str) -> Any:
+        path = loader.get_filename(name)
+        return loader.source_to_code(loader.get_data(path), path) if is_users(path) else usual(loader, name)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[assignment]
+    return lambda: setattr(SourceFileLoader, "get_code", usual)
 
 
 def split_reference(reference: str) -> tuple[str, str]:
@@ -35,12 +71,15 @@ def load_file(path: Path) -> ModuleType:
     sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
+    undo = ignore_stale_bytecode()
     try:
         with redirect_stdout(sys.stderr):  # standard output may be carrying --json
             exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)
     except (Exception, SystemExit) as error:
         del sys.modules[name]
         raise HeadraceError(f"cannot load {describe_exception(error, str(path))}") from error
+    finally:
+        undo()
     return module
 
 

@@ -15,6 +15,9 @@ params:
   seed: {type: int, default: 0, description: 'Chooses the split, the first weights and the order of examples.'}
   decimal: {type: str, choices: [auto, ., ','], default: auto, description: 'The manifest''s decimal mark, where the file leaves it open.'}
   encoding: {type: str, default: null, description: 'Needed only if the manifest is not UTF-8, UTF-16 or Windows-1252.'}
+  id: {type: str, default: null, description: 'A column that names each row for good. It decides the row''s split, and is not learnt from.'}
+  not_missing: {type: 'list[str]', default: [], description: Words such as NA that are real categories or classes here.}
+  skip_rows: {type: str, choices: [auto, none], default: auto, description: 'auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.'}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -45,6 +48,9 @@ steps:
       seed: $params.seed
       decimal: $params.decimal
       encoding: $params.encoding
+      id: $params.id
+      not_missing: $params.not_missing
+      skip_rows: $params.skip_rows
   train:
     use: train
     with:

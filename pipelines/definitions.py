@@ -43,8 +43,8 @@ class _Stock:
     def publish(self, step: str, *names: str) -> None:
         self.outputs |= {name: f"${step}.{name}" for name in names}
 
-    def preprocess(self, use: str, **keys: str) -> None:
-        self.step("preprocess", use, {}, (), **keys)
+    def preprocess(self, use: str, wired: Document | None = None, **keys: str) -> None:
+        self.step("preprocess", use, wired, ["leaks"], **keys)
         self.publish("preprocess", "dataset", "shapes", "classes")
 
     def train(self, without: Collection[str], wired: Document | None = None, **keys: str) -> None:
@@ -111,7 +111,7 @@ def _retrain() -> _Stock:
     stock.outputs |= {"reasons": "$compare.reasons", "data_report": "$validate.report", "comparison": "$compare.report"}
     stock.step("validate", "validate_data", {"fail": False})
     stock.step("check", "stop_if", {"problems": "$validate.problems"})
-    stock.preprocess("preprocess_table", after="check")
+    stock.preprocess("preprocess_table", {"leaks": "stop"}, after="check")
     stock.train(_FOR_IMAGES)
     stock.evaluate()
     stock.step("compare", "compare_models", {"dataset": _DATASET, "model": "$train.model"})

@@ -8,6 +8,8 @@ params:
   keep: {type: 'list[str]', default: [], description: 'Columns of the table or manifest to copy beside the predictions, such as an id.'}
   format: {type: str, choices: [csv, parquet], default: csv, description: What `predictions` is written as.}
   encoding: {type: str, default: null, description: 'Needed only if the text is not UTF-8, UTF-16 or Windows-1252.'}
+  escape_formulas: {type: bool, default: true, description: 'In CSV, puts an apostrophe before kept text that a spreadsheet would run, such as @bob.'}
+  skip_rows: {type: str, choices: [auto, none], default: auto, description: 'auto leaves out, and reports, titles, units, repeated headers and remarks under the table.'}
 steps:
   predict:
     use: predict
@@ -17,6 +19,8 @@ steps:
       keep: $params.keep
       format: $params.format
       encoding: $params.encoding
+      escape_formulas: $params.escape_formulas
+      skip_rows: $params.skip_rows
 outputs:
   predictions: $predict.predictions
   masks: $predict.masks

@@ -15,8 +15,12 @@ params:
   val_size: {type: float, default: 0.1, description: The validation split's share of the whole.}
   seed: {type: int, default: 0, description: 'Chooses the split, the first weights and the order of examples.'}
   decimal: {type: str, choices: [auto, ., ','], default: auto, description: 'The decimal mark, where the file leaves it open.'}
-  date_order: {type: str, choices: [auto, dmy, mdy], default: auto, description: 'Day or month first, where the file leaves it open.'}
+  date_order: {type: str, choices: [auto, dmy, mdy, ymd], default: auto, description: 'Day, month or year first, where the file leaves it open.'}
   encoding: {type: str, default: null, description: 'Needed only if the text is not UTF-8, UTF-16 or Windows-1252.'}
+  id: {type: str, default: null, description: 'A column that names each row for good. It decides the row''s split, and is not learnt from.'}
+  not_missing: {type: 'list[str]', default: [], description: Words such as NA that are real categories or classes here.}
+  skip_rows: {type: str, choices: [auto, none], default: auto, description: 'auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.'}
+  allow_leaks: {type: 'list[str]', default: [], description: Columns that may give the label away.}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -49,6 +53,10 @@ steps:
       decimal: $params.decimal
       date_order: $params.date_order
       encoding: $params.encoding
+      id: $params.id
+      not_missing: $params.not_missing
+      skip_rows: $params.skip_rows
+      allow_leaks: $params.allow_leaks
   train:
     use: train
     with:

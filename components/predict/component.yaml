@@ -5,9 +5,11 @@
 # Inputs:
 #    data: system.Artifact
 #    encoding: str [Default: 'null']
+#    escape_formulas: bool [Default: True]
 #    format: str [Default: 'csv']
 #    keep: list [Default: []]
 #    model: system.Model
+#    skip_rows: str [Default: 'auto']
 # Outputs:
 #    masks: system.Artifact
 #    predictions: system.Artifact
@@ -33,6 +35,11 @@ components:
           description: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
           isOptional: true
           parameterType: STRING
+        escape_formulas:
+          defaultValue: true
+          description: In CSV, puts an apostrophe before kept text that a spreadsheet would run, such as @bob.
+          isOptional: true
+          parameterType: BOOLEAN
         format:
           defaultValue: csv
           description: What `predictions` is written as.
@@ -43,6 +50,11 @@ components:
           description: Columns of the table or manifest to copy beside the predictions, such as an id.
           isOptional: true
           parameterType: LIST
+        skip_rows:
+          defaultValue: auto
+          description: auto leaves out, and reports, titles, units, repeated headers and remarks under the table.
+          isOptional: true
+          parameterType: STRING
     outputDefinitions:
       artifacts:
         masks:
@@ -73,6 +85,10 @@ deploymentSpec:
         - '{{$.inputs.parameters[''format'']}}'
         - --encoding
         - '{{$.inputs.parameters[''encoding'']}}'
+        - --escape_formulas
+        - '{{$.inputs.parameters[''escape_formulas'']}}'
+        - --skip_rows
+        - '{{$.inputs.parameters[''skip_rows'']}}'
         - --predictions
         - '{{$.outputs.artifacts[''predictions''].path}}'
         - --masks
@@ -120,10 +136,14 @@ root:
           parameters:
             encoding:
               componentInputParameter: encoding
+            escape_formulas:
+              componentInputParameter: escape_formulas
             format:
               componentInputParameter: format
             keep:
               componentInputParameter: keep
+            skip_rows:
+              componentInputParameter: skip_rows
         taskInfo:
           name: predict
   inputDefinitions:
@@ -144,6 +164,11 @@ root:
         description: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
         isOptional: true
         parameterType: STRING
+      escape_formulas:
+        defaultValue: true
+        description: In CSV, puts an apostrophe before kept text that a spreadsheet would run, such as @bob.
+        isOptional: true
+        parameterType: BOOLEAN
       format:
         defaultValue: csv
         description: What `predictions` is written as.
@@ -154,6 +179,11 @@ root:
         description: Columns of the table or manifest to copy beside the predictions, such as an id.
         isOptional: true
         parameterType: LIST
+      skip_rows:
+        defaultValue: auto
+        description: auto leaves out, and reports, titles, units, repeated headers and remarks under the table.
+        isOptional: true
+        parameterType: STRING
   outputDefinitions:
     artifacts:
       masks:

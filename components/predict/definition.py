@@ -19,6 +19,8 @@ def predict(
     keep: list[str] = [],
     format: Literal["csv", "parquet"] = "csv",
     encoding: str | None = None,
+    escape_formulas: bool = True,
+    skip_rows: Literal["auto", "none"] = "auto",
 ) -> Predicted:
     """Stream raw data through a model, and write a row for each input, in the input's order.
 
@@ -30,6 +32,8 @@ def predict(
         keep: Columns of the table or manifest to copy beside the predictions, such as an id.
         format: What `predictions` is written as.
         encoding: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
+        escape_formulas: In CSV, puts an apostrophe before kept text that a spreadsheet would run, such as @bob.
+        skip_rows: auto leaves out, and reports, titles, units, repeated headers and remarks under the table.
 
     Returns:
         rows: How many were written.
@@ -38,4 +42,5 @@ def predict(
 
     from .work import write_predictions
 
-    return Predicted(write_predictions(model, PredictRequest(data, keep, encoding, masks), predictions, format))
+    request = PredictRequest(data, keep, encoding, masks, "headers" if skip_rows == "auto" else "none")
+    return Predicted(write_predictions(model, request, predictions, format, escape_formulas))

@@ -7,10 +7,13 @@
 #    decimal: str [Default: 'auto']
 #    encoding: str [Default: 'null']
 #    group: str [Default: 'null']
+#    id: str [Default: 'null']
 #    label: str [Default: 'label']
 #    length: int [Default: -1.0]
+#    not_missing: list [Default: []]
 #    path: str [Default: 'null']
 #    seed: int [Default: 0.0]
+#    skip_rows: str [Default: 'auto']
 #    task: str [Default: 'auto']
 #    test_size: float [Default: 0.1]
 #    time_axis: str [Default: 'null']
@@ -45,6 +48,11 @@ components:
           description: A column whose arrays stay in one split, such as a speaker.
           isOptional: true
           parameterType: STRING
+        id:
+          defaultValue: 'null'
+          description: A column that names each row for good. It decides the row's split, and is not learnt from.
+          isOptional: true
+          parameterType: STRING
         label:
           defaultValue: label
           description: The manifest's column to predict.
@@ -55,6 +63,11 @@ components:
           description: The size of that axis. By default, enough for 99% of the training arrays.
           isOptional: true
           parameterType: NUMBER_INTEGER
+        not_missing:
+          defaultValue: []
+          description: Words such as NA that are real categories or classes here.
+          isOptional: true
+          parameterType: LIST
         path:
           defaultValue: 'null'
           description: The column of file names, relative to the manifest. By default, the one that names .npy files.
@@ -65,6 +78,11 @@ components:
           description: Chooses the split.
           isOptional: true
           parameterType: NUMBER_INTEGER
+        skip_rows:
+          defaultValue: auto
+          description: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
+          isOptional: true
+          parameterType: STRING
         task:
           defaultValue: auto
           description: auto takes text, or up to 20 whole numbers, as classes.
@@ -127,6 +145,12 @@ deploymentSpec:
         - '{{$.inputs.parameters[''decimal'']}}'
         - --encoding
         - '{{$.inputs.parameters[''encoding'']}}'
+        - --id
+        - '{{$.inputs.parameters[''id'']}}'
+        - --not_missing
+        - '{{$.inputs.parameters[''not_missing'']}}'
+        - --skip_rows
+        - '{{$.inputs.parameters[''skip_rows'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -176,14 +200,20 @@ root:
               componentInputParameter: encoding
             group:
               componentInputParameter: group
+            id:
+              componentInputParameter: id
             label:
               componentInputParameter: label
             length:
               componentInputParameter: length
+            not_missing:
+              componentInputParameter: not_missing
             path:
               componentInputParameter: path
             seed:
               componentInputParameter: seed
+            skip_rows:
+              componentInputParameter: skip_rows
             task:
               componentInputParameter: task
             test_size:
@@ -217,6 +247,11 @@ root:
         description: A column whose arrays stay in one split, such as a speaker.
         isOptional: true
         parameterType: STRING
+      id:
+        defaultValue: 'null'
+        description: A column that names each row for good. It decides the row's split, and is not learnt from.
+        isOptional: true
+        parameterType: STRING
       label:
         defaultValue: label
         description: The manifest's column to predict.
@@ -227,6 +262,11 @@ root:
         description: The size of that axis. By default, enough for 99% of the training arrays.
         isOptional: true
         parameterType: NUMBER_INTEGER
+      not_missing:
+        defaultValue: []
+        description: Words such as NA that are real categories or classes here.
+        isOptional: true
+        parameterType: LIST
       path:
         defaultValue: 'null'
         description: The column of file names, relative to the manifest. By default, the one that names .npy files.
@@ -237,6 +277,11 @@ root:
         description: Chooses the split.
         isOptional: true
         parameterType: NUMBER_INTEGER
+      skip_rows:
+        defaultValue: auto
+        description: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
+        isOptional: true
+        parameterType: STRING
       task:
         defaultValue: auto
         description: auto takes text, or up to 20 whole numbers, as classes.

@@ -21,6 +21,9 @@ def preprocess_arrays(
     seed: Seed = 0,
     decimal: Literal["auto", ".", ","] = "auto",
     encoding: str | None = None,
+    id: str | None = None,
+    not_missing: list[str] = [],
+    skip_rows: Literal["auto", "none"] = "auto",
 ) -> Prepared:
     """Gather the .npy files that a manifest names, such as spectrograms, bring them to one length, and split them.
 
@@ -38,6 +41,9 @@ def preprocess_arrays(
         seed: Chooses the split.
         decimal: The manifest's decimal mark, where the file leaves it open.
         encoding: Needed only if the manifest is not UTF-8, UTF-16 or Windows-1252.
+        id: A column that names each row for good. It decides the row's split, and is not learnt from.
+        not_missing: Words such as NA that are real categories or classes here.
+        skip_rows: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
 
     Returns:
         shapes: Each split's arrays and labels.
@@ -49,8 +55,13 @@ def preprocess_arrays(
     from headrace.kinds.arrays.preprocess import Listing, preprocess
     from headrace.kinds.table.roles import Roles
 
-    source = TableSource(data, encoding)
+    source = TableSource(data, encoding, skip_rows)
     listing = Listing(
-        source, data.parent, Roles.find(source, label, [], group), path, ReadOptions(decimal=decimal), task
+        source,
+        data.parent,
+        Roles.find(source, label, [], group, id),
+        path,
+        ReadOptions(decimal=decimal, not_missing=not_missing),
+        task,
     )
     return Prepared.of(preprocess(listing, dataset, time_axis, length, Shares(test_size, val_size), seed))

@@ -10,11 +10,14 @@
 #    encoding: str [Default: 'null']
 #    group: str [Default: 'null']
 #    horizon: int [Default: 1.0]
+#    id: str [Default: 'null']
 #    label: str
 #    lookback: int [Default: 24.0]
 #    missing: list [Default: []]
+#    not_missing: list [Default: []]
 #    seed: int [Default: 0.0]
 #    shuffle: bool [Default: True]
+#    skip_rows: str [Default: 'auto']
 #    test_size: float [Default: 0.2]
 #    time: list [Default: []]
 #    types: dict [Default: {}]
@@ -36,7 +39,7 @@ components:
       parameters:
         date_order:
           defaultValue: auto
-          description: Day or month first, where the file leaves it open.
+          description: Day, month or year first, where the file leaves it open.
           isOptional: true
           parameterType: STRING
         decimal:
@@ -64,6 +67,11 @@ components:
           description: How many steps after the window to forecast.
           isOptional: true
           parameterType: NUMBER_INTEGER
+        id:
+          defaultValue: 'null'
+          description: A column that names each row for good. It is not learnt from.
+          isOptional: true
+          parameterType: STRING
         label:
           description: The column to forecast. Its own past is a feature.
           parameterType: STRING
@@ -77,6 +85,11 @@ components:
           description: More texts or numbers that stand for a missing value.
           isOptional: true
           parameterType: LIST
+        not_missing:
+          defaultValue: []
+          description: Words such as NA that are real categories or classes here.
+          isOptional: true
+          parameterType: LIST
         seed:
           defaultValue: 0.0
           description: Has no effect on a split in time; taken so that all preprocess steps are called alike.
@@ -87,6 +100,11 @@ components:
           description: Whether training takes its windows in random order. The split is always in time order.
           isOptional: true
           parameterType: BOOLEAN
+        skip_rows:
+          defaultValue: auto
+          description: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
+          isOptional: true
+          parameterType: STRING
         test_size:
           defaultValue: 0.2
           description: The share of the steps, at the end, to test on.
@@ -157,6 +175,12 @@ deploymentSpec:
         - '{{$.inputs.parameters[''date_order'']}}'
         - --encoding
         - '{{$.inputs.parameters[''encoding'']}}'
+        - --id
+        - '{{$.inputs.parameters[''id'']}}'
+        - --not_missing
+        - '{{$.inputs.parameters[''not_missing'']}}'
+        - --skip_rows
+        - '{{$.inputs.parameters[''skip_rows'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -212,16 +236,22 @@ root:
               componentInputParameter: group
             horizon:
               componentInputParameter: horizon
+            id:
+              componentInputParameter: id
             label:
               componentInputParameter: label
             lookback:
               componentInputParameter: lookback
             missing:
               componentInputParameter: missing
+            not_missing:
+              componentInputParameter: not_missing
             seed:
               componentInputParameter: seed
             shuffle:
               componentInputParameter: shuffle
+            skip_rows:
+              componentInputParameter: skip_rows
             test_size:
               componentInputParameter: test_size
             time:
@@ -242,7 +272,7 @@ root:
     parameters:
       date_order:
         defaultValue: auto
-        description: Day or month first, where the file leaves it open.
+        description: Day, month or year first, where the file leaves it open.
         isOptional: true
         parameterType: STRING
       decimal:
@@ -270,6 +300,11 @@ root:
         description: How many steps after the window to forecast.
         isOptional: true
         parameterType: NUMBER_INTEGER
+      id:
+        defaultValue: 'null'
+        description: A column that names each row for good. It is not learnt from.
+        isOptional: true
+        parameterType: STRING
       label:
         description: The column to forecast. Its own past is a feature.
         parameterType: STRING
@@ -283,6 +318,11 @@ root:
         description: More texts or numbers that stand for a missing value.
         isOptional: true
         parameterType: LIST
+      not_missing:
+        defaultValue: []
+        description: Words such as NA that are real categories or classes here.
+        isOptional: true
+        parameterType: LIST
       seed:
         defaultValue: 0.0
         description: Has no effect on a split in time; taken so that all preprocess steps are called alike.
@@ -293,6 +333,11 @@ root:
         description: Whether training takes its windows in random order. The split is always in time order.
         isOptional: true
         parameterType: BOOLEAN
+      skip_rows:
+        defaultValue: auto
+        description: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
+        isOptional: true
+        parameterType: STRING
       test_size:
         defaultValue: 0.2
         description: The share of the steps, at the end, to test on.

@@ -23,8 +23,11 @@ def preprocess_series(
     val_size: ValSize = 0.1,
     seed: Seed = 0,
     decimal: Literal["auto", ".", ","] = "auto",
-    date_order: Literal["auto", "dmy", "mdy"] = "auto",
+    date_order: Literal["auto", "dmy", "mdy", "ymd"] = "auto",
     encoding: str | None = None,
+    id: str | None = None,
+    not_missing: list[str] = [],
+    skip_rows: Literal["auto", "none"] = "auto",
 ) -> Prepared:
     """Cut a table in time order into windows, each with the steps after it as its label.
 
@@ -46,8 +49,11 @@ def preprocess_series(
         val_size: The share of the steps, before those, to validate on.
         seed: Has no effect on a split in time; taken so that all preprocess steps are called alike.
         decimal: The decimal mark, where the file leaves it open.
-        date_order: Day or month first, where the file leaves it open.
+        date_order: Day, month or year first, where the file leaves it open.
         encoding: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
+        id: A column that names each row for good. It is not learnt from.
+        not_missing: Words such as NA that are real categories or classes here.
+        skip_rows: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
 
     Returns:
         shapes: Each split's windows × lookback × columns, and its labels.
@@ -59,11 +65,11 @@ def preprocess_series(
     from headrace.kinds.series.preprocess import Framing, preprocess
     from headrace.kinds.table.roles import Roles
 
-    source = TableSource(data, encoding)
+    source = TableSource(data, encoding, skip_rows)
     framing = Framing([source.find(name, "time") for name in time], lookback, horizon, shuffle)
-    options = ReadOptions(types, missing, decimal, date_order)
+    options = ReadOptions(types, missing, decimal, date_order, not_missing)
     return Prepared.of(
         preprocess(
-            source, dataset, Roles.find(source, label, drop, group), framing, options, Shares(test_size, val_size)
+            source, dataset, Roles.find(source, label, drop, group, id), framing, options, Shares(test_size, val_size)
         )
     )

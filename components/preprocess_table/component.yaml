@@ -3,16 +3,21 @@
 # Name: preprocess-table
 # Description: Read a table, split it, and fit its encoding on the training split.
 # Inputs:
+#    allow_leaks: list [Default: []]
 #    data: system.Artifact
 #    date_order: str [Default: 'auto']
 #    decimal: str [Default: 'auto']
 #    drop: list [Default: []]
 #    encoding: str [Default: 'null']
 #    group: str [Default: 'null']
+#    id: str [Default: 'null']
 #    label: str
+#    leaks: str [Default: 'warn']
 #    missing: list [Default: []]
+#    not_missing: list [Default: []]
 #    seed: int [Default: 0.0]
 #    shuffle: bool [Default: True]
+#    skip_rows: str [Default: 'auto']
 #    task: str [Default: 'auto']
 #    test_size: float [Default: 0.2]
 #    types: dict [Default: {}]
@@ -32,9 +37,14 @@ components:
             schemaVersion: '0.0.1'
           description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
       parameters:
+        allow_leaks:
+          defaultValue: []
+          description: Columns that may give the label away.
+          isOptional: true
+          parameterType: LIST
         date_order:
           defaultValue: auto
-          description: Day or month first, where the file leaves it open.
+          description: Day, month or year first, where the file leaves it open.
           isOptional: true
           parameterType: STRING
         decimal:
@@ -57,12 +67,27 @@ components:
           description: A column whose rows stay in one split, such as a customer. It is not learnt from.
           isOptional: true
           parameterType: STRING
+        id:
+          defaultValue: 'null'
+          description: A column that names each row for good. It decides the row's split, and is not learnt from.
+          isOptional: true
+          parameterType: STRING
         label:
           description: The column to predict.
+          parameterType: STRING
+        leaks:
+          defaultValue: warn
+          description: What a column that copies the label leads to.
+          isOptional: true
           parameterType: STRING
         missing:
           defaultValue: []
           description: More texts or numbers that stand for a missing value.
+          isOptional: true
+          parameterType: LIST
+        not_missing:
+          defaultValue: []
+          description: Words such as NA that are real categories or classes here.
           isOptional: true
           parameterType: LIST
         seed:
@@ -75,6 +100,11 @@ components:
           description: 'false splits in file order: train, validation, test.'
           isOptional: true
           parameterType: BOOLEAN
+        skip_rows:
+          defaultValue: auto
+          description: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
+          isOptional: true
+          parameterType: STRING
         task:
           defaultValue: auto
           description: auto takes text, or up to 20 whole numbers, as classes.
@@ -141,6 +171,16 @@ deploymentSpec:
         - '{{$.inputs.parameters[''date_order'']}}'
         - --encoding
         - '{{$.inputs.parameters[''encoding'']}}'
+        - --id
+        - '{{$.inputs.parameters[''id'']}}'
+        - --not_missing
+        - '{{$.inputs.parameters[''not_missing'']}}'
+        - --skip_rows
+        - '{{$.inputs.parameters[''skip_rows'']}}'
+        - --leaks
+        - '{{$.inputs.parameters[''leaks'']}}'
+        - --allow_leaks
+        - '{{$.inputs.parameters[''allow_leaks'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -184,6 +224,8 @@ root:
             data:
               componentInputArtifact: data
           parameters:
+            allow_leaks:
+              componentInputParameter: allow_leaks
             date_order:
               componentInputParameter: date_order
             decimal:
@@ -194,14 +236,22 @@ root:
               componentInputParameter: encoding
             group:
               componentInputParameter: group
+            id:
+              componentInputParameter: id
             label:
               componentInputParameter: label
+            leaks:
+              componentInputParameter: leaks
             missing:
               componentInputParameter: missing
+            not_missing:
+              componentInputParameter: not_missing
             seed:
               componentInputParameter: seed
             shuffle:
               componentInputParameter: shuffle
+            skip_rows:
+              componentInputParameter: skip_rows
             task:
               componentInputParameter: task
             test_size:
@@ -220,9 +270,14 @@ root:
           schemaVersion: '0.0.1'
         description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
     parameters:
+      allow_leaks:
+        defaultValue: []
+        description: Columns that may give the label away.
+        isOptional: true
+        parameterType: LIST
       date_order:
         defaultValue: auto
-        description: Day or month first, where the file leaves it open.
+        description: Day, month or year first, where the file leaves it open.
         isOptional: true
         parameterType: STRING
       decimal:
@@ -245,12 +300,27 @@ root:
         description: A column whose rows stay in one split, such as a customer. It is not learnt from.
         isOptional: true
         parameterType: STRING
+      id:
+        defaultValue: 'null'
+        description: A column that names each row for good. It decides the row's split, and is not learnt from.
+        isOptional: true
+        parameterType: STRING
       label:
         description: The column to predict.
+        parameterType: STRING
+      leaks:
+        defaultValue: warn
+        description: What a column that copies the label leads to.
+        isOptional: true
         parameterType: STRING
       missing:
         defaultValue: []
         description: More texts or numbers that stand for a missing value.
+        isOptional: true
+        parameterType: LIST
+      not_missing:
+        defaultValue: []
+        description: Words such as NA that are real categories or classes here.
         isOptional: true
         parameterType: LIST
       seed:
@@ -263,6 +333,11 @@ root:
         description: 'false splits in file order: train, validation, test.'
         isOptional: true
         parameterType: BOOLEAN
+      skip_rows:
+        defaultValue: auto
+        description: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
+        isOptional: true
+        parameterType: STRING
       task:
         defaultValue: auto
         description: auto takes text, or up to 20 whole numbers, as classes.

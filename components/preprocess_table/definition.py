@@ -21,8 +21,13 @@ def preprocess_table(
     val_size: ValSize = 0.1,
     seed: Seed = 0,
     decimal: Literal["auto", ".", ","] = "auto",
-    date_order: Literal["auto", "dmy", "mdy"] = "auto",
+    date_order: Literal["auto", "dmy", "mdy", "ymd"] = "auto",
     encoding: str | None = None,
+    id: str | None = None,
+    not_missing: list[str] = [],
+    skip_rows: Literal["auto", "none"] = "auto",
+    leaks: Literal["warn", "stop"] = "warn",
+    allow_leaks: list[str] = [],
 ) -> Prepared:
     """Read a table, split it, and fit its encoding on the training split.
 
@@ -42,8 +47,13 @@ def preprocess_table(
         val_size: The validation split's share of the whole.
         seed: Chooses the split.
         decimal: The decimal mark, where the file leaves it open.
-        date_order: Day or month first, where the file leaves it open.
+        date_order: Day, month or year first, where the file leaves it open.
         encoding: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
+        id: A column that names each row for good. It decides the row's split, and is not learnt from.
+        not_missing: Words such as NA that are real categories or classes here.
+        skip_rows: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
+        leaks: What a column that copies the label leads to.
+        allow_leaks: Columns that may give the label away.
 
     Returns:
         shapes: The sizes of each split's features and labels. Columns are counted before encoding.
@@ -52,12 +62,16 @@ def preprocess_table(
     from headrace.datasets.splits import Shares
     from headrace.formats.tables.inference import ReadOptions
     from headrace.formats.tables.source import TableSource
+    from headrace.kinds.table.leaks import LeakRule
     from headrace.kinds.table.preprocess import preprocess
     from headrace.kinds.table.roles import Roles
 
     shares = Shares(test_size, val_size)
-    source = TableSource(data, encoding)
-    options = ReadOptions(types, missing, decimal, date_order)
+    source = TableSource(data, encoding, skip_rows)
+    options = ReadOptions(types, missing, decimal, date_order, not_missing)
+    rule = LeakRule(leaks == "stop", [source.find(name, "allow_leaks") for name in allow_leaks])
     return Prepared.of(
-        preprocess(source, dataset, Roles.find(source, label, drop, group), options, task, shares, shuffle, seed)
+        preprocess(
+            source, dataset, Roles.find(source, label, drop, group, id), options, task, shares, shuffle, seed, rule
+        )
     )

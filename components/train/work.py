@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from headrace.datasets.dataset import StoredDataset
+from headrace.datasets.marks import MARKS_FILE
 from headrace.datasets.profile import PROFILE_FILE
 from headrace.kinds.kind import Kind
 from headrace.kinds.loading import kind_of, load_dataset
@@ -47,5 +48,6 @@ def _keep_provenance(dataset: StoredDataset, kind: Kind[Any], folder: Path) -> N
         files["groups"] = GROUPS_FILE
     for name, file in files.items():
         np.save(folder / file, np.concatenate([split.array(name) for split in splits if split.has(name)]))
-    if (profile := dataset.folder / "train" / PROFILE_FILE).is_file():
-        shutil.copyfile(profile, folder / PROFILE_FILE)
+    for name in (PROFILE_FILE, MARKS_FILE):
+        if (dataset.folder / "train" / name).is_file():
+            shutil.copyfile(dataset.folder / "train" / name, folder / name)

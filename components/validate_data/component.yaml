@@ -10,7 +10,9 @@
 #    fail: bool [Default: True]
 #    ignore: list [Default: []]
 #    missing: list [Default: []]
+#    not_missing: list [Default: []]
 #    registry: str [Default: 'null']
+#    skip_rows: str [Default: 'auto']
 #    stop: dict [Default: {}]
 #    types: dict [Default: {}]
 #    warn: dict [Default: {}]
@@ -33,7 +35,7 @@ components:
       parameters:
         date_order:
           defaultValue: auto
-          description: Day or month first, where the file leaves it open.
+          description: Day, month or year first, where the file leaves it open.
           isOptional: true
           parameterType: STRING
         decimal:
@@ -61,9 +63,19 @@ components:
           description: More texts or numbers that stand for a missing value.
           isOptional: true
           parameterType: LIST
+        not_missing:
+          defaultValue: []
+          description: Words such as NA that are real categories or classes here.
+          isOptional: true
+          parameterType: LIST
         registry:
           defaultValue: 'null'
           description: Holds the live model. A model's folder or an earlier `profile` will also do.
+          isOptional: true
+          parameterType: STRING
+        skip_rows:
+          defaultValue: auto
+          description: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
           isOptional: true
           parameterType: STRING
         stop:
@@ -127,6 +139,10 @@ deploymentSpec:
         - '{{$.inputs.parameters[''date_order'']}}'
         - --encoding
         - '{{$.inputs.parameters[''encoding'']}}'
+        - --not_missing
+        - '{{$.inputs.parameters[''not_missing'']}}'
+        - --skip_rows
+        - '{{$.inputs.parameters[''skip_rows'']}}'
         - --profile
         - '{{$.outputs.artifacts[''profile''].path}}'
         - --report
@@ -194,8 +210,12 @@ root:
               componentInputParameter: ignore
             missing:
               componentInputParameter: missing
+            not_missing:
+              componentInputParameter: not_missing
             registry:
               componentInputParameter: registry
+            skip_rows:
+              componentInputParameter: skip_rows
             stop:
               componentInputParameter: stop
             types:
@@ -214,7 +234,7 @@ root:
     parameters:
       date_order:
         defaultValue: auto
-        description: Day or month first, where the file leaves it open.
+        description: Day, month or year first, where the file leaves it open.
         isOptional: true
         parameterType: STRING
       decimal:
@@ -242,9 +262,19 @@ root:
         description: More texts or numbers that stand for a missing value.
         isOptional: true
         parameterType: LIST
+      not_missing:
+        defaultValue: []
+        description: Words such as NA that are real categories or classes here.
+        isOptional: true
+        parameterType: LIST
       registry:
         defaultValue: 'null'
         description: Holds the live model. A model's folder or an earlier `profile` will also do.
+        isOptional: true
+        parameterType: STRING
+      skip_rows:
+        defaultValue: auto
+        description: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
         isOptional: true
         parameterType: STRING
       stop:

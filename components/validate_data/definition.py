@@ -29,8 +29,10 @@ def validate_data(
     types: dict[str, Literal["number", "category", "boolean", "date"]] = {},
     missing: list[str] = [],
     decimal: Literal["auto", ".", ","] = "auto",
-    date_order: Literal["auto", "dmy", "mdy"] = "auto",
+    date_order: Literal["auto", "dmy", "mdy", "ymd"] = "auto",
     encoding: str | None = None,
+    not_missing: list[str] = [],
+    skip_rows: Literal["auto", "none"] = "auto",
 ) -> Validated:
     """Profile a table, and compare it with the data that the live model learnt from.
 
@@ -48,8 +50,10 @@ def validate_data(
         types: Column types to use in place of the inferred ones.
         missing: More texts or numbers that stand for a missing value.
         decimal: The decimal mark, where the file leaves it open.
-        date_order: Day or month first, where the file leaves it open.
+        date_order: Day, month or year first, where the file leaves it open.
         encoding: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
+        not_missing: Words such as NA that are real categories or classes here.
+        skip_rows: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
 
     Returns:
         passed: Whether there are no problems.
@@ -63,7 +67,10 @@ def validate_data(
 
     from .work import validate
 
-    source, options = TableSource(data, encoding), ReadOptions(types, missing, decimal, date_order)
+    source, options = (
+        TableSource(data, encoding, skip_rows),
+        ReadOptions(types, missing, decimal, date_order, not_missing),
+    )
     limits = (
         {**WARN, **{str(rule): size for rule, size in warn.items()}},
         {**STOP, **{str(rule): size for rule, size in stop.items()}},

@@ -4,6 +4,8 @@ import re
 import signal
 import sys
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -68,7 +70,9 @@ def run(
     from headrace.cli.output import print_json
     from headrace.graph.ticks import read_time
     from headrace.local.display import Display
+    from headrace.local.history import History
     from headrace.local.home import Home
+    from headrace.local.records import new_run
     from headrace.local.runner import Options, Runner
     from headrace.scheduling.ledger import Ledger
     from headrace.scheduling.requests import Request, read_pairs
@@ -77,15 +81,21 @@ def run(
     try:
         all_in_one = len(outputs) == 1 and not re.match(r"[\w-]+=", outputs[0])
         output = outputs[0] if all_in_one else read_pairs(outputs, "--output, given twice,", "NAME") or None
-        options = Options(not no_cache, jobs, containers, image, output)
+        options = Options(not no_cache, jobs, containers, image, output, scheduled=bool(tick))
         request = Request.from_flags(pipeline, params, overrides)
         moment = read_time(tick, request.schedule()[1].timezone, "--tick") if tick else None
         record = Runner(request.bind(tick=moment), Home(), Display(), options).run()
         if moment:
             Ledger(Home()).record(request.key, moment, record.status, record.id)
     except (HeadraceError, OSError) as error:
+        failed = None
+        if tick:  # its file does not load, so there is no `on_exit` to run either
+            failed = replace(new_run(Path(pipeline).stem), status="failed", error=f"the run could not start: {error}")
+            History(Home()).save_run(failed)
         if as_json:
-            print_json({"run": None, "status": "failed", "error": str(error), "steps": {}, "outputs": {}})
+            print_json(
+                {"run": failed and failed.id, "status": "failed", "error": str(error), "steps": {}, "outputs": {}}
+            )
         raise
     if as_json:
         print_json(record.as_json())

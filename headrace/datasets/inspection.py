@@ -8,9 +8,12 @@ from headrace import events
 from headrace.datasets.manifest import DatasetManifest
 from headrace.errors import HeadraceError, listing, require, shorten
 from headrace.formats.tables.delimited import DelimitedFile
-from headrace.formats.tables.files import JsonLinesFile, ParquetFile, open_table_file
+from headrace.formats.tables.files import open_table_file
+from headrace.formats.tables.folders import choose_table_files, partition_values
+from headrace.formats.tables.json_lines import JsonLinesFile
 from headrace.formats.tables.names import clean_name
-from headrace.formats.tables.source import choose_table_files
+from headrace.formats.tables.parquet import ParquetFile
+from headrace.formats.tables.text import TextFile
 from headrace.storage.files import list_files
 from headrace.storage.locations import Remote, is_remote
 from headrace.storage.manifest import INCOMPLETE, MANIFEST, MANIFEST_COPY, Manifest, parse_manifest
@@ -34,7 +37,7 @@ def inspect_location(location: str, encoding: str | None = None, s3_select: bool
                 content = file.read()
             if b'"headrace"' in content[:200]:
                 return _describe_artifact(parse_manifest(content, location))
-    chosen = names if single else choose_table_files(names, location, events.note)
+    chosen = names if single else choose_table_files(names, location, events.note, opener)
     select = _Select(Remote.parse(location)) if s3_select and location.startswith("s3://") else None
     if s3_select and not select:
         raise HeadraceError("S3 Select works on s3:// locations only.")
@@ -43,12 +46,16 @@ def inspect_location(location: str, encoding: str | None = None, s3_select: bool
         file = opener(name)
         if not single and not (file.size if isinstance(file, RemoteFile) else file.stat().st_size):
             return "", [], 0
-        table = open_table_file(file, name, encoding)
+        table = open_table_file(TextFile(file, encoding), name)
         rows = table.rows if isinstance(table, ParquetFile | JsonLinesFile) else None
         if select and isinstance(table, DelimitedFile) and isinstance(file, RemoteFile):
             rows = select.count(file, table)
         rows = sum(frame.height for frame in table.frames()) if rows is None else rows
-        return _FORMATS[type(table)], [clean_name(each) for each in table.names], rows
+        return (
+            _FORMATS[type(table)],
+            list(dict.fromkeys(map(clean_name, [*table.names, *partition_values(name)]))),
+            rows,
+        )
 
     measured = {
         name: each for name, each in zip(chosen, in_parallel(measure, chosen, "reading"), strict=True) if each[0]
@@ -110,7 +117,7 @@ class _Select:
         import awswrangler
         import boto3
 
-        if self._refused or table.notes or file.suffix.lower() not in (".csv", ".tsv"):
+        if self._refused or table.layout.first_data_line > 2 or file.suffix.lower() not in (".csv", ".tsv"):
             return None  # the server knows nothing of title rows or workbooks
         options = {"FileHeaderInfo": "IGNORE", "FieldDelimiter": table.separator, "AllowQuotedRecordDelimiter": True}
         query, path = "SELECT COUNT(*) FROM s3object", f"s3://{self._bucket}/{file.key}"

@@ -36,6 +36,7 @@ class SplitRule(Record):
 
     by: str
     group: str | None = None
+    id: str | None = None  # the column that keys are made from, in place of the example's content
     seed: int = 0
     shuffle_training: bool = True
 

@@ -7,8 +7,9 @@ import polars as pl
 
 from headrace import events
 from headrace.datasets.keys import Keys, hash_numbers, hash_texts, mix, number_repeats
-from headrace.errors import count
+from headrace.errors import HeadraceError, count
 from headrace.formats.tables.coding import by_word
+from headrace.formats.tables.columns import as_text
 from headrace.formats.tables.typed import TypedTable
 
 _MAX_LEVELS = 100
@@ -32,16 +33,19 @@ def _hash_plain(values: pl.Series) -> Keys:
     return keys
 
 
-def row_keys(table: TypedTable, features: list[str]) -> tuple[Keys, bool]:
+def row_keys(table: TypedTable, features: list[str], marks: dict[str, np.ndarray] | None = None) -> tuple[Keys, bool]:
     """One key a row, from its features alone, and whether repeats were given keys of their own.
 
-    Cells are summed, so neither the order of the columns nor an empty new one moves a row.
+    Cells are summed, so neither the order of the columns nor an empty new one moves a row. The arrays in `marks` get
+    one byte of each cell's key.
     """
     keys = np.zeros(table.rows, np.uint64)
 
     def add_cells(rows: slice, frame: pl.DataFrame) -> pl.DataFrame:
         for values in frame:
-            keys[rows] += hash_cells(values)
+            keys[rows] += (cells := hash_cells(values))
+            if marks and values.name in marks:
+                marks[values.name][rows] = cells
         return frame
 
     levels: dict[str, set[object]] | None = {name: set() for name in features}
@@ -66,3 +70,20 @@ def group_keys(table: TypedTable, name: str, own_keys: Keys) -> Keys:
     if alone := int((keys == 0).sum()):
         events.warn(f"group '{name}' is missing in {count(alone, 'row')}; each is taken as a group of its own.")
     return np.where(keys == 0, own_keys, keys)
+
+
+def hash_ids(ids: pl.Series) -> Keys:
+    """The same for 7, 007 and 7.0, since a spreadsheet turns one into another."""
+    return hash_texts(as_text(ids).str.strip_chars().str.replace(r"^0*([0-9]+)(\.0+)?$", "$1").fill_null("").to_list())
+
+
+def id_keys(table: TypedTable, name: str) -> Keys:
+    pieces = []
+    for rows, frame in table.frames([name]):
+        if (ids := frame.to_series()).null_count():
+            raise HeadraceError(f"id '{name}' is missing in row {rows.start + ids.is_null().arg_true()[0] + 1:,}.")
+        pieces.append(hash_ids(ids))
+    keys = np.concatenate(pieces)
+    if repeats := len(keys) - pl.Series(keys).n_unique():
+        events.warn(f"id '{name}' repeats in {count(repeats, 'row')}. Rows that share an id stay in one split.")
+    return keys

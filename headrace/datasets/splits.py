@@ -52,7 +52,7 @@ def split_by_key(keys: Keys, shares: Shares, seed: int, classes: NDArray[np.int3
 
     The exceptions are small classes and small tables: their keys are ranked and dealt out.
     """
-    drawn = mix(keys ^ mix(np.array([seed], np.uint64)))
+    drawn = _drawn(keys, seed)
     splits = _by_threshold(drawn, shares)
     if classes is None:
         classes = np.zeros(len(keys), np.int32)
@@ -71,6 +71,15 @@ def split_by_key(keys: Keys, shares: Shares, seed: int, classes: NDArray[np.int3
     if not np.isin(shares.splits, splits).all() and classes.any():
         return split_by_key(keys, shares, seed)  # every class is tiny
     return splits
+
+
+def drawn_for_test(keys: Keys, share: float, seed: int) -> NDArray[np.bool_]:
+    """Which keys `split_by_key` sends to test, but for the exceptions that it makes."""
+    return _drawn(keys, seed) < np.uint64(share * 2.0**64)
+
+
+def _drawn(keys: Keys, seed: int) -> Keys:
+    return mix(keys ^ mix(np.array([seed], np.uint64)))
 
 
 def split_in_order(rows: int, shares: Shares, groups: Keys | None = None) -> Splits:

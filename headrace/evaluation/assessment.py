@@ -7,6 +7,7 @@ import numpy as np
 from headrace import events
 from headrace.datasets.manifest import Record
 from headrace.evaluation.bootstrap import LEVEL, RESAMPLES, Bootstrap, Interval
+from headrace.evaluation.comparison import paired_lead
 from headrace.evaluation.slices import slices_of
 from headrace.tasks.outcome import ALL, Chosen, Outcome
 
@@ -49,19 +50,24 @@ def assess(outcome: Outcome, slice_columns: list[str]) -> Assessment:
 def _figures(outcome: Outcome, chosen: Chosen, examples: int) -> dict[str, Any]:
     groups = None if outcome.groups is None else outcome.groups[chosen]
     # One group says nothing of how groups vary; its examples still say how sure its own figure is.
-    bootstrap = Bootstrap(examples, groups if groups is not None and len(np.unique(groups)) > 1 else None)
+    groups = groups if groups is not None and len(np.unique(groups)) > 1 else None
+    bootstrap = Bootstrap(examples, groups)
     model, baseline = outcome.terms(chosen), outcome.baseline_terms(chosen)
     metrics, trivial, samples = model.metrics(), baseline.metrics(), bootstrap.samples(model)
     figures: dict[str, Any] = {
         "examples": examples,
         "metrics": metrics,
-        "intervals": {name: bootstrap.interval(samples[name]) for name in metrics},
+        "intervals": {
+            each.name: bootstrap.interval(each, model, samples[each.name], metrics[each.name])
+            for each in outcome.metrics
+            if each.name in metrics
+        },
         "baseline": trivial,
     }
     if chosen is ALL:
-        name = outcome.primary.name
-        lead = bootstrap.interval(outcome.primary.gain(samples[name], bootstrap.samples(baseline)[name]))
-        figures |= {"lead_interval": lead, "beats_baseline": bool(lead and lead[0] > 0)}
+        lead = paired_lead(outcome.primary, model, baseline, groups, 1 - LEVEL)
+        ends = None if lead.low is None else (lead.low, lead.high)
+        figures |= {"lead_interval": ends, "beats_baseline": lead.is_above(0)}
     return figures
 
 

@@ -6,8 +6,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from headrace.evaluation.bootstrap import Bootstrap
-from headrace.tasks.metrics import Metric, Terms
+from headrace.evaluation.bootstrap import Bootstrap, student
+from headrace.tasks.metrics import SHARE, Metric, Terms
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,9 @@ def paired_lead(metric: Metric, candidate: Terms, reference: Terms, groups: np.n
     defined, units = leads[np.isfinite(leads)], bootstrap.units
     if units < 3 or len(defined) < len(leads) / 2:
         return Lead(size, None, None)
-    reach = _student(1 - risk / 2, units - 1) * float(defined.std()) * math.sqrt(units / (units - 1))
+    reach = student(1 - risk / 2, units - 1) * float(defined.std()) * math.sqrt(units / (units - 1))
+    if metric.bounds == SHARE:  # an example that goes the other way may be next, though none has come yet
+        squared = NormalDist().inv_cdf(1 - risk / 2) ** 2
+        reach = max(reach, squared / (candidate.trials.get(metric.name, len(candidate)) + squared))
     low, high = np.quantile(defined, [risk / 2, 1 - risk / 2])
     return Lead(size, min(float(low), size - reach), max(float(high), size + reach))
-
-
-def _student(level: float, freedom: int) -> float:
-    """A quantile of Student's t: exact for two degrees of freedom, and by the Cornish-Fisher series for more."""
-    if freedom == 2:
-        return (2 * level - 1) / math.sqrt(2 * level * (1 - level))
-    z = NormalDist().inv_cdf(level)
-    terms = ((z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96, (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384)
-    return z + sum(term / freedom**power for power, term in enumerate(terms, 1))

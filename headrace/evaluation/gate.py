@@ -10,9 +10,9 @@ import numpy as np
 from headrace import events
 from headrace.errors import HeadraceError, count
 from headrace.evaluation.comparison import Lead, paired_lead
-from headrace.evaluation.overlap import seen_by
+from headrace.evaluation.overlap import Overlap, Unfair, find_overlap
 from headrace.evaluation.report import write_report
-from headrace.evaluation.scoring import choose_metric, score
+from headrace.evaluation.scoring import choose_metric, require_same_task, score
 from headrace.evaluation.slices import slices_of
 from headrace.evaluation.verdict import SliceScores, Verdict
 from headrace.formats.tables.names import find_slices
@@ -52,10 +52,20 @@ def compare(
             f"the live model predicts '{theirs}', and the candidate '{dataset.info.label.name}'. Use another registry."
         )
     split = dataset["test"]
-    ours, rival = score(dataset, split, model), score(dataset, split, live) if live else None
+    ours, rival, overlap, obstacle = score(dataset, split, model), None, Overlap(np.arange(len(split)), 0), None
+    if live:
+        require_same_task(dataset, live)
+        try:
+            overlap = find_overlap(live, dataset, split)
+            rival = score(dataset, split, live)
+        except Unfair as reason:
+            obstacle = f"the models cannot be compared fairly: {reason}"
+            events.warn(f"{obstacle}.")
+        if dataset.info.split.group and not live.info.dataset.split.group and dataset.info.split.by == "key":
+            events.warn("the live model was not split by group, so other rows of the test groups may flatter it.")
     metric = choose_metric(ours, rules.metric)
     floors = {choose_metric(ours, name): limit for name, limit in rules.floors.items()}
-    fair = np.flatnonzero(~seen_by(live, dataset, split)) if live else np.arange(len(split))
+    fair = overlap.fair
     # The baseline and the floors concern the candidate alone, so they use every test example.
     leads = {
         "baseline": paired_lead(
@@ -76,6 +86,7 @@ def compare(
         live_version=number,
         examples=len(shown),
         left_out=len(split) - len(shown),
+        learnt=overlap.learnt,
         grouped=ours.groups is not None,
         test_metrics=ours.terms().metrics(),
         metrics=ours.terms(shown).metrics(),
@@ -85,7 +96,7 @@ def compare(
         slices={name: list(_slices(name, ours, rival if can_compare else None, shown, metric)) for name in columns},
     )
     checks = [
-        _against_live(verdict, metric, rules),
+        (False, obstacle) if obstacle else _against_live(verdict, metric, rules),
         _against_baseline(leads["baseline"], ours, metric),
         *_limits(verdict, metric, floors, rules),
     ]
@@ -122,7 +133,7 @@ def _against_live(verdict: Verdict, metric: Metric, rules: Rules) -> Check:
     if verdict.live_model == verdict.model:
         return False, "the candidate is the model that is already live"
     if not (lead := verdict.leads.get("live")) or not verdict.live_metrics:
-        return False, "the live model trained on the test examples, which leaves too few to compare on"
+        return False, "the live model learnt from too many of the test examples. Keep its split, or add new data"
     name = metric.name
     figures = f"{metric.title} {verdict.metrics[name]:.4g} against {verdict.live_metrics[name]:.4g}, {_in_words(lead)}"
     passed = lead.is_above(-(rules.margin or 0))

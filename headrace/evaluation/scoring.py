@@ -14,10 +14,14 @@ from headrace.tasks.outcome import Outcome, Outputs
 from headrace.training.devices import share_gpu_memory
 
 
-def score(dataset: StoredDataset, split: Split, model: TrainedModel) -> Outcome:
+def require_same_task(dataset: StoredDataset, model: TrainedModel) -> None:
     made_for, given = (model.info.kind, model.task), (dataset.kind, dataset.task)
     if made_for != given:
         raise HeadraceError(f"the model is for {' '.join(made_for)}, but the dataset is for {' '.join(given)}.")
+
+
+def score(dataset: StoredDataset, split: Split, model: TrainedModel) -> Outcome:
+    require_same_task(dataset, model)
     share_gpu_memory()
     return kind_of(dataset.info).outcome(split, model.classes, _predict(model, split))
 

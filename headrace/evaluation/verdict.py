@@ -21,7 +21,8 @@ class Verdict(Record):
     live_model: str | None
     live_version: int
     examples: int
-    left_out: int  # test examples that the live model trained on
+    left_out: int
+    learnt: int = 0  # test examples that the live model learnt from. Others are left out to keep the mix
     grouped: bool
     test_metrics: dict[str, float]  # on every test example; the other metrics are on those compared
     metrics: dict[str, float]

@@ -4,6 +4,7 @@ import io
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -23,12 +24,30 @@ class Unreadable(Exception):
     """An image that cannot be used. The text says why."""
 
 
+class Levels(NamedTuple):
+    """The values of black and of white in images of more than 8 bits."""
+
+    black: float = 0.0
+    white: float = FULL_WHITE
+
+
+class Extent(NamedTuple):
+    """Of the values in an image of more than 8 bits."""
+
+    low: float  # both without the few most extreme pixels
+    high: float
+    peak: float
+
+
+FULL_RANGE = Levels()
+
+
 @dataclass(frozen=True)
 class Picture:
     pixels: np.ndarray
     size: tuple[int, int]  # the upright original's width and height
     orientation: int
-    deep_peak: float  # the brightest value of an image with more than 8 bits, else 0
+    extent: Extent | None
 
 
 def is_image(path: Path) -> bool:
@@ -69,8 +88,8 @@ def load_upright(image: Image.Image) -> int:
     return orientation if orientation in range(1, 9) else 1
 
 
-def decode(source: Path | bytes, size: int | None, white: float = FULL_WHITE) -> Picture:
-    """Stretched to `size` pixels square, if given. `white` is the full brightness of a 16-bit image.
+def decode(source: Path | bytes, size: int | None, levels: Levels = FULL_RANGE) -> Picture:
+    """Stretched to `size` pixels square, if given.
 
     An image's key is a hash of these pixels, so other pixels mean other splits.
     """
@@ -83,33 +102,42 @@ def decode(source: Path | bytes, size: int | None, white: float = FULL_WHITE) ->
         orientation = load_upright(image)
         if orientation >= 5 and image.format != "TIFF":  # Pillow gives a TIFF's size upright
             width, height = height, width
-        rgb, peak = _as_rgb(image, white)
+        rgb, extent = _as_rgb(image, levels)
         if size:
             rgb = rgb.resize((size, size), Image.Resampling.BILINEAR)
-        return Picture(np.asarray(rgb), (width, height), orientation, peak)
+        return Picture(np.asarray(rgb), (width, height), orientation, extent)
 
 
-def _as_rgb(image: Image.Image, white: float) -> tuple[Image.Image, float]:
+def _as_rgb(image: Image.Image, levels: Levels) -> tuple[Image.Image, Extent | None]:
     if image.mode in _DEEP_MODES:  # Pillow's own conversion would clip these at 255
-        values = np.nan_to_num(np.asarray(image, np.float32))
-        grey = np.clip(values * (255 / white) + 0.5, 0, 255).astype(np.uint8)
-        return Image.fromarray(grey).convert("RGB"), float(values.max())
+        values = np.asarray(image, np.float32)
+        scaled = (np.nan_to_num(values, nan=levels.black) - levels.black).clip(0, levels.white - levels.black)
+        grey = np.clip(scaled * (255 / (levels.white - levels.black)) + 0.5, 0, 255).astype(np.uint8)
+        return Image.fromarray(grey).convert("RGB"), _extent(values[np.isfinite(values)])
     try:
         if image.has_transparency_data and image.format != "GIF":
             page = Image.new("RGBA", image.size, "white")
-            return Image.alpha_composite(page, image.convert("RGBA")).convert("RGB"), 0.0
-        return image if image.mode == "RGB" else image.convert("RGB"), 0.0
+            return Image.alpha_composite(page, image.convert("RGBA")).convert("RGB"), None
+        return image if image.mode == "RGB" else image.convert("RGB"), None
     except ValueError:
         raise Unreadable(f"the colour mode {image.mode} is not supported") from None
 
 
-def servable_bytes(content: bytes, white: float) -> bytes:
+def _extent(values: np.ndarray) -> Extent | None:
+    if len(values) < 8:
+        return None
+    spare = 2 + len(values) // 2_000  # hot and dead pixels
+    ordered = np.partition(values, [spare, -1 - spare])
+    return Extent(float(ordered[spare]), float(ordered[-1 - spare]), float(values.max()))
+
+
+def servable_bytes(content: bytes, levels: Levels) -> bytes:
     """The file as it is where TensorFlow decodes it as Pillow does; else as a PNG."""
     with open_image(content) as image:
         as_it_is = image.format in ("JPEG", "MPO", "PNG") or (
             image.format in ("BMP", "WEBP") and image.mode == "RGB" and not getattr(image, "is_animated", False)
         )
-    return content if as_it_is else png_bytes(decode(content, None, white).pixels)
+    return content if as_it_is else png_bytes(decode(content, None, levels).pixels)
 
 
 def png_bytes(pixels: np.ndarray) -> bytes:

@@ -58,8 +58,8 @@ class Wiring:
                 if other not in self._declared or self._declared[other].at_exit:
                     near = suggest(other, self._declared.keys() - {other}, "The steps")
                     self.faults.add((*path, "after"), f"step '{name}' comes after unknown step '{other}'.{near}")
-            if step.at_exit and (step.needs or step.when or step.loop):
-                self.faults.add(path, "`on_exit` always runs, so it can use only parameters and $run, and no step.")
+            if step.at_exit and (step.needs or step.loop):
+                self.faults.add(path, "`on_exit` can use only parameters and $run: no step, and no `for_each`.")
             if name in self.graph.steps:
                 self.graph.steps[name] = self._aligned(replace(step, when=when, loop=loop))
         self._step = None

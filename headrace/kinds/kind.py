@@ -1,12 +1,13 @@
 """The Kind protocol: all that differs between kinds of data, apart from what needs TensorFlow."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
+import numpy as np
 import polars as pl
 from PIL import Image
 
@@ -17,6 +18,7 @@ from headrace.datasets.manifest import DatasetManifest, Record
 from headrace.errors import HeadraceError
 from headrace.formats.charts import Figure
 from headrace.formats.galleries import gallery
+from headrace.formats.tables.delimited import Skip
 from headrace.tasks.outcome import Outcome, Outputs
 from headrace.tasks.task import Task
 
@@ -27,6 +29,7 @@ Batch = dict[str, Any]  # raw input, by name. A key such as "+file" is passed on
 Info = TypeVar("Info", bound=DatasetManifest)
 
 _SHOWN_MISTAKES = 12
+_OUTPUT_VALUES = 2_000_000
 
 
 class TensorInfo(Record):
@@ -52,6 +55,16 @@ class PredictRequest:
     keep: list[str]
     encoding: str | None
     files: Path  # a folder for predictions that are files
+    skip: Skip = "headers"  # a blank row or a row of totals gets a prediction, so that none shifts
+
+
+@dataclass(frozen=True)
+class Identity:
+    keys: Keys
+    marks: np.ndarray | None = None  # see `datasets.marks`
+    learnt: np.ndarray | None = None  # examples that it learnt from, whatever their keys
+    # For the examples whose keys it did not have: what has visibly changed since, by the position of its mark or -1.
+    changes: Callable[[np.ndarray], dict[int, str]] = lambda _: {}
 
 
 class Kind(ABC, Generic[Info]):
@@ -76,15 +89,20 @@ class Kind(ABC, Generic[Info]):
     def open_split(self, folder: Path) -> Split:
         return Split(folder)
 
-    def keys_as(self, other: Info, split: Split) -> Keys | None:
-        """The keys that the dataset `other` would have given these examples, if they are not the stored ones."""
-        return None
+    def identity_as(self, other: Info, split: Split) -> Identity:
+        """How the dataset `other`, which an earlier model learnt from, would have known these examples."""
+        return Identity(split.array("keys"))
 
     @abstractmethod
     def encoding(self) -> "Encoding[Any]":
         """Import TensorFlow only in here, so that preprocessing runs without it."""
 
     # Raw input
+
+    @property
+    def most_in_a_batch(self) -> int:
+        """So that the probabilities of thousands of classes stay small."""
+        return max(1, _OUTPUT_VALUES // max(1, len(self.label.classes)))
 
     @abstractmethod
     def inputs(self) -> list[TensorInfo]: ...

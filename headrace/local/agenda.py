@@ -21,6 +21,7 @@ class Agenda:
         self._needs = {name: step.needs for name, step in self._waiting.items()}
         self._turns: dict[str, list[str]] = {}  # of each repeated step that has started
         self._unchecked = [step for step in self._waiting.values() if step.component.precheck and self._is_sure(step)]
+        self._given_up = False
         self.ready: list[Step] = []
 
     @property
@@ -31,6 +32,10 @@ class Agenda:
     @property
     def order(self) -> list[str]:
         return [each for name in self._binding.graph.steps for each in (name, *self._turns.get(name, ()))]
+
+    def give_up(self) -> None:
+        """Skip every step but `on_exit`, which hears that the run failed."""
+        self._given_up, self._unchecked = True, []
 
     def advance(self) -> Iterator[StepRecord]:
         """Add to `ready`, and give the records of the steps that end without running."""
@@ -75,6 +80,9 @@ class Agenda:
                         yield StepRecord(earlier.name, "skipped", reason=f"it leads to {step.name}, which cannot run")
 
     def _consider(self, step: Step) -> StepRecord | None:
+        if self._given_up and not step.at_exit:
+            del self._waiting[step.name]
+            return StepRecord(step.name, "skipped", reason="the run could not start")
         needs = [name for name in self._needs if name != step.name] if step.at_exit else self._needs[step.name]
         statuses = {need: self._records[need].status for need in needs if self._ended(need)}
         lost = [need for need, status in statuses.items() if status in ("failed", "skipped") and not step.at_exit]
@@ -85,7 +93,7 @@ class Agenda:
             cause = "failed" if statuses[lost[0]] == "failed" else "was skipped"
             return StepRecord(step.name, "skipped", reason=f"{lost[0]} {cause}")
         if step.at_exit:
-            self._binding.run["status"] = "failed" if "failed" in statuses.values() else "succeeded"
+            self._binding.run["status"] = "failed" if self._given_up or "failed" in statuses.values() else "succeeded"
         outputs = {need: self._records[need].outputs for need in needs}
         try:
             for condition in step.when:

@@ -1,6 +1,8 @@
 """Whether an earlier result can stand for a step, and if not, why the step must run."""
 
 import json
+import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,11 @@ from headrace.graph.artifacts import Artifact, File
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType, as_text
 from headrace.local.history import History
-from headrace.local.imports import first_changed
+from headrace.local.imports import Places, first_changed
 from headrace.local.records import StepRecord
 from headrace.local.serialization import code_fingerprint
 from headrace.runtime.staging import fit_location
+from headrace.runtime.step import artifact_outputs
 from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
 from headrace.storage.locations import is_remote
 from headrace.storage.remote import list_remote
@@ -29,7 +32,7 @@ class Cache:
         self._pipeline = pipeline
         self._enabled = enabled
 
-    def find(self, step: Step, record: StepRecord) -> tuple[StepRecord | None, str]:
+    def find(self, step: Step, record: StepRecord, code: Places) -> tuple[StepRecord | None, str]:
         """An earlier result for the record's key, or else the reason to run."""
         if not self._enabled:
             return None, "cache off"
@@ -42,7 +45,7 @@ class Cache:
             return None, "never cached"
         objections = []
         for earlier in self._history.results(record.key):
-            objection = first_changed(earlier.imports) or _first_damaged(earlier)
+            objection = first_changed(earlier.imports, code) or _first_damaged(step, earlier)
             if objection is None:
                 return earlier, ""
             objections.append(objection)
@@ -93,6 +96,18 @@ def gather_ingredients(
     return found
 
 
+def code_places(step: Step, arguments: dict[str, Any]) -> Places:
+    ports = step.component.inputs
+    named = (arguments[name] for name, port in ports.items() if getattr(port.type, "is_code", False))
+    files = [step.component.file, *(split_reference(each)[0] for each in named if each and not is_remote(each))]
+    folders = [os.path.dirname(os.path.abspath(file)) for file in files]
+    return Places([*folders, os.getcwd()], [os.path.abspath(entry) for entry in sys.path])
+
+
+def output_fingerprint(step: Step, name: str, path: Path) -> str:
+    return fingerprint(path, artifact_outputs(step.component)[name].companions)
+
+
 def cache_key(ingredients: Ingredients) -> str:
     return _digest({name: entry["id"] for name, entry in sorted(ingredients.items())})
 
@@ -118,10 +133,10 @@ def _digest(value: Any) -> str:
     return fingerprint_bytes(json.dumps(value).encode())
 
 
-def _first_damaged(earlier: StepRecord) -> str | None:
+def _first_damaged(step: Step, earlier: StepRecord) -> str | None:
     for name, expected in earlier.fingerprints.items():
         try:
-            if fingerprint(Path(earlier.outputs[name])) != expected:
+            if output_fingerprint(step, name, Path(earlier.outputs[name])) != expected:
                 return f"cached {name} was altered"
         except HeadraceError:
             return f"cached {name} is gone"

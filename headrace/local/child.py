@@ -11,6 +11,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from headrace import events
 from headrace.errors import HeadraceError
 from headrace.graph.component import Component
 from headrace.local.containers import run_in_container
-from headrace.local.imports import record_imports
+from headrace.local.imports import ImportWatcher
 from headrace.local.serialization import unpack
 from headrace.runtime.forks import run_forked
 from headrace.runtime.messages import write_failure
@@ -26,6 +27,7 @@ from headrace.runtime.run_context import RUN_VARIABLE
 from headrace.runtime.staging import mounted, stage_inputs
 from headrace.runtime.step import execute, explain, output_paths
 from headrace.runtime.workers import Team, on_loopback
+from headrace.usercode import ignore_stale_bytecode
 
 Job = dict[str, Any]
 
@@ -40,7 +42,7 @@ def run_job(channel: socket.socket, imports_since_ns: int) -> None:
         if job["container"]:
             return run_in_container(component, {**job, "arguments": arguments}, send)
         with mounted(component, arguments, job["mounts"], scratch) as arguments:
-            return _execute(component, arguments, job, imports_since_ns)
+            return _execute(component, arguments, job, partial(watcher.stamps, imports_since_ns))
 
     send({"event": "started", "pid": os.getpid()})
     with channel.makefile("rb") as reader:
@@ -50,6 +52,7 @@ def run_job(channel: socket.socket, imports_since_ns: int) -> None:
     sys.path[:] = job["path"]
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()  # or every forked step would draw the same numbers
+    watcher = ImportWatcher()
     _attempt(job, work, send)
 
 
@@ -66,23 +69,27 @@ def run_job_in_container() -> None:
 
     threading.Thread(target=end_with_the_runner, daemon=True).start()
     sys.path[:0] = job["path"]
+    ignore_stale_bytecode()
+    watcher = ImportWatcher()
 
     def work(component: Component) -> events.Event:
         for module in component.preload:
             __import__(module)
-        return _execute(component, job["arguments"], job, since_ns)
+        return _execute(component, job["arguments"], job, partial(watcher.stamps, since_ns))
 
     _attempt(job, work, lambda event: print(json.dumps(event), file=channel))
     os._exit(0)
 
 
-def _execute(component: Component, arguments: dict[str, Any], job: Job, imports_since_ns: int) -> events.Event:
+def _execute(
+    component: Component, arguments: dict[str, Any], job: Job, stamps: Callable[[], dict[str, str]]
+) -> events.Event:
     def work() -> events.Event:
         team = Team.current()
         folder = Path(job["outputs"]) if team.is_chief else Path(job["scratch"], f"worker-{team.index}")
         with nullcontext() if team.is_chief else events.sending_to(events.print_event):
             values = execute(component, arguments, output_paths(component, folder), Path(job["checkpoints"]))
-        return {"event": "result", "values": values, "imports": record_imports(imports_since_ns)}
+        return {"event": "result", "values": values, "imports": stamps()}
 
     return dict(run_forked(on_loopback(job["workers"], work), component)[0]) if job["workers"] > 1 else work()
 
@@ -94,7 +101,6 @@ def _attempt(job: Job, work: Callable[[Component], events.Event], send: events.S
             events.print_event(event)
 
     faulthandler.enable()
-    # A .pyc file is trusted by size and second, so a quick edit to the user's helper could go unseen.
     sys.dont_write_bytecode = True
     os.environ["TMPDIR"] = tempfile.tempdir = job["scratch"]
     os.environ.pop("TF_CONFIG", None)  # it would be the runner's, and no step's

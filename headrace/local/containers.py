@@ -19,6 +19,7 @@ from headrace.errors import HeadraceError
 from headrace.graph.component import Component
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType
+from headrace.local.imports import SOUGHT
 from headrace.runtime.staging import mount_source
 from headrace.storage.files import is_glob, list_files
 from headrace.storage.locations import Remote, is_remote
@@ -97,7 +98,9 @@ def run_in_container(component: Component, job: dict[str, Any], send: events.Sin
         raise HeadraceError(f"its container, of {plan['image']}, {cause} (exit code {container.returncode}).")
     if "imports" in outcome:  # the image's own libraries are covered by its id
         own = {
-            file: stamp for file, stamp in outcome["imports"].items() if any(map(Path(file).is_relative_to, folders))
+            file: stamp
+            for file, stamp in outcome["imports"].items()
+            if file.startswith(SOUGHT) or any(map(Path(file).is_relative_to, folders))
         }
         outcome["imports"] = own
     return dict(outcome)

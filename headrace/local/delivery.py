@@ -47,16 +47,18 @@ def deliver(run: RunRecord, graph: Graph, places: Mapping[str, str]) -> dict[str
             source, port = Path(scratch, f"{name}.json"), graph.port(graph.outputs[name])
             if name not in run.outputs:  # its step was skipped
                 continue
+            companions = getattr(port.type, "companions", "")
             if port.many:
                 for index, each in enumerate(map(Path, run.outputs[name])):
-                    publish(each, f"{place.rstrip('/')}/{index}{each.suffix}")
+                    ending = "/" if companions else each.suffix
+                    publish(each, f"{place.rstrip('/')}/{index}{ending}", companions=companions)
                 delivered[name] = place
                 continue
             if port.is_artifact:
                 source = Path(run.outputs[name])
             else:
                 source.write_text(as_text(run.outputs[name]), encoding="utf-8")
-            delivered[name] = publish(source, place)
+            delivered[name] = publish(source, place, companions=companions)
     return delivered
 
 

@@ -19,6 +19,7 @@ from contextlib import suppress
 from importlib import import_module
 
 from headrace.runtime.forks import die_with_parent
+from headrace.usercode import ignore_stale_bytecode
 
 
 def kill_group(pid: int, number: int = signal.SIGKILL) -> None:
@@ -35,6 +36,7 @@ def _tell(channel: socket.socket, **event: object) -> None:
 def serve(control: socket.socket, modules: list[str]) -> None:
     die_with_parent(signal.SIGTERM)
     started_ns = time.time_ns()
+    ignore_stale_bytecode()
     gc.disable()  # imports make little garbage, and collecting during them costs a fifth of their time
     for module in modules:
         try:

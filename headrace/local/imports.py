@@ -1,48 +1,124 @@
-"""The code that a step turned out to import. A cached result holds only while that code is unchanged."""
+"""The code that a step turned out to load. A cached result holds only while the same code would be loaded again."""
 
+import json
 import os
 import site
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
+from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import Any
 
 from headrace.errors import HeadraceError
 from headrace.storage.fingerprint import fingerprint_file
+from headrace.usercode import is_users
 
 _INSTALLED = "installed:"
+SOUGHT = "sought:"  # before a module's name. Its stamp lists the folders that did not have it
+_PLACES = "places"
 
 
-def record_imports(since_ns: int) -> dict[str, str]:
-    """A stamp for each file of the user's that is loaded, and one for each installed package.
+@dataclass(frozen=True)
+class Places:
+    """What a step's code finds other code by. In a copy of the project, they are the copy's."""
 
-    A file written after `since_ns` may differ from what was imported, so its stamp never matches.
-    """
-    libraries = (*site.getsitepackages(), site.getusersitepackages())
-    stamps = {}
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
+    folders: list[str]  # of its component's file and its model files, and last the working directory
+    path: list[str]
+
+    def stamp(self) -> dict[str, str]:
+        return {_PLACES: json.dumps([self.folders, self.path])}
+
+
+class ImportWatcher:
+    """Sees what `sys.modules` does not show: files that are run by their path, and imports that fail."""
+
+    def __init__(self) -> None:
+        self._files: set[str] = set()
+        self._sought: dict[str, list[str]] = {}
+        sys.meta_path.insert(0, self)
+        sys.addaudithook(self._hear)
+
+    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "exec":
+            self._files.add(os.path.abspath(getattr(arguments[0], "co_filename", "")))
+        elif event == "open" and str(arguments[0]).endswith(".py") and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            self._files.add(os.path.abspath(arguments[0]))
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> None:
+        frame: Any = sys._getframe(1)
+        while frame.f_back and "importlib" in frame.f_code.co_filename:
+            frame = frame.f_back
+        if is_users(frame.f_code.co_filename):
+            self._sought[name] = [os.path.abspath(each) for each in (sys.path if path is None else path)]
+
+    def stamps(self, since_ns: int) -> dict[str, str]:
+        """One for each file of the user's, each installed package, and each module that the user's code asked for.
+
+        A file written after `since_ns` may differ from what was loaded, so its stamp never matches.
+        """
+        libraries = (*site.getsitepackages(), site.getusersitepackages())
+        stamps, files = {}, set(filter(is_users, list(self._files)))
+        for name, module in list(sys.modules.items()):
+            if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
+                if not file.startswith(libraries):
+                    files.add(file)
+                elif "." not in name:
+                    stamps[file] = _stamp(file, installed=True)
         # Libraries generate modules in the step's temporary folder, as TensorFlow's autograph does.
-        if not isinstance(file, str) or file.startswith(tempfile.gettempdir() + os.sep):
-            continue
-        if file.startswith(libraries):
-            if "." not in name:
-                stamps[file] = _stamp(file, installed=True)
-        elif not file.startswith(_standard_library()) and os.path.isabs(file) and os.path.isfile(file):
-            stamps[file] = "edited" if os.stat(file).st_ctime_ns > since_ns else _stamp(file, installed=False)
-    return stamps
+        for file in (
+            each for each in files if not each.startswith((tempfile.gettempdir() + os.sep, _standard_library()))
+        ):
+            if os.path.isabs(file) and os.path.isfile(file):
+                stamps[file] = "edited" if os.stat(file).st_ctime_ns > since_ns else _stamp(file, installed=False)
+        for name, folders in self._sought.items():
+            found = next((at for at, folder in enumerate(folders) if _has(folder, name)), len(folders))
+            stamps[SOUGHT + name] = json.dumps(folders[:found])
+        return stamps
 
 
-def first_changed(stamps: dict[str, str]) -> str | None:
-    """Say what has changed since `record_imports`, if anything."""
-    for file, stamp in stamps.items():
-        installed = stamp.startswith(_INSTALLED)
-        if _stamp(file, installed) != stamp:
-            path = Path(file)
-            name = path.parent.name if path.name == "__init__.py" else path.name
-            return f"{'library' if installed else 'code'} changed: {name}"
+def first_changed(stamps: dict[str, str], now: Places) -> str | None:
+    """Say what has changed since the stamps were taken, if anything."""
+    if _PLACES not in stamps:
+        return "made by an earlier release"
+    then = Places(*json.loads(stamps[_PLACES]))
+    moves = [(old, new) for old, new in zip(then.folders, now.folders, strict=False) if old != new]
+
+    def in_the_copy(path: str) -> list[str]:
+        return [os.path.normpath(os.path.join(new, os.path.relpath(path, old))) for old, new in moves]
+
+    added = set(now.path) - {each for folder in then.path for each in (folder, *in_the_copy(folder))}
+    for key, stamp in stamps.items():
+        if key.startswith(SOUGHT):
+            name, folders = key.removeprefix(SOUGHT), json.loads(stamp)
+            places = [*folders, *(each for folder in folders for each in in_the_copy(folder)), *added]
+            if any(_has(folder, name) for folder in places):
+                return f"{name} would be imported from elsewhere"
+        elif stamp.startswith(_INSTALLED):
+            if _stamp(key, installed=True) != stamp:
+                return f"library changed: {_name(key)}"
+        elif key != _PLACES:
+            copies = [each for each in in_the_copy(key) if os.path.isfile(each)]
+            is_own = any(Path(key).is_relative_to(old) and old not in now.folders for old in then.folders[:-1])
+            originals = [key] if os.path.isfile(key) or not copies else []
+            if (is_own and not copies) or any(_stamp(each, installed=False) != stamp for each in [*copies, *originals]):
+                return f"code changed: {_name(key)}"
     return None
+
+
+def _name(file: str) -> str:
+    return Path(file).parent.name if file.endswith("__init__.py") else Path(file).name
+
+
+def _has(folder: str, name: str) -> bool:
+    sys.path_importer_cache.pop(folder, None)  # which remembers what the folder held
+    found = PathFinder.find_spec(name.rpartition(".")[2], [folder])
+    return bool(
+        found and (found.origin or any(any(Path(each).glob("*.py")) for each in found.submodule_search_locations or ()))
+    )
 
 
 @cache

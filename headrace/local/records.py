@@ -1,7 +1,9 @@
 """What is known about a run and its steps."""
 
+import secrets
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from headrace.errors import HeadraceError
@@ -73,3 +75,10 @@ class RunRecord:
             **({"delivered": self.delivered} if self.delivered else {}),
             **({"error": self.error} if self.error else {}),
         }
+
+
+def new_run(pipeline: str) -> RunRecord:
+    now = datetime.now(UTC)
+    return RunRecord(
+        f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}", pipeline, "running", now.isoformat(timespec="seconds")
+    )

@@ -1,12 +1,10 @@
 """Running a bound graph on this machine: each step in its own process, as soon as it can start."""
 
 import os
-import secrets
 import selectors
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +14,14 @@ from headrace.graph.binding import Binding
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType
 from headrace.local.agenda import Agenda
-from headrace.local.cache import Cache, cache_key, gather_ingredients
+from headrace.local.cache import Cache, cache_key, code_places, gather_ingredients
 from headrace.local.containers import plan_container
 from headrace.local.delivery import Destination, deliver, plan_delivery
 from headrace.local.display import Display
 from headrace.local.history import History
 from headrace.local.home import Home
 from headrace.local.processes import Servers
-from headrace.local.records import RunRecord, StepRecord
+from headrace.local.records import RunRecord, StepRecord, new_run
 from headrace.local.running_step import RunningStep
 from headrace.local.serialization import pack
 from headrace.runtime.attempts import retry_after
@@ -41,6 +39,7 @@ class Options:
     containers: bool
     image: str | None  # implies containers
     output: Destination | Mapping[str, Destination] | None
+    scheduled: bool = False  # nobody is watching, so a run that cannot start is a failed run
 
 
 class Runner:
@@ -56,31 +55,21 @@ class Runner:
         self._jobs = options.jobs or max(4, os.cpu_count() or 1)
         self._servers = Servers()
         self._running: dict[str, RunningStep] = {}
-        now = datetime.now(UTC)
-        self._run = RunRecord(
-            id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
-            pipeline=graph.name,
-            status="running",
-            started=now.isoformat(timespec="seconds"),
-            params=binding.params,
-            sources={name: [each.source, each.field, *each.keys] for name, each in graph.outputs.items()},
-        )
+        sources = {name: [each.source, each.field, *each.keys] for name, each in graph.outputs.items()}
+        self._run = replace(new_run(graph.name), params=binding.params, sources=sources)
         binding.run["id"] = self._run.id
         self._agenda = Agenda(binding, self._run)
 
     def run(self) -> RunRecord:
         """Run to the end. Ctrl-C ends the steps and gives the status `interrupted`."""
-        self._binding.check_known_arguments(self._check_files)
         places = plan_delivery(self._graph, self._options.output)
-        for step in self._graph.steps.values():
-            if self._options.containers or self._options.image:
-                self._containers[step.name] = plan_container(step, self._options.image)
-            for module in self._preload(step):
-                require(module, f"step '{step.name}'")
-            if unset := [variable for variable in step.secrets if variable not in os.environ]:
-                raise UsageError(
-                    f"step '{step.name}' needs the secret {unset[0]}. Here, set it as an environment variable."
-                )
+        try:
+            self._check()
+        except HeadraceError as error:
+            if not self._options.scheduled:
+                raise
+            self._run.error = f"the run could not start: {error}"
+            self._agenda.give_up()
         run, began = self._run, time.monotonic()
         names = [f"{name}[0]" if step.loop else name for name, step in self._graph.steps.items()]
         with (
@@ -92,7 +81,7 @@ class Runner:
                 while self._agenda.unfinished or self._running:
                     self._start_ready_steps()
                     self._wait_for_events()
-                run.status = "failed" if any(step.error for step in run.steps.values()) else "succeeded"
+                run.status = "failed" if run.error or any(step.error for step in run.steps.values()) else "succeeded"
                 if run.status == "succeeded":
                     self._deliver(places)
             except KeyboardInterrupt:
@@ -104,6 +93,19 @@ class Runner:
             run.steps = {name: run.steps[name] for name in self._agenda.order if name in run.steps}
             self._history.save_run(run)
         return run
+
+    def _check(self) -> None:
+        steps = sorted(self._graph.steps.values(), key=lambda each: not each.at_exit)
+        for step in steps if self._options.containers or self._options.image else ():  # `on_exit` first, to report
+            self._containers[step.name] = plan_container(step, self._options.image)
+        self._binding.check_known_arguments(self._check_files)
+        for step in steps:
+            for module in self._preload(step):
+                require(module, f"step '{step.name}'")
+            if unset := [variable for variable in step.secrets if variable not in os.environ]:
+                raise UsageError(
+                    f"step '{step.name}' needs the secret {unset[0]}. Here, set it as an environment variable."
+                )
 
     def _deliver(self, places: dict[str, str]) -> None:
         try:
@@ -155,7 +157,11 @@ class Runner:
             self._finish(replace(record, status="failed", error=str(error)))
             return
         record.key = cache_key(record.ingredients)
-        earlier, record.reason = self._cache.find(step, record) if arguments == given else (None, "reads a registry")
+        earlier, record.reason = (
+            self._cache.find(step, record, code_places(step, arguments))
+            if arguments == given
+            else (None, "reads a registry")
+        )
         if earlier:
             reused = replace(earlier, name=step.name, status="cached", ingredients=record.ingredients)
             self._finish(replace(reused, reason="", seconds=0.0, attempts=0, imports={}))

@@ -9,13 +9,12 @@ from typing import Any
 
 from headrace.errors import HeadraceError
 from headrace.graph.model import Step
-from headrace.local.cache import check_inputs_unchanged
+from headrace.local.cache import check_inputs_unchanged, code_places, output_fingerprint
 from headrace.local.containers import remove_container
 from headrace.local.home import Home, plain_name
 from headrace.local.processes import Attempt
 from headrace.local.records import StepRecord
 from headrace.runtime.step import explain, output_paths
-from headrace.storage.fingerprint import fingerprint
 
 
 @dataclass
@@ -65,12 +64,12 @@ class RunningStep:
             if paths:
                 final.parent.mkdir(parents=True, exist_ok=True)
                 (self._work / "outputs").rename(final)
-            self.record.fingerprints = {name: fingerprint(path) for name, path in paths.items()}
+            self.record.fingerprints = {name: output_fingerprint(self.step, name, path) for name, path in paths.items()}
         except (HeadraceError, OSError) as error:
             shutil.rmtree(final, ignore_errors=True)
             return explain(error, None)
         self.record.outputs = {**{name: str(path) for name, path in paths.items()}, **result["values"]}
-        self.record.imports = result["imports"]
+        self.record.imports = result["imports"] | code_places(self.step, self.arguments).stamp()
         return None
 
     def clean_up(self, succeeded: bool) -> None:

@@ -30,6 +30,7 @@ from headrace.storage.manifest import EMPTY
 from headrace.storage.publish import publish, writing_to
 
 PROJECT = Path("/project")  # where `headrace image build` puts a project's files
+_EMPTY_VALUES = {"bool": "false", "int": "0", "float": "0", "list": "[]", "dict": "{}"}
 
 
 class CompiledStep:
@@ -50,10 +51,7 @@ class CompiledStep:
         plan, sources = self._plan, self._sources
         if unmet := sources.unmet():
             events.note(f"skipped: the condition {unmet} is false")
-            for name in artifact_outputs(self.component):
-                self._put(EMPTY, "", self._flags[name])
-            # The platform may still repeat a step over this one's result. That step is skipped in its turn.
-            self._put(VALUES_FILE, self._contract.values_text({}, [0]), self._flags[VALUES])
+            self._leave_empty_outputs()
             return {}
         os.environ.update(self._contract.fetch_secrets(plan.secrets) if plan.secrets else {})
         os.environ.update({GPUS_VARIABLE: str(plan.gpus), RUN_VARIABLE: sources.run["id"]})
@@ -63,6 +61,16 @@ class CompiledStep:
         for sources.index in turns:
             results.append(self._attempts(partial(self._run_once, f"{sources.index}/"), forked=True))
         return results
+
+    def _leave_empty_outputs(self) -> None:
+        """A platform fails a step that lacks one."""
+        for name, port in self.component.outputs.items():
+            if not isinstance(port.type, ValueType):
+                self._put(EMPTY, "", self._flags[name].rstrip("/") + "/")
+            elif name in self._flags:
+                self._put(name, _EMPTY_VALUES.get(port.type.families[0], "null"), self._flags[name])
+        if VALUES in self._flags:  # the platform may still repeat a step over this one's result, which is skipped too
+            self._put(VALUES_FILE, self._contract.values_text({}, [0]), self._flags[VALUES])
 
     def _attempts(self, work: Callable[[], Any], forked: bool) -> Any:
         plan = self._plan
@@ -82,6 +90,9 @@ class CompiledStep:
         values = {name: port.type for name, port in component.outputs.items() if isinstance(port.type, ValueType)}
         value_files = {name: given.pop(name) for name in values if name in given}
         given |= {name: given[name] + subfolder for name in artifact_outputs(component) if name in given}
+        for name, kind in artifact_outputs(component).items():
+            if kind.companions and name in given:  # a platform carries one path, so that is a folder for them all
+                given[name] = given[name].rstrip("/") + "/"
         if "checkpoints" in given and "checkpoints" not in component.inputs:
             given["checkpoints"] += subfolder
         call = read_call(component, given)
@@ -94,7 +105,7 @@ class CompiledStep:
         if not Team.current().is_chief:
             return {}
         for name, target in call.targets.items():
-            if outputs[name] != target:
+            if outputs[name] != target and not artifact_outputs(component)[name].companions:
                 self._put(ONE_FILE, "", target)
             elif os.path.isdir(target) and not os.listdir(target):
                 self._put(EMPTY, "", target)

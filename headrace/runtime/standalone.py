@@ -50,7 +50,10 @@ def run_standalone(component: Component, call: Call, split_outputs: Mapping[str,
         for name, value in values.items():
             staged[name] = scratch / f"{name}.json"
             staged[name].write_text(as_text(value), encoding="utf-8")
-        places = {name: publish(staged[name], target, move=True) for name, target in call.targets.items()}
+        places = {
+            name: publish(staged[name], target, True, kinds[name].companions if name in kinds else "")
+            for name, target in call.targets.items()
+        }
     return places | values
 
 

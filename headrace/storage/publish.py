@@ -19,12 +19,23 @@ from headrace.storage.manifest import EMPTY, INCOMPLETE, MANIFEST, MANIFEST_COPY
 from headrace.storage.retries import in_parallel
 
 
-def publish(source: Path, target: str, move: bool = False) -> str:
-    """Returns where it went. A file goes inside a target that is a folder or ends in a slash."""
+def publish(source: Path, target: str, move: bool = False, companions: str = "") -> str:
+    """Returns where it went. A file goes inside a target that is a folder or ends in a slash.
+
+    The files in or below its folder whose extension is `companions` go first, to the same places beside it.
+    """
     remote = Remote.parse(target) if is_remote(target) else None
     if source.is_file():
         if target.endswith("/") or (not remote.key if remote else Path(target).is_dir()):
             target = f"{target.rstrip('/')}/{source.name}"
+        if companions:
+            beside = target.rpartition("/")[0] if "/" in target else "."
+            files = [path for path in source.parent.rglob("*") if path.suffix.lower() == companions and path.is_file()]
+            in_parallel(
+                lambda path: publish(path, f"{beside}/{path.relative_to(source.parent).as_posix()}", move),
+                files,
+                "writing outputs",
+            )
         if remote:
             remote.store.upload(source, Remote.parse(target).key)
         else:

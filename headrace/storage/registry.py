@@ -65,13 +65,19 @@ class Registry:
         with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
             try:
                 self._directory.put(_for_serving(model, Path(scratch, "version")), _incoming(version), _GRAPH)
-            except BaseException:
+            except BaseException as error:
                 self._directory.remove(_incoming(version))
+                if isinstance(error, Exception) and after + 1 in self.numbers():  # the winner has cleared it away
+                    return None
                 raise
+            # Whatever else is on its way aims at this number or an earlier one: its writer is dead, or is about to lose.
+            others = set(self._directory.names(_INCOMING)) - {version["token"]}
             if not self._directory.create(f"{_RECORDS}/{after + 1}.json", json.dumps(version, indent=1).encode()):
                 self._directory.remove(_incoming(version))
                 return None
             self.settle(version)
+        for token in filter(str.isalnum, others):
+            self._directory.remove(f"{_INCOMING}/{token}")
         return version
 
     def settle(self, version: Version) -> None:

@@ -35,8 +35,9 @@ class ArgumentBuilder:
             self._target.loops_in_container or any(each.source == "item" for each in references_in(step.inputs))
         ):
             plan.items = self.expression(step.loop.items)
-        if self._program.tests_in_container:
-            plan.when = [[self.expression(each.value), each.operator, each.literal] for each in job.guards]
+        if self._program.tests_in_container or step.at_exit:  # no platform takes a condition on an exit handler
+            conditions = step.when if step.at_exit else job.guards
+            plan.when = [[self.expression(each.value), each.operator, each.literal] for each in conditions]
         if self._target.waits_only_for_data:
             for need in step.needs:
                 if not any(argument.step == need for argument in job.arguments):

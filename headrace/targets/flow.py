@@ -46,7 +46,7 @@ def plan_flow(graph: Graph, target: Target, training: set[str]) -> Flow:
     for step in graph.steps.values():
         when: tuple[Condition, ...] = ()
         for condition in step.when:
-            if not flow.tests_in_container and not _can_test(condition, graph, target, training):
+            if not (flow.tests_in_container or step.at_exit) and not _can_test(condition, graph, target, training):
                 if (key := repr((condition, when))) not in gates:
                     name = f"{step.name}.when" + "-too" * len(when)
                     add(

@@ -33,7 +33,7 @@ def lower(binding: Binding, profile: Profile, as_defaults: bool = True) -> Progr
         taken = ["main-exit", "main", *(job.name for job in program.jobs.values())]
         name = dns_name(target.job_name(step, program.name), 40, taken)
         job = program.jobs[step.name] = Job(step, name, "", "", Plan(profile.target, gpus=step.resources.gpus))
-        job.guards, job.trains = flow.guards[step.name], step.name in training
+        job.guards, job.trains = () if step.at_exit else flow.guards[step.name], step.name in training
         job.positions = flow.positions.get(step.loop.name) if step.loop else None
         job.values_in_folder = target.values_in_folder(step)
         try:

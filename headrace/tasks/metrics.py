@@ -4,8 +4,9 @@ Because each example only adds to a few sums, one mechanism gives the metric, it
 and paired comparisons, whatever the size of the test split.
 """
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,13 +23,15 @@ class Metric:
     name: str
     title: str
     lower_is_better: bool = False
+    bounds: tuple[float, float] = (-math.inf, math.inf)
 
     def gain(self, candidate: Floats | float, reference: Floats | float) -> Floats:
         """How much better the candidate is, whichever way the metric runs."""
         return np.asarray(reference - candidate if self.lower_is_better else candidate - reference)
 
 
-LOSS, ACCURACY = Metric("loss", "Loss", lower_is_better=True), Metric("accuracy", "Accuracy")
+SHARE, SIZE = (0.0, 1.0), (0.0, math.inf)
+LOSS, ACCURACY = Metric("loss", "Loss", True, SIZE), Metric("accuracy", "Accuracy", False, SHARE)
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Terms:
 
     terms: dict[str, np.ndarray]
     formula: Formula
+    trials: dict[str, int] = field(default_factory=dict)  # for a metric that is a share of successes, of how many
 
     def __len__(self) -> int:
         return len(self.terms["count"])

@@ -188,7 +188,7 @@ def test_json_lines_may_vary_from_line_to_line():
         (b"PAR1 cut short", "damaged Parquet"),
         (gzip.compress(b"a,b\n1,2\n" * 99, mtime=0)[:-12], "cannot read t.csv"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01\x02", "not a table"),
-        ("имя,город\nИван,Москва\n".encode("cp1251"), "Set `encoding`"),
+        ("名前,都市\n太郎、東京,x\n".encode("shift_jis"), "Set `encoding`"),
     ],
 )
 def test_bad_input_is_named(content, message):

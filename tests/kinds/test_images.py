@@ -11,7 +11,7 @@ from PIL import Image
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import evaluate, preprocess_images, train
 from headrace.datasets.splits import SPLITS
-from headrace.formats.pictures import FULL_WHITE, ORIENTATION, decode, servable_bytes
+from headrace.formats.pictures import FULL_RANGE, ORIENTATION, decode, servable_bytes
 
 ROWS, COLUMNS = np.indices((120, 160))
 SCENE = Image.fromarray(np.stack([ROWS * 2, COLUMNS * 1.5, ROWS + COLUMNS / 2], axis=-1).astype(np.uint8))
@@ -51,8 +51,8 @@ def test_preprocessing_and_serving_decode_each_form_to_the_same_upright_picture(
     content, meant = FORMS[form]
     expected = np.asarray(meant.convert("RGB").resize((24, 24), Image.Resampling.BILINEAR), float)
     picture = decode(content, 24)
-    sent = servable_bytes(content, FULL_WHITE) if "TIFF" in form else content
-    pixels, sizes = decode_images(tf.constant([sent]), 24, FULL_WHITE)
+    sent = servable_bytes(content, FULL_RANGE) if "TIFF" in form else content
+    pixels, sizes = decode_images(tf.constant([sent]), 24, FULL_RANGE)
     assert np.abs(picture.pixels - expected).mean() < 2.5
     assert np.abs(pixels[0].numpy() - expected).mean() < 2.5
     assert (picture.size, sizes.numpy().tolist()) == ((160, 120), [[120, 160]])

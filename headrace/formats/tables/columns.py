@@ -1,16 +1,19 @@
 """A column's type, and the parsing of its cells."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
 import polars as pl
+from pydantic import Field
 
 from headrace.formats.tables.coding import coded_if_few
 from headrace.formats.tables.dates import DateOrder, parse_dates
-from headrace.formats.tables.markers import BOOLEANS, MISSING, NOT_A_NUMBER
+from headrace.formats.tables.markers import BOOLEAN_SPELLINGS, MISSING, NOT_A_NUMBER
 from headrace.formats.tables.numbers import Decimal, parse_numbers
+from headrace.formats.tables.spelling import folded
 
 ColumnType = Literal["number", "category", "boolean", "date"]
+UNLESS_EMPTY = Field(exclude_if=lambda value: not value)  # in a manifest
 
 
 @dataclass(frozen=True)
@@ -23,22 +26,29 @@ class Column:
     unit: str = ""
     date_order: DateOrder = "ymd"
     markers: list[str] = field(default_factory=list)  # the user's own missing-value markers
+    words: Annotated[list[str], UNLESS_EMPTY] = field(default_factory=list)  # usual markers that are values here
 
     @property
     def is_text(self) -> bool:
         return self.type in ("category", "boolean")
 
     @property
+    def missing_texts(self) -> list[str]:
+        return [*(each for each in MISSING if each not in self.words), *self.markers]
+
+    @property
     def marker_numbers(self) -> list[float]:
         numbers = parse_numbers(pl.Series(self.markers, dtype=pl.String), self.decimal)
         return list(numbers.drop_nulls().drop_nans())
 
-    def parse(self, cells: pl.Series, coded: bool = False) -> pl.Series:
-        """With `coded`, text of few different words may come as an Enum."""
+    def parse(self, cells: pl.Series, coded: bool = False, exact: bool = False) -> pl.Series:
+        """With `coded`, text of few different words may come as an Enum. `exact` is slower, and for labels."""
         if self.is_text:
             return self._parse_text(as_text(cells), coded).alias(self.name)
         if self.type == "date":
             values = _seconds(cells) if cells.dtype.is_temporal() else parse_dates(as_text(cells), self.date_order)
+        elif cells.dtype == pl.Float32:  # widening would turn 0.1 into 0.10000000149
+            values = cells.cast(pl.String).cast(pl.Float64) if exact else cells.cast(pl.Float64)
         elif cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
             values = cells.cast(pl.Float64)
         elif cells.dtype == pl.Duration:
@@ -69,10 +79,9 @@ class Column:
     def _parse_text(self, text: pl.Series, coded: bool) -> pl.Series:
         distinct = text.unique().drop_nulls()
         clean = distinct.str.strip_chars().str.normalize("NFC")
-        clean = clean.set(clean.is_in([*MISSING, *self.markers]), None)
+        clean = clean.set(clean.is_in(self.missing_texts), None)
         if self.type == "boolean":
-            known = {**BOOLEANS, "1": "true", "0": "false"}
-            clean = clean.str.to_lowercase().replace_strict(known, default=None, return_dtype=pl.String)
+            clean = folded(clean).replace_strict(BOOLEAN_SPELLINGS, default=None, return_dtype=pl.String)
         if not clean.equals(distinct):
             text = text.replace_strict(distinct, clean, default=None, return_dtype=pl.String)
             distinct = clean.drop_nulls().unique()
@@ -82,12 +91,23 @@ class Column:
 def as_text(cells: pl.Series) -> pl.Series:
     """Cells as a text file would spell them; 3.0, which is how pandas holds 3 beside a gap, is "3"."""
     if cells.dtype.is_float():
-        return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+        return cells.alias("").fill_nan(None).cast(pl.String).str.strip_suffix(".0").alias(cells.name)
     if cells.dtype == pl.Duration:
         return as_text(_seconds(cells))
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
         return pl.Series(cells.name, [None if cell is None else str(cell) for cell in cells.to_list()], pl.String)
     return cells.cast(pl.String)
+
+
+def flatten(frame: pl.DataFrame) -> pl.DataFrame:
+    """A nested record's fields become columns named outer.inner."""
+    while records := [name for name, dtype in frame.schema.items() if isinstance(dtype, pl.Struct)]:
+        frame = pl.DataFrame([part for each in frame for part in (_fields(each) if each.name in records else [each])])
+    return frame
+
+
+def _fields(records: pl.Series) -> list[pl.Series]:
+    return [each.alias(f"{records.name}.{each.name}") for each in records.alias("").struct.unnest()]
 
 
 def _seconds(cells: pl.Series) -> pl.Series:

@@ -1,45 +1,57 @@
-"""CSV and its relatives, as frames of text. Arrow reads a clean block; Python's reader takes any other."""
+"""CSV and its relatives, as frames of text, without the rows that are not data."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from itertools import chain, pairwise
+from typing import Literal
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
-import pyarrow.csv
 
 from headrace.errors import HeadraceError, count, shorten
 from headrace.formats.parallel import read_ahead
-from headrace.formats.tables.layout import Layout, find_layout, read_rows
+from headrace.formats.tables.csv_parser import find_stray_quote, parse_frame, parse_rows, without_padding
+from headrace.formats.tables.layout import Layout, find_layout
+from headrace.formats.tables.markers import NOT_A_NUMBER
 
 _LAYOUT_BYTES = 1 << 20
 _LAST_BYTES = 1 << 20
 _MAX_FOOTER_ROWS = 5
-_TOTALS = re.compile(r"(grand )?totals?:?|sum:?|end|eof", re.IGNORECASE)
-_END = "\x03"
+_TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_ENDS = re.compile(r"end|eof|\x1a", re.IGNORECASE)
 
 Blocks = Callable[[int | None], Iterator[bytes]]
+# Which rows may be left out. With "headers", a blank row or a row of totals is data.
+Skip = Literal["auto", "headers", "none"]
 
 
 class DelimitedFile:
-    def __init__(self, name: str, blocks: Blocks) -> None:
+    def __init__(self, name: str, blocks: Blocks, skip: Skip) -> None:
         self.name = name
         self._blocks = blocks
-        self.layout: Layout = find_layout(next(blocks(_LAYOUT_BYTES), b"").decode(), name)
+        self._skip = skip
+        self.layout: Layout = find_layout(next(blocks(_LAYOUT_BYTES), b""), name, skip != "none")
         self.separator = self.layout.separator
-        self.notes: list[str] = []
-        if self.layout.header_line > 1:
-            self.notes.append(f"{name}: the header is on line {self.layout.header_line}")
-        if self.layout.units_row:
-            self.notes.append(f"{name}: skipped the row of units under the header")
+        self._skipped: Counter[str] = Counter()
+        self._remarks: dict[str, None] = {}
         # A nameless column counts, as in pandas' index, unless it only trails the table.
         named = max(position for position, each in enumerate(self.layout.names) if each) + 1
         self.names = [each or f"column_{position + 1}" for position, each in enumerate(self.layout.names[:named])]
 
-    def frames(self, numbers: Collection[str] = ()) -> Iterator[pl.DataFrame]:
-        """Columns in `numbers` come already parsed, from each block in which that is plain."""
+    @property
+    def notes(self) -> list[str]:
+        """Whole only once the file has been read."""
+        skipped = [count(self.layout.title_rows, "row") + " above the header"] if self.layout.title_rows else []
+        skipped += ["the row of units under the header"] if self.layout.units_row else []
+        skipped += [what if "'" in what else count(times, what) for what, times in self._skipped.items() if times]
+        said = [f"skipped {', '.join(skipped)} (`skip_rows` set to none keeps every row)"] if skipped else []
+        return [f"{self.name}: {text}" for text in [*said, *self._remarks]]
+
+    def frames(self, numbers: Collection[int] = ()) -> Iterator[pl.DataFrame]:
+        """The columns at the positions in `numbers` come already parsed, from each block in which that is plain."""
         line, to_skip = 1, self.layout.first_data_line - 1
+        self._skipped = Counter()
         for block, following in pairwise(chain(read_ahead(_ending_small(self._blocks(None))), [None])):
             assert block is not None
             if to_skip:
@@ -47,89 +59,98 @@ class DelimitedFile:
                 if len(skipped) < to_skip:
                     block = b""
                 line, to_skip = line + len(skipped), to_skip - len(skipped)
+            lines = _count(block, b"\n")
             # A footer is told by its text, so the last block stays text.
-            frame = self._read_numbers(block, numbers) if numbers and following else None
-            lines = _count(block, b"\n") if frame is None else frame.height
-            frame = self._read_fast(block) if frame is None else frame
-            if frame is None:
-                frame = self._read_carefully(block.decode(), line, last=following is None)
-            if frame.to_series(0).null_count() or (frame.dtypes[0] == pl.String and (frame.to_series(0) == "").any()):
-                frame = frame.filter(pl.any_horizontal(pl.all().cast(pl.String).fill_null("") != ""))
-            yield self._without_footer(frame) if following is None else frame
+            frame = self._read(block, line, lines, numbers if following else (), last=following is None)
+            if self._skip != "none":
+                frame = self._without_headers(frame)
+            if self._skip == "auto":
+                frame = self._without_blanks(frame)
+            yield self._without_footer(frame) if following is None and self._skip != "none" else frame
             line += lines
 
-    def _read_numbers(self, block: bytes, numbers: Collection[str]) -> pl.DataFrame | None:
-        """Polars is the quickest, but fills out a short row. Without quotes, counting separators finds one."""
-        if b'"' in block or self.layout.width != len(self.names):
-            return None
-        schema = {str(at): pl.Float64 if name in numbers else pl.String for at, name in enumerate(self.names)}
-        markers = {field: "NA" for field, kind in schema.items() if kind == pl.Float64} if b"N" in block else None
-        try:
-            frame = pl.read_csv(
-                block, has_header=False, separator=self.separator, schema=schema, null_values=markers, quote_char=None
-            )
-        except pl.exceptions.PolarsError:
-            return None
-        if _count(block, self.separator.encode()) != frame.height * (frame.width - 1):
-            return None
-        return frame.with_columns(pl.col(pl.String).fill_null("")).rename(dict(zip(schema, self.names, strict=True)))
+    def _read(self, block: bytes, line: int, lines: int, numbers: Collection[int], last: bool) -> pl.DataFrame:
+        width, named = self.layout.width, len(self.names)
+        if b'"' in block and (self.separator.encode() + b" " in block or b"\n " in block or block[:1] == b" "):
+            block = without_padding(block, self.separator)
+        if last and width == 1:
+            block = block.rstrip(b"\n")
+        frame = parse_frame(block, self.separator, width, numbers) if numbers and width > 1 else None
+        if frame is None and block:  # in a table of one column, an empty line is a missing value
+            frame = parse_frame(block, self.separator, width, empty_lines=width == 1)
+        if b'"' in block and (frame is None or frame.height != lines or _count(block, b'"') % 2):
+            if (stray := find_stray_quote(block, self.separator)) is not None:
+                raise HeadraceError(
+                    f"{self.name}, line {line + stray:,}: a quote is opened, and not closed at the end of a cell. "
+                    'Put the cell in quotes, and double the quotes inside it, as in """big"" one".'
+                )
+            if frame is not None:
+                self._remark_on_swallowed_rows(frame)
+        if frame is None or any((each.str.strip_chars() != "").any() for each in frame.get_columns()[named:]):
+            return self._read_ragged(block, line, last)
+        return frame[:, :named]
 
-    def _read_fast(self, block: bytes) -> pl.DataFrame | None:
-        quotes = _count(block, b'"') if b'"' in block else 0
-        if self.layout.padded_quotes or quotes % 2:
-            return None
-        fields = [str(position) for position in range(self.layout.width)]
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(block),
-                pyarrow.csv.ReadOptions(column_names=fields, block_size=max(1 << 20, len(block) // 4)),
-                pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=quotes > 0),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(fields, pa.string()), check_utf8=False),
-            )
-        except pa.ArrowInvalid:
-            return None
-        frame = pl.DataFrame(table)
-        if any((frame[field].str.strip_chars() != "").any() for field in fields[len(self.names) :]):
-            return None
-        return frame.select(fields[: len(self.names)]).rename(dict(zip(fields, self.names, strict=False)))
-
-    def _read_carefully(self, text: str, first_line: int, last: bool) -> pl.DataFrame:
-        reader, width = read_rows(f"{text}\n{_END}", self.separator), len(self.names)
-        rows, short, line = [], [], first_line
-        for row in reader:
-            if row and row[-1].endswith(_END):
-                if row != [_END]:
-                    raise HeadraceError(f"{self.name}, line {line:,}: a quote is opened and never closed.")
-            elif any(cell.strip() for cell in row):
-                if len(row) < width:
-                    short.append((line, row))
-                elif short or any(cell.strip() for cell in row[width:]):
-                    raise self._ragged(*(short[0] if short else (line, row)))
-                else:
-                    rows.append(row[:width])
-            line = first_line + reader.line_num
+    def _read_ragged(self, block: bytes, line: int, last: bool) -> pl.DataFrame:
+        width, rows, short = len(self.names), [], []
+        for row in parse_rows(block, self.separator):
+            is_blank = not any(cell.strip() for cell in row)
+            if len(row) < width:
+                short += [] if is_blank else [(line, row)]
+            elif (short and not is_blank) or any(cell.strip() for cell in row[width:]):
+                raise self._ragged(*(short[0] if short else (line, row)))
+            else:
+                rows.append(row[:width])
+            line += 1 + "".join(row).count("\n")
         for line, row in short:
             # Words under the table are a footer; several fields are a row that was cut short.
-            remark = (len(row) == 1 and not re.fullmatch(r"[\d.]+", row[0])) or _is_footer(row[0])
-            if not last or len(short) > _MAX_FOOTER_ROWS or not remark:
+            remark = (len(row) == 1 and not re.fullmatch(r"[\d.]+", row[0])) or _is_footer(row[0].strip())
+            if not last or len(short) > _MAX_FOOTER_ROWS or not remark or self._skip == "none":
                 raise self._ragged(line, row)
-            self._note_footer(self.separator.join(row))
-        return pl.DataFrame(rows, schema=dict.fromkeys(self.names, pl.String), orient="row")
+            self._skipped[f"the footer '{shorten(self.separator.join(row), 50)}'"] += 1
+        return pl.DataFrame(rows, schema={str(at): pl.String for at in range(width)}, orient="row")
+
+    def _remark_on_swallowed_rows(self, frame: pl.DataFrame) -> None:
+        """Two stray quotes can make valid CSV, with whole rows inside one cell."""
+        cell = rf"[^\n{re.escape(self.separator)}]*"
+        rows = rf"\n(?:{cell}(?:{re.escape(self.separator)}{cell}){{{min(frame.width - 1, 50)}}}[^\n]*\n){{3}}"
+        for cells in (each for each in frame if each.dtype == pl.String and frame.width > 1):
+            for text in cells.filter(cells.str.contains(rows)).head(1):
+                lines = count(text.count("\n") + 1, "line")
+                self._remarks[f"the quoted cell {shorten(text, 40)!r} spans {lines} that look like rows"] = None
+
+    def _without_headers(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Files that were joined end to end repeat their header, and their byte order marks."""
+        last = frame.to_series(-1)
+        if last.dtype != pl.String or frame.width < 2 or not last.str.contains(self.names[-1], literal=True).any():
+            return frame
+        names = self.layout.names[: frame.width]
+        same = [pl.nth(at).cast(pl.String).str.strip_chars('\ufeff \t"') == name for at, name in enumerate(names)]
+        kept = frame.filter(~pl.all_horizontal(same).fill_null(False))
+        self._skipped["repeated header"] += frame.height - kept.height
+        return kept
+
+    def _without_blanks(self, frame: pl.DataFrame) -> pl.DataFrame:
+        first = frame.to_series(0)
+        if not (first.null_count() or (first.dtype == pl.String and (first <= "!").any())):
+            return frame
+        kept = frame.filter(pl.any_horizontal(pl.all().cast(pl.String).fill_null("").str.strip_chars() != ""))
+        self._skipped["blank row"] += frame.height - kept.height
+        return kept
 
     def _without_footer(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Spreadsheets pad a footer to the table's width."""
         for _ in range(min(_MAX_FOOTER_ROWS, frame.height - 1) if frame.width > 1 else 0):
             first, *others = (cell.strip() for cell in frame.row(-1))
             alone = not any(others) and frame.width > 2 and _is_footer(first) and first[:1].isalpha()
-            if not (alone or _TOTALS.fullmatch(first)) or (frame.to_series(0).str.strip_chars() == first).sum() > 1:
+            totals = _TOTALS.fullmatch(first) and not _shares_a_word(frame.tail(1_000))
+            if not (alone or totals) or (frame.to_series(0).str.strip_chars() == first).sum() > 1:
                 break
-            self._note_footer(first)
+            if self._skip == "headers":
+                self._remarks[f"the last row, '{shorten(first, 50)}', looks like a footer, and is taken as data"] = None
+                break
+            self._skipped[f"the footer '{shorten(first, 50)}'"] += 1
             frame = frame.head(-1)
         return frame
-
-    def _note_footer(self, text: str) -> None:
-        if (note := f"{self.name}: skipped the footer '{shorten(text, 50)}'") not in self.notes:
-            self.notes.append(note)
 
     def _ragged(self, line: int, row: list[str]) -> HeadraceError:
         return HeadraceError(
@@ -155,4 +176,11 @@ def _count(block: bytes, character: bytes) -> int:
 
 
 def _is_footer(first_cell: str) -> bool:
-    return bool(_TOTALS.fullmatch(first_cell) or re.match(r"#|\(\d+ rows?|[^\d:]+: |(\S+ +){2}", first_cell))
+    is_remark = re.match(r"#|\(\d+ rows?|[^\d:]+: |(\S+ +){2}", first_cell)
+    return bool(is_remark or _TOTALS.fullmatch(first_cell) or _ENDS.fullmatch(first_cell))
+
+
+def _shares_a_word(frame: pl.DataFrame) -> bool:
+    """Whether the last row has a word that its column holds elsewhere too, which a row of totals has not."""
+    cells = zip(frame.row(-1)[1:], frame.head(-1).get_columns()[1:], strict=True)
+    return any(cell.strip()[:1].isalpha() and cell not in NOT_A_NUMBER and cell in above for cell, above in cells)

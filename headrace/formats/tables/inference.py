@@ -8,7 +8,8 @@ import polars as pl
 
 from headrace.errors import HeadraceError
 from headrace.formats.tables.columns import Column, ColumnType, as_text
-from headrace.formats.tables.dates import DateOrder, fitting_orders
+from headrace.formats.tables.date_orders import Fit, fit_orders
+from headrace.formats.tables.dates import DateOrder
 from headrace.formats.tables.markers import BOOLEANS, NOT_A_NUMBER
 from headrace.formats.tables.numbers import Decimal, decimal_evidence, parse_numbers, shared_unit
 
@@ -23,11 +24,16 @@ class ReadOptions:
     types: dict[str, ColumnType] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
     decimal: Literal["auto", ".", ","] = "auto"
-    date_order: Literal["auto", "dmy", "mdy"] = "auto"
+    date_order: Literal["auto", "dmy", "mdy", "ymd"] = "auto"
+    not_missing: list[str] = field(default_factory=list)
 
 
 class Ambiguous(HeadraceError):
     """A column that can be read in two ways. More rows may still settle it."""
+
+
+class Conflicting(HeadraceError):
+    """A column whose cells demand different readings."""
 
 
 def tolerable(strays: int, present: int, kinds_of_stray: int, kinds_of_value: int) -> bool:
@@ -50,8 +56,9 @@ class Inference:
 
     def column(self, cells: pl.Series) -> Column:
         name, wanted, markers = cells.name, self._options.types.get(cells.name), self._options.missing
+        words = self._options.not_missing
         if wanted in ("category", "boolean"):
-            return Column(name, wanted, markers=markers)
+            return Column(name, wanted, markers=markers, words=words)
         if cells.dtype == pl.Boolean and not wanted:
             return Column(name, "boolean", markers=markers)
         if (cells.dtype.is_numeric() or cells.dtype in (pl.Duration, pl.Boolean)) and wanted != "date":
@@ -60,7 +67,7 @@ class Inference:
             return Column(name, "date", date_order="time" if cells.dtype == pl.Time else "ymd", markers=markers)
         text = self._present(cells)
         if not wanted and (text.is_empty() or text.str.contains(LEADING_ZERO).sum() > _stray_zeros(text)):
-            return Column(name, "category", markers=markers)
+            return Column(name, "category", markers=markers, words=words)
         if wanted != "date":
             unit = shared_unit(text)
             bare = text.str.strip_suffix(unit).str.strip_chars() if unit else text
@@ -74,17 +81,22 @@ class Inference:
             ):
                 return Column(name, "number", decimal or self._refuse_number(text), unit, markers=markers)
         distinct = text.unique(maintain_order=True)
-        if (orders := fitting_orders(distinct.head(5_000))) or wanted:
-            return Column(name, "date", date_order=self._date_order(distinct, orders), markers=markers)
-        words = set(distinct.head(20).str.to_lowercase())
+        # Jan-20 is a month in Excel's spelling, or a day without a year.
+        is_code = not wanted and distinct.head(50).str.contains(r"^[A-Za-z]{3}-\d\d$").all()
+        fit = Fit([], []) if is_code else fit_orders(distinct)
+        if fit.orders or fit.conflict or wanted:
+            return Column(name, "date", date_order=self._date_order(distinct, fit), markers=markers)
+        lowered = set(distinct.head(20).str.to_lowercase())
         # Classes such as yes and no are predicted as they are spelt.
         known = {"true", "false"} if name == self._label else BOOLEANS.keys()
-        is_boolean = len(distinct) < 20 and words <= known and not {"f", "n"} <= words
-        return Column(name, "boolean" if is_boolean else "category", markers=markers)
+        if len(distinct) < 20 and lowered <= known and not {"f", "n"} <= lowered:
+            return Column(name, "boolean", markers=markers)
+        return Column(name, "category", markers=markers, words=words)
 
     def _present(self, cells: pl.Series) -> pl.Series:
         text = as_text(cells).str.strip_chars().drop_nulls()
-        return text.filter(~text.is_in([*NOT_A_NUMBER, *self._options.missing]))
+        usual = (each for each in NOT_A_NUMBER if each not in self._options.not_missing)
+        return text.filter(~text.is_in([*usual, *self._options.missing]))
 
     def _decimal(self, text: pl.Series, own: str | None) -> Decimal | None:
         """By the column's own cells, else by the other columns'. None where it cannot be told."""
@@ -106,14 +118,25 @@ class Inference:
             "Set `decimal` to '.' or ','."
         )
 
-    def _date_order(self, distinct: pl.Series, orders: list[DateOrder]) -> DateOrder:
-        given = self._options.date_order
+    def _date_order(self, distinct: pl.Series, fit: Fit) -> DateOrder:
+        given, orders = self._options.date_order, fit.orders
         if given != "auto" and orders not in (["ymd"], ["time"]):
-            return orders[0] if len(orders) == 1 and distinct.str.contains("[A-Za-z]{3}").all() else given
+            if given == "ymd" and "yy" in (*orders, *fit.also):
+                return "yy"
+            is_named = len(orders) == 1 and distinct.str.contains("[A-Za-z]{3}").all()
+            if given != "ymd" and not is_named:
+                return given
+        if fit.conflict:
+            raise Conflicting(
+                f"column '{distinct.name}' holds dates with the day first, such as {fit.conflict[0]}, and with the "
+                f"month first, such as {fit.conflict[1]}. Write them all one way."
+            )
         if len(orders) > 1:
+            parts = {"dmy": "the day", "mdy": "the month", "yy": "the year"}
             raise Ambiguous(
-                f"column '{distinct.name}' holds dates such as {distinct[0]}, which may have the day or the "
-                "month first. Set `date_order` to dmy or mdy."
+                f"column '{distinct.name}' holds dates such as {distinct[0]}, which may have "
+                f"{' or '.join(parts[each] for each in orders)} first. "
+                f"Set `date_order` to {' or '.join(orders).replace('yy', 'ymd')}."
             )
         return orders[0] if orders else "ymd"
 

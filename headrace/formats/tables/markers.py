@@ -13,3 +13,4 @@ BOOLEANS = {
     **dict.fromkeys(["true", "t", "yes", "y"], "true"),
     **dict.fromkeys(["false", "f", "no", "n"], "false"),
 }
+BOOLEAN_SPELLINGS = {**BOOLEANS, "1": "true", "0": "false"}  # in a column that is known to be boolean

@@ -5,9 +5,17 @@ from collections.abc import Iterable
 
 from headrace.errors import HeadraceError, listing, suggest
 
+MAX_COLUMNS = 20_000
+
 
 def clean_name(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip()
+    """Polars takes a name such as ^a.*$ for a pattern, so that one is given a space at its end."""
+    name = unicodedata.normalize("NFC", name).strip().removeprefix("\ufeff")
+    return f"{name} " if name.startswith("^") and name.endswith("$") else name
+
+
+def too_many_columns(file: str, number: int) -> HeadraceError:
+    return HeadraceError(f"{file} has {number:,} columns, and the limit is {MAX_COLUMNS:,}.")
 
 
 def find_column(name: str, columns: Iterable[str], role: str, table: str) -> str:

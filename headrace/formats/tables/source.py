@@ -1,21 +1,19 @@
 """The one table reader: a file, a folder or a glob, as a stream of frames with the same columns."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
-from headrace.errors import HeadraceError, count, listing
-from headrace.formats.tables.delimited import DelimitedFile
+from headrace.errors import HeadraceError, listing
+from headrace.formats.tables.delimited import DelimitedFile, Skip
 from headrace.formats.tables.files import TableFile, open_table_file
-from headrace.formats.tables.names import clean_name, find_column
-from headrace.storage.files import is_hidden, list_files, natural
-
-MAX_COLUMNS = 20_000
-_TABLE_SUFFIXES = {"", ".csv", ".tsv", ".tab", ".psv", ".parquet", ".pq", ".jsonl", ".ndjson", ".xlsx"}
-_COMPRESSED_SUFFIXES = {".gz", ".bz2", ".xz"}
+from headrace.formats.tables.folders import DELTA_LOG, choose_table_files, partition_values
+from headrace.formats.tables.names import MAX_COLUMNS, clean_name, find_column, too_many_columns
+from headrace.formats.tables.text import TextFile
+from headrace.storage.files import list_files
 
 
 @dataclass(frozen=True)
@@ -29,41 +27,51 @@ class Batch:
 
 
 class TableSource:
-    def __init__(self, location: Path, encoding: str | None = None) -> None:
+    def __init__(self, location: Path, encoding: str | None = None, skip: Skip = "auto") -> None:
         self.location, self.name = location, location.name
         self._notes: list[str] = []
+        self._told: set[str] = set()
         root, paths = list_files(location)
         if not location.is_file():
+            if (root / DELTA_LOG).is_dir():  # which a glob for the table's files leaves out
+                paths = list({*paths, *(root / DELTA_LOG).iterdir()})
             names = [path.relative_to(root).as_posix() for path in paths]
-            paths = [root / name for name in choose_table_files(names, str(location), self._notes.append)]
+            paths = [
+                root / name for name in choose_table_files(names, str(location), self._notes.append, root.joinpath)
+            ]
             paths = [path for path in paths if path.stat().st_size] or paths
-        self.files = [open_table_file(path, path.relative_to(root).as_posix(), encoding) for path in paths]
+        self._texts = {path.relative_to(root).as_posix(): TextFile(path, encoding) for path in paths}
+        self.files = [open_table_file(text, name, skip, self._notes) for name, text in self._texts.items()]
         self.separator = self.files[0].separator
-        self.columns = _clean_names(self.files[0])
-        self._renames = [self._match_columns(file) for file in self.files]
+        self.columns = list(_cells_of(self.files[0]))
+        self._cells = [self._match_columns(file) for file in self.files]
 
-    @property
-    def notes(self) -> list[str]:
-        """What was skipped. Footers are known only once the table has been read."""
-        found = [*self._notes, *(note for file in self.files for note in file.notes)]
-        return found if len(found) <= 5 else [*found[:4], f"and {len(found) - 4:,} more such notes"]
+    def new_notes(self) -> list[str]:
+        """What was assumed and what was skipped, once. Call it when the table has been read."""
+        found = []
+        for encoding in sorted({text.assumed for text in self._texts.values()} - {""}):
+            names = listing((name for name, text in self._texts.items() if text.assumed == encoding), 3)
+            found.append(f"{names}: read as {encoding}. If letters look wrong, set `encoding`, such as cp1250")
+        found += [*self._notes, *(note for file in self.files for note in file.notes)]
+        found, self._told = [note for note in found if note not in self._told], {*self._told, *found}
+        return found if len(found) <= 8 else [*found[:7], f"and {len(found) - 7:,} more such notes"]
 
     def batches(self, numbers: Collection[str] = ()) -> Iterator[Batch]:
         """A text file's columns come as text, but those in `numbers` may come as plain numbers."""
-        for file, renames in zip(self.files, self._renames, strict=True):
+        for file, cells in zip(self.files, self._cells, strict=True):
             row = 1
-            own = {renames[name] for name in numbers}
+            own = {at for name in numbers if isinstance(at := cells[name], int)}
             for frame in file.frames(own) if isinstance(file, DelimitedFile) else file.frames():
                 if frame.height:
-                    columns = [frame[old].alias(new) for new, old in renames.items()]
+                    columns = [_column(frame, where).alias(name) for name, where in cells.items()]
                     yield Batch(pl.DataFrame(columns), file.name, row)
                     row += frame.height
 
     def find(self, name: str, role: str) -> str:
         return find_column(name, self.columns, role, self.name)
 
-    def _match_columns(self, file: TableFile) -> dict[str, str]:
-        own = dict(zip(_clean_names(file), file.names, strict=True))
+    def _match_columns(self, file: TableFile) -> dict[str, int | str | None]:
+        own = _cells_of(file)
         by_case = {name.casefold(): name for name in own}
         matched = {name: name if name in own else by_case.get(name.casefold()) for name in self.columns}
         absent = [name for name, found in matched.items() if found is None]
@@ -74,34 +82,25 @@ class TableSource:
         return {name: own[found] for name, found in matched.items() if found}
 
 
-def choose_table_files(names: list[str], location: str, note: Callable[[str], None]) -> list[str]:
-    """The tables among a folder's or a glob's files, in natural order."""
-    # Spark and Hadoop leave _SUCCESS and the like beside part files.
-    visible = [path for path in map(Path, names) if not is_hidden(path) and path.name[0] != "_"]
-    tables = [path for path in visible if _has_table_suffix(path)]
-    if any(path.suffix for path in tables):
-        tables = [path for path in tables if path.suffix]
-    elif not tables and len({path.suffix for path in visible}) == 1:
-        tables = visible  # such as *.txt, or one file that a platform mounted as a folder
-    if not tables:
-        raise HeadraceError(f"{location} holds no CSV, TSV, Parquet, JSON Lines or .xlsx file.")
-    if others := sorted(set(visible) - set(tables)):
-        note(f"skipped {count(len(others), 'other file')}: {listing(each.name for each in others)}")
-    return sorted((path.as_posix() for path in tables), key=natural)
+def _column(frame: pl.DataFrame, where: int | str | None) -> pl.Series:
+    return (
+        frame.to_series(where)
+        if isinstance(where, int)
+        else pl.repeat(where, frame.height, dtype=pl.String, eager=True)
+    )
 
 
-def _has_table_suffix(path: Path) -> bool:
-    inner = path.with_suffix("") if path.suffix.lower() in _COMPRESSED_SUFFIXES else path
-    return inner.suffix.lower() in _TABLE_SUFFIXES
-
-
-def _clean_names(file: TableFile) -> list[str]:
+def _cells_of(file: TableFile) -> dict[str, int | str | None]:
+    """For each column, its position in the file or else the value that the file's path gives it."""
     if len(file.names) > MAX_COLUMNS:
-        raise HeadraceError(f"{file.name} has {len(file.names):,} columns, and the limit is {MAX_COLUMNS:,}.")
+        raise too_many_columns(file.name, len(file.names))
     names = [clean_name(name) or f"column_{position + 1}" for position, name in enumerate(file.names)]
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
         raise HeadraceError(
             f"{file.name} has more than one column named {listing(map(repr, repeated))}. "
             "Its first row must give each column a name of its own."
         )
-    return names
+    cells: dict[str, int | str | None] = {name: position for position, name in enumerate(names)}
+    taken = set(map(str.casefold, names))
+    partitions = {clean_name(key): value for key, value in partition_values(file.name).items()}
+    return cells | {key: value for key, value in partitions.items() if key.casefold() not in taken}

@@ -4,10 +4,14 @@ import bz2
 import codecs
 import gzip
 import lzma
+import math
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, Literal, Protocol
+
+import charset_normalizer
 
 from headrace.errors import HeadraceError
 
@@ -18,12 +22,15 @@ _OPENERS: dict[bytes, Callable[..., Any]] = {
     b"BZh9": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
+# In order of preference. Left free, the library reads España as Espańa.
+_ENCODINGS = {
+    "utf_8": "UTF-8",
+    "utf_32": "UTF-32",
+    **dict.fromkeys(["utf_16", "utf_16_le", "utf_16_be"], "UTF-16"),
+    "cp1252": "Windows-1252",
 }
+_NOT_ASCII = re.compile(rb"[\x00\x80-\xff]")
+_SAMPLE_BYTES = 100_000
 
 
 class Readable(Protocol):
@@ -34,14 +41,6 @@ class Readable(Protocol):
     @property
     def suffix(self) -> str: ...
     def open(self, mode: Literal["rb"]) -> BinaryIO: ...
-
-
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", errors="replace"), error.end
-
-
-codecs.register_error("headrace-1252", _as_windows_1252)
 
 
 @contextmanager
@@ -56,54 +55,70 @@ def open_bytes(path: Readable) -> Iterator[BinaryIO]:
         raise HeadraceError(f"cannot read {path.name}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def text_blocks(path: Readable, encoding: str | None, quoted: bool, size: int | None = None) -> Iterator[bytes]:
-    """With `quoted`, a block never ends at a line break that lies inside quotes."""
-    rest = b""
-    for piece in _utf8_pieces(path, encoding, size or BLOCK_BYTES):
-        if end := _last_row_end(rest, quoted):
-            yield _unix_lines(rest[:end])
-        elif len(rest) > MAX_ROW_BYTES:
-            raise HeadraceError(f"{path.name} has a row of more than {MAX_ROW_BYTES >> 20} MB.")
-        rest = rest[end:] + piece
-    if rest:
-        yield _unix_lines(rest)
+class TextFile:
+    def __init__(self, path: Readable, encoding: str | None) -> None:
+        self.path = path
+        self._given = encoding
+        self.assumed = ""  # an encoding other than UTF-8, once the reading has come to a byte that shows it
 
+    def start(self) -> bytes:
+        return next(self._pieces(4_096), b"")
 
-def _utf8_pieces(path: Readable, encoding: str | None, size: int) -> Iterator[bytes]:
-    with open_bytes(path) as file:
-        piece = file.read(size)
-        name = next((each for bom, each in _BOMS.items() if piece.startswith(bom)), encoding)
-        name = name or _guess_encoding(piece, path)
-        # Bytes that are not UTF-8 are Windows-1252, even when the first comes deep in the file.
-        errors = "headrace-1252" if name.startswith("utf-8") and not encoding else "strict"
-        try:
-            decoder = codecs.getincrementaldecoder(name)(errors)
-            while piece:
-                plain = name == "utf-8" and piece.isascii() and not decoder.getstate()[0]
-                yield piece if plain else decoder.decode(piece).encode()
-                piece = file.read(size)
-            if tail := decoder.decode(b"", final=True):
-                yield tail.encode()
-        except LookupError:
-            raise HeadraceError(f"'{name}' is not an encoding. Examples: cp1251, shift_jis, gb18030.") from None
-        except UnicodeError:
-            raise HeadraceError(f"{path.name} is not valid {name} text. Set `encoding`.") from None
+    def blocks(self, quoted: bool, size: int | None = None) -> Iterator[bytes]:
+        """With `quoted`, a block never ends at a line break that lies inside quotes."""
+        rest = b""
+        for piece in self._pieces(size or BLOCK_BYTES):
+            if end := _last_row_end(rest, quoted):
+                yield _unix_lines(rest[:end])
+            elif len(rest) > MAX_ROW_BYTES:
+                raise HeadraceError(f"{self.path.name} has a row of more than {MAX_ROW_BYTES >> 20} MB.")
+            rest = rest[end:] + piece
+        if rest:
+            yield _unix_lines(rest)
 
+    def _pieces(self, size: int) -> Iterator[bytes]:
+        """ASCII passes as it is, so the encoding is judged where the first other byte comes."""
+        name, decoder = self._given, None
+        with open_bytes(self.path) as file:
+            try:
+                while piece := file.read(size):
+                    if decoder is None and (name or not piece.isascii() or b"\0" in piece):
+                        piece += file.read(_SAMPLE_BYTES)
+                        if not name or piece.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                            name = self._encoding_of(piece)
+                        decoder = codecs.getincrementaldecoder(name)()
+                        yield decoder.decode(piece).removeprefix("\ufeff").encode()
+                    else:
+                        yield decoder.decode(piece).encode() if decoder else piece
+                if decoder:
+                    decoder.decode(b"", final=True)
+            except LookupError:
+                raise HeadraceError(f"'{name}' is not an encoding. Examples: cp1251, shift_jis, gb18030.") from None
+            except UnicodeError:
+                shown = _ENCODINGS.get(name or "", name)
+                raise HeadraceError(f"{self.path.name} is not valid {shown} text throughout. Set `encoding`.") from None
 
-def _guess_encoding(start: bytes, path: Readable) -> str:
-    head = start[:4096]
-    odd, even = head[1::2].count(0), head[::2].count(0)
-    if max(odd, even) > len(head) / 4 and min(odd, even) < len(head) / 50:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    if sum(byte < 9 or 13 < byte < 27 for byte in head) > max(2, len(head) / 50):
-        raise HeadraceError(f"{path.name} is not a table: it is not CSV, TSV, Parquet, JSON Lines or .xlsx.")
-    # Western text has an accent here and there; runs of other bytes are another script's encoding.
-    text = start[:200_000].decode("utf-8", errors="replace")
-    if text.count("\ufffd" * 4) * 4 > max(7, text.count("\ufffd") / 10):
-        raise HeadraceError(
-            f"{path.name} is neither UTF-8 nor Windows-1252 text. Set `encoding`, such as cp1251 or shift_jis."
+    def _encoding_of(self, piece: bytes) -> str:
+        first = _NOT_ASCII.search(piece)
+        sample = piece[max(0, first.start() - 1) // 4 * 4 if first else 0 :][:_SAMPLE_BYTES]
+        sample = sample[: sample.rfind(b"\n") + 1 or None] if len(sample) == _SAMPLE_BYTES else sample
+        # A table's cells are not prose, so no reading is ruled out as untidy: the one that gives lines is taken.
+        readings = charset_normalizer.from_bytes(
+            sample + b"\n" * (len(sample) % 2), cp_isolation=list(_ENCODINGS), threshold=math.inf
         )
-    return "utf-8"
+        order = list(_ENCODINGS)
+        best = min(
+            (each for each in readings if "\0" not in str(each)),
+            key=lambda each: (not re.search(r"[\n\r,;\t]", str(each)), order.index(each.encoding)),
+            default=None,
+        )
+        if best is None:
+            raise HeadraceError(
+                f"{self.path.name} is not a table, or its text is not UTF-8, UTF-16 or Windows-1252. "
+                "Set `encoding`, such as cp1251 or shift_jis."
+            )
+        self.assumed = "" if best.encoding == "utf_8" else _ENCODINGS[best.encoding]
+        return best.encoding
 
 
 def _last_row_end(text: bytes, quoted: bool) -> int:

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,9 +18,11 @@ from headrace import events
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.parallel import map_blocks
 from headrace.formats.tables.coding import spelt_out
-from headrace.formats.tables.columns import Column
-from headrace.formats.tables.inference import LEADING_ZERO, Ambiguous, Inference, ReadOptions, tolerable
+from headrace.formats.tables.columns import Column, as_text
+from headrace.formats.tables.date_orders import distinct_days
+from headrace.formats.tables.inference import LEADING_ZERO, Ambiguous, Conflicting, Inference, ReadOptions, tolerable
 from headrace.formats.tables.source import Batch, TableSource
+from headrace.formats.tables.spelling import WHOLE
 from headrace.memory import keep_freed_memory
 
 _SAMPLE_ROWS = 20_000
@@ -41,27 +43,28 @@ class _Tally:
 
 
 class TypedTable:
-    """Columns named in `as_text` are kept as text, without inference. The `label` keeps its spelling."""
+    """Columns named in `texts` are kept as text, without inference. The `label` keeps its spelling."""
 
     def __init__(
         self,
         source: TableSource,
         options: ReadOptions,
         folder: Path,
-        as_text: Collection[str],
+        texts: Collection[str],
         label: str | None,
     ) -> None:
         self.name = source.name
         self.rows = 0
         self._source = source
         self._options = options
+        self._label = label
         self._folder = folder
         self._parts: list[tuple[slice, Path]] = []
         first = next(source.batches(), None)
         if first is None:
             raise HeadraceError(f"{source.name} has a header but no rows.")
         self.nested = [cells.name for cells in first.frame if cells.dtype.is_nested() or cells.dtype == pl.Binary]
-        self._fixed = {*as_text, *self.nested}
+        self._fixed = {*texts, *self.nested}
         sample = first.frame.head(_SAMPLE_ROWS)
         self._inference = Inference(sample, options, source.separator, label)
         self.columns = {name: self._first_guess(sample[name]) for name in source.columns}
@@ -72,7 +75,7 @@ class TypedTable:
             if any(self.columns[name] != column for name, column in revised.items()):
                 self.columns.update(revised)
                 tallies = self._parse_all(sample)
-        for note in source.notes:
+        for note in source.new_notes():
             events.note(note)
         for name, tally in tallies.items():
             self._report_strays(self.columns[name], tally)
@@ -120,16 +123,16 @@ class TypedTable:
 
     def _first_guess(self, cells: pl.Series) -> Column:
         if cells.name in self._fixed:
-            return Column(cells.name, "category", markers=self._options.missing)
+            return Column(cells.name, "category", markers=self._options.missing, words=self._options.not_missing)
         try:
             return self._inference.column(cells)
-        except Ambiguous:
-            return self._infer(self._sample_throughout([cells.name])[0])
+        except (Ambiguous, Conflicting):
+            return self._infer(cells_throughout((each.frame for each in self._source.batches()), cells.name))
 
     def _infer(self, cells: pl.Series) -> Column:
         try:
             return self._inference.column(cells)
-        except Ambiguous as error:
+        except (Ambiguous, Conflicting) as error:
             raise HeadraceError(f"{self.name}: {error}") from None
 
     def _sample_throughout(self, names: list[str]) -> list[pl.Series]:
@@ -148,7 +151,7 @@ class TypedTable:
     def _plain_decimals(self, sample: pl.DataFrame) -> list[str]:
         """Columns whose text will not be needed. That of whole numbers is, since 007 would make them codes."""
         found = []
-        for cells in (each for each in sample if each.dtype == pl.String):
+        for cells in (each for each in sample if each.dtype == pl.String and each.name != self._label):
             if self.columns[cells.name] == Column(cells.name, "number"):
                 numbers = (text := cells.replace(["", "NA"], None)).cast(pl.Float64, strict=False)
                 if numbers.count() == text.count() and (numbers % 1 != 0).any():
@@ -159,10 +162,16 @@ class TypedTable:
         tallies = {name: _Tally() for name in self.columns if name not in self._fixed}
         self.rows, self._parts = 0, []
         self._unseen = {name for name, column in self.columns.items() if column.type == "category"}
+        codes = {name for name, column in self.columns.items() if column.is_text and _holds_codes(sample[name], column)}
 
         def parse(numbered: tuple[int, Batch]) -> tuple[Batch, list[pl.Series], Path]:
             number, batch = numbered
-            parsed = [column.parse(batch.frame[name], coded=True) for name, column in self.columns.items()]
+            parsed = [
+                column.parse(
+                    _whole(batch.frame[name]) if name in codes else batch.frame[name], True, name == self._label
+                )
+                for name, column in self.columns.items()
+            ]
             # Stored under positions: Polars reads some names, such as *, as patterns.
             stored = pl.DataFrame([each.alias(str(at)) for at, each in enumerate(parsed)])
             stored.write_ipc(part := self._folder / f"{number}.arrow")
@@ -190,12 +199,7 @@ class TypedTable:
                 tally.stray_texts.update(cells.gather(strays.head(100)).str.strip_chars())
         if column.type != "number":
             return
-        if (infinite := values.is_infinite()).any():
-            position = infinite.arg_true()[0]
-            raise HeadraceError(
-                f"{batch.place(position)}: column '{column.name}' is infinite. Mend the cell, or treat it "
-                f"as missing with `missing` set to {str(cells[position]).strip()}."
-            )
+        refuse_infinite(cells, values, batch.place, "treat it as missing with `missing` set to")
         tally.distinct = max(tally.distinct, values.head(1_000).n_unique())
         tally.whole = tally.whole and bool((values == values.floor()).all())
         if tally.whole and cells.dtype == pl.String and not tally.leading_zeros:
@@ -223,10 +227,38 @@ class TypedTable:
         )
 
 
+def refuse_infinite(cells: pl.Series, values: pl.Series, place: Callable[[int], str], remedy: str) -> None:
+    if (infinite := values.is_infinite()).any():
+        position = infinite.arg_true()[0]
+        raise HeadraceError(
+            f"{place(position)}: column '{values.name}' is infinite. Mend the cell, or {remedy} "
+            f"{str(cells[position]).strip()}."
+        )
+
+
+def _holds_codes(cells: pl.Series, column: Column) -> bool:
+    """Whether a text column is of whole numbers, which one gap may have turned into 1.0 and 2.0."""
+    if cells.dtype != pl.String:
+        return False
+    words = column.parse(cells.head(2_000)).drop_nulls()
+    return bool(len(words) and words.str.contains(WHOLE).all())
+
+
+def _whole(cells: pl.Series) -> pl.Series:
+    has_points = cells.dtype == pl.String and cells.str.contains(".", literal=True).any()
+    return cells.str.replace(WHOLE, "$1") if has_points else cells
+
+
+def cells_throughout(frames: Iterable[pl.DataFrame], name: str) -> pl.Series:
+    """Different cells from all over a column, to settle what its first ones leave open."""
+    pieces = [distinct_days(as_text(frame[name]).drop_nulls()) for frame in frames]
+    return pl.concat(pieces).unique(maintain_order=True).shuffle(0)
+
+
 @contextmanager
 def read_typed(
-    source: TableSource, options: ReadOptions, as_text: Collection[str] = (), label: str | None = None
+    source: TableSource, options: ReadOptions, texts: Collection[str] = (), label: str | None = None
 ) -> Iterator[TypedTable]:
     keep_freed_memory()
     with tempfile.TemporaryDirectory(prefix="headrace-table-") as folder:
-        yield TypedTable(source, options, Path(folder), as_text, label)
+        yield TypedTable(source, options, Path(folder), texts, label)

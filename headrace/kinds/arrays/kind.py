@@ -11,13 +11,15 @@ from PIL import Image, ImageDraw
 
 from headrace.datasets.dataset import Split
 from headrace.datasets.manifest import DatasetManifest
+from headrace.datasets.marks import name_marks
 from headrace.datasets.moments import Scaling
+from headrace.datasets.rows import hash_ids
 from headrace.formats.galleries import TILE
 from headrace.formats.npy import fit_length
 from headrace.formats.tables.source import TableSource
 from headrace.graph.artifacts import ArrayManifest
 from headrace.kinds.arrays.raw_input import arrays_of
-from headrace.kinds.kind import Batch, Kind, Predictor, PredictRequest, TensorInfo
+from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo
 from headrace.kinds.table.raw_input import with_kept_columns
 from headrace.runtime.staging import fit_location
 
@@ -54,6 +56,11 @@ class ArraysManifest(DatasetManifest):
 class ArraysKind(Kind[ArraysManifest]):
     manifest_type = ArraysManifest
 
+    def identity_as(self, other: ArraysManifest, split: Split) -> Identity:
+        column = other.split.id if other.split.id in self.info.columns else None
+        keys = hash_ids(split.rows([column]).to_series()) if column else split.array("keys")
+        return Identity(keys, name_marks(self.file_names(split)))
+
     def encoding(self) -> "Encoding[ArraysManifest]":
         from headrace.kinds.arrays.encoding import ArraysEncoding
 
@@ -64,17 +71,19 @@ class ArraysKind(Kind[ArraysManifest]):
         return [TensorInfo(name="array", type="array", dtype="float32", shape=shape, missing="NaN")]
 
     def raw_batches(self, split: Split) -> Iterator[Batch]:
-        size = self.info.array.serving_batch
+        size = min(self.info.array.serving_batch, self.most_in_a_batch)
         return ({"array": split.features[start : start + size]} for start in range(0, len(split), size))
 
     def feed(self, data: Any) -> Iterator[Batch]:
         array = self.info.array
         arrays = arrays_of(data, array.path, array.open_shape)
-        while batch := list(islice(arrays, array.serving_batch)):
+        while batch := list(islice(arrays, min(array.serving_batch, self.most_in_a_batch))):
             yield {"array": np.stack([fit_length(each, array.time_axis, array.length) for each in batch])}
 
     def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:
-        source = TableSource(fit_location(ArrayManifest, request.data), request.encoding)
+        source = TableSource(
+            fit_location(ArrayManifest, request.data), request.encoding, "none" if request.skip == "none" else "auto"
+        )
         keep = [source.find(self.info.array.path, "the column of file names"), *request.keep]
         return with_kept_columns(source, keep, map(self.task.columns, model.predict_batches(self.feed(source))))
 

@@ -10,8 +10,9 @@ import xxhash
 from headrace import events
 from headrace.datasets.keys import Keys
 from headrace.datasets.manifest import DatasetManifest, SplitRule
+from headrace.datasets.marks import name_marks, write_marks
 from headrace.datasets.moments import Moments
-from headrace.datasets.rows import group_keys
+from headrace.datasets.rows import group_keys, id_keys
 from headrace.datasets.splits import TRAIN, UNUSED, Shares, check_split, split_by_key
 from headrace.datasets.writer import DatasetWriter
 from headrace.errors import HeadraceError, count
@@ -21,7 +22,7 @@ from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import read_typed
 from headrace.kinds.arrays.kind import ArrayInfo, ArraysManifest
 from headrace.kinds.arrays.listing import find_path_column, locate
-from headrace.kinds.table.labels import TaskChoice, read_labels
+from headrace.kinds.table.labels import TaskChoice, label_options, read_labels
 from headrace.kinds.table.roles import Roles
 
 _BATCH_VALUES = 4_000_000
@@ -45,12 +46,15 @@ def preprocess(
     as_text = [name for name in source.columns if name != roles.label]
     with (
         events.collecting_warnings() as warnings,
-        read_typed(source, listing.options, as_text, roles.label) as table,
+        read_typed(
+            source, label_options(source, roles.label, listing.task, listing.options), as_text, roles.label
+        ) as table,
         DatasetWriter(folder) as writer,
     ):
         label, labels, labelled = read_labels(table, roles.label, listing.task)
         names, used = table.column(column).to_list(), np.flatnonzero(labelled)
         keys, shapes = _survey(names, used, listing.folder)
+        keys = id_keys(table, roles.id) if roles.id else keys
         axis, fixed = find_time_axis({names[row]: shapes[row] for row in used}, time_axis)
         groups = group_keys(table, roles.group, keys) if roles.group else None
         units, splits = (keys if groups is None else groups)[used], np.full(table.rows, UNUSED, np.int8)
@@ -81,11 +85,12 @@ def preprocess(
             events.progress(start, len(used), "writing")
         for held, frame in table.frames():
             writer.add(splits[held], {}, frame)
+        write_marks(folder, name_marks(name or "" for name in names), splits)
         manifest = ArraysManifest(
             kind="arrays",
             shapes=writer.shapes(shape, []),
             label=label.fitted(labels[splits == TRAIN]),
-            split=SplitRule(by="key", group=roles.group, seed=seed),
+            split=SplitRule(by="key", group=roles.group, id=roles.id, seed=seed),
             array=ArrayInfo(shape=shape, time_axis=axis, fixed=fixed, path=column, **moments.fitted()),
             columns=list(table.columns),
             warnings=warnings,

@@ -14,16 +14,47 @@ from headrace.datasets.moments import Moments, Scaling
 from headrace.datasets.splits import SPLITS, TRAIN, Splits
 from headrace.datasets.writer import DatasetWriter
 from headrace.formats.parallel import map_in_order
-from headrace.formats.pictures import FULL_WHITE, Picture, Unreadable, decode, open_image, servable_bytes
+from headrace.formats.pictures import (
+    FULL_RANGE,
+    FULL_WHITE,
+    Extent,
+    Levels,
+    Picture,
+    Unreadable,
+    decode,
+    open_image,
+    servable_bytes,
+)
 
 _BATCH_BYTES = 32 << 20
 _PHOTO_SIDE = 64
+_LEAST_CONTRAST = 1 / 8
 
 
 class ImageInfo(Scaling):
     size: int
-    white: float  # the value of a white pixel in images of more than 8 bits
+    black: float = 0.0  # both for images of more than 8 bits
+    white: float
     photos: bool  # as against drawings and scans
+
+    @property
+    def levels(self) -> Levels:
+        return Levels(self.black, self.white)
+
+
+def _fitted_levels(extents: list[Extent]) -> Levels:
+    """The bits in use, or the range in use where that would leave little contrast or cut values off."""
+    low, high, peak = (
+        min(each.low for each in extents),
+        max(each.high for each in extents),
+        max(each.peak for each in extents),
+    )
+    white = FULL_WHITE
+    if 0 < peak < FULL_WHITE / 4:  # 10 or 12 bits stored in 16 would be nearly black
+        white = 1.0 if peak <= 1 else 2.0 ** max(8, math.ceil(math.log2(peak + 1))) - 1
+    if high > low and (low < -white / 255 or high > white or high - low < _LEAST_CONTRAST * white):
+        return Levels(low, high)
+    return Levels(0.0, white)
 
 
 def pixels_key(pixels: np.ndarray) -> int:
@@ -51,26 +82,25 @@ class DecodedImages:
 
     def __init__(self, paths: Sequence[Path], size: int, scratch: BinaryIO) -> None:
         self.size = size
-        self.white = FULL_WHITE
+        self.levels = FULL_RANGE
         self._paths = paths
         self._scratch = scratch
-        peak = self._decode_all()
-        if 0 < peak < FULL_WHITE / 4:  # 10 or 12 bits stored in 16 would be nearly black
-            self.white = 1.0 if peak <= 1 else 2.0 ** max(8, math.ceil(math.log2(peak + 1))) - 1
-            events.note(f"the deep images use values up to {peak:,.6g}, so {self.white:,.0f} is taken as white")
+        if (extents := self._decode_all()) and (levels := _fitted_levels(extents)) != FULL_RANGE:
+            self.levels = levels
+            events.note(f"in the deep images, {levels.black:,.6g} is taken as black and {levels.white:,.6g} as white")
             self._decode_all()
 
-    def _decode_all(self) -> float:
+    def _decode_all(self) -> list[Extent]:
         def attempt(path: Path) -> Picture | Unreadable:
             try:
-                return decode(path, self.size, self.white)
+                return decode(path, self.size, self.levels)
             except Unreadable as error:
                 return error
 
         self.problems: dict[int, str] = {}
         self.sizes: list[tuple[int, int]] = []
         self.orientations: list[int] = []
-        kept, keys, peak, self._coloured = [], [], 0.0, 0
+        kept, keys, extents, self._coloured = [], [], [], 0
         self._scratch.seek(0)
         for position, result in enumerate(map_in_order(attempt, self._paths, "decoding")):
             if isinstance(result, Unreadable):
@@ -84,9 +114,9 @@ class DecodedImages:
             red, green, blue = (result.pixels[::4, ::4, channel].tobytes() for channel in range(3))
             if not red == green == blue:
                 self._coloured += 1
-            peak = max(peak, result.deep_peak)
+            extents += [result.extent] if result.extent else []
         self.kept, self.keys = np.array(kept, np.int64), np.array(keys, np.uint64)
-        return peak
+        return extents
 
     def batches(self) -> Iterator[tuple[slice, np.ndarray]]:
         each = self.size * self.size * 3
@@ -106,12 +136,16 @@ class DecodedImages:
             moments.add(pixels[splits[rows] == TRAIN, ::stride, ::stride].reshape(-1, 3))
         held_out = np.flatnonzero(splits > TRAIN)
         paths = [self._paths[position] for position in self.kept[held_out]]
-        files = map_in_order(lambda path: servable_bytes(path.read_bytes(), self.white), paths, "writing")
+        files = map_in_order(lambda path: servable_bytes(path.read_bytes(), self.levels), paths, "writing")
         for split, content in zip(splits[held_out], files, strict=True):
             writer.append_blob(SPLITS[split], "files", content)
+        if max(moments.fitted()["std"]) < 2:
+            events.warn(
+                "the images have almost no contrast. Colour images of more than 8 bits are read by their top 8."
+            )
         large = np.median([min(each) for each in self.sizes]) >= _PHOTO_SIDE
         photos = bool(large and self._coloured > len(self.kept) / 2)
-        return ImageInfo(size=self.size, white=self.white, photos=photos, **moments.fitted())
+        return ImageInfo(size=self.size, **self.levels._asdict(), photos=photos, **moments.fitted())
 
 
 def describe_files(names: Sequence[Path], images: DecodedImages) -> pl.DataFrame:

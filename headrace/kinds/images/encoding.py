@@ -69,7 +69,7 @@ class ImagesEncoding(Encoding[ImagesManifest]):
         return change
 
     def prepare(self, module: Any, raw: dict[str, Any]) -> Any:
-        return image_ops.decode_images(raw["image"], self.size, self.info.image.white)[0]
+        return image_ops.decode_images(raw["image"], self.size, self.info.image.levels)[0]
 
     def with_backbone(self, preset: str) -> Encoding[ImagesManifest]:
         from headrace.kinds.images.backbone import PretrainedEncoding

@@ -10,14 +10,14 @@ import polars as pl
 from PIL import Image
 
 from headrace.datasets.dataset import Split
-from headrace.datasets.keys import Keys
 from headrace.datasets.manifest import DatasetManifest
+from headrace.datasets.marks import name_marks
 from headrace.errors import HeadraceError
 from headrace.formats.galleries import TILE
 from headrace.formats.pictures import decode
 from headrace.kinds.images.decoded import ImageInfo, path_text, pixels_key
 from headrace.kinds.images.raw_input import find_images, image_contents
-from headrace.kinds.kind import Batch, Kind, Predictor, PredictRequest, TensorInfo
+from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo
 from headrace.tasks.outcome import Outputs
 
 if TYPE_CHECKING:
@@ -34,11 +34,12 @@ class ImagesKind(Kind[ImagesManifest]):
     manifest_type = ImagesManifest
     activity = "Classifying"
 
-    def keys_as(self, other: ImagesManifest, split: Split) -> Keys | None:
-        if other.image.size == self.info.image.size:
-            return None
-        pictures = (decode(content, other.image.size, other.image.white) for content in split.blobs("files"))
-        return np.array([pixels_key(each.pixels) for each in pictures], np.uint64)
+    def identity_as(self, other: ImagesManifest, split: Split) -> Identity:
+        keys, then = split.array("keys"), other.image
+        if then.size != self.info.image.size:
+            pictures = (decode(content, then.size, self.info.image.levels) for content in split.blobs("files"))
+            keys = np.array([pixels_key(each.pixels) for each in pictures], np.uint64)
+        return Identity(keys, name_marks(self.file_names(split)))
 
     def encoding(self) -> "Encoding[ImagesManifest]":
         from headrace.kinds.images.encoding import ImagesEncoding
@@ -52,7 +53,7 @@ class ImagesKind(Kind[ImagesManifest]):
         return ({"image": batch} for batch in self._batched(split.blobs("files")))
 
     def feed(self, data: Any) -> Iterator[Batch]:
-        for batch in self._batched(image_contents(data, self.info.image.white)):
+        for batch in self._batched(image_contents(data, self.info.image.levels)):
             names, contents = zip(*batch, strict=True)
             yield {"image": list(contents), "+file": np.array(names, dtype=object)}
 
@@ -77,6 +78,6 @@ class ImagesKind(Kind[ImagesManifest]):
         return split.rows(["file"]).to_series()
 
     def picture(self, split: Split, at: int) -> Image.Image:
-        picture = Image.fromarray(decode(split.blob("files", at), None, self.info.image.white).pixels)
+        picture = Image.fromarray(decode(split.blob("files", at), None, self.info.image.levels).pixels)
         picture.thumbnail((2 * TILE[0], 2 * TILE[1]))
         return picture

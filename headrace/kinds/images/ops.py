@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from headrace.formats.pictures import ORIENTATION
+from headrace.formats.pictures import ORIENTATION, Levels
 
 DRAWS = 8
 _EXIF_WITHIN = 1 << 16
 _MAX_EXIF_ENTRIES = 64
 
 
-def decode_images(files: Any, size: int, white: float) -> tuple[Any, Any]:
+def decode_images(files: Any, size: int, levels: Levels) -> tuple[Any, Any]:
     """8-bit RGB at `size` square, and each upright original's height and width."""
 
     def one(content: Any) -> tuple[Any, Any]:
@@ -25,7 +25,7 @@ def decode_images(files: Any, size: int, white: float) -> tuple[Any, Any]:
         is_png = tf.reduce_all(head[:4] == list(b"\x89PNG"))
         pixels = tf.cond(
             is_png,
-            lambda: _decode_png(content, head, white),
+            lambda: _decode_png(content, head, levels),
             lambda: tf.cast(tf.io.decode_image(content, channels=3, expand_animations=False), tf.float32),
         )
         pixels = _upright(tf.ensure_shape(pixels, (None, None, 3)), _orientation(metadata))
@@ -41,10 +41,12 @@ def _bytes_from(content: Any, start: Any) -> Any:
     return tf.cast(tf.io.decode_raw(piece, tf.uint8, fixed_length=_EXIF_WITHIN), tf.int32)
 
 
-def _decode_png(content: Any, head: Any, white: float) -> Any:
+def _decode_png(content: Any, head: Any, levels: Levels) -> Any:
     def deep_grey() -> Any:
         grey = tf.cast(tf.io.decode_png(content, channels=1, dtype=tf.uint16), tf.float32)
-        return tf.tile(tf.minimum(grey * (255 / white), 255), (1, 1, 3))
+        return tf.tile(
+            tf.clip_by_value((grey - levels.black) * (255 / (levels.white - levels.black)), 0, 255), (1, 1, 3)
+        )
 
     def on_white() -> Any:
         rgba = tf.cast(tf.io.decode_png(content, channels=4), tf.float32)

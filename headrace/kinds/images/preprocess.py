@@ -10,6 +10,7 @@ from headrace import events
 from headrace.datasets.keys import Keys
 from headrace.datasets.label import MAX_CLASSES, Label
 from headrace.datasets.manifest import DatasetManifest, SplitRule
+from headrace.datasets.marks import name_marks, write_marks
 from headrace.datasets.splits import TEST, TRAIN, UNUSED, VALIDATION, Shares, Splits, check_split, split_by_key
 from headrace.datasets.writer import DatasetWriter
 from headrace.errors import HeadraceError, count, listing
@@ -51,6 +52,7 @@ def preprocess(
         image = images.write(writer, splits)
         rows = describe_files([file.name for file in files], images).with_columns(label=pl.Series(classes[labels]))
         writer.add(splits, {"labels": labels}, rows)
+        write_marks(folder, name_marks(rows["file"]), splits)
         manifest = ImagesManifest(
             kind="images",
             shapes=writer.shapes([images.size, images.size, 3], []),

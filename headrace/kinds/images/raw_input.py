@@ -9,12 +9,12 @@ import numpy as np
 from PIL import Image
 
 from headrace.errors import HeadraceError
-from headrace.formats.pictures import Unreadable, decode, is_image, png_bytes, servable_bytes
+from headrace.formats.pictures import Levels, Unreadable, decode, is_image, png_bytes, servable_bytes
 from headrace.kinds.images.folders import image_files
 from headrace.storage.files import is_hidden, list_files
 
 
-def image_contents(data: Any, white: float) -> Iterator[tuple[str, bytes]]:
+def image_contents(data: Any, levels: Levels) -> Iterator[tuple[str, bytes]]:
     """A name and encoded bytes for a file, a folder, bytes, a Pillow image, a uint8 array, or a list of these."""
     single = isinstance(data, str | os.PathLike | bytes | Image.Image) or getattr(data, "ndim", 0) in (2, 3)
     for number, item in enumerate([data] if single else data):
@@ -24,9 +24,9 @@ def image_contents(data: Any, white: float) -> Iterator[tuple[str, bytes]]:
                 file = path / name if path.is_dir() else path
                 if not file.is_file():
                     raise HeadraceError(f"{file} does not exist.")
-                yield name.as_posix(), _checked(name.as_posix(), file.read_bytes(), white)
+                yield name.as_posix(), _checked(name.as_posix(), file.read_bytes(), levels)
         elif isinstance(item, bytes):
-            yield str(number), _checked(f"image {number}", item, white)
+            yield str(number), _checked(f"image {number}", item, levels)
         elif isinstance(item, Image.Image) or getattr(item, "dtype", None) == np.uint8:
             yield str(number), png_bytes(np.asarray(item.convert("RGBA") if isinstance(item, Image.Image) else item))
         else:
@@ -44,9 +44,9 @@ def find_images(data: Path) -> tuple[Path, list[Path]]:
     return root, names
 
 
-def _checked(name: str, content: bytes, white: float) -> bytes:
+def _checked(name: str, content: bytes, levels: Levels) -> bytes:
     try:
-        decode(content, 8, white)  # TensorFlow's own error would name no file
-        return servable_bytes(content, white)
+        decode(content, 8, levels)  # TensorFlow's own error would name no file
+        return servable_bytes(content, levels)
     except Unreadable as error:
         raise HeadraceError(f"{name} cannot be read: {error}.") from None

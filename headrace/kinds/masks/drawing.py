@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageColor
 
-from headrace.formats.pictures import decode
+from headrace.formats.pictures import Levels, decode
 from headrace.tasks.segmentation.outcome import IGNORED
 
 _STRIP_HEIGHT = 200
@@ -16,9 +16,9 @@ _CLASS_COLOURS = np.array(
 )
 
 
-def overlay(content: bytes, masks: Sequence[Image.Image], background: int, white: float) -> Image.Image:
+def overlay(content: bytes, masks: Sequence[Image.Image], background: int, levels: Levels) -> Image.Image:
     """The image, then the image under each mask, side by side."""
-    image = Image.fromarray(decode(content, None, white).pixels)
+    image = Image.fromarray(decode(content, None, levels).pixels)
     size = (int(np.clip(_STRIP_HEIGHT * image.width / image.height, 20, 2 * _STRIP_HEIGHT)), _STRIP_HEIGHT)
     pixels = np.asarray(image.resize(size))
     panels, gap = [pixels], np.full((_STRIP_HEIGHT, 4, 3), 255, np.uint8)

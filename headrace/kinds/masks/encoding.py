@@ -65,7 +65,7 @@ class MasksEncoding(ImagesEncoding):
         return change
 
     def serve(self, module: Any, model: Any, raw: dict[str, Any]) -> dict[str, Any]:
-        pixels, sizes = image_ops.decode_images(raw["image"], self.size, self.info.image.white)
+        pixels, sizes = image_ops.decode_images(raw["image"], self.size, self.info.image.levels)
         outputs = self.kind.task.outputs(model(pixels, training=False))
 
         def full_size(one: tuple[Any, Any]) -> Any:

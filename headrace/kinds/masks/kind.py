@@ -56,7 +56,7 @@ class MasksKind(ImagesKind):
             for at in ranked[first : first + _SHOWN_EACH].tolist():
                 (answer,) = model.predict_batches([{"image": [split.blob("files", at)]}])
                 masks = (decode_mask(split.blob("masks", at)), decode_mask(answer["mask_png"][0]))
-                picture = overlay(split.blob("files", at), masks, outcome.background, self.info.image.white)
+                picture = overlay(split.blob("files", at), masks, outcome.background, self.info.image.levels)
                 tiles.append((picture, f"IoU {number(scores[at])}", names[at]))
             if tiles:
                 figures.append(Figure(title, gallery(tiles, "strips"), "Image, true mask, predicted mask.", wide=True))

@@ -20,22 +20,32 @@ _PLAUSIBLE_CLASSES = 32
 _SHADE_DISTANCE = 48
 
 
-def read_mask(path: Path) -> tuple[np.ndarray, bool]:
-    """One whole number a pixel, and whether they are a palette's indices."""
+@dataclass(frozen=True)
+class Mask:
+    values: np.ndarray  # one whole number a pixel
+    palette: dict[int, int] | None = None  # where they are indices: the colour of each that is used
+    orientation: int = 1
+
+
+def read_mask(path: Path, by_colour: bool) -> Mask:
     with open_image(path) as image:
-        load_upright(image)
-        if image.mode == "P" and not _is_grey_ramp(image):
-            return np.asarray(image).astype(np.int32), True
+        orientation = load_upright(image)
+        if image.mode == "P" and not by_colour and not _is_grey_ramp(image):
+            indices, colours = np.asarray(image), np.array(image.getpalette()).reshape(-1, 3) @ [1 << 16, 1 << 8, 1]
+            used = np.flatnonzero(np.bincount(indices.ravel()))
+            return Mask(
+                indices.astype(np.int32), {int(at): int(colours[at % len(colours)]) for at in used}, orientation
+            )
         if len(image.getbands()) == 1 and image.mode != "P":
             values = np.nan_to_num(np.asarray(image))
             scale = 255 if values.dtype.kind == "f" and (values % 1).any() and values.max() <= 1 else 1
-            return np.rint(values * scale).astype(np.int32), False
+            return Mask(np.rint(values * scale).astype(np.int32), None, orientation)
         red, green, blue, alpha = np.moveaxis(np.asarray(image.convert("RGBA")).astype(np.int32), -1, 0)
     values = np.where((red == green) & (green == blue), red, COLOUR | red << 16 | green << 8 | blue)
     if alpha.min() < 255:  # drawn on a transparent layer
         drawn = values[alpha > 0]
-        return alpha if not len(drawn) or drawn.max() == 0 else np.where(alpha >= 128, values, 0), False
-    return values, False
+        values = alpha if not len(drawn) or drawn.max() == 0 else np.where(alpha >= 128, values, 0)
+    return Mask(values, None, orientation)
 
 
 def _is_grey_ramp(image: Any) -> bool:
@@ -52,18 +62,30 @@ class Census:
     inner: Counter[int] = field(default_factory=Counter)
     indexed: bool = True
     white_beside_numbers: bool = False
+    palette: set[tuple[int, int]] = field(default_factory=set)  # each index in use, with each colour that it has
+    has_colours: bool = False  # in a mask without a palette
+
+    @property
+    def palettes_differ(self) -> bool:
+        """An optimiser gives each file a palette of its own, and an index then means nothing."""
+        indices = {index for index, _ in self.palette}
+        return len(indices) < len(self.palette) or bool(self.palette and self.has_colours)
 
     @classmethod
-    def of(cls, values: np.ndarray, indexed: bool) -> "Census":
+    def of(cls, mask: Mask) -> "Census":
+        values, palette = mask.values, mask.palette
         middle = values[1:-1, 1:-1]
         sides = (values[:-2, 1:-1], values[2:, 1:-1], values[1:-1, :-2], values[1:-1, 2:])
         pixels, inner = _count(values), _count(middle[np.logical_and.reduce([middle == side for side in sides])])
-        return cls(pixels, inner, indexed, 255 in pixels and any(0 < value < 255 for value in pixels))
+        white = 255 in pixels and any(0 < value < 255 for value in pixels)
+        return cls(pixels, inner, palette is not None, white, set((palette or {}).items()), max(pixels) >= COLOUR)
 
     def add(self, other: "Census") -> None:
         self.pixels.update(other.pixels)
         self.inner.update(other.inner)
         self.indexed &= other.indexed
+        self.palette |= other.palette
+        self.has_colours |= other.has_colours
         self.white_beside_numbers |= other.white_beside_numbers
         if len(self.pixels) > 200_000:  # photographs, not masks: keep the verdict cheap
             self.pixels = Counter(dict(self.pixels.most_common(50_000)))

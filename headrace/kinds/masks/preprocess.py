@@ -1,6 +1,7 @@
 """From images and masks to a dataset."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image, ImageOps
 from headrace import events
 from headrace.datasets.label import Label
 from headrace.datasets.manifest import DatasetManifest, SplitRule
+from headrace.datasets.marks import name_marks, write_marks
 from headrace.datasets.splits import SPLITS, TRAIN, UNUSED, Shares, check_split, split_by_key
 from headrace.datasets.writer import DatasetWriter
 from headrace.errors import HeadraceError, count, listing
@@ -17,7 +19,7 @@ from headrace.formats.pictures import ORIENTATION, Unreadable, png_bytes
 from headrace.kinds.images.decoded import DecodedImages, describe_files, usual_side
 from headrace.kinds.images.folders import report_unusable
 from headrace.kinds.images.kind import ImagesManifest
-from headrace.kinds.masks.legend import Census, Legend, MaskValues, find_legend, parse_ignore, read_mask
+from headrace.kinds.masks.legend import Census, Legend, Mask, MaskValues, find_legend, parse_ignore, read_mask
 from headrace.kinds.masks.pairing import pair_files
 from headrace.tasks.segmentation.outcome import IGNORED
 
@@ -44,14 +46,19 @@ def preprocess(
         problems |= {str(found[position][0]): why for position, why in images.problems.items()}
         masks = [data / found[position][1] for position in images.kept]
 
-        census, usable = Census(), np.ones(len(masks), bool)
-        for at, result in enumerate(
-            map_in_order(lambda at: _survey(masks[at], images, at), range(len(masks)), "masks")
-        ):
-            if isinstance(result, Census):
-                census.add(result)
-            else:
-                usable[at], problems[str(masks[at].relative_to(data))] = False, result
+        census, faults, unsure = _survey(masks, images, by_colour=False)
+        if by_colour := census.palettes_differ:
+            events.note("the masks have palettes of their own, so classes go by colour and not by index")
+            census, faults, unsure = _survey(masks, images, by_colour)
+        if unsure:
+            names = listing(found[images.kept[at]][0] for at in unsure)
+            events.warn(
+                f"{count(len(unsure), 'image')} had to be turned by an EXIF tag "
+                f"that the mask lacks: {names}. Each mask is "
+                "taken as drawn on the upright image. If it was drawn on the stored pixels, remove the image's tag."
+            )
+        problems |= {str(masks[at].relative_to(data)): why for at, why in faults.items()}
+        usable = ~np.isin(np.arange(len(masks)), list(faults))
         report_unusable(problems, total, max_unusable)
         legend = find_legend(census, meaning, ignored)
 
@@ -60,10 +67,11 @@ def preprocess(
         label = Label(data.name, "segmentation", legend.classes)
         check_split(splits, shares, f"{data.name}, with {count(int(usable.sum()), 'pair')},", [], splits)
         image = images.write(writer, splits)
-        counts = _write_masks(writer, masks, images, splits, legend)
+        counts = _write_masks(writer, masks, images, splits, legend, by_colour)
         _announce(label, counts)
         rows = describe_files([found[position][0] for position in images.kept], images)
         writer.add(splits, {}, rows)
+        write_marks(folder, name_marks(rows["file"]), splits)
         manifest = ImagesManifest(
             kind="masks",
             shapes=writer.shapes([images.size, images.size, 3], [images.size, images.size]),
@@ -76,9 +84,10 @@ def preprocess(
         return writer.finish(manifest)
 
 
-def _aligned(path: Path, images: DecodedImages, at: int) -> tuple[np.ndarray, bool]:
+def _aligned(path: Path, images: DecodedImages, at: int, by_colour: bool) -> Mask:
     """A mask, turned like its image if it was drawn on the image as stored and not as shown."""
-    (values, indexed), (width, height) = read_mask(path), images.sizes[at]
+    mask, (width, height) = read_mask(path, by_colour), images.sizes[at]
+    values = mask.values
 
     def fits(shape: tuple[int, ...]) -> bool:
         return abs(shape[1] * height - shape[0] * width) <= max(width, height, *shape)  # to a pixel
@@ -89,23 +98,37 @@ def _aligned(path: Path, images: DecodedImages, at: int) -> tuple[np.ndarray, bo
         values = np.asarray(ImageOps.exif_transpose(stored))
     if not fits(values.shape):
         raise Unreadable(f"it is {values.shape[1]}×{values.shape[0]}, but its image is {width}×{height}")
-    return values, indexed
+    return replace(mask, values=values)
 
 
-def _survey(path: Path, images: DecodedImages, at: int) -> Census | str:
-    try:
-        return Census.of(*_aligned(path, images, at))
-    except Unreadable as error:
-        return str(error)
+def _survey(masks: list[Path], images: DecodedImages, by_colour: bool) -> tuple[Census, dict[int, str], list[int]]:
+    """Also why each unusable mask is so, and the masks that would fit their image either way up."""
+
+    def one(at: int) -> tuple[Census, bool] | str:
+        try:
+            mask = _aligned(masks[at], images, at, by_colour)
+        except Unreadable as error:
+            return str(error)
+        turn, (width, height) = images.orientations[at], images.sizes[at]
+        return Census.of(mask), turn > 1 and mask.orientation == 1 and (turn < 5 or width == height)
+
+    census, faults, unsure = Census(), {}, []
+    for at, result in enumerate(map_in_order(one, range(len(masks)), "masks")):
+        if isinstance(result, str):
+            faults[at] = result
+        else:
+            census.add(result[0])
+            unsure += [at] if result[1] else []
+    return census, faults, unsure
 
 
 def _write_masks(
-    writer: DatasetWriter, masks: list[Path], images: DecodedImages, splits: np.ndarray, legend: Legend
+    writer: DatasetWriter, masks: list[Path], images: DecodedImages, splits: np.ndarray, legend: Legend, by_colour: bool
 ) -> np.ndarray:
     """Validation and test keep their masks at full size too. Returns the training pixels of each class."""
 
     def convert(at: int) -> tuple[np.ndarray, bytes]:
-        full = Image.fromarray(legend.apply(_aligned(masks[at], images, at)[0]))
+        full = Image.fromarray(legend.apply(_aligned(masks[at], images, at, by_colour).values))
         small = np.asarray(full.resize((images.size, images.size), Image.Resampling.NEAREST))
         return small, b"" if splits[at] == TRAIN else png_bytes(
             np.asarray(full.resize(images.sizes[at], Image.Resampling.NEAREST))

@@ -8,15 +8,16 @@ import numpy as np
 import polars as pl
 
 from headrace.datasets.dataset import Split
-from headrace.datasets.keys import Keys
 from headrace.formats.tables.source import TableSource
-from headrace.kinds.kind import Batch, Kind, Predictor, PredictRequest, TensorInfo
+from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo
 from headrace.kinds.series.forecasts import Forecast
 from headrace.kinds.series.manifest import SeriesManifest
-from headrace.kinds.series.raw_input import ordered_rows, split_windows, window_batches
+from headrace.kinds.series.raw_input import ordered_rows, row_times, split_windows, window_batches
 from headrace.kinds.series.windows import WindowSplit, window_keys
-from headrace.kinds.table.kind import COLUMNS_TEMPLATE, row_keys_as
-from headrace.kinds.table.raw_input import as_spelt_in, column_arrays, describe_inputs, with_kept_columns
+from headrace.kinds.table.identity import row_identity
+from headrace.kinds.table.kind import COLUMNS_TEMPLATE
+from headrace.kinds.table.raw_input import describe_inputs, with_kept_columns
+from headrace.kinds.table.reader import InputReader
 from headrace.tasks.outcome import Outcome, Outputs
 
 if TYPE_CHECKING:
@@ -33,9 +34,14 @@ class SeriesKind(Kind[SeriesManifest]):
     def open_split(self, folder: Path) -> Split:
         return WindowSplit(folder, self.info.window.lookback, self.info.window.horizon)
 
-    def keys_as(self, other: SeriesManifest, split: Split) -> Keys | None:
-        keys = row_keys_as(other, self.info, split)
-        return None if keys is None else window_keys(keys, split.array("starts") + self.info.window.lookback)
+    def identity_as(self, other: SeriesManifest, split: Split) -> Identity:
+        """A window is known by its first forecast step: by its time where there is one."""
+        assert isinstance(split, WindowSplit)
+        first, rows = split.starts + split.lookback, row_identity(other, self.info, split)
+        keys, time = window_keys(rows.keys, first), [each.name for each in other.time]
+        if other.learnt_until is None or not set(time) <= set(self.info.columns):
+            return Identity(keys, changes=rows.changes)
+        return Identity(keys, learnt=row_times(other, split.rows(time))[0] <= other.learnt_until)
 
     def encoding(self) -> "Encoding[SeriesManifest]":
         from headrace.kinds.series.encoding import SeriesEncoding
@@ -51,12 +57,14 @@ class SeriesKind(Kind[SeriesManifest]):
 
     def feed(self, data: Any) -> Iterator[Batch]:
         frame, order, starts = ordered_rows(data, self.info)
-        features, lookback = as_spelt_in(self.info.features, frame), self.info.window.lookback
-        for batch, chosen in window_batches(column_arrays(features, frame), starts, lookback):
+        reader, lookback = InputReader(self.info.features, lambda: iter([frame])), self.info.window.lookback
+        arrays = reader.arrays(frame)
+        reader.warn(of_drift=True)
+        for batch, chosen in window_batches(arrays, starts, lookback):
             yield {**batch, "+last_row": order[chosen + lookback - 1]}
 
     def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:
-        source = TableSource(request.data, request.encoding)
+        source = TableSource(request.data, request.encoding, request.skip)
         return with_kept_columns(source, request.keep, self._in_row_order(model, source))
 
     def _in_row_order(self, model: Predictor, source: TableSource) -> Iterator[pl.DataFrame]:

@@ -2,7 +2,7 @@
 
 from headrace.datasets.manifest import Record
 from headrace.formats.tables.columns import Column
-from headrace.kinds.table.kind import TableManifest
+from headrace.kinds.table.manifest import TableManifest
 
 
 class Window(Record):
@@ -14,6 +14,7 @@ class Window(Record):
 class SeriesManifest(TableManifest):
     window: Window
     time: list[Column]
+    learnt_until: float | None = None  # the last time in the training and validation splits
 
     @property
     def key_columns(self) -> dict[str, Column | None]:

@@ -9,8 +9,8 @@ from headrace import events
 from headrace.datasets.label import Label
 from headrace.datasets.manifest import DatasetManifest, SplitRule
 from headrace.datasets.profile import PROFILE_FILE, Profiler, write_profile
-from headrace.datasets.rows import hash_cells, row_keys
-from headrace.datasets.splits import SPLITS, TRAIN, Shares
+from headrace.datasets.rows import hash_cells, id_keys, row_keys
+from headrace.datasets.splits import SPLITS, TEST, TRAIN, Shares
 from headrace.datasets.writer import DatasetWriter
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.inference import ReadOptions
@@ -18,7 +18,8 @@ from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import TypedTable, read_typed
 from headrace.kinds.series.cutting import bootstrap_blocks, covered_rows, cut_windows, row_splits
 from headrace.kinds.series.manifest import SeriesManifest, Window
-from headrace.kinds.series.timeline import moments, report_irregularities
+from headrace.kinds.series.periods import with_months_as_dates
+from headrace.kinds.series.timeline import in_time_order, moments, report_irregularities
 from headrace.kinds.series.windows import window_keys
 from headrace.kinds.table.features import Feature, Slot, encode, fit_features
 from headrace.kinds.table.reporting import CONSTANT, announce_columns
@@ -38,7 +39,7 @@ class Framing:
 def preprocess(
     source: TableSource, folder: Path, roles: Roles, framing: Framing, options: ReadOptions, shares: Shares
 ) -> DatasetManifest:
-    options = with_column_names(options, source)
+    options = with_months_as_dates(with_column_names(options, source), source, framing.time)
     unread = [name for name in roles.not_learnt if name not in framing.time]
     lookback, horizon = framing.lookback, framing.horizon
     with (
@@ -63,7 +64,8 @@ def preprocess(
         label = Label(roles.label, "regression").fitted(values[labelled])
         change = np.sqrt(np.nanmean(np.append((values[labelled] - values[labelled - 1]) ** 2, 0)))
 
-        keys = row_keys(table, list(dict.fromkeys([*(each.name for each in features), *framing.time])))[0][order]
+        named = list(dict.fromkeys([*(each.name for each in features), *framing.time]))
+        keys = (id_keys(table, roles.id) if roles.id else row_keys(table, named)[0])[order]
         for split, own in zip(SPLITS, starts, strict=True):
             rows, first = covered_rows(own, lookback + horizon, len(order)), own + lookback
             for frame in table.take(order[rows]):
@@ -89,9 +91,10 @@ def preprocess(
             kind="series",
             shapes=writer.shapes([lookback, len(features)], [horizon] if horizon > 1 else []),
             label=label,
-            split=SplitRule(by="time", group=roles.group, shuffle_training=framing.shuffle),
+            split=SplitRule(by="time", group=roles.group, id=roles.id, shuffle_training=framing.shuffle),
             window=Window(lookback=lookback, horizon=horizon, typical_change=float(change)),
             time=[table.columns[name] for name in framing.time],
+            learnt_until=None if times is None else float(times[splits != TEST].max()),
             columns=list(table.columns),
             features=features,
             left_out=left_out,
@@ -112,14 +115,13 @@ def _arrange(table: TypedTable, group: str | None, time: list[str]) -> tuple[np.
         order = np.argsort(series, kind="stable")
         return order, series[order], None
     times, dated = moments([table.columns[name] for name in time], [table.column(name).to_numpy() for name in time])
-    order = np.lexsort((times, series))
+    order, rising = in_time_order(times, series, dated)
     if undated := int(np.isnan(times).sum()):
         events.warn(
             f"left out {count(undated, 'row')} without a time; the first is row {np.isnan(times).argmax() + 1:,}."
         )
-        order = order[~np.isnan(times[order])]
     report_irregularities(times[order], series[order], dated, bool(group))
-    return order, series[order], times[order]
+    return order, series[order], rising
 
 
 def _report_losses(series: np.ndarray, values: np.ndarray, needed: int) -> None:

@@ -1,5 +1,6 @@
 """When each row of a series happened, and what is irregular about it."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -22,6 +23,9 @@ def moments(columns: list[Column], values: list[np.ndarray]) -> tuple[np.ndarray
         seconds = parse_dates(as_text(compact), "ymd")
         if seconds.null_count() == compact.null_count():
             return seconds.to_numpy(), True
+    if kinds == ["number", "number"] and (days := _days_in_a_period(columns[1].name, values[1])):
+        years = (np.nan_to_num(values[0]) - 1970).astype("datetime64[Y]").astype("datetime64[s]").astype(np.float64)
+        return years + (values[1] - 1) * days * _DAY + 0 * values[0], True
     if kinds in (["number"], ["date"], ["clock"]):
         return values[0], kinds == ["date"]
     if sorted(kinds) == ["clock", "date"]:
@@ -38,8 +42,41 @@ def moments(columns: list[Column], values: list[np.ndarray]) -> tuple[np.ndarray
     found = listing(f"'{each.name}' ({each.type})" for each in columns)
     raise HeadraceError(
         f"`time` names {found}. It takes a date, a number, a date with a time of day or an hour, or "
-        "year,month,day,hour as numbers."
+        "year,month,day,hour or year,week as numbers."
     )
+
+
+def _days_in_a_period(name: str, numbers: np.ndarray) -> float | None:
+    """Where a year is followed by quarters, weeks or its days, and not by months."""
+    most = np.nanmax(numbers, initial=0)
+    if re.match(r"(?i)q", name) and most <= 4:
+        return 365.25 / 4
+    if most <= 53 and (
+        re.search(r"(?i)week|^wk|^kw$", name) or (most > 12 and not re.search(r"(?i)day|doy|mon", name))
+    ):
+        return 7
+    return 1 if 12 < most <= 366 and not re.search(r"(?i)mon", name) else None
+
+
+def in_time_order(times: np.ndarray, series: np.ndarray, dated: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that have a time, by series and time, and a time for each that never falls within a series.
+
+    Local time repeats an hour in autumn. Where the rows are otherwise in order, theirs is kept.
+    """
+    known = np.flatnonzero(~np.isnan(times))
+    for rows in (known, known[::-1]) if dated else ():
+        order = rows[np.argsort(series[rows], kind="stable")]
+        own, inside = times[order], np.diff(series[order]) == 0
+        back = np.flatnonzero(inside & (np.diff(own) < 0))
+        in_the_night = (own[back] - own[back + 1] <= 3_600) & ((own[back + 1] + 3_600) % _DAY < 5 * 3_600)
+        if len(back) and in_the_night.all() and len(back) < len(own) / 4:
+            events.note(f"the clock goes back at {moment_text(own[back[0] + 1], True)}, so the rows keep their order")
+            rising = pl.DataFrame({"time": own, "series": series[order]}).select(
+                pl.col("time").cum_max().over("series")
+            )
+            return order, rising.to_series().to_numpy()
+    order = known[np.lexsort((times[known], series[known]))]
+    return order, times[order]
 
 
 def report_irregularities(times: np.ndarray, series: np.ndarray, dated: bool, grouped: bool) -> None:

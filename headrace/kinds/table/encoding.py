@@ -6,8 +6,8 @@ import keras
 
 from headrace.kinds.encoding import Defaults, Encoding, batch_for
 from headrace.kinds.table.features import slot_count
-from headrace.kinds.table.kind import TableManifest
 from headrace.kinds.table.layers import encode_slots
+from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.ops import columns_to_slots
 
 

@@ -9,17 +9,17 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from pydantic import Field
 
 from headrace.formats.parallel import block_workers
 from headrace.formats.tables.coding import by_word
-from headrace.formats.tables.columns import Column
+from headrace.formats.tables.columns import UNLESS_EMPTY, Column
+from headrace.formats.tables.spelling import by_folded, folded
 
 UNSEEN_CODE, MISSING_CODE, FIRST_CODE = 0, 1, 2
 MAX_VOCABULARY = 50_000
@@ -27,9 +27,6 @@ SAMPLE_CELLS = 8_000_000
 SLOT_LIMIT = 1e30
 _QUANTILES = 64
 _MAX_COUNTED = 1_000_000
-
-
-_UNLESS_EMPTY = Field(exclude_if=lambda value: not value)
 
 
 @dataclass(frozen=True)
@@ -46,9 +43,23 @@ class Feature(Column):
 
     input: str = ""  # its name in the SavedModel
     missing_share: float = 0.0
-    dtype: Annotated[str, _UNLESS_EMPTY] = ""
-    slots: Annotated[list[Slot], _UNLESS_EMPTY] = field(default_factory=list)
-    vocabulary: Annotated[list[str], _UNLESS_EMPTY] = field(default_factory=list)
+    dtype: Annotated[str, UNLESS_EMPTY] = ""
+    slots: Annotated[list[Slot], UNLESS_EMPTY] = field(default_factory=list)
+    vocabulary: Annotated[list[str], UNLESS_EMPTY] = field(default_factory=list)
+    unseen_share: Annotated[float, UNLESS_EMPTY] = 0.0  # of the rows to come, whose word training will not have met
+
+    @cached_property
+    def spellings(self) -> dict[str, str | None]:
+        """The commonest known word for each folded form, and None for that of one of the user's markers."""
+        known = {key: words[0] for key, words in by_folded(self.vocabulary).items()}
+        return {**dict.fromkeys(by_folded(self.markers)), **known}
+
+    def as_trained(self, text: pl.Series) -> pl.Series:
+        """Parsed text, with each word that training knew in another spelling given that one."""
+        other = text.filter(~text.is_in(self.vocabulary)).unique()
+        keys = folded(other) if len(other) else other
+        changes = {word: self.spellings[key] for word, key in zip(other, keys, strict=True) if key in self.spellings}
+        return text.replace(list(changes), pl.Series(list(changes.values()), dtype=pl.String)) if changes else text
 
     @property
     def width(self) -> int:
@@ -98,7 +109,7 @@ def encode(features: list[Feature], frame: pl.DataFrame) -> NDArray[np.float32]:
     for feature in features:
         values = frame[feature.name]
         if feature.is_text:
-            slots[position] = by_word(values, partial(_codes, feature.vocabulary))
+            slots[position] = by_word(values, partial(_codes, feature))
             position += 1
             continue
         # Rounded as the exported model's input will be, so that both see the same number.
@@ -113,8 +124,9 @@ def encode(features: list[Feature], frame: pl.DataFrame) -> NDArray[np.float32]:
     return np.ascontiguousarray(slots.T)
 
 
-def _codes(vocabulary: list[str], text: pl.Series) -> np.ndarray:
-    codes = text.cast(pl.Enum(vocabulary), strict=False).to_physical().cast(pl.Int32) + FIRST_CODE
+def _codes(feature: Feature, text: pl.Series) -> np.ndarray:
+    text = feature.as_trained(text)
+    codes = text.cast(pl.Enum(feature.vocabulary), strict=False).to_physical().cast(pl.Int32) + FIRST_CODE
     return np.where(text.is_null().to_numpy(), MISSING_CODE, codes.fill_null(UNSEEN_CODE))
 
 
@@ -209,8 +221,12 @@ class _CategoryFitter:
         common = self._most_common(MAX_VOCABULARY)
         if common.height > 100:  # words met once stand in for those that the model will meet for the first time
             common = common.head(max(100, (common["count"] > 1).sum()))  # type: ignore[arg-type]
+        met_again = int(common["count"].filter(common["count"] > 1).sum())
         return Feature(
-            **asdict(self.column), missing_share=self._missing / self._rows, vocabulary=common["word"].to_list()
+            **asdict(self.column),
+            missing_share=self._missing / self._rows,
+            vocabulary=common["word"].to_list(),
+            unseen_share=(self._rows - self._missing - met_again) / self._rows,
         )
 
     def _most_common(self, limit: int) -> pl.DataFrame:

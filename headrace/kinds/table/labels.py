@@ -1,6 +1,9 @@
 """A table's label column as classes or as numbers."""
 
+import re
 import unicodedata
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +14,10 @@ from headrace import events
 from headrace.datasets.label import MAX_CLASSES, Label
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.coding import spelt_out
-from headrace.formats.tables.columns import Column
+from headrace.formats.tables.columns import Column, as_text
+from headrace.formats.tables.inference import ReadOptions
+from headrace.formats.tables.markers import BOOLEANS, MISSING
+from headrace.formats.tables.source import Batch, TableSource
 from headrace.formats.tables.typed import TypedTable
 
 TaskChoice = Literal["auto", "classification", "regression"]
@@ -19,12 +25,61 @@ TaskChoice = Literal["auto", "classification", "regression"]
 _MAX_NUMBERED_CLASSES = 20
 
 
+def label_options(source: TableSource, name: str, task: TaskChoice, options: ReadOptions) -> ReadOptions:
+    """The options, with what keeps the label's classes apart: 3.1 from 3.10, and the region NA from a gap."""
+    if task == "regression" or options.types.get(name, "category") != "category":
+        return options
+    first = next(source.batches(), None)
+    if first is None or not (first.frame[name].dtype == pl.String or first.frame[name].dtype.is_integer()):
+        return options
+    most = MAX_CLASSES if task == "classification" else _MAX_NUMBERED_CLASSES + 2
+    words = _distinct_words([first], name, most)
+    if not any(re.fullmatch(r"NA|-?\d+\.\d+|-?\d{16,}", word) for word in words):
+        return options
+    words = _distinct_words(source.batches(), name, most)
+    known = words - set(MISSING) - set(options.missing)
+    if known and _needs_text(known, task):
+        events.note(f"label '{name}' is read as text, since numbers would not keep its classes apart")
+        return replace(options, types={**options.types, name: "category"})
+    are_codes = all(re.fullmatch(r"[A-Z]{2,6}", word) and word.lower() not in BOOLEANS for word in known)
+    if words - known == {"NA"} and are_codes and any(len(word) == 2 for word in known) and "NA" not in options.missing:
+        events.warn(
+            f"label '{name}' has NA beside {listing(sorted(known), 3)}, so it is a class. Else set `missing` to NA."
+        )
+        return replace(options, not_missing=[*options.not_missing, "NA"])
+    return options
+
+
+def _distinct_words(batches: Iterable[Batch], name: str, most: int) -> set[str]:
+    """Empty if there are more than `most`."""
+    words: set[str] = set()
+    for batch in batches:
+        words.update(as_text(batch.frame[name].unique()).str.strip_chars().fill_null("").head(2 * most))
+        if len(words) > most:
+            return set()
+    return words
+
+
+def _needs_text(words: set[str], task: TaskChoice) -> bool:
+    if not all(re.fullmatch(r"-?\d+(\.\d+)?", word) for word in words):
+        return False
+    if any(len(word.partition(".")[0]) > 15 for word in words):
+        return True
+    fractions = {word: word.partition(".")[2] for word in words if word.partition(".")[2].strip("0")}
+    padded = [word for word, digits in fractions.items() if digits.endswith("0")]
+    if task == "auto" and len({float(word) for word in words}) > 2:  # amounts, however they are padded
+        return False
+    return bool(padded) and len(set(map(len, fractions.values()))) > 1
+
+
 def read_labels(table: TypedTable, name: str, task: TaskChoice) -> tuple[Label, np.ndarray, NDArray[np.bool_]]:
     """The label, each row's class number or value, and which rows have one."""
     label, labels = _read(table, name, task)
     labelled = labels >= 0 if label.classes else ~np.isnan(labels)
     if unlabelled := table.rows - int(labelled.sum()):
-        events.warn(f"left out {count(unlabelled, 'row')} without a label; the first is row {labelled.argmin() + 1:,}.")
+        hint = " If a word such as NA is a class, name it in `not_missing`." if table.columns[name].is_text else ""
+        first = labelled.argmin() + 1
+        events.warn(f"left out {count(unlabelled, 'row')} without a label; the first is row {first:,}.{hint}")
     return label, labels, labelled
 
 
@@ -75,6 +130,11 @@ def _natural_classes(column: Column, values: list[Any]) -> list[Any]:
     if column.type == "boolean":
         return [value == "true" for value in values]
     if all(isinstance(value, float) and value.is_integer() and abs(value) < 2**53 for value in values):
+        return [int(value) for value in values]
+    is_whole = column.is_text and all(
+        re.fullmatch(r"-?[1-9]\d*|0", value) and abs(int(value)) < 2**63 for value in values
+    )
+    if is_whole and any(abs(int(value)) >= 10**15 for value in values):  # read as text only to keep them exact
         return [int(value) for value in values]
     return values
 

@@ -2,13 +2,24 @@
 
 import re
 import unicodedata
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from headrace.formats.tables.dates import CENTURY_PIVOT, COMPACT, MONTHS, PATTERNS, DateOrder, orders_tried
-from headrace.formats.tables.markers import BOOLEANS, MISSING
+from headrace.formats.tables.dates import (
+    CENTURY_PIVOT,
+    COUNTS,
+    MONTHS,
+    PATTERNS,
+    REWRITES,
+    ZONES,
+    DateOrder,
+    orders_tried,
+)
+from headrace.formats.tables.markers import BOOLEAN_SPELLINGS
+from headrace.formats.tables.spelling import FOLDS, Rewrites
 from headrace.kinds.table.features import (
     FIRST_CODE,
     MISSING_CODE,
@@ -65,30 +76,52 @@ def _strip(text: Any) -> Any:
 
 
 def _codes(module: Any, features: list[Feature], raw: dict[str, Any]) -> Any:
-    """One table serves all columns: a key is the column's number, a colon and the word."""
+    """One table serves all columns: a key is the column's number, then :WORD or ~FOLDED_FORM."""
     entries: dict[str, int] = {}
     for number, feature in enumerate(features):
-        codes = {word: code for code, word in enumerate(feature.vocabulary, FIRST_CODE)}
-        if feature.type == "boolean":
-            spellings = {**BOOLEANS, "1": "true", "0": "false"}
-            codes = {word: codes.get(meaning, UNSEEN_CODE) for word, meaning in spellings.items()}
-        codes |= dict.fromkeys([*MISSING, *feature.markers], MISSING_CODE)
-        for word, code in codes.items():
-            entries[f"{number}:{unicodedata.normalize('NFD', word)}"] = entries[f"{number}:{word}"] = code
+        exact: dict[str | None, int] = {word: code for code, word in enumerate(feature.vocabulary, FIRST_CODE)}
+        exact[None] = MISSING_CODE
+        spellings = BOOLEAN_SPELLINGS if feature.type == "boolean" else feature.spellings
+        keys = {f"~{key}": exact.get(word, UNSEEN_CODE) for key, word in spellings.items()}
+        keys |= {f":{word}": code for word, code in exact.items() if word is not None}
+        keys |= {f":{word}": MISSING_CODE for word in feature.missing_texts}
+        for key, code in keys.items():
+            entries[f"{number}{unicodedata.normalize('NFD', key)}"] = entries[f"{number}{key}"] = code
     with tf.init_scope():
         pairs = tf.lookup.KeyValueTensorInitializer(list(entries), list(entries.values()), tf.string, tf.int32)
-        module.vocabulary = tf.lookup.StaticHashTable(pairs, UNSEEN_CODE)
-    words = [raw[each.input] for each in features]
-    words = [tf.strings.lower(w) if each.type == "boolean" else w for w, each in zip(words, features, strict=True)]
-    keys = tf.constant([f"{number}:" for number in range(len(features))]) + _strip(tf.stack(words, axis=-1))
-    return tf.cast(tf.ensure_shape(module.vocabulary.lookup(keys), keys.shape), tf.float32)
+        module.vocabulary = tf.lookup.StaticHashTable(pairs, -1)
+    words = tf.stack([raw[each.input] for each in features], axis=-1)
+    numbers = tf.constant([str(number) for number in range(len(features))])
+    codes = tf.ensure_shape(module.vocabulary.lookup(numbers + ":" + words), words.shape)
+    # Only the few words that are not known as they stand are looked at again.
+    unknown = tf.where(codes < 0)
+    rest, columns = _strip(tf.gather_nd(words, unknown)), tf.gather(numbers, unknown[:, -1])
+    stripped = module.vocabulary.lookup(columns + ":" + rest)
+    folded = module.vocabulary.lookup(columns + "~" + _rewritten(tf.strings.lower(rest, "utf-8"), FOLDS))
+    # A boolean that is neither true nor false is missing, as a number that is none is.
+    otherwise = tf.gather(
+        [MISSING_CODE if each.type == "boolean" else UNSEEN_CODE for each in features], unknown[:, -1]
+    )
+    found = tf.where(stripped >= 0, stripped, tf.where(folded >= 0, folded, otherwise))
+    return tf.cast(tf.tensor_scatter_nd_update(codes, unknown, tf.reshape(found, [-1])), tf.float32)
 
 
 def parse_dates(text: Any, order: DateOrder) -> Any:
     """Seconds since 1970, NaN for what is not a date."""
-    lowered = tf.strings.regex_replace(tf.strings.lower(_strip(text)), COMPACT, r"\1-\2-\3\4")
-    first, *others = (_parse(lowered, each) for each in orders_tried(order))
-    return tf.where(tf.math.is_nan(first), others[0], first) if others else first
+    lowered = tf.strings.lower(_strip(text))
+    if order == "time":
+        return _parse(lowered, order)
+    lowered = _rewritten(lowered, REWRITES)
+    readings = [_parse(lowered, each) for each in orders_tried(order)]
+    for form, unit, zero in COUNTS:
+        fits = tf.strings.regex_full_match(lowered, form)
+        counted = tf.strings.to_number(tf.where(fits, lowered, "0"), tf.float64) * unit + zero
+        readings.append(tf.where(fits, tf.round(counted * 1e3) / 1e3, _NAN))
+    return reduce(lambda found, other: tf.where(tf.math.is_nan(found), other, found), readings)
+
+
+def _rewritten(text: Any, rewrites: Rewrites) -> Any:
+    return reduce(lambda done, rule: tf.strings.regex_replace(done, *rule), rewrites, text)
 
 
 def _parse(text: Any, order: DateOrder) -> Any:
@@ -105,7 +138,9 @@ def _parse(text: Any, order: DateOrder) -> Any:
     hour, minute, half = number(part("hour")), number(part("minute")), part("half")
     hour = tf.where(half == "", hour, tf.where(half == "p", hour % 12 + 12, hour % 12))
     zone = number(part("zone_hour")) * 3600 + number(part("zone_minute")) * 60
-    seconds = hour * 3600 + minute * 60 + number(part("second")) - tf.where(part("sign") == "-", -zone, zone)
+    sign, is_zone = part("sign"), tf.cast(part("zone")[..., None] == list(ZONES), tf.float64)
+    zone = tf.where(sign == "", tf.reduce_sum(is_zone * np.array(list(ZONES.values())), axis=-1) * 3600, zone)
+    seconds = hour * 3600 + minute * 60 + number(part("second")) - tf.where(sign == "-", -zone, zone)
     valid = matches & (hour <= 24) & (minute < 60)
     if order != "time":
         year, month_text, day_text = number(part("year")), part("month"), part("day")
@@ -115,7 +150,12 @@ def _parse(text: Any, order: DateOrder) -> Any:
         month += number(tf.strings.regex_replace(month_text, "[a-z]", ""))
         day = number(tf.where(day_text == "", "1", day_text))
         days = _days_from_civil(year, month, day)
-        valid &= (month >= 1) & (month <= 12) & (_month_and_day(days)[1] == day)
+        is_day = (month >= 1) & (month <= 12) & (_month_and_day(days)[1] == day)
+        if order == "ymd":
+            week, fourth = number(part("week")), _days_from_civil(year, tf.ones_like(year), 4)
+            is_week = (week >= 1) & (week <= 53)
+            days, is_day = tf.where(is_week, fourth - (fourth + 3) % 7 + 7 * (week - 1), days), is_day | is_week
+        valid &= is_day
         seconds += days * 86400
     return tf.where(valid, seconds, _NAN)
 

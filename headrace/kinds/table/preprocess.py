@@ -1,6 +1,7 @@
 """The passes over a table: parse, key, split, fit, write."""
 
 from collections.abc import Sized
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,9 @@ import polars as pl
 from headrace import events
 from headrace.datasets.keys import Keys
 from headrace.datasets.manifest import DatasetManifest, SplitRule
+from headrace.datasets.marks import MOST_MARKS, write_marks
 from headrace.datasets.profile import PROFILE_FILE, Profiler, write_profile
-from headrace.datasets.rows import group_keys, row_keys
+from headrace.datasets.rows import group_keys, id_keys, row_keys
 from headrace.datasets.splits import TRAIN, UNUSED, Shares, check_split, split_by_key, split_in_order
 from headrace.datasets.writer import DatasetWriter, Dealt, deal
 from headrace.errors import HeadraceError, count, listing
@@ -18,8 +20,9 @@ from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import TypedTable, read_typed
 from headrace.kinds.table.features import encode, fit_features
-from headrace.kinds.table.kind import TableManifest
-from headrace.kinds.table.labels import TaskChoice, read_labels
+from headrace.kinds.table.labels import TaskChoice, label_options, read_labels
+from headrace.kinds.table.leaks import LeakRule, check_leaks
+from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.reporting import CONSTANT, announce_columns
 from headrace.kinds.table.roles import Roles, readable_rows, with_column_names
 
@@ -33,17 +36,20 @@ def preprocess(
     shares: Shares,
     shuffle: bool,
     seed: int,
+    leaks: LeakRule,
 ) -> DatasetManifest:
-    options = with_column_names(options, source)
     with (
         events.collecting_warnings() as warnings,
-        read_typed(source, options, roles.not_learnt, roles.label) as table,
+        ExitStack() as stack,
         DatasetWriter(folder) as writer,
     ):
+        options = label_options(source, roles.label, task, with_column_names(options, source))
+        table = stack.enter_context(read_typed(source, options, roles.not_learnt, roles.label))
         label, labels, labelled = read_labels(table, roles.label, task)
         names, left_out = roles.choose_features(table, options)
         _require_features(names, table, left_out)
-        keys, repeats_apart = row_keys(table, names)
+        marks = {} if roles.id else {name: np.zeros(table.rows, np.uint8) for name in _most_varied(table, names)}
+        keys, repeats_apart = (id_keys(table, roles.id), False) if roles.id else row_keys(table, names, marks)
         groups = group_keys(table, roles.group, keys) if roles.group else None
         if repeats_apart and shuffle and groups is None:
             events.note("the table has few distinct rows, so equal rows count as separate observations")
@@ -80,18 +86,30 @@ def preprocess(
             profiler.add(frame)
             writer.add_dealt(dealt)
             events.progress(done, table.rows, "writing")
+        check_leaks(profiler.sample, label, leaks)
+        if marks := {name: each for name, each in marks.items() if name not in constant}:
+            write_marks(folder, marks.values(), splits)
         write_profile(profiler.finish(roles.label), folder / "train" / PROFILE_FILE)
         manifest = TableManifest(
             kind="table",
             shapes=writer.shapes([len(features)], []),
             label=label,
-            split=SplitRule(by="key" if shuffle else "order", group=roles.group, seed=seed),
+            split=SplitRule(by="key" if shuffle else "order", group=roles.group, id=roles.id, seed=seed),
             columns=list(table.columns),
             features=features,
             left_out=left_out,
+            marked=list(marks),
+            repeats_apart=repeats_apart,
             warnings=warnings,
         )
         return writer.finish(manifest)
+
+
+def _most_varied(table: TypedTable, names: list[str]) -> list[str]:
+    if len(names) <= MOST_MARKS:
+        return names
+    first = next(table.frames(names))[1].head(2_000)
+    return sorted(names, key=lambda name: -first[name].n_unique())[:MOST_MARKS]
 
 
 def _describe_units(table: TypedTable, units: Keys, roles: Roles) -> str:

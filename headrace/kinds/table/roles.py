@@ -17,25 +17,31 @@ class Roles:
     label: str
     drop: list[str]
     group: str | None
+    id: str | None = None
 
     @classmethod
-    def find(cls, source: TableSource, label: str, drop: list[str], group: str | None) -> "Roles":
+    def find(
+        cls, source: TableSource, label: str, drop: list[str], group: str | None, id: str | None = None
+    ) -> "Roles":
         roles = cls(
             source.find(label, "label"),
             [source.find(name, "drop") for name in drop],
             source.find(group, "group") if group else None,
+            source.find(id, "id") if id else None,
         )
         if roles.label in roles.not_learnt:
-            raise HeadraceError(f"'{roles.label}' is the label, so it cannot also be in `drop` or `group`.")
+            raise HeadraceError(f"'{roles.label}' is the label, so it cannot also be in `drop`, `group` or `id`.")
         return roles
 
     @property
     def not_learnt(self) -> list[str]:
-        return [*self.drop, *([self.group] if self.group else [])]
+        return [*self.drop, *filter(None, [self.group, self.id])]
 
     def choose_features(self, table: TypedTable, options: ReadOptions) -> tuple[list[str], dict[str, str]]:
         """The columns to learn from, and the reason for each that is left out."""
         left_out = dict.fromkeys(table.nested, NESTED) | dict.fromkeys(self.drop, "dropped")
+        if self.id:
+            left_out[self.id] = "the id"
         if self.group:
             left_out[self.group] = "the group"
         candidates = [name for name in table.columns if name != self.label and name not in left_out]

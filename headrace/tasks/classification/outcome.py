@@ -12,10 +12,11 @@ from headrace.datasets.label import Label
 from headrace.errors import HeadraceError, listing, shorten
 from headrace.formats.charts import Figure
 from headrace.tasks.classification.figures import confusion_matrix, roc_figures, roc_points
-from headrace.tasks.metrics import ACCURACY, LOSS, SMALLEST_PROBABILITY, Floats, Metric, Terms, ratio
+from headrace.tasks.metrics import ACCURACY, LOSS, SHARE, SMALLEST_PROBABILITY, Floats, Metric, Terms, ratio
 from headrace.tasks.outcome import ALL, Chosen, Outcome, Outputs, worst
 
-AUC = Metric("auc", "AUC")
+AUC = Metric("auc", "AUC", False, SHARE)
+MOST_PROBABILITIES = 100  # with more classes, only the predicted one's is written
 _MAX_AUC_CLASSES = 200
 
 
@@ -24,33 +25,45 @@ class ClassificationOutcome(Outcome):
 
     def __init__(self, label: Label, split: Split, classes: list[Any], batches: Iterator[Outputs]) -> None:
         super().__init__(split)
-        own = np.concatenate([batch["probabilities"] for batch in batches])
         # The model may come from other data, with other classes.
-        self.classes = [*label.classes, *(each for each in classes if each not in label.classes)]
+        self.classes = list(dict.fromkeys([*label.classes, *classes]))
         if len(self.classes) == len(label.classes) + len(classes):
             raise HeadraceError(
                 f"the model's classes ({listing(classes)}) are not the dataset's ({listing(label.classes)})."
             )
-        self.probabilities = np.zeros((len(own), len(self.classes)), own.dtype)
-        self.probabilities[:, [self.classes.index(each) for each in classes]] = own
-        self.labels = np.asarray(split.labels)
-        self.predicted = self.probabilities.argmax(axis=1)
+        codes = {name: code for code, name in enumerate(self.classes)}
+        places, self.labels = np.array([codes[each] for each in classes]), np.asarray(split.labels)
+        pieces, done = [], 0
+        for batch in batches:
+            chances = np.zeros((len(batch["probabilities"]), len(codes)), batch["probabilities"].dtype)
+            chances[:, places], labels, done = (
+                batch["probabilities"],
+                self.labels[done:][: len(chances)],
+                done + len(chances),
+            )
+            kept = chances if len(codes) <= _MAX_AUC_CLASSES else chances[:, :0].copy()
+            pieces.append((chances.argmax(axis=1), chances.max(axis=1), chances[np.arange(len(labels)), labels], kept))
+        # `probabilities` has no columns where there are too many classes to hold them all.
+        self.predicted, self._sureness, self._own, self.probabilities = map(np.concatenate, zip(*pieces, strict=True))
         counts = np.pad(label.counts, (0, len(self.classes) - len(label.classes)))
         self._shares = counts / counts.sum()
         self.primary = AUC if len(self.classes) == 2 and np.ptp(self.labels) else ACCURACY
         self.baseline_name = f"always '{self.classes[counts.argmax()]}'"
 
     def terms(self, chosen: Chosen = ALL) -> Terms:
-        return classification_terms(self.labels[chosen], self.probabilities[chosen])
+        return _terms(self.labels[chosen], self.predicted[chosen], self._own[chosen], self.probabilities[chosen])
 
     def baseline_terms(self, chosen: Chosen = ALL) -> Terms:
-        labels = self.labels[chosen]
-        return classification_terms(labels, np.broadcast_to(self._shares, (len(labels), len(self._shares))))
+        labels, shares = self.labels[chosen], self._shares[: self.probabilities.shape[1]]
+        predicted = np.full(len(labels), self._shares.argmax())
+        return _terms(labels, predicted, self._shares[labels], np.broadcast_to(shares, (len(labels), len(shares))))
 
     def columns(self) -> dict[str, Any]:
         names = pl.Series(self.classes)
-        chances = {f"probability_{name}": self.probabilities[:, code] for code, name in enumerate(self.classes)}
-        return {"label": names.gather(self.labels), "prediction": names.gather(self.predicted), **chances}
+        found = {"label": names.gather(self.labels), "prediction": names.gather(self.predicted)}
+        if len(names) > MOST_PROBABILITIES:
+            return {**found, "probability": self._sureness}
+        return found | {f"probability_{name}": self.probabilities[:, code] for code, name in enumerate(self.classes)}
 
     def by_class(self) -> list[dict[str, Any]]:
         right = self.labels[self.labels == self.predicted]
@@ -84,10 +97,10 @@ class ClassificationOutcome(Outcome):
         )
 
     def figures(self) -> list[Figure]:
-        return roc_figures(self.classes, self.labels, self.probabilities)
+        return roc_figures(self.classes, self.labels, self.probabilities) if self.probabilities.size else []
 
     def mistakes(self, most: int) -> dict[int, str]:
-        sureness, names = self.probabilities.max(axis=1), [shorten(str(each), 30) for each in self.classes]
+        sureness, names = self._sureness, [shorten(str(each), 30) for each in self.classes]
         return {
             at: f"{names[self.labels[at]]}, taken for {names[self.predicted[at]]} ({sureness[at]:.0%})"
             for at in worst(np.where(self.labels == self.predicted, 0, sureness), most)
@@ -95,16 +108,19 @@ class ClassificationOutcome(Outcome):
 
 
 def classification_terms(labels: np.ndarray, probabilities: np.ndarray) -> Terms:
+    return _terms(labels, probabilities.argmax(axis=1), probabilities[np.arange(len(labels)), labels], probabilities)
+
+
+def _terms(labels: np.ndarray, predicted: np.ndarray, own: np.ndarray, probabilities: np.ndarray) -> Terms:
     """AUC is one-against-the-rest, averaged over the classes present, when there are more than two."""
-    rows, classes = probabilities.shape
-    own = probabilities[np.arange(rows), labels].astype(np.float64)
+    (rows, classes), own = probabilities.shape, own.astype(np.float64)
     terms = {
         "count": np.ones(rows),
         "loss": -np.log(own.clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)),
-        "correct": (probabilities.argmax(axis=1) == labels).astype(np.float64),
+        "correct": (predicted == labels).astype(np.float64),
     }
     present = np.unique(labels)
-    scored = [] if len(present) < 2 or classes > _MAX_AUC_CLASSES else [1] if classes == 2 else list(present)
+    scored = [] if len(present) < 2 or not classes else [1] if classes == 2 else list(present)
     if scored:
         terms["positive"] = labels[:, None] == np.array(scored)
         placed = np.stack([_placements(labels == each, probabilities[:, each]) for each in scored], axis=1)
@@ -120,7 +136,7 @@ def classification_terms(labels: np.ndarray, probabilities: np.ndarray) -> Terms
             found["auc"] = np.nansum(each.clip(0, 1), axis=1) / np.isfinite(each).sum(axis=1)
         return found
 
-    return Terms(terms, formula)
+    return Terms(terms, formula, {"accuracy": rows, "auc": rows - int(np.bincount(labels).max(initial=0))})
 
 
 def _placements(positive: NDArray[np.bool_], scores: np.ndarray) -> Floats:

@@ -10,11 +10,10 @@ import tensorflow as tf
 
 from headrace.datasets.dataset import Split
 from headrace.errors import HeadraceError, suggest
-from headrace.tasks.classification.outcome import ClassificationOutcome
+from headrace.tasks.classification.outcome import MOST_PROBABILITIES, ClassificationOutcome
 from headrace.tasks.outcome import Outcome, Outputs
 from headrace.tasks.task import PerExample, Task
 
-_MOST_PROBABILITIES = 100
 _LABEL_TYPES = {bool: tf.bool, int: tf.int64, float: tf.float64, str: tf.string}
 
 
@@ -56,7 +55,7 @@ class Classification(Task):
     def columns(self, batch: Outputs) -> pl.DataFrame:
         chances, classes = batch["probabilities"], self.label.classes
         labels = {"prediction": pl.Series(classes).gather(chances.argmax(axis=1))}
-        if len(classes) > _MOST_PROBABILITIES:
+        if len(classes) > MOST_PROBABILITIES:
             return pl.DataFrame({**labels, "probability": chances.max(axis=1)})
         return pl.DataFrame(labels | {f"probability_{name}": chances[:, code] for code, name in enumerate(classes)})
 

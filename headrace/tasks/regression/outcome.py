@@ -8,15 +8,15 @@ import numpy as np
 from headrace.datasets.dataset import Split
 from headrace.datasets.label import Label
 from headrace.formats.charts import Figure, Series, chart, number
-from headrace.tasks.metrics import LOSS, Floats, Metric, Terms
+from headrace.tasks.metrics import LOSS, SIZE, Floats, Metric, Terms
 from headrace.tasks.outcome import ALL, Chosen, Outcome, Outputs, worst
 
-RMSE = Metric("rmse", "RMSE", lower_is_better=True)
+RMSE = Metric("rmse", "RMSE", True, SIZE)
 _MAX_POINTS = 1_500
 
 
 class RegressionOutcome(Outcome):
-    metrics = (LOSS, RMSE, Metric("mae", "MAE", lower_is_better=True), Metric("r2", "R²"))
+    metrics = (LOSS, RMSE, Metric("mae", "MAE", True, SIZE), Metric("r2", "R²", False, (-np.inf, 1)))
     primary = RMSE
     baseline_name = "always the mean"
 

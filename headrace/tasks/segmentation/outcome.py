@@ -10,15 +10,15 @@ from PIL import Image
 from headrace.datasets.dataset import Split
 from headrace.datasets.label import Label
 from headrace.errors import HeadraceError, listing
-from headrace.tasks.metrics import ACCURACY, LOSS, SMALLEST_PROBABILITY, Floats, Metric, Terms, ratio
+from headrace.tasks.metrics import ACCURACY, LOSS, SHARE, SMALLEST_PROBABILITY, Floats, Metric, Terms, ratio
 from headrace.tasks.outcome import ALL, Chosen, Outcome, Outputs
 
 IGNORED = 255  # in stored masks, which hold class positions
-MEAN_IOU = Metric("mean_iou", "Mean IoU")
+MEAN_IOU = Metric("mean_iou", "Mean IoU", False, SHARE)
 
 
 class SegmentationOutcome(Outcome):
-    metrics = (LOSS, ACCURACY, MEAN_IOU, Metric("foreground_iou", "Foreground IoU"))
+    metrics = (LOSS, ACCURACY, MEAN_IOU, Metric("foreground_iou", "Foreground IoU", False, SHARE))
     primary = MEAN_IOU
 
     def __init__(self, label: Label, split: Split, classes: list[Any], batches: Iterator[Outputs]) -> None:

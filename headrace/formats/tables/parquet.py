@@ -1,0 +1,109 @@
+"""Parquet, with each column in a type that the rest of the reader knows."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from headrace.errors import HeadraceError, shorten
+from headrace.formats.tables.columns import flatten
+from headrace.formats.tables.text import Readable
+
+_CELLS_PER_FRAME = 2_000_000
+_EXTENSION = b"ARROW:extension:"
+# pandas counts periods from 1970 in these units, which are NumPy's.
+_PERIOD_UNITS = {"T": "m", "min": "m", "H": "h", "S": "s", "L": "ms", "U": "us", "N": "ns"}
+_WEEKDAYS = ["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"]
+_MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
+
+
+class ParquetFile:
+    separator = ""
+
+    def __init__(self, path: Readable, name: str) -> None:
+        import pyarrow.parquet
+
+        self.name = name
+        self.notes: list[str] = []
+        self._path = path
+        try:
+            with path.open("rb") as file:
+                footer = pyarrow.parquet.read_metadata(file)
+        except (pa.ArrowException, OSError) as error:
+            raise self._damaged(error) from None
+        schema = footer.schema.to_arrow_schema()
+        self.rows: int = footer.num_rows
+        self._fields = [each for each in schema.names if not each.startswith("__index_level_")]
+        self.names = _as_frame(pa.Table.from_batches([], schema).select(self._fields)).columns
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        import pyarrow.parquet
+
+        rows = max(100, _CELLS_PER_FRAME // max(1, len(self.names)))
+        try:
+            with self._path.open("rb") as file:
+                reader = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
+                for batch in reader.iter_batches(rows, columns=self._fields):
+                    yield _as_frame(pa.Table.from_batches([batch]))
+        except (pa.ArrowException, OSError) as error:
+            raise self._damaged(error) from None
+
+    def _damaged(self, error: Exception) -> HeadraceError:
+        return HeadraceError(f"{self.name} is a damaged Parquet file: {shorten(str(error), 200)}")
+
+
+def _as_frame(table: Any) -> pl.DataFrame:
+    columns = [_plain(field, values).alias(field.name) for field, values in zip(table.schema, table, strict=True)]
+    return flatten(pl.DataFrame(columns))
+
+
+def _plain(field: Any, values: Any) -> pl.Series:
+    """An extension type comes as a type where its library is loaded, and else as the field's metadata."""
+    kind, metadata = field.type, field.metadata or {}
+    extension, settings = metadata.get(_EXTENSION + b"name", b"").decode(), metadata.get(_EXTENSION + b"metadata")
+    if isinstance(kind, pa.BaseExtensionType):
+        extension, settings = kind.extension_name, getattr(kind, "__arrow_ext_serialize__", bytes)()
+        values, kind = pa.chunked_array([each.storage for each in values.chunks], kind.storage_type), kind.storage_type
+    if extension == "pandas.period":
+        return _period_starts(pl.Series(values), json.loads(settings or b"{}").get("freq", "D"))
+    if extension == "arrow.uuid":
+        return pl.Series([each and str(uuid.UUID(bytes=each)) for each in values.to_pylist()], dtype=pl.String)
+    if extension == "arrow.bool8":
+        return pl.Series(values) != 0
+    if extension == "arrow.json":
+        return pl.Series(values).cast(pl.Binary)  # which is left out, as lists are
+    if pa.types.is_dictionary(kind):
+        return _plain(pa.field("", kind.value_type), values.cast(kind.value_type))
+    if pa.types.is_struct(kind) and kind.num_fields:
+        parts = {each.name: _plain(each, part) for each, part in zip(kind, values.flatten(), strict=True)}
+        return pl.DataFrame(parts).to_struct()
+    if pa.types.is_nested(kind):
+        return pl.Series([None if each is None else str(each).encode() for each in values.to_pylist()], dtype=pl.Binary)
+    if pa.types.is_decimal(kind):  # as text a whole number stays exact, and any other is read as from a text file
+        return (
+            pl.Series(values.cast(pa.string()))
+            if kind.scale <= 0
+            else pl.Series(values.cast(pa.string()).cast(pa.float64()))
+        )
+    if pa.types.is_timestamp(kind):
+        return pl.Series(values.cast(pa.timestamp(kind.unit)))  # in UTC
+    return pl.Series(values.cast(pa.float32()) if pa.types.is_float16(kind) else values)
+
+
+def _period_starts(ordinals: pl.Series, frequency: str) -> pl.Series:
+    unit, _, end = frequency.lstrip("0123456789").partition("-")
+    numbers = ordinals.fill_null(0).to_numpy()
+    if unit in ("Y", "A", "Q"):  # `end` is the last month of the year
+        starts = (numbers * (3 if unit == "Q" else 12) + _MONTHS.index(end or "DEC") - 11).astype("datetime64[M]")
+    elif unit == "W":
+        starts = (numbers * 7 - 16 + _WEEKDAYS.index(end or "SUN")).astype("datetime64[D]")
+    elif unit == "B":
+        starts = np.busday_offset(np.datetime64("1970-01-01"), numbers)
+    else:
+        starts = numbers.astype(f"datetime64[{_PERIOD_UNITS.get(unit, unit)}]")
+    absent = (ordinals.is_null() | (ordinals == np.iinfo(np.int64).min)).fill_null(True)
+    return pl.Series(starts.astype("datetime64[us]")).set(absent, None)

@@ -1,0 +1,47 @@
+"""A `time` column that looks like numbers and is months, such as 01.2020 or 2020.1."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import polars as pl
+
+from headrace.errors import HeadraceError
+from headrace.formats.tables.columns import as_text
+from headrace.formats.tables.inference import ReadOptions
+from headrace.formats.tables.markers import NOT_A_NUMBER
+from headrace.formats.tables.source import TableSource
+
+_MONTH_FIRST = r"^(0?[1-9]|1[0-2])\.(1[6-9]|2[0-2])\d{0,2}$"
+_YEAR_FIRST = r"^(1[6-9]|2[0-2])\d\d\.([1-9]|1[0-2])$"
+_MOST_MONTHS = 10_000
+
+
+def with_months_as_dates(options: ReadOptions, source: TableSource, time: list[str]) -> ReadOptions:
+    if len(time) != 1 or options.types.get(name := time[0], "date") != "date":
+        return options
+    words = _distinct(batch.frame[name] for batch in source.batches())
+    if len(words) and words.str.contains(_MONTH_FIRST).all() and words.str.contains(r"\.\d{4}$").any():
+        lost = words.filter(~words.str.contains(r"\.\d{4}$"))
+    elif len(words) and words.str.contains(_YEAR_FIRST).all() and words.str.contains(r"\.1\d$").any():
+        has_october = words.str.ends_with(".10").any() or not words.str.ends_with(".9").any()
+        lost = words.clear() if has_october else words.filter(words.str.ends_with(".1"))
+    else:
+        return options
+    if len(lost):
+        raise HeadraceError(
+            f"`time` column '{name}' holds months that were saved as numbers, and have lost the zero at their end, "
+            f"such as {lost[0]}. Save the column as text or as dates."
+        )
+    return replace(options, types={**options.types, name: "date"})
+
+
+def _distinct(pieces: Iterable[pl.Series]) -> pl.Series:
+    """Empty as soon as one is no month."""
+    found = pl.Series(dtype=pl.String)
+    for cells in pieces:
+        words = as_text(cells.unique().head(_MOST_MONTHS)).str.strip_chars().drop_nulls()
+        words = words.filter(~words.is_in(NOT_A_NUMBER))
+        if not words.str.contains(f"{_MONTH_FIRST}|{_YEAR_FIRST}").all():
+            return found.clear()
+        found = pl.concat([found, words]).unique(maintain_order=True)
+    return found

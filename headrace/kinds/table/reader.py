@@ -1,0 +1,151 @@
+"""From raw rows to the arrays that an exported model takes, with a check of each column against training's."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from headrace import events
+from headrace.errors import HeadraceError, count, listing
+from headrace.formats.tables.columns import Column, as_text
+from headrace.formats.tables.date_orders import OTHER_ORDER
+from headrace.formats.tables.dates import parse_dates
+from headrace.formats.tables.typed import refuse_infinite
+from headrace.kinds.table.features import Feature
+from headrace.kinds.table.notation import Frames, as_written_in
+
+_MORE_BLANK, _MORE_UNSEEN, _OUT_OF_RANGE = 0.25, 0.1, 0.9  # shares of the rows, beyond training's, that are warned of
+_FEWEST_FOR_RANGE = 20
+
+
+@dataclass
+class _Tally:
+    blank: int = 0
+    outside: int = 0
+    strays: Counter[str] = field(default_factory=Counter)
+    unseen: Counter[str] = field(default_factory=Counter)
+    respelt: dict[str, str | None] = field(default_factory=dict)
+    factor: float | None = None
+
+
+class InputReader:
+    def __init__(self, features: list[Feature], frames: Frames) -> None:
+        self._trained = {each.name: each for each in features}
+        self._frames = frames
+        self._features: list[Feature] = []
+        self._tallies = {each.name: _Tally() for each in features}
+        self._rows = 0
+
+    def arrays(self, frame: pl.DataFrame) -> dict[str, np.ndarray]:
+        self._features = self._features or as_written_in(list(self._trained.values()), frame, self._frames)
+        arrays = {each.input: self._array(each, frame[each.name], self._tallies[each.name]) for each in self._features}
+        self._rows += frame.height
+        return arrays
+
+    def _array(self, feature: Feature, cells: pl.Series, tally: _Tally) -> np.ndarray:
+        values = feature.parse(cells)
+        strays = as_text(cells.gather(feature.strays(cells, values)))
+        refuse_other_order(feature, strays)
+        _count_in(tally.strays, strays)
+        tally.blank += values.null_count() - len(strays)
+        if feature.is_text:
+            known = feature.as_trained(values)
+            if known is not values and len(tally.respelt) < 10:
+                changed = values.ne_missing(known)
+                tally.respelt |= zip(values.filter(changed).head(3), known.filter(changed).head(3), strict=True)
+            _count_in(tally.unseen, known.filter(~known.is_in(feature.vocabulary)))
+            return known.fill_null("").to_numpy()
+        if feature.type == "date":
+            return _iso_text(values, feature).fill_null("").to_numpy()
+        refuse_infinite(cells, values, lambda at: f"row {self._rows + at + 1:,}", "train with `missing` set to")
+        if tally.factor is None and values.count():
+            tally.factor = _percent_factor(self._trained[feature.name], cells, values)
+        numbers, quantiles = values.to_numpy() * (tally.factor or 1), feature.slots[0].quantiles
+        tally.outside += int(np.count_nonzero((numbers < quantiles[0]) | (numbers > quantiles[-1])))
+        with np.errstate(over="ignore"):
+            return np.asarray(numbers, feature.dtype)
+
+    def warn(self, of_drift: bool) -> None:
+        """Once all rows are read."""
+        for name, feature in self._trained.items():
+            tally = self._tallies[name]
+            if tally.strays:
+                events.warn(
+                    f"column '{name}' has {count(tally.strays.total(), 'cell')} without a {feature.type}, such as "
+                    f"{_examples(tally.strays)}, treated as missing."
+                )
+            if tally.factor not in (None, 1):
+                now, then = ("percentages", "fractions") if tally.factor == 0.01 else ("fractions", "percentages")
+                events.warn(f"column '{name}' holds {now}, and training had {then}, so 80% is taken as 0.8.")
+            if of_drift and self._rows:
+                self._warn_of_drift(feature, tally)
+
+    def _warn_of_drift(self, feature: Feature, tally: _Tally) -> None:
+        name, rows = feature.name, self._rows
+        if tally.respelt:
+            pairs = listing((f"{new!r} as {old!r}" for new, old in tally.respelt.items()), 3)
+            events.note(f"column '{name}' is spelt otherwise than in training: read {pairs}")
+        if _is_more(tally.blank, rows, feature.missing_share, _MORE_BLANK):
+            events.warn(
+                f"column '{name}' is blank in {tally.blank / rows:.0%} of the rows, against "
+                f"{feature.missing_share:.0%} in training."
+            )
+        if _is_more(tally.unseen.total(), rows, feature.unseen_share, _MORE_UNSEEN):
+            events.warn(
+                f"column '{name}' holds categories that training never saw in {tally.unseen.total() / rows:.0%} of the "
+                f"rows, such as {_examples(tally.unseen)}."
+            )
+        if rows >= _FEWEST_FOR_RANGE and tally.outside > _OUT_OF_RANGE * rows:
+            low, *_, high = feature.slots[0].quantiles
+            events.warn(
+                f"column '{name}' lies outside training's range, {low:.6g} to {high:.6g}, in "
+                f"{tally.outside / rows:.0%} of the rows. Is it in the same unit?"
+            )
+
+
+def refuse_other_order(column: Column, strays: pl.Series) -> None:
+    if column.type == "date" and column.date_order in OTHER_ORDER and len(strays):
+        numeric = strays.filter(~strays.str.contains("[A-Za-z]{3}.* "))
+        for text in numeric.filter(parse_dates(numeric, OTHER_ORDER[column.date_order]).is_not_null()).head(1):
+            first, other = ("day", "month") if column.date_order == "dmy" else ("month", "day")
+            raise HeadraceError(
+                f"column '{column.name}' holds dates with the {first} first, and also {text}, which has the {other} "
+                "first. Write them all one way."
+            )
+
+
+def _percent_factor(trained: Feature, cells: pl.Series, values: pl.Series) -> float:
+    """Text has 80% where a number has 0.8. If only one of training and this data had the sign, their sizes decide."""
+    has_signs = cells.dtype == pl.String and bool(cells.str.strip_chars().str.ends_with("%").any())
+    if has_signs == (trained.unit == "%"):
+        return 1
+    usual, size = np.abs(trained.slots[0].quantiles).mean(), np.abs(values.drop_nulls().to_numpy()).mean()
+    if has_signs:
+        return 0.01 if size > 10 * usual else 1
+    return (
+        100
+        if size < usual / 10 and (values.drop_nulls().abs() <= np.abs(trained.slots[0].quantiles).max() / 50).all()
+        else 1
+    )
+
+
+def _is_more(found: int, rows: int, usual: float, margin: float) -> bool:
+    """Well above the usual share, or all of them; and too many for chance."""
+    return (found / rows > usual + margin or found == rows) and usual**found < 0.01
+
+
+def _count_in(counter: Counter[str], texts: pl.Series) -> None:
+    """Exact in total, and bounded in its keys."""
+    counter.update(texts.head(shown := 100 if len(counter) < 1_000 else 0))
+    if len(texts) > shown:
+        counter[next(iter(counter))] += len(texts) - shown
+
+
+def _examples(counter: Counter[str]) -> str:
+    return listing((repr(text) for text, _ in counter.most_common(3)), 3)
+
+
+def _iso_text(seconds: pl.Series, column: Column) -> pl.Series:
+    stamps = (seconds * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
+    return stamps.dt.strftime("%H:%M:%S%.f" if column.date_order == "time" else "%Y-%m-%dT%H:%M:%S%.f")
