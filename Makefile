@@ -51,6 +51,7 @@ bench-gpu: setup
 
 quality: setup
 	$(BIN)/python benchmarks/quality.py
+	$(BIN)/python benchmarks/gate.py
 
 docs: setup
 	$(BIN)/python docs/generate.py

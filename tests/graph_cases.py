@@ -35,9 +35,11 @@ EDGES = {
     "numerals": {"all": ["008", "1e-5", "77950e8", "1e3"]},
     "empty_folder": {"all": [[], [[], []]]},
     "skipped_loop": {"unequal": "A|B"},
+    "companions": {"all": "an array"},
+    "on_exit_when": {"all": "done"},
     "on_exit_branches": {"exit": "succeeded", "all": "high"},
 }
-GAPS = {("on_exit", "azureml"), ("on_exit_branches", "azureml"), ("secrets", "azureml")}
+GAPS = {("on_exit", "azureml"), ("on_exit_branches", "azureml"), ("on_exit_when", "azureml"), ("secrets", "azureml")}
 
 
 def recorded(state):

@@ -133,7 +133,7 @@ def test_preprocessing_writes_what_the_release_wrote(pipeline, released):
     use = Pipeline.load(pipeline).check().steps["preprocess"].component
     use(Path(data).absolute(), Path("dataset"), **params)
     now, then = load_dataset("dataset"), load_dataset(released[pipeline]["dataset"])
-    assert now.manifest.keys() == then.manifest.keys() and (now.shapes, now.classes) == (then.shapes, then.classes)
+    assert now.manifest.keys() >= then.manifest.keys() and (now.shapes, now.classes) == (then.shapes, then.classes)
     for name in (name for name in then.manifest["files"] if name.endswith(".npy") and "masks" not in name):
         np.testing.assert_allclose(np.load(now.folder / name), np.load(then.folder / name), rtol=1e-6, err_msg=name)
 

@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 from headrace.evaluation.bootstrap import Bootstrap, student
-from headrace.tasks.metrics import SHARE, Metric, Terms
+from headrace.tasks.metrics import Metric, Terms
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,10 @@ def paired_lead(metric: Metric, candidate: Terms, reference: Terms, groups: np.n
     if units < 3 or len(defined) < len(leads) / 2:
         return Lead(size, None, None)
     reach = student(1 - risk / 2, units - 1) * float(defined.std()) * math.sqrt(units / (units - 1))
-    if metric.bounds == SHARE:  # an example that goes the other way may be next, though none has come yet
+    if trials := candidate.trials.get(
+        metric.name
+    ):  # an example that goes the other way may be next, though none has come yet
         squared = NormalDist().inv_cdf(1 - risk / 2) ** 2
-        reach = max(reach, squared / (candidate.trials.get(metric.name, len(candidate)) + squared))
+        reach = max(reach, squared / (trials + squared))
     low, high = np.quantile(defined, [risk / 2, 1 - risk / 2])
     return Lead(size, min(float(low), size - reach), max(float(high), size + reach))

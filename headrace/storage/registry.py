@@ -70,7 +70,7 @@ class Registry:
                 if isinstance(error, Exception) and after + 1 in self.numbers():  # the winner has cleared it away
                     return None
                 raise
-            # Whatever else is on its way aims at this number or an earlier one: its writer is dead, or is about to lose.
+            # Whatever else is on its way aims at this number or an earlier one: its writer is dead, or will lose.
             others = set(self._directory.names(_INCOMING)) - {version["token"]}
             if not self._directory.create(f"{_RECORDS}/{after + 1}.json", json.dumps(version, indent=1).encode()):
                 self._directory.remove(_incoming(version))

@@ -215,3 +215,8 @@ def test_the_stock_pipelines_never_take_the_registry_from_the_cache(churn):
         made["steps"]["predict"]["reason"] == "reads a registry"
         and len(pd.read_csv(made["outputs"]["predictions"]).prediction) == 3_000
     )
+
+
+def test_what_an_interrupted_writer_left_is_cleared_by_the_next(churn):
+    Path("registry/_incoming/0123abcd/variables").mkdir(parents=True)
+    assert promote(churn) == (True, 1) and not list(Path("registry/_incoming").iterdir())

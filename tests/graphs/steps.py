@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from wording import shout
 
-from headrace import Data, File, Folder, Input, Output, component
+from headrace import ArrayManifest, Data, File, Folder, Input, Output, component
 
 
 class Scores(NamedTuple):
@@ -73,3 +73,15 @@ def nothing(folder: Output[Folder], tag: str = "") -> None:
 @component
 def names(folder: Input[Folder]) -> list[str]:
     return sorted(os.listdir(folder))
+
+
+@component
+def list_arrays(listing: Output[ArrayManifest]) -> None:
+    (listing.parent / "clips").mkdir()
+    (listing.parent / "clips/a.npy").write_text("an array")
+    listing.write_text("clips/a.npy")
+
+
+@component
+def read_arrays(listing: Input[ArrayManifest]) -> str:
+    return (listing.parent / listing.read_text()).read_text()

@@ -172,3 +172,26 @@ def test_a_backbone_from_a_folder_stays_frozen(tf):
     assert all(np.array_equal(*pair) for pair in zip(kept, backbone.get_weights(), strict=True))
     with pytest.raises(HeadraceError, match="cannot load the backbone 'nowhere'"):
         train(Path("dataset"), Path("model"), backbone="nowhere")
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "dtype", "suffix", "hot"),
+    [
+        (-2.7, 2.4, np.float32, "tif", None),
+        (0, 300, np.uint16, "png", 65_535),
+        (30_000, 30_900, np.uint16, "png", None),
+    ],
+)
+def test_deep_images_keep_their_contrast_in_the_dataset_and_in_the_model(low, high, dtype, suffix, hot, tf):
+    from headrace.kinds.images.ops import decode_images
+
+    for number in range(12):
+        pixels = (
+            np.random.default_rng(number).permutation(np.linspace(low, high, 32 * 32)).reshape(32, 32).astype(dtype)
+        )
+        pixels[0, 0] = hot or pixels[0, 0]
+        save(f"data/{number % 2}/{number}.{suffix}", pixels)
+    test = (dataset := prepare())["test"]
+    assert len(np.unique(test.features[0])) > 200
+    served = decode_images(tf.constant(list(test.blobs("files"))), 32, dataset.info.image.levels)[0].numpy()
+    assert np.abs(served.astype(int) - test.features).max() <= 1

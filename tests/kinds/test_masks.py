@@ -144,3 +144,26 @@ def test_a_users_network_and_loss(tf):
         train(Path("dataset"), Path("model"), model_fn="m.py:shrinks")
     trained = train(Path("dataset"), Path("model"), 15, model_fn="m.py:build", loss="m.py:loss", learning_rate=0.05)
     assert trained.validation["accuracy"] > 0.97
+
+
+def test_masks_with_palettes_of_their_own_go_by_colour(said):
+    orders = iter([[0, 1, 2], [2, 0, 1], [1, 2, 0]] * 4)
+
+    def draw(mask):
+        order = np.array(next(orders))
+        image = Image.fromarray(order[mask].astype(np.uint8))
+        image.putpalette(COLOURS[np.argsort(order)].ravel().tolist())
+        return image
+
+    mask_folders("data", classes=2, draw=draw)
+    dataset = prepare()
+    assert dataset.classes == ["#000000", "#00c800", "#fa0000"] and sync(dataset, 2) > 0.95
+
+
+def test_a_half_turn_that_the_mask_does_not_have_is_named(said):
+    mask_folders("data")
+    (exif := Image.Exif())[0x0112] = 3
+    image = next(Path("data/images").glob("3.*"))
+    Image.open(image).save(image, exif=exif)
+    prepare()
+    assert any(line.startswith("warning") and image.name in line and "EXIF" in line for line in said)

@@ -109,7 +109,7 @@ def test_missing_markers_and_missing_labels(said):
     frame.loc[290:, "churned"] = None
     dataset = prepare(frame, missing=["-999"], shuffle=False)
     assert np.isnan(dataset["train"].features[:, 0]).sum() == 30
-    assert "warning: left out 10 rows without a label; the first is row 291." in said
+    assert "warning: left out 10 rows without a label; the first is row 291." in "\n".join(said)
 
 
 @pytest.mark.parametrize(

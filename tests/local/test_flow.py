@@ -143,3 +143,12 @@ def test_sweep_picks_the_best_on_validation(tf):
     assert outputs["best"] == {"learning_rate": 0.003} and outputs["scores"][1] > max(0.8, outputs["scores"][0])
     assert headrace.load_model(outputs["model"]).manifest["training"]["settings"]["learning_rate"] == 0.003
     assert "cannot set 'rate'" in run_json(*job, "-p", 'settings=[{"rate": 1}]', code=2)["error"]
+
+
+def test_the_arrays_of_a_manifest_travel_with_it_and_count_for_the_cache():
+    Path("state").mkdir(exist_ok=True)
+    job = [GRAPHS / "companions.yaml", "-p", "state=state", "-o", "listing=out/list.csv"]
+    kept = Path(run_json(*job)["steps"]["make"]["outputs"]["listing"])
+    assert Path("out", Path("out/list.csv").read_text()).read_text() == recorded("state")["all"] == "an array"
+    (kept.parent / "clips/a.npy").unlink()
+    assert run_json(*job)["steps"]["make"]["reason"] == "cached listing was altered"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from graph_cases import GRAPHS, recorded
-from helpers import HEADRACE, cli, wait_until, write
+from helpers import HEADRACE, cli, run_json, wait_until, write
 
 from headrace.local.home import Home
 from headrace.scheduling.ledger import Ledger
@@ -165,3 +165,30 @@ def test_a_parameter_on_the_command_line_may_hold_the_tick():
     job = ["-p", f"state={Path.cwd()}", "-p", "data=$HOME/${run.date}", "--from", "2024-01-05", "--to", "2024-01-07"]
     cli("backfill", GRAPHS / "scheduled.yaml", *job)
     assert recorded(".") == {"day-2024-01-05": ["$HOME/2024-01-05", "2024-01-05T03:00:00+01:00"]}
+
+
+def test_a_tick_that_cannot_start_is_a_failed_run_that_on_exit_hears_of():
+    write(
+        "p.yaml",
+        f"""
+        params: {{data: {{type: uri}}}}
+        steps: {{read: {{use: preprocess_table, with: {{data: $params.data, label: y}}}}}}
+        on_exit:
+          use: {GRAPHS / "steps.py"}:record
+          when: $run.status == failed
+          with: {{state: state, name: exit, value: $run.status}}
+        schedule: {{cron: "0 3 * * *", with: {{data: "${{run.date}}.csv"}}}}
+        """,
+    )
+    Path("state").mkdir()
+    write("2027-01-01.csv", "x,y\n" + "".join(f"{n / 3},{n % 2}\n" for n in range(40)))
+    assert run_json("p.yaml", "--tick", "2027-01-01T03:00")["steps"]["on_exit"]["status"] == "skipped"
+    failed = run_json("p.yaml", "--tick", "2027-01-02T03:00", code=1)
+    assert "2027-01-02.csv does not exist" in failed["error"] and recorded("state") == {"exit": "failed"}
+    write("p.yaml", "steps: [")
+    cli("run", "p.yaml", "--tick", "2027-01-03T03:00", code=2)
+    assert [run["status"] for run in json.loads(cli("runs", "list", "--json").stdout)] == [
+        "failed",
+        "failed",
+        "succeeded",
+    ]

@@ -83,7 +83,7 @@ def test_another_process_without_credentials_or_a_profile_writes_the_same_bytes(
 
 @pytest.mark.parametrize(("name", "target"), sorted(GAPS))
 def test_a_gap_names_the_step_and_the_target(name, target):
-    feature = name.removesuffix("_branches")
+    feature = "secrets" if name == "secrets" else "on_exit"
     with pytest.raises(HeadraceError, match=f"step '(on_exit|variable)' cannot be compiled for {target}: .*{feature}"):
         compiled(target, GRAPHS / f"{name}.yaml")
 

@@ -28,7 +28,6 @@ from headrace.formats.pictures import (
 
 _BATCH_BYTES = 32 << 20
 _PHOTO_SIDE = 64
-_LEAST_CONTRAST = 1 / 8
 
 
 class ImageInfo(Scaling):
@@ -52,7 +51,7 @@ def _fitted_levels(extents: list[Extent]) -> Levels:
     white = FULL_WHITE
     if 0 < peak < FULL_WHITE / 4:  # 10 or 12 bits stored in 16 would be nearly black
         white = 1.0 if peak <= 1 else 2.0 ** max(8, math.ceil(math.log2(peak + 1))) - 1
-    if high > low and (low < -white / 255 or high > white or high - low < _LEAST_CONTRAST * white):
+    if high > low and (low < -white / 255 or high > white or high < white / 8 or high - low < white / 32):
         return Levels(low, high)
     return Levels(0.0, white)
 

@@ -14,7 +14,7 @@ from headrace.kinds.table.features import Feature
 def describe_inputs(features: list[Feature], shape: list[int | None]) -> list[TensorInfo]:
     return [
         TensorInfo(
-            column=each.name,
+            column=each.name.strip(),
             name=each.input,
             type=each.type,
             dtype=each.dtype if each.type == "number" else "string",
