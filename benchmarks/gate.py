@@ -131,7 +131,7 @@ def main():
     parser.add_argument("--retrains", type=int, default=200)
     parser.add_argument("--id", action="store_true", help="give both runs an id column")
     parser.add_argument(
-        "--released", action="store_true", help="the live model keeps keys alone, as version 0.1.0's did"
+        "--released", action="store_true", help="the live model keeps keys alone, as one without marks does"
     )
     arguments = parser.parse_args()
     counts = simulate(arguments.retrains, arguments.id, arguments.released)

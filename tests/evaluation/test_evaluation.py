@@ -11,7 +11,7 @@ from sklearn import metrics as reference
 from headrace import HeadraceError
 from headrace.components import evaluate, preprocess_table, train
 from headrace.evaluation.bootstrap import Bootstrap
-from headrace.tasks.classification.outcome import classification_terms
+from headrace.tasks.classification.outcome import ClassificationOutcome, classification_terms
 from headrace.tasks.regression.outcome import regression_terms
 
 
@@ -54,22 +54,24 @@ def test_undefined_metrics_are_left_out():
     assert "r2" not in regression_terms(np.ones(4), np.zeros(4)).metrics()
 
 
+def interval_of(name, labels, chances, groups=None):
+    bootstrap, terms = Bootstrap(len(labels), groups), classification_terms(labels, chances)
+    metric = next(each for each in ClassificationOutcome.metrics if each.name == name)
+    return bootstrap.interval(metric, terms, bootstrap.samples(terms)[name], terms.metrics()[name])
+
+
 @pytest.mark.parametrize("rows", [200, 3_000])
 def test_the_auc_interval_matches_a_plain_bootstrap(rows):
     labels, chances = predictions(rows, 2)
     draws = np.random.default_rng(1).integers(rows, size=(500, rows))
     plain = np.quantile([reference.roc_auc_score(labels[each], chances[each, 1]) for each in draws], [0.025, 0.975])
-    bootstrap = Bootstrap(rows)
-    interval = bootstrap.interval(bootstrap.samples(classification_terms(labels, chances))["auc"])
+    interval = interval_of("auc", labels, chances)
     assert interval == pytest.approx(plain, abs=0.15 * np.ptp(plain))
 
 
 def test_copies_within_a_group_do_not_narrow_the_interval():
     labels, chances = (np.repeat(each, 16, axis=0) for each in predictions(100, 2))
-    widths = []
-    for groups in (None, np.repeat(np.arange(100), 16)):
-        bootstrap = Bootstrap(1_600, groups)
-        widths.append(np.ptp(bootstrap.interval(bootstrap.samples(classification_terms(labels, chances))["accuracy"])))
+    widths = [np.ptp(interval_of("accuracy", labels, chances, each)) for each in (None, np.repeat(np.arange(100), 16))]
     assert widths[1] / widths[0] == pytest.approx(4, rel=0.25)
 
 

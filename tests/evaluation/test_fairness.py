@@ -71,7 +71,7 @@ def test_no_learnt_row_is_compared_and_a_new_class_keeps_its_share(live, make, o
     "change",
     [
         lambda frame: frame.round({"a": 1}),
-        lambda frame: frame.assign(a=frame.a * 100, store=frame.store + 1),
+        lambda frame: frame.assign(a=frame.a * 100),
         lambda frame: frame.assign(b=frame.b.where(frame.index % 4 > 0, 0.0)),
     ],
 )
@@ -94,6 +94,7 @@ def test_a_window_that_moves_on_is_compared_in_full(live, make, kept):
     [
         ("keys", OLD.round({"a": 1}), "'a' is rounded in another way.*`id`"),
         ("keys", OLD.assign(a=OLD.a + 0.1), "here again.*`id`"),
+        ("marks", OLD.assign(a=OLD.a * 100, store=OLD.store + 1), "do not tell the live model's rows from new ones"),
         ("marks", OLD.round(0), "do not tell the live model's rows from new ones.*`id`"),
         ("marks", OLD.drop(columns="b"), "needs the column 'b'.*`drop`"),
         ("id", OLD.assign(id="x" + OLD.id), "here again"),

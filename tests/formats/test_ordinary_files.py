@@ -70,7 +70,7 @@ def test_a_delta_table_gives_its_current_rows():
         read("t")
 
 
-@pytest.mark.parametrize("frequency", ["Y", "Y-JUN", "Q", "Q-MAR", "M", "W", "W-WED", "D", "h", "min"])
+@pytest.mark.parametrize("frequency", ["Y", "Y-JUN", "Q", "Q-MAR", "M", "W", "W-WED", "W-SAT", "D", "h", "min"])
 def test_a_period_is_its_first_moment(frequency):
     periods = pd.PeriodIndex([*pd.period_range("1969-11-05", periods=30, freq=frequency), None])
     pd.DataFrame({"x": periods}).to_parquet("t.parquet")
@@ -97,7 +97,8 @@ def test_every_parquet_type_is_read_or_left_out():
     parquet("t.parquet", **{name: array for name, (array, _) in columns.items()}, nothing=pa.nulls(1))
     with read_typed(TableSource(Path("t.parquet")), ReadOptions()) as table:
         assert table.nested == ["json", "map", "list"]
-        assert all(table.column(name)[0] == value for name, (_, value) in columns.items() if value)
+        expected = {name: value for name, (_, value) in columns.items() if value}
+        assert {name: table.column(name)[0] for name in expected} == pytest.approx(expected)
 
 
 def test_a_stray_quote_swallows_no_rows_unseen(said):

@@ -17,7 +17,7 @@ _CELLS_PER_FRAME = 2_000_000
 _EXTENSION = b"ARROW:extension:"
 # pandas counts periods from 1970 in these units, which are NumPy's.
 _PERIOD_UNITS = {"T": "m", "min": "m", "H": "h", "S": "s", "L": "ms", "U": "us", "N": "ns"}
-_WEEKDAYS = ["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"]
+_WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
 _MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
 
 
@@ -100,7 +100,7 @@ def _period_starts(ordinals: pl.Series, frequency: str) -> pl.Series:
     if unit in ("Y", "A", "Q"):  # `end` is the last month of the year
         starts = (numbers * (3 if unit == "Q" else 12) + _MONTHS.index(end or "DEC") - 11).astype("datetime64[M]")
     elif unit == "W":
-        starts = (numbers * 7 - 16 + _WEEKDAYS.index(end or "SUN")).astype("datetime64[D]")
+        starts = (numbers * 7 - 10 + _WEEKDAYS.index(end or "SUN")).astype("datetime64[D]")
     elif unit == "B":
         starts = np.busday_offset(np.datetime64("1970-01-01"), numbers)
     else:

@@ -60,8 +60,8 @@ def _changes(then: TableManifest, split: Split, unknown: np.ndarray, same_rows_o
             continue
         old, new = np.array(feature.slots[0].quantiles, np.float32), values.to_numpy().astype(np.float32)
         if not then.marked and _recur(old, new):
-            found[-1] = (
-                f"rows that it learnt from are here again, by their '{feature.name}', but they have been changed"
+            found.setdefault(
+                -1, f"rows that it learnt from are here again, by their '{feature.name}', but they have been changed"
             )
         if not same_rows_only and _differ_in_decimals(old, new):
             found[mark] = f"column '{feature.name}' is rounded in another way"
