@@ -2,6 +2,7 @@
 
 from .compare_models.definition import compare_models
 from .evaluate.definition import evaluate
+from .import_model.definition import import_model
 from .predict.definition import predict
 from .preprocess_arrays.definition import preprocess_arrays
 from .preprocess_images.definition import preprocess_images
@@ -17,6 +18,7 @@ from .validate_data.definition import validate_data
 __all__ = [
     "compare_models",
     "evaluate",
+    "import_model",
     "predict",
     "preprocess_arrays",
     "preprocess_images",

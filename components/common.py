@@ -1,5 +1,6 @@
 """Types that several components share."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -25,3 +26,7 @@ class Prepared(NamedTuple):
     @classmethod
     def of(cls, dataset: "DatasetManifest") -> "Prepared":
         return cls(dataset.shapes_as_json(), dataset.label.classes)
+
+
+def given_data(val_data: Path | None, test_data: Path | None) -> dict[str, Path]:
+    return {name: path for name, path in (("val_data", val_data), ("test_data", test_data)) if path}

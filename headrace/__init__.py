@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from headrace.graph.pipeline import Pipeline
     from headrace.kinds.loading import load_dataset
     from headrace.local.api import RunFailed, run
+    from headrace.models.imported.saving import save_model
     from headrace.models.trained import load_model
     from headrace.runtime.messages import report_shapes
     from headrace.runtime.run_context import context
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from headrace.targets.kubeflow.export import to_kfp
     from headrace.targets.sagemaker.export import to_sagemaker
     from headrace.targets.sagemaker.shapes import job_shapes
+    from headrace.training.user_loops import strategy
 
 __all__ = [
     "ArrayManifest",
@@ -60,6 +62,8 @@ __all__ = [
     "progress",
     "report_shapes",
     "run",
+    "save_model",
+    "strategy",
     "summarize",
     "to_hera",
     "to_kfp",
@@ -82,6 +86,8 @@ _MODULES = {
     "targets.sagemaker.export": "to_sagemaker",
     "targets.sagemaker.shapes": "job_shapes",
     "models.trained": "load_model",
+    "models.imported.saving": "save_model",
+    "training.user_loops": "strategy",
 }
 
 

@@ -18,6 +18,10 @@ params:
   id: {type: str, default: null, description: 'A column that names each row for good. It decides the row''s split, and is not learnt from.'}
   not_missing: {type: 'list[str]', default: [], description: Words such as NA that are real categories or classes here.}
   skip_rows: {type: str, choices: [auto, none], default: auto, description: 'auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.'}
+  test_data: {type: uri, default: null, description: 'Your own test split, in the same form as `data`.'}
+  val_data: {type: uri, default: null, description: 'Your own validation split. Without it, that is drawn from `data`.'}
+  split: {type: str, default: null, description: 'A column that says train, validation or test. none also ignores the names of a folder''s files.'}
+  weight: {type: str, default: null, description: 'A column of sample weights, for training and for the metrics. It is not learnt from.'}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -26,7 +30,7 @@ params:
   model: {type: str, default: null, description: 'Your own network, a function of (encoded input, output units) that returns logits. As FILE.py:FUNCTION.'}
   model_args: {type: dict, default: {}, description: 'More arguments for that function, by name.'}
   loss: {type: str, default: null, description: 'Your own loss, a function of (labels, outputs) that returns one value for each example. As FILE.py:FUNCTION.'}
-  optimizer: {type: str, choices: [adamw, adam, sgd, rmsprop, adagrad, lion], default: adamw, description: sgd has momentum 0.9.}
+  optimizer: {type: str, default: adamw, description: 'adamw, adam, sgd (with momentum 0.9), rmsprop, adagrad or lion; or your own, a function of the learning rate that returns a Keras optimizer. As FILE.py:FUNCTION.'}
   learning_rate: {type: float, default: null, description: 'The peak of the schedule. By default, chosen from the data.'}
   class_weights: {type: str, default: none, description: 'balanced makes each class count the same; or give weights by class, as JSON.'}
   deterministic: {type: bool, default: false, description: 'Makes the same seed give the same weights on a GPU too, with slower kernels.'}
@@ -51,6 +55,10 @@ steps:
       id: $params.id
       not_missing: $params.not_missing
       skip_rows: $params.skip_rows
+      test_data: $params.test_data
+      val_data: $params.val_data
+      split: $params.split
+      weight: $params.weight
   train:
     use: train
     with:

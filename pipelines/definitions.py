@@ -74,7 +74,7 @@ def _param(port: Port) -> Document:
         spec = {"type": "str"}
     else:
         spec = {"type": "list[str]" if str(kind) == "list[str]" else kind.families[0]}
-        spec |= {"choices": kind.choices} if kind.choices else {}
+        spec |= {"choices": kind.choices} if kind.choices and not kind.is_code else {}
     spec |= {} if port.required else {"default": port.default}
     form = " As FILE.py:FUNCTION." if isinstance(kind, ValueType) and kind.is_code else ""
     return spec | {"description": _DESCRIPTIONS.get(port.name, port.description) + form}

@@ -16,6 +16,8 @@ params:
   encoding: {type: str, default: null, description: 'Needed only if the text is not UTF-8, UTF-16 or Windows-1252.'}
   not_missing: {type: 'list[str]', default: [], description: Words such as NA that are real categories or classes here.}
   skip_rows: {type: str, choices: [auto, none], default: auto, description: 'auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.'}
+  test_data: {type: uri, default: null, description: 'Your own test split, in the same form as `data`.'}
+  val_data: {type: uri, default: null, description: 'Your own validation split. Without it, that is drawn from `data`.'}
   task: {type: str, choices: [auto, classification, regression], default: auto, description: 'auto takes text, or up to 20 whole numbers, as classes.'}
   drop: {type: 'list[str]', default: [], description: Columns not to learn from. They can still serve as slices.}
   group: {type: str, default: null, description: 'A column whose rows stay in one split, such as a customer. It is not learnt from.'}
@@ -25,6 +27,9 @@ params:
   seed: {type: int, default: 0, description: 'Chooses the split, the first weights and the order of examples.'}
   id: {type: str, default: null, description: 'A column that names each row for good. It decides the row''s split, and is not learnt from.'}
   allow_leaks: {type: 'list[str]', default: [], description: Columns that may give the label away.}
+  split: {type: str, default: null, description: 'A column that says train, validation or test. none also ignores the names of a folder''s files.'}
+  weight: {type: str, default: null, description: 'A column of sample weights, for training and for the metrics. It is not learnt from.'}
+  derive: {type: dict, default: {}, description: 'New columns as SQL expressions over one row, such as {"ratio": "charges / months"}.'}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -33,7 +38,7 @@ params:
   model: {type: str, default: null, description: 'Your own network, a function of (encoded input, output units) that returns logits. As FILE.py:FUNCTION.'}
   model_args: {type: dict, default: {}, description: 'More arguments for that function, by name.'}
   loss: {type: str, default: null, description: 'Your own loss, a function of (labels, outputs) that returns one value for each example. As FILE.py:FUNCTION.'}
-  optimizer: {type: str, choices: [adamw, adam, sgd, rmsprop, adagrad, lion], default: adamw, description: sgd has momentum 0.9.}
+  optimizer: {type: str, default: adamw, description: 'adamw, adam, sgd (with momentum 0.9), rmsprop, adagrad or lion; or your own, a function of the learning rate that returns a Keras optimizer. As FILE.py:FUNCTION.'}
   learning_rate: {type: float, default: null, description: 'The peak of the schedule. By default, chosen from the data.'}
   class_weights: {type: str, default: none, description: 'balanced makes each class count the same; or give weights by class, as JSON.'}
   deterministic: {type: bool, default: false, description: 'Makes the same seed give the same weights on a GPU too, with slower kernels.'}
@@ -45,6 +50,7 @@ params:
   floors: {type: dict, default: {}, description: 'The least that each named metric may be; for loss, rmse and mae, the most.'}
   slice_floor: {type: float, default: null, description: The same limit on `metric` in every slice.}
   slice_drop: {type: float, default: null, description: How far `metric` may fall behind the live model's in any slice.}
+  any_format: {type: bool, default: false, description: 'Lets a model that is no SavedModel replace one, which TensorFlow Serving then cannot load.'}
 steps:
   validate:
     use: validate_data
@@ -62,6 +68,8 @@ steps:
       encoding: $params.encoding
       not_missing: $params.not_missing
       skip_rows: $params.skip_rows
+      test_data: $params.test_data
+      val_data: $params.val_data
   check:
     use: stop_if
     with:
@@ -89,6 +97,11 @@ steps:
       not_missing: $params.not_missing
       skip_rows: $params.skip_rows
       allow_leaks: $params.allow_leaks
+      test_data: $params.test_data
+      val_data: $params.val_data
+      split: $params.split
+      weight: $params.weight
+      derive: $params.derive
   train:
     use: train
     with:
@@ -133,6 +146,7 @@ steps:
       model: $train.model
       verdict: $compare.verdict
       registry: $params.registry
+      any_format: $params.any_format
 outputs:
   promoted: $register.promoted
   version: $register.version

@@ -11,6 +11,8 @@ params:
   test_size: {type: float, default: 0.2, description: The test split's share of the whole.}
   val_size: {type: float, default: 0.1, description: The validation split's share of the whole.}
   seed: {type: int, default: 0, description: 'Chooses the split, the first weights and the order of examples.'}
+  test_data: {type: uri, default: null, description: 'Your own test split, in the same form as `data`.'}
+  val_data: {type: uri, default: null, description: 'Your own validation split. Without it, that is drawn from `data`.'}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -19,7 +21,7 @@ params:
   model: {type: str, default: null, description: 'Your own network, a function of (encoded input, output units) that returns logits. As FILE.py:FUNCTION.'}
   model_args: {type: dict, default: {}, description: 'More arguments for that function, by name.'}
   loss: {type: str, default: null, description: 'Your own loss, a function of (labels, outputs) that returns one value for each example. As FILE.py:FUNCTION.'}
-  optimizer: {type: str, choices: [adamw, adam, sgd, rmsprop, adagrad, lion], default: adamw, description: sgd has momentum 0.9.}
+  optimizer: {type: str, default: adamw, description: 'adamw, adam, sgd (with momentum 0.9), rmsprop, adagrad or lion; or your own, a function of the learning rate that returns a Keras optimizer. As FILE.py:FUNCTION.'}
   learning_rate: {type: float, default: null, description: 'The peak of the schedule. By default, chosen from the data.'}
   augment: {type: str, choices: [auto, none, crop, flip], default: auto, description: For training images. crop takes random crops and varies the light; flip also mirrors; auto mirrors photographs and images with masks.}
   deterministic: {type: bool, default: false, description: 'Makes the same seed give the same weights on a GPU too, with slower kernels.'}
@@ -37,6 +39,8 @@ steps:
       test_size: $params.test_size
       val_size: $params.val_size
       seed: $params.seed
+      test_data: $params.test_data
+      val_data: $params.val_data
   train:
     use: train
     with:

@@ -16,6 +16,7 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     KUBECONFIG=os.devnull,
+    ORT_DISABLE_TELEMETRY="1",
     MLFLOW_DISABLE_TELEMETRY="true",
     SAGEMAKER_USER_CONFIG_OVERRIDE=str(ROOT / "tests/sagemaker-config.yaml"),
 )

@@ -14,10 +14,14 @@
 #    path: str [Default: 'null']
 #    seed: int [Default: 0.0]
 #    skip_rows: str [Default: 'auto']
+#    split: str [Default: 'null']
 #    task: str [Default: 'auto']
+#    test_data: str [Default: 'null']
 #    test_size: float [Default: 0.1]
 #    time_axis: str [Default: 'null']
+#    val_data: str [Default: 'null']
 #    val_size: float [Default: 0.1]
+#    weight: str [Default: 'null']
 # Outputs:
 #    classes: list
 #    dataset: system.Dataset
@@ -83,9 +87,19 @@ components:
           description: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
           isOptional: true
           parameterType: STRING
+        split:
+          defaultValue: 'null'
+          description: A column that says train, validation or test. none also ignores the names of a folder's files.
+          isOptional: true
+          parameterType: STRING
         task:
           defaultValue: auto
           description: auto takes text, or up to 20 whole numbers, as classes.
+          isOptional: true
+          parameterType: STRING
+        test_data:
+          defaultValue: 'null'
+          description: Your own test split, in the same form as `data`.
           isOptional: true
           parameterType: STRING
         test_size:
@@ -98,11 +112,21 @@ components:
           description: The axis to pad or crop. By default the one whose size varies, else the first.
           isOptional: true
           parameterType: STRING
+        val_data:
+          defaultValue: 'null'
+          description: Your own validation split. Without it, that is drawn from `data`.
+          isOptional: true
+          parameterType: STRING
         val_size:
           defaultValue: 0.1
           description: The validation split's share of the whole.
           isOptional: true
           parameterType: NUMBER_DOUBLE
+        weight:
+          defaultValue: 'null'
+          description: A column of sample weights, for training and for the metrics. It is not learnt from.
+          isOptional: true
+          parameterType: STRING
     outputDefinitions:
       artifacts:
         dataset:
@@ -151,6 +175,14 @@ deploymentSpec:
         - '{{$.inputs.parameters[''not_missing'']}}'
         - --skip_rows
         - '{{$.inputs.parameters[''skip_rows'']}}'
+        - --test_data
+        - '{{$.inputs.parameters[''test_data'']}}'
+        - --val_data
+        - '{{$.inputs.parameters[''val_data'']}}'
+        - --split
+        - '{{$.inputs.parameters[''split'']}}'
+        - --weight
+        - '{{$.inputs.parameters[''weight'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -214,14 +246,22 @@ root:
               componentInputParameter: seed
             skip_rows:
               componentInputParameter: skip_rows
+            split:
+              componentInputParameter: split
             task:
               componentInputParameter: task
+            test_data:
+              componentInputParameter: test_data
             test_size:
               componentInputParameter: test_size
             time_axis:
               componentInputParameter: time_axis
+            val_data:
+              componentInputParameter: val_data
             val_size:
               componentInputParameter: val_size
+            weight:
+              componentInputParameter: weight
         taskInfo:
           name: preprocess-arrays
   inputDefinitions:
@@ -282,9 +322,19 @@ root:
         description: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
         isOptional: true
         parameterType: STRING
+      split:
+        defaultValue: 'null'
+        description: A column that says train, validation or test. none also ignores the names of a folder's files.
+        isOptional: true
+        parameterType: STRING
       task:
         defaultValue: auto
         description: auto takes text, or up to 20 whole numbers, as classes.
+        isOptional: true
+        parameterType: STRING
+      test_data:
+        defaultValue: 'null'
+        description: Your own test split, in the same form as `data`.
         isOptional: true
         parameterType: STRING
       test_size:
@@ -297,11 +347,21 @@ root:
         description: The axis to pad or crop. By default the one whose size varies, else the first.
         isOptional: true
         parameterType: STRING
+      val_data:
+        defaultValue: 'null'
+        description: Your own validation split. Without it, that is drawn from `data`.
+        isOptional: true
+        parameterType: STRING
       val_size:
         defaultValue: 0.1
         description: The validation split's share of the whole.
         isOptional: true
         parameterType: NUMBER_DOUBLE
+      weight:
+        defaultValue: 'null'
+        description: A column of sample weights, for training and for the metrics. It is not learnt from.
+        isOptional: true
+        parameterType: STRING
   outputDefinitions:
     artifacts:
       dataset:

@@ -3,7 +3,7 @@ from typing import Literal
 from headrace.graph.artifacts import ArrayManifest, Dataset, Input, Output
 from headrace.graph.component import component
 
-from ..common import Positive, Prepared, Seed, TestSize, ValSize
+from ..common import Positive, Prepared, Seed, TestSize, ValSize, given_data
 
 
 @component
@@ -24,6 +24,10 @@ def preprocess_arrays(
     id: str | None = None,
     not_missing: list[str] = [],
     skip_rows: Literal["auto", "none"] = "auto",
+    test_data: Input[ArrayManifest] | None = None,
+    val_data: Input[ArrayManifest] | None = None,
+    split: str | None = None,
+    weight: str | None = None,
 ) -> Prepared:
     """Gather the .npy files that a manifest names, such as spectrograms, bring them to one length, and split them.
 
@@ -44,6 +48,10 @@ def preprocess_arrays(
         id: A column that names each row for good. It decides the row's split, and is not learnt from.
         not_missing: Words such as NA that are real categories or classes here.
         skip_rows: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
+        test_data: Your own test split, in the same form as `data`.
+        val_data: Your own validation split. Without it, that is drawn from `data`.
+        split: A column that says train, validation or test. none also ignores the names of a folder's files.
+        weight: A column of sample weights, for training and for the metrics. It is not learnt from.
 
     Returns:
         shapes: Each split's arrays and labels.
@@ -55,11 +63,10 @@ def preprocess_arrays(
     from headrace.kinds.arrays.preprocess import Listing, preprocess
     from headrace.kinds.table.roles import Roles
 
-    source = TableSource(data, encoding, skip_rows)
+    source = TableSource(data, encoding, skip_rows, given_data(val_data, test_data))
     listing = Listing(
         source,
-        data.parent,
-        Roles.find(source, label, [], group, id),
+        Roles.find(source, label, [], group, id, split, weight, {}),
         path,
         ReadOptions(decimal=decimal, not_missing=not_missing),
         task,

@@ -8,7 +8,9 @@
 #    max_unusable: float [Default: 0.1]
 #    seed: int [Default: 0.0]
 #    size: int [Default: -1.0]
+#    test_data: str [Default: 'null']
 #    test_size: float [Default: 0.2]
+#    val_data: str [Default: 'null']
 #    val_size: float [Default: 0.1]
 # Outputs:
 #    classes: list
@@ -45,11 +47,21 @@ components:
           description: Images are stretched to this many pixels square. By default 64, less if they are smaller, and 224 with a backbone.
           isOptional: true
           parameterType: NUMBER_INTEGER
+        test_data:
+          defaultValue: 'null'
+          description: Your own test split, in the same form as `data`.
+          isOptional: true
+          parameterType: STRING
         test_size:
           defaultValue: 0.2
           description: The test split's share of the whole, unless there is a folder for it.
           isOptional: true
           parameterType: NUMBER_DOUBLE
+        val_data:
+          defaultValue: 'null'
+          description: Your own validation split. Without it, that is drawn from `data`.
+          isOptional: true
+          parameterType: STRING
         val_size:
           defaultValue: 0.1
           description: The validation split's share of the whole, unless there is a folder for it.
@@ -87,6 +99,10 @@ deploymentSpec:
         - '{{$.inputs.parameters[''val_size'']}}'
         - --seed
         - '{{$.inputs.parameters[''seed'']}}'
+        - --test_data
+        - '{{$.inputs.parameters[''test_data'']}}'
+        - --val_data
+        - '{{$.inputs.parameters[''val_data'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -138,8 +154,12 @@ root:
               componentInputParameter: seed
             size:
               componentInputParameter: size
+            test_data:
+              componentInputParameter: test_data
             test_size:
               componentInputParameter: test_size
+            val_data:
+              componentInputParameter: val_data
             val_size:
               componentInputParameter: val_size
         taskInfo:
@@ -172,11 +192,21 @@ root:
         description: Images are stretched to this many pixels square. By default 64, less if they are smaller, and 224 with a backbone.
         isOptional: true
         parameterType: NUMBER_INTEGER
+      test_data:
+        defaultValue: 'null'
+        description: Your own test split, in the same form as `data`.
+        isOptional: true
+        parameterType: STRING
       test_size:
         defaultValue: 0.2
         description: The test split's share of the whole, unless there is a folder for it.
         isOptional: true
         parameterType: NUMBER_DOUBLE
+      val_data:
+        defaultValue: 'null'
+        description: Your own validation split. Without it, that is drawn from `data`.
+        isOptional: true
+        parameterType: STRING
       val_size:
         defaultValue: 0.1
         description: The validation split's share of the whole, unless there is a folder for it.

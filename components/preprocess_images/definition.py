@@ -1,7 +1,7 @@
 from headrace.graph.artifacts import Dataset, Folder, Input, Output
 from headrace.graph.component import component
 
-from ..common import Prepared, Seed, Share, Side, TestSize, ValSize
+from ..common import Prepared, Seed, Share, Side, TestSize, ValSize, given_data
 
 
 @component
@@ -14,6 +14,8 @@ def preprocess_images(
     test_size: TestSize = 0.2,
     val_size: ValSize = 0.1,
     seed: Seed = 0,
+    test_data: Input[Folder] | None = None,
+    val_data: Input[Folder] | None = None,
 ) -> Prepared:
     """Decode a folder of images once, and split them.
 
@@ -27,6 +29,8 @@ def preprocess_images(
         test_size: The test split's share of the whole, unless there is a folder for it.
         val_size: The validation split's share of the whole, unless there is a folder for it.
         seed: Chooses the split.
+        test_data: Your own test split, in the same form as `data`.
+        val_data: Your own validation split. Without it, that is drawn from `data`.
 
     Returns:
         shapes: Each split's images × height × width × 3, and its labels.
@@ -36,5 +40,13 @@ def preprocess_images(
     from headrace.kinds.images.preprocess import preprocess
 
     return Prepared.of(
-        preprocess(data, dataset, size or (224 if backbone else None), max_unusable, Shares(test_size, val_size), seed)
+        preprocess(
+            data,
+            given_data(val_data, test_data),
+            dataset,
+            size or (224 if backbone else None),
+            max_unusable,
+            Shares(test_size, val_size),
+            seed,
+        )
     )

@@ -3,7 +3,7 @@ from typing import Literal
 from headrace.graph.artifacts import Dataset, Folder, Input, Output
 from headrace.graph.component import component
 
-from ..common import Prepared, Seed, Share, Side, TestSize, ValSize
+from ..common import Prepared, Seed, Share, Side, TestSize, ValSize, given_data
 
 
 @component
@@ -17,6 +17,8 @@ def preprocess_masks(
     test_size: TestSize = 0.2,
     val_size: ValSize = 0.1,
     seed: Seed = 0,
+    test_data: Input[Folder] | None = None,
+    val_data: Input[Folder] | None = None,
 ) -> Prepared:
     """Pair images with their masks, find the classes, and split them.
 
@@ -31,6 +33,8 @@ def preprocess_masks(
         test_size: The test split's share of the whole.
         val_size: The validation split's share of the whole.
         seed: Chooses the split.
+        test_data: Your own test split, in the same form as `data`.
+        val_data: Your own validation split. Without it, that is drawn from `data`.
 
     Returns:
         shapes: Each split's images × height × width × 3, and its masks.
@@ -40,5 +44,15 @@ def preprocess_masks(
     from headrace.kinds.masks.preprocess import preprocess
 
     return Prepared.of(
-        preprocess(data, dataset, size, mask_values, ignore, max_unusable, Shares(test_size, val_size), seed)
+        preprocess(
+            data,
+            given_data(val_data, test_data),
+            dataset,
+            size,
+            mask_values,
+            ignore,
+            max_unusable,
+            Shares(test_size, val_size),
+            seed,
+        )
     )

@@ -3,7 +3,7 @@ from typing import Literal
 from headrace.graph.artifacts import Data, Dataset, Input, Output
 from headrace.graph.component import component
 
-from ..common import Positive, Prepared, Seed, TestSize, ValSize
+from ..common import Positive, Prepared, Seed, TestSize, ValSize, given_data
 
 
 @component
@@ -28,6 +28,11 @@ def preprocess_series(
     id: str | None = None,
     not_missing: list[str] = [],
     skip_rows: Literal["auto", "none"] = "auto",
+    test_data: Input[Data] | None = None,
+    val_data: Input[Data] | None = None,
+    split: str | None = None,
+    weight: str | None = None,
+    derive: dict[str, str] = {},
 ) -> Prepared:
     """Cut a table in time order into windows, each with the steps after it as its label.
 
@@ -54,6 +59,11 @@ def preprocess_series(
         id: A column that names each row for good. It is not learnt from.
         not_missing: Words such as NA that are real categories or classes here.
         skip_rows: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
+        test_data: Your own test split, in the same form as `data`.
+        val_data: Your own validation split. Without it, that is drawn from `data`.
+        split: A column that says train, validation or test. none also ignores the names of a folder's files.
+        weight: A column of sample weights, for training and for the metrics. It is not learnt from.
+        derive: New columns as SQL expressions over one row, such as {"ratio": "charges / months"}.
 
     Returns:
         shapes: Each split's windows × lookback × columns, and its labels.
@@ -65,11 +75,16 @@ def preprocess_series(
     from headrace.kinds.series.preprocess import Framing, preprocess
     from headrace.kinds.table.roles import Roles
 
-    source = TableSource(data, encoding, skip_rows)
+    source = TableSource(data, encoding, skip_rows, given_data(val_data, test_data))
     framing = Framing([source.find(name, "time") for name in time], lookback, horizon, shuffle)
     options = ReadOptions(types, missing, decimal, date_order, not_missing)
     return Prepared.of(
         preprocess(
-            source, dataset, Roles.find(source, label, drop, group, id), framing, options, Shares(test_size, val_size)
+            source,
+            dataset,
+            Roles.find(source, label, drop, group, id, split, weight, derive),
+            framing,
+            options,
+            Shares(test_size, val_size),
         )
     )

@@ -7,6 +7,7 @@
 #    data: system.Artifact
 #    date_order: str [Default: 'auto']
 #    decimal: str [Default: 'auto']
+#    derive: dict [Default: {}]
 #    drop: list [Default: []]
 #    encoding: str [Default: 'null']
 #    group: str [Default: 'null']
@@ -18,10 +19,14 @@
 #    seed: int [Default: 0.0]
 #    shuffle: bool [Default: True]
 #    skip_rows: str [Default: 'auto']
+#    split: str [Default: 'null']
 #    task: str [Default: 'auto']
+#    test_data: str [Default: 'null']
 #    test_size: float [Default: 0.2]
 #    types: dict [Default: {}]
+#    val_data: str [Default: 'null']
 #    val_size: float [Default: 0.1]
+#    weight: str [Default: 'null']
 # Outputs:
 #    classes: list
 #    dataset: system.Dataset
@@ -52,6 +57,11 @@ components:
           description: The decimal mark, where the file leaves it open.
           isOptional: true
           parameterType: STRING
+        derive:
+          defaultValue: {}
+          description: 'New columns as SQL expressions over one row, such as {"ratio": "charges / months"}.'
+          isOptional: true
+          parameterType: STRUCT
         drop:
           defaultValue: []
           description: Columns not to learn from. They can still serve as slices.
@@ -105,9 +115,19 @@ components:
           description: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
           isOptional: true
           parameterType: STRING
+        split:
+          defaultValue: 'null'
+          description: A column that says train, validation or test. none also ignores the names of a folder's files.
+          isOptional: true
+          parameterType: STRING
         task:
           defaultValue: auto
           description: auto takes text, or up to 20 whole numbers, as classes.
+          isOptional: true
+          parameterType: STRING
+        test_data:
+          defaultValue: 'null'
+          description: Your own test split, in the same form as `data`.
           isOptional: true
           parameterType: STRING
         test_size:
@@ -120,11 +140,21 @@ components:
           description: Column types to use in place of the inferred ones, as zip=category,joined=date.
           isOptional: true
           parameterType: STRUCT
+        val_data:
+          defaultValue: 'null'
+          description: Your own validation split. Without it, that is drawn from `data`.
+          isOptional: true
+          parameterType: STRING
         val_size:
           defaultValue: 0.1
           description: The validation split's share of the whole.
           isOptional: true
           parameterType: NUMBER_DOUBLE
+        weight:
+          defaultValue: 'null'
+          description: A column of sample weights, for training and for the metrics. It is not learnt from.
+          isOptional: true
+          parameterType: STRING
     outputDefinitions:
       artifacts:
         dataset:
@@ -181,6 +211,16 @@ deploymentSpec:
         - '{{$.inputs.parameters[''leaks'']}}'
         - --allow_leaks
         - '{{$.inputs.parameters[''allow_leaks'']}}'
+        - --test_data
+        - '{{$.inputs.parameters[''test_data'']}}'
+        - --val_data
+        - '{{$.inputs.parameters[''val_data'']}}'
+        - --split
+        - '{{$.inputs.parameters[''split'']}}'
+        - --weight
+        - '{{$.inputs.parameters[''weight'']}}'
+        - --derive
+        - '{{$.inputs.parameters[''derive'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -230,6 +270,8 @@ root:
               componentInputParameter: date_order
             decimal:
               componentInputParameter: decimal
+            derive:
+              componentInputParameter: derive
             drop:
               componentInputParameter: drop
             encoding:
@@ -252,14 +294,22 @@ root:
               componentInputParameter: shuffle
             skip_rows:
               componentInputParameter: skip_rows
+            split:
+              componentInputParameter: split
             task:
               componentInputParameter: task
+            test_data:
+              componentInputParameter: test_data
             test_size:
               componentInputParameter: test_size
             types:
               componentInputParameter: types
+            val_data:
+              componentInputParameter: val_data
             val_size:
               componentInputParameter: val_size
+            weight:
+              componentInputParameter: weight
         taskInfo:
           name: preprocess-table
   inputDefinitions:
@@ -285,6 +335,11 @@ root:
         description: The decimal mark, where the file leaves it open.
         isOptional: true
         parameterType: STRING
+      derive:
+        defaultValue: {}
+        description: 'New columns as SQL expressions over one row, such as {"ratio": "charges / months"}.'
+        isOptional: true
+        parameterType: STRUCT
       drop:
         defaultValue: []
         description: Columns not to learn from. They can still serve as slices.
@@ -338,9 +393,19 @@ root:
         description: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
         isOptional: true
         parameterType: STRING
+      split:
+        defaultValue: 'null'
+        description: A column that says train, validation or test. none also ignores the names of a folder's files.
+        isOptional: true
+        parameterType: STRING
       task:
         defaultValue: auto
         description: auto takes text, or up to 20 whole numbers, as classes.
+        isOptional: true
+        parameterType: STRING
+      test_data:
+        defaultValue: 'null'
+        description: Your own test split, in the same form as `data`.
         isOptional: true
         parameterType: STRING
       test_size:
@@ -353,11 +418,21 @@ root:
         description: Column types to use in place of the inferred ones, as zip=category,joined=date.
         isOptional: true
         parameterType: STRUCT
+      val_data:
+        defaultValue: 'null'
+        description: Your own validation split. Without it, that is drawn from `data`.
+        isOptional: true
+        parameterType: STRING
       val_size:
         defaultValue: 0.1
         description: The validation split's share of the whole.
         isOptional: true
         parameterType: NUMBER_DOUBLE
+      weight:
+        defaultValue: 'null'
+        description: A column of sample weights, for training and for the metrics. It is not learnt from.
+        isOptional: true
+        parameterType: STRING
   outputDefinitions:
     artifacts:
       dataset:

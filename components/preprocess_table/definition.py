@@ -3,7 +3,7 @@ from typing import Literal
 from headrace.graph.artifacts import Data, Dataset, Input, Output
 from headrace.graph.component import component
 
-from ..common import Prepared, Seed, TestSize, ValSize
+from ..common import Prepared, Seed, TestSize, ValSize, given_data
 
 
 @component
@@ -28,6 +28,11 @@ def preprocess_table(
     skip_rows: Literal["auto", "none"] = "auto",
     leaks: Literal["warn", "stop"] = "warn",
     allow_leaks: list[str] = [],
+    test_data: Input[Data] | None = None,
+    val_data: Input[Data] | None = None,
+    split: str | None = None,
+    weight: str | None = None,
+    derive: dict[str, str] = {},
 ) -> Prepared:
     """Read a table, split it, and fit its encoding on the training split.
 
@@ -54,6 +59,11 @@ def preprocess_table(
         skip_rows: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
         leaks: What a column that copies the label leads to.
         allow_leaks: Columns that may give the label away.
+        test_data: Your own test split, in the same form as `data`.
+        val_data: Your own validation split. Without it, that is drawn from `data`.
+        split: A column that says train, validation or test. none also ignores the names of a folder's files.
+        weight: A column of sample weights, for training and for the metrics. It is not learnt from.
+        derive: New columns as SQL expressions over one row, such as {"ratio": "charges / months"}.
 
     Returns:
         shapes: The sizes of each split's features and labels. Columns are counted before encoding.
@@ -61,17 +71,16 @@ def preprocess_table(
     """
     from headrace.datasets.splits import Shares
     from headrace.formats.tables.inference import ReadOptions
+    from headrace.formats.tables.names import find_column
     from headrace.formats.tables.source import TableSource
     from headrace.kinds.table.leaks import LeakRule
     from headrace.kinds.table.preprocess import preprocess
     from headrace.kinds.table.roles import Roles
 
     shares = Shares(test_size, val_size)
-    source = TableSource(data, encoding, skip_rows)
+    source = TableSource(data, encoding, skip_rows, given_data(val_data, test_data))
     options = ReadOptions(types, missing, decimal, date_order, not_missing)
-    rule = LeakRule(leaks == "stop", [source.find(name, "allow_leaks") for name in allow_leaks])
-    return Prepared.of(
-        preprocess(
-            source, dataset, Roles.find(source, label, drop, group, id), options, task, shares, shuffle, seed, rule
-        )
-    )
+    roles = Roles.find(source, label, drop, group, id, split, weight, derive)
+    columns = [*source.columns, *roles.formulas.sql]
+    rule = LeakRule(leaks == "stop", [find_column(name, columns, "allow_leaks", source.name) for name in allow_leaks])
+    return Prepared.of(preprocess(source, dataset, roles, options, task, shares, shuffle, seed, rule))

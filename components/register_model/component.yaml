@@ -3,6 +3,7 @@
 # Name: register-model
 # Description: Act on a verdict: make the model live as the next version, or leave the registry as it is.
 # Inputs:
+#    any_format: bool [Default: False]
 #    code_version: str [Default: 'null']
 #    model: system.Model
 #    registry: str
@@ -26,6 +27,11 @@ components:
             schemaVersion: '0.0.1'
           description: What compare_models wrote for it.
       parameters:
+        any_format:
+          defaultValue: false
+          description: Lets a model that is no SavedModel replace one, which TensorFlow Serving then cannot load.
+          isOptional: true
+          parameterType: BOOLEAN
         code_version:
           defaultValue: 'null'
           description: Kept with the version. By default HEADRACE_CODE_VERSION, or the working directory's git commit.
@@ -55,6 +61,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''registry'']}}'
         - --code_version
         - '{{$.inputs.parameters[''code_version'']}}'
+        - --any_format
+        - '{{$.inputs.parameters[''any_format'']}}'
         - --promoted
         - '{{$.outputs.parameters[''promoted''].output_file}}'
         - --version
@@ -93,6 +101,8 @@ root:
             verdict:
               componentInputArtifact: verdict
           parameters:
+            any_format:
+              componentInputParameter: any_format
             code_version:
               componentInputParameter: code_version
             registry:
@@ -112,6 +122,11 @@ root:
           schemaVersion: '0.0.1'
         description: What compare_models wrote for it.
     parameters:
+      any_format:
+        defaultValue: false
+        description: Lets a model that is no SavedModel replace one, which TensorFlow Serving then cannot load.
+        isOptional: true
+        parameterType: BOOLEAN
       code_version:
         defaultValue: 'null'
         description: Kept with the version. By default HEADRACE_CODE_VERSION, or the working directory's git commit.

@@ -12,7 +12,11 @@ class Registered(NamedTuple):
 
 @component(cache=False)
 def register_model(
-    model: Input[Model], verdict: Input[File], registry: Location, code_version: str | None = None
+    model: Input[Model],
+    verdict: Input[File],
+    registry: Location,
+    code_version: str | None = None,
+    any_format: bool = False,
 ) -> Registered:
     """Act on a verdict: make the model live as the next version, or leave the registry as it is.
 
@@ -23,6 +27,7 @@ def register_model(
         verdict: What compare_models wrote for it.
         registry: A folder, or a prefix on s3:// or az://. TensorFlow Serving can read a folder as a model's base path.
         code_version: Kept with the version. By default HEADRACE_CODE_VERSION, or the working directory's git commit.
+        any_format: Lets a model that is no SavedModel replace one, which TensorFlow Serving then cannot load.
 
     Returns:
         promoted: Whether the model went live.
@@ -30,4 +35,4 @@ def register_model(
     """
     from .work import register
 
-    return Registered(*register(model, verdict, registry, code_version))
+    return Registered(*register(model, verdict, registry, code_version, any_format))

@@ -12,10 +12,12 @@ from headrace.evaluation.verdict import Verdict
 from headrace.models.trained import TrainedModel
 from headrace.runtime.run_context import context
 from headrace.storage.manifest import parse_manifest
-from headrace.storage.registry import Registry
+from headrace.storage.registry import Registry, is_saved_model
 
 
-def register(folder: Path, verdict_file: Path, location: str, code_version: str | None) -> tuple[bool, int]:
+def register(
+    folder: Path, verdict_file: Path, location: str, code_version: str | None, any_format: bool
+) -> tuple[bool, int]:
     model, registry = TrainedModel(folder), Registry(location)
     content = parse_manifest(verdict_file.read_bytes(), str(verdict_file))
     verdict = Verdict.parse(content, "the verdict") if content["format"] == "verdict" else None
@@ -24,6 +26,12 @@ def register(folder: Path, verdict_file: Path, location: str, code_version: str 
     compared = verdict.live_version
     if (registry.version(compared)["model"] if compared else None) != verdict.live_model:
         raise HeadraceError(f"the model was compared against one that is not in {location}.")
+    replaces_saved_model = verdict.promote and compared and is_saved_model(registry.version(compared))
+    if replaces_saved_model and not model.info.saved_model and not any_format:
+        raise HeadraceError(
+            f"the model passed the gate, but it is no SavedModel, and {location} holds SavedModels, which TensorFlow "
+            "Serving may be reading. If nothing does, set `any_format`. Nothing was changed."
+        )
     made = registry.publish(folder, compared, _facts(model, verdict, code_version)) if verdict.promote else None
     if live := registry.live():
         registry.settle(live)

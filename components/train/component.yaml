@@ -104,7 +104,7 @@ components:
           parameterType: STRING
         optimizer:
           defaultValue: adamw
-          description: sgd has momentum 0.9.
+          description: adamw, adam, sgd (with momentum 0.9), rmsprop, adagrad or lion; or your own, a function of the learning rate that returns a Keras optimizer.
           isOptional: true
           parameterType: STRING
         patience:
@@ -340,7 +340,7 @@ root:
         parameterType: STRING
       optimizer:
         defaultValue: adamw
-        description: sgd has momentum 0.9.
+        description: adamw, adam, sgd (with momentum 0.9), rmsprop, adagrad or lion; or your own, a function of the learning rate that returns a Keras optimizer.
         isOptional: true
         parameterType: STRING
       patience:

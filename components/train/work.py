@@ -1,21 +1,11 @@
 """From a dataset and settings to a model's folder."""
 
-import shutil
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from headrace.datasets.dataset import StoredDataset
-from headrace.datasets.marks import MARKS_FILE
-from headrace.datasets.profile import PROFILE_FILE
-from headrace.kinds.kind import Kind
 from headrace.kinds.loading import kind_of, load_dataset
 from headrace.models.algorithm import find_algorithm
-from headrace.models.manifest import GROUPS_FILE, KEYS_FILE, ModelManifest
 from headrace.models.settings import Settings
-from headrace.storage.fingerprint import fingerprint_bytes
-from headrace.storage.manifest import write_manifest
+from headrace.models.writing import finish_model
 
 
 def train_model(dataset_folder: Path, folder: Path, settings: Settings) -> dict[str, float]:
@@ -24,30 +14,5 @@ def train_model(dataset_folder: Path, folder: Path, settings: Settings) -> dict[
     fitted = find_algorithm(settings.algorithm).fit(dataset, kind, settings, folder)
     if fitted is None:
         return {}
-    _keep_provenance(dataset, kind, folder)
-    data = fingerprint_bytes("".join(dataset.learnt_fingerprints).encode())
-    manifest = ModelManifest(
-        kind=dataset.kind,
-        task=dataset.task,
-        classes=dataset.classes,
-        inputs=kind.inputs(),
-        outputs=fitted.outputs,
-        training=fitted.training.model_copy(update={"data": data}),
-        dataset=dataset.info,
-        **fitted.more,
-    )
-    write_manifest(folder, "model", manifest.dump())
+    finish_model(dataset, kind, fitted, folder)
     return fitted.validation
-
-
-def _keep_provenance(dataset: StoredDataset, kind: Kind[Any], folder: Path) -> None:
-    """What the model has seen, so that a later comparison can leave it out, and a later table be checked."""
-    splits = [dataset[name] for name in dataset.learnt_splits]
-    files = {"keys": KEYS_FILE}
-    if dataset.info.split.group and kind.holds_out_groups:
-        files["groups"] = GROUPS_FILE
-    for name, file in files.items():
-        np.save(folder / file, np.concatenate([split.array(name) for split in splits if split.has(name)]))
-    for name in (PROFILE_FILE, MARKS_FILE):
-        if (dataset.folder / "train" / name).is_file():
-            shutil.copyfile(dataset.folder / "train" / name, folder / name)

@@ -14,7 +14,9 @@
 #    registry: str [Default: 'null']
 #    skip_rows: str [Default: 'auto']
 #    stop: dict [Default: {}]
+#    test_data: str [Default: 'null']
 #    types: dict [Default: {}]
+#    val_data: str [Default: 'null']
 #    warn: dict [Default: {}]
 # Outputs:
 #    passed: bool
@@ -83,11 +85,21 @@ components:
           description: Sizes above which a difference is a problem.
           isOptional: true
           parameterType: STRUCT
+        test_data:
+          defaultValue: 'null'
+          description: Your own test split, in the same form as `data`.
+          isOptional: true
+          parameterType: STRING
         types:
           defaultValue: {}
           description: Column types to use in place of the inferred ones.
           isOptional: true
           parameterType: STRUCT
+        val_data:
+          defaultValue: 'null'
+          description: Your own validation split.
+          isOptional: true
+          parameterType: STRING
         warn:
           defaultValue: {}
           description: Sizes above which a difference is a warning, by rule, such as drift=0.05. null turns one off.
@@ -143,6 +155,10 @@ deploymentSpec:
         - '{{$.inputs.parameters[''not_missing'']}}'
         - --skip_rows
         - '{{$.inputs.parameters[''skip_rows'']}}'
+        - --test_data
+        - '{{$.inputs.parameters[''test_data'']}}'
+        - --val_data
+        - '{{$.inputs.parameters[''val_data'']}}'
         - --profile
         - '{{$.outputs.artifacts[''profile''].path}}'
         - --report
@@ -218,8 +234,12 @@ root:
               componentInputParameter: skip_rows
             stop:
               componentInputParameter: stop
+            test_data:
+              componentInputParameter: test_data
             types:
               componentInputParameter: types
+            val_data:
+              componentInputParameter: val_data
             warn:
               componentInputParameter: warn
         taskInfo:
@@ -282,11 +302,21 @@ root:
         description: Sizes above which a difference is a problem.
         isOptional: true
         parameterType: STRUCT
+      test_data:
+        defaultValue: 'null'
+        description: Your own test split, in the same form as `data`.
+        isOptional: true
+        parameterType: STRING
       types:
         defaultValue: {}
         description: Column types to use in place of the inferred ones.
         isOptional: true
         parameterType: STRUCT
+      val_data:
+        defaultValue: 'null'
+        description: Your own validation split.
+        isOptional: true
+        parameterType: STRING
       warn:
         defaultValue: {}
         description: Sizes above which a difference is a warning, by rule, such as drift=0.05. null turns one off.

@@ -6,6 +6,8 @@ from headrace.graph.artifacts import Data, File, Input, Output, Report
 from headrace.graph.component import component
 from headrace.graph.values import Location
 
+from ..common import given_data
+
 Rule = Literal["absent", "retyped", "new", "missing", "unseen", "drift", "fewer_rows", "more_rows"]
 Limits = dict[Rule, Annotated[float, Field(ge=0)] | None]
 
@@ -33,6 +35,8 @@ def validate_data(
     encoding: str | None = None,
     not_missing: list[str] = [],
     skip_rows: Literal["auto", "none"] = "auto",
+    test_data: Input[Data] | None = None,
+    val_data: Input[Data] | None = None,
 ) -> Validated:
     """Profile a table, and compare it with the data that the live model learnt from.
 
@@ -54,6 +58,8 @@ def validate_data(
         encoding: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
         not_missing: Words such as NA that are real categories or classes here.
         skip_rows: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
+        test_data: Your own test split, in the same form as `data`.
+        val_data: Your own validation split.
 
     Returns:
         passed: Whether there are no problems.
@@ -68,7 +74,7 @@ def validate_data(
     from .work import validate
 
     source, options = (
-        TableSource(data, encoding, skip_rows),
+        TableSource(data, encoding, skip_rows, given_data(val_data, test_data)),
         ReadOptions(types, missing, decimal, date_order, not_missing),
     )
     limits = (

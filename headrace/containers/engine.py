@@ -23,6 +23,10 @@ def is_podman(engine: str) -> bool:
     return "podman" in Path(engine).name
 
 
+def is_own_image(image: str | None) -> bool:
+    return bool(image) and image not in STOCK_IMAGES
+
+
 def image_name(image: str) -> str:
     """`base`, `cpu` and `gpu` stand for the stock images; any other name is taken as it is."""
     prefix = os.environ.get("HEADRACE_IMAGE_PREFIX") or "localhost/headrace"

@@ -96,15 +96,41 @@ class Split:
         """Each example's position in the source, from 0."""
         return self.array("source_rows")
 
-    def tf_dataset(self, batch_size: int = 256, shuffle: bool = False, seed: int = 0) -> Any:
-        """Batches of (features, labels) as a `tf.data.Dataset`, in the form that the Keras model takes."""
+    @property
+    def weights(self) -> np.ndarray | None:
+        """Each example's sample weight, if the dataset has any."""
+        return self.array("weights") if self.has("weights") else None
+
+    def to_polars(self) -> tuple["pl.DataFrame", Any]:
+        """The features as named columns in their own units, and the labels as their values."""
+        raise HeadraceError(
+            "only a table or a series has named columns. Use `features` and `labels`, or `tf_dataset()`."
+        )
+
+    def to_pandas(self) -> tuple[Any, Any]:
+        """As `to_polars`, with each text column as a pandas category."""
+        require("pandas", "to_pandas")
+        features, labels = self.to_polars()
+        return as_pandas(features), labels.to_pandas()
+
+    def tf_dataset(self, batch_size: int = 256, shuffle: bool = False, seed: int = 0, weighted: bool = False) -> Any:
+        """Batches of (features, labels) as a `tf.data.Dataset`, in the form that the Keras model takes.
+
+        `weighted` adds the sample weights as a third part.
+        """
         require("tensorflow", "tf_dataset")
         import tensorflow as tf
 
-        samples = self.gather(np.zeros(0, np.int64))
+        weights = np.ones(len(self), np.float32) if weighted and self.weights is None else self.weights
+
+        def gather(indices: NDArray[np.int64]) -> tuple[np.ndarray, ...]:
+            more = [weights[indices].astype(np.float32)] if weighted and weights is not None else []
+            return *self.gather(indices), *more
+
+        samples = gather(np.zeros(0, np.int64))
 
         def batch(indices: Any) -> Any:
-            arrays = tf.numpy_function(self.gather, [indices], [each.dtype for each in samples], stateful=False)
+            arrays = tf.numpy_function(gather, [indices], [each.dtype for each in samples], stateful=False)
             return tuple(tf.ensure_shape(a, (None, *s.shape[1:])) for a, s in zip(arrays, samples, strict=True))
 
         indices = tf.data.Dataset.range(len(self))
@@ -114,7 +140,15 @@ class Split:
         options = tf.data.Options()
         options.experimental_optimization.inject_prefetch = False
         options.experimental_optimization.map_parallelization = False
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
         return indices.batch(batch_size).map(batch).with_options(options)
+
+
+def as_pandas(columns: "pl.DataFrame") -> Any:
+    frame = columns.to_pandas()
+    for name in frame.select_dtypes("category"):  # Polars calls them ordered
+        frame[name] = frame[name].cat.as_unordered()
+    return frame
 
 
 class StoredDataset:

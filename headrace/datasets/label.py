@@ -1,11 +1,12 @@
 """What a model is to predict."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from headrace.errors import HeadraceError
+from headrace.formats.tables.columns import UNLESS_EMPTY
 
 MAX_CLASSES = 10_000
 _LARGEST_VALUE = 1e100  # so that squares stay finite
@@ -21,10 +22,17 @@ class Label:
     counts: list[int] = field(default_factory=list)  # by class
     mean: float = 0.0
     std: float = 1.0
+    weights: Annotated[list[float], UNLESS_EMPTY] = field(default_factory=list)  # by class, where examples have any
 
-    def fitted(self, labels: np.ndarray) -> "Label":
+    @property
+    def sizes(self) -> np.ndarray:
+        """How much of the training split each class is."""
+        return np.array(self.weights or self.counts)
+
+    def fitted(self, labels: np.ndarray, weights: np.ndarray | None = None) -> "Label":
         if self.classes:
-            return replace(self, counts=np.bincount(labels, minlength=len(self.classes)).tolist())
+            sums = [] if weights is None else np.bincount(labels, weights / weights.mean(), len(self.classes)).tolist()
+            return replace(self, counts=np.bincount(labels, minlength=len(self.classes)).tolist(), weights=sums)
         if np.abs(labels).max() > _LARGEST_VALUE:
             raise HeadraceError(f"label '{self.name}' has values beyond {_LARGEST_VALUE:g}. Rescale or mend them.")
-        return replace(self, mean=float(labels.mean()), std=float(labels.std()) or 1.0)
+        return replace(self, mean=float(np.average(labels, weights=weights)), std=float(labels.std()) or 1.0)

@@ -1,11 +1,12 @@
 """A dataset's manifest, as named fields."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from headrace.datasets.label import Label
 from headrace.errors import HeadraceError
+from headrace.formats.tables.columns import UNLESS_EMPTY
 
 
 class Record(BaseModel):
@@ -50,6 +51,7 @@ class DatasetManifest(Record):
     split: SplitRule
     columns: list[str]  # of the rows that are kept for slices
     warnings: list[str]
+    weight: Annotated[str | None, UNLESS_EMPTY] = None  # the column of sample weights
 
     def examples(self, split: str) -> int:
         return self.shapes[split].features[0]

@@ -24,7 +24,7 @@ class Profiler:
 
     def __init__(self, table: TypedTable, names: Collection[str]) -> None:
         self._table = table
-        self._missing = dict.fromkeys(names, 0)
+        self._missing = {name: 0 for name in names if name not in table.derived}
         self._share = max(2_000, min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(1, len(names)))) / table.rows
         self._random = np.random.default_rng(0)
         self._pieces: list[pl.DataFrame] = []
@@ -41,7 +41,9 @@ class Profiler:
 
     def finish(self, label: str = "") -> Profile:
         table, sample = self._table, self.sample
-        columns: dict[str, Any] = {name: {} for name in table.columns}  # of the others, only that they exist
+        columns: dict[str, Any] = {
+            name: {} for name in table.columns if name not in table.derived
+        }  # of the others, only that they exist
         for name, missing in self._missing.items():
             values = sample[name].drop_nulls()
             columns[name] = {"type": table.columns[name].type, "missing": missing / table.rows, "sampled": len(values)}

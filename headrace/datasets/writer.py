@@ -35,7 +35,7 @@ class DatasetWriter(ExitStack):
         super().__init__()
         self._folder = folder
         self._arrays: dict[Path, _GrowingArray] = {}
-        self._rows: dict[str, pyarrow.parquet.ParquetWriter] = {}
+        self._rows: dict[Path, pyarrow.parquet.ParquetWriter] = {}
         self.counts = dict.fromkeys(SPLITS, 0)
         for split in SPLITS:
             (folder / split).mkdir(parents=True, exist_ok=True)
@@ -63,10 +63,10 @@ class DatasetWriter(ExitStack):
         self.append(split, name, np.frombuffer(content, np.uint8))
         self.append(split, f"{name}_ends", np.array([self._arrays[self._folder / split / f"{name}.npy"].length]))
 
-    def append_rows(self, split: str, rows: pl.DataFrame) -> None:
-        table = rows.to_arrow()
-        if split not in self._rows:
-            file = self.enter_context((self._folder / split / ROWS_FILE).open("wb"))
+    def append_rows(self, split: str, rows: pl.DataFrame, name: str = ROWS_FILE) -> None:
+        table, path = rows.to_arrow(), self._folder / split / name
+        if path not in self._rows:
+            file = self.enter_context(path.open("wb"))
             # Dictionaries and compression for numbers, and statistics that nothing reads, would take most of the time.
             words = [name for name, dtype in rows.schema.items() if dtype == pl.String]
             writer = pyarrow.parquet.ParquetWriter(
@@ -76,8 +76,8 @@ class DatasetWriter(ExitStack):
                 compression=dict.fromkeys(words, "snappy") or "none",
                 write_statistics=False,
             )
-            self._rows[split] = self.enter_context(writer)
-        self._rows[split].write_table(table)
+            self._rows[path] = self.enter_context(writer)
+        self._rows[path].write_table(table)
 
     def shapes(self, features: list[int], labels: list[int]) -> dict[str, Shapes]:
         """Each split's, from one example's shapes as the user would count them."""

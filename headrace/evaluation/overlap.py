@@ -16,7 +16,6 @@ from headrace.datasets.rows import hash_cells
 from headrace.datasets.splits import SPLITS, drawn_for_test
 from headrace.evaluation.matching import Match, best_match
 from headrace.formats.tables.columns import Column
-from headrace.formats.tables.names import clean_name
 from headrace.kinds.loading import kind_of
 from headrace.models.manifest import GROUPS_FILE, KEYS_FILE
 from headrace.models.trained import TrainedModel
@@ -74,9 +73,7 @@ def _require_comparable(live: TrainedModel, dataset: StoredDataset) -> None:
     then, now = live.info.dataset, dataset.info
     if not (live.folder / KEYS_FILE).is_file():
         raise Unfair("the live model keeps no record of what it learnt from. Start another registry")
-    if absent := [
-        each.column for each in live.info.inputs if each.column and clean_name(each.column) not in now.columns
-    ]:
+    if absent := [name for name in live.kind.needed_columns() if name not in now.columns]:
         raise Unfair(f"the live model needs the column '{absent[0]}'. Keep it in the data, and name it in `drop`")
     if (live.folder / GROUPS_FILE).is_file() and then.split.group != now.split.group:
         raise Unfair(

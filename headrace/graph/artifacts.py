@@ -19,6 +19,10 @@ class Artifact(_Location):
     companions: ClassVar[str] = ""
 
 
+class Untyped(Artifact):
+    """An output of an imported component, which may be given to an input of any kind."""
+
+
 class Data(Artifact):
     """Raw data: a file, a folder or a glob."""
 
@@ -54,7 +58,7 @@ class Dataset(Artifact):
 
 
 class Model(Artifact):
-    """A trained model: a SavedModel and a Keras file."""
+    """A trained model that takes raw input."""
 
     layout = "folder"
 

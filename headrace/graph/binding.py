@@ -11,7 +11,7 @@ from headrace.graph.faults import COMMAND_LINE, Faults
 from headrace.graph.model import Graph, Step, count_items
 from headrace.graph.references import Reference, Template, parse, references_in, resolve
 from headrace.graph.ticks import tick_facts
-from headrace.graph.values import ValueType, as_text
+from headrace.graph.values import OPTIONAL_TEXT, ValueType, as_text
 from headrace.storage.locations import is_remote
 from headrace.usercode import split_reference
 
@@ -104,6 +104,7 @@ class Binding:
         value, port = self.value(step.inputs[name], outputs), step.component.inputs[name]
         wanted = port.type
         if not isinstance(wanted, ValueType):
+            value = value if port.required else OPTIONAL_TEXT.read(value)
             if (port.many and not isinstance(value, list)) or not all(
                 each and isinstance(each, str) for each in port.locations(value)
             ):
@@ -119,7 +120,7 @@ class Binding:
             return self._absolute(value, step, name)
         if wanted.may_be_folder and value and os.path.isdir(folder := self._absolute(value, step, name)):
             return folder
-        if wanted.is_code and value:
+        if wanted.names_code(value):
             file, function = split_reference(value)
             return f"{self._absolute(file, step, name)}:{function}"
         return value

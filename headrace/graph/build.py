@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from headrace.errors import UsageError
 from headrace.graph import references
+from headrace.graph.command import Command, read_command
 from headrace.graph.component import Component, Port
 from headrace.graph.conditions import Condition
 from headrace.graph.faults import COMMAND_LINE, Faults, KeyPath, PipelineError
@@ -27,8 +28,8 @@ from headrace.graph.wiring import Wiring
 
 MAX_STEPS = 2_000
 
-# From what a step `use`s, and the folder that a path in it starts at.
-Finder = Callable[[Any, Path], Component]
+# From what a step `use`s, the folder that a path in it starts at, and what the step is given.
+Finder = Callable[[Any, Path, dict[str, Any]], Component]
 
 
 def build_graph(document: Any, faults: Faults, base: Path, default_name: str, find: Finder) -> Graph:
@@ -121,8 +122,7 @@ def _add_step(wiring: Wiring, name: str, data: Any, base: Path, find: Finder, at
     if "resources" in spec.model_fields_set:
         resources = read_spec(Resources, resources, (*path, "resources"), f"'resources' of {owner}", faults)
     inputs = {
-        key: wiring.parse(value, (*path, "with", key), f"input '{key}' of {owner}")
-        for key, value in spec.inputs.items()
+        key: wiring.parse(value, (*path, "with", key), f"input '{key}' of {owner}") for key, value in spec.given.items()
     }
     when: tuple[Condition, ...] = ()
     try:
@@ -132,15 +132,35 @@ def _add_step(wiring: Wiring, name: str, data: Any, base: Path, find: Finder, at
     loop = None
     if spec.for_each is not None:
         loop = Loop(name, wiring.parse(spec.for_each, (*path, "for_each"), f"`for_each` of {owner}"))
-    component = None
-    try:
-        if "use" in spec.model_fields_set:
-            component = find(spec.use, Path() if faults.place((*path, "use")) == COMMAND_LINE else base)
-    except PipelineError as error:
-        faults.found += error.faults
-    except UsageError as error:
-        faults.add((*path, "use"), f"{owner}: {error}")
-    settings = {key: getattr(spec, key) for key in ("after", "retries", "timeout", "env", "mounts", "image", "secrets")}
+    component = _component(name, spec, path, inputs, base, find, faults) if isinstance(data, dict) else None
+    keys = ("after", "retries", "timeout", "env", "mounts", "image", "secrets", "cache")
+    settings = {key: getattr(spec, key) for key in keys}
+    if isinstance(component, Command):
+        settings |= {"image": spec.image or component.image, "env": component.env | spec.env}
     wiring.declare(
         name, path, component, inputs, resources=resources, when=when, loop=loop, at_exit=at_exit, **settings
     )
+
+
+def _component(
+    name: str, spec: StepSpec, path: KeyPath, given: dict[str, Any], base: Path, find: Finder, faults: Faults
+) -> Component | None:
+    keys = spec.model_fields_set
+    if ("use" in keys) == ("command" in keys):
+        faults.add(
+            path, f"step '{name}' needs the key 'use', or else 'command'{', and not both' if 'use' in keys else ''}."
+        )
+        return None
+    if "command" in keys:
+        return read_command(
+            name, spec.command, spec.inputs, spec.outputs, base, lambda key, text: faults.add((*path, *key), text)
+        )
+    for key in keys & {"inputs", "outputs"}:
+        faults.add((*path, key), f"step '{name}' can have '{key}' only beside 'command'. Give values in 'with'.")
+    try:
+        return find(spec.use, Path() if faults.place((*path, "use")) == COMMAND_LINE else base, given)
+    except PipelineError as error:
+        faults.found += error.faults
+    except UsageError as error:
+        faults.add((*path, "use"), f"step '{name}': {error}")
+    return None

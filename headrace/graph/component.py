@@ -31,9 +31,13 @@ class Port:
     many: bool = False  # a list of artifacts
 
     def locations(self, value: Any) -> list[Any]:
+        if value is None and not self.required:
+            return []
         return list(value) if self.many else [value]
 
     def map(self, change: Callable[[Any], Any], value: Any) -> Any:
+        if value is None and not self.required:
+            return None
         return [change(each) for each in value] if self.many else change(value)
 
     def collected(self) -> "Port":
@@ -76,7 +80,7 @@ class Component:
             self._add_argument(parameter, hints)
         self._add_returned(hints.get("return", type(None)))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
     def __repr__(self) -> str:
@@ -94,7 +98,8 @@ class Component:
             raise self._fault(f"argument '{name}' needs a type, such as int, str or Input[File].")
         hint, description = hints[name], self._descriptions.get(name, "")
         many = get_origin(hint) is list and READS in get_args(get_args(hint)[0])
-        one = get_args(hint)[0] if many else hint
+        optional = get_args(hint)[1:] == (type(None),) and READS in get_args(get_args(hint)[0])
+        one = get_args(hint)[0] if many or optional else hint
         kind, *marks = get_args(one) if get_origin(one) is Annotated else (one,)
         has_default = parameter.default is not parameter.empty
         if READS in marks or WRITES in marks:
@@ -102,9 +107,12 @@ class Component:
                 raise self._fault(
                     f"'{name}' needs an artifact kind, such as Input[File], list[Input[Model]] or Output[Folder]."
                 )
-            if has_default:
-                raise self._fault(f"artifact '{name}' cannot have a default.")
-            (self.inputs if READS in marks else self.outputs)[name] = Port(name, kind, description, many=many)
+            if has_default != optional or (optional and parameter.default is not None):
+                raise self._fault(
+                    f"artifact '{name}' cannot have a default, unless it is optional: Input[File] | None = None."
+                )
+            port = Port(name, kind, description, not optional, many=many)
+            (self.inputs if READS in marks else self.outputs)[name] = port
             return
         value_type = self._value_type(name, hint)
         if has_default and parameter.default is None and not value_type.nullable:

@@ -41,6 +41,11 @@ class Step:
     when: tuple[Condition, ...] = ()
     loop: Loop | None = None
     at_exit: bool = False
+    cache: bool = True
+
+    @property
+    def is_cached(self) -> bool:
+        return self.cache and self.component.cache
 
     @property
     def references(self) -> list[Reference]:

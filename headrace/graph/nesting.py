@@ -75,7 +75,7 @@ def flatten(graph: Graph, base: Path, faults: Faults) -> None:
                     [f"{other}.{inner}" for inner in nested[other].graph.steps] if other in nested else [other]
                 )
             ]
-            step = replace(_rewritten(step, reach_inside), after=after)
+            step = replace(rewritten(step, reach_inside), after=after)
             steps |= {each.name: each for each in (_inlined(step, base, faults) if name in nested else [step])}
         except HeadraceError as error:
             faults.add(("steps", name), f"step '{name}': {error}")
@@ -87,7 +87,7 @@ def flatten(graph: Graph, base: Path, faults: Faults) -> None:
     graph.steps = steps
 
 
-def _rewritten(step: Step, change: Callable[[Reference], Any]) -> Step:
+def rewritten(step: Step, change: Callable[[Reference], Any]) -> Step:
     when = tuple(Condition(substitute(each.value, change), each.operator, each.literal) for each in step.when)
     loop = step.loop and Loop(step.loop.name, substitute(step.loop.items, change))
     return replace(step, inputs=substitute(step.inputs, change), when=when, loop=loop)
@@ -111,7 +111,7 @@ def _inlined(outer: Step, base: Path, faults: Faults) -> list[Step]:
 
     steps = []
     for inner in nested.graph.steps.values():
-        step, name = _rewritten(inner, from_outside), f"{outer.name}.{inner.name}"
+        step, name = rewritten(inner, from_outside), f"{outer.name}.{inner.name}"
         for key, value in inner.inputs.items():
             start = value.parts[0] if isinstance(value, Template) else value
             if isinstance(start, Reference) and start.source == "params" and start.field in given:
@@ -131,6 +131,7 @@ def _inlined(outer: Step, base: Path, faults: Faults) -> list[Step]:
                 env=outer.env | inner.env,
                 secrets=outer.secrets | inner.secrets,
                 image=inner.image or outer.image,
+                cache=inner.cache and outer.cache,
                 resources=Resources.model_construct(**outer.resources.given | inner.resources.given),
             )
         )
@@ -140,6 +141,8 @@ def _inlined(outer: Step, base: Path, faults: Faults) -> list[Step]:
 def _rebased(value: Any, port: Port, own: Path, outer: Path) -> Any:
     """A path that the inner file gave starts at that file's folder."""
     if own == outer or (isinstance(port.type, ValueType) and not (port.type.is_code or port.type.is_location)):
+        return value
+    if isinstance(port.type, ValueType) and value in port.type.choices:
         return value
     if isinstance(value, list):
         return [_rebased(each, port, own, outer) for each in value]

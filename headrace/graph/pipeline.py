@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from headrace.graph.build import build_graph
 from headrace.graph.catalog import find_component, is_installed, stock_pipelines
 from headrace.graph.component import Component
 from headrace.graph.faults import COMMAND_LINE, Fault, Faults, KeyPath, PipelineError, Place
+from headrace.graph.kubeflow_files import is_kubeflow_component, read_kubeflow_component
 from headrace.graph.model import Graph
 from headrace.graph.nesting import Nested
 from headrace.graph.references import ITEM, Reference, escape
@@ -61,8 +63,7 @@ class Pipeline:
         description: str = "",
     ) -> Reference:
         """Declare a parameter. `type` is "uri", str, int, float, bool, list, dict, or such as list[str]."""
-        type_name = str(type) if isinstance(type, str) or hasattr(type, "__origin__") else type.__name__
-        spec: dict[str, Any] = {"type": type_name, "choices": choices, "description": description}
+        spec: dict[str, Any] = {"type": _type_name(type), "choices": choices, "description": description}
         if default is not _REQUIRED:
             spec["default"] = _literal(default)
         self._declare("params", name, spec)
@@ -73,6 +74,25 @@ class Pipeline:
         if not isinstance(name, str) or not isinstance(use, Component | Pipeline | str):
             raise UsageError("Pipeline.step takes the step's name, then a function that has @component.")
         spec = {"use": use, "with": {key: _literal(value) for key, value in inputs.items()}}
+        self._declare("steps", name, spec)
+        return StepHandle(name, spec)
+
+    def command(
+        self,
+        name: str,
+        words: Sequence[Any],
+        /,
+        inputs: Mapping[str, Any] | None = None,
+        outputs: Mapping[str, Any] | None = None,
+        image: str | None = None,
+        **given: Any,
+    ) -> "StepHandle":
+        """Add a program as a step. `inputs` and `outputs` have a type for each name, such as File or int."""
+        spec: dict[str, Any] = {"image": image, "with": {key: _literal(value) for key, value in given.items()}}
+        texts = (os.fspath(each) if isinstance(each, os.PathLike) else each for each in words)
+        spec["command"] = words if isinstance(words, str) else list(texts)
+        for side, types in (("inputs", inputs), ("outputs", outputs)):
+            spec[side] = {key: _type_name(each) for key, each in (types or {}).items()}
         self._declare("steps", name, spec)
         return StepHandle(name, spec)
 
@@ -116,12 +136,14 @@ class Pipeline:
         return self._build(0, {})
 
     def _build(self, depth: int, built: dict[Any, Nested]) -> Graph:
-        def find(use: Any, folder: Path) -> Component:
+        def find(use: Any, folder: Path, given: dict[str, Any]) -> Component:
             if isinstance(use, Component):
                 return use
             source = use if isinstance(use, Pipeline) else _pipeline_source(str(use), folder)
             if source is None:
                 return find_component(str(use), folder)
+            if isinstance(source, Path) and is_kubeflow_component(source):
+                return read_kubeflow_component(source, given)
             if depth == _MAX_NESTING:
                 raise UsageError(f"pipelines use each other in a circle, or more than {_MAX_NESTING} deep.")
             if source not in built:
@@ -176,6 +198,12 @@ def _pipeline_source(use: str, folder: Path) -> Path | None:
     if use.endswith((".yaml", ".yml")):
         return Path(os.path.relpath(folder / use))
     return None if is_installed(use) else stock_pipelines().get(use)
+
+
+def _type_name(type: Any) -> str:
+    if hasattr(type, "__origin__"):
+        return f"{type.__origin__.__name__}[{', '.join(map(_type_name, type.__args__))}]"
+    return str(getattr(type, "__name__", type))
 
 
 def _literal(value: Any) -> Any:

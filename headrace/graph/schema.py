@@ -20,8 +20,12 @@ def installed_schema() -> dict[str, Any]:
     step["properties"]["after"]["type"] = ["array", "string"]
     step["properties"]["env"]["additionalProperties"] = _SCALAR
     step["properties"]["resources"].pop("default", None)
+    step["oneOf"] = [{"required": ["use"]}, {"required": ["command"]}]
     step["allOf"] = [
-        {"if": {"properties": {"use": {"const": name}}}, "then": {"properties": {"with": _inputs(component)}}}
+        {
+            "if": {"required": ["use"], "properties": {"use": {"const": name}}},
+            "then": {"properties": {"with": _inputs(component)}},
+        }
         for name, component in by_name.items()
     ]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "Headrace pipeline"}
@@ -39,7 +43,7 @@ def _inputs(component: Component) -> dict[str, Any]:
 def _input(port: Port) -> dict[str, Any]:
     if not isinstance(port.type, ValueType):
         return {
-            "type": ["string", "array"] if port.many else "string",
+            "type": ["string", "array"] if port.many else "string" if port.required else ["string", "null"],
             "description": f"{port.type_name}. {port.description}".strip(),
         }
     own = port.type.adapter.json_schema()

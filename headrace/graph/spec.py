@@ -112,8 +112,13 @@ class Resources(Spec):
 
 
 class StepSpec(Spec):
-    use: Any = Field(description="An installed component's name, FILE.py:FUNCTION, or another pipeline.")
-    inputs: dict[str, Any] = Field({}, alias="with", description="Values and references, by input.")
+    use: Any = Field(
+        None, description="An installed component's name, FILE.py:FUNCTION, another pipeline, or a Kubeflow component."
+    )
+    command: list[Any] = Field([], description="In place of `use`: a program and its arguments. No shell reads them.")
+    inputs: dict[str, str] = Field({}, description="For `command`: the artifact kind or value type of each input.")
+    outputs: dict[str, str] = Field({}, description="For `command`: the same of each output.")
+    given: dict[str, Any] = Field({}, alias="with", description="Values and references, by input.")
     after: list[str] = Field([], description="Steps that must succeed first, though no output is used.")
     when: Any = Field(None, description="Such as $compare.promote, or $score.auc >= 0.9.")
     for_each: Any = Field(None, description="A list, or a reference to one. `with` may then use $item.")
@@ -123,6 +128,7 @@ class StepSpec(Spec):
     env: dict[str, str] = Field({}, description="Environment variables.")
     mounts: dict[str, str] = Field({}, description="The path at which the step sees an input, by input.")
     image: str | None = Field(None, description="For runs in containers: base, cpu, gpu, or an image's name.")
+    cache: bool = Field(True, description="false runs the step every time, as one with side effects must.")
     resources: Resources = Resources.model_construct()
 
 
@@ -169,9 +175,9 @@ def read_spec(model: type[_S], data: Any, path: KeyPath, owner: str, faults: Fau
         name, field = fields[key]
         if value is None and name != "default":
             continue
-        if name in ("use", "default", "resources", "schedule", "when", "for_each", "on_exit"):
+        if name in ("use", "command", "default", "resources", "schedule", "when", "for_each", "on_exit"):
             values[name] = value
-        elif name in ("inputs", "params", "steps", "outputs", "defaults", "computes"):
+        elif name in ("inputs", "given", "params", "steps", "outputs", "defaults", "computes"):
             if isinstance(value, dict):
                 values[name] = value
             else:

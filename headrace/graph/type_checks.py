@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from headrace.graph.artifacts import File
+from headrace.graph.artifacts import File, Untyped
 from headrace.graph.component import Port
 from headrace.graph.faults import Faults, KeyPath
 from headrace.graph.references import Reference, Template, references_in
@@ -43,13 +43,13 @@ class TypeChecker:
                 may_be_path = source.type.families in (["list"] if port.many else ["str"], ["any"])
                 if value.source not in ("params", "item") or not may_be_path:
                     self._faults.add(path, f"{wanted}, but {value} is a value of type {source.type_name}.")
-            elif source.many != port.many or not issubclass(source.type, File if kind.companions else kind):
+            elif source.many != port.many or not issubclass(source.type, (Untyped, File if kind.companions else kind)):
                 self._faults.add(path, f"{wanted}, but {value} is of kind {source.type_name}.")
         elif port.many:
             self._faults.add(path, f"{wanted}: give a list, or the output of a step with `for_each`.")
         elif isinstance(value, Template):
             self._check_value(value, ANY, path, owner)
-        elif not (isinstance(value, str) and value):
+        elif not (isinstance(value, str) and value) and (port.required or value not in (None, "")):
             self._faults.add(path, f"{wanted}: give a path or a reference.")
 
     def _check_value(self, value: Any, wanted: ValueType, path: KeyPath, owner: str) -> None:

@@ -104,12 +104,14 @@ class ValueType:
         return TypeAdapter(self.annotation)
 
     def __str__(self) -> str:
-        if self.is_code:
-            return "FILE.py:FUNCTION"
-        if self.choices:
-            return " | ".join(map(str, self.choices))
+        if self.is_code or self.choices:
+            return " | ".join([*map(str, self.choices), *(["FILE.py:FUNCTION"] if self.is_code else [])])
         inner = f"[{self.item}]" if self.item and self.item.families != ["any"] else ""
         return " | ".join(name + inner if name in ("list", "dict") else name for name in self.families)
+
+    def names_code(self, value: Any) -> bool:
+        """An input may take a function in a file or one of some names."""
+        return self.is_code and bool(value) and value not in self.choices
 
     def accepts(self, source: "ValueType") -> bool:
         """Whether a value of `source` can be of this type; the value itself is validated when it is known."""
@@ -180,7 +182,8 @@ class ValueType:
         if first["type"] == "literal_error":
             choices = self.choices or (self.item.choices if self.item else [])
             near = suggest(str(first["input"]), map(str, choices))
-            return f"must be {first['ctx']['expected']}, not {shorten(repr(first['input']))}.{near}"
+            expected = first["ctx"]["expected"] + (", or FILE.py:FUNCTION" if self.is_code else "")
+            return f"must be {expected}, not {shorten(repr(first['input']))}.{near}"
         if first["type"].endswith(("_type", "_parsing", "_from_float")) and "any" not in self.families:
             return f"must be {self.in_words()}, not {shown}."
         reason = re.sub(r"^(Input|Value error,|String|List) ", "", first["msg"])
@@ -206,3 +209,4 @@ def as_text(value: Any) -> str:
 
 
 ANY = ValueType(Any)
+OPTIONAL_TEXT = ValueType(str | None)

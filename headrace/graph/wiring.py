@@ -87,7 +87,9 @@ class Wiring:
             self._check_mounts(step, path)
 
     def _check_mounts(self, step: Step, step_path: KeyPath) -> None:
-        artifacts = [name for name, port in step.component.inputs.items() if port.is_artifact and not port.many]
+        artifacts = [
+            name for name, port in step.component.inputs.items() if port.is_artifact and port.required and not port.many
+        ]
         taken: list[PurePosixPath] = []
         for name, text in step.mounts.items():
             path, place = (*step_path, "mounts", name), PurePosixPath(posixpath.normpath(text))

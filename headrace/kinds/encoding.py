@@ -100,6 +100,12 @@ class Encoding(ABC, Generic[Info]):
         """The SavedModel's outputs."""
         return self.kind.task.outputs(model(self.prepare(module, raw), training=False))
 
+    def named_tensors(self, stored: Any, raw: dict[str, Any], names: list[str] | None) -> list[Any]:
+        """The kind's `named_columns` in TensorFlow ops, for a Keras model that was fitted on them."""
+        raise HeadraceError(
+            f"a Keras model of {self.info.kind} must take the stored features, as `tf_dataset` has them."
+        )
+
     @contextmanager
     def examples(self, split: Split, augment: str) -> Iterator[Examples]:
         """What training reads."""

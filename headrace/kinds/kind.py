@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import polars as pl
@@ -18,7 +18,9 @@ from headrace.datasets.manifest import DatasetManifest, Record
 from headrace.errors import HeadraceError
 from headrace.formats.charts import Figure
 from headrace.formats.galleries import gallery
+from headrace.formats.tables.columns import UNLESS_EMPTY
 from headrace.formats.tables.delimited import Skip
+from headrace.formats.tables.names import clean_name
 from headrace.tasks.outcome import Outcome, Outputs
 from headrace.tasks.task import Task
 
@@ -41,6 +43,7 @@ class TensorInfo(Record):
     type: str = ""  # what it holds, in words
     column: str | None = None  # the one that it takes
     missing: str | None = None  # how to send a missing value
+    derived: Annotated[str | None, UNLESS_EMPTY] = None  # the SQL that a SavedModel's client must compute it by
 
 
 class Predictor(Protocol):
@@ -107,6 +110,10 @@ class Kind(ABC, Generic[Info]):
     @abstractmethod
     def inputs(self) -> list[TensorInfo]: ...
 
+    def needed_columns(self) -> list[str]:
+        """What another dataset's kept rows must have, for `raw_batches`."""
+        return [clean_name(each.column) for each in self.inputs() if each.column]
+
     @abstractmethod
     def raw_batches(self, split: Split) -> Iterator[Batch]:
         """A split's examples, in order."""
@@ -120,6 +127,10 @@ class Kind(ABC, Generic[Info]):
         if request.keep:
             raise HeadraceError(f"`keep` names columns, and data of kind {self.info.kind} has none.")
         return map(self.task.columns, model.predict_batches(self.feed(request.data)))
+
+    def named_columns(self, batch: Batch) -> pl.DataFrame | None:
+        """Raw input as a split's `to_polars` gives it, for a model of another make. None if it has no columns."""
+        return None
 
     # The report
 

@@ -10,6 +10,7 @@ from headrace.graph.pipeline import Pipeline
 from headrace.local.delivery import Destination
 from headrace.local.display import Display
 from headrace.local.home import Home
+from headrace.local.objects import as_files
 from headrace.local.records import RunRecord
 from headrace.local.runner import Options, Runner
 
@@ -37,11 +38,13 @@ def run(
 ) -> RunRecord:
     """Run a Pipeline, a file or a stock pipeline on this machine.
 
+    A parameter may be a pandas or Polars frame in place of a table's file, or a function in place of FILE.py:FUNCTION.
     The result has `id`, `status`, `outputs` and `steps`; each step has `status`, `reason` and `outputs`.
     """
     if not isinstance(pipeline, Pipeline):
         pipeline = Pipeline.load(pipeline)
-    binding = Binding(pipeline.check(), params or {}, pipeline.base)
+    graph = pipeline.check()
+    binding = Binding(graph, as_files(params or {}, graph, Home(home)), pipeline.base)
     record = Runner(binding, Home(home), Display(quiet), Options(cache, jobs, containers, image, output)).run()
     if record.status == "interrupted":
         raise KeyboardInterrupt

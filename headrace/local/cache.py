@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from headrace import __version__
+from headrace.containers.engine import is_own_image
 from headrace.errors import HeadraceError, listing, shorten
 from headrace.graph.artifacts import Artifact, File
+from headrace.graph.command import Command
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType, as_text
 from headrace.local.history import History
 from headrace.local.imports import Places, first_changed
 from headrace.local.records import StepRecord
 from headrace.local.serialization import code_fingerprint
+from headrace.runtime.command_files import local_files
 from headrace.runtime.staging import fit_location
 from headrace.runtime.step import artifact_outputs
 from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
@@ -41,7 +44,7 @@ class Cache:
             for port in step.component.inputs.values()
             if isinstance(port.type, ValueType) and port.type.is_location
         )
-        if not step.component.cache or step.at_exit or any(port.required for port in places):
+        if not step.is_cached or step.at_exit or any(port.required for port in places):
             return None, "never cached"
         objections = []
         for earlier in self._history.results(record.key):
@@ -66,10 +69,9 @@ def gather_ingredients(
 ) -> Ingredients:
     """All that decides a step's result. `known` holds the fingerprints of this run's artifacts, by path."""
     component = step.component
-    code = component.name + code_fingerprint(component, packed)
     found = {
         "headrace": {"id": __version__, "label": __version__},
-        "code": {"id": code, "label": Path(packed["file"]).name if "file" in packed else component.name},
+        "code": _code(step, packed),
         "env": {"id": _digest(step.env), "label": ""},
         "mounts": {"id": _digest(step.mounts), "label": ""},
         "image": {"id": container["id"], "label": container["image"]} if container else {"id": "", "label": "none"},
@@ -87,7 +89,7 @@ def gather_ingredients(
             }
         elif wanted.may_be_folder and value and Path(value).is_dir():
             entry = {"id": fingerprint(Path(value)), "label": Path(value).name}
-        elif wanted.is_code and value:
+        elif wanted.names_code(value):
             file, function = split_reference(value)
             entry = {"id": function + _content(file, File), "label": f"{Path(file).name}:{function}"}
         else:
@@ -96,10 +98,20 @@ def gather_ingredients(
     return found
 
 
+def _code(step: Step, packed: dict[str, str]) -> dict[str, str]:
+    component = step.component
+    if not isinstance(component, Command):
+        label = Path(packed["file"]).name if "file" in packed else component.name
+        return {"id": component.name + code_fingerprint(component, packed), "label": label}
+    files = sorted(local_files(component, is_own_image(step.image)))
+    contents = {os.path.relpath(file, component.base): fingerprint(file) for file in files}
+    return {"id": _digest([component.dump(), contents]), "label": listing(contents, 3) or "the command"}
+
+
 def code_places(step: Step, arguments: dict[str, Any]) -> Places:
-    ports = step.component.inputs
-    named = (arguments[name] for name, port in ports.items() if getattr(port.type, "is_code", False))
-    files = [step.component.file, *(split_reference(each)[0] for each in named if each and not is_remote(each))]
+    kinds = {name: port.type for name, port in step.component.inputs.items() if isinstance(port.type, ValueType)}
+    named = (arguments[name] for name, kind in kinds.items() if kind.names_code(arguments[name]))
+    files = [step.component.file, *(split_reference(each)[0] for each in named if not is_remote(each))]
     folders = [os.path.dirname(os.path.abspath(file)) for file in files]
     return Places([*folders, os.getcwd()], [os.path.abspath(entry) for entry in sys.path])
 
@@ -110,6 +122,11 @@ def output_fingerprint(step: Step, name: str, path: Path) -> str:
 
 def cache_key(ingredients: Ingredients) -> str:
     return _digest({name: entry["id"] for name, entry in sorted(ingredients.items())})
+
+
+def files_changed(step: Step, ingredients: Ingredients) -> bool:
+    """Whether a command's files are no longer those that its key was made from."""
+    return isinstance(step.component, Command) and _code(step, {}) != ingredients["code"]
 
 
 def check_inputs_unchanged(step: Step, arguments: dict[str, Any], ingredients: Ingredients) -> None:

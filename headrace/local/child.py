@@ -17,8 +17,9 @@ from typing import Any
 
 from headrace import events
 from headrace.errors import HeadraceError
+from headrace.graph.command import Command
 from headrace.graph.component import Component
-from headrace.local.containers import run_in_container
+from headrace.local.containers import command_in_container, run_in_container
 from headrace.local.imports import ImportWatcher
 from headrace.local.serialization import unpack
 from headrace.runtime.forks import run_forked
@@ -39,6 +40,8 @@ def run_job(channel: socket.socket, imports_since_ns: int) -> None:
     def work(component: Component) -> events.Event:
         scratch = Path(job["scratch"])
         arguments = stage_inputs(component, job["arguments"], Path(job["downloads"]), scratch)
+        if job["container"] and isinstance(component, Command):
+            return _execute(*command_in_container(component, {**job, "arguments": arguments}), job, dict)
         if job["container"]:
             return run_in_container(component, {**job, "arguments": arguments}, send)
         with mounted(component, arguments, job["mounts"], scratch) as arguments:

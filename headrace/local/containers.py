@@ -13,13 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from headrace import events
-from headrace.containers.engine import find_engine, image_id, image_name, is_podman
+from headrace.containers.engine import find_engine, image_id, image_name, is_own_image, is_podman
 from headrace.containers.project import copy_files
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, UsageError
+from headrace.graph.command import Command
 from headrace.graph.component import Component
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType
 from headrace.local.imports import SOUGHT
+from headrace.runtime.bundles import unbundle
+from headrace.runtime.command_files import arrived, travelling
 from headrace.runtime.staging import mount_source
 from headrace.storage.files import is_glob, list_files
 from headrace.storage.locations import Remote, is_remote
@@ -47,7 +50,10 @@ def plan_container(step: Step, default_image: str | None) -> dict[str, Any]:
             f"--timeout={int(step.timeout or _LONGEST_SECONDS) + 60}",
             *(["--userns=keep-id"] if os.getuid() else []),
         ]
-    return {"engine": engine, "image": image, "id": image_id(engine, image), "options": options}
+    if isinstance(step.component, Command) and step.resources.workers > 1:
+        raise UsageError(f"step '{step.name}' is a command in a container, which has one worker on this machine.")
+    plan = {"engine": engine, "image": image, "id": image_id(engine, image), "options": options}
+    return plan | {"own_image": is_own_image(step.image)}
 
 
 def remove_container(engine: str, name: str) -> None:
@@ -71,14 +77,7 @@ def run_in_container(component: Component, job: dict[str, Any], send: events.Sin
     for inside, (source, _) in mounts.items():  # the working directory must exist, and be this user's
         if Path.cwd().is_relative_to(inside) and source.is_relative_to(scratch):
             (source / Path.cwd().relative_to(inside)).mkdir(parents=True, exist_ok=True)
-    command = [plan["engine"], "run", "--rm", "--interactive", f"--name={job['name']}", *plan["options"]]
-    command += [f"--user={os.getuid()}:{os.getgid()}", f"--workdir={Path.cwd()}", f"--env=HOME={scratch}"]
-    command += [
-        f"--env=HEADRACE_OPT_ML={scratch}",
-        "--security-opt=label=disable",
-        *(f"--env={name}" for name in [*job["env"], *job["secrets"], *_cloud_settings(component, arguments)]),
-    ]
-    command += [_mount_option(inside, *mounts[inside]) for inside in sorted(mounts)]
+    command = [*_engine_words(component, job, arguments, mounts), "--interactive", f"--workdir={Path.cwd()}"]
     command += ["--entrypoint=python", plan["id"], "-P", "-m", "headrace.local.child"]
     inner = {**job, "arguments": arguments, "path": list(map(str, folders))}
     outcome = None
@@ -106,6 +105,31 @@ def run_in_container(component: Component, job: dict[str, Any], send: events.Sin
     return dict(outcome)
 
 
+def command_in_container(command: Command, job: dict[str, Any]) -> tuple[Command, dict[str, Any]]:
+    """A command that starts this one in its image, and its arguments. Only its inputs and its files are mounted."""
+    plan, scratch = job["container"], Path(job["scratch"])
+    mounts: Mounts = {Path(job[key]): (Path(job[key]), True) for key in ("outputs", "scratch")}
+    arguments, packed = _mount_inputs(command, job, mounts), travelling(command, plan["own_image"])
+    if packed.files:
+        unbundle(packed.files, scratch / "code")
+    inner = arrived(packed.command, scratch / "code", packed.start)
+    start = [*_engine_words(command, job, arguments, mounts), *([f"--workdir={inner.base}"] if inner.base else [])]
+    program, *rest = inner.words
+    return inner.with_words(
+        [*((each,) for each in start), ("--entrypoint=", *program), (plan["id"],), *rest], None
+    ), arguments
+
+
+def _engine_words(component: Component, job: dict[str, Any], arguments: dict[str, Any], mounts: Mounts) -> list[str]:
+    plan, scratch = job["container"], job["scratch"]
+    return [
+        *(plan["engine"], "run", "--rm", f"--name={job['name']}", *plan["options"], "--security-opt=label=disable"),
+        *(f"--user={os.getuid()}:{os.getgid()}", f"--env=HOME={scratch}", f"--env=HEADRACE_OPT_ML={scratch}"),
+        *(f"--env={name}" for name in [*job["env"], *job["secrets"], *_cloud_settings(component, arguments)]),
+        *(_mount_option(inside, *mounts[inside]) for inside in sorted(mounts)),
+    ]
+
+
 def _cloud_settings(component: Component, arguments: dict[str, Any]) -> list[str]:
     """Inputs are downloaded outside, but a step reaches a registry in a bucket by itself."""
     places = (arguments[name] for name, port in component.inputs.items() if getattr(port.type, "is_location", False))
@@ -123,8 +147,8 @@ def _mount_inputs(component: Component, job: dict[str, Any], mounts: Mounts) -> 
                 Path(arguments[name]).mkdir(parents=True, exist_ok=True)
                 mounts[Path(arguments[name])] = (Path(arguments[name]), True)
             continue
-        if port.many:
-            mounts |= {Path(each): (Path(each), False) for each in arguments[name]}
+        if port.many or arguments[name] is None:
+            mounts |= {Path(each): (Path(each), False) for each in port.locations(arguments[name])}
             continue
         path = Path(arguments[name])
         if name in job["mounts"] and not is_glob(path):
@@ -153,7 +177,7 @@ def _code_folders(component: Component, packed: dict[str, str], arguments: dict[
     ):
         yield file.absolute().parents[module.count(".") + (1 if file.name == "__init__.py" else 0)]
     for name, port in component.inputs.items():
-        if isinstance(port.type, ValueType) and port.type.is_code and arguments[name]:
+        if isinstance(port.type, ValueType) and port.type.names_code(arguments[name]):
             yield Path(split_reference(arguments[name])[0]).parent
 
 

@@ -20,6 +20,7 @@ class Home:
     runs/RUN/STEP/OUTPUT     artifacts, which appear by one rename and are never changed
     logs/RUN/STEP.log
     checkpoints/KEY/         what an unfinished step has saved for its next attempt
+    given/FINGERPRINT/       a data frame or a function that a run was given
     work/RUN/                what is still being written, and a lock that the live runner holds
     """
 
@@ -35,6 +36,9 @@ class Home:
 
     def checkpoints(self, key: str) -> Path:
         return self.root / "checkpoints" / key
+
+    def given(self, fingerprint: str) -> Path:
+        return self.root / "given" / fingerprint
 
     def work(self, run: str) -> Path:
         return self.root / "work" / run

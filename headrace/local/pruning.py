@@ -34,7 +34,9 @@ def prune(history: History, keep: int, older_than: float, dry_run: bool) -> Prun
         named = [[run.params for run in kept], [[step.outputs, step.log] for step in steps]]
         needed = {part for path in _paths(named) for part in (path, *path.parents)}
         needed |= {home.checkpoints(step.key) for step in steps if step.status in ("failed", "running")}
-        entries = [*home.root.glob("runs/*/*"), *home.root.glob("logs/*/*"), *home.root.glob("checkpoints/*")]
+        entries = [
+            path for each in ("runs/*/*", "logs/*/*", "checkpoints/*", "given/*") for path in home.root.glob(each)
+        ]
         oldest = min((datetime.fromisoformat(run.started) for run in kept), default=now).timestamp()
         spent = [
             path

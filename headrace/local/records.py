@@ -62,6 +62,12 @@ class RunRecord:
                 found[name] = follow(values[source][output], Reference(source, output, tuple(keys)))
         return found
 
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        from headrace.local.notebook import run_as_html
+
+        return run_as_html(self.as_json(), {name: step.summary for name, step in self.steps.items()})
+
     def as_json(self) -> dict[str, Any]:
         return {
             "run": self.id,

@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from headrace.containers.engine import is_own_image
 from headrace.errors import HeadraceError, UsageError, require
 from headrace.graph.artifacts import File
 from headrace.graph.binding import Binding
+from headrace.graph.command import Command
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType
 from headrace.local.agenda import Agenda
@@ -96,8 +98,10 @@ class Runner:
 
     def _check(self) -> None:
         steps = sorted(self._graph.steps.values(), key=lambda each: not each.at_exit)
-        for step in steps if self._options.containers or self._options.image else ():  # `on_exit` first, to report
-            self._containers[step.name] = plan_container(step, self._options.image)
+        for step in steps:  # `on_exit` first, to report
+            needs_its_image = isinstance(step.component, Command) and is_own_image(step.image)
+            if needs_its_image or self._options.containers or self._options.image:
+                self._containers[step.name] = plan_container(step, self._options.image)
         self._binding.check_known_arguments(self._check_files)
         for step in steps:
             for module in self._preload(step):
@@ -114,13 +118,13 @@ class Runner:
             self._run.status, self._run.error = "failed", f"cannot copy the outputs: {explain(error, None)}"
 
     def _preload(self, step: Step) -> tuple[str, ...]:
-        return () if self._containers else step.component.preload
+        return () if step.name.partition("[")[0] in self._containers else step.component.preload
 
     def _check_files(self, step: Step, name: str, value: Any) -> None:
         wanted = step.component.inputs[name].type
         try:
             if isinstance(wanted, ValueType):
-                if not (wanted.is_code and value):
+                if not wanted.names_code(value):
                     return
                 wanted, value = File, split_reference(value)[0]
             for location in step.component.inputs[name].locations(value):

@@ -9,7 +9,7 @@ from typing import Any
 
 from headrace.errors import HeadraceError
 from headrace.graph.model import Step
-from headrace.local.cache import check_inputs_unchanged, code_places, output_fingerprint
+from headrace.local.cache import check_inputs_unchanged, code_places, files_changed, output_fingerprint
 from headrace.local.containers import remove_container
 from headrace.local.home import Home, plain_name
 from headrace.local.processes import Attempt
@@ -68,6 +68,8 @@ class RunningStep:
         except (HeadraceError, OSError) as error:
             shutil.rmtree(final, ignore_errors=True)
             return explain(error, None)
+        if files_changed(self.step, self.record.ingredients):  # it may write to one itself, so it has not failed
+            self.record.key = f"{self.record.key}-{self.run}"
         self.record.outputs = {**{name: str(path) for name, path in paths.items()}, **result["values"]}
         self.record.imports = result["imports"] | code_places(self.step, self.arguments).stamp()
         return None
@@ -90,7 +92,7 @@ class RunningStep:
     @property
     def _checkpoints(self) -> Path:
         """Without the cache, only this run's retries may resume."""
-        if self.cache and self.step.component.cache:
+        if self.cache and self.step.is_cached:
             return self.home.checkpoints(self.record.key)
         return self.home.work(self.run) / ".checkpoints" / self.step.name
 

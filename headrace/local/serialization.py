@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import cloudpickle
 
 from headrace.errors import HeadraceError
+from headrace.graph.command import Command
 from headrace.graph.component import Component
 from headrace.storage.fingerprint import fingerprint_bytes, fingerprint_file
 from headrace.usercode import MODULE_PREFIX, load_file
@@ -18,6 +20,8 @@ from headrace.usercode import MODULE_PREFIX, load_file
 
 def pack(component: Component) -> dict[str, str]:
     """Name a component by its module; one from a script, a notebook or a function's body goes by value."""
+    if isinstance(component, Command):
+        return {"command": json.dumps(component.dump()), "base": str(component.base or "")}
     module = sys.modules.get(component.function.__module__)
     file = getattr(module, "__file__", None)
     if module and file and module.__name__ != "__main__":
@@ -25,19 +29,27 @@ def pack(component: Component) -> dict[str, str]:
             # A closure made by a factory holds values that the module's text does not show.
             if value is component and "<locals>" not in component.function.__qualname__:
                 return {"module": module.__name__, "file": file, "name": name}
+    try:
+        return {"pickle": base64.b64encode(pickled(component)).decode()}
+    except HeadraceError as error:
+        raise HeadraceError(f"component '{component.name}' {error}") from error
+
+
+def pickled(value: Any) -> bytes:
     for name, loaded in list(sys.modules.items()):
         if name.startswith(MODULE_PREFIX):
             cloudpickle.register_pickle_by_value(loaded)
     try:
-        return {"pickle": base64.b64encode(cloudpickle.dumps(component)).decode()}
+        return bytes(cloudpickle.dumps(value))
     except Exception as error:
         raise HeadraceError(
-            f"component '{component.name}' cannot be sent to another process ({error}). "
-            "Define it at the top level of a file of its own."
+            f"cannot be sent to another process ({error}). Define it at the top level of a file of its own."
         ) from error
 
 
 def unpack(packed: dict[str, str]) -> Component:
+    if "command" in packed:
+        return Command.load(json.loads(packed["command"]), Path(packed["base"]) if packed["base"] else None)
     if "pickle" in packed:
         found = cloudpickle.loads(base64.b64decode(packed["pickle"]))
     elif packed["module"].startswith(MODULE_PREFIX):
@@ -53,8 +65,12 @@ def code_fingerprint(component: Component, packed: dict[str, str]) -> str:
     tracked apart, by `imports`."""
     if "file" in packed:
         return fingerprint_file(Path(packed["file"]))
+    return stable_fingerprint(component.function)
+
+
+def stable_fingerprint(function: Any) -> str:
     stream = io.BytesIO()
-    _StablePickler(stream).dump(component.function)
+    _StablePickler(stream).dump(function)
     return fingerprint_bytes(stream.getvalue())
 
 

@@ -40,7 +40,7 @@ def _checked_overrides(settings: dict[str, Any]) -> dict[str, Any]:
     allowed = [
         name
         for name, kind in kinds.items()
-        if name != "settings" and not (kind.is_code or kind.may_be_folder or kind.is_location)
+        if name != "settings" and (kind.choices or not (kind.is_code or kind.may_be_folder or kind.is_location))
     ]
     checked = {}
     for name, value in settings.items():
@@ -50,6 +50,8 @@ def _checked_overrides(settings: dict[str, Any]) -> dict[str, Any]:
             checked[name] = kinds[name].parse(value)
         except ValueError as error:
             raise ValueError(f"must have a valid {name}, which {str(error).rpartition(', not ')[0]}") from None
+        if kinds[name].names_code(checked[name]):
+            raise ValueError(f"can set {name} only to {', '.join(kinds[name].choices)}")
     return checked
 
 
@@ -72,7 +74,8 @@ class Settings:
         model_fn: Your own network, a function of (encoded input, output units) that returns logits.
         model_args: More arguments for that function, by name.
         loss: Your own loss, a function of (labels, outputs) that returns one value for each example.
-        optimizer: sgd has momentum 0.9.
+        optimizer: adamw, adam, sgd (with momentum 0.9), rmsprop, adagrad or lion; or your own, a function of the
+            learning rate that returns a Keras optimizer.
         learning_rate: The peak of the schedule. By default, chosen from the data.
         class_weights: balanced makes each class count the same; or give weights by class, as JSON.
         augment: For training images. crop takes random crops and varies the light; flip also mirrors; auto
@@ -94,7 +97,7 @@ class Settings:
     model_fn: Code | None = None
     model_args: dict[str, Any] = field(default_factory=dict)
     loss: Code | None = None
-    optimizer: Literal["adamw", "adam", "sgd", "rmsprop", "adagrad", "lion"] = "adamw"
+    optimizer: Literal["adamw", "adam", "sgd", "rmsprop", "adagrad", "lion"] | Code = "adamw"
     learning_rate: Rate | None = None
     class_weights: Literal["none", "balanced"] | dict[str, Rate] = "none"
     augment: Literal["auto", "none", "crop", "flip"] = "auto"
@@ -122,7 +125,7 @@ class Settings:
         changed = sorted(name for name in values if values[name] != defaults[name] and name not in _ALWAYS_IN_IDENTITY)
         decisive = {name: values[name] for name in [*_ALWAYS_IN_IDENTITY, *changed]}
         for each in fields(self):
-            if ValueType(each.type).is_code and values[each.name]:
+            if ValueType(each.type).names_code(values[each.name]):
                 file, function = split_reference(values[each.name])
                 decisive[each.name] = function + fingerprint(Path(file))
         return fingerprint_bytes(repr([decisive, data]).encode())[:16]

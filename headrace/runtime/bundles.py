@@ -1,22 +1,21 @@
-"""A component's Python files as text inside a compiled step, for projects that have no image of their own."""
+"""A step's own files as text inside a compiled step, for projects that have no image of their own."""
 
 import ast
 import base64
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 
-def bundle(file: Path) -> str:
-    """The file, and whatever it imports from its own folder."""
-    found = {path.relative_to(file.parent).as_posix(): path.read_bytes().decode("latin-1") for path in _own_files(file)}
+def bundle(files: Iterable[Path], root: Path) -> str:
+    found = {path.relative_to(root).as_posix(): path.read_bytes().decode("latin-1") for path in files}
     return base64.b64encode(zlib.compress(json.dumps(found, sort_keys=True).encode(), 9)).decode()
 
 
 def outside_imports(file: Path, function: str) -> set[str]:
     """The packages that a bundled component cannot run without."""
-    own, names = _own_files(file), set()
+    own, names = own_files(file), set()
     for path in own:
         for node in _needed_nodes(ast.parse(path.read_bytes()), function):
             if isinstance(node, ast.Import):
@@ -42,7 +41,8 @@ def _needed_nodes(node: ast.AST, function: str) -> Iterator[ast.AST]:
         yield from _needed_nodes(child, function)
 
 
-def _own_files(file: Path) -> set[Path]:
+def own_files(file: Path) -> set[Path]:
+    """A Python file, and whatever it imports from its own folder."""
     root, found, waiting = file.parent, set(), [file]
     while waiting:
         if (path := waiting.pop()).is_file() and path not in found:
@@ -56,6 +56,7 @@ def unbundle(text: str, folder: Path) -> None:
     for name, content in json.loads(zlib.decompress(base64.b64decode(text))).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content.encode("latin-1"))
+        (folder / name).chmod(0o755)  # it may be a command's program
 
 
 def _imported(path: Path, root: Path) -> set[tuple[str, ...]]:

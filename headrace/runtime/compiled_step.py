@@ -15,6 +15,7 @@ from headrace.graph.component import Component
 from headrace.graph.values import ValueType
 from headrace.runtime.attempts import retry_after
 from headrace.runtime.bundles import unbundle
+from headrace.runtime.command_helpers import CommandInputs, from_plan
 from headrace.runtime.contract import contract_of
 from headrace.runtime.flags import read_call
 from headrace.runtime.flow import positions
@@ -44,7 +45,11 @@ class CompiledStep:
             os.chdir(PROJECT)
         if plan.code:
             unbundle(plan.code, scratch / "code")
-        self.component: Component = find_component(name, scratch / "code" if plan.code else Path())
+        self.component: Component = (
+            from_plan(plan.command, plan.target, scratch / "code")
+            if plan.command
+            else find_component(name, scratch / "code" if plan.code else Path())
+        )
         self._sources = Sources(plan, flags, scratch)
 
     def run(self) -> Any:
@@ -110,7 +115,8 @@ class CompiledStep:
             elif os.path.isdir(target) and not os.listdir(target):
                 self._put(EMPTY, "", target)
         for name, path in value_files.items():
-            self._put(name, encode(outputs[name], self._plan.target, values[name]), path)
+            is_plain = isinstance(component, CommandInputs)  # its reader cannot decode
+            self._put(name, outputs[name] if is_plain else encode(outputs[name], self._plan.target, values[name]), path)
         if VALUES in self._flags:
             found = {name: outputs[name] for name in values}
             text = self._contract.values_text(found, found["result"] if component is positions else None)

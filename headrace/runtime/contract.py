@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,11 @@ class Contract:
     rewrites: re.Pattern[str] | None = None  # text that would not arrive as it is
     lacks_null = False  # so an optional number stands for null by a value that it cannot have
     numbers_are_floats = False  # inside a list or a mapping
+
+    def alters_argument(self, text: str, computed: bool = False, variables: Collection[str] = ()) -> str | None:
+        """Why a text would not reach a program as it is, with no Headrace to decode it. `computed` is by a step."""
+        found = self.rewrites.search(text) if self.rewrites else None
+        return f"holds {found[0]!r}, which the platform would replace" if found else None
 
     # A compiled step
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from headrace.errors import HeadraceError, UsageError, suggest
 from headrace.graph.component import Component
-from headrace.graph.values import Text, ValueType
+from headrace.graph.values import OPTIONAL_TEXT, Text, ValueType
 from headrace.runtime.run_context import INPUT_VARIABLE
 from headrace.runtime.staging import fit_location
 from headrace.runtime.step import artifact_inputs, artifact_outputs
@@ -95,6 +95,7 @@ def _take(component: Component, call: Call, name: str, value: Any) -> None:
     elif isinstance(port.type, ValueType):
         call.arguments[name] = port.type.parse(value)
     else:
+        value = value if port.required else OPTIONAL_TEXT.read(value)
         call.arguments[name] = port.map(_location, ValueType(list[str]).parse(value) if port.many else value)
         for location in port.locations(call.arguments[name]):
             if not is_remote(location):

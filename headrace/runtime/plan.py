@@ -28,7 +28,7 @@ class Plan:
     target: str
     inputs: dict[str, Any] = field(default_factory=dict)  # expressions
     # How to read each source: its "form" is a parameter's type, "any", "path" or "values"; "all" makes it a list
-    # with one for each item, and "pick" takes this item's from that list.
+    # with one for each item, and "pick" takes this item's from that list. A path may lie "inside" the folder given.
     sources: dict[str, dict[str, Any]] = field(default_factory=dict)
     when: list[list[Any]] = field(default_factory=list)  # expression, operator, literal
     items: Any = None  # without the source run_index, the container goes through all of them
@@ -38,7 +38,8 @@ class Plan:
     gpus: int = 0
     checkpoints: Any = None
     secrets: dict[str, str] = field(default_factory=dict)  # to fetch, where the platform does not fill them
-    code: str = ""  # the component's Python files, where no image holds them
+    code: str = ""  # the step's own files, where no image holds them
+    command: dict[str, Any] = field(default_factory=dict)  # what to run, if it is no Python component
     launch: dict[str, Any] = field(default_factory=dict)  # the workers that the contract is to start
 
     def dump(self) -> str:

@@ -79,7 +79,7 @@ class Sources:
 
     def _read_one(self, text: str, how: dict[str, Any]) -> Any:
         if how["form"] == "path":
-            return self._artifact(text)
+            return f"{text.rstrip('/')}/{how['inside']}" if "inside" in how else self._artifact(text)
         if how["form"] == "values":
             return self._values(Path(text))
         if text == LONG_DEFAULT and "default" in how:

@@ -42,7 +42,7 @@ def stage_inputs(component: Component, arguments: Mapping[str, Any], downloads: 
         value = arguments[name]
         if not isinstance(port.type, ValueType):
             staged[name] = port.map(partial(stage, port.type), value)
-        elif port.type.is_code and value and is_remote(value):
+        elif port.type.names_code(value) and is_remote(value):
             file, function = split_reference(value)
             staged[name] = f"{download(list_remote(file), downloads)}:{function}"
     return staged

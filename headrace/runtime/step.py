@@ -10,14 +10,14 @@ from typing import Any
 
 from headrace.errors import HeadraceError, shorten, suggest
 from headrace.graph.artifacts import Artifact
+from headrace.graph.command import Command
 from headrace.graph.component import SINGLE_OUTPUT, Component
 from headrace.graph.values import ValueType
+from headrace.runtime.commands import MAX_VALUE_BYTES, run_command
 from headrace.runtime.messages import write_shapes
 from headrace.runtime.run_context import RUN_VARIABLE, Context, within
 from headrace.runtime.workers import Team
 from headrace.usercode import describe_exception
-
-MAX_VALUE_BYTES = 1_000_000
 
 
 def execute(
@@ -34,10 +34,10 @@ def execute(
     kinds = artifact_outputs(component)
     for name, kind in kinds.items():
         (outputs[name] if kind.layout == "folder" else outputs[name].parent).mkdir(parents=True, exist_ok=True)
-    inputs = {name: keywords[name] for name in artifact_inputs(component) if not component.inputs[name].many}
+    inputs = {name: keywords[name] for name in artifact_inputs(component) if isinstance(keywords[name], Path)}
     team = Team.current()
     with within(Context(inputs, dict(outputs), checkpoints, os.environ.get(RUN_VARIABLE, ""), team.index, team.size)):
-        returned = component.function(**keywords)
+        returned = run_command(component, keywords) if isinstance(component, Command) else component(**keywords)
     if not team.is_chief:
         return {}
     for name, kind in kinds.items():

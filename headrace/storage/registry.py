@@ -49,7 +49,7 @@ class Registry:
         return self.version(numbers[-1]) if (numbers := self.numbers()) else None
 
     def model_location(self, version: Version) -> str:
-        is_in_place = self._directory.has(f"{version['number']}/{_GRAPH}")
+        is_in_place = self._directory.has(f"{version['number']}/{_last_file(version)}")
         return f"{self.location}/{version['number'] if is_in_place else _incoming(version)}/"
 
     def publish(self, model: Path, after: int, facts: dict[str, Any]) -> Version | None:
@@ -62,9 +62,12 @@ class Registry:
         self._refuse_strangers()
         version = {"format": "registry", "version": VERSIONS["registry"], "number": after + 1, **facts}
         version |= {"created": datetime.now(UTC).isoformat(timespec="seconds"), "token": secrets.token_hex(8)}
+        version |= {} if read_manifest(model, "model").get("saved_model") else {"saved_model": False}
         with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
             try:
-                self._directory.put(_for_serving(model, Path(scratch, "version")), _incoming(version), _GRAPH)
+                self._directory.put(
+                    _for_serving(model, Path(scratch, "version")), _incoming(version), _last_file(version)
+                )
             except BaseException as error:
                 self._directory.remove(_incoming(version))
                 if isinstance(error, Exception) and after + 1 in self.numbers():  # the winner has cleared it away
@@ -81,8 +84,8 @@ class Registry:
         return version
 
     def settle(self, version: Version) -> None:
-        if not self._directory.has(f"{version['number']}/{_GRAPH}"):
-            self._directory.move(_incoming(version), str(version["number"]), _GRAPH)
+        if not self._directory.has(f"{version['number']}/{_last_file(version)}"):
+            self._directory.move(_incoming(version), str(version["number"]), _last_file(version))
 
     def roll_back(self, number: int | None) -> Version:
         """Publish an earlier model again. By default, the one that was promoted before the live one."""
@@ -116,6 +119,14 @@ def live_model(location: str) -> str:
     return registry.model_location(live) if (live := registry.live()) else location
 
 
+def is_saved_model(version: Version) -> bool:
+    return bool(version.get("saved_model", True))
+
+
+def _last_file(version: Version) -> str:
+    return _GRAPH if is_saved_model(version) else MANIFEST
+
+
 def _incoming(version: Version) -> str:
     if not str(version["token"]).isalnum():
         raise HeadraceError(f"the record of version {version['number']} is damaged.")
@@ -125,12 +136,10 @@ def _incoming(version: Version) -> str:
 def _for_serving(model: Path, folder: Path) -> Path:
     """The model with its SavedModel at the top."""
     manifest = read_manifest(model, "model")
-    if not manifest.get("saved_model"):
-        raise HeadraceError("a registry holds SavedModels, for TensorFlow Serving, and this model has none.")
-    nested = manifest["saved_model"] != "."
+    nested = manifest.get("saved_model") not in (None, ".")
     left_out = shutil.ignore_patterns("saved_model", SERVING_COPY, MANIFEST)
     shutil.copytree(model, folder, copy_function=shutil.copyfile, ignore=left_out)
     if nested:
         shutil.copytree(model / "saved_model", folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
-    write_manifest(folder, "model", {**manifest, "saved_model": "."})
+    write_manifest(folder, "model", {**manifest, "saved_model": "."} if nested else manifest)
     return folder

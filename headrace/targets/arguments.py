@@ -6,9 +6,10 @@ from typing import Any
 from headrace.graph.component import Port
 from headrace.graph.references import Reference, Template, references_in
 from headrace.graph.spec import PARAM_TYPES
-from headrace.graph.values import ValueType
+from headrace.graph.values import OPTIONAL_TEXT, ValueType
 from headrace.runtime.plan import SOURCE, write_expression
 from headrace.runtime.wire import encode
+from headrace.targets.commands import Bare, file_in_folder
 from headrace.targets.parameters import can_mount, fits
 from headrace.targets.program import Argument, Job, Program, identifier
 
@@ -23,6 +24,8 @@ class ArgumentBuilder:
 
     def build(self) -> None:
         job, step, plan = self._job, self._job.step, self._job.plan
+        if isinstance(step.component, Bare):
+            return self._build_bare(step.component)
         for name, value in step.inputs.items():
             self._add_input(step.component.inputs[name], value)
         if step.mounts:
@@ -38,14 +41,31 @@ class ArgumentBuilder:
         if self._program.tests_in_container or step.at_exit:  # no platform takes a condition on an exit handler
             conditions = step.when if step.at_exit else job.guards
             plan.when = [[self.expression(each.value), each.operator, each.literal] for each in conditions]
-        if self._target.waits_only_for_data:
-            for need in step.needs:
-                if not any(argument.step == need for argument in job.arguments):
-                    job.arguments.append(
-                        Argument(name := self._name(f"after_{need}"), SOURCE + name, "output", step=need)
-                    )
-        if not step.component.cache:  # a step with side effects may want to record the run
+        self._wait_for_needs()
+        if not step.is_cached:  # a step with side effects may want to record the run
             self._add_run_fact("id")
+
+    def _build_bare(self, command: Bare) -> None:
+        job = self._job
+        parts: dict[str, Argument | Port] = dict(command.outputs)
+        for name, reference in job.step.inputs.items():
+            port = self._program.jobs[reference.source].step.component.outputs[reference.field]
+            turns: Any = "same" if reference.aligned else "one"
+            own = name if identifier(name) == name else self._name(name)
+            parts[name] = argument = Argument(own, "", "output", step=reference.source, port=port, turns=turns)
+            job.arguments.append(argument)
+        job.words = [
+            tuple(part if isinstance(part, str) else parts[part.name] for part in word) for word in command.words
+        ]
+        if job.positions is not None:
+            self._add_run_fact("index")
+        self._wait_for_needs()
+
+    def _wait_for_needs(self) -> None:
+        job = self._job
+        for need in job.step.needs if self._target.waits_only_for_data else ():
+            if not any(argument.step == need for argument in job.arguments):
+                job.arguments.append(Argument(name := self._name(f"after_{need}"), SOURCE + name, "output", step=need))
 
     def expression(self, value: Any) -> Any:
         return write_expression(value, self._source_of)
@@ -58,6 +78,8 @@ class ArgumentBuilder:
 
     def _add_input(self, port: Port, value: Any) -> None:
         kind, argument = port.type, None
+        if port.is_artifact and not port.required and OPTIONAL_TEXT.read(value) is None:
+            return
         if isinstance(value, Reference):
             argument = self._direct(port, value)
         elif not any(references_in(value)):
@@ -81,12 +103,12 @@ class ArgumentBuilder:
         argument, how = self._plan_source(reference)
         if argument.kind == "outside":
             return replace(argument, port=port)
-        if how.keys() & {"all", "ticks", "default"} or how["form"] == "values":
+        if how.keys() & {"all", "ticks", "default", "inside"} or how["form"] == "values":
             return None
         if isinstance(port.type, ValueType):  # the text must mean to the input what it meant to its source
             is_plain = (how["form"] != "str" or port.type.families == ["str"]) and "any" not in port.type.families
             return argument if is_plain and (port.type.nullable or not how.get("null")) else None
-        return argument
+        return argument if port.required or not how.get("null") else None
 
     def _plan_source(self, reference: Reference) -> tuple[Argument, dict[str, Any]]:
         if reference.source == "params":
@@ -105,6 +127,8 @@ class ArgumentBuilder:
         if isinstance(port.type, ValueType):
             how = {"form": "values"} if producer.values_in_folder else _form(port.type)
             argument.port = None if producer.values_in_folder else port
+        elif producer.words and self._target.carries_only_folders and file_in_folder(port):
+            how["inside"] = file_in_folder(port)
         if producer.step.loop:
             together = (producer.step.loop, producer.guards) == (job.step.loop, job.guards)
             argument.turns = "same" if reference.aligned and self._target.gives_one_turn(together) else "all"

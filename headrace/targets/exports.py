@@ -8,7 +8,7 @@ from headrace.graph.catalog import find_component, installed_name
 from headrace.graph.component import Component
 from headrace.graph.model import Step
 from headrace.graph.spec import Resources
-from headrace.graph.values import ValueType
+from headrace.graph.values import OPTIONAL_TEXT, ValueType
 from headrace.runtime.contract import contract_of
 from headrace.runtime.plan import SOURCE, Plan
 from headrace.runtime.wire import has_spare_number
@@ -23,11 +23,12 @@ def single_job(
     image: str | None,
     resources: dict[str, Any] | None = None,
     name: str | None = None,
-    takes_workers: bool = False,
+    as_step: bool = False,
 ) -> Job:
+    """A template takes an optional artifact as a URI. With `as_step` it is for one use, with its inputs known."""
     component, target = find_component(component) if isinstance(component, str) else component, profile.target
     step = Step(name or component.name, component, {}, image=image, resources=Resources.model_validate(resources or {}))
-    if step.resources.workers > 1 and not takes_workers:
+    if step.resources.workers > 1 and not as_step:
         raise Unsupported(step, target, "several workers need `headrace compile`.")
     use, code = locate_code(step, profile, Path())
     job = Job(
@@ -45,6 +46,10 @@ def single_job(
                 key, port, target, unset=contract_of(target).lacks_null and has_spare_number(port.type)
             )
             parameter.default = None if port.required else parameter.wire(port.default)
+            argument = replace(argument, kind="parameter", value=parameter)
+        elif not (port.required or as_step):
+            parameter = Parameter(key, replace(port, type=OPTIONAL_TEXT), target)
+            parameter.default = parameter.wire(None)
             argument = replace(argument, kind="parameter", value=parameter)
         elif port.many:
             argument = replace(argument, flag=SOURCE + argument.name, turns="all")

@@ -6,12 +6,15 @@ from headrace import events
 from headrace.errors import UsageError
 from headrace.graph.binding import Binding
 from headrace.graph.catalog import installed_name
+from headrace.graph.command import Command
 from headrace.graph.model import Step
+from headrace.runtime.command_helpers import CommandInputs, CommandValues
 from headrace.runtime.plan import Plan
 from headrace.runtime.wire import hazard
 from headrace.targets.arguments import ArgumentBuilder
+from headrace.targets.commands import Bare, needs_headrace, with_bare_commands
 from headrace.targets.flow import plan_flow
-from headrace.targets.packaging import choose_image, locate_code
+from headrace.targets.packaging import choose_image, locate_code, pack_command
 from headrace.targets.parameters import plan_parameters
 from headrace.targets.places import find_places
 from headrace.targets.profile import Profile, with_profile
@@ -24,22 +27,33 @@ def lower(binding: Binding, profile: Profile, as_defaults: bool = True) -> Progr
     binding.check_known_arguments()
     graph, target = with_profile(binding.graph, profile), find_target(profile.target)
     own = {name: port.default for name, port in graph.params.items() if not port.required}
+    training = {name for name, step in graph.steps.items() if _trains(step)}
+    graph, files = with_bare_commands(graph, binding, profile, target, training)
     parameters = plan_parameters(graph, profile, binding.params if as_defaults else own, binding.params)
     training = {name for name, step in graph.steps.items() if _trains(step)}
     flow = plan_flow(graph, target, training)
     program, problems = Program(flow.graph, profile, parameters, {}, flow.tests_in_container, flow.gathered), []
     for step in flow.graph.steps.values():
-        step = replace(step, env=profile.step_env | step.env, secrets=profile.secrets | step.secrets)
+        is_bare = isinstance(step.component, Bare)
+        if not is_bare:  # the profile's credentials are for our own steps, and not for a stranger's image
+            step = replace(step, env=profile.step_env | step.env, secrets=profile.secrets | step.secrets)
         taken = ["main-exit", "main", *(job.name for job in program.jobs.values())]
         name = dns_name(target.job_name(step, program.name), 40, taken)
         job = program.jobs[step.name] = Job(step, name, "", "", Plan(profile.target, gpus=step.resources.gpus))
         job.guards, job.trains = () if step.at_exit else flow.guards[step.name], step.name in training
         job.positions = flow.positions.get(step.loop.name) if step.loop else None
-        job.values_in_folder = target.values_in_folder(step)
+        job.values_in_folder = not is_bare and target.values_in_folder(step)
         try:
             _check_variables(step, target)
             job.image = choose_image(step, profile)
-            job.use, job.plan.code = locate_code(step, profile, binding.base)
+            if is_bare:
+                _complete_bare(job, program)
+                continue
+            if isinstance(step.component, Command | CommandInputs | CommandValues):
+                job.use, (job.plan.command, code) = "command", pack_command(step, profile)
+                job.plan.code = code or files.get(step.name, "")
+            else:
+                job.use, job.plan.code = locate_code(step, profile, binding.base)
             _complete(job, program)
             job.places = find_places(job, binding, profile)
         except Unsupported as error:
@@ -59,6 +73,14 @@ def _check_variables(step: Step, target: Target) -> None:
             raise Unsupported(
                 step, target.name, f"the variable {variable} holds {found[0]!r}, which would not arrive as it is."
             )
+
+
+def _complete_bare(job: Job, program: Program) -> None:
+    step = job.step
+    if (job.guards and program.tests_in_container) or (step.at_exit and step.when):
+        raise needs_headrace(step, program.target.name, "`when`, its own or that of a step before it,")
+    ArgumentBuilder(program, job).build()
+    program.target.check_bare(job)
 
 
 def _complete(job: Job, program: Program) -> None:

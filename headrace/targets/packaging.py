@@ -2,17 +2,23 @@
 
 import site
 import sys
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from headrace import __version__, events
-from headrace.containers.engine import STOCK_IMAGES, image_name
-from headrace.errors import listing
+from headrace.containers.engine import STOCK_IMAGES, image_name, is_own_image
+from headrace.errors import HeadraceError, listing
 from headrace.graph.catalog import installed_name
+from headrace.graph.command import Command
 from headrace.graph.model import Step
-from headrace.runtime.bundles import bundle, outside_imports
+from headrace.runtime.bundles import bundle, outside_imports, own_files
+from headrace.runtime.command_files import local_files, travelling
+from headrace.runtime.command_helpers import CommandInputs, CommandValues
+from headrace.targets.commands import MOST_FILE_BYTES
 from headrace.targets.profile import Profile
 from headrace.targets.program import Unsupported
 from headrace.targets.target import find_target
@@ -67,9 +73,26 @@ def locate_code(step: Step, profile: Profile, base: Path) -> tuple[str, str]:
         if "." in module:
             raise Unsupported(step, profile.target, f"its component is part of a package. {BUILD_HINT}.")
         _warn_of_missing_packages(step, file)
-        return f"{file.name}:{variable}", bundle(file)
+        return f"{file.name}:{variable}", bundle(own_files(file), file.parent)
     root = next((folder for folder in (Path.cwd(), base) if file.is_relative_to(folder)), file.parent)
     return f"{file.relative_to(root).as_posix()}:{variable}", ""
+
+
+def pack_command(step: Step, profile: Profile) -> tuple[dict[str, Any], str]:
+    """For an image that has Headrace: the plan's command, and the files that must travel with it."""
+    command, own_image = step.component, is_own_image(step.image)
+    if not isinstance(command, Command):
+        assert isinstance(command, CommandInputs | CommandValues)
+        return command.dump(), ""
+    try:
+        packed = travelling(command, own_image, MOST_FILE_BYTES)
+    except HeadraceError as error:
+        raise Unsupported(step, profile.target, str(error)) from None
+    for file in sorted(local_files(command, own_image)):
+        if file.suffix == ".py" and not has_own_image(step, profile):
+            with suppress(SyntaxError, ValueError):
+                _warn_of_missing_packages(step, file)
+    return packed.command.dump() | ({"start": packed.start} if packed.start else {}), packed.files
 
 
 def _warn_of_missing_packages(step: Step, file: Path) -> None:

@@ -10,7 +10,7 @@ from headrace.graph.binding import Binding
 from headrace.graph.component import Port
 from headrace.graph.model import Step
 from headrace.graph.references import Reference, Template, follow, references_in, substitute
-from headrace.graph.values import ANY, ValueType
+from headrace.graph.values import ANY, OPTIONAL_TEXT, ValueType
 from headrace.storage.locations import Remote, is_remote
 from headrace.targets.packaging import BUILD_HINT, has_own_image
 from headrace.targets.parameters import scheduled_values
@@ -35,14 +35,16 @@ def _places(job: Job, turn: Step, name: str, binding: Binding, profile: Profile)
     mounted = any(argument.kind == "outside" and argument.flag == name for argument in job.arguments)
     scheduled = binding.params | scheduled_values(binding.graph)
     paths = dict.fromkeys([*_known_paths(port, value, binding.params), *_known_paths(port, value, scheduled)])
-    for path in paths:
+    for path in (each for each in paths if each not in kind.choices):
         if not (mounted or is_remote(path)):
             _check_local(job, port, path, owner, profile)
             continue
         if not (mounted or kind.may_be_folder):  # the latter may name a model on a hub
             _check_readable(job, path, owner, profile)
         yield Place(split_reference(path)[0] if kind.is_code else path, owner, kind.is_location, mounted)
-    if any(each.source == "params" and each.field not in scheduled for each in references_in(value)):
+    if not kind.choices and any(
+        each.source == "params" and each.field not in scheduled for each in references_in(value)
+    ):
         yield Place("", owner, kind.is_location, mounted)
 
 
@@ -57,8 +59,8 @@ def _known_paths(port: Port, value: Any, values: Mapping[str, Any]) -> list[str]
     for each in value if port.many and isinstance(value, list) else [value]:
         if isinstance(each, Template) and isinstance(each.parts[0], str):
             each = "".join(part if isinstance(part, str) else "*" for part in each.parts)
-        if isinstance(port.type, ValueType) and isinstance(each, str):
-            each = port.type.read(each)
+        if isinstance(each, str):
+            each = (port.type if isinstance(port.type, ValueType) else OPTIONAL_TEXT).read(each)
         if each and isinstance(each, str):
             paths.append(each)
     return paths

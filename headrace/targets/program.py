@@ -109,11 +109,15 @@ class Job:
     values_in_folder: bool = False
     trains: bool = False
     places: list[Place] = field(default_factory=list)
+    # For an image without Headrace, the whole command: texts, arguments, and the paths of outputs.
+    words: list[tuple[str | Argument | Port, ...]] = field(default_factory=list)
 
     @property
     def deadline(self) -> int | None:
         """The seconds that the platform gives the container, for all of its attempts."""
         step = self.step
+        if step.timeout and self.words:  # each attempt is a container
+            return math.ceil(step.timeout)
         return math.ceil(step.timeout * (step.retries + 1)) + 60 * step.retries if step.timeout else None
 
     @property

@@ -37,6 +37,9 @@ class Target(ABC, Generic[P]):
     waits_only_for_data = False
     conditions_only_nest = False
     gathers_lists = False  # a list of artifacts can enter a loop or a condition only as one folder
+    runs_commands = False  # its compiler renders a job's `words`, for an image without Headrace
+    repeats_commands = False  # over a list that only the run knows
+    carries_only_folders = False  # between steps, even for one file
     mounts_as_root = False
     sees_node_paths = False  # an absolute path may be a volume that the user has mounted
     overlaps: tuple[str, ...] = ("allow",)  # a schedule's choices, the default first
@@ -94,6 +97,9 @@ class Target(ABC, Generic[P]):
 
     def complete(self, job: "Job", program: "Program[P]", builder: "ArgumentBuilder") -> None:
         """Add to a job's plan what the platform does not do by itself, or raise Unsupported."""
+
+    def check_bare(self, job: "Job") -> None:
+        """Raise Unsupported for what `complete` would leave to Headrace in the image, and the platform cannot do."""
 
 
 @cache

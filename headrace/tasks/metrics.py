@@ -45,6 +45,14 @@ class Terms:
     def __len__(self) -> int:
         return len(self.terms["count"])
 
+    def weighted(self, weights: np.ndarray | None) -> "Terms":
+        """With uneven weights, examples say as much as fewer even ones would."""
+        if weights is None:
+            return self
+        terms = {name: (each.T * weights).T for name, each in self.terms.items()}
+        worth = ratio(weights.mean() ** 2, (weights**2).mean()) or 0
+        return Terms(terms, self.formula, {name: math.ceil(each * worth) for name, each in self.trials.items()})
+
     def metrics(self) -> dict[str, float]:
         """Those that are defined."""
         sums = {name: each.sum(axis=0, dtype=np.float64)[None] for name, each in self.terms.items()}

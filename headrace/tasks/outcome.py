@@ -22,6 +22,10 @@ class Outcome(ABC):
     def __init__(self, split: Split) -> None:
         self.split = split
         self.groups = split.array("groups") if split.has("groups") else None
+        self.weights = split.array("weights") if split.has("weights") else None
+
+    def weights_of(self, chosen: Chosen) -> np.ndarray | None:
+        return None if self.weights is None else self.weights[chosen]
 
     @property
     def titles(self) -> dict[str, str]:

@@ -28,7 +28,16 @@ class Blocks:
     the seed alone, not on the number of replicas.
     """
 
-    def __init__(self, examples: Examples, batch_size: int, seed: int, shuffle: bool = True, draws: int = 0) -> None:
+    def __init__(
+        self,
+        examples: Examples,
+        batch_size: int,
+        seed: int,
+        shuffle: bool = True,
+        draws: int = 0,
+        weights: np.ndarray | None = None,
+    ) -> None:
+        self._weights = None if weights is None else (weights / weights.mean()).astype(np.float32)
         self._shuffle = shuffle
         self._draws = draws
         self.examples = examples
@@ -126,7 +135,8 @@ class Blocks:
         draws = ((mix(numbers.astype(np.uint64) ^ np.uint64(self._seed << 32)) >> np.uint64(40)) / 2**24).astype(
             np.float32
         )
-        return *self._gather(indices), (seats < sizes).astype(np.float32), draws
+        weights = (seats < sizes).astype(np.float32)
+        return *self._gather(indices), weights if self._weights is None else weights * self._weights[indices], draws
 
     def _gather(self, indices: NDArray[np.int64]) -> tuple[np.ndarray, np.ndarray]:
         """TensorFlow keeps int32 tensors on the host, even for a GPU, so classes travel as int64."""

@@ -36,6 +36,7 @@ class Trainer:
         self._strategy = strategy
         self._model = model
         self._optimizer = optimizer
+        self._has_own_schedule = not isinstance(optimizer.get_config()["learning_rate"], float)
         self._loss = loss
         self._metrics = metrics or {}
         self._augment = augment
@@ -132,7 +133,7 @@ class Trainer:
 
         def run_block(block: Any, steps: Any, sizes: Any, rates: Any, scale: Any) -> Any:
             def body(number: Any, totals: Any) -> Any:
-                if step == self._train_step:
+                if step == self._train_step and not self._has_own_schedule:
                     self._optimizer.learning_rate.assign(rates[number])
                 return number + 1, self._strategy.run(step, args=(block, number, sizes[number], scale, totals))
 

@@ -162,6 +162,7 @@ def test_a_column_that_copies_the_label_is_named(copy, said):
     (warning,) = (line for line in said if "away" in line)
     assert "'status' gives the label 'churned' away" in warning
     preprocess_table(Path("data.csv"), Path("allowed"), "churned", leaks="stop", allow_leaks=["status"])
+    preprocess_table(Path("data.csv"), Path("dropped"), "churned", leaks="stop", drop=["status"])
 
 
 def test_a_copy_of_the_label_stops_retrain_and_a_strong_measurement_does_not():

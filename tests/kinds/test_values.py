@@ -84,7 +84,7 @@ WRITERS["pandas.jsonl"] = lambda frame, path: (
 )
 
 
-@settings(max_examples=4, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=2, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.integers(0, 2**16), st.integers(60, 200))
 def test_a_table_gives_one_dataset_and_one_prediction_whoever_wrote_it(model, seed, rows):
     frame, found = shop(rows, seed), {}

@@ -65,6 +65,14 @@ class Column:
             values = values.set(marked.fill_null(False), None)
         return (values.fill_nan(None) if values.is_nan().any() else values).alias(self.name)
 
+    def readable(self, values: pl.Series) -> pl.Series:
+        """Parsed values, with dates and times as such and not as seconds."""
+        if self.type != "date":
+            return values
+        if self.date_order == "time":
+            return (values % 86400 * 1e9).round().cast(pl.Int64).cast(pl.Time)
+        return (values * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
+
     def strays(self, cells: pl.Series, parsed: pl.Series) -> pl.Series:
         """The positions of cells that hold something, but nothing of this column's type."""
         if self.type == "category" or cells.dtype != pl.String or not parsed.null_count():

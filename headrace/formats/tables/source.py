@@ -1,7 +1,7 @@
 """The one table reader: a file, a folder or a glob, as a stream of frames with the same columns."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,16 +21,38 @@ class Batch:
     frame: pl.DataFrame
     file: str
     first_row: int  # in its file, counting from 1 below the header
+    file_number: int
 
     def place(self, position: int) -> str:
         return f"{self.file}, row {self.first_row + position:,}"
 
 
 class TableSource:
-    def __init__(self, location: Path, encoding: str | None = None, skip: Skip = "auto") -> None:
+    """`more` holds further locations with the same columns, by a name that their files' names then start with."""
+
+    def __init__(
+        self,
+        location: Path,
+        encoding: str | None = None,
+        skip: Skip = "auto",
+        more: Mapping[str, Path] | None = None,
+    ) -> None:
         self.location, self.name = location, location.name
+        self.locations = {"": location, **(more or {})}
         self._notes: list[str] = []
         self._told: set[str] = set()
+        self._texts: dict[str, TextFile] = {}
+        self.origins: list[str] = []  # of each file, its key in `locations`
+        for origin, place in self.locations.items():
+            for name, path in self._find_files(place).items():
+                self._texts[f"{origin}/{name}" if origin else name] = TextFile(path, encoding)
+                self.origins.append(origin)
+        self.files = [open_table_file(text, name, skip, self._notes) for name, text in self._texts.items()]
+        self.separator = self.files[0].separator
+        self.columns = list(_cells_of(self.files[0]))
+        self._cells = [self._match_columns(file) for file in self.files]
+
+    def _find_files(self, location: Path) -> dict[str, Path]:
         root, paths = list_files(location)
         if not location.is_file():
             if (root / DELTA_LOG).is_dir():  # which a glob for the table's files leaves out
@@ -40,11 +62,7 @@ class TableSource:
                 root / name for name in choose_table_files(names, str(location), self._notes.append, root.joinpath)
             ]
             paths = [path for path in paths if path.stat().st_size] or paths
-        self._texts = {path.relative_to(root).as_posix(): TextFile(path, encoding) for path in paths}
-        self.files = [open_table_file(text, name, skip, self._notes) for name, text in self._texts.items()]
-        self.separator = self.files[0].separator
-        self.columns = list(_cells_of(self.files[0]))
-        self._cells = [self._match_columns(file) for file in self.files]
+        return {path.relative_to(root).as_posix(): path for path in paths}
 
     def new_notes(self) -> list[str]:
         """What was assumed and what was skipped, once. Call it when the table has been read."""
@@ -58,13 +76,13 @@ class TableSource:
 
     def batches(self, numbers: Collection[str] = ()) -> Iterator[Batch]:
         """A text file's columns come as text, but those in `numbers` may come as plain numbers."""
-        for file, cells in zip(self.files, self._cells, strict=True):
+        for number, (file, cells) in enumerate(zip(self.files, self._cells, strict=True)):
             row = 1
             own = {at for name in numbers if isinstance(at := cells[name], int)}
             for frame in file.frames(own) if isinstance(file, DelimitedFile) else file.frames():
                 if frame.height:
                     columns = [_column(frame, where).alias(name) for name, where in cells.items()]
-                    yield Batch(pl.DataFrame(columns), file.name, row)
+                    yield Batch(pl.DataFrame(columns), file.name, row, number)
                     row += frame.height
 
     def find(self, name: str, role: str) -> str:

@@ -20,6 +20,7 @@ from headrace.formats.parallel import map_blocks
 from headrace.formats.tables.coding import spelt_out
 from headrace.formats.tables.columns import Column, as_text
 from headrace.formats.tables.date_orders import distinct_days
+from headrace.formats.tables.formulas import Formulas, column_for
 from headrace.formats.tables.inference import LEADING_ZERO, Ambiguous, Conflicting, Inference, ReadOptions, tolerable
 from headrace.formats.tables.source import Batch, TableSource
 from headrace.formats.tables.spelling import WHOLE
@@ -56,6 +57,7 @@ class TypedTable:
         self.name = source.name
         self.rows = 0
         self._source = source
+        self.derived: list[str] = []
         self._options = options
         self._label = label
         self._folder = folder
@@ -111,6 +113,25 @@ class TypedTable:
             ]
             yield pl.concat(pieces)[np.argsort(order)]
 
+    def derive(self, formulas: Formulas) -> None:
+        """Add a column for each formula."""
+        added: dict[str, Column] = {}
+
+        def extend(held: tuple[slice, Path]) -> tuple[slice, Path]:
+            frame = self._read_part(held[1], None)
+            raw = spelt_out(pl.DataFrame([frame[name] for name in formulas.sources]))
+            results = formulas.compute([(self.columns[each.name], each) for each in raw])
+            for each in results:
+                added[each.name] = column_for(each, self._options.types.get(each.name))
+            _store([*frame, *(added[each.name].parse(each) for each in results)], part := held[1].with_suffix(".more"))
+            held[1].unlink()
+            return held[0], part
+
+        if formulas.sql:
+            self._parts = list(map_blocks(extend, self._parts))
+            self.columns |= added
+            self.derived = list(added)
+
     def _read_part(self, part: Path, columns: list[str] | None) -> pl.DataFrame:
         positions = {name: str(position) for position, name in enumerate(self.columns)}
         wanted = {name: positions[name] for name in columns or self.columns}
@@ -161,6 +182,7 @@ class TypedTable:
     def _parse_all(self, sample: pl.DataFrame) -> dict[str, _Tally]:
         tallies = {name: _Tally() for name in self.columns if name not in self._fixed}
         self.rows, self._parts = 0, []
+        self.rows_by_file = np.zeros(len(self._source.files), np.int64)
         self._unseen = {name for name, column in self.columns.items() if column.type == "category"}
         codes = {name for name, column in self.columns.items() if column.is_text and _holds_codes(sample[name], column)}
 
@@ -172,9 +194,7 @@ class TypedTable:
                 )
                 for name, column in self.columns.items()
             ]
-            # Stored under positions: Polars reads some names, such as *, as patterns.
-            stored = pl.DataFrame([each.alias(str(at)) for at, each in enumerate(parsed)])
-            stored.write_ipc(part := self._folder / f"{number}.arrow")
+            _store(parsed, part := self._folder / f"{number}.arrow")
             return batch, parsed, part
 
         for batch, parsed, part in map_blocks(parse, enumerate(self._source.batches(self._plain_decimals(sample)))):
@@ -183,6 +203,7 @@ class TypedTable:
                     self._tally(batch, values, tallies[values.name])
             self._parts.append((slice(self.rows, self.rows + batch.frame.height), part))
             self.rows += batch.frame.height
+            self.rows_by_file[batch.file_number] += batch.frame.height
             events.progress(self.rows, None, f"rows read from {batch.file}")
         return tallies
 
@@ -225,6 +246,11 @@ class TypedTable:
             f"column '{column.name}' has {count(tally.strays, 'cell')} without a {column.type}, treated as "
             f"missing: {examples} (the first in {tally.first_stray})."
         )
+
+
+def _store(columns: list[pl.Series], part: Path) -> None:
+    """Under positions: Polars reads some names, such as *, as patterns."""
+    pl.DataFrame([each.alias(str(at)) for at, each in enumerate(columns)]).write_ipc(part)
 
 
 def refuse_infinite(cells: pl.Series, values: pl.Series, place: Callable[[int], str], remedy: str) -> None:

@@ -8,18 +8,19 @@ import numpy as np
 import xxhash
 
 from headrace import events
+from headrace.datasets.given_splits import assign_splits, given_splits, report_shared, rows_in_their_source
 from headrace.datasets.keys import Keys
 from headrace.datasets.manifest import DatasetManifest, SplitRule
 from headrace.datasets.marks import name_marks, write_marks
 from headrace.datasets.moments import Moments
 from headrace.datasets.rows import group_keys, id_keys
-from headrace.datasets.splits import TRAIN, UNUSED, Shares, check_split, split_by_key
+from headrace.datasets.splits import TRAIN, UNUSED, Shares, check_split
+from headrace.datasets.weights import check_weights, read_weights
 from headrace.datasets.writer import DatasetWriter
 from headrace.errors import HeadraceError, count
 from headrace.formats.npy import MAX_VALUES, Unusable, find_time_axis, fit_length, read_array, refuse
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
-from headrace.formats.tables.typed import read_typed
 from headrace.kinds.arrays.kind import ArrayInfo, ArraysManifest
 from headrace.kinds.arrays.listing import find_path_column, locate
 from headrace.kinds.table.labels import TaskChoice, label_options, read_labels
@@ -31,7 +32,6 @@ _BATCH_VALUES = 4_000_000
 @dataclass(frozen=True)
 class Listing:
     source: TableSource
-    folder: Path
     roles: Roles
     path: str | None
     options: ReadOptions
@@ -44,23 +44,35 @@ def preprocess(
     source, roles = listing.source, listing.roles
     column = find_path_column(source, listing.path)
     as_text = [name for name in source.columns if name != roles.label]
+    options = label_options(source, roles.label, listing.task, roles.spelt(listing.options, source))
     with (
         events.collecting_warnings() as warnings,
-        read_typed(
-            source, label_options(source, roles.label, listing.task, listing.options), as_text, roles.label
-        ) as table,
+        roles.read(source, options, as_text, roles.label) as table,
         DatasetWriter(folder) as writer,
     ):
         label, labels, labelled = read_labels(table, roles.label, listing.task)
         names, used = table.column(column).to_list(), np.flatnonzero(labelled)
-        keys, shapes = _survey(names, used, listing.folder)
+        folders = [source.locations[origin].parent for origin in np.repeat(source.origins, table.rows_by_file)]
+        keys, shapes = _survey(names, used, folders)
         keys = id_keys(table, roles.id) if roles.id else keys
         axis, fixed = find_time_axis({names[row]: shapes[row] for row in used}, time_axis)
         groups = group_keys(table, roles.group, keys) if roles.group else None
         units, splits = (keys if groups is None else groups)[used], np.full(table.rows, UNUSED, np.int8)
-        splits[used] = split_by_key(units, shares, seed, labels[used] if label.classes else None)
+        given, positions = given_splits(source, table, roles.split), rows_in_their_source(source, table)
+        classes = labels[used] if label.classes else None
+        splits[used] = assign_splits(None if given is None else given[used], units, shares, seed, classes)
         what = count(len(np.unique(units)), "group" if roles.group else "distinct array")
         check_split(splits, shares, f"{table.name}, with {what},", label.classes, labels)
+        if given is not None:
+            report_shared(splits, keys, f"with the same {'id' if roles.id else 'array'} as a row", positions)
+        if given is not None and groups is not None:
+            report_shared(splits, groups, f"with a '{roles.group}' that is also", positions)
+        others = {"labels": labels, "keys": keys, "source_rows": positions} | (
+            {} if groups is None else {"groups": groups}
+        )
+        if roles.weight:
+            others["weights"] = read_weights(table, roles.weight, labelled)
+            check_weights(others["weights"], splits, roles.weight)
 
         lengths = np.array([shapes[row][axis] for row in used])
         length = length or int(np.quantile(lengths[splits[used] == TRAIN], 0.99, method="higher"))
@@ -75,13 +87,10 @@ def preprocess(
         moments, step = Moments(), max(1, _BATCH_VALUES // int(np.prod(shape)))
         for start in range(0, len(used), step):
             rows = used[start : start + step]
-            arrays = np.stack(
-                [fit_length(read_array(locate(names[row], listing.folder)), axis, length) for row in rows]
-            )
+            arrays = np.stack([fit_length(read_array(locate(names[row], folders[row])), axis, length) for row in rows])
             steps = np.moveaxis(arrays[splits[rows] == TRAIN], axis + 1, 1).reshape(-1, int(np.prod(shape)) // length)
             moments.add(steps[~np.isnan(steps[:, 0])])
-            stored = {"features": arrays, "labels": labels[rows], "keys": keys[rows], "source_rows": rows}
-            writer.add(splits[rows], stored | ({} if groups is None else {"groups": groups[rows]}))
+            writer.add(splits[rows], {"features": arrays} | {name: values[rows] for name, values in others.items()})
             events.progress(start, len(used), "writing")
         for held, frame in table.frames():
             writer.add(splits[held], {}, frame)
@@ -89,20 +98,21 @@ def preprocess(
         manifest = ArraysManifest(
             kind="arrays",
             shapes=writer.shapes(shape, []),
-            label=label.fitted(labels[splits == TRAIN]),
-            split=SplitRule(by="key", group=roles.group, id=roles.id, seed=seed),
+            label=label.fitted(labels[splits == TRAIN], others["weights"][splits == TRAIN] if roles.weight else None),
+            split=SplitRule(by="key" if given is None else "given", group=roles.group, id=roles.id, seed=seed),
             array=ArrayInfo(shape=shape, time_axis=axis, fixed=fixed, path=column, **moments.fitted()),
             columns=list(table.columns),
+            weight=roles.weight,
             warnings=warnings,
         )
         return writer.finish(manifest)
 
 
-def _survey(names: list[str], rows: np.ndarray, folder: Path) -> tuple[Keys, dict[Any, tuple[int, ...]]]:
+def _survey(names: list[str], rows: np.ndarray, folders: list[Path]) -> tuple[Keys, dict[Any, tuple[int, ...]]]:
     keys, shapes, problems = np.zeros(len(names), np.uint64), {}, {}
     for done, row in enumerate(rows):
         try:
-            values = read_array(locate(names[row], folder))
+            values = read_array(locate(names[row], folders[row]))
             keys[row], shapes[row] = xxhash.xxh3_64_intdigest(values.tobytes()), values.shape
         except Unusable as error:
             problems[f"{names[row] or ''} (row {row + 1:,})".strip()] = str(error)

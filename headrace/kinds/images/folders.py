@@ -1,24 +1,21 @@
 """Finding image files: a folder for each class, perhaps under ready-made train, validation and test folders."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unicodedata import normalize
 
 from headrace import events
-from headrace.datasets.splits import TEST, TRAIN, VALIDATION
+from headrace.datasets.given_splits import SPLIT_NAMES, SPLIT_OF_INPUT
+from headrace.datasets.splits import TRAIN
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.pictures import is_image
 from headrace.storage.files import is_hidden, list_files
 
-SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training"], TRAIN),
-    **dict.fromkeys(["validation", "valid", "val", "dev"], VALIDATION),
-    **dict.fromkeys(["test", "testing"], TEST),
-}
-
 
 @dataclass(frozen=True)
 class LabelledFile:
+    path: Path
     name: Path  # relative to the data folder
     label: str
     split: int | None
@@ -37,7 +34,18 @@ def image_files(folder: Path) -> list[Path]:
     return images
 
 
-def labelled_files(folder: Path) -> list[LabelledFile]:
+def labelled_files(data: Path, given: Mapping[str, Path]) -> list[LabelledFile]:
+    """`given` holds the folders of `val_data` and `test_data`."""
+    files = _in_class_folders(data, fewest=2)
+    for name, folder in given.items():
+        own = _in_class_folders(folder, fewest=1)
+        if own[0].split is not None or any(file.split == SPLIT_OF_INPUT[name] for file in files):
+            raise HeadraceError(f"give either `{name}` with class folders in it, or a folder for that split in `data`.")
+        files += [replace(file, name=name / file.name, split=SPLIT_OF_INPUT[name]) for file in own]
+    return [replace(file, split=file.split or TRAIN) for file in files] if given else files
+
+
+def _in_class_folders(folder: Path, fewest: int) -> list[LabelledFile]:
     names = image_files(folder)
     depth = 0  # an unpacked archive often wraps the classes in one more folder
     while len({name.parts[depth] for name in names}) == 1 and all(len(name.parts) > depth + 2 for name in names):
@@ -47,12 +55,15 @@ def labelled_files(folder: Path) -> list[LabelledFile]:
     at = depth + 1 if ready_made else depth
     files = [
         LabelledFile(
-            name, normalize("NFC", name.parts[at]), SPLIT_NAMES[name.parts[depth].lower()] if ready_made else None
+            folder / name,
+            name,
+            normalize("NFC", name.parts[at]),
+            SPLIT_NAMES[name.parts[depth].lower()] if ready_made else None,
         )
         for name in names
         if len(name.parts) > at + 1
     ]
-    if len({file.label for file in files}) < 2:
+    if len({file.label for file in files}) < fewest:
         found = f"only the class '{files[0].label}'" if files else "images, but no class folders"
         raise HeadraceError(f"{folder} has {found}. Put each class's images in a folder of its own.")
     if loose := [name for name in names if len(name.parts) <= at + 1]:

@@ -1,12 +1,14 @@
 """From class folders to a dataset."""
 
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from headrace import events
+from headrace.datasets.given_splits import assign_splits, with_a_test_split
 from headrace.datasets.keys import Keys
 from headrace.datasets.label import MAX_CLASSES, Label
 from headrace.datasets.manifest import DatasetManifest, SplitRule
@@ -22,11 +24,17 @@ _LARGEST_DEFAULT = 64
 
 
 def preprocess(
-    data: Path, folder: Path, size: int | None, max_unusable: float, shares: Shares, seed: int
+    data: Path,
+    given: Mapping[str, Path],
+    folder: Path,
+    size: int | None,
+    max_unusable: float,
+    shares: Shares,
+    seed: int,
 ) -> DatasetManifest:
     with events.collecting_warnings() as warnings, tempfile.TemporaryFile() as scratch, DatasetWriter(folder) as writer:
-        found = labelled_files(data)
-        paths = [data / file.name for file in found]
+        found = labelled_files(data, given)
+        paths = [file.path for file in found]
         images = DecodedImages(paths, size or int(np.clip(usual_side(paths), 8, _LARGEST_DEFAULT)), scratch)
         report_unusable({str(found[at].name): why for at, why in images.problems.items()}, len(found), max_unusable)
         files = [found[position] for position in images.kept]
@@ -41,7 +49,8 @@ def preprocess(
         if files[0].split is None:
             splits = split_by_key(images.keys, shares, seed, labels)
         else:
-            splits = _ready_made(files, images.keys, labels, shares, seed)
+            own = with_a_test_split(np.array([file.split for file in files], np.int8), not given)
+            splits = ready_made(own, [file.name for file in files], images.keys, labels, shares, seed)
         check_split(
             splits,
             shares,
@@ -65,30 +74,19 @@ def preprocess(
         return writer.finish(manifest)
 
 
-def _ready_made(files: list[LabelledFile], keys: Keys, labels: np.ndarray, shares: Shares, seed: int) -> Splits:
-    """The folders' own split. A split that has no folder is taken from the training images."""
-    splits = np.array([file.split for file in files], np.int8)
-    if TRAIN not in splits:
-        raise HeadraceError("there are validation or test folders, but no train folder with class folders in it.")
-    if TEST not in splits and VALIDATION in splits:
-        splits[splits == VALIDATION] = TEST
-        events.note("there is no test folder, so the validation folder serves as the test split")
+def ready_made(
+    given: Splits, names: list[Path], keys: Keys, labels: np.ndarray | None, shares: Shares, seed: int
+) -> Splits:
+    """The user's own split. A split that has no folder is taken from the training images."""
+    if TRAIN not in given:
+        raise HeadraceError("there are validation or test folders, but no train folder with images in it.")
     # A copy of a training image would flatter the score, so the copy goes.
-    copies = (splits != TRAIN) & np.isin(keys, keys[splits == TRAIN])
-    copies |= (splits == TEST) & np.isin(keys, keys[splits == VALIDATION])
+    copies = (given > TRAIN) & np.isin(keys, keys[given == TRAIN])
+    copies |= (given == TEST) & np.isin(keys, keys[given == VALIDATION])
     if copies.any():
-        names = listing(files[position].name for position in np.flatnonzero(copies))
-        events.warn(f"left out {count(int(copies.sum()), 'image')} that another split holds too: {names}.")
-    wanted = [split for split in shares.splits if split not in splits]
-    splits[copies] = UNUSED
-    training = splits == TRAIN
-    if TEST in wanted:
-        splits[training] = split_by_key(keys[training], shares, seed, labels[training])
-    elif wanted:
-        drawn = split_by_key(keys[training], Shares(shares.validation, 0), seed, labels[training])
-        splits[training] = np.where(drawn == TEST, VALIDATION, TRAIN)
-        events.note("the validation split is drawn from the train folder")
-    return splits
+        shown = listing(names[position] for position in np.flatnonzero(copies))
+        events.warn(f"left out {count(int(copies.sum()), 'image')} that another split holds too: {shown}.")
+    return np.where(copies, UNUSED, assign_splits(given, keys, shares, seed, labels)).astype(np.int8)
 
 
 def _warn_of_conflicts(files: list[LabelledFile], keys: Keys, labels: np.ndarray) -> None:

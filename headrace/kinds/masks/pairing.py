@@ -2,10 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
+from headrace.datasets.given_splits import SPLIT_NAMES, SPLIT_OF_INPUT
 from headrace.errors import HeadraceError, listing
 from headrace.formats.pictures import SUFFIXES
 from headrace.kinds.images.folders import image_files
@@ -16,7 +18,37 @@ _WORDS = f"{_MASK_WORDS}|images?|img|rgb|raw|orig|original|input|sat|photo|lefti
 _AFFIXES = re.compile(rf"^(?:{_WORDS})(?:[-_. ]+|(?=\d))|(?:(?:[-_. ]+|(?<=\d))(?:{_WORDS})|[-_][lm])+$")
 
 
-def pair_files(folder: Path) -> tuple[list[tuple[Path, Path]], dict[str, str]]:
+@dataclass(frozen=True)
+class Pair:
+    image: Path
+    mask: Path
+    image_name: Path  # both relative to the data folder
+    mask_name: Path
+    split: int | None
+
+
+def find_pairs(data: Path, given: Mapping[str, Path]) -> tuple[list[Pair], dict[str, str]]:
+    """Also the reason for each file that has no partner. `given` holds the folders of `val_data` and `test_data`."""
+    inner = {each.name: each for each in sorted(data.iterdir()) if each.name.lower() in SPLIT_NAMES and each.is_dir()}
+    is_whole = any(each.name.lower() in _FOLDERS["images"] for each in data.iterdir())
+    pairs, problems = list[Pair](), dict[str, str]()
+    for prefix, folder in [*({"": data} if is_whole or not inner else inner).items(), *given.items()]:
+        found, unpaired = _pair_files(folder)
+        problems |= {str(Path(prefix, name)): why for name, why in unpaired.items()}
+        # Either train/images/, or images/train/.
+        named = [SPLIT_NAMES.get(image.parts[1].lower()) for image, _ in found]
+        if prefix or None in named or len(set(named)) < 2:
+            named = [(SPLIT_NAMES | SPLIT_OF_INPUT)[prefix.lower()] if prefix or given else None] * len(found)
+        if prefix in given and any(each.split == named[0] for each in pairs):
+            raise HeadraceError(f"give either `{prefix}`, or a folder for that split in `data`.")
+        pairs += [
+            Pair(folder / image, folder / mask, prefix / image, prefix / mask, split)
+            for (image, mask), split in zip(found, named, strict=True)
+        ]
+    return pairs, problems
+
+
+def _pair_files(folder: Path) -> tuple[list[tuple[Path, Path]], dict[str, str]]:
     """(image, mask) pairs relative to `folder`, and the reason for each file that has no partner."""
     images, masks = ([each / name for name in image_files(folder / each)] for each in _find_folders(folder))
     partners: dict[Path, Path] = {}

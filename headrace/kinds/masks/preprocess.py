@@ -1,6 +1,7 @@
 """From images and masks to a dataset."""
 
 import tempfile
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from headrace import events
+from headrace.datasets.given_splits import with_a_test_split
 from headrace.datasets.label import Label
 from headrace.datasets.manifest import DatasetManifest, SplitRule
 from headrace.datasets.marks import name_marks, write_marks
@@ -19,8 +21,9 @@ from headrace.formats.pictures import ORIENTATION, Unreadable, png_bytes
 from headrace.kinds.images.decoded import DecodedImages, describe_files, usual_side
 from headrace.kinds.images.folders import report_unusable
 from headrace.kinds.images.kind import ImagesManifest
+from headrace.kinds.images.preprocess import ready_made
 from headrace.kinds.masks.legend import Census, Legend, Mask, MaskValues, find_legend, parse_ignore, read_mask
-from headrace.kinds.masks.pairing import pair_files
+from headrace.kinds.masks.pairing import find_pairs
 from headrace.tasks.segmentation.outcome import IGNORED
 
 _LARGEST_DEFAULT = 256
@@ -28,6 +31,7 @@ _LARGEST_DEFAULT = 256
 
 def preprocess(
     data: Path,
+    given: Mapping[str, Path],
     folder: Path,
     size: int | None,
     meaning: MaskValues,
@@ -38,45 +42,50 @@ def preprocess(
 ) -> DatasetManifest:
     ignored = parse_ignore(ignore)
     with events.collecting_warnings() as warnings, tempfile.TemporaryFile() as scratch, DatasetWriter(folder) as writer:
-        found, problems = pair_files(data)
+        found, problems = find_pairs(data, given)
         total = len(found) + len(problems)
-        paths = [data / image for image, _ in found]
+        paths = [each.image for each in found]
         # A multiple of 16 halves evenly in any usual U-Net.
         images = DecodedImages(paths, size or int(np.clip(usual_side(paths) // 16 * 16, 16, _LARGEST_DEFAULT)), scratch)
-        problems |= {str(found[position][0]): why for position, why in images.problems.items()}
-        masks = [data / found[position][1] for position in images.kept]
+        problems |= {str(found[position].image_name): why for position, why in images.problems.items()}
+        pairs = [found[position] for position in images.kept]
+        masks, files = [each.mask for each in pairs], [each.image_name for each in pairs]
 
         census, faults, unsure = _survey(masks, images, by_colour=False)
         if by_colour := census.palettes_differ:
             events.note("the masks have palettes of their own, so classes go by colour and not by index")
             census, faults, unsure = _survey(masks, images, by_colour)
         if unsure:
-            names = listing(found[images.kept[at]][0] for at in unsure)
+            names = listing(files[at] for at in unsure)
             events.warn(
                 f"{count(len(unsure), 'image')} had to be turned by an EXIF tag "
                 f"that the mask lacks: {names}. Each mask is "
                 "taken as drawn on the upright image. If it was drawn on the stored pixels, remove the image's tag."
             )
-        problems |= {str(masks[at].relative_to(data)): why for at, why in faults.items()}
+        problems |= {str(pairs[at].mask_name): why for at, why in faults.items()}
         usable = ~np.isin(np.arange(len(masks)), list(faults))
         report_unusable(problems, total, max_unusable)
         legend = find_legend(census, meaning, ignored)
 
         splits = np.full(len(masks), UNUSED, np.int8)
-        splits[usable] = split_by_key(images.keys[usable], shares, seed)
+        if pairs[0].split is None:
+            splits[usable] = split_by_key(images.keys[usable], shares, seed)
+        else:
+            own = with_a_test_split(np.where(usable, [each.split for each in pairs], UNUSED).astype(np.int8), not given)
+            splits = ready_made(own, files, images.keys, None, shares, seed)
         label = Label(data.name, "segmentation", legend.classes)
         check_split(splits, shares, f"{data.name}, with {count(int(usable.sum()), 'pair')},", [], splits)
         image = images.write(writer, splits)
         counts = _write_masks(writer, masks, images, splits, legend, by_colour)
         _announce(label, counts)
-        rows = describe_files([found[position][0] for position in images.kept], images)
+        rows = describe_files(files, images)
         writer.add(splits, {}, rows)
         write_marks(folder, name_marks(rows["file"]), splits)
         manifest = ImagesManifest(
             kind="masks",
             shapes=writer.shapes([images.size, images.size, 3], [images.size, images.size]),
             label=Label(label.name, label.task, label.classes, counts.tolist()),
-            split=SplitRule(by="key", group=None, seed=seed),
+            split=SplitRule(by="key" if pairs[0].split is None else "folder", group=None, seed=seed),
             image=image,
             columns=rows.columns,
             warnings=warnings,

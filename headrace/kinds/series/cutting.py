@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from headrace.datasets.given_splits import complete
 from headrace.datasets.keys import ranks_within
 from headrace.datasets.splits import SPLITS, TEST, TRAIN, VALIDATION, Shares, Splits
 from headrace.errors import HeadraceError, count
@@ -27,6 +28,29 @@ def row_splits(series: np.ndarray, times: np.ndarray | None, lookback: int, hori
         left = length - position
         splits = np.where(left <= tests, TEST, np.where(left <= tests + validations, VALIDATION, TRAIN))
     return splits.astype(np.int8)
+
+
+def complete_in_time(
+    given: Splits, series: np.ndarray, times: np.ndarray | None, lookback: int, horizon: int, shares: Shares
+) -> Splits:
+    """The user's split of sorted rows, with what they left out taken from the end of what comes before it."""
+    same_series = np.diff(series) == 0
+    wrong = same_series & (np.diff(given) < 0)
+    if times is not None:
+        wrong |= same_series & (np.diff(given) > 0) & (np.diff(times) == 0)
+    if wrong.any():
+        one, other = sorted(given[wrong.argmax() :][:2])
+        raise HeadraceError(
+            f"the {SPLITS[one]} and {SPLITS[other]} rows of a series overlap in time, so the model would see the "
+            "future. In each series, train must come first, then validation, then test."
+        )
+    if TEST not in given and VALIDATION in given:
+        raise HeadraceError("a series is tested on its last rows, so a validation split needs a test split too.")
+
+    def draw(chosen: np.ndarray, shares: Shares) -> Splits:
+        return row_splits(series[chosen], None if times is None else times[chosen], lookback, horizon, shares)
+
+    return complete(given, shares, draw)
 
 
 def _sizes(labelled: np.ndarray, horizon: int, shares: Shares) -> tuple[np.ndarray, np.ndarray]:

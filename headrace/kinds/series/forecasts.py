@@ -53,7 +53,10 @@ class Forecast(RegressionOutcome):
         if actual.shape[1] > 1:
             ahead = np.arange(1, actual.shape[1] + 1)
             named = (("model", predicted), (self.baseline_name, baseline))
-            errors = [Series(name, ahead, np.sqrt(((values - actual) ** 2).mean(axis=0))) for name, values in named]
+            errors = [
+                Series(name, ahead, np.sqrt(np.average((values - actual) ** 2, 0, self.weights)))
+                for name, values in named
+            ]
             figures.append(Figure("Error by step ahead", chart(errors, "steps ahead", "RMSE"), wide=True))
         return [*figures, *super().figures()]
 

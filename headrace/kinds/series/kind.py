@@ -13,7 +13,9 @@ from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest
 from headrace.kinds.series.forecasts import Forecast
 from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.series.raw_input import ordered_rows, row_times, split_windows, window_batches
-from headrace.kinds.series.windows import WindowSplit, window_keys
+from headrace.kinds.series.windows import WindowSplit, lag_columns, window_keys
+from headrace.kinds.table.decoding import decode, parse_inputs
+from headrace.kinds.table.features import encode
 from headrace.kinds.table.identity import row_identity
 from headrace.kinds.table.kind import COLUMNS_TEMPLATE
 from headrace.kinds.table.raw_input import describe_inputs, with_kept_columns
@@ -32,7 +34,12 @@ class SeriesKind(Kind[SeriesManifest]):
     report_template = COLUMNS_TEMPLATE
 
     def open_split(self, folder: Path) -> Split:
-        return WindowSplit(folder, self.info.window.lookback, self.info.window.horizon)
+        return WindowSplit(folder, self.info)
+
+    def named_columns(self, batch: Batch) -> pl.DataFrame:
+        features, lookback = self.info.features, self.info.window.lookback
+        rows = encode(features, parse_inputs(features, batch))
+        return lag_columns(decode(features, rows), np.arange(0, len(rows), lookback), lookback)
 
     def identity_as(self, other: SeriesManifest, split: Split) -> Identity:
         """A window is known by its first forecast step: by its time where there is one."""
@@ -49,7 +56,10 @@ class SeriesKind(Kind[SeriesManifest]):
         return SeriesEncoding(self)
 
     def inputs(self) -> list[TensorInfo]:
-        return describe_inputs(self.info.features, [None, self.info.window.lookback])
+        return describe_inputs(self.info, [None, self.info.window.lookback])
+
+    def needed_columns(self) -> list[str]:
+        return self.info.raw_names
 
     def raw_batches(self, split: Split) -> Iterator[Batch]:
         assert isinstance(split, WindowSplit)
@@ -57,7 +67,7 @@ class SeriesKind(Kind[SeriesManifest]):
 
     def feed(self, data: Any) -> Iterator[Batch]:
         frame, order, starts = ordered_rows(data, self.info)
-        reader, lookback = InputReader(self.info.features, lambda: iter([frame])), self.info.window.lookback
+        reader, lookback = InputReader(self.info, lambda: iter([frame])), self.info.window.lookback
         arrays = reader.arrays(frame)
         reader.warn(of_drift=True)
         for batch, chosen in window_batches(arrays, starts, lookback):

@@ -18,4 +18,4 @@ class SeriesManifest(TableManifest):
 
     @property
     def key_columns(self) -> dict[str, Column | None]:
-        return {each.name: each for each in [*self.features, *self.time]}
+        return {each.name: each for each in [*self.raw_features, *self.time]}

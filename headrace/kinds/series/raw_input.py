@@ -26,7 +26,7 @@ Arrays = dict[str, np.ndarray]
 def ordered_rows(data: Any, info: SeriesManifest) -> tuple[pl.DataFrame, np.ndarray, np.ndarray]:
     """The rows sorted as in training, their places in `data`, and the start of every whole window."""
     group, lookback = info.split.group, info.window.lookback
-    names = dict.fromkeys([*info.feature_names, *(each.name for each in info.time), *filter(None, [group])])
+    names = dict.fromkeys([*info.raw_names, *(each.name for each in info.time), *filter(None, [group])])
     frames = list(frames_of(data, list(names)))
     frame = (
         pl.concat(frames, how="vertical_relaxed") if frames else pl.DataFrame(schema=dict.fromkeys(names, pl.String))
@@ -70,14 +70,14 @@ def window_batches(columns: Arrays, starts: np.ndarray, lookback: int) -> Iterat
 
 def split_windows(split: WindowSplit, info: SeriesManifest) -> Iterator[Arrays]:
     """For a model that was trained on the dataset `info`, which need not be the split's."""
-    features, lookback = info.features, info.window.lookback
+    lookback = info.window.lookback
     if info.window.horizon != split.horizon:
         raise HeadraceError(f"the model's horizon is {info.window.horizon}, but the dataset's is {split.horizon}.")
     if lookback > split.lookback:
         raise HeadraceError(f"the model looks back {lookback} rows, but the dataset's windows hold {split.lookback}.")
-    reader = InputReader(features, lambda: split.row_batches(info.feature_names, _CHUNK_ROWS))
+    reader = InputReader(info, lambda: split.row_batches(info.raw_names, _CHUNK_ROWS))
     starts, held, offset = split.starts + (split.lookback - lookback), None, 0
-    for chunk in split.row_batches(info.feature_names, _CHUNK_ROWS):
+    for chunk in split.row_batches(info.raw_names, _CHUNK_ROWS):
         held = chunk if held is None else pl.concat([held, chunk])
         inside = starts[(starts >= offset) & (starts + lookback <= offset + held.height)] - offset
         yield from (batch for batch, _ in window_batches(reader.arrays(held), inside, lookback))

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from headrace.datasets.dataset import Split
 from headrace.datasets.keys import Keys, mix
+from headrace.kinds.series.manifest import SeriesManifest
+from headrace.kinds.table.decoding import decode
+from headrace.kinds.table.features import slot_count
 
 
 class Windows:
@@ -44,8 +47,9 @@ class Windows:
 class WindowSplit(Split):
     """A split of a series. `features` and `labels` read like arrays of windows, but only rows are stored."""
 
-    def __init__(self, folder: Path, lookback: int, horizon: int) -> None:
-        self.folder, self.lookback, self.horizon = folder, lookback, horizon
+    def __init__(self, folder: Path, info: SeriesManifest) -> None:
+        lookback, horizon = info.window.lookback, info.window.horizon
+        self.folder, self.lookback, self.horizon, self._info = folder, lookback, horizon, info
         self.starts: NDArray[np.int64] = self.array("starts")
         rows = self.array("features") if len(self.starts) else np.zeros((0, 0), np.float32)
         self.features = Windows(rows, self.starts, lookback)
@@ -54,6 +58,22 @@ class WindowSplit(Split):
     def rows(self, columns: list[str] | None = None) -> pl.DataFrame:
         """For each window, the row of its first forecast step."""
         return super().rows(columns)[(self.starts + self.lookback).tolist(), :]
+
+    def to_polars(self) -> tuple[pl.DataFrame, Any]:
+        """With a longer horizon than 1, the labels are a frame with a column for each step."""
+        info, labels = self._info, self.labels[:]
+        rows = self.array("features") if len(self) else np.zeros((0, slot_count(info.features)), np.float32)
+        names = [f"{info.label.name}_{step + 1}" for step in range(self.horizon)]
+        steps = pl.DataFrame(labels, names, orient="row") if self.horizon > 1 else pl.Series(info.label.name, labels)
+        return lag_columns(decode(info.features, rows), self.starts, self.lookback), steps
+
+
+def lag_columns(rows: pl.DataFrame, starts: np.ndarray, lookback: int) -> pl.DataFrame:
+    """A row for each window. NAME_lag1 is its last value."""
+    lags = range(1, lookback + 1)
+    return pl.DataFrame(
+        [each.gather(starts + lookback - lag).alias(f"{each.name}_lag{lag}") for each in rows for lag in lags]
+    )
 
 
 def window_starts(series: np.ndarray, length: int) -> np.ndarray:

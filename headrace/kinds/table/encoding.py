@@ -3,9 +3,13 @@
 from typing import Any
 
 import keras
+import numpy as np
+import tensorflow as tf
 
+from headrace.errors import HeadraceError
 from headrace.kinds.encoding import Defaults, Encoding, batch_for
-from headrace.kinds.table.features import slot_count
+from headrace.kinds.table.decoding import by_feature
+from headrace.kinds.table.features import FIRST_CODE, slot_count
 from headrace.kinds.table.layers import encode_slots
 from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.ops import columns_to_slots
@@ -32,3 +36,18 @@ class TableEncoding(Encoding[TableManifest]):
 
     def prepare(self, module: Any, raw: dict[str, Any]) -> Any:
         return columns_to_slots(module, self.info.features, raw)
+
+    def named_tensors(self, stored: Any, raw: dict[str, Any], names: list[str] | None) -> list[Any]:
+        found = {}
+        for feature, slots in by_feature(self.info.features, stored):
+            if feature.type == "boolean":
+                values = [*[np.nan] * FIRST_CODE, *(float(word == "true") for word in feature.vocabulary)]
+                found[feature.name] = tf.gather(values, tf.cast(slots[:, 0], tf.int32))
+            elif feature.type != "date":
+                found[feature.name] = raw[feature.input]
+        wanted = names or [each.name for each in self.info.features]
+        if dates := [name for name in wanted if name not in found]:
+            raise HeadraceError(
+                f"a Keras model cannot take the date '{dates[0]}' as it is. Use `derive` for its parts."
+            )
+        return [found[name] for name in wanted]

@@ -20,6 +20,7 @@ from headrace.formats.parallel import block_workers
 from headrace.formats.tables.coding import by_word
 from headrace.formats.tables.columns import UNLESS_EMPTY, Column
 from headrace.formats.tables.spelling import by_folded, folded
+from headrace.formats.tables.typed import TypedTable
 
 UNSEEN_CODE, MISSING_CODE, FIRST_CODE = 0, 1, 2
 MAX_VOCABULARY = 50_000
@@ -97,6 +98,15 @@ def fit_features(columns: list[Column], frames: Iterable[pl.DataFrame], rows: in
     inputs = signature_names([each.name for each in kept])
     features = [replace(each, input=name) for each, name in zip(kept, inputs, strict=True)]
     return features, [name for name, found in fitted.items() if not found]
+
+
+def fit_sources(table: TypedTable, names: list[str], training: np.ndarray) -> list[Feature]:
+    """Columns that only formulas use. Prediction reads and checks them as it does features."""
+    if not names:
+        return []
+    frames = table.map(lambda rows, frame: frame.filter(training[rows]), names)
+    fitted, constant = fit_features([table.columns[name] for name in names], frames, int(training.sum()))
+    return [*fitted, *(Feature(**asdict(table.columns[name]), unseen_share=1, missing_share=1) for name in constant)]
 
 
 def slot_count(features: list[Feature]) -> int:

@@ -45,10 +45,10 @@ def _changes(then: TableManifest, split: Split, unknown: np.ndarray, same_rows_o
     """A model keeps some of each column's training values, as quantiles and a vocabulary, and they tell a good deal."""
     if then.repeats_apart:
         return dict.fromkeys(range(-1, len(then.marked)), "its rows were too much alike to be told apart")
-    found, rows = {}, split.rows(then.feature_names).filter(unknown).head(_CHUNK_ROWS)
-    for feature in then.features if rows.height >= _FEWEST_ROWS else ():
+    found, rows = {}, split.rows(then.raw_names).filter(unknown).head(_CHUNK_ROWS)
+    for feature in then.raw_features if rows.height >= _FEWEST_ROWS else ():
         values = _as_then(rows[feature.name], feature).drop_nulls()
-        if len(values) < _FEWEST_ROWS or feature.type == "date":
+        if len(values) < _FEWEST_ROWS or feature.type == "date" or not (feature.slots or feature.vocabulary):
             continue
         mark = then.marked.index(feature.name) if feature.name in then.marked else -1
         if feature.is_text:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from headrace.datasets.dataset import Split
+from headrace.datasets.dataset import ROWS_FILE, Split
 from headrace.formats.tables.source import TableSource
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo
+from headrace.kinds.table.decoding import RARE_FILE, as_columns, decode, parse_inputs
 from headrace.kinds.table.frames import frames_of
 from headrace.kinds.table.identity import row_identity
 from headrace.kinds.table.manifest import TableManifest
@@ -22,9 +23,31 @@ COLUMNS_TEMPLATE = Path(__file__).with_name("columns.html")
 _SERVING_ROWS = 8_192
 
 
+class TableSplit(Split):
+    def __init__(self, folder: Path, kind: "TableKind") -> None:
+        super().__init__(folder)
+        self._kind = kind
+
+    def to_polars(self) -> tuple[pl.DataFrame, pl.Series]:
+        label, features = self._kind.label, self._kind.info.features
+        labels = pl.Series(label.classes).gather(self.labels) if label.classes else pl.Series(self.labels)
+        if (self.folder / ROWS_FILE).is_file() and len(self):  # exactly what evaluation will give a model
+            typed = pl.concat([parse_inputs(features, batch) for batch in self._kind.raw_batches(self)])
+            return as_columns(features, typed), labels.alias(label.name)
+        rare = self.folder / RARE_FILE
+        words = pl.read_parquet(rare.read_bytes()) if rare.is_file() else None
+        return decode(features, self.features, words), labels.alias(label.name)
+
+
 class TableKind(Kind[TableManifest]):
     manifest_type = TableManifest
     report_template = COLUMNS_TEMPLATE
+
+    def open_split(self, folder: Path) -> Split:
+        return TableSplit(folder, self)
+
+    def named_columns(self, batch: Batch) -> pl.DataFrame:
+        return as_columns(self.info.features, parse_inputs(self.info.features, batch))
 
     def identity_as(self, other: TableManifest, split: Split) -> Identity:
         return row_identity(other, self.info, split)
@@ -35,16 +58,19 @@ class TableKind(Kind[TableManifest]):
         return TableEncoding(self)
 
     def inputs(self) -> list[TensorInfo]:
-        return describe_inputs(self.info.features, [None])
+        return describe_inputs(self.info, [None])
+
+    def needed_columns(self) -> list[str]:
+        return self.info.raw_names
 
     def raw_batches(self, split: Split) -> Iterator[Batch]:
-        return self._batches(lambda: split.row_batches(self.info.feature_names, _SERVING_ROWS), checked=False)
+        return self._batches(lambda: split.row_batches(self.info.raw_names, _SERVING_ROWS), checked=False)
 
     def feed(self, data: Any) -> Iterator[Batch]:
-        return self._batches(lambda: frames_of(data, self.info.feature_names), checked=True)
+        return self._batches(lambda: frames_of(data, self.info.raw_names), checked=True)
 
     def _batches(self, frames: Callable[[], Iterator[pl.DataFrame]], checked: bool) -> Iterator[Batch]:
-        reader, size = InputReader(self.info.features, frames), min(_SERVING_ROWS, self.most_in_a_batch)
+        reader, size = InputReader(self.info, frames), min(_SERVING_ROWS, self.most_in_a_batch)
         for frame in frames():
             yield from map(reader.arrays, frame.iter_slices(size))
         reader.warn(of_drift=checked)

@@ -27,9 +27,8 @@ def check_leaks(sample: pl.DataFrame, label: Label, rule: LeakRule) -> None:
     sample = sample.gather_every(1 + sample.height // _MOST_ROWS)
     for name in (each for each in _copies(sample, label) if each not in rule.allowed):
         text = (
-            f"column '{name}' gives the label '{label.name}' away, so the "
-            "scores would mean nothing. Name it in `drop`; "
-            "or, if it is really known before the label is, in `allow_leaks`."
+            f"column '{name}' gives the label '{label.name}' away, so the scores would mean nothing. "
+            "Name it in `drop`; or, if it is really known before the label is, in `allow_leaks`."
         )
         if rule.stop:
             raise HeadraceError(text)

@@ -1,7 +1,9 @@
 """What a table's dataset says of itself."""
 
+from typing import Annotated
+
 from headrace.datasets.manifest import DatasetManifest
-from headrace.formats.tables.columns import Column
+from headrace.formats.tables.columns import UNLESS_EMPTY, Column
 from headrace.kinds.table.features import Feature
 from headrace.kinds.table.reporting import CONSTANT
 
@@ -11,13 +13,20 @@ class TableManifest(DatasetManifest):
     left_out: dict[str, str]  # the reason for each column
     marked: list[str] = []  # the columns in `datasets.marks`
     repeats_apart: bool = False  # equal rows were given keys of their own
+    derive: Annotated[dict[str, str], UNLESS_EMPTY] = {}  # the SQL of each derived column that a feature needs
+    sources: Annotated[list[Feature], UNLESS_EMPTY] = []  # what those use, beside features
 
     @property
-    def feature_names(self) -> list[str]:
-        return [each.name for each in self.features]
+    def raw_features(self) -> list[Feature]:
+        """The columns that prediction reads."""
+        return [*(each for each in self.features if each.name not in self.derive), *self.sources]
+
+    @property
+    def raw_names(self) -> list[str]:
+        return [each.name for each in self.raw_features]
 
     @property
     def key_columns(self) -> dict[str, Column | None]:
         """Keys also cover the columns that then turned out to be constant."""
-        constant = [name for name, reason in self.left_out.items() if reason == CONSTANT]
-        return dict.fromkeys(constant) | {each.name: each for each in self.features}
+        constant = [name for name, reason in self.left_out.items() if reason == CONSTANT and name not in self.derive]
+        return dict.fromkeys(constant) | {each.name: each for each in self.raw_features}

@@ -8,10 +8,10 @@ from headrace import events
 from headrace.errors import HeadraceError
 from headrace.formats.tables.source import TableSource
 from headrace.kinds.kind import TensorInfo
-from headrace.kinds.table.features import Feature
+from headrace.kinds.table.manifest import TableManifest
 
 
-def describe_inputs(features: list[Feature], shape: list[int | None]) -> list[TensorInfo]:
+def describe_inputs(info: TableManifest, shape: list[int | None]) -> list[TensorInfo]:
     return [
         TensorInfo(
             column=each.name.strip(),
@@ -20,8 +20,9 @@ def describe_inputs(features: list[Feature], shape: list[int | None]) -> list[Te
             dtype=each.dtype if each.type == "number" else "string",
             shape=shape,
             missing="NaN" if each.type == "number" else "",
+            derived=info.derive.get(each.name),
         )
-        for each in features
+        for each in info.features
     ]
 
 

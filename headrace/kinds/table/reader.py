@@ -11,8 +11,10 @@ from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.columns import Column, as_text
 from headrace.formats.tables.date_orders import OTHER_ORDER
 from headrace.formats.tables.dates import parse_dates
+from headrace.formats.tables.formulas import Formulas
 from headrace.formats.tables.typed import refuse_infinite
 from headrace.kinds.table.features import Feature
+from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.notation import Frames, as_written_in
 
 _MORE_BLANK, _MORE_UNSEEN, _OUT_OF_RANGE = 0.25, 0.1, 0.9  # shares of the rows, beyond training's, that are warned of
@@ -30,20 +32,25 @@ class _Tally:
 
 
 class InputReader:
-    def __init__(self, features: list[Feature], frames: Frames) -> None:
-        self._trained = {each.name: each for each in features}
-        self._frames = frames
-        self._features: list[Feature] = []
-        self._tallies = {each.name: _Tally() for each in features}
+    def __init__(self, info: TableManifest, frames: Frames) -> None:
+        self._info, self._frames = info, frames
+        self._formulas = Formulas(info.derive, info.raw_names)
+        self._trained = {each.name: each for each in [*info.features, *info.sources]}
+        self._raw: list[Feature] = []  # as this data writes them
+        self._tallies = {name: _Tally() for name in self._trained}
         self._rows = 0
 
     def arrays(self, frame: pl.DataFrame) -> dict[str, np.ndarray]:
-        self._features = self._features or as_written_in(list(self._trained.values()), frame, self._frames)
-        arrays = {each.input: self._array(each, frame[each.name], self._tallies[each.name]) for each in self._features}
+        self._raw = self._raw or as_written_in(self._info.raw_features, frame, self._frames)
+        values = {each.name: self._read(each, frame[each.name]) for each in self._raw}
+        for cells in self._formulas.compute((self._trained[name], values[name]) for name in self._formulas.sources):
+            if cells.name in self._trained:
+                values[cells.name] = self._read(self._trained[cells.name], cells)
         self._rows += frame.height
-        return arrays
+        return {each.input: _as_input(each, values[each.name]) for each in self._info.features}
 
-    def _array(self, feature: Feature, cells: pl.Series, tally: _Tally) -> np.ndarray:
+    def _read(self, feature: Feature, cells: pl.Series) -> pl.Series:
+        tally = self._tallies[feature.name]
         values = feature.parse(cells)
         strays = as_text(cells.gather(feature.strays(cells, values)))
         refuse_other_order(feature, strays)
@@ -55,16 +62,15 @@ class InputReader:
                 changed = values.ne_missing(known)
                 tally.respelt |= zip(values.filter(changed).head(3), known.filter(changed).head(3), strict=True)
             _count_in(tally.unseen, known.filter(~known.is_in(feature.vocabulary)))
-            return known.fill_null("").to_numpy()
-        if feature.type == "date":
-            return _iso_text(values, feature).fill_null("").to_numpy()
+            return known
+        if feature.type == "date" or not feature.slots:
+            return values
         refuse_infinite(cells, values, lambda at: f"row {self._rows + at + 1:,}", "train with `missing` set to")
         if tally.factor is None and values.count():
             tally.factor = _percent_factor(self._trained[feature.name], cells, values)
-        numbers, quantiles = values.to_numpy() * (tally.factor or 1), feature.slots[0].quantiles
-        tally.outside += int(np.count_nonzero((numbers < quantiles[0]) | (numbers > quantiles[-1])))
-        with np.errstate(over="ignore"):
-            return np.asarray(numbers, feature.dtype)
+        values, quantiles = values * (tally.factor or 1), feature.slots[0].quantiles
+        tally.outside += int(((values < quantiles[0]) | (values > quantiles[-1])).sum())
+        return values
 
     def warn(self, of_drift: bool) -> None:
         """Once all rows are read."""
@@ -146,6 +152,11 @@ def _examples(counter: Counter[str]) -> str:
     return listing((repr(text) for text, _ in counter.most_common(3)), 3)
 
 
-def _iso_text(seconds: pl.Series, column: Column) -> pl.Series:
-    stamps = (seconds * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
-    return stamps.dt.strftime("%H:%M:%S%.f" if column.date_order == "time" else "%Y-%m-%dT%H:%M:%S%.f")
+def _as_input(feature: Feature, values: pl.Series) -> np.ndarray:
+    if feature.type == "number":
+        with np.errstate(over="ignore"):
+            return np.asarray(values.to_numpy(), feature.dtype)
+    if feature.type == "date":
+        stamps = (values * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
+        values = stamps.dt.strftime("%H:%M:%S%.f" if feature.date_order == "time" else "%Y-%m-%dT%H:%M:%S%.f")
+    return values.fill_null("").to_numpy()

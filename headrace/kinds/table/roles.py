@@ -1,13 +1,18 @@
 """Which column of a table plays which part."""
 
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import polars as pl
 
+from headrace.datasets.given_splits import NO_SPLIT, partition_that_splits
 from headrace.errors import HeadraceError
+from headrace.formats.tables.formulas import Formulas
 from headrace.formats.tables.inference import ReadOptions
+from headrace.formats.tables.names import find_column
 from headrace.formats.tables.source import TableSource
-from headrace.formats.tables.typed import TypedTable
+from headrace.formats.tables.typed import TypedTable, read_typed
 from headrace.kinds.table.reporting import IDENTIFIER, NESTED
 from headrace.kinds.table.selection import find_identifiers
 
@@ -17,53 +22,83 @@ class Roles:
     label: str
     drop: list[str]
     group: str | None
-    id: str | None = None
+    id: str | None
+    split: str | None
+    weight: str | None
+    formulas: Formulas
 
     @classmethod
     def find(
-        cls, source: TableSource, label: str, drop: list[str], group: str | None, id: str | None = None
+        cls,
+        source: TableSource,
+        label: str,
+        drop: Sequence[str],
+        group: str | None,
+        id: str | None,
+        split: str | None,
+        weight: str | None,
+        derive: Mapping[str, str],
     ) -> "Roles":
+        formulas = Formulas(derive, source.columns)
+
+        def raw_or_derived(name: str, role: str) -> str:
+            return find_column(name, [*source.columns, *formulas.sql], role, source.name)
+
         roles = cls(
-            source.find(label, "label"),
-            [source.find(name, "drop") for name in drop],
+            raw_or_derived(label, "label"),
+            [*(raw_or_derived(name, "drop") for name in drop), *([] if split else partition_that_splits(source))],
             source.find(group, "group") if group else None,
             source.find(id, "id") if id else None,
+            raw_or_derived(split, "split") if split and split != NO_SPLIT else split,
+            raw_or_derived(weight, "weight") if weight else None,
+            formulas,
         )
         if roles.label in roles.not_learnt:
-            raise HeadraceError(f"'{roles.label}' is the label, so it cannot also be in `drop`, `group` or `id`.")
+            raise HeadraceError(
+                f"'{roles.label}' is the label, so it cannot also be in `drop`, `group`, `id`, `split` or `weight`."
+            )
         return roles
 
     @property
-    def not_learnt(self) -> list[str]:
-        return [*self.drop, *filter(None, [self.group, self.id])]
+    def not_learnt(self) -> dict[str, str]:
+        """With the reason for each."""
+        named = {"the split": self.split, "the weight": self.weight, "the id": self.id, "the group": self.group}
+        return dict.fromkeys(self.drop, "dropped") | {
+            name: why for why, name in named.items() if name not in (None, NO_SPLIT)
+        }
+
+    def spelt(self, options: ReadOptions, source: TableSource) -> ReadOptions:
+        """The options with their column names spelt as the table spells them."""
+        known = [*source.columns, *self.formulas.sql]
+        types = {find_column(name, known, "types", source.name): kind for name, kind in options.types.items()}
+        types |= {self.weight: "number"} if self.weight else {}
+        return replace(options, types=types, missing=[marker.strip() for marker in options.missing])
+
+    @contextmanager
+    def read(
+        self, source: TableSource, options: ReadOptions, texts: Iterable[str], label: str | None
+    ) -> Iterator[TypedTable]:
+        """The table with its derived columns. Those in `texts` need no type, unless something computes with them."""
+        with read_typed(source, options, set(texts) - {self.weight, *self.formulas.sources}, label) as table:
+            table.derive(self.formulas)
+            yield table
 
     def choose_features(self, table: TypedTable, options: ReadOptions) -> tuple[list[str], dict[str, str]]:
         """The columns to learn from, and the reason for each that is left out."""
-        left_out = dict.fromkeys(table.nested, NESTED) | dict.fromkeys(self.drop, "dropped")
-        if self.id:
-            left_out[self.id] = "the id"
-        if self.group:
-            left_out[self.group] = "the group"
+        left_out = dict.fromkeys(table.nested, NESTED) | self.not_learnt
         candidates = [name for name in table.columns if name != self.label and name not in left_out]
-        inferred = [name for name in candidates if name not in options.types]
+        inferred = [name for name in candidates if name not in options.types and name not in table.derived]
         left_out |= dict.fromkeys(find_identifiers(table, inferred), IDENTIFIER)
         return [name for name in candidates if name not in left_out], left_out
 
+    def raw_columns(self, names: Iterable[str]) -> list[str]:
+        """The columns that a model of these features must be given."""
+        return [name for name in self.formulas.behind(names) if name not in self.formulas.sql]
 
-def with_column_names(options: ReadOptions, source: TableSource) -> ReadOptions:
-    """The options with their column names spelt as the table spells them."""
-    types = {source.find(name, "types"): kind for name, kind in options.types.items()}
-    return replace(options, types=types, missing=[marker.strip() for marker in options.missing])
+    def formulas_for(self, names: Iterable[str]) -> dict[str, str]:
+        needed = self.formulas.behind(names)
+        return {name: sql for name, sql in self.formulas.sql.items() if name in needed}
 
 
 def readable_rows(table: TypedTable, frame: pl.DataFrame) -> pl.DataFrame:
-    """A typed frame with its dates and times as such, not as seconds."""
-    columns = []
-    for values in frame:
-        column = table.columns[values.name]
-        if column.type == "date" and column.date_order == "time":
-            values = (values % 86400 * 1e9).round().cast(pl.Int64).cast(pl.Time)
-        elif column.type == "date":
-            values = (values * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
-        columns.append(values)
-    return pl.DataFrame(columns)
+    return pl.DataFrame([table.columns[values.name].readable(values) for values in frame])

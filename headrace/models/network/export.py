@@ -24,14 +24,14 @@ def export_network(model: Any, encoding: Encoding[Any], folder: Path) -> list[Te
         outputs = saved_model.save(
             module, lambda raw: encoding.serve(module, model, raw), encoding.kind.inputs(), folder
         )
-    _save_keras(model, encoding.kind.task.last_layer(), folder / KERAS_FILE)
+    answers = encoding.kind.task.last_layer()(model.outputs[0])
+    save_keras(keras.Model(model.inputs[0], answers, name=model.name), folder / KERAS_FILE)
     return outputs
 
 
-def _save_keras(model: Any, last_layer: Any, path: Path) -> None:
-    stored = model.inputs[0]
+def save_keras(model: Any, path: Path) -> None:
     try:
-        keras.Model(stored, last_layer(model.outputs[0]), name=model.name).save(path)
+        model.save(path)
     except (NotImplementedError, TypeError, ValueError) as error:
         # A custom layer that cannot describe itself must not cost the user the trained model.
         path.unlink(missing_ok=True)

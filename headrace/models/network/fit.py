@@ -19,7 +19,7 @@ from headrace.models.manifest import SAVED_MODEL, SIGNATURE
 from headrace.models.network.building import Network, build_model, make_optimizer
 from headrace.models.network.export import export_network
 from headrace.models.network.history import NetworkTraining
-from headrace.models.network.user_model import user_loss, user_network
+from headrace.models.network.user_model import user_loss, user_network, user_optimizer
 from headrace.models.settings import Settings
 from headrace.runtime.run_context import context
 from headrace.tasks.task import PerExample
@@ -40,14 +40,23 @@ def fit_network(dataset: StoredDataset, kind: Kind[Any], settings: Settings, fol
     encoding.on_gpu = uses_gpus(strategy)
     keras.utils.set_random_seed(settings.seed)
     settings = _with_defaults(settings, encoding)
-    assert settings.epochs and settings.batch_size and settings.learning_rate and settings.patience is not None
+    peak = settings.learning_rate
+    assert peak
 
     network: Network = encoding.stock_network
     if settings.model_fn:
         network = user_network(settings.model_fn, settings.model_args, encoding.output_shape)
     with strategy.scope():
         model = build_model(encoding, network, settings.precision, encoding.encoded_input())
-        optimizer = make_optimizer(settings.optimizer, settings.learning_rate, encoding.defaults().weight_decay)
+        if ":" in settings.optimizer:
+            optimizer = user_optimizer(settings.optimizer, peak)
+            if not np.isclose(
+                own := float(optimizer.learning_rate.numpy()), peak, atol=0
+            ):  # the function's own rate holds
+                settings = replace(settings, learning_rate=own or peak)
+        else:
+            optimizer = make_optimizer(settings.optimizer, peak, encoding.defaults().weight_decay)
+    assert settings.epochs and settings.batch_size and settings.learning_rate and settings.patience is not None
     loss = _loss(encoding, settings, dataset["train"])
     augment = encoding.augmenter(settings.augment) if encoding.draws and settings.augment != "none" else None
     schedule = Schedule(settings.epochs, settings.patience, settings.learning_rate)
@@ -57,10 +66,14 @@ def fit_network(dataset: StoredDataset, kind: Kind[Any], settings: Settings, fol
             stack.enter_context(deterministic_ops())
         examples = stack.enter_context(encoding.examples(dataset["train"], settings.augment))
         shuffle = dataset.info.split.shuffle_training
-        training, validation = Blocks(examples, settings.batch_size, settings.seed, shuffle, encoding.draws), None
+        training = Blocks(
+            examples, settings.batch_size, settings.seed, shuffle, encoding.draws, dataset["train"].weights
+        )
+        validation = None
         if dataset.has("validation") and len(dataset["validation"]):
             held_out = stack.enter_context(encoding.examples(dataset["validation"], "none"))
-            validation = Blocks(held_out, training.batch_size * (4 if encoding.dense else 1), 0, shuffle=False)
+            size = training.batch_size * (4 if encoding.dense else 1)
+            validation = Blocks(held_out, size, 0, shuffle=False, weights=dataset["validation"].weights)
         elif settings.patience:
             events.note("there is no validation split, so early stopping is off")
 

@@ -1,4 +1,4 @@
-"""The user's own model and loss functions, checked before any training."""
+"""The user's own model, loss and optimizer functions, checked before any training."""
 
 import inspect
 from collections.abc import Callable
@@ -98,3 +98,18 @@ def user_loss(reference: str, labels: Any, outputs: Any) -> PerExample:
         )
 
     return lambda given, outputs: tf.cast(function(tf.cast(given, labels.dtype), outputs), tf.float32)
+
+
+def user_optimizer(reference: str, learning_rate: float) -> Any:
+    """The function may take the learning rate, or nothing."""
+    function, (file, name) = load_object(reference), split_reference(reference)
+    try:
+        optimizer = function(learning_rate) if inspect.signature(function).parameters else function()
+    except Exception as error:
+        cause = shorten(describe_exception(error, str(Path(file).resolve())), 600)
+        raise HeadraceError(f"the optimizer function '{name}' failed: {cause}") from error
+    if not isinstance(optimizer, keras.optimizers.Optimizer):
+        raise HeadraceError(
+            f"the optimizer function '{name}' must return a Keras optimizer, and gave {type(optimizer).__name__}."
+        )
+    return optimizer

@@ -5,12 +5,15 @@ from typing import Any
 
 from hera.workflows import DAG, Container, CronWorkflow, Task, WorkflowTemplate, models
 
+from headrace.graph.component import Port
 from headrace.graph.conditions import Condition
 from headrace.graph.references import Reference
 from headrace.graph.values import as_text
+from headrace.runtime.command_helpers import INDEX
 from headrace.runtime.plan import NO_TICK, PLAN, VALUES
 from headrace.runtime.stopping import STOPPED_EXIT_CODE
 from headrace.targets.argo.profile import ArgoProfile
+from headrace.targets.commands import file_in_folder
 from headrace.targets.files import dump_yaml
 from headrace.targets.kubernetes.pods import CONFINED, RESTARTS, container_settings, node_settings, pod_security
 from headrace.targets.kubernetes.rights import render_rights
@@ -73,14 +76,7 @@ def container(job: Job, profile: ArgoProfile, program: Program[ArgoProfile] | No
     unpacked = models.ArchiveStrategy(none=models.NoneStrategy())
     parameters, artifacts = [], []
     for argument in job.arguments:
-        words += [
-            f"--{argument.flag}",
-            argument.value
-            if argument.kind == "literal"
-            else f"{_INPUTS}/{argument.name}"
-            if argument.is_path
-            else f"{{{{inputs.parameters.{argument.name}}}}}",
-        ]
+        words += [f"--{argument.flag}", _filled(argument, job)]
         if argument.is_path:
             stored = (
                 _stored(program.jobs[argument.step], _output_name(argument), argument.turns, profile) if program else {}
@@ -100,8 +96,7 @@ def container(job: Job, profile: ArgoProfile, program: Program[ArgoProfile] | No
             parameters.append(models.Parameter(name=argument.name, default=default))
     made, values = [], []
     for port in step.component.outputs.values():
-        name = identifier(port.name)
-        path = f"{_OUTPUTS}/{name}{getattr(port.type, 'extension', '')}"
+        name, path = identifier(port.name), _filled(port, job)
         if port.is_artifact:
             made.append((name, path))
         elif not job.values_in_folder:
@@ -120,15 +115,19 @@ def container(job: Job, profile: ArgoProfile, program: Program[ArgoProfile] | No
     if job.plan.launch:  # Argo sets this only in its own containers
         own_name = {"name": "ARGO_POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
         settings["env"] = [*settings.get("env", []), own_name]
+    node_fields = node_settings(step, profile)
+    for number, port in enumerate(job.artifacts if job.words else ()):  # nothing else would make their folders
+        volume, place = f"output-{number}", f"{_OUTPUTS}/{identifier(port.name)}"
+        node_fields["volumes"] = [*node_fields.get("volumes", []), {"name": volume, "emptyDir": {}}]
+        settings["volumeMounts"] = [*settings.get("volumeMounts", []), {"name": volume, "mountPath": place}]
+    bare = ["".join(_filled(part, job) for part in word) for word in job.words]
     own = models.Container.model_validate({"image": job.image, **settings})
-    node = models.Template.model_validate(
-        {"securityContext": pod_security(job.image, profile) or None, **node_settings(step, profile)}
-    )
+    node = models.Template.model_validate({"securityContext": pod_security(job.image, profile) or None, **node_fields})
     return Container(
         name=job.name,
         image=job.image,
-        command=["headrace", "step", job.use],
-        args=words,
+        command=bare[:1] or ["headrace", "step", job.use],
+        args=bare[1:] if bare else words,
         inputs=models.Inputs(parameters=parameters or None, artifacts=artifacts or None),
         outputs=models.Outputs(parameters=values or None, artifacts=written or None),
         env=own.env,
@@ -147,6 +146,18 @@ def container(job: Job, profile: ArgoProfile, program: Program[ArgoProfile] | No
     )
 
 
+def _filled(part: str | Argument | Port, job: Job) -> str:
+    """A text, an argument, or the path of an output."""
+    if isinstance(part, Port):
+        place = f"{_OUTPUTS}/{identifier(part.name)}"
+        return (
+            f"{place}/{file_in_folder(part)}".rstrip("/") if job.words else place + getattr(part.type, "extension", "")
+        )
+    if isinstance(part, str) or part.kind == "literal":
+        return part if isinstance(part, str) else str(part.value)
+    return f"{_INPUTS}/{part.name}" if part.is_path else f"{{{{inputs.parameters.{part.name}}}}}"
+
+
 def _pod_patch(job: Job, profile: ArgoProfile) -> str | None:
     """What a template has no field for: Argo's own two containers, and the time to save a checkpoint."""
     patch: dict[str, Any] = {"terminationGracePeriodSeconds": GRACE_SECONDS} if job.trains else {}
@@ -162,7 +173,9 @@ def _retry_strategy(job: Job, profile: ArgoProfile) -> models.RetryStrategy | No
     restarts, retries = RESTARTS if profile.restarts is None else profile.restarts, job.step.retries
     stopped = f"lastRetry.exitCode == '{STOPPED_EXIT_CODE}' && !(lastRetry.message matches '{_TIMED_OUT}')"
     cases = [f"(lastRetry.message matches '{_TAKEN_AWAY}')", f"({stopped})"] if restarts else []
-    if retries:
+    if retries and job.words:  # no Headrace in it tries again
+        cases.append(f"(asInt(retries) < {retries})")
+    elif retries:
         cases.append(f"(asInt(retries) < {retries} && !(lastRetry.exitCode in ['1', '2']))")
     if not cases:
         return None
@@ -190,9 +203,17 @@ def _stored(producer: Job, output: str, turns: str, profile: ArgoProfile) -> dic
 
 
 def _task(job: Job, program: Program[ArgoProfile]) -> Task:
-    parameters, artifacts = [], []
+    parameters, artifacts, items = [], [], None
+    texts = [each for each in job.arguments if job.words and each.turns == "same" and not each.is_path]
+    if texts:
+        items = f"{{{{tasks.{program.jobs[texts[0].step].name}.outputs.parameters}}}}"
+    elif isinstance(job.positions, Reference):
+        items = _output_tag(job.positions, program)
     for argument in job.arguments:
-        if argument.kind == "run":
+        if texts and (argument in texts or argument.kind == "run"):
+            key = argument.port.name if argument.port else INDEX
+            parameters.append(models.Parameter(name=argument.name, value=f"{{{{item.{key}}}}}"))
+        elif argument.kind == "run":
             parameters.append(models.Parameter(name=argument.name, value=_RUN_FACTS[argument.value]))
         elif argument.kind == "parameter":
             parameters.append(
@@ -210,8 +231,8 @@ def _task(job: Job, program: Program[ArgoProfile]) -> Task:
         template=job.name,
         depends=" && ".join(_has_run(program.jobs[need]) for need in job.step.needs) or None,
         when=f"{{{{={tests}}}}}" if tests else None,
-        with_items=job.positions if isinstance(job.positions, list) else None,
-        with_param=_output_tag(job.positions, program) if isinstance(job.positions, Reference) else None,
+        with_items=job.positions if isinstance(job.positions, list) and not items else None,
+        with_param=items,
         arguments=models.Arguments(parameters=parameters or None, artifacts=artifacts or None),
     )
 

@@ -2,6 +2,7 @@
 
 from headrace.errors import require
 from headrace.graph.model import Step
+from headrace.runtime.command_helpers import CommandInputs
 from headrace.targets.argo.profile import ArgoProfile
 from headrace.targets.client import Client
 from headrace.targets.doctor import Checkup
@@ -33,4 +34,5 @@ class Argo(KubernetesTarget[ArgoProfile]):
         examine(program, checkup)
 
     def values_in_folder(self, step: Step) -> bool:
-        return bool(step.loop)
+        """A command's texts are gathered by Argo, which then repeats the command over them."""
+        return bool(step.loop) and not isinstance(step.component, CommandInputs)

@@ -1,13 +1,17 @@
 """Azure ML: a pipeline job of command components, and a schedule, as the YAML that its SDK and CLI load."""
 
+import shlex
 from typing import Any
 
 from headrace import events
 from headrace.errors import require
+from headrace.graph.component import Port
+from headrace.runtime.command_helpers import FOLDER as FILES
 from headrace.runtime.plan import NO_TICK, PLAN, VALUES
 from headrace.targets.azureml.contract import REQUIRED
 from headrace.targets.azureml.inputs import FILE, FOLDER, data_input, input_type
 from headrace.targets.azureml.profile import AzureProfile
+from headrace.targets.commands import file_in_folder
 from headrace.targets.cron import same_clock
 from headrace.targets.files import dump_yaml
 from headrace.targets.machines import first_fitting, sizes
@@ -126,7 +130,7 @@ def _job(job: Job, program: Program[AzureProfile], published: dict[tuple[str, st
             f"'{argument.value}'" if argument.kind == "literal" else f"'${{{{inputs.{argument.name}}}}}'",
         ]
         if argument.kind == "output":
-            output = identifier(argument.port.name) if argument.port else _ALL_VALUES
+            output = (identifier(argument.port.name) if argument.is_path else FILES) if argument.port else _ALL_VALUES
             path = f"${{{{parent.jobs.{_node(program.jobs[argument.step])}.outputs.{output}}}}}"
             declared[argument.name], bound[argument.name] = (
                 "uri_folder",
@@ -156,7 +160,7 @@ def _job(job: Job, program: Program[AzureProfile], published: dict[tuple[str, st
         "environment": {"image": job.image},
         "inputs": {name: {"type": kind} for name, kind in declared.items()},
         "outputs": {name: {"type": "uri_folder"} for name in outputs.values()},
-        "command": " ".join(words),
+        "command": " ".join(["".join(map(_for_the_shell, word)) for word in job.words] or words),
     }
     compute, size = machine(job, profile)
     wanted = {"instance_count": resources.workers, "instance_type": size, "shm_size": "16g" if resources.gpus else None}
@@ -180,6 +184,16 @@ def _job(job: Job, program: Program[AzureProfile], published: dict[tuple[str, st
         },
     }
     return {key: value for key, value in node.items() if value}
+
+
+def _for_the_shell(part: str | Argument | Port) -> str:
+    """Azure ML runs every command through one. It passes no values between steps, so a text comes in a file."""
+    if isinstance(part, str):
+        return shlex.quote(part)
+    if isinstance(part, Port):
+        return "'" + f"${{{{outputs.{identifier(part.name)}}}}}/{file_in_folder(part)}".rstrip("/") + "'"
+    place = f"${{{{inputs.{part.name}}}}}"
+    return f"'{place}'" if part.is_path else f"\"$(cat '{place}/texts/{part.name.rpartition('_')[2]}')\""
 
 
 def machine(job: Job, profile: AzureProfile) -> tuple[str, str | None]:

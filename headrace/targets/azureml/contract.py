@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from headrace.errors import UsageError
@@ -16,6 +16,12 @@ REQUIRED = "(required)"  # a job cannot have an input without a value
 
 class AzureContract(Contract):
     rewrites = re.compile(r"'|\$\{\{|\$\[\[|^azureml:|^\(required\)$")  # a command goes through a shell
+
+    def alters_argument(self, text: str, computed: bool = False, variables: Collection[str] = ()) -> str | None:
+        """A computed text is read from a file by the job's shell, and any other is quoted for it."""
+        if found := re.search(r"\n\Z" if computed else r"\$\{\{|\$\[\[|[\r\n]", text):
+            return f"holds {found[0]!r}, which the platform would replace"
+        return None
 
     @contextmanager
     def starting(self, flags: Flags) -> Iterator[Flags]:

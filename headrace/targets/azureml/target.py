@@ -2,11 +2,13 @@
 
 from headrace.errors import require
 from headrace.graph.artifacts import Artifact
+from headrace.graph.model import Step
 from headrace.targets.arguments import ArgumentBuilder
 from headrace.targets.azureml.contract import AzureContract
 from headrace.targets.azureml.inputs import is_mountable
 from headrace.targets.azureml.profile import AzureProfile
 from headrace.targets.client import Client
+from headrace.targets.commands import needs_headrace
 from headrace.targets.cron import CronFields, cron_field
 from headrace.targets.doctor import Checkup
 from headrace.targets.program import Job, Program, Unsupported
@@ -21,6 +23,7 @@ class AzureML(Target[AzureProfile]):
     loops_in_container = True
     waits_only_for_data = True
     mounts_as_root = True
+    runs_commands = carries_only_folders = True
     run_is_definition = True
 
     def render(self, program: Program[AzureProfile], schedule: Schedule | None) -> dict[str, str]:
@@ -57,11 +60,18 @@ class AzureML(Target[AzureProfile]):
         return text.replace("'", "").strip()  # a variable meets no shell
 
     def complete(self, job: Job, program: Program[AzureProfile], builder: ArgumentBuilder) -> None:
-        step = job.step
+        self._refuse_what_it_lacks(job.step)
+        if job.step.loop:  # the limit is for each item
+            job.plan.timeout = job.step.timeout
+
+    def check_bare(self, job: Job) -> None:
+        self._refuse_what_it_lacks(job.step)
+        if job.step.retries:
+            raise needs_headrace(job.step, self.name, "`retries`")
+
+    def _refuse_what_it_lacks(self, step: Step) -> None:
         if step.at_exit:
             raise Unsupported(step, self.name, "Azure ML has no `on_exit`.")
         if step.secrets:
             fix = "Read Key Vault in the component, with the job's identity."
             raise Unsupported(step, self.name, f"Azure ML cannot fill `secrets`. {fix}")
-        if step.loop:  # the limit is for each item
-            job.plan.timeout = step.timeout

@@ -20,6 +20,7 @@ from headrace.graph.conditions import Condition
 from headrace.graph.references import Reference
 from headrace.graph.values import ValueType
 from headrace.runtime.plan import DONE, PLAN
+from headrace.targets.commands import needs_headrace
 from headrace.targets.cron import same_clock
 from headrace.targets.files import dump_yaml
 from headrace.targets.kubeflow.contract import CLASSIFICATION, EXECUTOR, SCALARS, views
@@ -65,10 +66,20 @@ def container_component(job: Job, with_defaults: bool = False, awaited: bool = F
     outputs = {identifier(port.name): port for port in job.step.component.outputs.values()}
     for name, port in outputs.items():
         fields[name] = _OUTPUT[_port_type(port)] if port.is_artifact else dsl.OutputPath(_port_type(port)), None
-    fields |= {name: (_OUTPUT[_VIEWS[name]], None) for name in views(job.step.component)}
+    fields |= {name: (_OUTPUT[_VIEWS[name]], None) for name in views(job.step.component) if not job.words}
+    if awaited and job.words:
+        raise needs_headrace(job.step, "kfp", "a loop that another step waits for without using its outputs")
     fields |= {_DONE: (dsl.OutputPath(str), None)} if awaited else {}
 
     def specify(given: dict[str, Any]) -> Any:
+        def filled(part: str | Argument | Port) -> str:
+            if isinstance(part, str):
+                return part
+            place = given[identifier(part.name) if isinstance(part, Port) else part.name]
+            return str(place.path if isinstance(part, Port) or part.is_path else place)
+
+        if bare := ["".join(map(filled, word)) for word in job.words]:
+            return dsl.ContainerSpec(job.image, bare[:1], bare[1:])
         words = [f"--{PLAN}", job.plan.dump()]
         for argument in job.arguments:
             if argument.flag and not (
@@ -259,8 +270,9 @@ class _Builder:
             task.set_env_variable(name, value)
         for variable, (secret, key) in secret_keys(step, "kfp").items():
             kubernetes.use_secret_as_env(task, secret, {key: variable})
-        if profile.restarts:  # Kubeflow cannot tell a preemption from a failure
-            task.set_retry(profile.restarts, "10s", 1, backoff_max_duration="2592000s", policy="Always")
+        # Kubeflow cannot tell a preemption from a failure. With Headrace in it, a container tries again by itself.
+        if attempts := (profile.restarts or 0) + (step.retries if job.words else 0):
+            task.set_retry(attempts, "10s", 1, backoff_max_duration="2592000s", policy="Always")
         if job.deadline:
             kubernetes.set_timeout(task, job.deadline)
         if security := pod_security(job.image, profile):  # the backend adds the rest of what `restricted` demands

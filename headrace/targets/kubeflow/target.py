@@ -1,15 +1,17 @@
 """What Kubeflow Pipelines can express."""
 
+from headrace import events
 from headrace.errors import require
 from headrace.graph.model import Step
 from headrace.graph.references import Reference
 from headrace.targets.client import Client
+from headrace.targets.commands import file_in_folder
 from headrace.targets.cron import CronFields
 from headrace.targets.doctor import Checkup
 from headrace.targets.kubeflow.contract import KubeflowContract
 from headrace.targets.kubeflow.profile import KubeflowProfile
 from headrace.targets.kubernetes.target import KubernetesTarget
-from headrace.targets.program import Program, dns_name
+from headrace.targets.program import Job, Program, dns_name
 from headrace.targets.schedules import Schedule
 
 
@@ -52,6 +54,12 @@ class Kubeflow(KubernetesTarget[KubeflowProfile]):
 
     def values_in_folder(self, step: Step) -> bool:
         return False
+
+    def check_bare(self, job: Job) -> None:
+        if folders := [port.name for port in job.artifacts if not file_in_folder(port)]:
+            events.warn(
+                f"Kubeflow does not make the folder '{folders[0]}' for step '{job.step.name}', so its command must."
+            )
 
     def job_name(self, step: Step, pipeline: str) -> str:
         """The SDK loads a pipeline that shares its name with one of its components as that component."""

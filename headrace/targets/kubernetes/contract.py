@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +18,13 @@ from headrace.targets.kubernetes.worker_job import HOSTS_VARIABLE
 
 class KubernetesContract(Contract):
     rewrites = re.compile(r"\{\{|\$[($]")  # Argo's tags, and Kubernetes' variables
+
+    def alters_argument(self, text: str, computed: bool = False, variables: Collection[str] = ()) -> str | None:
+        """Kubernetes leaves $(name) alone unless the container has that variable. A platform's own are in capitals."""
+        for found in re.finditer(r"\{\{|\$\$|\$\(([^()]*)\)", text):
+            if found[1] is None or found[1] in variables or re.fullmatch(r"[A-Z_][A-Z0-9_]*|.*(\{\{|\$\$).*", found[1]):
+                return f"holds {found[0]!r}, which the platform would replace"
+        return "ends in a line break, which the platform would drop" if computed and text.endswith("\n") else None
 
     @contextmanager
     def starting(self, flags: Flags) -> Iterator[Flags]:

@@ -41,7 +41,9 @@ def launch(use: str, component: Component, call: Call, plan: Plan, sources: Sour
         for key in artifact_inputs(component):
             arguments[key] = component.inputs[key].map(lambda each, key=key: upload(key, each), arguments[key])  # type: ignore[misc]
         inputs = {key: write_expression(value, lambda _: []) for key, value in arguments.items()}
-        theirs = Plan(plan.target, inputs, gpus=plan.gpus, checkpoints=call.checkpoints, code=plan.code)
+        theirs = Plan(
+            plan.target, inputs, gpus=plan.gpus, checkpoints=call.checkpoints, code=plan.code, command=plan.command
+        )
         flags = {PLAN: theirs.dump(), VALUES: f"{place}/out/values/", f"{SOURCE}run_id": sources.run["id"]}
         flags |= {key: f"{place}/out/{key}/" for key in call.targets}
         flags |= {"mounts": encode(call.mounts, plan.target)} if call.mounts else {}

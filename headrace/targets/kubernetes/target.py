@@ -17,6 +17,7 @@ from headrace.targets.target import Target
 class KubernetesTarget(Target[P]):
     contract = KubernetesContract()
     sees_node_paths = True
+    runs_commands = repeats_commands = True
 
     def complete(self, job: Job, program: Program[P], builder: ArgumentBuilder) -> None:
         step, plan, profile, root = job.step, job.plan, program.profile, program.profile.steps_root

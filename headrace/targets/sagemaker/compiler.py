@@ -161,6 +161,8 @@ class _Builder:
         return JobStep(job, self._program.profile, self._role, self._place, resolve, needs)
 
     def _resolve(self, argument: Argument) -> Any:
+        if argument.kind == "output" and argument.port and not argument.is_path:
+            return self._steps[argument.step].output(argument.port.name)
         if argument.kind == "output":
             turn = [CurrentItem()] if argument.turns == "same" else []
             return self._steps[argument.step].location(argument.port.name if argument.port else ALL_VALUES, *turn)

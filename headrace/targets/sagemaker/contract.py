@@ -4,7 +4,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,12 +18,18 @@ from headrace.runtime.messages import opt_ml
 from headrace.storage.archives import unpack
 from headrace.storage.locations import Remote
 from headrace.targets.sagemaker.job_folders import ProcessingJob, read_json
+from headrace.targets.sagemaker.runs import LONGEST_ARGUMENT
 
 URI = "uri."  # a hyperparameter with a channel's URI, which a training job is not told otherwise
 
 
 class SageMakerContract(Contract):
     rewrites = re.compile(r"<aws\.")
+
+    def alters_argument(self, text: str, computed: bool = False, variables: Collection[str] = ()) -> str | None:
+        if len(text) > LONGEST_ARGUMENT:
+            return f"has {len(text):,} characters, and SageMaker allows {LONGEST_ARGUMENT}"
+        return "holds a line break, which SageMaker does not take" if re.search(r"[\r\n]", text) else None
 
     @contextmanager
     def starting(self, flags: Flags) -> Iterator[Flags]:

@@ -32,7 +32,7 @@ def to_sagemaker(
     from headrace.targets.sagemaker.jobs import JobStep, joined
 
     profile = SageMakerProfile.model_construct(target="sagemaker", images=images)
-    job = single_job(component, profile, image, resources, name, takes_workers=True)
+    job = single_job(component, profile, image, resources, name, as_step=True)
     ports, given = job.step.component.inputs, {}
     for key in inputs.keys() - ports.keys():
         raise UsageError(f"{job.step.component.name} has no input '{key}'.{suggest(key, ports, 'Its inputs')}")
@@ -40,6 +40,8 @@ def to_sagemaker(
         value = inputs.get(key)
         if key not in inputs and port.required:
             raise UsageError(f"{job.step.component.name} needs the input '{key}' ({port.type_name}).")
+        if value is None and port.is_artifact:
+            continue
         if key in inputs and (hasattr(value, "expr") or not isinstance(port.type, ValueType)):
             if isinstance(port.type, ValueType):
                 value = value.to_string()  # type: ignore[union-attr]

@@ -40,9 +40,10 @@ class ProcessingJob:
             return {}
         found: dict[str, Path | None] = {}
         inputs, artifacts = artifact_inputs(component), artifact_outputs(component)
-        data = [path for name, path in self._inputs.items() if name not in ("code", "entrypoint")]
+        required = [name for name in inputs if component.inputs[name].required]
+        data = [path for name, path in self._inputs.items() if name not in ("code", "entrypoint", *inputs)]
         for name in inputs:
-            only = [*(data if len(data) == 1 else []), self._root / "input"] if len(inputs) == 1 else []
+            only = [*(data if len(data) == 1 else []), self._root / "input"] if required == [name] else []
             usual = [self._root / "input" / name, self._root / name, *only]
             found[name] = self._inputs.get(name) or next((path for path in usual if path.exists()), None)
         for name in component.outputs:
@@ -103,6 +104,8 @@ def training_paths(component: Component, scratch: Path) -> dict[str, str]:
     paths = {name: f"{root / 'output' / 'data' / name}" for name in component.outputs}
     paths |= {"model": str(root / "model")} if "model" in paths else {}
     for name, kind in artifact_inputs(component).items():
+        if name not in channels and not component.inputs[name].required:
+            continue
         by_split = kind is Dataset and any((each / MANIFEST_COPY).is_file() for each in channels.values())
         if name in channels or (len(channels) == 1 and not by_split):
             paths[name] = str(channels.get(name) or next(iter(channels.values())))

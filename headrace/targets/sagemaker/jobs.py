@@ -15,8 +15,10 @@ from sagemaker.mlops.workflow.steps import ConfigurableRetryStep, StepTypeEnum
 
 from headrace.errors import suggest
 from headrace.graph.artifacts import Model
+from headrace.graph.component import Port
 from headrace.runtime.plan import PLAN, VALUES
 from headrace.runtime.sources import VALUES_FILE
+from headrace.targets.commands import file_in_folder
 from headrace.targets.profile import step_setting
 from headrace.targets.program import Argument, Job, Unsupported
 from headrace.targets.sagemaker.contract import URI
@@ -25,6 +27,7 @@ from headrace.targets.sagemaker.profile import SageMakerProfile
 from headrace.targets.sagemaker.runs import LONGEST_ARGUMENT, tag_list
 
 ALL_VALUES = "all-values"
+_PROCESSING = "/opt/ml/processing"
 _HYPERPARAMETER = 2_500
 _DEFAULT_SECONDS = 5 * 86_400  # the service's own default is a day
 _LONGEST_SECONDS = {"Processing": 9 * 86_400, "Training": 28 * 86_400}
@@ -59,7 +62,9 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
             job.name, StepTypeEnum(self.kind), job.step.name, depends_on=depends_on, retry_policies=list(_RETRIES)
         )
         self.property_files = (
-            [] if job.trains or turn is not None else [PropertyFile(f"{job.name}-values", ALL_VALUES, VALUES_FILE)]
+            []
+            if job.trains or job.words or turn is not None
+            else [PropertyFile(f"{job.name}-values", ALL_VALUES, VALUES_FILE)]
         )
         self._properties = Properties(step_name=job.name, step=self, shape_name=f"Describe{self.kind}JobResponse")
         self._arguments = {"RoleArn": role, **(self._training() if job.trains else self._processing())}
@@ -104,7 +109,7 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
         return self.properties.ModelArtifacts.S3ModelArtifacts
 
     def _processing(self) -> dict[str, Any]:
-        job, root = self._job, "/opt/ml/processing"
+        job, root = self._job, _PROCESSING
         words = [word for chunk in _chunks(job.plan.dump(), LONGEST_ARGUMENT) for word in (f"--{PLAN}", chunk)]
         inputs, outputs = [], []
         for argument in job.arguments:
@@ -120,12 +125,18 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
                 inputs.append(
                     {"InputName": argument.name, "S3Input": source | {"S3DataDistributionType": "FullyReplicated"}}
                 )
-        for flag, name in [*((port.name, port.name) for port in job.artifacts), (VALUES, ALL_VALUES)]:
+        for flag, name in [
+            *((port.name, port.name) for port in job.artifacts),
+            *([] if job.words else [(VALUES, ALL_VALUES)]),
+        ]:
             path, uri = f"{root}/outputs/{_channel(name)}", self._place(job.name, _channel(name), *self._turn)
             words += [f"--{flag}", f"{path}/"]
             outputs.append(
                 {"OutputName": name, "S3Output": {"S3Uri": uri, "LocalPath": path, "S3UploadMode": "EndOfJob"}}
             )
+        entrypoint = ["headrace", "step", job.use]
+        if job.words:
+            entrypoint, words = [self._word(job.words[0])], list(map(self._word, job.words[1:]))
         self._limit("arguments", len(words), 100)
         self._limit("inputs", len(inputs), 10)
         self._limit("outputs", len(outputs), 10)
@@ -135,15 +146,29 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
         return {
             "AppSpecification": {
                 "ImageUri": job.image,
-                "ContainerEntrypoint": ["headrace", "step", job.use],
-                "ContainerArguments": words,
+                "ContainerEntrypoint": entrypoint,
+                **({"ContainerArguments": words} if words else {}),
             },
             "ProcessingResources": {"ClusterConfig": cluster(job.step, self._profile, self.kind)},
             **({"ProcessingInputs": inputs} if inputs else {}),
-            "ProcessingOutputConfig": {"Outputs": outputs, **self._output_key()},
+            **({"ProcessingOutputConfig": {"Outputs": outputs, **self._output_key()}} if outputs else {}),
             **({"NetworkConfig": self._network()} if self._network() else {}),
             "StoppingCondition": {"MaxRuntimeInSeconds": self._seconds()},
         }
+
+    def _word(self, word: tuple[str | Argument | Port, ...]) -> Any:
+        parts = []
+        for part in word:
+            if isinstance(part, Port):
+                parts.append(f"{_PROCESSING}/outputs/{_channel(part.name)}/{file_in_folder(part)}".rstrip("/"))
+            elif isinstance(part, Argument):
+                parts.append(f"{_PROCESSING}/inputs/{part.name}" if part.is_path else self._resolve(part))
+            else:
+                parts.append(part)
+        self._limit(
+            "characters in one argument", sum(len(each) for each in parts if isinstance(each, str)), LONGEST_ARGUMENT
+        )
+        return "".join(parts) if all(isinstance(each, str) for each in parts) else Join(on="", values=parts)
 
     def _training(self) -> dict[str, Any]:
         job, root = self._job, "/opt/ml"

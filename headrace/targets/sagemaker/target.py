@@ -5,6 +5,7 @@ from headrace.graph.artifacts import Artifact
 from headrace.graph.references import Reference
 from headrace.targets.arguments import ArgumentBuilder
 from headrace.targets.client import Client
+from headrace.targets.commands import needs_headrace
 from headrace.targets.cron import CronFields
 from headrace.targets.doctor import Checkup
 from headrace.targets.program import Job, Program
@@ -21,6 +22,7 @@ class SageMaker(Target[SageMakerProfile]):
     contract = SageMakerContract()
     longest_argument = LONGEST_ARGUMENT
     mounts_as_root = True
+    runs_commands = carries_only_folders = True
 
     def render(self, program: Program[SageMakerProfile], schedule: Schedule | None) -> dict[str, str]:
         require("sagemaker", "compiling for sagemaker")
@@ -66,3 +68,9 @@ class SageMaker(Target[SageMakerProfile]):
     def complete(self, job: Job, program: Program[SageMakerProfile], builder: ArgumentBuilder) -> None:
         """Its own time limit stops a job, which is not the failure that `on_exit` waits for."""
         job.plan.timeout, job.plan.secrets = job.step.timeout, job.step.secrets
+
+    def check_bare(self, job: Job) -> None:
+        """It repeats no failed job, fills in no secret, and stops a late job without failing it."""
+        for key in ("retries", "secrets", "timeout"):
+            if getattr(job.step, key):
+                raise needs_headrace(job.step, self.name, f"`{key}`")

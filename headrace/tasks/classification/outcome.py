@@ -42,21 +42,25 @@ class ClassificationOutcome(Outcome):
                 done + len(chances),
             )
             kept = chances if len(codes) <= _MAX_AUC_CLASSES else chances[:, :0].copy()
-            pieces.append((chances.argmax(axis=1), chances.max(axis=1), chances[np.arange(len(labels)), labels], kept))
+            rows, said = np.arange(len(labels)), places[chosen_classes(batch)]
+            pieces.append((said, chances[rows, said], chances[rows, labels], kept))
         # `probabilities` has no columns where there are too many classes to hold them all.
         self.predicted, self._sureness, self._own, self.probabilities = map(np.concatenate, zip(*pieces, strict=True))
-        counts = np.pad(label.counts, (0, len(self.classes) - len(label.classes)))
+        counts = np.pad(label.sizes, (0, len(self.classes) - len(label.classes)))
         self._shares = counts / counts.sum()
         self.primary = AUC if len(self.classes) == 2 and np.ptp(self.labels) else ACCURACY
         self.baseline_name = f"always '{self.classes[counts.argmax()]}'"
 
     def terms(self, chosen: Chosen = ALL) -> Terms:
-        return _terms(self.labels[chosen], self.predicted[chosen], self._own[chosen], self.probabilities[chosen])
+        found = (self.labels, self.predicted, self._own, self.probabilities)
+        labels, predicted, own, probabilities = (each[chosen] for each in found)
+        return _terms(labels, predicted, own, probabilities, self.weights_of(chosen))
 
     def baseline_terms(self, chosen: Chosen = ALL) -> Terms:
         labels, shares = self.labels[chosen], self._shares[: self.probabilities.shape[1]]
         predicted = np.full(len(labels), self._shares.argmax())
-        return _terms(labels, predicted, self._shares[labels], np.broadcast_to(shares, (len(labels), len(shares))))
+        chances = np.broadcast_to(shares, (len(labels), len(shares)))
+        return _terms(labels, predicted, self._shares[labels], chances, self.weights_of(chosen))
 
     def columns(self) -> dict[str, Any]:
         names = pl.Series(self.classes)
@@ -66,14 +70,14 @@ class ClassificationOutcome(Outcome):
         return found | {f"probability_{name}": self.probabilities[:, code] for code, name in enumerate(self.classes)}
 
     def by_class(self) -> list[dict[str, Any]]:
-        right = self.labels[self.labels == self.predicted]
-        hits, actual, said = (
-            np.bincount(each, minlength=len(self.classes)) for each in (right, self.labels, self.predicted)
-        )
+        size, weights = len(self.classes), np.ones(len(self.labels)) if self.weights is None else self.weights
+        hits = np.bincount(self.labels, weights * (self.labels == self.predicted), size)
+        actual, said = (np.bincount(each, weights, size) for each in (self.labels, self.predicted))
+        examples = np.bincount(self.labels, minlength=size)
         return [
             {
                 "class": name,
-                "examples": int(actual[code]),
+                "examples": int(examples[code]),
                 "precision": ratio(hits[code], said[code]),
                 "recall": ratio(hits[code], actual[code]),
                 "f1": ratio(2 * hits[code], said[code] + actual[code]),
@@ -85,7 +89,7 @@ class ClassificationOutcome(Outcome):
         found = {"confusion_matrix": confusion_matrix(self.classes, self.labels, self.predicted)}
         if self.primary != AUC:
             return found
-        false, true, thresholds = roc_points(self.labels == 1, self.probabilities[:, 1])
+        false, true, thresholds = roc_points(self.labels == 1, self.probabilities[:, 1], self.weights)
         return {**found, "roc": np.stack([thresholds, false, true], axis=1).round(6).tolist()}
 
     def caveat(self, metrics: dict[str, float], baseline: dict[str, float]) -> str | None:
@@ -97,7 +101,9 @@ class ClassificationOutcome(Outcome):
         )
 
     def figures(self) -> list[Figure]:
-        return roc_figures(self.classes, self.labels, self.probabilities) if self.probabilities.size else []
+        return (
+            roc_figures(self.classes, self.labels, self.probabilities, self.weights) if self.probabilities.size else []
+        )
 
     def mistakes(self, most: int) -> dict[int, str]:
         sureness, names = self._sureness, [shorten(str(each), 30) for each in self.classes]
@@ -107,11 +113,22 @@ class ClassificationOutcome(Outcome):
         }
 
 
+def chosen_classes(batch: Outputs) -> np.ndarray:
+    """Positions among the model's classes: the likeliest, unless the model decides by itself."""
+    return batch["class"] if "class" in batch else np.asarray(batch["probabilities"].argmax(axis=1))
+
+
 def classification_terms(labels: np.ndarray, probabilities: np.ndarray) -> Terms:
     return _terms(labels, probabilities.argmax(axis=1), probabilities[np.arange(len(labels)), labels], probabilities)
 
 
-def _terms(labels: np.ndarray, predicted: np.ndarray, own: np.ndarray, probabilities: np.ndarray) -> Terms:
+def _terms(
+    labels: np.ndarray,
+    predicted: np.ndarray,
+    own: np.ndarray,
+    probabilities: np.ndarray,
+    weights: np.ndarray | None = None,
+) -> Terms:
     """AUC is one-against-the-rest, averaged over the classes present, when there are more than two."""
     (rows, classes), own = probabilities.shape, own.astype(np.float64)
     terms = {
@@ -119,13 +136,14 @@ def _terms(labels: np.ndarray, predicted: np.ndarray, own: np.ndarray, probabili
         "loss": -np.log(own.clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)),
         "correct": (predicted == labels).astype(np.float64),
     }
-    present = np.unique(labels)
+    mass = np.ones(rows) if weights is None else weights
+    present = np.unique(labels[mass > 0])
     scored = [] if len(present) < 2 or not classes else [1] if classes == 2 else list(present)
     if scored:
         terms["positive"] = labels[:, None] == np.array(scored)
-        placed = np.stack([_placements(labels == each, probabilities[:, each]) for each in scored], axis=1)
+        placed = np.stack([_placements(labels == each, probabilities[:, each], mass) for each in scored], axis=1)
         terms["above"], terms["below"] = placed * terms["positive"], placed * ~terms["positive"]
-        areas = terms["above"].sum(axis=0) / terms["positive"].sum(axis=0)
+        areas = mass @ terms["above"] / (mass @ terms["positive"])
 
     def formula(sums: dict[str, Floats]) -> dict[str, Floats]:
         count = sums["count"]
@@ -136,13 +154,14 @@ def _terms(labels: np.ndarray, predicted: np.ndarray, own: np.ndarray, probabili
             found["auc"] = np.nansum(each.clip(0, 1), axis=1) / np.isfinite(each).sum(axis=1)
         return found
 
-    return Terms(terms, formula, {"accuracy": rows, "auc": rows - int(np.bincount(labels).max(initial=0))})
+    trials = {"accuracy": rows, "auc": rows - int(np.bincount(labels).max(initial=0))}
+    return Terms(terms, formula, trials).weighted(weights)
 
 
-def _placements(positive: NDArray[np.bool_], scores: np.ndarray) -> Floats:
+def _placements(positive: NDArray[np.bool_], scores: np.ndarray, weights: np.ndarray) -> Floats:
     """For each example, the share of the other class that it is ranked correctly against; ties count half."""
     _, level = np.unique(scores, return_inverse=True)
-    positives, negatives = np.bincount(level, positive), np.bincount(level, ~positive)
+    positives, negatives = np.bincount(level, positive * weights), np.bincount(level, ~positive * weights)
     negatives_below = (np.cumsum(negatives) - negatives / 2) / negatives.sum()
     positives_above = 1 - (np.cumsum(positives) - positives / 2) / positives.sum()
     return np.asarray(np.where(positive, negatives_below[level], positives_above[level]))

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from headrace.datasets.dataset import Split
 from headrace.errors import HeadraceError, suggest
-from headrace.tasks.classification.outcome import MOST_PROBABILITIES, ClassificationOutcome
+from headrace.tasks.classification.outcome import MOST_PROBABILITIES, ClassificationOutcome, chosen_classes
 from headrace.tasks.outcome import Outcome, Outputs
 from headrace.tasks.task import PerExample, Task
 
@@ -29,9 +29,9 @@ class Classification(Task):
 
     def weighted(self, loss: PerExample, weights: dict[str, float] | None) -> PerExample:
         """Weigh each example by its class. Without `weights`, every class counts the same in total."""
-        counts, names = np.array(self.label.counts), [str(each).lower() for each in self.label.classes]
+        counts, names = self.label.sizes, [str(each).lower() for each in self.label.classes]
         if weights is None:
-            by_class = 1 / np.maximum(counts, 1)
+            by_class = 1 / np.where(counts > 0, counts, 1)
         else:
             given = {name.lower(): weight for name, weight in weights.items()}
             if unknown := [name for name in given if name not in names]:
@@ -54,9 +54,9 @@ class Classification(Task):
 
     def columns(self, batch: Outputs) -> pl.DataFrame:
         chances, classes = batch["probabilities"], self.label.classes
-        labels = {"prediction": pl.Series(classes).gather(chances.argmax(axis=1))}
+        labels = {"prediction": pl.Series(classes).gather(chosen := chosen_classes(batch))}
         if len(classes) > MOST_PROBABILITIES:
-            return pl.DataFrame({**labels, "probability": chances.max(axis=1)})
+            return pl.DataFrame({**labels, "probability": chances[np.arange(len(chosen)), chosen]})
         return pl.DataFrame(labels | {f"probability_{name}": chances[:, code] for code, name in enumerate(classes)})
 
     def outcome(self, split: Split, classes: list[Any], batches: Iterator[Outputs]) -> Outcome:

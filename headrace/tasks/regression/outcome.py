@@ -27,10 +27,10 @@ class RegressionOutcome(Outcome):
         self.baseline = np.full_like(self.actual, label.mean)
 
     def terms(self, chosen: Chosen = ALL) -> Terms:
-        return regression_terms(self.actual[chosen], self.predicted[chosen])
+        return regression_terms(self.actual[chosen], self.predicted[chosen]).weighted(self.weights_of(chosen))
 
     def baseline_terms(self, chosen: Chosen = ALL) -> Terms:
-        return regression_terms(self.actual[chosen], self.baseline[chosen])
+        return regression_terms(self.actual[chosen], self.baseline[chosen]).weighted(self.weights_of(chosen))
 
     def columns(self) -> dict[str, Any]:
         return numbered_columns("label", self.actual) | numbered_columns("prediction", self.predicted)

@@ -9,6 +9,7 @@ import re
 import tarfile
 import uuid
 from graphlib import TopologicalSorter
+from pathlib import Path
 
 import yaml
 
@@ -26,6 +27,7 @@ class Argo(OnKubernetes):
         self.apply_rights()
         for file in sorted({"pipeline.yaml", "schedule.yaml"} & {each.name for each in self.folder.iterdir()}):
             self.cluster.apply(yaml.safe_load((self.folder / file).read_text()), self.namespace)
+        self.parameters = []  # of each pod of the task that is running
         self.templates = {each["name"]: each for each in self.spec["templates"]}
         for template in self.templates.values():
             if "cap" in template.get("retryStrategy", {}).get("backoff", {}):
@@ -57,7 +59,9 @@ class Argo(OnKubernetes):
         runs = "when" not in task or evaluate(re.fullmatch(r"\{\{=(.*)\}\}", task["when"])[1], self.tags)
         if items is None:
             return {"Skipped" if not runs else "Succeeded" if self.attempts(task, dict(self.tags)) else "Failed"}
-        ended = [self.attempts(task, self.tags | {"item": str(item)}) for item in items if runs]
+        self.parameters = []
+        ended = [self.attempts(task, self.tags | item_tags(item)) for item in items if runs]
+        self.tags[f"tasks.{task['name']}.outputs.parameters"] = json.dumps(self.parameters)
         return {"Succeeded" if all(ended) else "Failed", *(["AnySucceeded"] if any(ended) else [])}
 
     def attempts(self, task, tags):
@@ -81,7 +85,16 @@ class Argo(OnKubernetes):
         keys = {
             each["name"]: fill(each.get("from") or each["s3"]["key"], tags) for each in arguments.get("artifacts", [])
         }
-        mounts = {"/tmp": (tmp := self.scratch(0o1777))}
+        mounts = {"/tmp": self.scratch(0o1777)}
+        for each in template["container"].get("volumeMounts", []):
+            mounts[each["mountPath"]] = self.scratch(0o777)
+
+        def outside(path):
+            inside = max((each for each in mounts if Path(path).is_relative_to(each)), key=len)
+            if not (found := mounts[inside] / Path(path).relative_to(inside)).exists():
+                raise Refused(f"{path}: no such file or directory")
+            return found
+
         for artifact in inputs.get("artifacts", []):
             mounts[artifact["path"]] = self.load(
                 artifact, keys.get(artifact["name"]) or fill(artifact["s3"]["key"], tags)
@@ -93,12 +106,13 @@ class Argo(OnKubernetes):
         code, message = self.run_pod(name, spec, mounts)
         prefix = f"tasks.{task['name']}"
         self.tags[f"{prefix}.message"] = message
-        for each in template["outputs"].get("parameters", []) if not code else ():
-            text = (tmp / each["valueFrom"]["path"].removeprefix("/tmp/")).read_text()
-            self.tags[f"{prefix}.outputs.parameters.{each['name']}"] = text.removesuffix("\n")
+        files = template["outputs"].get("parameters", []) if not code else ()
+        values = {each["name"]: outside(each["valueFrom"]["path"]).read_text().removesuffix("\n") for each in files}
+        self.tags |= {f"{prefix}.outputs.parameters.{name}": text for name, text in values.items()}
+        self.parameters += [values] if values else []
         for each in template["outputs"].get("artifacts", []) if not code else ():
             key = fill(each["s3"]["key"], tags) if "s3" in each else f"{name}/{each['name']}"
-            copy(tmp / each["path"].removeprefix("/tmp/"), self.storage / key)
+            copy(outside(each["path"]), self.storage / key)
             self.tags[f"{prefix}.outputs.artifacts.{each['name']}"] = key
         return code, message
 
@@ -117,7 +131,8 @@ class Argo(OnKubernetes):
     def pod_spec(self, template, tags):
         main = template["container"] | {"name": "main"}
         # Tags are filled in, and then once more, also those that a value brought.
-        main["args"] = [fill(fill(word, tags), tags) for word in main["args"]]
+        for key in ("command", "args"):
+            main[key] = [fill(fill(word, tags), tags) for word in main.get(key, [])]
         own = [{"name": "ARGO_CONTAINER_NAME", "value": "main"}, {"name": "ARGO_NODE_ID", "value": self.uid}]
         main["env"] = [*main.get("env", []), *own]
         spec = {
@@ -132,6 +147,10 @@ class Argo(OnKubernetes):
                 patch = list(merged.values())
             spec[key] = patch
         return spec
+
+
+def item_tags(item):
+    return {f"item.{key}": str(value) for key, value in item.items()} if isinstance(item, dict) else {"item": str(item)}
 
 
 def fill(text, tags):

@@ -165,7 +165,7 @@ class Kubeflow(OnKubernetes):
             self.spec["deploymentSpec"]["executors"][executor]["container"],
             self.settings.get(executor, {}),
         )
-        command = container["command"] + container["args"]
+        command = container["command"] + container.get("args", [])
         for placeholder, text in words.items():  # by the launcher, so Kubernetes does not see these values
             command = [word.replace(placeholder, text.replace("$", "$$")) for word in command]
         env = [

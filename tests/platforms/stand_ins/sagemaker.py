@@ -138,7 +138,10 @@ class SageMaker(Platform):
 
     def processing(self, step, request, job):
         root, app = self.scratch(), request["AppSpecification"]
-        outputs = {each["OutputName"]: each["S3Output"] for each in request["ProcessingOutputConfig"]["Outputs"]}
+        outputs = {
+            each["OutputName"]: each["S3Output"]
+            for each in request.get("ProcessingOutputConfig", {}).get("Outputs", [])
+        }
         for each in request.get("ProcessingInputs", []):
             self.download(each["S3Input"]["S3Uri"], inside(root, each["S3Input"]["LocalPath"]))
         for folder in (
@@ -151,7 +154,7 @@ class SageMaker(Platform):
         is_isolated = request.get("NetworkConfig", {}).get("EnableNetworkIsolation")
         container = self.start(
             self.pull(app["ImageUri"]),
-            app["ContainerEntrypoint"] + app["ContainerArguments"],
+            app["ContainerEntrypoint"] + app.get("ContainerArguments", []),
             {"/opt/ml": root},
             ({"AWS_REGION": REGION} if is_isolated else self.env) | request.get("Environment", {}),
             ["--network=none" if is_isolated else "--network=host"],

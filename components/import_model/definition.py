@@ -1,0 +1,34 @@
+from typing import Literal
+
+from headrace.graph.artifacts import Data, Dataset, Input, Model, Output
+from headrace.graph.component import component
+
+from ..common import TENSORFLOW
+
+
+@component(preload=TENSORFLOW)
+def import_model(
+    dataset: Input[Dataset],
+    file: Input[Data],
+    model: Output[Model],
+    columns: list[str] = [],
+    takes: Literal["auto", "columns", "stored"] = "auto",
+    classes: list[str] = [],
+    pixels: Literal["0..1", "0..255", "-1..1", "imagenet"] = "0..1",
+) -> None:
+    """Make a model of an ONNX file, for evaluate, the gate, a registry and predict.
+
+    The file must not have been trained on the dataset's test split. Headrace cannot check that.
+
+    Args:
+        dataset: What it was trained on.
+        file: The .onnx file, or a folder that holds it and its weights.
+        model: The file, with a manifest that says what it takes and gives.
+        columns: The columns that it takes, in order. By default all of them, or those that its inputs are named after.
+        takes: The columns in their own units, or the dataset's stored features. auto tries it on both.
+        classes: The class of each score. By default the dataset's, which are sorted.
+        pixels: For images, the range that it takes. imagenet is torchvision's mean and deviation.
+    """
+    from headrace.models.imported.saving import import_onnx
+
+    import_onnx(file, dataset, model, columns, takes, classes, pixels)

@@ -1,0 +1,113 @@
+"""New columns as SQL expressions over one row. sqlglot checks them, and Polars runs them."""
+
+from collections.abc import Iterable, Mapping
+
+import polars as pl
+
+from headrace.errors import HeadraceError, shorten
+from headrace.formats.tables.columns import Column, ColumnType
+from headrace.formats.tables.names import clean_name, find_column
+
+_LONGEST = 10_000
+
+
+class Formulas:
+    """Each may use the table's `columns` and the formulas before it."""
+
+    def __init__(self, expressions: Mapping[str, str], columns: Iterable[str]) -> None:
+        self.sql: dict[str, str] = {}
+        self._uses: dict[str, dict[str, str]] = {}  # each column that a formula names, by its spelling there
+        known = list(columns)
+        for key, text in expressions.items():
+            if "=" in key:  # NAME=EXPRESSION on a command line is cut at its last equals sign
+                key, _, text = f"{key}={text}".partition("=")
+            name = clean_name(key)
+            if not name or name.casefold() in map(str.casefold, known):
+                raise HeadraceError(f"`derive` needs a new name for each column, and '{name}' is taken.")
+            role = f"in the formula of '{name}',"
+            self._uses[name] = {each: find_column(each, known, role, "the data") for each in _columns_in(name, text)}
+            self.sql[name] = text.strip()
+            known.append(name)
+
+    @property
+    def sources(self) -> list[str]:
+        """The table's own columns that the formulas use."""
+        return [name for name in self.behind(self.sql) if name not in self.sql]
+
+    def behind(self, names: Iterable[str]) -> list[str]:
+        """These columns, each after all that it is computed from."""
+        found: dict[str, None] = {}
+
+        def visit(name: str) -> None:
+            if name not in found:
+                for each in self._uses.get(name, {}).values():
+                    visit(each)
+                found[name] = None
+
+        for name in names:
+            visit(name)
+        return list(found)
+
+    def compute(self, parsed: Iterable[tuple[Column, pl.Series]]) -> list[pl.Series]:
+        """Each formula's values, from those of the sources."""
+        known = {
+            column.name: values == "true" if column.type == "boolean" else column.readable(values)
+            for column, values in parsed
+        }
+        for name, uses in self._uses.items():
+            rows = pl.DataFrame([known[real].alias(spelt) for spelt, real in uses.items()])
+            known[name] = self._run(name, rows)
+        return [known[name] for name in self.sql]
+
+    def _run(self, name: str, rows: pl.DataFrame) -> pl.Series:
+        try:
+            query = pl.SQLContext(frames={"t": rows}).execute(f"SELECT (\n{self.sql[name]}\n) AS result FROM t")
+            values = query.collect().to_series().alias(name)
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            cause = shorten(str(error).partition("\n")[0], 300)
+            raise HeadraceError(f"the formula of '{name}' cannot be computed: {cause}") from None
+        if len(values) != rows.height or values.dtype.is_nested() or values.dtype == pl.Binary:
+            raise HeadraceError(
+                f"the formula of '{name}' must give one number, text, truth value or date for each row."
+            )
+        # A division by zero gives a missing value, as in SQL.
+        return values.set(~values.is_finite().fill_null(True), None) if values.dtype.is_float() else values
+
+
+def column_for(values: pl.Series, wanted: ColumnType | None) -> Column:
+    """How a formula's values are read."""
+    kind = values.dtype
+    own: ColumnType = "category"
+    if kind == pl.Boolean:
+        own = "boolean"
+    elif kind.is_numeric() or kind == pl.Duration:
+        own = "number"
+    elif kind.is_temporal():
+        own = "date"
+    return Column(values.name, wanted or own, date_order="time" if kind == pl.Time else "ymd")
+
+
+def _columns_in(name: str, text: str) -> list[str]:
+    """It refuses all that reaches beyond the row, such as a query on a file: a formula may come from a registry."""
+    import sqlglot
+    from sqlglot import exp
+
+    if len(text) > _LONGEST:
+        raise HeadraceError(f"the formula of '{name}' has {len(text):,} characters, and may have {_LONGEST:,}.")
+    try:
+        tree = sqlglot.parse_one(text, dialect="postgres", into=exp.Condition)
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        raise HeadraceError(
+            f"the formula of '{name}' is not one SQL expression: {shorten(text)}. Put a text in single quotes, and a "
+            "column's name in double quotes if it has spaces or signs."
+        ) from None
+    beyond = (exp.Query, exp.Table, exp.Star, exp.AggFunc, exp.Window, exp.Rand)
+    clocks = (exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp)
+    if found := tree.find(*beyond, *clocks):
+        raise HeadraceError(
+            f"the formula of '{name}' must use only its own row, so that prediction can repeat it, and "
+            f"{shorten(found.sql())} does not."
+        )
+    if not (columns := list(dict.fromkeys(each.name for each in tree.find_all(exp.Column)))):
+        raise HeadraceError(f"the formula of '{name}' uses no column.")
+    return columns

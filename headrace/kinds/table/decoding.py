@@ -1,0 +1,109 @@
+"""From the stored form, or from a model's raw input, back to named columns in their own units."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+import numpy as np
+import polars as pl
+
+from headrace.kinds.kind import Batch
+from headrace.kinds.table.features import FIRST_CODE, UNSEEN_CODE, Feature, Slot
+
+RARE_FILE = "rare_words.parquet"  # in the training split: the words behind UNSEEN_CODE, by column and in row order
+_DAY = 86_400
+_DIGITS = 12
+
+
+def by_feature(features: list[Feature], stored: np.ndarray) -> Iterator[tuple[Feature, np.ndarray]]:
+    for feature, end in zip(features, accumulate(each.width for each in features), strict=True):
+        yield feature, stored[:, end - feature.width : end]
+
+
+def rare_words(features: list[Feature], stored: np.ndarray, frame: pl.DataFrame, training: np.ndarray) -> pl.DataFrame:
+    """The cells of training rows that the stored form has no code for."""
+    pieces = [pl.DataFrame(schema={"column": pl.String, "word": pl.String})]
+    for feature, slots in by_feature(features, stored):
+        if feature.unseen_share and (rare := training & (slots[:, 0] == UNSEEN_CODE)).any():
+            words = frame[feature.name].filter(rare).cast(pl.String)
+            pieces.append(pl.DataFrame({"column": feature.name, "word": words}))
+    return pl.concat(pieces)
+
+
+def decode(features: list[Feature], stored: np.ndarray, rare: pl.DataFrame | None = None) -> pl.DataFrame:
+    """A date of which only parts are stored, as in a series, gives a column for each."""
+    columns = []
+    for feature, slots in by_feature(features, stored):
+        if feature.is_text:
+            codes = slots[:, 0].astype(np.int64)
+            words = pl.Series([*[None] * FIRST_CODE, *feature.vocabulary], dtype=pl.String).gather(codes)
+            if rare is not None and len(own := rare["word"].filter(rare["column"] == feature.name)):
+                words = words.scatter(np.flatnonzero(codes == UNSEEN_CODE), own)
+            columns.append(_column(feature, words))
+        elif feature.type == "number":
+            columns.append(_column(feature, _numbers(slots[:, 0], feature.slots[0], feature.dtype)))
+        elif feature.slots[0].part == "time" or feature.date_order == "time":
+            columns.append(_column(feature, _seconds(feature, slots)))
+        else:
+            parts = enumerate(feature.slots)
+            columns += [
+                _numbers(slots[:, at], each, "float64").alias(f"{feature.name}_{each.part}") for at, each in parts
+            ]
+    return pl.DataFrame(columns)
+
+
+def parse_inputs(features: list[Feature], batch: Batch) -> pl.DataFrame:
+    """A model's raw input as typed columns, with the rows of each window one after another."""
+    columns = []
+    for feature in features:
+        values = np.asarray(batch[feature.input]).reshape(-1)
+        if feature.type == "number":  # by way of text, so that 0.1 in float32 stays 0.1
+            columns.append(pl.Series(feature.name, values).cast(pl.String).cast(pl.Float64).fill_nan(None))
+        else:
+            cells = pl.Series(feature.name, values.tolist(), pl.String).replace("", None)
+            columns.append(cells if feature.is_text else _iso_seconds(feature, cells))
+    return pl.DataFrame(columns)
+
+
+def as_columns(features: list[Feature], typed: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame([_column(each, typed[each.name]) for each in features])
+
+
+def _iso_seconds(feature: Feature, cells: pl.Series) -> pl.Series:
+    if feature.date_order == "time":
+        return cells.str.to_time("%H:%M:%S%.f").cast(pl.Int64) / 1e9
+    return cells.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us").dt.epoch("us") / 1e6
+
+
+def _column(feature: Feature, values: pl.Series) -> pl.Series:
+    """Known categories come first and sorted, so that each has one code in every split."""
+    if feature.type == "boolean":
+        values = (values == "true").cast(pl.Float64)
+    elif feature.is_text:
+        others = values.filter(~values.is_in(feature.vocabulary)).drop_nulls().unique().sort()
+        values = values.cast(pl.Enum([*sorted(feature.vocabulary), *others]))
+    elif feature.type == "date":
+        values = values / 3_600 if feature.date_order == "time" else feature.readable(values)
+    return values.alias(feature.name)
+
+
+def _numbers(stored: np.ndarray, slot: Slot, dtype: str) -> pl.Series:
+    """Each is the number of fewest decimals that is stored so, which is 3 and not 3.0000001."""
+    values = stored.astype(np.float64) * slot.scale + slot.center
+    undecided = np.flatnonzero(~np.isnan(values))
+    first = max(0, int(-np.log10(slot.scale)) - 1)
+    for places in range(first, first + _DIGITS):
+        rounded = values[undecided].round(places)
+        again = (rounded.astype(dtype).astype(np.float64) - slot.center) / slot.scale
+        fits = again.astype(np.float32) == stored[undecided]
+        values[undecided[fits]], undecided = rounded[fits], undecided[~fits]
+    return pl.Series(values, nan_to_null=True)
+
+
+def _seconds(feature: Feature, slots: np.ndarray) -> pl.Series:
+    """The whole date is stored only to some seconds, and the hour says the rest."""
+    parts = {
+        each.part: slots[:, at].astype(np.float64) * each.scale + each.center for at, each in enumerate(feature.slots)
+    }
+    clock = (parts["hour"] * 3_600).round(1) if "hour" in parts else feature.slots[0].center % _DAY
+    days = np.round((parts["time"] - clock) / _DAY) if "time" in parts else np.zeros(len(slots))
+    return pl.Series(days * _DAY + clock, nan_to_null=True)

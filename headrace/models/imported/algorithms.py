@@ -1,0 +1,57 @@
+"""The algorithms that only load. They import their libraries only then, so that a light step can register a model."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from headrace.datasets.dataset import StoredDataset
+from headrace.errors import HeadraceError, require
+from headrace.formats.charts import Figure
+from headrace.kinds.kind import Batch, Kind
+from headrace.models.algorithm import Algorithm, Fitted
+from headrace.models.manifest import ModelManifest, Training
+from headrace.models.network.algorithm import NetworkAlgorithm
+from headrace.models.settings import Settings
+from headrace.tasks.outcome import Outputs
+from headrace.tasks.task import Task
+
+ESTIMATOR_FILE = "model.skops"
+ONNX_FOLDER = "onnx"
+
+
+class _Imported(Algorithm):
+    def fit(self, dataset: StoredDataset, kind: Kind[Any], settings: Settings, folder: Path) -> Fitted | None:
+        raise HeadraceError(
+            f"`train` fits no {settings.algorithm} model. Fit it in a step of your own and call `headrace.save_model`, "
+            "or give an ONNX file to `import_model`."
+        )
+
+    def describe(self, training: Training, task: Task) -> tuple[str, list[Figure]]:
+        return f"Trained outside Headrace: {training.settings.get('model', training.algorithm)}.", []
+
+
+class KerasAlgorithm(_Imported, NetworkAlgorithm):
+    """A SavedModel, as a stock network is."""
+
+
+class SklearnAlgorithm(_Imported):
+    def load(self, folder: Path, info: ModelManifest) -> Callable[[Batch], Outputs]:
+        for module in ("sklearn", "skops", "pandas"):
+            require(module, "a scikit-learn model")
+        from headrace.models.imported.estimators import load_estimator
+
+        return load_estimator(folder, info)
+
+    def weights(self, folder: Path, info: ModelManifest) -> Path:
+        return folder / ESTIMATOR_FILE
+
+
+class OnnxAlgorithm(_Imported):
+    def load(self, folder: Path, info: ModelManifest) -> Callable[[Batch], Outputs]:
+        require("onnxruntime", "an ONNX model")
+        from headrace.models.imported.onnx_files import load_onnx
+
+        return load_onnx(folder, info)
+
+    def weights(self, folder: Path, info: ModelManifest) -> Path:
+        return folder / ONNX_FOLDER

@@ -1,0 +1,106 @@
+"""Making a Headrace model of one that was trained elsewhere."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+import headrace.training  # noqa: F401 (sets what TensorFlow reads as it is imported)
+from headrace import events
+from headrace.datasets.dataset import StoredDataset
+from headrace.errors import HeadraceError, require
+from headrace.kinds.kind import Batch, TensorInfo
+from headrace.kinds.loading import kind_of, load_dataset
+from headrace.models.algorithm import Fitted
+from headrace.models.manifest import SAVED_MODEL, SIGNATURE, Training
+from headrace.models.trained import TrainedModel
+from headrace.models.writing import finish_model
+from headrace.runtime.workers import Team
+from headrace.storage.publish import publish
+
+Takes = Literal["auto", "columns", "stored"]
+
+
+def save_model(
+    path: str | os.PathLike[str],
+    model: Any,
+    dataset: StoredDataset | str | os.PathLike[str],
+    *,
+    columns: Sequence[str] = (),
+    takes: Takes = "auto",
+) -> None:
+    """Save a fitted scikit-learn estimator or a Keras model, for `evaluate`, the gate, a registry and `predict`.
+
+    `dataset` is what it was trained on. A model that takes a bare array is tried on the columns of `to_pandas` and on
+    the stored features, unless `takes` says which; `columns` names the former, if it takes only some.
+    """
+    require("tensorflow", "save_model")
+    from headrace.models.imported.adapter import sample_of
+
+    if takes not in ("auto", "columns", "stored"):
+        raise HeadraceError(f"`takes` is auto, columns or stored, and not '{takes}'.")
+    data = dataset if isinstance(dataset, StoredDataset) else load_dataset(dataset)
+    kind, form = kind_of(data.info), None if takes == "auto" else takes
+    if any(each.__module__.startswith("keras.") for each in type(model).__mro__):
+        from headrace.models.imported.keras_models import portable, save_network
+
+        model = portable(model)
+        if Team.current().is_chief:
+            with _writing(path) as folder:
+                adapter, outputs = save_network(model, folder, kind, sample_of(data, kind), columns, form)
+                more = {"saved_model": SAVED_MODEL, "signature": SIGNATURE}
+                finish_model(data, kind, Fitted(adapter, outputs, {}, more), folder)
+    elif hasattr(model, "get_params") and hasattr(model, "predict"):
+        for module in ("sklearn", "skops", "pandas"):
+            require(module, "saving a scikit-learn model")
+        from headrace.models.imported.estimators import save_estimator
+
+        with _writing(path) as folder:
+            sample = sample_of(data, kind)
+            _finish(data, save_estimator(model, folder, kind, sample, columns, form), sample, folder)
+    else:
+        raise HeadraceError(
+            f"save_model takes a scikit-learn estimator or a Keras model, and not a {type(model).__name__}. Use "
+            "LightGBM and XGBoost through their estimators, such as LGBMClassifier. Export any other model as ONNX, "
+            "for `import_model`."
+        )
+
+
+def import_onnx(
+    file: Path, dataset: Path, path: Path, columns: list[str], takes: Takes, classes: list[str], pixels: Any
+) -> None:
+    require("onnxruntime", "import_model")
+    from headrace.models.imported.adapter import sample_of
+    from headrace.models.imported.onnx_files import save_onnx
+
+    kind = kind_of((data := load_dataset(dataset)).info)
+    with _writing(path) as folder:
+        sample, form = sample_of(data, kind), None if takes == "auto" else takes
+        _finish(data, save_onnx(file, folder, kind, sample, columns, form, classes, pixels), sample, folder)
+
+
+def _finish(data: StoredDataset, training: Training, sample: tuple[Batch, np.ndarray], folder: Path) -> None:
+    """The outputs are described as the saved model gives them, which also proves that it loads."""
+    finish_model(data, kind_of(data.info), Fitted(training, [], {}), folder)
+    (answers,) = TrainedModel(folder).predict_batches(sample[:1])
+    outputs = [
+        TensorInfo(
+            name=name, dtype="string" if each.dtype == object else each.dtype.name, shape=[None, *each.shape[1:]]
+        )
+        for name, each in answers.items()
+    ]
+    finish_model(data, kind_of(data.info), Fitted(training, outputs, {}), folder)
+    events.summarize(str(training.settings["model"]))
+
+
+@contextmanager
+def _writing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A model that is refused leaves nothing behind."""
+    with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
+        (folder := Path(scratch, "model")).mkdir()
+        yield folder
+        publish(folder, os.fspath(path))

@@ -1,0 +1,106 @@
+"""The local files that a command names: its scripts, what those use in turn, and any other file."""
+
+import os
+import re
+import shutil
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from headrace.errors import UsageError
+from headrace.graph.command import FILES, Command, Slot, Word
+from headrace.runtime.bundles import bundle, own_files
+
+_SCRIPT = re.compile(r"[\w./-]*[\w-]\.(?:py|sh|bash|[Rr]|sql|js|pl|rb|jl|awk)\b")
+_SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/opt", "/proc", "/sbin", "/sys", "/usr", sys.prefix, sys.base_prefix)
+_LARGEST_SCRIPT = 1 << 20
+
+
+def local_files(command: Command, own_image: bool) -> set[Path]:
+    """In an image of its own, a command starts in the image's folder, so only whole arguments can name ours."""
+    if (base := command.base) is None:
+        return set()
+    waiting = [found[1] for at in range(len(command.words)) if (found := _named(command, at, own_image))]
+    if not own_image:
+        texts = ["".join(part if isinstance(part, str) else " " for part in word) for word in command.words]
+        waiting += _scripts_in(" ".join(texts), [base])
+        for module in (name.replace(".", "/") for flag, name in pairwise(texts) if flag == "-m"):
+            waiting += (
+                [base / f"{module}.py", *(base / module).rglob("*.py")]
+                if module.replace("/", "").isidentifier()
+                else []
+            )
+    files: set[Path] = set()
+    while waiting:
+        if (path := waiting.pop()) in files or not os.path.isfile(path):
+            continue
+        files.add(path)
+        if path.suffix == ".py":
+            with suppress(SyntaxError, ValueError):  # Python will say so itself
+                files |= own_files(path)
+        elif _SCRIPT.fullmatch(path.name) and path.stat().st_size < _LARGEST_SCRIPT:
+            waiting += _scripts_in(path.read_text("latin-1"), [base, path.parent])
+    return files
+
+
+def _scripts_in(text: str, folders: list[Path]) -> list[Path]:
+    """A leading slash is most often the end of "$(dirname "$0")/"."""
+    return [Path(os.path.normpath(each / name.lstrip("/"))) for name in _SCRIPT.findall(text) for each in folders]
+
+
+def _named(command: Command, at: int, own_image: bool) -> tuple[str, Path] | None:
+    """The file that an argument is, or ends in after an equals sign, and the text before it."""
+    assert command.base
+    if len(word := command.words[at]) != 1 or not isinstance(text := word[0], str):
+        return None
+    option = re.match(r"-[\w-]+=", text)
+    name = text[option.end() if option else 0 :]
+    if "/" not in name and (own_image or shutil.which(name) if at == 0 else own_image and "." not in name):
+        return None
+    path = Path(os.path.normpath(command.base / name))
+    is_system = any(map(path.is_relative_to, _SYSTEM)) and not path.is_relative_to(command.base)
+    if os.path.isabs(name) and (
+        is_system or path.is_relative_to(sys.prefix) or (own_image and not path.is_relative_to(command.base))
+    ):
+        return None
+    return (text.removesuffix(name), path) if os.path.isfile(path) else None
+
+
+@dataclass(frozen=True)
+class Travelling:
+    """A command that names no path of this machine, and its files."""
+
+    command: Command
+    files: str = ""  # a bundle
+    start: str | None = None  # the folder among them that it starts in
+
+
+def travelling(command: Command, own_image: bool, most_bytes: int | None = None) -> Travelling:
+    if not (files := local_files(command, own_image)):
+        return Travelling(command.with_words(command.words, None))
+    assert command.base
+    largest = max(files, key=lambda each: each.stat().st_size)
+    root = Path(os.path.commonpath([command.base, *files]))
+    if most_bytes and (largest.stat().st_size > 20 * most_bytes or len(bundle(files, root)) > most_bytes):
+        raise UsageError(
+            f"the files that it names, above all {largest.name}, are too large to travel in a compiled pipeline. Make "
+            "data an input with a URI, and put large code in an image."
+        )
+    words: list[Word] = list(command.words)
+    for at, word in enumerate(command.words):
+        if (found := _named(command, at, own_image)) and (
+            own_image or os.path.isabs(str(word[0]).removeprefix(found[0]))
+        ):
+            words[at] = (found[0], Slot(FILES), f"/{found[1].relative_to(root).as_posix()}")
+    start = None if own_image else command.base.relative_to(root).as_posix()
+    return Travelling(command.with_words(words, None), bundle(files, root), start)
+
+
+def arrived(command: Command, folder: Path, start: str | None) -> Command:
+    """Once its files are in `folder`."""
+    words = [tuple(str(folder) if part == Slot(FILES) else part for part in word) for word in command.words]
+    if start:
+        (folder / start).mkdir(parents=True, exist_ok=True)
+    return command.with_words(words, folder / start if start else None)

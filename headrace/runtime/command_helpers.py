@@ -1,0 +1,90 @@
+"""Small steps that compilers put around a command whose image has no Headrace, and finding a plan's command."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from headrace.errors import HeadraceError
+from headrace.graph.command import EXECUTOR_OUTPUT, Command, Declared, Slot, dump_ports, load_ports, make_port
+from headrace.graph.component import Port
+from headrace.runtime.command_files import arrived
+from headrace.runtime.commands import read_values, slot_text
+from headrace.runtime.contract import contract_of
+from headrace.runtime.staging import mount_source
+from headrace.storage.publish import publish
+
+FOLDER, INDEX, TURN = "headrace_files", "headrace_index", "headrace_turn"
+ALL_VALUES = "headrace_written"
+
+
+def text_name(number: int) -> str:
+    return f"headrace_text_{number}"
+
+
+class CommandInputs(Declared):
+    """Gives each of `slots` as a text, and a folder:
+
+    code/            the command's local files
+    inputs/NAME/NAME each artifact, or inputs/NAME/0 and so on for a list
+    texts/NUMBER     each text again
+    """
+
+    def __init__(self, inputs: Iterable[Port], slots: list[Slot], target: str, code: Path = Path()) -> None:
+        texts = [make_port(text_name(number), "str") for number in range(len(slots))]
+        super().__init__("inputs", inputs, [make_port(FOLDER, "Folder"), *texts])
+        self.outputs |= {INDEX: make_port(INDEX, "str")} if TURN in self.inputs else {}
+        self.slots, self._target, self._code = slots, target, code
+
+    def dump(self) -> dict[str, Any]:
+        return {"inputs": dump_ports(self.inputs), "slots": [[each.name, each.form] for each in self.slots]}
+
+    def work(self, /, **arguments: Any) -> dict[str, str]:
+        folder, found = arguments[FOLDER], {INDEX: str(arguments.get(TURN))}
+        if self._code.is_dir():
+            shutil.copytree(self._code, folder / "code")
+        for name, port in self.inputs.items():
+            for number, path in enumerate(port.locations(arguments[name]) if port.is_artifact else ()):
+                self._copy(port, path, folder / "inputs" / name / (str(number) if port.many else name))
+        (folder / "texts").mkdir()
+        for number, slot in enumerate(self.slots):
+            text = slot_text(slot, arguments[slot.name])
+            (folder / "texts" / str(number)).write_text(text, encoding="utf-8")
+            found[text_name(number)] = "in a file" if slot.form == "file" else text
+            if reason := contract_of(self._target).alters_argument(found[text_name(number)], computed=True):
+                raise HeadraceError(f"the input '{slot.name}' {reason}, so it cannot reach an image without Headrace.")
+        return found
+
+    def _copy(self, port: Port, path: Path, target: Path) -> None:
+        kind: Any = port.type
+        with tempfile.TemporaryDirectory() as scratch:
+            source = path if kind.companions else mount_source(kind, path, Path(scratch))[0]
+            publish(source, str(target), companions=kind.companions)
+
+
+class CommandValues(Declared):
+    """Reads the files in which a command left its values."""
+
+    def __init__(self, values: Iterable[Port], in_one_folder: bool) -> None:
+        values = list(values)
+        files = [ALL_VALUES] if in_one_folder else [f"file_{each.name}"[:60] for each in values]
+        super().__init__("values", [make_port(name, "Artifact") for name in files], values)
+
+    def dump(self) -> dict[str, Any]:
+        return {"values": dump_ports(self.outputs), "folder": ALL_VALUES in self.inputs}
+
+    def work(self, /, **arguments: Any) -> dict[str, Any]:
+        if folder := arguments.get(ALL_VALUES):
+            return read_values(self.outputs, {name: folder / name for name in self.outputs}, folder / EXECUTOR_OUTPUT)
+        return read_values(
+            self.outputs, dict(zip(self.outputs, map(arguments.__getitem__, self.inputs), strict=True)), Path()
+        )
+
+
+def from_plan(data: Mapping[str, Any], target: str, code: Path) -> Declared:
+    if "slots" in data:
+        return CommandInputs(load_ports(data["inputs"]), [Slot(*each) for each in data["slots"]], target, code)
+    if "values" in data:
+        return CommandValues(load_ports(data["values"]), data["folder"])
+    return arrived(Command.load(data, None), code, data.get("start"))

@@ -1,0 +1,116 @@
+"""Running a command as a process, and reading the values that it wrote."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from headrace.errors import HeadraceError, shorten
+from headrace.graph.command import EXECUTOR_OUTPUT, VALUES, Command, Slot
+from headrace.graph.component import Port
+from headrace.graph.values import Text, ValueType, as_text
+
+MAX_VALUE_BYTES = 1_000_000
+_GRACE_SECONDS = 20
+
+
+def run_command(command: Command, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """`arguments` has every input, and a path for every artifact output."""
+    with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
+        values = {name: Path(scratch, name) for name, port in command.outputs.items() if not port.is_artifact}
+        known, words = {**arguments, **values, VALUES: Path(scratch)}, list[str]()
+
+        def filled(part: str | Slot) -> str:
+            if isinstance(part, str):
+                return part
+            text = slot_text(part, known[part.name])
+            if part.form == "file":
+                (path := Path(scratch, f"input-{part.name}")).write_text(text, encoding="utf-8")
+                return str(path)
+            return text
+
+        for word in command.words:
+            if isinstance(first := word[0], Slot) and first.name in command.inputs and command.inputs[first.name].many:
+                words += map(str, known[first.name])
+            else:
+                words.append("".join(map(filled, word)))
+        _run(words, command.base)
+        return read_values(command.outputs, values, Path(scratch, EXECUTOR_OUTPUT))
+
+
+def slot_text(slot: Slot, value: Any) -> str:
+    if value is None and slot.form != "json":
+        raise HeadraceError(f"its command needs the input '{slot.name}', which is null.")
+    value = str(value) if isinstance(value, Path) else value
+    return json.dumps(value) if slot.form == "json" else as_text(value)
+
+
+def read_values(ports: Mapping[str, Port], files: Mapping[str, Path], executor_output: Path) -> dict[str, Any]:
+    """A Kubeflow executor may leave them in its own file."""
+    found = json.loads(executor_output.read_bytes()).get("parameterValues", {}) if executor_output.is_file() else {}
+    for name, path in files.items():
+        kind = ports[name].type
+        assert isinstance(kind, ValueType)
+        if name in found:
+            continue
+        if not path.is_file():
+            raise HeadraceError(f"its command ended without writing the output '{name}' ({kind}).")
+        if path.stat().st_size > MAX_VALUE_BYTES:
+            raise HeadraceError(f"its output '{name}' is larger than a value may be. Declare it as a File.")
+        try:
+            text = path.read_text("utf-8-sig")
+        except UnicodeDecodeError:
+            raise HeadraceError(f"its output '{name}' is not UTF-8 text. Declare it as a File.") from None
+        found[name] = text.removesuffix("\n") if kind.families == ["str"] else Text(text.strip())
+        if kind.families == ["list"] and not text.lstrip().startswith("["):  # as a shell writes a list
+            found[name] = [Text(line) for line in text.splitlines() if line]
+    return {name: found[name] for name in files}
+
+
+def _run(words: list[str], folder: Path | None) -> None:
+    # `python` is the one that has Headrace, here as in its images.
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
+    program = words[0]
+    if folder and "/" not in program and (folder / program).is_file():
+        path += f"{os.pathsep}{folder}"
+    env = {"PYTHONUNBUFFERED": "1", **os.environ, "PATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+    sys.stdout.flush()
+    try:
+        process = subprocess.Popen(words, cwd=folder, env=env, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    except FileNotFoundError:
+        hint = " Give each argument as an item of the list." if " " in program else ""
+        raise HeadraceError(f"there is no program '{program}', or its first line names no interpreter.{hint}") from None
+    except (OSError, ValueError) as error:
+        hint = f" Name its interpreter first, as in [sh, {program}]." if getattr(error, "errno", 0) in (8, 13) else ""
+        raise HeadraceError(f"cannot start '{program}': {getattr(error, 'strerror', error)}.{hint}") from None
+    last: deque[bytes] = deque(maxlen=1)
+    (reader := threading.Thread(target=_pass_on, args=(process.stderr, last), daemon=True)).start()
+    try:
+        code = process.wait()
+    except BaseException:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE_SECONDS)
+        process.kill()
+        raise
+    reader.join(1)  # a child that it left running may hold the pipe open
+    if code:
+        said = f": {shorten(last[0].decode(errors='replace').strip(), 400)}" if last else "."
+        raise HeadraceError(
+            f"its command {f'exited with code {code}' if code > 0 else f'was ended by signal {-code}'}{said}"
+        )
+
+
+def _pass_on(errors: IO[bytes], last: deque[bytes]) -> None:
+    for line in iter(lambda: errors.readline(1 << 16), b""):
+        with suppress(OSError):
+            os.write(2, line)
+        if line.strip():
+            last.append(line)
