@@ -96,7 +96,11 @@ class _Reader:
 
     def port(self, name: str, type_name: str, *default: Any) -> Port:
         """Named as the Kubeflow SDK names it in Python."""
-        plain = name if name.isidentifier() else re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
+        plain = (
+            name
+            if isinstance(self, _Newer) and name.isidentifier()
+            else re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
+        )
         try:
             return make_port(plain, type_name, *default)
         except ValueError as error:

@@ -52,9 +52,15 @@ class CommandInputs(Declared):
             text = slot_text(slot, arguments[slot.name])
             (folder / "texts" / str(number)).write_text(text, encoding="utf-8")
             found[text_name(number)] = "in a file" if slot.form == "file" else text
-            if reason := contract_of(self._target).alters_argument(found[text_name(number)], computed=True):
+            if reason := self._objection(found[text_name(number)]):
                 raise HeadraceError(f"the input '{slot.name}' {reason}, so it cannot reach an image without Headrace.")
         return found
+
+    def _objection(self, text: str) -> str | None:
+        contract = contract_of(self._target)
+        if TURN in self.inputs and contract.item_rewrites and (found := contract.item_rewrites.search(text)):
+            return f"holds {found[0]!r}, which the platform would change in a loop"
+        return contract.alters_argument(text, computed=True)
 
     def _copy(self, port: Port, path: Path, target: Path) -> None:
         kind: Any = port.type

@@ -23,6 +23,7 @@ class Contract:
     """The defaults suit a platform that passes text as it is, and artifacts as paths."""
 
     rewrites: re.Pattern[str] | None = None  # text that would not arrive as it is
+    item_rewrites: re.Pattern[str] | None = None  # the same, of a text in the item that a loop hands over
     lacks_null = False  # so an optional number stands for null by a value that it cannot have
     numbers_are_floats = False  # inside a list or a mapping
 

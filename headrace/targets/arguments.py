@@ -9,7 +9,7 @@ from headrace.graph.spec import PARAM_TYPES
 from headrace.graph.values import OPTIONAL_TEXT, ValueType
 from headrace.runtime.plan import SOURCE, write_expression
 from headrace.runtime.wire import encode
-from headrace.targets.commands import Bare, file_in_folder
+from headrace.targets.commands import Bare, file_in_folder, needs_headrace
 from headrace.targets.parameters import can_mount, fits
 from headrace.targets.program import Argument, Job, Program, identifier
 
@@ -64,8 +64,13 @@ class ArgumentBuilder:
     def _wait_for_needs(self) -> None:
         job = self._job
         for need in job.step.needs if self._target.waits_only_for_data else ():
-            if not any(argument.step == need for argument in job.arguments):
-                job.arguments.append(Argument(name := self._name(f"after_{need}"), SOURCE + name, "output", step=need))
+            if any(argument.step == need for argument in job.arguments):
+                continue
+            producer, name = self._program.jobs[need], self._name(f"after_{need}")
+            if producer.words and not producer.artifacts:
+                raise needs_headrace(producer.step, self._target.name, "a step without outputs that another waits for")
+            port = producer.artifacts[0] if producer.words else None
+            job.arguments.append(Argument(name, SOURCE + name, "output", step=need, port=port))
 
     def expression(self, value: Any) -> Any:
         return write_expression(value, self._source_of)

@@ -130,10 +130,10 @@ class _Lowering:
             self.files[helper] = packed.files
         given = words.direct | {name: Reference(helper, name, aligned=bool(step.loop)) for name in words.from_helper}
         ports = [make_port(name, "Artifact" if name in (*words.direct, FOLDER) else "str") for name in given]
+        waited_for = self.graph.steps[helper].needs if words.from_helper else []
+        after = [need for need in step.needs if need not in waited_for]  # also for an input that no argument uses
         bare = Bare(step.name, ports, words.outputs, words.words)
-        self.graph.steps[step.name] = replace(
-            step, component=bare, inputs=given, after=list(dict.fromkeys([*step.after, *step.needs]))
-        )
+        self.graph.steps[step.name] = replace(step, component=bare, inputs=given, after=after)
         if values := [port for name, port in step.component.outputs.items() if name in used and not port.is_artifact]:
             reader = CommandValues(values, words.values_in_folder)
             files = [ALL_VALUES] if words.values_in_folder else [port.name for port in values]
@@ -243,6 +243,11 @@ class _Words:
         number = self.computed.index(slot)
         if slot.form == "file":
             return self._in_folder(f"texts/{number}", port.name)
+        target, is_quoted = self._lowering.target, slot.form == "json" and port.type.families == ["str"]
+        if self._step.loop and is_quoted and target.contract.item_rewrites:
+            raise needs_headrace(
+                self._step, target.name, "a text for a Python component in a loop over a computed list"
+            )
         if (known := self._lowering.known_value(self._step, port)) is not None:
             self._lowering.check_text(self._step, f"its input '{port.name}'", slot_text(slot, known), computed=True)
         self.for_helper[port.name] = self.from_helper[text_name(number)] = None

@@ -145,7 +145,8 @@ from kfp import compiler, dsl
 
 @dsl.component(base_image={image!r}, install_kfp_package=False)
 def measure(
-    table: dsl.Input[dsl.Dataset], copy: dsl.Output[dsl.Dataset], shown: dsl.Output[dsl.Metrics], word: str, times: int = 2
+    table: dsl.Input[dsl.Dataset], copy: dsl.Output[dsl.Dataset], shown: dsl.Output[dsl.Metrics],
+    word: str, times: int = 2,
 ) -> NamedTuple("Out", [("size", int), ("words", list)]):
     text = open(table.path).read()
     open(copy.path, "w").write(text.upper())

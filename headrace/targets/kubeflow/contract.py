@@ -30,6 +30,7 @@ _WATCH_SECONDS = 0.2
 
 class KubeflowContract(KubernetesContract):
     rewrites = re.compile(r"\{\{|\$[($]|\[\[[A-Z]")
+    item_rewrites = None
     lacks_null = True
     numbers_are_floats = True
 

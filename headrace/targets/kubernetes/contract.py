@@ -18,6 +18,7 @@ from headrace.targets.kubernetes.worker_job import HOSTS_VARIABLE
 
 class KubernetesContract(Contract):
     rewrites = re.compile(r"\{\{|\$[($]")  # Argo's tags, and Kubernetes' variables
+    item_rewrites: re.Pattern[str] | None = re.compile(r'["\\\x00-\x1f\u2028\u2029]')  # Argo leaves JSON's escapes in
 
     def alters_argument(self, text: str, computed: bool = False, variables: Collection[str] = ()) -> str | None:
         """Kubernetes leaves $(name) alone unless the container has that variable. A platform's own are in capitals."""

@@ -150,7 +150,10 @@ class Argo(OnKubernetes):
 
 
 def item_tags(item):
-    return {f"item.{key}": str(value) for key, value in item.items()} if isinstance(item, dict) else {"item": str(item)}
+    """A text in a mapping keeps its JSON escapes."""
+    if not isinstance(item, dict):
+        return {"item": str(item)}
+    return {f"item.{key}": json.dumps(value, ensure_ascii=False)[1:-1] for key, value in item.items()}
 
 
 def fill(text, tags):
