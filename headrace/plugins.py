@@ -15,7 +15,9 @@ def _every_entry_point() -> list[EntryPoint]:
 
 @cache
 def installed(group: str) -> dict[str, EntryPoint]:
-    return {entry.name: entry for entry in _every_entry_point() if entry.group == f"headrace.{group}"}
+    """Another package's name wins over Headrace's own, so that a new stock name never hides a user's."""
+    entries = (entry for entry in _every_entry_point() if entry.group == f"headrace.{group}")
+    return {entry.name: entry for entry in sorted(entries, key=lambda each: not each.module.startswith("headrace."))}
 
 
 @cache

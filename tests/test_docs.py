@@ -5,10 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from helpers import ROOT, cli, run_json, statuses, write
 
-from headrace import Pipeline
+from headrace import Pipeline, load_model
+from headrace.components import preprocess_table
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -71,6 +73,15 @@ def test_the_example_of_conditions_and_loops_runs():
     cli("init")
     found = statuses(run_json(write("loops.yaml", blocks("docs/pipelines.md", "yaml")[1]), "-p", "data=customers.csv"))
     assert [found[name] for name in ("each.train[1]", "score", "on_exit")] == ["ran"] * 3
+
+
+def test_the_example_of_a_scikit_learn_model_runs(churn):
+    step = runpy.run_path(write("fit.py", blocks("docs/own-models.md", "python")[0]))["fit"]
+    frame = pd.read_csv(churn / "data.csv").drop(columns="joined")
+    frame.to_csv("data.csv", index=False)
+    preprocess_table(Path("data.csv"), Path("dataset"), "churned")
+    step(Path("dataset"), Path("model"))
+    assert (load_model("model").predict(frame)["label"] == frame.churned).mean() > 0.8
 
 
 def test_the_example_component_runs():

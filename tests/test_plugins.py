@@ -147,8 +147,8 @@ def test_a_package_adds_a_model_and_a_task(others):
     assert outputs["metrics"] == {"miss": pytest.approx(abs(dataset["test"].labels - median).mean())}
     assert outputs["promote"]
     flags = ["--model", outputs["model"], "--verdict", outputs["verdict"], "--registry", "registry"]
-    assert "a registry holds SavedModels" in cli("step", "register_model", *flags, code=1).stderr
-    cli("step", "predict", "--model", outputs["model"], "--data", "data.csv", "--predictions", "guesses.csv")
+    cli("step", "register_model", *flags)
+    cli("step", "predict", "--model", "registry", "--data", "data.csv", "--predictions", "guesses.csv")
     assert Path("guesses.csv").read_text().split() == ["guess", *[str(median)] * 200]
 
 
@@ -165,3 +165,11 @@ def test_a_package_adds_a_target(others):
     assert (
         "'queue' is a key for listing" in cli("compile", "table", "--profile", "site.yaml", "-o", "out", code=2).stderr
     )
+
+
+def test_a_user_s_component_is_not_hidden_by_a_stock_one_of_its_name(monkeypatch):
+    theirs = EntryPoint("import_model", "theirs:step", "headrace.components")
+    ours = plugins.installed("components")["import_model"]
+    for entries in ([theirs, ours], [ours, theirs]):
+        monkeypatch.setattr(plugins, "_every_entry_point", entries.copy)
+        assert plugins.installed.__wrapped__("components")["import_model"] is theirs

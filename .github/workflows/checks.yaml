@@ -13,7 +13,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, test, test-install]
+        target: [lint, test, test-slow, test-install]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

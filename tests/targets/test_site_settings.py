@@ -206,7 +206,7 @@ def plain() -> int:
 
 @component
 def fit() -> int:
-    from sklearn import svm
+    from xgboost import svm
     return helper.fit()
 
 @component
@@ -219,7 +219,7 @@ def deep() -> int:
     ("step", "warning"),
     [
         ("use: steps.py:plain", None),
-        ("use: steps.py:fit", "imports sklearn, which the base image lacks. Build an image"),
+        ("use: steps.py:fit", "imports xgboost, which the base image lacks. Build an image"),
         ("use: steps.py:deep", "imports keras, which the base image lacks. Give the step `image: cpu`"),
         ("use: steps.py:deep, image: cpu", None),
     ],

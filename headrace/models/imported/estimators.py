@@ -30,7 +30,10 @@ _TRUSTED = {
     "collections.OrderedDict",
     "collections.defaultdict",
     "functools.partial",  # what it calls is checked by itself
-    "numpy.dtype",
+    *(f"builtins.{name}" for name in ("object", "bool", "int", "float", "str")),
+    *(f"numpy.{name}" for name in ("dtype", "number", "floating", "integer", "datetime64")),
+    "scipy._lib.array_api_compat.numpy._aliases.asarray",
+    "scipy.interpolate._bsplines.BSpline",
     *(f"lightgbm.{name}" for name in ("basic.Booster", "sklearn.LGBMClassifier", "sklearn.LGBMRegressor")),
     *(f"xgboost.sklearn.XGB{name}" for name in ("Classifier", "Regressor", "RFClassifier", "RFRegressor")),
     "xgboost.core.Booster",
@@ -47,6 +50,7 @@ def save_estimator(
     columns: Sequence[str],
     takes: Takes | None,
 ) -> Adapter:
+    estimator = getattr(estimator, "best_estimator_", estimator)  # a search may hold distributions, which are code
     try:
         check_is_fitted(estimator)
     except NotFittedError:
