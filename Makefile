@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test test-install test-platforms images lint bench bench-gpu quality docs lock clean
+.PHONY: setup demo test test-slow test-install test-platforms images lint bench bench-gpu quality docs lock clean
 
 setup: $(READY)
 
@@ -23,7 +23,10 @@ demo: setup
 	$(BIN)/headrace run table -p "data=$(PENGUINS)" -p label=species -p slices=island,sex
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-slow: setup
+	$(BIN)/pytest --numprocesses 2 -m slow
 
 test-install: setup
 	$(BIN)/pytest tests/install/check_install.py

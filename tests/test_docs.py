@@ -35,6 +35,7 @@ def test_links_lead_somewhere_and_pipelines_are_valid(page):
         assert Pipeline.load(write("example.yaml", text)).check().steps
 
 
+@pytest.mark.slow
 def test_the_python_examples_run():
     cli("init")
     write("mine.py", blocks("docs/training.md", "python")[0])
@@ -54,6 +55,7 @@ def test_the_examples_of_other_sdks_run(only_loopback, capsys):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["platforms", "retraining", "scaling", "training"])
 def test_the_commands_run(page):
     cli("init")
@@ -69,6 +71,7 @@ def test_the_readme_can_be_followed():
     assert Path(run_json(churn, "-p", "data=customers.csv")["outputs"]["report"]).exists()
 
 
+@pytest.mark.slow
 def test_the_example_of_conditions_and_loops_runs():
     cli("init")
     found = statuses(run_json(write("loops.yaml", blocks("docs/pipelines.md", "yaml")[1]), "-p", "data=customers.csv"))

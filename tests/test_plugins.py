@@ -6,12 +6,14 @@ import shutil
 import statistics
 import subprocess
 import sys
+from importlib.metadata import EntryPoint
 from pathlib import Path
 
 import pytest
 from helpers import ROOT, cli, run_json, write
 
 import headrace.extensions
+from headrace import plugins
 
 BIN = Path(sys.executable).parent
 OTHERS = """

@@ -132,10 +132,12 @@ def _extent(values: np.ndarray) -> Extent | None:
 
 
 def servable_bytes(content: bytes, levels: Levels) -> bytes:
-    """The file as it is where TensorFlow decodes it as Pillow does; else as a PNG."""
+    """The file as it is where a SavedModel of any release decodes it as Pillow does; else as a PNG."""
     with open_image(content) as image:
-        as_it_is = image.format in ("JPEG", "MPO", "PNG") or (
-            image.format in ("BMP", "WEBP") and image.mode == "RGB" and not getattr(image, "is_animated", False)
+        as_it_is = (
+            image.format in ("JPEG", "MPO")
+            or (image.format == "PNG" and content[24] >= 8)
+            or (image.format in ("BMP", "WEBP") and image.mode == "RGB" and not getattr(image, "is_animated", False))
         )
     return content if as_it_is else png_bytes(decode(content, None, levels).pixels)
 

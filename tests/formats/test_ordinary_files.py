@@ -109,6 +109,10 @@ def test_a_stray_quote_swallows_no_rows_unseen(said):
     assert read(write("t.csv", 'a,b\n5" disk,1\n"big" one,2\nsaid "hi",3\n'))["b"] == [1, 2, 3]
 
 
+def test_a_stray_nul_does_not_make_a_file_utf_16():
+    assert read(write("t.csv", f"a,b,c\nx\0y,1,2\n{ROWS}"))["a"][0] == "x\0y"
+
+
 def test_an_assumed_encoding_is_named_and_can_be_given(said, monkeypatch):
     Path("t.csv").write_bytes("city,n\nŁódź,1\n".encode("cp1250"))
     read("t.csv")

@@ -25,10 +25,10 @@ def turned(orientation, format, endian=">"):
     return encoded(SCENE.transpose(UNDO[orientation]), format, exif=exif)
 
 
-def half_clear():
+def half_clear(format):
     image = SCENE.convert("RGBA")
     image.putalpha(128)
-    return encoded(image, "PNG"), Image.blend(SCENE, Image.new("RGB", SCENE.size, "white"), 0.5)
+    return encoded(image, format), Image.blend(SCENE, Image.new("RGB", SCENE.size, "white"), 0.5)
 
 
 FORMS = {
@@ -37,7 +37,12 @@ FORMS = {
     "grey JPEG": (encoded(GREY, "JPEG"), GREY),
     "palette PNG": (encoded(SCENE.quantize(), "PNG"), SCENE),
     "CMYK": (encoded(SCENE.convert("CMYK"), "JPEG"), SCENE),
-    "RGBA": half_clear(),
+    **{f"RGBA {format}": half_clear(format) for format in ("PNG", "WEBP")},
+    "animated WEBP": (encoded(SCENE, "WEBP", save_all=True, append_images=[SCENE.rotate(180)]), SCENE),
+    "palette BMP": (encoded(SCENE.quantize(), "BMP"), SCENE),
+    "grey BMP": (encoded(GREY, "BMP"), GREY),
+    **{f"1-bit {format}": (encoded(GREY.convert("1"), format), GREY.convert("1")) for format in ("PNG", "BMP")},
+    **{f"{n}-bit PNG": (encoded(SCENE.quantize(2**n), "PNG", bits=n), SCENE.quantize(2**n)) for n in (2, 4)},
     **{f"16-bit {f}": (encoded(Image.fromarray(np.asarray(GREY) * np.uint16(257)), f), GREY) for f in ("PNG", "TIFF")},
     **{f"EXIF {number}": (turned(number, "JPEG", "<>"[number % 2]), SCENE) for number in UNDO},
     **{f"EXIF {format}": (turned(6, format), SCENE) for format in ("PNG", "WEBP", "TIFF")},

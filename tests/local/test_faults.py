@@ -20,6 +20,8 @@ import time
 from pathlib import Path
 from headrace import *
 
+pytestmark = pytest.mark.slow
+
 @component
 def grow(part: Output[Folder], text: str, before: list[Input[Folder]]) -> int:
     for number in range(20):

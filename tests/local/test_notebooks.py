@@ -7,11 +7,13 @@ import nbclient
 import nbformat
 import pandas as pd
 import polars as pl
+import pytest
 from helpers import ROOT, cli, customers
 
 import headrace
 
 
+@pytest.mark.slow
 def test_a_kernel_runs_the_example_and_shows_steps_metrics_and_report(tmp_path):
     notebook = nbformat.read(ROOT / "examples/notebook.ipynb", 4)
     nbclient.NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()

@@ -9,6 +9,8 @@ import pytest
 from helpers import HEADRACE, cli, run_json, statuses, write
 from pictures import colour_folders, mask_folders, tones
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_main_job_and_its_cache(shared_data):
     shutil.copyfile(shared_data / "penguins/penguins.csv", "data.csv")

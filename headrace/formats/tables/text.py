@@ -108,7 +108,7 @@ class TextFile:
         )
         order = list(_ENCODINGS)
         best = min(
-            (each for each in readings if "\0" not in str(each)),
+            (each for each in readings if str(each).count("\0") < len(str(each)) / 10),
             key=lambda each: (not re.search(r"[\n\r,;\t]", str(each)), order.index(each.encoding)),
             default=None,
         )

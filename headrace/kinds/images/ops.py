@@ -23,11 +23,14 @@ def decode_images(files: Any, size: int, levels: Levels) -> tuple[Any, Any]:
         is_webp = tf.reduce_all(head[:4] == list(b"RIFF"))  # which keeps its EXIF at the end
         metadata = _bytes_from(content, tf.where(is_webp, tf.maximum(tf.strings.length(content) - _EXIF_WITHIN, 0), 0))
         is_png = tf.reduce_all(head[:4] == list(b"\x89PNG"))
-        pixels = tf.cond(
-            is_png,
-            lambda: _decode_png(content, head, levels),
+        has_palette = tf.reduce_all(head[:2] == list(b"BM")) & (head[28] <= 8)
+        decoders = [
             lambda: tf.cast(tf.io.decode_image(content, channels=3, expand_animations=False), tf.float32),
-        )
+            lambda: _decode_png(content, head, levels),
+            lambda: _decode_webp(content),
+            lambda: _decode_palette_bmp(content, head),
+        ]
+        pixels = tf.switch_case(tf.where(is_png, 1, tf.where(is_webp, 2, tf.where(has_palette, 3, 0))), decoders)
         pixels = _upright(tf.ensure_shape(pixels, (None, None, 3)), _orientation(metadata))
         resized = tf.image.resize(pixels, (size, size), antialias=True)
         return tf.saturate_cast(tf.round(resized), tf.uint8), tf.shape(pixels)[:2]
@@ -49,10 +52,40 @@ def _decode_png(content: Any, head: Any, levels: Levels) -> Any:
         )
 
     def on_white() -> Any:
-        rgba = tf.cast(tf.io.decode_png(content, channels=4), tf.float32)
-        return 255 + (rgba[..., :3] - 255) * rgba[..., 3:] / 255
+        rgba = tf.io.decode_png(content, channels=4)
+        # Where it adds the alpha itself, TensorFlow gives a file of 4 bits an opacity of 15, and not of 255.
+        is_opaque = (head[24] < 8) & tf.reduce_all(tf.cast(rgba[..., 3], tf.int32) == 2 ** tf.minimum(head[24], 8) - 1)
+        return tf.where(is_opaque, tf.cast(rgba[..., :3], tf.float32), _on_white(rgba))
 
     return tf.cond((head[24] == 16) & (head[25] == 0), deep_grey, on_white)
+
+
+def _decode_webp(content: Any) -> Any:
+    """It has three channels or four, and TensorFlow converts neither to the other."""
+    pixels = tf.ensure_shape(tf.io.decode_image(content, expand_animations=False), (None, None, None))
+    return _on_white(tf.pad(pixels, [(0, 0), (0, 0), (0, 1)], constant_values=255)[..., :4])
+
+
+def _on_white(rgba: Any) -> Any:
+    rgba = tf.cast(rgba, tf.float32)
+    return 255 + (rgba[..., :3] - 255) * rgba[..., 3:] / 255
+
+
+def _decode_palette_bmp(content: Any, head: Any) -> Any:
+    """TensorFlow would take the positions in the palette for grey levels."""
+
+    def number(at: int) -> Any:
+        return tf.bitcast(tf.cast(head[at : at + 4], tf.uint8), tf.int32)
+
+    start, header, width, height, bits = number(10), number(14), number(18), number(22), head[28]
+    with tf.control_dependencies([tf.Assert((header >= 40) & (number(30) == 0), ["a compressed BMP cannot be read"])]):
+        data = tf.cast(tf.io.decode_raw(content, tf.uint8), tf.int32)
+    stride, rows = (width * bits + 31) // 32 * 4, tf.abs(height)
+    lines = tf.reshape(data[start : start + rows * stride], (rows, stride))
+    first_bits = tf.range(width) * bits
+    shifted = tf.bitwise.right_shift(tf.gather(lines, first_bits // 8, axis=1), 8 - bits - first_bits % 8)
+    colours = tf.gather(data, 14 + header + 4 * (shifted % 2**bits)[..., None] + [2, 1, 0])
+    return tf.cast(tf.cond(height > 0, lambda: colours[::-1], lambda: colours), tf.float32)
 
 
 def _orientation(head: Any) -> Any:
