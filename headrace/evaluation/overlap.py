@@ -66,6 +66,11 @@ def find_overlap(live: TrainedModel, dataset: StoredDataset, split: Split) -> Ov
         else:
             match = match or _stored_match(live, kind.identity_as(then, split).marks)
             fair &= match.held_out | _thinned(split, (match.held_out & fair).sum() / (match.held_out | seen).sum())
+    if now.split.by == "given":  # only the user's own split can have an example on both sides
+        learnt_keys = np.concatenate([dataset[name].array("keys") for name in dataset.learnt_splits])
+        if (flattering := np.isin(split.array("keys"), learnt_keys)).all():
+            raise Unfair("the candidate learnt from every test example. Take them out of its training data")
+        fair &= ~flattering
     return Overlap(np.flatnonzero(fair), int(seen.sum()))
 
 

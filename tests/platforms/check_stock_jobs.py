@@ -138,3 +138,18 @@ def test_checkpoints_can_be_written_to_a_mount(site, churn):
     platform = site.compile("p.yaml")
     assert platform.run(), platform.log
     assert len(list(platform.storage.glob("train/headrace_checkpoints/*.npz"))) == 2
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_given_test_file_reaches_preprocessing(target, site):
+    rows = customers(330)
+    files = {
+        name: uploaded(site, f"{name}.csv", part.to_csv(index=False).encode())
+        for name, part in (("a", rows[30:]), ("b", rows[:30]))
+    }
+    params = {"data": {"type": "uri"}, **{name: {"type": "uri", "default": None} for name in ("test_data", "val_data")}}
+    step = {"use": "preprocess_table", "with": {"label": "churned", **{name: f"$params.{name}" for name in params}}}
+    Path("p.yaml").write_text(json.dumps({"params": params, "steps": {"prepare": step}}))
+    platform = site.compile("p.yaml", "-p", f"data={files['a']}", "-p", f"test_data={files['b']}")
+    assert platform.run(), platform.log
+    assert platform.output("prepare", "shapes")["test"]["labels"] == [30]
