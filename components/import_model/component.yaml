@@ -7,6 +7,7 @@
 #    columns: list [Default: []]
 #    dataset: system.Dataset
 #    file: system.Artifact
+#    gives: str [Default: 'auto']
 #    pixels: str [Default: '0..1']
 #    takes: str [Default: 'auto']
 # Outputs:
@@ -37,6 +38,11 @@ components:
           description: The columns that it takes, in order. By default all of them, or those that its inputs are named after.
           isOptional: true
           parameterType: LIST
+        gives:
+          defaultValue: auto
+          description: What its scores are. auto takes them for probabilities if they lie from 0 to 1 and add up.
+          isOptional: true
+          parameterType: STRING
         pixels:
           defaultValue: '0..1'
           description: For images, the range that it takes. imagenet is torchvision's mean and deviation.
@@ -68,6 +74,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''columns'']}}'
         - --takes
         - '{{$.inputs.parameters[''takes'']}}'
+        - --gives
+        - '{{$.inputs.parameters[''gives'']}}'
         - --classes
         - '{{$.inputs.parameters[''classes'']}}'
         - --pixels
@@ -108,6 +116,8 @@ root:
               componentInputParameter: classes
             columns:
               componentInputParameter: columns
+            gives:
+              componentInputParameter: gives
             pixels:
               componentInputParameter: pixels
             takes:
@@ -137,6 +147,11 @@ root:
         description: The columns that it takes, in order. By default all of them, or those that its inputs are named after.
         isOptional: true
         parameterType: LIST
+      gives:
+        defaultValue: auto
+        description: What its scores are. auto takes them for probabilities if they lie from 0 to 1 and add up.
+        isOptional: true
+        parameterType: STRING
       pixels:
         defaultValue: '0..1'
         description: For images, the range that it takes. imagenet is torchvision's mean and deviation.

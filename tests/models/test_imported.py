@@ -279,6 +279,8 @@ def test_a_keras_model_becomes_a_saved_model_of_raw_input(churn, tf):
     used, scale = [NUMBERS[0], "member"], keras.layers.Normalization(mean=[4_000, 0], variance=[250_000, 1])
     model = keras.Sequential([keras.Input((2,)), scale, keras.layers.Dense(1, "sigmoid")])
     check(model, typed(new)[used].to_numpy(), columns=used)
+    save_model("logits", model, data, columns=used, gives="logits")
+    assert scored("logits", new).probability_stayed.min() > 0.5
     inputs = {"region": keras.Input((1,), dtype="string", name="region"), "member": keras.Input((1,), name="member")}
     words = keras.layers.StringLookup(vocabulary=["north", "Île"], output_mode="one_hot")(inputs["region"])
     joined = keras.ops.concatenate([keras.ops.cast(words, "float32"), inputs["member"]], -1)

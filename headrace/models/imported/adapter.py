@@ -31,6 +31,19 @@ class Adapter(Training):
 
 
 @dataclass(frozen=True)
+class Hints:
+    """What the user has settled. The rest is found by trying the model."""
+
+    columns: Sequence[str] = ()
+    takes: Literal["auto", "columns", "stored"] = "auto"
+    gives: Literal["auto", "probabilities", "logits"] = "auto"
+
+    def __post_init__(self) -> None:
+        if self.takes not in ("auto", "columns", "stored") or self.gives not in ("auto", "probabilities", "logits"):
+            raise HeadraceError("`takes` is auto, columns or stored, and `gives` is auto, probabilities or logits.")
+
+
+@dataclass(frozen=True)
 class Answers:
     scores: np.ndarray
     labels: np.ndarray | None = None  # where it chooses a class by itself
@@ -149,10 +162,11 @@ def chosen_columns(names: Sequence[str], kind: Kind[Any], batch: Batch) -> list[
         raise HeadraceError(f"{error} Compute new columns with `derive`, or inside the model.") from None
 
 
-def fit_adapter(
-    run: Run, start: Adapter, takes: Takes | None, kind: Kind[Any], sample: tuple[Batch, np.ndarray]
-) -> Adapter:
+def fit_adapter(run: Run, start: Adapter, hints: Hints, kind: Kind[Any], sample: tuple[Batch, np.ndarray]) -> Adapter:
     """A bare array of numbers may be the columns or the stored features. The model is tried on both."""
+    takes = None if hints.takes == "auto" else hints.takes
+    if hints.gives != "auto" and kind.label.classes:
+        start = start.model_copy(update={"gives": hints.gives})
     has_columns = kind.named_columns(sample[0]) is not None
     if takes == "columns" and not has_columns:
         raise HeadraceError(f"data of kind {kind.info.kind} has no named columns, so the model must take it as stored.")

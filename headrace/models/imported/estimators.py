@@ -1,7 +1,6 @@
 """scikit-learn's estimators and pipelines, LightGBM's and XGBoost's among them, stored with skops."""
 
 import sys
-from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -20,7 +19,7 @@ from headrace.datasets.dataset import as_pandas
 from headrace.errors import HeadraceError, listing, require, shorten
 from headrace.kinds.kind import Batch, Kind
 from headrace.kinds.loading import kind_of
-from headrace.models.imported.adapter import Adapter, Answers, Predictor, Takes, chosen_columns, fit_adapter
+from headrace.models.imported.adapter import Adapter, Answers, Hints, Predictor, chosen_columns, fit_adapter
 from headrace.models.imported.algorithms import ESTIMATOR_FILE
 from headrace.models.manifest import ModelManifest
 
@@ -47,8 +46,7 @@ def save_estimator(
     folder: Path,
     kind: Kind[Any],
     sample: tuple[Batch, np.ndarray],
-    columns: Sequence[str],
-    takes: Takes | None,
+    hints: Hints,
 ) -> Adapter:
     estimator = getattr(estimator, "best_estimator_", estimator)  # a search may hold distributions, which are code
     try:
@@ -64,7 +62,7 @@ def save_estimator(
         "model": shorten(" ".join(repr(estimator).split()), 300),
         "versions": _versions(),
     }
-    start = Adapter(settings=settings, columns=chosen_columns(_names(estimator) or columns, kind, sample[0]))
+    start = Adapter(settings=settings, columns=chosen_columns(_names(estimator) or hints.columns, kind, sample[0]))
     if is_classifier(estimator) and not hasattr(estimator, "predict_proba"):
         events.warn("the model gives no probabilities, so its decision function is taken for logits.")
         start = start.model_copy(update={"gives": "logits"})
@@ -72,7 +70,7 @@ def save_estimator(
     run = partial(_run, _read(folder / ESTIMATOR_FILE))
     if (frame := kind.named_columns(sample[0])) is not None and start.columns:
         start = start.model_copy(update={"unseen_as_missing": _refuses_unseen(estimator, frame, start.columns)})
-    adapter = fit_adapter(run, start, takes, kind, sample)
+    adapter = fit_adapter(run, start, hints, kind, sample)
     given = Predictor(run, adapter, kind).given(sample[0])
     if not np.allclose(run(given).scores, _run(estimator, given).scores, atol=1e-6):
         raise HeadraceError("the model predicts differently once it is saved and loaded, so it is not kept.")

@@ -1,6 +1,5 @@
 """A user's Keras model, exported behind the same raw-input signature as a stock network."""
 
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import tensorflow as tf
 from headrace.errors import HeadraceError
 from headrace.kinds.kind import Batch, Kind, TensorInfo
 from headrace.models import saved_model
-from headrace.models.imported.adapter import Adapter, Answers, Takes, chosen_columns, fit_adapter, network_outputs
+from headrace.models.imported.adapter import Adapter, Answers, Hints, chosen_columns, fit_adapter, network_outputs
 from headrace.models.kernels import without_cudnn
 from headrace.models.manifest import KERAS_FILE
 from headrace.models.network.export import save_keras
@@ -39,11 +38,10 @@ def save_network(
     folder: Path,
     kind: Kind[Any],
     sample: tuple[Batch, np.ndarray],
-    columns: Sequence[str],
-    takes: Takes | None,
+    hints: Hints,
 ) -> tuple[Adapter, list[TensorInfo]]:
     inputs = getattr(model, "inputs", None) or []
-    names = columns or ([each.name for each in inputs] if len(inputs) > 1 else [])
+    names = hints.columns or ([each.name for each in inputs] if len(inputs) > 1 else [])
     start = Adapter(
         settings={"algorithm": "keras", "model": f"the Keras model '{model.name}' of {model.count_params():,} weights"},
         columns=chosen_columns(names, kind, sample[0]),
@@ -57,7 +55,7 @@ def save_network(
             ]
         return Answers(_call(model, given).numpy())
 
-    adapter, encoding = fit_adapter(run, start, takes, kind, sample), kind.encoding()
+    adapter, encoding = fit_adapter(run, start, hints, kind, sample), kind.encoding()
     module = tf.Module()
     module.weights = [variable.value for variable in model.variables]
     module.lookups = [layer.lookup_table for layer in model._flatten_layers() if hasattr(layer, "lookup_table")]

@@ -16,8 +16,8 @@ from headrace.kinds.loading import kind_of
 from headrace.models.imported.adapter import (
     Adapter,
     Answers,
+    Hints,
     Predictor,
-    Takes,
     chosen_columns,
     class_positions,
     fit_adapter,
@@ -42,21 +42,19 @@ def save_onnx(
     folder: Path,
     kind: Kind[Any],
     sample: tuple[Batch, np.ndarray],
-    columns: Sequence[str],
-    takes: Takes | None,
+    hints: Hints,
     classes: Sequence[str],
     pixels: Pixels,
 ) -> Adapter:
     name = _copy(source, folder / ONNX_FOLDER)
     session = _Session(folder / ONNX_FOLDER, pixels)
-    if len(session.inputs) > 1 and not columns:
-        columns = [each.name for each in session.inputs]
+    columns = hints.columns or ([each.name for each in session.inputs] if len(session.inputs) > 1 else [])
     start = Adapter(
         settings={"algorithm": "onnx", "model": name, "pixels": pixels},
         columns=chosen_columns(columns, kind, sample[0]),
         classes=class_positions(classes, kind.label.classes).tolist() if classes else None,
     )
-    adapter = fit_adapter(session.run, start, takes, kind, sample)
+    adapter = fit_adapter(session.run, start, hints, kind, sample)
     if kind.label.classes and not adapter.classes:
         events.note(f"its outputs are taken for {listing(kind.label.classes, 10)}, in this order (`classes` overrides)")
     if session.scaled_pixels:

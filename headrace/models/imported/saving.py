@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -22,7 +22,8 @@ from headrace.models.writing import finish_model
 from headrace.runtime.workers import Team
 from headrace.storage.publish import publish
 
-Takes = Literal["auto", "columns", "stored"]
+if TYPE_CHECKING:
+    from headrace.models.imported.adapter import Hints
 
 
 def save_model(
@@ -31,7 +32,8 @@ def save_model(
     dataset: StoredDataset | str | os.PathLike[str],
     *,
     columns: Sequence[str] = (),
-    takes: Takes = "auto",
+    takes: Literal["auto", "columns", "stored"] = "auto",
+    gives: Literal["auto", "probabilities", "logits"] = "auto",
 ) -> None:
     """Save a fitted scikit-learn estimator or a Keras model, for `evaluate`, the gate, a registry and `predict`.
 
@@ -39,19 +41,17 @@ def save_model(
     the stored features, unless `takes` says which; `columns` names the former, if it takes only some.
     """
     require("tensorflow", "save_model")
-    from headrace.models.imported.adapter import sample_of
+    from headrace.models.imported.adapter import Hints, sample_of
 
-    if takes not in ("auto", "columns", "stored"):
-        raise HeadraceError(f"`takes` is auto, columns or stored, and not '{takes}'.")
     data = dataset if isinstance(dataset, StoredDataset) else load_dataset(dataset)
-    kind, form = kind_of(data.info), None if takes == "auto" else takes
+    kind, hints = kind_of(data.info), Hints(columns, takes, gives)
     if any(each.__module__.startswith("keras.") for each in type(model).__mro__):
         from headrace.models.imported.keras_models import portable, save_network
 
         model = portable(model)
         if Team.current().is_chief:
             with _writing(path) as folder:
-                adapter, outputs = save_network(model, folder, kind, sample_of(data, kind), columns, form)
+                adapter, outputs = save_network(model, folder, kind, sample_of(data, kind), hints)
                 more = {"saved_model": SAVED_MODEL, "signature": SIGNATURE}
                 finish_model(data, kind, Fitted(adapter, outputs, {}, more), folder)
     elif hasattr(model, "get_params") and hasattr(model, "predict"):
@@ -61,7 +61,7 @@ def save_model(
 
         with _writing(path) as folder:
             sample = sample_of(data, kind)
-            _finish(data, save_estimator(model, folder, kind, sample, columns, form), sample, folder)
+            _finish(data, save_estimator(model, folder, kind, sample, hints), sample, folder)
     else:
         raise HeadraceError(
             f"save_model takes a scikit-learn estimator or a Keras model, and not a {type(model).__name__}. Use "
@@ -70,17 +70,15 @@ def save_model(
         )
 
 
-def import_onnx(
-    file: Path, dataset: Path, path: Path, columns: list[str], takes: Takes, classes: list[str], pixels: Any
-) -> None:
+def import_onnx(file: Path, dataset: Path, path: Path, hints: "Hints", classes: list[str], pixels: Any) -> None:
     require("onnxruntime", "import_model")
     from headrace.models.imported.adapter import sample_of
     from headrace.models.imported.onnx_files import save_onnx
 
     kind = kind_of((data := load_dataset(dataset)).info)
     with _writing(path) as folder:
-        sample, form = sample_of(data, kind), None if takes == "auto" else takes
-        _finish(data, save_onnx(file, folder, kind, sample, columns, form, classes, pixels), sample, folder)
+        sample = sample_of(data, kind)
+        _finish(data, save_onnx(file, folder, kind, sample, hints, classes, pixels), sample, folder)
 
 
 def _finish(data: StoredDataset, training: Training, sample: tuple[Batch, np.ndarray], folder: Path) -> None:
