@@ -25,7 +25,8 @@ _KINDS = {
 _TYPES = {name: kind for name, kind in PARAM_TYPES.items() if name != "uri"}
 _PLACE = re.compile(r"\$(\$?)(?:\{(inputs|outputs)\.(\w+)\}|(inputs|outputs)\.(\w+))")
 # Neither is a shell's syntax, so it can only be meant as a reference.
-_REFERENCE = re.compile(r"^\$(item|\w[\w-]*(\.[\w-]+)+)$|\$\{\w[\w-]*(\.[\w-]+)+\}")
+_REFERENCE = re.compile(r"^\$(item|\w[\w-]*(\.[\w-]+)+)$|(?<!\$)\$\{\w[\w-]*(\.[\w-]+)+\}")
+_ESCAPED = re.compile(r"\$(\$\{\w[\w-]*(?:\.[\w-]+)+\})")
 
 
 @dataclass(frozen=True)
@@ -163,4 +164,5 @@ def _read_word(text: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any],
             raise ValueError(f"must give the list $inputs.{name} an argument of its own.")
         parts += [text[end : place.start()], place[0][1:] if place[1] else Slot(name)]
         end = place.end()
-    return tuple(part for part in [*parts, text[end:]] if part != "") or ("",)
+    parts = [_ESCAPED.sub(r"\1", part) if isinstance(part, str) else part for part in [*parts, text[end:]]]
+    return tuple(part for part in parts if part != "") or ("",)

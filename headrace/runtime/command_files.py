@@ -13,7 +13,7 @@ from headrace.errors import UsageError
 from headrace.graph.command import FILES, Command, Slot, Word
 from headrace.runtime.bundles import bundle, own_files
 
-_SCRIPT = re.compile(r"[\w./-]*[\w-]\.(?:py|sh|bash|[Rr]|sql|js|pl|rb|jl|awk)\b")
+_SCRIPT = re.compile(r"(?<![\w./-])[\w./-]{0,500}[\w-]\.(?:py|sh|bash|[Rr]|sql|js|pl|rb|jl|awk)\b")
 _SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/opt", "/proc", "/sbin", "/sys", "/usr", sys.prefix, sys.base_prefix)
 _LARGEST_SCRIPT = 1 << 20
 
@@ -26,12 +26,9 @@ def local_files(command: Command, own_image: bool) -> set[Path]:
     if not own_image:
         texts = ["".join(part if isinstance(part, str) else " " for part in word) for word in command.words]
         waiting += _scripts_in(" ".join(texts), [base])
-        for module in (name.replace(".", "/") for flag, name in pairwise(texts) if flag == "-m"):
-            waiting += (
-                [base / f"{module}.py", *(base / module).rglob("*.py")]
-                if module.replace("/", "").isidentifier()
-                else []
-            )
+        modules = (name for flag, name in pairwise(texts) if flag == "-m" and re.fullmatch(r"\w+(\.\w+)*", name))
+        for module in (base.joinpath(*name.split(".")) for name in modules):
+            waiting += [module.with_suffix(".py"), *module.rglob("*.py")]
     files: set[Path] = set()
     while waiting:
         if (path := waiting.pop()) in files or not os.path.isfile(path):
@@ -57,14 +54,15 @@ def _named(command: Command, at: int, own_image: bool) -> tuple[str, Path] | Non
         return None
     option = re.match(r"-[\w-]+=", text)
     name = text[option.end() if option else 0 :]
-    if "/" not in name and (own_image or shutil.which(name) if at == 0 else own_image and "." not in name):
-        return None
     path = Path(os.path.normpath(command.base / name))
-    is_system = any(map(path.is_relative_to, _SYSTEM)) and not path.is_relative_to(command.base)
-    if os.path.isabs(name) and (
-        is_system or path.is_relative_to(sys.prefix) or (own_image and not path.is_relative_to(command.base))
-    ):
-        return None
+    if os.path.isabs(name):
+        is_installed = own_image or any(map(path.is_relative_to, _SYSTEM))
+        if path.is_relative_to(sys.prefix) or (is_installed and not path.is_relative_to(command.base)):
+            return None
+    elif "/" not in name:
+        is_on_the_path = at == 0 and (own_image or shutil.which(name))
+        if is_on_the_path or (own_image and "." not in name):  # a word such as `train` would become a path
+            return None
     return (text.removesuffix(name), path) if os.path.isfile(path) else None
 
 

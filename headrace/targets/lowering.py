@@ -7,7 +7,7 @@ from headrace.errors import UsageError
 from headrace.graph.binding import Binding
 from headrace.graph.catalog import installed_name
 from headrace.graph.command import Command
-from headrace.graph.model import Step
+from headrace.graph.model import Graph, Step
 from headrace.runtime.command_helpers import CommandInputs, CommandValues
 from headrace.runtime.plan import Plan
 from headrace.runtime.wire import hazard
@@ -27,10 +27,9 @@ def lower(binding: Binding, profile: Profile, as_defaults: bool = True) -> Progr
     binding.check_known_arguments()
     graph, target = with_profile(binding.graph, profile), find_target(profile.target)
     own = {name: port.default for name, port in graph.params.items() if not port.required}
-    training = {name for name, step in graph.steps.items() if _trains(step)}
-    graph, files = with_bare_commands(graph, binding, profile, target, training)
+    graph, files = with_bare_commands(graph, binding, profile, target, _training_steps(graph))
     parameters = plan_parameters(graph, profile, binding.params if as_defaults else own, binding.params)
-    training = {name for name, step in graph.steps.items() if _trains(step)}
+    training = _training_steps(graph)
     flow = plan_flow(graph, target, training)
     program, problems = Program(flow.graph, profile, parameters, {}, flow.tests_in_container, flow.gathered), []
     for step in flow.graph.steps.values():
@@ -63,8 +62,9 @@ def lower(binding: Binding, profile: Profile, as_defaults: bool = True) -> Progr
     return program
 
 
-def _trains(step: Step) -> bool:
-    return installed_name(step.component) == "train" or step.resources.workers > 1
+def _training_steps(graph: Graph) -> set[str]:
+    steps = graph.steps.values()
+    return {step.name for step in steps if installed_name(step.component) == "train" or step.resources.workers > 1}
 
 
 def _check_variables(step: Step, target: Target) -> None:

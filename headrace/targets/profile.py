@@ -187,7 +187,8 @@ def with_profile(graph: Graph, profile: Profile) -> Graph:
 
 
 def step_setting(profile: Profile, step: Step, key: str) -> Any:
+    name = step.name.rpartition("[")[0] if step.name.endswith("]") else step.name  # a copy for one item of a loop
     found = (
-        getattr(each, key) for each in (profile.steps.get(step.name), profile.defaults.get(step.component.name)) if each
+        getattr(each, key) for each in (profile.steps.get(name), profile.defaults.get(step.component.name)) if each
     )
     return next((value for value in found if value is not None), getattr(profile, key, None))

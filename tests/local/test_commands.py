@@ -1,6 +1,7 @@
 """A command or a Kubeflow component as a step: checks, local runs, and what a target cannot do."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def run(steps, **more):
 
 def test_arguments_arrive_as_text_and_values_come_back_typed():
     write("project/echo.py", "import json, sys\njson.dump(sys.argv[2:], open(sys.argv[1], 'w'))")
-    words = [TEXT, "", "010", "$inputs.text", "--n=${inputs.n}th", "$inputs.on", "$inputs.more", "$$inputs.n"]
+    words = [TEXT, "", "010", "$inputs.text", "--n=${inputs.n}th", "$inputs.on", "$inputs.more", "$$inputs.n $${a.b}"]
     step = {
         "command": ["python", "echo.py", "$outputs.all", *words],
         "inputs": {"text": "str", "n": "int", "on": "bool", "more": "list[int]"},
@@ -35,7 +36,7 @@ def test_arguments_arrive_as_text_and_values_come_back_typed():
         "with": {"text": "a b; $(x) {{y}}", "n": "$item", "on": False, "more": "1,2"},
         "for_each": [3],
     }
-    expected = [TEXT, "", "010", "a b; $(x) {{y}}", "--n=3th", "false", "[1, 2]", "$inputs.n"]
+    expected = [TEXT, "", "010", "a b; $(x) {{y}}", "--n=3th", "false", "[1, 2]", "$inputs.n ${a.b}"]
     assert run({"echo": step}).steps["echo"].outputs["all"] == [expected]
 
 
@@ -193,6 +194,12 @@ def test_what_needs_headrace_in_the_image_is_a_compile_error(targets, keys, mess
 
 
 def test_a_file_too_large_to_travel_is_named():
-    write("project/big.bin", "").write_bytes(__import__("os").urandom(200_000))
+    write("project/big.bin", "").write_bytes(os.urandom(200_000))
     with pytest.raises(HeadraceError, match=r"big\.bin, are too large to travel"):
         compiled("argo", pipeline({"s": {"command": ["cat", "big.bin"]}}))
+
+
+def test_each_copy_of_a_repeated_container_has_the_profile_s_settings_for_its_step():
+    file = pipeline({"s": {"image": "vendor/tool:1", "command": ["true"], "for_each": [1, 2]}})
+    jobs = yaml.safe_load(compiled("azureml", file, steps={"s": {"compute": "mine"}})["pipeline.yaml"])["jobs"]
+    assert [job["compute"] for job in jobs.values()] == ["azureml:mine"] * 2
