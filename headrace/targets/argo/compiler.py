@@ -225,7 +225,8 @@ def _task(job: Job, program: Program[ArgoProfile]) -> Task:
                 artifacts.append(models.Artifact.model_validate({"name": argument.name, "from": tag}))
             else:
                 parameters.append(models.Parameter(name=argument.name, value=tag))
-    tests = " && ".join(_test(condition, program) for condition in job.step.when)
+    conditions = () if job.step.at_exit else job.step.when  # that one's container decides
+    tests = " && ".join(_test(condition, program) for condition in conditions)
     return Task(
         name=job.name,
         template=job.name,
