@@ -15,12 +15,12 @@ from helpers import HEADRACE, cli, customers, run_json, statuses, wait_until, wr
 
 from headrace import HeadraceError, load_model
 
+pytestmark = pytest.mark.slow
+
 STEPS = """
 import time
 from pathlib import Path
 from headrace import *
-
-pytestmark = pytest.mark.slow
 
 @component
 def grow(part: Output[Folder], text: str, before: list[Input[Folder]]) -> int:
