@@ -53,6 +53,8 @@ bench-gpu: setup
 	$(BIN)/python benchmarks/speed.py gpu-mlp gpu-cnn
 
 quality: setup
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements/quality.txt
+	$(BIN)/python benchmarks/tables.py
 	$(BIN)/python benchmarks/quality.py
 	$(BIN)/python benchmarks/gate.py
 
@@ -62,6 +64,8 @@ docs: setup
 lock: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
 		pyproject.toml requirements/dev.in -o requirements/dev.txt
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--constraints requirements/dev.txt requirements/quality.in -o requirements/quality.txt
 	for flavor in base cpu gpu; do \
 		$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 			--no-emit-package libclang --constraints requirements/dev.txt \

@@ -13,6 +13,7 @@ from .register_model.definition import register_model
 from .select_model.definition import select_model
 from .stop_if.definition import stop_if
 from .train.definition import train
+from .tune.definition import tune
 from .validate_data.definition import validate_data
 
 __all__ = [
@@ -29,5 +30,6 @@ __all__ = [
     "select_model",
     "stop_if",
     "train",
+    "tune",
     "validate_data",
 ]

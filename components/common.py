@@ -14,7 +14,22 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Positive = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=8, le=2048)]
-Metric = Literal["auto", "auc", "accuracy", "loss", "rmse", "mae", "r2", "mean_iou", "foreground_iou"]
+MetricName = Literal[
+    "auc",
+    "accuracy",
+    "loss",
+    "rmse",
+    "mae",
+    "r2",
+    "mean_iou",
+    "foreground_iou",
+    "precision",
+    "recall",
+    "f1",
+    "pr_auc",
+    "cost",
+]
+Metric = Literal["auto", MetricName]
 
 TENSORFLOW = ("headrace.components.preload", "tensorflow", "keras")
 

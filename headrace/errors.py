@@ -12,6 +12,8 @@ EXTRAS = {
     "sklearn": "sklearn",
     "skops": "sklearn",
     "pandas": "sklearn",
+    "lightgbm": "trees",
+    "optuna": "tune",
     "onnxruntime": "onnx",
     "boto3": "aws",
     "awswrangler": "aws",

@@ -77,6 +77,21 @@ def warning_once() -> Iterator[None]:
 
 
 @contextmanager
+def only_progress(title: str) -> Iterator[None]:
+    """For one of many like pieces of work: its progress is shown under a title, and its warnings. Its notes are not."""
+    sink = _sink
+
+    def send(event: Event) -> None:
+        if event["event"] == "progress":
+            sink(event | {"text": f"{title}: {event['text']}"})
+        elif event["event"] == "warning":
+            sink(event)
+
+    with sending_to(send):
+        yield
+
+
+@contextmanager
 def collecting_warnings() -> Iterator[list[str]]:
     """Also gather warnings in a list, for an artifact's manifest."""
     collected: list[str] = []

@@ -34,8 +34,14 @@ params:
   learning_rate: {type: float, default: null, description: 'The peak of the schedule. By default, chosen from the data.'}
   class_weights: {type: str, default: none, description: 'balanced makes each class count the same; or give weights by class, as JSON.'}
   deterministic: {type: bool, default: false, description: 'Makes the same seed give the same weights on a GPU too, with slower kernels.'}
-  algorithm: {type: str, default: network, description: What fits the model. A plug-in can add to network.}
+  algorithm: {type: str, default: network, description: 'network; trees, which LightGBM fits; auto, a blend of both; or a plug-in''s.'}
+  threshold: {type: str, default: null, description: 'The probability from which the positive class, or a tag, is predicted. Or a goal to choose it for on the validation split, which is f1, recall>=0.9 or precision>=0.8.'}
+  positive: {type: str, default: null, description: 'Of two classes, the one that `threshold`, precision and recall are about. By default, the rarer.'}
+  costs: {type: dict, default: {}, description: 'What it costs to miss each class, such as yes=5,no=1. The model predicts what is cheapest.'}
+  start_from: {type: uri, default: null, description: 'A model, or a registry for its live version, to go on training. Its encoding is kept.'}
+  weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
+  importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
 steps:
   preprocess:
     use: preprocess_arrays
@@ -77,12 +83,18 @@ steps:
       class_weights: $params.class_weights
       deterministic: $params.deterministic
       algorithm: $params.algorithm
+      threshold: $params.threshold
+      positive: $params.positive
+      costs: $params.costs
+      start_from: $params.start_from
+      weight_decay: $params.weight_decay
   evaluate:
     use: evaluate
     with:
       dataset: $preprocess.dataset
       model: $train.model
       slices: $params.slices
+      importance: $params.importance
 outputs:
   dataset: $preprocess.dataset
   shapes: $preprocess.shapes

@@ -19,6 +19,8 @@ _RENAMED = {"model_fn": "model"}
 _DESCRIPTIONS = {"seed": "Chooses the split, the first weights and the order of examples."}
 _NOT_PARAMETERS = ("settings", "checkpoint_seconds", "tensorboard")  # of train; --set reaches them
 _FOR_IMAGES = ("backbone", "augment")
+_FOR_CLASSES = ("class_weights", "threshold", "positive", "costs")
+_FOR_TREES = ("tree_args",)
 _DATASET = "$preprocess.dataset"
 
 
@@ -105,6 +107,15 @@ def _sweep() -> _Stock:
     return stock
 
 
+def _tune() -> _Stock:
+    stock = _Stock("tune", "A search for the best settings on validation data; the best model is tested.")
+    stock.preprocess("preprocess_table")
+    stock.step("tune", "tune", {"dataset": _DATASET}, [*_FOR_IMAGES, *_NOT_PARAMETERS])
+    stock.publish("tune", "model", "best", "score", "tried")
+    stock.evaluate("tune")
+    return stock
+
+
 def _retrain() -> _Stock:
     stock = _Stock("retrain", "Checks a table, trains on it, and makes the model live if it is shown to be better.")
     stock.publish("register", "promoted", "version")
@@ -134,17 +145,23 @@ def stock_files() -> dict[str, str]:
             "forecast",
             "A table in time order in; a model of its next steps out.",
             "preprocess_series",
-            [*_FOR_IMAGES, "class_weights"],
+            [*_FOR_IMAGES, *_FOR_CLASSES],
         ),
-        _plain("images", "Folders of images in; a classifier of image files out.", "preprocess_images", []),
+        _plain("images", "Folders of images in; a classifier of image files out.", "preprocess_images", _FOR_TREES),
         _plain(
             "segmentation",
             "Images and masks in; a model that draws masks out.",
             "preprocess_masks",
-            ["backbone", "class_weights"],
+            ["backbone", *_FOR_CLASSES, *_FOR_TREES],
         ),
-        _plain("arrays", "A manifest of .npy files in; a model of arrays of any length out.", "preprocess_arrays"),
+        _plain(
+            "arrays",
+            "A manifest of .npy files in; a model of arrays of any length out.",
+            "preprocess_arrays",
+            [*_FOR_IMAGES, *_FOR_TREES],
+        ),
         _sweep(),
+        _tune(),
         _retrain(),
         _predict(),
     ]

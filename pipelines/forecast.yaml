@@ -38,8 +38,12 @@ params:
   optimizer: {type: str, default: adamw, description: 'adamw, adam, sgd (with momentum 0.9), rmsprop, adagrad or lion; or your own, a function of the learning rate that returns a Keras optimizer. As FILE.py:FUNCTION.'}
   learning_rate: {type: float, default: null, description: 'The peak of the schedule. By default, chosen from the data.'}
   deterministic: {type: bool, default: false, description: 'Makes the same seed give the same weights on a GPU too, with slower kernels.'}
-  algorithm: {type: str, default: network, description: What fits the model. A plug-in can add to network.}
+  algorithm: {type: str, default: network, description: 'network; trees, which LightGBM fits; auto, a blend of both; or a plug-in''s.'}
+  start_from: {type: uri, default: null, description: 'A model, or a registry for its live version, to go on training. Its encoding is kept.'}
+  weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
+  tree_args: {type: dict, default: {}, description: 'LightGBM''s parameters by name, such as num_leaves=63. One forest is then fitted, in place of several.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
+  importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
 steps:
   preprocess:
     use: preprocess_series
@@ -85,12 +89,16 @@ steps:
       learning_rate: $params.learning_rate
       deterministic: $params.deterministic
       algorithm: $params.algorithm
+      start_from: $params.start_from
+      weight_decay: $params.weight_decay
+      tree_args: $params.tree_args
   evaluate:
     use: evaluate
     with:
       dataset: $preprocess.dataset
       model: $train.model
       slices: $params.slices
+      importance: $params.importance
 outputs:
   dataset: $preprocess.dataset
   shapes: $preprocess.shapes

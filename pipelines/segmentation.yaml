@@ -25,8 +25,11 @@ params:
   learning_rate: {type: float, default: null, description: 'The peak of the schedule. By default, chosen from the data.'}
   augment: {type: str, choices: [auto, none, crop, flip], default: auto, description: For training images. crop takes random crops and varies the light; flip also mirrors; auto mirrors photographs and images with masks.}
   deterministic: {type: bool, default: false, description: 'Makes the same seed give the same weights on a GPU too, with slower kernels.'}
-  algorithm: {type: str, default: network, description: What fits the model. A plug-in can add to network.}
+  algorithm: {type: str, default: network, description: 'network; trees, which LightGBM fits; auto, a blend of both; or a plug-in''s.'}
+  start_from: {type: uri, default: null, description: 'A model, or a registry for its live version, to go on training. Its encoding is kept.'}
+  weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
+  importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
 steps:
   preprocess:
     use: preprocess_masks
@@ -59,12 +62,15 @@ steps:
       augment: $params.augment
       deterministic: $params.deterministic
       algorithm: $params.algorithm
+      start_from: $params.start_from
+      weight_decay: $params.weight_decay
   evaluate:
     use: evaluate
     with:
       dataset: $preprocess.dataset
       model: $train.model
       slices: $params.slices
+      importance: $params.importance
 outputs:
   dataset: $preprocess.dataset
   shapes: $preprocess.shapes

@@ -5,9 +5,9 @@ description: A table in; a trained, evaluated, servable model out.
 params:
   data: {type: uri, description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'}
   label: {type: str, description: The column to predict.}
-  task: {type: str, choices: [auto, classification, regression], default: auto, description: 'auto takes text, or up to 20 whole numbers, as classes.'}
+  task: {type: str, choices: [auto, classification, regression, multilabel], default: auto, description: 'auto takes text, or up to 20 whole numbers, as classes. multilabel is for lists of tags.'}
   drop: {type: 'list[str]', default: [], description: Columns not to learn from. They can still serve as slices.}
-  types: {type: dict, default: {}, description: 'Column types to use in place of the inferred ones, as zip=category,joined=date.'}
+  types: {type: dict, default: {}, description: 'Column types to use in place of the inferred ones, as zip=category,joined=date,review=text.'}
   missing: {type: 'list[str]', default: [], description: More texts or numbers that stand for a missing value.}
   group: {type: str, default: null, description: 'A column whose rows stay in one split, such as a customer. It is not learnt from.'}
   shuffle: {type: bool, default: true, description: 'false splits in file order: train, validation, test.'}
@@ -26,6 +26,7 @@ params:
   split: {type: str, default: null, description: 'A column that says train, validation or test. none also ignores the names of a folder''s files.'}
   weight: {type: str, default: null, description: 'A column of sample weights, for training and for the metrics. It is not learnt from.'}
   derive: {type: dict, default: {}, description: 'New columns as SQL expressions over one row, such as {"ratio": "charges / months"}.'}
+  tag_separator: {type: str, default: null, description: 'What parts a row''s tags, where that is not the only one of | ; and , in the label.'}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -38,8 +39,15 @@ params:
   learning_rate: {type: float, default: null, description: 'The peak of the schedule. By default, chosen from the data.'}
   class_weights: {type: str, default: none, description: 'balanced makes each class count the same; or give weights by class, as JSON.'}
   deterministic: {type: bool, default: false, description: 'Makes the same seed give the same weights on a GPU too, with slower kernels.'}
-  algorithm: {type: str, default: network, description: What fits the model. A plug-in can add to network.}
+  algorithm: {type: str, default: network, description: 'network; trees, which LightGBM fits; auto, a blend of both; or a plug-in''s.'}
+  threshold: {type: str, default: null, description: 'The probability from which the positive class, or a tag, is predicted. Or a goal to choose it for on the validation split, which is f1, recall>=0.9 or precision>=0.8.'}
+  positive: {type: str, default: null, description: 'Of two classes, the one that `threshold`, precision and recall are about. By default, the rarer.'}
+  costs: {type: dict, default: {}, description: 'What it costs to miss each class, such as yes=5,no=1. The model predicts what is cheapest.'}
+  start_from: {type: uri, default: null, description: 'A model, or a registry for its live version, to go on training. Its encoding is kept.'}
+  weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
+  tree_args: {type: dict, default: {}, description: 'LightGBM''s parameters by name, such as num_leaves=63. One forest is then fitted, in place of several.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
+  importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
 steps:
   preprocess:
     use: preprocess_table
@@ -67,6 +75,7 @@ steps:
       split: $params.split
       weight: $params.weight
       derive: $params.derive
+      tag_separator: $params.tag_separator
   train:
     use: train
     with:
@@ -85,12 +94,19 @@ steps:
       class_weights: $params.class_weights
       deterministic: $params.deterministic
       algorithm: $params.algorithm
+      threshold: $params.threshold
+      positive: $params.positive
+      costs: $params.costs
+      start_from: $params.start_from
+      weight_decay: $params.weight_decay
+      tree_args: $params.tree_args
   evaluate:
     use: evaluate
     with:
       dataset: $preprocess.dataset
       model: $train.model
       slices: $params.slices
+      importance: $params.importance
 outputs:
   dataset: $preprocess.dataset
   shapes: $preprocess.shapes

@@ -37,7 +37,7 @@ components:
       parameters:
         floors:
           defaultValue: {}
-          description: The least that each named metric may be; for loss, rmse and mae, the most.
+          description: The least that each named metric may be; for loss, cost, rmse and mae, the most.
           isOptional: true
           parameterType: STRUCT
         margin:
@@ -207,7 +207,7 @@ root:
     parameters:
       floors:
         defaultValue: {}
-        description: The least that each named metric may be; for loss, rmse and mae, the most.
+        description: The least that each named metric may be; for loss, cost, rmse and mae, the most.
         isOptional: true
         parameterType: STRUCT
       margin:

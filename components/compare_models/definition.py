@@ -1,4 +1,4 @@
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
@@ -6,7 +6,7 @@ from headrace.graph.artifacts import Dataset, File, Input, Model, Output, Report
 from headrace.graph.component import component
 from headrace.graph.values import Location
 
-from ..common import TENSORFLOW, Metric
+from ..common import TENSORFLOW, Metric, MetricName
 from ..prechecks import slices_exist
 
 Size = Annotated[float, Field(ge=0)]
@@ -28,7 +28,7 @@ def compare_models(
     metric: Metric = "auto",
     margin: Size | None = None,
     risk: Annotated[float, Field(ge=0.002, le=0.5)] = 0.05,
-    floors: dict[Literal["auc", "accuracy", "loss", "rmse", "mae", "r2", "mean_iou", "foreground_iou"], float] = {},
+    floors: dict[MetricName, float] = {},
     slices: list[str] = [],
     slice_floor: float | None = None,
     slice_drop: Size | None = None,
@@ -47,7 +47,7 @@ def compare_models(
         metric: auto is AUC, accuracy, RMSE or mean IoU, as the task suits.
         margin: If given, the candidate need not be better: only, beyond noise, not worse by this much.
         risk: The most that an equally good candidate's chance of promotion may be.
-        floors: The least that each named metric may be; for loss, rmse and mae, the most.
+        floors: The least that each named metric may be; for loss, cost, rmse and mae, the most.
         slices: Columns to break the metric down by. Slices of under 30 examples are not judged.
         slice_floor: The same limit on `metric` in every slice.
         slice_drop: How far `metric` may fall behind the live model's in any slice.

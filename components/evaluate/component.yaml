@@ -4,6 +4,7 @@
 # Description: Score a model's SavedModel on raw examples, beside a trivial baseline.
 # Inputs:
 #    dataset: system.Dataset
+#    importance: bool [Default: True]
 #    model: system.Model
 #    slices: list [Default: []]
 #    split: str [Default: 'test']
@@ -30,6 +31,11 @@ components:
             schemaVersion: '0.0.1'
           description: What train wrote.
       parameters:
+        importance:
+          defaultValue: true
+          description: Whether to measure how much the model needs each column, by shuffling it.
+          isOptional: true
+          parameterType: BOOLEAN
         slices:
           defaultValue: []
           description: Columns to break the metrics down by. Numbers and dates are cut into ranges.
@@ -78,6 +84,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''slices'']}}'
         - --split
         - '{{$.inputs.parameters[''split'']}}'
+        - --importance
+        - '{{$.inputs.parameters[''importance'']}}'
         - --evaluation
         - '{{$.outputs.artifacts[''evaluation''].path}}'
         - --report
@@ -137,6 +145,8 @@ root:
             model:
               componentInputArtifact: model
           parameters:
+            importance:
+              componentInputParameter: importance
             slices:
               componentInputParameter: slices
             split:
@@ -156,6 +166,11 @@ root:
           schemaVersion: '0.0.1'
         description: What train wrote.
     parameters:
+      importance:
+        defaultValue: true
+        description: Whether to measure how much the model needs each column, by shuffling it.
+        isOptional: true
+        parameterType: BOOLEAN
       slices:
         defaultValue: []
         description: Columns to break the metrics down by. Numbers and dates are cut into ranges.

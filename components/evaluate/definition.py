@@ -20,6 +20,7 @@ def evaluate(
     report: Output[Report],
     slices: list[str] = [],
     split: Literal["test", "validation"] = "test",
+    importance: bool = True,
 ) -> Evaluated:
     """Score a model's SavedModel on raw examples, beside a trivial baseline.
 
@@ -30,14 +31,16 @@ def evaluate(
         report: One HTML page that needs no network.
         slices: Columns to break the metrics down by. Numbers and dates are cut into ranges.
         split: The split to score. Choose between models on validation, and keep test for the last.
+        importance: Whether to measure how much the model needs each column, by shuffling it.
 
     Returns:
-        metrics: loss, and what fits the task of accuracy, auc, rmse, mae, r2, mean_iou and foreground_iou.
+        metrics: loss, and what fits the task of accuracy, auc, precision, recall, f1, pr_auc, cost, rmse, mae, r2,
+            mean_iou and foreground_iou.
         beats_baseline: Whether the model's lead over the baseline is beyond noise.
     """
     from .work import evaluate_and_report
 
-    result = evaluate_and_report(dataset, model, evaluation, report, slices, split)
+    result = evaluate_and_report(dataset, model, evaluation, report, slices, split, importance)
     return Evaluated(result.metrics, result.beats_baseline)
 
 

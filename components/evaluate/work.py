@@ -7,6 +7,7 @@ import polars as pl
 from headrace import events
 from headrace.errors import HeadraceError
 from headrace.evaluation.assessment import Assessment, assess
+from headrace.evaluation.importance import permutation_importance
 from headrace.evaluation.report import write_report
 from headrace.evaluation.scoring import score
 from headrace.formats.tables.names import find_slices
@@ -17,7 +18,13 @@ from headrace.storage.manifest import write_manifest
 
 
 def evaluate_and_report(
-    dataset_folder: Path, model_folder: Path, folder: Path, report: Path, slices: list[str], split_name: str
+    dataset_folder: Path,
+    model_folder: Path,
+    folder: Path,
+    report: Path,
+    slices: list[str],
+    split_name: str,
+    importance: bool,
 ) -> Assessment:
     dataset, model = load_dataset(dataset_folder), load_model(model_folder)
     split = dataset[split_name]
@@ -28,6 +35,7 @@ def evaluate_and_report(
     with events.collecting_warnings() as warnings:
         result = assess(outcome, columns)
     kind = kind_of(dataset.info)
+    ranked = permutation_importance(outcome, kind.task, model) if importance else []
     training, curves = model.algorithm.describe(model.info.training, kind.task)
     write_report(
         report,
@@ -39,6 +47,9 @@ def evaluate_and_report(
         kind=kind,
         dataset=dataset.info,
         figures=kind.figures(outcome, model),
+        importance=ranked,
+        decision=outcome.decision.in_words(),
+        definitions=outcome.definitions(),
         training=training,
         curves=curves,
         # Losing to the baseline has a banner of its own.
@@ -47,9 +58,8 @@ def evaluate_and_report(
     files = {} if (names := kind.file_names(split)) is None else {"file": names}
     with (folder / "predictions.csv").open("wb") as file:
         write_csv(pl.DataFrame({"source_row": split.source_rows, **files, **outcome.columns()}), file)
-    write_manifest(
-        folder, "evaluation", {"task": dataset.task, "split": split_name, **result.dump(), "warnings": warnings}
-    )
+    more = {"importance": [each.dump() for each in ranked], "warnings": warnings}
+    write_manifest(folder, "evaluation", {"task": dataset.task, "split": split_name, **result.dump(), **more})
     name, title = outcome.primary.name, outcome.primary.title
     spread = f" ({interval[0]:.4g} to {interval[1]:.4g})" if (interval := result.intervals[name]) else ""
     events.summarize(f"{title} {result.metrics[name]:.4g}{spread}, baseline {result.baseline[name]:.4g}")

@@ -20,6 +20,7 @@
 #    shuffle: bool [Default: True]
 #    skip_rows: str [Default: 'auto']
 #    split: str [Default: 'null']
+#    tag_separator: str [Default: 'null']
 #    task: str [Default: 'auto']
 #    test_data: str [Default: 'null']
 #    test_size: float [Default: 0.2]
@@ -120,9 +121,14 @@ components:
           description: A column that says train, validation or test. none also ignores the names of a folder's files.
           isOptional: true
           parameterType: STRING
+        tag_separator:
+          defaultValue: 'null'
+          description: What parts a row's tags, where that is not the only one of | ; and , in the label.
+          isOptional: true
+          parameterType: STRING
         task:
           defaultValue: auto
-          description: auto takes text, or up to 20 whole numbers, as classes.
+          description: auto takes text, or up to 20 whole numbers, as classes. multilabel is for lists of tags.
           isOptional: true
           parameterType: STRING
         test_data:
@@ -137,7 +143,7 @@ components:
           parameterType: NUMBER_DOUBLE
         types:
           defaultValue: {}
-          description: Column types to use in place of the inferred ones, as zip=category,joined=date.
+          description: Column types to use in place of the inferred ones, as zip=category,joined=date,review=text.
           isOptional: true
           parameterType: STRUCT
         val_data:
@@ -221,6 +227,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''weight'']}}'
         - --derive
         - '{{$.inputs.parameters[''derive'']}}'
+        - --tag_separator
+        - '{{$.inputs.parameters[''tag_separator'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -296,6 +304,8 @@ root:
               componentInputParameter: skip_rows
             split:
               componentInputParameter: split
+            tag_separator:
+              componentInputParameter: tag_separator
             task:
               componentInputParameter: task
             test_data:
@@ -398,9 +408,14 @@ root:
         description: A column that says train, validation or test. none also ignores the names of a folder's files.
         isOptional: true
         parameterType: STRING
+      tag_separator:
+        defaultValue: 'null'
+        description: What parts a row's tags, where that is not the only one of | ; and , in the label.
+        isOptional: true
+        parameterType: STRING
       task:
         defaultValue: auto
-        description: auto takes text, or up to 20 whole numbers, as classes.
+        description: auto takes text, or up to 20 whole numbers, as classes. multilabel is for lists of tags.
         isOptional: true
         parameterType: STRING
       test_data:
@@ -415,7 +430,7 @@ root:
         parameterType: NUMBER_DOUBLE
       types:
         defaultValue: {}
-        description: Column types to use in place of the inferred ones, as zip=category,joined=date.
+        description: Column types to use in place of the inferred ones, as zip=category,joined=date,review=text.
         isOptional: true
         parameterType: STRUCT
       val_data:

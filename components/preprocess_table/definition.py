@@ -11,9 +11,9 @@ def preprocess_table(
     data: Input[Data],
     dataset: Output[Dataset],
     label: str,
-    task: Literal["auto", "classification", "regression"] = "auto",
+    task: Literal["auto", "classification", "regression", "multilabel"] = "auto",
     drop: list[str] = [],
-    types: dict[str, Literal["number", "category", "boolean", "date"]] = {},
+    types: dict[str, Literal["number", "category", "boolean", "date", "text"]] = {},
     missing: list[str] = [],
     group: str | None = None,
     shuffle: bool = True,
@@ -33,6 +33,7 @@ def preprocess_table(
     split: str | None = None,
     weight: str | None = None,
     derive: dict[str, str] = {},
+    tag_separator: str | None = None,
 ) -> Prepared:
     """Read a table, split it, and fit its encoding on the training split.
 
@@ -42,9 +43,9 @@ def preprocess_table(
         data: CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.
         dataset: The examples, split and encoded.
         label: The column to predict.
-        task: auto takes text, or up to 20 whole numbers, as classes.
+        task: auto takes text, or up to 20 whole numbers, as classes. multilabel is for lists of tags.
         drop: Columns not to learn from. They can still serve as slices.
-        types: Column types to use in place of the inferred ones, as zip=category,joined=date.
+        types: Column types to use in place of the inferred ones, as zip=category,joined=date,review=text.
         missing: More texts or numbers that stand for a missing value.
         group: A column whose rows stay in one split, such as a customer. It is not learnt from.
         shuffle: false splits in file order: train, validation, test.
@@ -64,10 +65,11 @@ def preprocess_table(
         split: A column that says train, validation or test. none also ignores the names of a folder's files.
         weight: A column of sample weights, for training and for the metrics. It is not learnt from.
         derive: New columns as SQL expressions over one row, such as {"ratio": "charges / months"}.
+        tag_separator: What parts a row's tags, where that is not the only one of | ; and , in the label.
 
     Returns:
         shapes: The sizes of each split's features and labels. Columns are counted before encoding.
-        classes: The sorted classes; empty for regression.
+        classes: The sorted classes or tags; empty for regression.
     """
     from headrace.datasets.splits import Shares
     from headrace.formats.tables.inference import ReadOptions
@@ -83,4 +85,4 @@ def preprocess_table(
     roles = Roles.find(source, label, drop, group, id, split, weight, derive)
     columns = [*source.columns, *roles.formulas.sql]
     rule = LeakRule(leaks == "stop", [find_column(name, columns, "allow_leaks", source.name) for name in allow_leaks])
-    return Prepared.of(preprocess(source, dataset, roles, options, task, shares, shuffle, seed, rule))
+    return Prepared.of(preprocess(source, dataset, roles, options, task, shares, shuffle, seed, rule, tag_separator))

@@ -26,7 +26,7 @@ def select(
         raise HeadraceError("models are chosen on the validation split, and the dataset has none. Raise `val_size`.")
     scores = []
     for index, folder in enumerate(models):
-        outcome = score(dataset, dataset["validation"], load_model(folder))
+        outcome = score(dataset, dataset["validation"], load_model(folder), load_model(models[0]))
         metric = choose_metric(outcome, metric_name)
         scores.append(outcome.terms().metrics()[metric.name])
         events.note(f"{metric.title} {scores[-1]:.4g}   {as_text(settings[index]) if settings else index}")

@@ -9,6 +9,7 @@
 #    batch_size: int [Default: -1.0]
 #    checkpoint_seconds: float [Default: 60.0]
 #    class_weights: str [Default: 'none']
+#    costs: dict [Default: {}]
 #    dataset: system.Dataset
 #    deterministic: bool [Default: False]
 #    devices: str [Default: 'auto']
@@ -19,10 +20,15 @@
 #    model_fn: str [Default: 'null']
 #    optimizer: str [Default: 'adamw']
 #    patience: int [Default: -1.0]
+#    positive: str [Default: 'null']
 #    precision: str [Default: 'auto']
 #    seed: int [Default: 0.0]
 #    settings: dict [Default: {}]
+#    start_from: str [Default: 'null']
 #    tensorboard: str [Default: 'null']
+#    threshold: str [Default: 'null']
+#    tree_args: dict [Default: {}]
+#    weight_decay: float [Default: -1.0]
 # Outputs:
 #    model: system.Model
 #    validation: dict
@@ -39,7 +45,7 @@ components:
       parameters:
         algorithm:
           defaultValue: network
-          description: What fits the model. A plug-in can add to network.
+          description: network; trees, which LightGBM fits; auto, a blend of both; or a plug-in's.
           isOptional: true
           parameterType: STRING
         augment:
@@ -67,6 +73,11 @@ components:
           description: balanced makes each class count the same; or give weights by class, as JSON.
           isOptional: true
           parameterType: STRING
+        costs:
+          defaultValue: {}
+          description: What it costs to miss each class, such as yes=5,no=1. The model predicts what is cheapest.
+          isOptional: true
+          parameterType: STRUCT
         deterministic:
           defaultValue: false
           description: Makes the same seed give the same weights on a GPU too, with slower kernels.
@@ -112,6 +123,11 @@ components:
           description: Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.
           isOptional: true
           parameterType: NUMBER_INTEGER
+        positive:
+          defaultValue: 'null'
+          description: Of two classes, the one that `threshold`, precision and recall are about. By default, the rarer.
+          isOptional: true
+          parameterType: STRING
         precision:
           defaultValue: auto
           description: What the network computes in while it trains. auto is float16 with loss scaling for images and arrays on a GPU, and bfloat16 for images on a CPU that has it in hardware. The exported model is float32.
@@ -127,11 +143,31 @@ components:
           description: Any of the inputs above, by name, which replace them. A sweep passes its items here.
           isOptional: true
           parameterType: STRUCT
+        start_from:
+          defaultValue: 'null'
+          description: A model, or a registry for its live version, to go on training. Its encoding is kept.
+          isOptional: true
+          parameterType: STRING
         tensorboard:
           defaultValue: 'null'
           description: A folder or a prefix to write TensorBoard logs to as it trains. The model keeps a copy anyway.
           isOptional: true
           parameterType: STRING
+        threshold:
+          defaultValue: 'null'
+          description: The probability from which the positive class, or a tag, is predicted. Or a goal to choose it for on the validation split, which is f1, recall>=0.9 or precision>=0.8.
+          isOptional: true
+          parameterType: STRING
+        tree_args:
+          defaultValue: {}
+          description: LightGBM's parameters by name, such as num_leaves=63. One forest is then fitted, in place of several.
+          isOptional: true
+          parameterType: STRUCT
+        weight_decay:
+          defaultValue: -1.0
+          description: For adamw. By default, chosen from the data.
+          isOptional: true
+          parameterType: NUMBER_DOUBLE
     outputDefinitions:
       artifacts:
         model:
@@ -188,6 +224,18 @@ deploymentSpec:
         - '{{$.inputs.parameters[''deterministic'']}}'
         - --algorithm
         - '{{$.inputs.parameters[''algorithm'']}}'
+        - --threshold
+        - '{{$.inputs.parameters[''threshold'']}}'
+        - --positive
+        - '{{$.inputs.parameters[''positive'']}}'
+        - --costs
+        - '{{$.inputs.parameters[''costs'']}}'
+        - --start_from
+        - '{{$.inputs.parameters[''start_from'']}}'
+        - --weight_decay
+        - '{{$.inputs.parameters[''weight_decay'']}}'
+        - --tree_args
+        - '{{$.inputs.parameters[''tree_args'']}}'
         - --model
         - '{{$.outputs.artifacts[''model''].path}}'
         - --validation
@@ -237,6 +285,8 @@ root:
               componentInputParameter: checkpoint_seconds
             class_weights:
               componentInputParameter: class_weights
+            costs:
+              componentInputParameter: costs
             deterministic:
               componentInputParameter: deterministic
             devices:
@@ -255,14 +305,24 @@ root:
               componentInputParameter: optimizer
             patience:
               componentInputParameter: patience
+            positive:
+              componentInputParameter: positive
             precision:
               componentInputParameter: precision
             seed:
               componentInputParameter: seed
             settings:
               componentInputParameter: settings
+            start_from:
+              componentInputParameter: start_from
             tensorboard:
               componentInputParameter: tensorboard
+            threshold:
+              componentInputParameter: threshold
+            tree_args:
+              componentInputParameter: tree_args
+            weight_decay:
+              componentInputParameter: weight_decay
         taskInfo:
           name: train
   inputDefinitions:
@@ -275,7 +335,7 @@ root:
     parameters:
       algorithm:
         defaultValue: network
-        description: What fits the model. A plug-in can add to network.
+        description: network; trees, which LightGBM fits; auto, a blend of both; or a plug-in's.
         isOptional: true
         parameterType: STRING
       augment:
@@ -303,6 +363,11 @@ root:
         description: balanced makes each class count the same; or give weights by class, as JSON.
         isOptional: true
         parameterType: STRING
+      costs:
+        defaultValue: {}
+        description: What it costs to miss each class, such as yes=5,no=1. The model predicts what is cheapest.
+        isOptional: true
+        parameterType: STRUCT
       deterministic:
         defaultValue: false
         description: Makes the same seed give the same weights on a GPU too, with slower kernels.
@@ -348,6 +413,11 @@ root:
         description: Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.
         isOptional: true
         parameterType: NUMBER_INTEGER
+      positive:
+        defaultValue: 'null'
+        description: Of two classes, the one that `threshold`, precision and recall are about. By default, the rarer.
+        isOptional: true
+        parameterType: STRING
       precision:
         defaultValue: auto
         description: What the network computes in while it trains. auto is float16 with loss scaling for images and arrays on a GPU, and bfloat16 for images on a CPU that has it in hardware. The exported model is float32.
@@ -363,11 +433,31 @@ root:
         description: Any of the inputs above, by name, which replace them. A sweep passes its items here.
         isOptional: true
         parameterType: STRUCT
+      start_from:
+        defaultValue: 'null'
+        description: A model, or a registry for its live version, to go on training. Its encoding is kept.
+        isOptional: true
+        parameterType: STRING
       tensorboard:
         defaultValue: 'null'
         description: A folder or a prefix to write TensorBoard logs to as it trains. The model keeps a copy anyway.
         isOptional: true
         parameterType: STRING
+      threshold:
+        defaultValue: 'null'
+        description: The probability from which the positive class, or a tag, is predicted. Or a goal to choose it for on the validation split, which is f1, recall>=0.9 or precision>=0.8.
+        isOptional: true
+        parameterType: STRING
+      tree_args:
+        defaultValue: {}
+        description: LightGBM's parameters by name, such as num_leaves=63. One forest is then fitted, in place of several.
+        isOptional: true
+        parameterType: STRUCT
+      weight_decay:
+        defaultValue: -1.0
+        description: For adamw. By default, chosen from the data.
+        isOptional: true
+        parameterType: NUMBER_DOUBLE
   outputDefinitions:
     artifacts:
       model:

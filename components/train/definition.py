@@ -20,7 +20,7 @@ def train(dataset: Input[Dataset], model: Output[Model], settings: Settings) -> 
 
     Args:
         dataset: What a preprocess step wrote.
-        model: A SavedModel, a Keras file, and a manifest that lists the inputs.
+        model: A SavedModel, a Keras file or LightGBM's, and a manifest that lists the inputs.
 
     Returns:
         validation: The loss, and any accuracy, of the exported weights on the validation split.

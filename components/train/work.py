@@ -1,18 +1,62 @@
 """From a dataset and settings to a model's folder."""
 
+import tempfile
 from pathlib import Path
 
+from headrace import events
+from headrace.datasets.dataset import StoredDataset
+from headrace.errors import HeadraceError
 from headrace.kinds.loading import kind_of, load_dataset
-from headrace.models.algorithm import find_algorithm
+from headrace.models.algorithm import decision_settings, find_algorithm
+from headrace.models.continuing import in_encoding_of
 from headrace.models.settings import Settings
+from headrace.models.trained import TrainedModel, load_model
 from headrace.models.writing import finish_model
+
+_MOST_LEARNT = 0.05  # of the test split: the rows of a small class may change sides as the data grows
 
 
 def train_model(dataset_folder: Path, folder: Path, settings: Settings) -> dict[str, float]:
     dataset = load_dataset(dataset_folder)
-    kind = kind_of(dataset.info)
-    fitted = find_algorithm(settings.algorithm).fit(dataset, kind, settings, folder)
-    if fitted is None:
-        return {}
-    finish_model(dataset, kind, fitted, folder)
+    if settings.start_from:
+        require_unseen_test(load_model(settings.start_from), dataset)
+    return fit_model(dataset, folder, settings)
+
+
+def fit_model(dataset: StoredDataset, folder: Path, settings: Settings) -> dict[str, float]:
+    """It reads only the training and validation splits."""
+    algorithm = find_algorithm(settings.algorithm)
+    earlier = load_model(settings.start_from) if settings.start_from else None
+    algorithm.check(settings)
+    with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
+        if earlier:
+            if (then := earlier.info.training.algorithm) != settings.algorithm:
+                raise HeadraceError(
+                    f"the model to start from is of the algorithm {then}, and not {settings.algorithm}."
+                )
+            dataset = in_encoding_of(earlier, dataset, Path(scratch))
+        kind = kind_of(dataset.info)
+        kind.task.check_decision(decision_settings(settings), dataset.has("validation") and len(dataset["validation"]))
+        if (fitted := algorithm.fit(dataset, kind, settings, folder)) is None:
+            return {}
+        finish_model(dataset, kind, fitted, folder, earlier)
     return fitted.validation
+
+
+def require_unseen_test(earlier: TrainedModel, dataset: StoredDataset) -> None:
+    from headrace.evaluation.overlap import Unfair, find_overlap
+    from headrace.evaluation.scoring import require_same_task
+
+    require_same_task(dataset, earlier)
+    if not dataset.has("test"):
+        events.warn("this step was given no test split, so it cannot check that the earlier model never saw it.")
+        return
+    try:
+        learnt = find_overlap(earlier, dataset, test := dataset["test"]).learnt
+    except Unfair as reason:
+        raise HeadraceError(f"the model to start from may have learnt from the test split: {reason}.") from None
+    text = f"the model to start from has learnt from {learnt:,} of the {len(test):,} test examples, which flatters it."
+    if learnt > _MOST_LEARNT * len(test):
+        raise HeadraceError(f"{text} Split the data as it was split then, with the same `seed` and sizes.")
+    if learnt:
+        events.warn(text)

@@ -28,7 +28,7 @@ def validate_data(
     stop: Limits = {},
     ignore: list[str] = [],
     fail: bool = True,
-    types: dict[str, Literal["number", "category", "boolean", "date"]] = {},
+    types: dict[str, Literal["number", "category", "boolean", "date", "text"]] = {},
     missing: list[str] = [],
     decimal: Literal["auto", ".", ","] = "auto",
     date_order: Literal["auto", "dmy", "mdy", "ymd"] = "auto",

@@ -13,6 +13,7 @@ from headrace.datasets.profile import PROFILE_FILE, Profile, Profiler, read_prof
 from headrace.errors import HeadraceError, count
 from headrace.evaluation.drift import Finding, column_figure, findings
 from headrace.evaluation.report import write_report
+from headrace.formats.tables.columns import ColumnType
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import read_typed
@@ -42,7 +43,10 @@ def validate(
     ignored = {name.casefold() for name in ignore}
     unused = {names[name] for name, column in earlier.items() if not column and name in names}
     unused |= {name for name in source.columns if name.casefold() in ignored}
-    options = replace(options, types={found: options.types[name] for name, found in types.items()})
+    texts: dict[str, ColumnType] = {
+        found: "text" for name, found in names.items() if earlier[name].get("type") == "text"
+    }
+    options = replace(options, types=texts | {found: options.types[name] for name, found in types.items()})
     label = names.get(before.get("label", "")) if before else None
     with read_typed(source, options, unused, label) as table:
         profiler = Profiler(table, [name for name in table.columns if name not in unused])

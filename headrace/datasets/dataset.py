@@ -144,6 +144,16 @@ class Split:
         return indices.batch(batch_size).map(batch).with_options(options)
 
 
+class SampledSplit(Split):
+    """The labels, weights and groups of some of a split's examples, for scoring them."""
+
+    def __init__(self, split: Split, chosen: np.ndarray) -> None:
+        self.folder, self._chosen, self.labels = split.folder, chosen, split.labels[chosen]
+
+    def array(self, name: str) -> np.ndarray:
+        return np.asarray(super().array(name)[self._chosen])
+
+
 def as_pandas(columns: "pl.DataFrame") -> Any:
     frame = columns.to_pandas()
     for name in frame.select_dtypes("category"):  # Polars calls them ordered

@@ -23,6 +23,13 @@ class Label:
     mean: float = 0.0
     std: float = 1.0
     weights: Annotated[list[float], UNLESS_EMPTY] = field(default_factory=list)  # by class, where examples have any
+    # Where an example has any number of the classes as tags: what parts them in text, and how often each is there.
+    separator: Annotated[str, UNLESS_EMPTY] = ""
+    shares: Annotated[list[float], UNLESS_EMPTY] = field(default_factory=list)
+
+    @property
+    def has_tags(self) -> bool:
+        return bool(self.separator)
 
     @property
     def sizes(self) -> np.ndarray:
@@ -30,6 +37,12 @@ class Label:
         return np.array(self.weights or self.counts)
 
     def fitted(self, labels: np.ndarray, weights: np.ndarray | None = None) -> "Label":
+        if self.has_tags:
+            counts = labels.sum(axis=0)
+            sums = (
+                counts if weights is None else np.array([weights[each > 0].sum() for each in labels.T]) / weights.mean()
+            )
+            return replace(self, counts=counts.tolist(), shares=(sums / len(labels)).tolist())
         if self.classes:
             sums = [] if weights is None else np.bincount(labels, weights / weights.mean(), len(self.classes)).tolist()
             return replace(self, counts=np.bincount(labels, minlength=len(self.classes)).tolist(), weights=sums)

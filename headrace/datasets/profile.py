@@ -47,8 +47,10 @@ class Profiler:
         for name, missing in self._missing.items():
             values = sample[name].drop_nulls()
             columns[name] = {"type": table.columns[name].type, "missing": missing / table.rows, "sampled": len(values)}
-            if len(values):
-                columns[name] |= _categories(values) if table.columns[name].is_text else _numbers(values.to_numpy())
+            if len(values) and table.columns[name].is_category:
+                columns[name] |= _categories(values)
+            elif len(values):
+                columns[name] |= _numbers(measured(values))
         return {
             "format": "profile",
             "version": VERSIONS["profile"],
@@ -56,6 +58,11 @@ class Profiler:
             "label": label,
             "columns": columns,
         }
+
+
+def measured(values: pl.Series) -> np.ndarray:
+    """Of a text only its length is kept."""
+    return (values.str.len_chars() if values.dtype == pl.String else values).to_numpy()
 
 
 def _numbers(values: np.ndarray) -> dict[str, Any]:

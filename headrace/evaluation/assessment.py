@@ -9,6 +9,7 @@ from headrace.datasets.manifest import Record
 from headrace.evaluation.bootstrap import LEVEL, RESAMPLES, Bootstrap, Interval
 from headrace.evaluation.comparison import paired_lead
 from headrace.evaluation.slices import slices_of
+from headrace.tasks.decision import least_of
 from headrace.tasks.outcome import ALL, Chosen, Outcome
 
 
@@ -82,3 +83,7 @@ def _warn_of_weakness(found: Assessment, outcome: Outcome) -> None:
         )
     elif caveat := outcome.caveat(found.metrics, found.baseline):
         events.warn(caveat)
+    if least := least_of(outcome.decision.goal):
+        name, goal = least
+        if (interval := found.intervals.get(name)) and interval[1] < goal:
+            events.warn(f"the threshold was chosen for a {name} of {goal:g}, and gives {found.metrics[name]:.3g} here.")

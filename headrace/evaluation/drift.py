@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from headrace.datasets.profile import Profile, cumulative
+from headrace.datasets.profile import Profile, cumulative, measured
 from headrace.errors import listing, shorten
 from headrace.formats.charts import Figure, Series, chart, number, paired_bars
 
@@ -81,17 +81,18 @@ def _column_findings(name: str, old: dict[str, Any], new: dict[str, Any], values
         yield Finding(
             "retyped", name, 1, f"column '{name}' was a {old['type']} and is now a {new['type']}, such as {example!r}"
         )
-    elif old["type"] == "number":  # dates move on by nature
-        ordered, edges = np.sort(values.to_numpy()), np.array(old["edges"])
+    elif old["type"] in ("number", "text"):  # dates move on by nature
+        ordered, edges = np.sort(measured(values)), np.array(old["edges"])
         distance = np.abs(np.array(cumulative(ordered, edges)) - [old["below"], old["up_to"]]).max()
         median = edges[np.searchsorted(old["up_to"], 0.5)]
+        measure = "median length" if old["type"] == "text" else "median"
         size = max(0.0, float(distance) - 1.36 * spread)  # Kolmogorov and Smirnov's 95% bound
         yield Finding(
             "drift",
             name,
             size,
             f"column '{name}' has shifted by {size:.2f}: "
-            f"its median was {number(median)} and is {number(float(np.median(ordered)))}",
+            f"its {measure} was {number(median)} and is {number(float(np.median(ordered)))}",
         )
     elif old["type"] != "date":
         yield from _category_findings(name, old, values, spread)
@@ -134,7 +135,7 @@ def column_figure(
     if "edges" in new:
         named = [("live model's data", old), ("this data", new)] if both else [("this data", new)]
         lines = [Series(label, *_steps(each)) for label, each in named]
-        return Figure(name, chart(lines, name, "share at or below"), caption)
+        return Figure(name, chart(lines, "characters" if new["type"] == "text" else name, "share at or below"), caption)
     words, then, now = _shares(old if both else new, values, _SHOWN_CATEGORIES)
     shown = slice(None if max(then[-1], now[-1]) > 1e-9 else -1)
     shares = {"live model's data": then[shown]} if both else {}

@@ -57,12 +57,13 @@ def compare(
         require_same_task(dataset, live)
         try:
             overlap = find_overlap(live, dataset, split)
-            rival = score(dataset, split, live)
+            rival = score(dataset, split, live, model)
         except Unfair as reason:
             obstacle = f"the models cannot be compared fairly: {reason}"
             events.warn(f"{obstacle}.")
         if dataset.info.split.group and not live.info.dataset.split.group and dataset.info.split.by == "key":
             events.warn("the live model was not split by group, so other rows of the test groups may flatter it.")
+        _warn_of_other_decision(live, model)
     metric = choose_metric(ours, rules.metric)
     floors = {choose_metric(ours, name): limit for name, limit in rules.floors.items()}
     fair = overlap.fair
@@ -114,6 +115,13 @@ def _live(location: str) -> tuple[TrainedModel | None, int]:
     if version := registry.live():
         return load_model(registry.model_location(version)), version["number"]
     return load_model(location) if open_directory(location).has(MANIFEST) else None, 0
+
+
+def _warn_of_other_decision(live: TrainedModel, model: TrainedModel) -> None:
+    """AUC does not see a threshold, so a retrain that has lost its own would pass unnoticed."""
+    then, now = (each.info.decision.in_words() if each.info.decision else "" for each in (live, model))
+    if then and not now:
+        events.warn(f"in the live model {then}, and the candidate has no `threshold` or `costs`.")
 
 
 def _groups(outcome: Outcome, chosen: np.ndarray) -> np.ndarray:

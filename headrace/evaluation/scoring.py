@@ -9,6 +9,7 @@ from headrace.datasets.dataset import Split, StoredDataset
 from headrace.errors import HeadraceError, listing
 from headrace.kinds.loading import kind_of
 from headrace.models.trained import TrainedModel
+from headrace.tasks.decision import Decision
 from headrace.tasks.metrics import Metric
 from headrace.tasks.outcome import Outcome, Outputs
 from headrace.training.devices import share_gpu_memory
@@ -20,10 +21,14 @@ def require_same_task(dataset: StoredDataset, model: TrainedModel) -> None:
         raise HeadraceError(f"the model is for {' '.join(made_for)}, but the dataset is for {' '.join(given)}.")
 
 
-def score(dataset: StoredDataset, split: Split, model: TrainedModel) -> Outcome:
+def score(dataset: StoredDataset, split: Split, model: TrainedModel, rival: TrainedModel | None = None) -> Outcome:
+    """Each model decides as it would when served. Figures that are to be compared take the `rival`'s positive class
+    and costs."""
     require_same_task(dataset, model)
     share_gpu_memory()
-    return kind_of(dataset.info).outcome(split, model.classes, _predict(model, split))
+    outcome = kind_of(dataset.info).outcome(split, model.classes, _predict(model, split))
+    outcome.judge_by((rival or model).info.decision or Decision())
+    return outcome
 
 
 def _predict(model: TrainedModel, split: Split) -> Iterator[Outputs]:
@@ -40,5 +45,5 @@ def choose_metric(outcome: Outcome, name: str) -> Metric:
     if name == "auto":
         return outcome.primary
     if name not in (known := outcome.terms().metrics()):
-        raise HeadraceError(f"there is no {name} for this task and data. There are: {listing(known, 10)}.")
+        raise HeadraceError(f"there is no {name} for this task and data. There are: {listing(known, 12)}.")
     return next(each for each in outcome.metrics if each.name == name)

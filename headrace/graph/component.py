@@ -181,7 +181,8 @@ def with_fields_as_inputs(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def gathered(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind(*args, **kwargs).arguments
-        return function(*[given.pop(each.name) for each in own], record(**given))
+        named = {each.name: given.pop(each.name) for each in own if each.name in given}
+        return function(**named, **{last.name: record(**given)})
 
     gathered.__signature__ = signature  # type: ignore[attr-defined]
     gathered.__annotations__ = {**function.__annotations__, **{each.name: each.annotation for each in fields}}

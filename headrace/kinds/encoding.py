@@ -20,6 +20,7 @@ from headrace.kinds.kind import Info, Kind
 # (features, labels, random numbers for each example) -> (features, labels)
 Augment = Callable[[Any, Any, Any], tuple[Any, Any]]
 
+MAX_TREE_CODES = 1_024
 _FEW_TO_JUDGE_BY = 200
 
 
@@ -32,6 +33,15 @@ class Defaults:
     learning_rate: float
     weight_decay: float
     patience: int = 10
+
+
+@dataclass(frozen=True)
+class TreeInput:
+    """What trees split on."""
+
+    columns: Any  # float32, batch × columns, with NaN where a number is missing
+    start: Any = None  # batch × 1: what the trees' outputs are added to
+    categorical: tuple[int, ...] = ()  # the columns that hold codes, from 0 and below `MAX_TREE_CODES`
 
 
 def batch_for(examples: int, smallest: int, largest: int) -> int:
@@ -56,6 +66,9 @@ class Encoding(ABC, Generic[Info]):
     gains_from_bfloat16 = False  # on a CPU that has it
     on_gpu = False  # while it trains: some ops are then built in another way, to the same result
     label_smoothing = 0.0
+    # A kind raises this when its stock network changes, and still builds the earlier ones for what users stored.
+    # A user's own network always gets the encoded input of the first.
+    recipe = 1
     augments = False  # whether the `augment` setting applies
     draws = 0  # the random numbers that `augmenter` needs for each example
 
@@ -67,6 +80,11 @@ class Encoding(ABC, Generic[Info]):
     @property
     def units(self) -> int:
         return len(self.label.classes) or 1
+
+    @property
+    def members(self) -> int:
+        """Where the stock network is an ensemble, its outputs have an axis of this length after the batch's."""
+        return 0
 
     @property
     def output_shape(self) -> tuple[int, ...]:
@@ -95,6 +113,10 @@ class Encoding(ABC, Generic[Info]):
 
     @abstractmethod
     def stock_network(self, encoded: Any, units: int) -> Any: ...
+
+    def tree_input(self, stored: Any) -> TreeInput | None:
+        """In TensorFlow ops. None if trees do not suit the kind."""
+        return None
 
     def serve(self, module: Any, model: Any, raw: dict[str, Any]) -> dict[str, Any]:
         """The SavedModel's outputs."""

@@ -96,6 +96,14 @@ class Kind(ABC, Generic[Info]):
         """How the dataset `other`, which an earlier model learnt from, would have known these examples."""
         return Identity(split.array("keys"))
 
+    def encoded_as(self, other: Info) -> dict[str, Any]:
+        """The manifest's fields that change when a model of the dataset `other` goes on learning from this one."""
+        raise HeadraceError(f"`start_from` does not work for data of kind {self.info.kind}.")
+
+    def recode(self, split: Split, changed: Info, path: Path) -> None:
+        """Give the split the stored features of `changed`, where they differ. An array may be kept at `path`."""
+        return
+
     @abstractmethod
     def encoding(self) -> "Encoding[Any]":
         """Import TensorFlow only in here, so that preprocessing runs without it."""
@@ -137,6 +145,10 @@ class Kind(ABC, Generic[Info]):
     def outcome(self, split: Split, classes: list[Any], batches: Iterator[Outputs]) -> Outcome:
         return self.task.outcome(split, classes, batches)
 
+    def shuffled_columns(self, split: Split, chosen: np.ndarray, order: np.ndarray) -> Iterator[tuple[str, Batch]]:
+        """Raw input for the `chosen` examples under no name; then for each column, with its values put in `order`."""
+        return iter(())
+
     def file_names(self, split: Split) -> pl.Series | None:
         """Where each example is a file."""
         return None
@@ -154,3 +166,8 @@ class Kind(ABC, Generic[Info]):
             if (picture := self.picture(outcome.split, at))
         ]
         return [*outcome.figures(), *([Figure("The worst mistakes", gallery(tiles), wide=True)] if tiles else [])]
+
+
+def require_unchanged(what: str, then: object, now: object) -> None:
+    if then != now:
+        raise HeadraceError(f"`start_from` keeps the model's encoding, whose {what} is {then}, and here it is {now}.")

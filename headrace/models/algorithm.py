@@ -8,10 +8,12 @@ from typing import Any
 
 from headrace import plugins
 from headrace.datasets.dataset import StoredDataset
+from headrace.errors import HeadraceError, require
 from headrace.formats.charts import Figure
 from headrace.kinds.kind import Batch, Kind, TensorInfo
 from headrace.models.manifest import ModelManifest, Training
 from headrace.models.settings import Settings
+from headrace.tasks.decision import DecisionSettings
 from headrace.tasks.outcome import Outputs
 from headrace.tasks.task import Task
 
@@ -26,6 +28,12 @@ class Fitted:
 
 class Algorithm(ABC):
     """An entry point in `headrace.models`, which `train`'s input `algorithm` names."""
+
+    refuses: tuple[str, ...] = ("threshold", "costs", "start_from", "tree_args")  # settings that it cannot honour
+
+    def check(self, settings: Settings) -> None:
+        if given := settings.changed(self.refuses):
+            raise HeadraceError(f"`{given[0]}` does not work with the algorithm {settings.algorithm}.")
 
     @abstractmethod
     def fit(self, dataset: StoredDataset, kind: Kind[Any], settings: Settings, folder: Path) -> Fitted | None:
@@ -42,6 +50,24 @@ class Algorithm(ABC):
     def describe(self, training: Training, task: Task) -> tuple[str, list[Figure]]:
         """A sentence and figures for the report."""
         return f"Fitted by {training.algorithm}.", []
+
+
+class SavedModelAlgorithm(Algorithm):
+    """One whose model is a SavedModel. It imports TensorFlow only when it must, so a light step can register one."""
+
+    def load(self, folder: Path, info: ModelManifest) -> Callable[[Batch], Outputs]:
+        require("tensorflow", "using a model")
+        from headrace.models import saved_model
+
+        return saved_model.load(folder, info)
+
+    def weights(self, folder: Path, info: ModelManifest) -> Path:
+        return info.saved_model_in(folder) / "variables"
+
+
+def decision_settings(settings: Settings) -> DecisionSettings:
+    threshold, positive = (None if each is None else str(each) for each in (settings.threshold, settings.positive))
+    return DecisionSettings(threshold, positive, settings.costs, settings.class_weights)
 
 
 def find_algorithm(name: str) -> Algorithm:

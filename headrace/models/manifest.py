@@ -7,6 +7,7 @@ from pydantic import SerializeAsAny
 
 from headrace.datasets.manifest import DatasetManifest, Record
 from headrace.kinds.kind import TensorInfo
+from headrace.tasks.decision import Decision
 
 SAVED_MODEL, SIGNATURE = "saved_model", "serving_default"
 KERAS_FILE = "model.keras"
@@ -34,6 +35,7 @@ class ModelManifest(Record):
     outputs: list[TensorInfo]
     training: SerializeAsAny[Training]
     dataset: SerializeAsAny[DatasetManifest]
+    decision: Decision | None = None
 
     def saved_model_in(self, folder: Path) -> Path:
         """A registry's version is itself the SavedModel, as TensorFlow Serving wants."""

@@ -34,11 +34,15 @@ def save(module: Any, serve: Callable[[Batch], Batch], inputs: list[TensorInfo],
     ]
 
 
-def load(folder: Path, info: ModelManifest) -> Callable[[Batch], Outputs]:
+def open_saved(folder: Path, info: ModelManifest) -> Any:
     try:
-        loaded = _screened(info.saved_model_in(folder))
+        return _screened(info.saved_model_in(folder))
     except (OSError, ValueError, IndexError, DecodeError, tf.errors.OpError) as error:
         raise HeadraceError(f"the model in {folder} is damaged: {shorten(str(error), 300)}") from error
+
+
+def load(folder: Path, info: ModelManifest) -> Callable[[Batch], Outputs]:
+    loaded = open_saved(folder, info)
 
     def predict(batch: Batch) -> Outputs:
         tensors = {each.name: tf.constant(batch[each.name], each.dtype) for each in info.inputs}

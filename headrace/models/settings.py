@@ -7,8 +7,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field
 
+from headrace.graph.artifacts import Input, Model
 from headrace.graph.values import Code, Location, NameOrFolder, ValueType
+from headrace.models.trees.arguments import TreeArguments
 from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
+from headrace.storage.manifest import MANIFEST
 from headrace.usercode import split_reference
 
 _MAX_DEVICES = 64
@@ -17,6 +20,7 @@ _ALWAYS_IN_IDENTITY = (
     *("epochs", "batch_size", "patience", "seed", "devices", "precision", "model_fn", "model_args", "loss"),
     *("optimizer", "learning_rate", "class_weights", "augment", "backbone", "checkpoint_seconds"),
 )
+_AFTER_TRAINING = ("threshold", "positive", "costs")
 _NOT_RECORDED = ("settings", "tensorboard")
 
 
@@ -30,17 +34,31 @@ def _device_list(devices: str | int | list[str]) -> str:
     return ",".join(names)
 
 
+def _threshold(given: str | float) -> str:
+    text = str(given).lower().replace(" ", "").replace("≥", ">=")
+    if text == "f1":
+        return text
+    found = re.fullmatch(r"(recall>=|precision>=)?([0-9]*\.?[0-9]+(?:e-[0-9]+)?)(%?)", text)
+    value = float(found[2]) / (100 if found[3] else 1) if found else 0
+    if not found or not 0 < value <= 1:
+        raise ValueError("must be a number between 0 and 1, f1, or a goal such as recall>=0.9 or precision>=0.8")
+    return f"{found[1] or ''}{value:.12g}"
+
+
+Threshold = Annotated[str | float, AfterValidator(_threshold)]
+ClassName = Annotated[str | bool | int | float, AfterValidator(str)]
 Devices = Annotated[str | int | list[str], AfterValidator(_device_list)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-def _checked_overrides(settings: dict[str, Any]) -> dict[str, Any]:
+def checked_overrides(settings: dict[str, Any]) -> dict[str, Any]:
     kinds = {each.name: ValueType(each.type) for each in fields(Settings)}
     # The runner would not see a file that is named in here, and so would not notice it change.
     allowed = [
         name
         for name, kind in kinds.items()
-        if name != "settings" and (kind.choices or not (kind.is_code or kind.may_be_folder or kind.is_location))
+        if name not in ("settings", "start_from")
+        and (kind.choices or not (kind.is_code or kind.may_be_folder or kind.is_location))
     ]
     checked = {}
     for name, value in settings.items():
@@ -55,7 +73,7 @@ def _checked_overrides(settings: dict[str, Any]) -> dict[str, Any]:
     return checked
 
 
-Overrides = Annotated[dict[str, Any], AfterValidator(_checked_overrides)]
+Overrides = Annotated[dict[str, Any], AfterValidator(checked_overrides)]
 
 
 @dataclass(frozen=True)
@@ -85,7 +103,14 @@ class Settings:
         settings: Any of the inputs above, by name, which replace them. A sweep passes its items here.
         tensorboard: A folder or a prefix to write TensorBoard logs to as it trains. The model keeps a copy anyway.
         deterministic: Makes the same seed give the same weights on a GPU too, with slower kernels.
-        algorithm: What fits the model. A plug-in can add to network.
+        algorithm: network; trees, which LightGBM fits; auto, a blend of both; or a plug-in's.
+        threshold: The probability from which the positive class, or a tag, is predicted. Or a goal to choose it for on
+            the validation split, which is f1, recall>=0.9 or precision>=0.8.
+        positive: Of two classes, the one that `threshold`, precision and recall are about. By default, the rarer.
+        costs: What it costs to miss each class, such as yes=5,no=1. The model predicts what is cheapest.
+        start_from: A model, or a registry for its live version, to go on training. Its encoding is kept.
+        weight_decay: For adamw. By default, chosen from the data.
+        tree_args: LightGBM's parameters by name, such as num_leaves=63. One forest is then fitted, in place of several.
     """
 
     epochs: Annotated[int, Field(ge=1)] | None = None
@@ -107,21 +132,41 @@ class Settings:
     tensorboard: Location | None = None
     deterministic: bool = False
     algorithm: str = "network"
+    threshold: Threshold | None = None
+    positive: ClassName | None = None
+    costs: dict[str, Rate] = field(default_factory=dict)
+    start_from: Input[Model] | None = None
+    weight_decay: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    tree_args: TreeArguments = field(default_factory=dict)
 
     def overridden(self) -> Self:
         return replace(self, settings={}, **self.settings)
+
+    @property
+    def weights_by_class(self) -> dict[str, float] | None:
+        return self.class_weights if isinstance(self.class_weights, dict) else None
+
+    def changed(self, names: tuple[str, ...]) -> list[str]:
+        """Those that are not at their defaults."""
+        return [name for name in names if getattr(self, name) != getattr(type(self)(), name)]
 
     def recorded(self) -> dict[str, Any]:
         """For a model's manifest, which names no path of the machine that trained it."""
         used = {name: value for name, value in asdict(self).items() if name not in _NOT_RECORDED}
         paths = [each.name for each in fields(self) if (kind := ValueType(each.type)).is_code or kind.may_be_folder]
+        used["start_from"] = self._start_fingerprint
         return used | {name: Path(used[name]).name for name in paths if (used[name] or "").startswith("/")}
+
+    @property
+    def _start_fingerprint(self) -> str | None:
+        return fingerprint(Path(self.start_from) / MANIFEST) if self.start_from else None
 
     def checkpoint_identity(self, data: list[str]) -> str:
         """Stands for the fingerprints of the `data`, and the settings that decide the weights."""
         # The devices and the interval may differ between attempts, and float32 is what auto used to mean.
         own = replace(self, devices="", checkpoint_seconds=0, tensorboard=None)
         values, defaults = asdict(own) | {"precision": self.precision.replace("float32", "auto")}, asdict(type(self)())
+        values |= {"start_from": self._start_fingerprint, **{name: defaults[name] for name in _AFTER_TRAINING}}
         changed = sorted(name for name in values if values[name] != defaults[name] and name not in _ALWAYS_IN_IDENTITY)
         decisive = {name: values[name] for name in [*_ALWAYS_IN_IDENTITY, *changed]}
         for each in fields(self):

@@ -11,13 +11,19 @@ from headrace.datasets.marks import MARKS_FILE
 from headrace.datasets.profile import PROFILE_FILE
 from headrace.kinds.kind import Kind
 from headrace.models.algorithm import Fitted
+from headrace.models.continuing import inherit_provenance
 from headrace.models.manifest import GROUPS_FILE, KEYS_FILE, ModelManifest
+from headrace.models.trained import TrainedModel
 from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.storage.manifest import write_manifest
 
 
-def finish_model(dataset: StoredDataset, kind: Kind[Any], fitted: Fitted, folder: Path) -> None:
+def finish_model(
+    dataset: StoredDataset, kind: Kind[Any], fitted: Fitted, folder: Path, earlier: TrainedModel | None = None
+) -> None:
     _keep_provenance(dataset, kind, folder)
+    if earlier:
+        inherit_provenance(earlier, dataset, folder)
     data = fingerprint_bytes("".join(dataset.learnt_fingerprints).encode())
     manifest = ModelManifest(
         kind=dataset.kind,

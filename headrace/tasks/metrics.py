@@ -42,6 +42,22 @@ class Terms:
     formula: Formula
     trials: dict[str, int] = field(default_factory=dict)  # for a metric that is a share of successes, of how many
 
+    @classmethod
+    def means(cls, values: dict[str, np.ndarray], trials: dict[str, int]) -> "Terms":
+        """Metrics that are each the mean of a value."""
+        count = np.ones(len(next(iter(values.values()))))
+        return cls(
+            {"count": count, **values}, lambda sums: {name: sums[name] / sums["count"] for name in values}, trials
+        )
+
+    @classmethod
+    def joined(cls, parts: list["Terms"]) -> "Terms":
+        return cls(
+            {name: each for part in parts for name, each in part.terms.items()},
+            lambda sums: {name: each for part in parts for name, each in part.formula(sums).items()},
+            {name: each for part in parts for name, each in part.trials.items()},
+        )
+
     def __len__(self) -> int:
         return len(self.terms["count"])
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from headrace.datasets.dataset import Split
 from headrace.formats.charts import Figure
+from headrace.tasks.decision import Decision
 from headrace.tasks.metrics import Metric, Terms
 
 Outputs = dict[str, np.ndarray]  # a SavedModel's, for one batch
@@ -18,11 +19,16 @@ class Outcome(ABC):
     metrics: tuple[Metric, ...]  # all that the task has
     primary: Metric  # decides whether one model beats another
     baseline_name: str
+    decision = Decision()
 
     def __init__(self, split: Split) -> None:
         self.split = split
         self.groups = split.array("groups") if split.has("groups") else None
         self.weights = split.array("weights") if split.has("weights") else None
+
+    def judge_by(self, decision: Decision) -> None:
+        """Take the positive class and the costs from a model's decision."""
+        self.decision = decision
 
     def weights_of(self, chosen: Chosen) -> np.ndarray | None:
         return None if self.weights is None else self.weights[chosen]
@@ -51,6 +57,10 @@ class Outcome(ABC):
     def caveat(self, metrics: dict[str, float], baseline: dict[str, float]) -> str | None:
         """A warning about a model that does beat the baseline."""
         return None
+
+    def definitions(self) -> str:
+        """For the report: what the metrics are of, where their names leave it open."""
+        return ""
 
     def figures(self) -> list[Figure]:
         return []

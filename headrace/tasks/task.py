@@ -10,6 +10,7 @@ import polars as pl
 from headrace.datasets.dataset import Examples, Split
 from headrace.datasets.label import Label
 from headrace.errors import HeadraceError
+from headrace.tasks.decision import Decision, DecisionSettings, Scored
 from headrace.tasks.outcome import Outcome, Outputs
 
 # (labels, the network's outputs) -> one number for each example
@@ -21,6 +22,7 @@ class Task(ABC):
 
     loss_name = ""  # in the report, if `loss` is among the metrics
     loss_caption = ""  # under its learning curve
+    objective = ""  # what trees learn it by: softmax, sigmoid or squared_error
 
     def __init__(self, label: Label) -> None:
         self.label = label
@@ -36,12 +38,25 @@ class Task(ABC):
         """`checked_on` gives the user's loss, once it has worked on some labels."""
         return checked_on(labels)
 
-    def weighted(self, loss: PerExample, weights: dict[str, float] | None) -> PerExample:
+    def class_weights(self, given: dict[str, float] | None) -> np.ndarray:
+        """By class. None makes every class count the same."""
         raise HeadraceError(f"`class_weights` is for classification, and this task is {self.label.task}.")
 
     def running_metrics(self) -> dict[str, PerExample]:
         """What training shows for each epoch, beside the loss."""
         return {}
+
+    def check_decision(self, settings: DecisionSettings, validation_examples: int) -> None:
+        """Called before training, to refuse what `decide` could not do."""
+        if settings.given:
+            raise HeadraceError(f"`{settings.given[0]}` is for classification, and this task is {self.label.task}.")
+
+    def decide(self, settings: DecisionSettings, validation: Callable[[], Scored]) -> Decision | None:
+        return None
+
+    def decided(self, outputs: dict[str, Any], decision: Decision) -> dict[str, Any]:
+        """The SavedModel's outputs, with the decision in place of the likeliest answer."""
+        return outputs
 
     @abstractmethod
     def last_layer(self) -> Any:

@@ -58,6 +58,10 @@ class Checkpoints:
         self._last_saved = time.monotonic()
         self._stop_asked = False
 
+    @property
+    def exist(self) -> bool:
+        return bool(self._own_files())
+
     @contextmanager
     def saving_on_sigterm(self) -> Iterator[None]:
         def ask_to_stop(*_: object) -> None:

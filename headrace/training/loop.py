@@ -17,10 +17,15 @@ from headrace.training.checkpoints import Checkpoints, History, State
 from headrace.training.input import Blocks
 from headrace.training.loss_scale import unscaled
 from headrace.training.schedule import Schedule
+from headrace.training.watching import report_loss
 
 
 class Trainer:
-    """The model and the optimiser must have been made in the strategy's scope."""
+    """The model and the optimiser must have been made in the strategy's scope.
+
+    With `members`, the model's outputs have a second axis for an ensemble. Each member learns alone, and their mean is
+    scored.
+    """
 
     def __init__(
         self,
@@ -32,6 +37,7 @@ class Trainer:
         augment: Augment | None = None,
         xla: bool = False,
         scale_loss: bool = False,
+        members: int = 0,
     ) -> None:
         self._strategy = strategy
         self._model = model
@@ -41,6 +47,7 @@ class Trainer:
         self._metrics = metrics or {}
         self._augment = augment
         self._xla = xla
+        self._members = members
         self._scale_loss = scale_loss
         self._names = ["loss", *self._metrics]
         with strategy.scope():
@@ -105,6 +112,7 @@ class Trainer:
         print(f"epoch {epoch}: {_in_words(row)}")
         if scores:
             _require_finite(scores["loss"], "validation", epoch)
+            report_loss("network", epoch, scores["loss"])
             if state.schedule.patience and state.schedule.observe(scores["loss"]):
                 state.history.best_epoch, state.best_weights = epoch, self._model.get_weights()
 
@@ -150,7 +158,7 @@ class Trainer:
             features, labels = self._augment(features, labels, draws)
         with tf.GradientTape() as tape:
             outputs = self._model(features, training=True)
-            losses = self._loss(labels, outputs)
+            losses = self._losses_alone(labels, outputs) if self._members else self._loss(labels, outputs)
             # Gradients are summed over replicas, so each divides by the size of the global batch.
             objective = tf.reduce_sum(losses * weights) / batch_size
             if self._model.losses:
@@ -164,12 +172,19 @@ class Trainer:
         if self._scale_loss:
             gradients, overflow = unscaled(gradients, scale)
         self._optimizer.apply_gradients(zip(gradients, variables, strict=True))
-        return totals + self._sums(losses, labels, outputs, weights, overflow)
+        return totals + self._sums(losses, labels, self._joint(outputs), weights, overflow)
 
     def _score_step(self, block: Any, number: Any, batch_size: Any, scale: Any, totals: Any) -> Any:
         features, labels, weights, _ = (part[number] for part in block)
-        outputs = self._model(features, training=False)
+        outputs = self._joint(self._model(features, training=False))
         return totals + self._sums(self._loss(labels, outputs), labels, outputs, weights, 0.0)
+
+    def _losses_alone(self, labels: Any, outputs: Any) -> Any:
+        each = self._loss(tf.repeat(labels, self._members, axis=0), tf.reshape(outputs, (-1, outputs.shape[-1])))
+        return tf.reduce_mean(tf.reshape(each, (-1, self._members)), axis=1)
+
+    def _joint(self, outputs: Any) -> Any:
+        return tf.reduce_mean(outputs, axis=1) if self._members else outputs
 
     def _sums(self, losses: Any, labels: Any, outputs: Any, weights: Any, overflow: Any) -> Any:
         values = tf.stack([losses, *(metric(labels, outputs) for metric in self._metrics.values())])

@@ -12,7 +12,7 @@ from headrace.formats.tables.markers import BOOLEAN_SPELLINGS, MISSING, NOT_A_NU
 from headrace.formats.tables.numbers import Decimal, parse_numbers
 from headrace.formats.tables.spelling import folded
 
-ColumnType = Literal["number", "category", "boolean", "date"]
+ColumnType = Literal["number", "category", "boolean", "date", "text"]
 UNLESS_EMPTY = Field(exclude_if=lambda value: not value)  # in a manifest
 
 
@@ -29,7 +29,11 @@ class Column:
     words: Annotated[list[str], UNLESS_EMPTY] = field(default_factory=list)  # usual markers that are values here
 
     @property
-    def is_text(self) -> bool:
+    def is_string(self) -> bool:
+        return self.is_category or self.type == "text"
+
+    @property
+    def is_category(self) -> bool:
         return self.type in ("category", "boolean")
 
     @property
@@ -43,7 +47,7 @@ class Column:
 
     def parse(self, cells: pl.Series, coded: bool = False, exact: bool = False) -> pl.Series:
         """With `coded`, text of few different words may come as an Enum. `exact` is slower, and for labels."""
-        if self.is_text:
+        if self.is_string:
             return self._parse_text(as_text(cells), coded).alias(self.name)
         if self.type == "date":
             values = _seconds(cells) if cells.dtype.is_temporal() else parse_dates(as_text(cells), self.date_order)
@@ -75,7 +79,7 @@ class Column:
 
     def strays(self, cells: pl.Series, parsed: pl.Series) -> pl.Series:
         """The positions of cells that hold something, but nothing of this column's type."""
-        if self.type == "category" or cells.dtype != pl.String or not parsed.null_count():
+        if self.type in ("category", "text") or cells.dtype != pl.String or not parsed.null_count():
             return pl.Series(dtype=pl.UInt32)
         positions = parsed.is_null().arg_true()
         text = cells.gather(positions).str.strip_chars()

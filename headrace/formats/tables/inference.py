@@ -1,6 +1,7 @@
 """Inferring each column's type from a sample of its cells."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -21,7 +22,7 @@ _STRAY_SHARE = 0.05
 class ReadOptions:
     """What the user has settled about a table."""
 
-    types: dict[str, ColumnType] = field(default_factory=dict)
+    types: Mapping[str, ColumnType] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
     decimal: Literal["auto", ".", ","] = "auto"
     date_order: Literal["auto", "dmy", "mdy", "ymd"] = "auto"
@@ -57,7 +58,7 @@ class Inference:
     def column(self, cells: pl.Series) -> Column:
         name, wanted, markers = cells.name, self._options.types.get(cells.name), self._options.missing
         words = self._options.not_missing
-        if wanted in ("category", "boolean"):
+        if wanted in ("category", "boolean", "text"):
             return Column(name, wanted, markers=markers, words=words)
         if cells.dtype == pl.Boolean and not wanted:
             return Column(name, "boolean", markers=markers)

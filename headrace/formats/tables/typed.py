@@ -184,7 +184,9 @@ class TypedTable:
         self.rows, self._parts = 0, []
         self.rows_by_file = np.zeros(len(self._source.files), np.int64)
         self._unseen = {name for name, column in self.columns.items() if column.type == "category"}
-        codes = {name for name, column in self.columns.items() if column.is_text and _holds_codes(sample[name], column)}
+        codes = {
+            name for name, column in self.columns.items() if column.is_category and _holds_codes(sample[name], column)
+        }
 
         def parse(numbered: tuple[int, Batch]) -> tuple[Batch, list[pl.Series], Path]:
             number, batch = numbered

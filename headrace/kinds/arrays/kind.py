@@ -19,7 +19,7 @@ from headrace.formats.npy import fit_length
 from headrace.formats.tables.source import TableSource
 from headrace.graph.artifacts import ArrayManifest
 from headrace.kinds.arrays.raw_input import arrays_of
-from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo
+from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
 from headrace.kinds.table.raw_input import with_kept_columns
 from headrace.runtime.staging import fit_location
 
@@ -60,6 +60,10 @@ class ArraysKind(Kind[ArraysManifest]):
         column = other.split.id if other.split.id in self.info.columns else None
         keys = hash_ids(split.rows([column]).to_series()) if column else split.array("keys")
         return Identity(keys, name_marks(self.file_names(split)))
+
+    def encoded_as(self, other: ArraysManifest) -> dict[str, Any]:
+        require_unchanged("array shape", other.array.open_shape, self.info.array.open_shape)
+        return {"array": self.info.array.model_copy(update={"mean": other.array.mean, "std": other.array.std})}
 
     def encoding(self) -> "Encoding[ArraysManifest]":
         from headrace.kinds.arrays.encoding import ArraysEncoding

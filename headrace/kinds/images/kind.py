@@ -17,7 +17,7 @@ from headrace.formats.galleries import TILE
 from headrace.formats.pictures import decode
 from headrace.kinds.images.decoded import ImageInfo, path_text, pixels_key
 from headrace.kinds.images.raw_input import find_images, image_contents
-from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo
+from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
 from headrace.tasks.outcome import Outputs
 
 if TYPE_CHECKING:
@@ -40,6 +40,11 @@ class ImagesKind(Kind[ImagesManifest]):
             pictures = (decode(content, then.size, self.info.image.levels) for content in split.blobs("files"))
             keys = np.array([pixels_key(each.pixels) for each in pictures], np.uint64)
         return Identity(keys, name_marks(self.file_names(split)))
+
+    def encoded_as(self, other: ImagesManifest) -> dict[str, Any]:
+        require_unchanged("image size", other.image.size, self.info.image.size)
+        require_unchanged("range of pixel values", other.image.levels, self.info.image.levels)
+        return {"image": other.image}
 
     def encoding(self) -> "Encoding[ImagesManifest]":
         from headrace.kinds.images.encoding import ImagesEncoding

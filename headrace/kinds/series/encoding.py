@@ -6,16 +6,18 @@ import keras
 import numpy as np
 from keras import ops
 
-from headrace.kinds.encoding import Defaults, Encoding, batch_for
+from headrace.kinds.encoding import Defaults, Encoding, TreeInput, batch_for
 from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.table.features import slot_count
 from headrace.kinds.table.layers import encode_slots
 from headrace.kinds.table.ops import columns_to_slots
+from headrace.kinds.table.tree_input import tree_columns
 
 # Below this ratio of a step to the overall spread, a series wanders: its level will leave the range seen
 # in training, so only its changes are learnt from.
 _WANDERING = 0.15
 _MAX_SUMMARY_WIDTH = 512
+_MAX_EARLIER_CELLS = 48  # that trees see of the other columns, beside the last row
 
 
 class SeriesEncoding(Encoding[SeriesManifest]):
@@ -41,17 +43,19 @@ class SeriesEncoding(Encoding[SeriesManifest]):
     def stored_input(self) -> Any:
         return keras.Input((self.lookback, slot_count(self.info.features)), name="features")
 
-    def encode(self, stored: Any) -> Any:
-        """Channel 0 is the label's past, standardised as the label is, with gaps filled by its last value."""
-        features = self.info.features
-        slot = features[0].slots[0]
+    def _past(self, stored: Any) -> Any:
+        """The label's, standardised as the label is, with gaps filled by its last value."""
+        slot = self.info.features[0].slots[0]
         past = stored[:, :, 0] * (slot.scale / self.label.std) + (slot.center - self.label.mean) / self.label.std
         gaps = ops.isnan(past)
         known = ops.where(gaps, 0.0, past)
         recency = ops.multiply(ops.cast(ops.logical_not(gaps), "float32"), np.arange(1, self.lookback + 1, dtype="f"))
         is_latest = ops.cast(ops.equal(recency, ops.max(recency, axis=1, keepdims=True)), "float32")
-        last = ops.sum(known * is_latest, axis=1, keepdims=True)
-        label = ops.expand_dims(ops.where(gaps, last, known), -1)
+        return ops.where(gaps, ops.sum(known * is_latest, axis=1, keepdims=True), known)
+
+    def encode(self, stored: Any) -> Any:
+        """Channel 0 is the label's past."""
+        features, label = self.info.features, ops.expand_dims(self._past(stored), -1)
         if self._step >= _WANDERING:
             return ops.concatenate([label, encode_slots(stored, features, self.training_examples)], axis=-1)
         if len(features) == 1:
@@ -76,6 +80,18 @@ class SeriesEncoding(Encoding[SeriesManifest]):
             hidden = keras.layers.Dense(width, activation="relu")(hidden)
         inputs = ops.concatenate([ops.cast(hidden, "float32"), changes], axis=-1)
         return last + keras.layers.Dense(units, kernel_initializer="zeros", dtype="float32")(inputs) * self._step
+
+    def tree_input(self, stored: Any) -> TreeInput:
+        """Trees cannot leave the range that they have seen, so they too forecast the change from the last value."""
+        past, others = self._past(stored), self.info.features[1:]
+        parts, categorical = [past[:, :-1] - past[:, -1:], past[:, 1:] - past[:, :-1]], list[int]()
+        if self._step >= _WANDERING or self.lookback == 1:
+            parts.append(past)
+        for lag in range(1, 1 + min(self.lookback, 1 + _MAX_EARLIER_CELLS // slot_count(others))) if others else ():
+            row, before = tree_columns(stored[:, -lag, 1:], others), sum(each.shape[1] for each in parts)
+            categorical += [before + at for at in row.categorical]
+            parts.append(row.columns)
+        return TreeInput(ops.concatenate(parts, axis=1), past[:, -1:], tuple(categorical))
 
     def prepare(self, module: Any, raw: dict[str, Any]) -> Any:
         return columns_to_slots(module, self.info.features, raw)

@@ -9,17 +9,18 @@ import polars as pl
 
 from headrace.datasets.dataset import Split
 from headrace.formats.tables.source import TableSource
-from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo
+from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
 from headrace.kinds.series.forecasts import Forecast
 from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.series.raw_input import ordered_rows, row_times, split_windows, window_batches
-from headrace.kinds.series.windows import WindowSplit, lag_columns, window_keys
+from headrace.kinds.series.windows import Windows, WindowSplit, lag_columns, window_keys
 from headrace.kinds.table.decoding import decode, parse_inputs
 from headrace.kinds.table.features import encode
 from headrace.kinds.table.identity import row_identity
 from headrace.kinds.table.kind import COLUMNS_TEMPLATE
 from headrace.kinds.table.raw_input import describe_inputs, with_kept_columns
 from headrace.kinds.table.reader import InputReader
+from headrace.kinds.table.recoding import recoded, with_earlier_features
 from headrace.tasks.outcome import Outcome, Outputs
 
 if TYPE_CHECKING:
@@ -49,6 +50,18 @@ class SeriesKind(Kind[SeriesManifest]):
         if other.learnt_until is None or not set(time) <= set(self.info.columns):
             return Identity(keys, changes=rows.changes)
         return Identity(keys, learnt=row_times(other, split.rows(time))[0] <= other.learnt_until)
+
+    def encoded_as(self, other: SeriesManifest) -> dict[str, Any]:
+        require_unchanged("lookback", other.window.lookback, self.info.window.lookback)
+        require_unchanged("horizon", other.window.horizon, self.info.window.horizon)
+        until = self.info.learnt_until and max(self.info.learnt_until, other.learnt_until or self.info.learnt_until)
+        return with_earlier_features(other, self.info) | {"window": other.window, "learnt_until": until}
+
+    def recode(self, split: Split, changed: SeriesManifest, path: Path) -> None:
+        assert isinstance(split, WindowSplit)
+        if len(split):
+            rows = recoded(split.array("features"), self.info.features, changed.features, None, path)
+            split.features = Windows(rows, split.starts, split.lookback)
 
     def encoding(self) -> "Encoding[SeriesManifest]":
         from headrace.kinds.series.encoding import SeriesEncoding
@@ -87,3 +100,15 @@ class SeriesKind(Kind[SeriesManifest]):
 
     def outcome(self, split: Split, classes: list[Any], batches: Iterator[Outputs]) -> Outcome:
         return Forecast(self.info, split, batches)
+
+    def shuffled_columns(self, split: Split, chosen: np.ndarray, order: np.ndarray) -> Iterator[tuple[str, Batch]]:
+        """A window gets another's whole past of a column, and of what is derived from it."""
+        pieces, done = [], 0
+        for batch in self.raw_batches(split):
+            size = len(next(iter(batch.values())))
+            inside = chosen[(chosen >= done) & (chosen < done + size)] - done
+            pieces.append({name: values[inside] for name, values in batch.items()})
+            done += size
+        yield "", (plain := {name: np.concatenate([each[name] for each in pieces]) for name in pieces[0]})
+        for name, fed in self.info.inputs_by_column.items():
+            yield name, plain | {each: plain[each][order] for each in fed}

@@ -9,7 +9,9 @@ import polars as pl
 from headrace.kinds.kind import Batch
 from headrace.kinds.table.features import FIRST_CODE, UNSEEN_CODE, Feature, Slot
 
-RARE_FILE = "rare_words.parquet"  # in the training split: the words behind UNSEEN_CODE, by column and in row order
+RARE_FILE = (
+    "rare_words.parquet"  # in the training split: texts, and the words behind UNSEEN_CODE, by column and in row order
+)
 _DAY = 86_400
 _DIGITS = 12
 
@@ -23,9 +25,10 @@ def rare_words(features: list[Feature], stored: np.ndarray, frame: pl.DataFrame,
     """The cells of training rows that the stored form has no code for."""
     pieces = [pl.DataFrame(schema={"column": pl.String, "word": pl.String})]
     for feature, slots in by_feature(features, stored):
-        if feature.unseen_share and (rare := training & (slots[:, 0] == UNSEEN_CODE)).any():
-            words = frame[feature.name].filter(rare).cast(pl.String)
-            pieces.append(pl.DataFrame({"column": feature.name, "word": words}))
+        if feature.type == "text" or feature.unseen_share:
+            rare = training if feature.type == "text" else training & (slots[:, 0] == UNSEEN_CODE)
+            if len(words := frame[feature.name].filter(rare).cast(pl.String)):
+                pieces.append(pl.DataFrame({"column": feature.name, "word": words}))
     return pl.concat(pieces)
 
 
@@ -33,10 +36,13 @@ def decode(features: list[Feature], stored: np.ndarray, rare: pl.DataFrame | Non
     """A date of which only parts are stored, as in a series, gives a column for each."""
     columns = []
     for feature, slots in by_feature(features, stored):
-        if feature.is_text:
+        own = pl.Series(dtype=pl.String) if rare is None else rare["word"].filter(rare["column"] == feature.name)
+        if feature.type == "text":
+            columns.append(own.alias(feature.name))
+        elif feature.is_category:
             codes = slots[:, 0].astype(np.int64)
             words = pl.Series([*[None] * FIRST_CODE, *feature.vocabulary], dtype=pl.String).gather(codes)
-            if rare is not None and len(own := rare["word"].filter(rare["column"] == feature.name)):
+            if len(own):
                 words = words.scatter(np.flatnonzero(codes == UNSEEN_CODE), own)
             columns.append(_column(feature, words))
         elif feature.type == "number":
@@ -60,7 +66,7 @@ def parse_inputs(features: list[Feature], batch: Batch) -> pl.DataFrame:
             columns.append(pl.Series(feature.name, values).cast(pl.String).cast(pl.Float64).fill_nan(None))
         else:
             cells = pl.Series(feature.name, values.tolist(), pl.String).replace("", None)
-            columns.append(cells if feature.is_text else _iso_seconds(feature, cells))
+            columns.append(cells if feature.is_string else _iso_seconds(feature, cells))
     return pl.DataFrame(columns)
 
 
@@ -78,7 +84,7 @@ def _column(feature: Feature, values: pl.Series) -> pl.Series:
     """Known categories come first and sorted, so that each has one code in every split."""
     if feature.type == "boolean":
         values = (values == "true").cast(pl.Float64)
-    elif feature.is_text:
+    elif feature.is_category:
         others = values.filter(~values.is_in(feature.vocabulary)).drop_nulls().unique().sort()
         values = values.cast(pl.Enum([*sorted(feature.vocabulary), *others]))
     elif feature.type == "date":

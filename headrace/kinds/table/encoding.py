@@ -7,32 +7,58 @@ import numpy as np
 import tensorflow as tf
 
 from headrace.errors import HeadraceError
-from headrace.kinds.encoding import Defaults, Encoding, batch_for
+from headrace.kinds.encoding import Defaults, Encoding, TreeInput, batch_for
 from headrace.kinds.table.decoding import by_feature
 from headrace.kinds.table.features import FIRST_CODE, slot_count
 from headrace.kinds.table.layers import encode_slots
 from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.ops import columns_to_slots
+from headrace.kinds.table.tree_input import tree_columns
+
+# Below this many training rows the network is an ensemble with finer ramps, which takes about four times as long.
+_FEW_ROWS = 50_000
+_MEMBERS = 4
 
 
 class TableEncoding(Encoding[TableManifest]):
     dense = True
+    recipe = 2
+
+    @property
+    def members(self) -> int:
+        return _MEMBERS if self.recipe > 1 and self.training_examples < _FEW_ROWS else 0
 
     def defaults(self) -> Defaults:
-        batch_size = batch_for(self.training_examples, 32, 1_024)
-        return Defaults(epochs=100, batch_size=batch_size, learning_rate=2e-3, weight_decay=0.3)
+        if not self.members:
+            return Defaults(100, batch_for(self.training_examples, 32, 1_024), learning_rate=2e-3, weight_decay=0.3)
+        batch_size = batch_for(self.training_examples, 64 if self.training_examples > 1_000 else 32, 1_024)
+        return Defaults(100, batch_size, learning_rate=5e-3, weight_decay=0.3)
 
     def stored_input(self) -> Any:
         return keras.Input((slot_count(self.info.features),), name="features")
 
     def encode(self, stored: Any) -> Any:
-        return encode_slots(stored, self.info.features, self.training_examples)
+        return encode_slots(stored, self.info.features, self.training_examples, self.units, fine=self.members > 0)
 
     def stock_network(self, encoded: Any, units: int) -> Any:
+        """As in TabM, the members share their hidden layers. Each scales the inputs in its own way, and has a head."""
         hidden = encoded
+        if self.members:
+            scales = keras.initializers.RandomNormal(0, 1)
+            hidden = keras.layers.EinsumDense(
+                "bi,mi->bmi", (self.members, hidden.shape[-1]), kernel_initializer=scales
+            )(hidden)
         for width in (128, 64):
-            hidden = keras.layers.Dense(width, activation="relu")(hidden)
-        return keras.layers.Dense(units)(hidden)
+            hidden = keras.layers.Dense(width, activation="gelu" if self.members else "relu")(hidden)
+        if not self.members:
+            return keras.layers.Dense(units)(hidden)
+        start = keras.initializers.RandomNormal(0, width**-0.5)
+        return keras.layers.EinsumDense(
+            "bmi,mio->bmo", (self.members, units), bias_axes="mo", kernel_initializer=start
+        )(hidden)
+
+    def tree_input(self, stored: Any) -> TreeInput:
+        return tree_columns(stored, self.info.features)
 
     def prepare(self, module: Any, raw: dict[str, Any]) -> Any:
         return columns_to_slots(module, self.info.features, raw)

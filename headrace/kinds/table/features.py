@@ -1,7 +1,8 @@
 """Turning typed columns into one float32 matrix, with statistics fitted on training rows.
 
 A number takes one slot, centred and scaled, NaN where missing. A date takes one for each calendar part.
-A category takes one, holding its code. `ops` does the same inside exported models.
+A category takes one, holding its code, and text one for each of its `terms`.
+`ops` does the same inside exported models.
 """
 
 import keyword
@@ -16,11 +17,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from headrace.errors import HeadraceError
 from headrace.formats.parallel import block_workers
 from headrace.formats.tables.coding import by_word
 from headrace.formats.tables.columns import UNLESS_EMPTY, Column
 from headrace.formats.tables.spelling import by_folded, folded
 from headrace.formats.tables.typed import TypedTable
+from headrace.kinds.table.terms import fit_terms, term_codes
 
 UNSEEN_CODE, MISSING_CODE, FIRST_CODE = 0, 1, 2
 MAX_VOCABULARY = 50_000
@@ -28,6 +31,7 @@ SAMPLE_CELLS = 8_000_000
 SLOT_LIMIT = 1e30
 _QUANTILES = 64
 _MAX_COUNTED = 1_000_000
+_SAMPLE_CHARACTERS = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Feature(Column):
-    """A column and what was fitted on it. Text has a vocabulary; numbers and dates have a dtype and slots."""
+    """A column and what was fitted on it. Strings have a vocabulary; numbers and dates have a dtype and slots."""
 
     input: str = ""  # its name in the SavedModel
     missing_share: float = 0.0
@@ -48,6 +52,8 @@ class Feature(Column):
     slots: Annotated[list[Slot], UNLESS_EMPTY] = field(default_factory=list)
     vocabulary: Annotated[list[str], UNLESS_EMPTY] = field(default_factory=list)
     unseen_share: Annotated[float, UNLESS_EMPTY] = 0.0  # of the rows to come, whose word training will not have met
+    rarity: Annotated[list[float], UNLESS_EMPTY] = field(default_factory=list)  # of each of a text's terms
+    length: Annotated[int, UNLESS_EMPTY] = 0  # how many terms a text keeps
 
     @cached_property
     def spellings(self) -> dict[str, str | None]:
@@ -64,7 +70,7 @@ class Feature(Column):
 
     @property
     def width(self) -> int:
-        return 1 if self.is_text else len(self.slots)
+        return 1 if self.is_category else self.length or len(self.slots)
 
 
 def date_parts(seconds: NDArray[np.float64], date_order: str) -> dict[str, NDArray[np.float64]]:
@@ -86,7 +92,7 @@ def date_parts(seconds: NDArray[np.float64], date_order: str) -> dict[str, NDArr
 def fit_features(columns: list[Column], frames: Iterable[pl.DataFrame], rows: int) -> tuple[list[Feature], list[str]]:
     """Fit on `rows` training rows. Returns the features, and the names of columns that never vary."""
     share = min(1.0, max(20_000, min(200_000, SAMPLE_CELLS // max(1, len(columns)))) / max(1, rows))
-    fitters = [_CategoryFitter(each) if each.is_text else _NumberFitter(each) for each in columns]
+    fitters = [_fitter(each) for each in columns]
     random = np.random.default_rng(0)
     with block_workers() as pool:
         for frame in frames:
@@ -98,6 +104,12 @@ def fit_features(columns: list[Column], frames: Iterable[pl.DataFrame], rows: in
     inputs = signature_names([each.name for each in kept])
     features = [replace(each, input=name) for each, name in zip(kept, inputs, strict=True)]
     return features, [name for name, found in fitted.items() if not found]
+
+
+def _fitter(column: Column) -> "_CategoryFitter | _TextFitter | _NumberFitter":
+    if column.is_category:
+        return _CategoryFitter(column)
+    return _TextFitter(column) if column.type == "text" else _NumberFitter(column)
 
 
 def fit_sources(table: TypedTable, names: list[str], training: np.ndarray) -> list[Feature]:
@@ -118,7 +130,12 @@ def encode(features: list[Feature], frame: pl.DataFrame) -> NDArray[np.float32]:
     position = 0
     for feature in features:
         values = frame[feature.name]
-        if feature.is_text:
+        if feature.type == "text":
+            codes = term_codes(values.cast(pl.String), feature.vocabulary, feature.length)
+            slots[position : position + feature.length] = codes.T
+            position += feature.length
+            continue
+        if feature.is_category:
             slots[position] = by_word(values, partial(_codes, feature))
             position += 1
             continue
@@ -241,3 +258,27 @@ class _CategoryFitter:
 
     def _most_common(self, limit: int) -> pl.DataFrame:
         return self._counts.sort(["count", "word"], descending=[True, False]).head(limit)
+
+
+class _TextFitter:
+    def __init__(self, column: Column) -> None:
+        self.column = column
+        self._sample = pl.Series(dtype=pl.String)
+        self._every = 1  # of the sampled rows, so that long texts are thinned evenly
+        self._rows = self._missing = 0
+
+    def add(self, values: pl.Series, sampled: NDArray[np.intp]) -> None:
+        self._rows += len(values)
+        self._missing += values.null_count()
+        self._sample.append(values.gather(sampled[:: self._every]).cast(pl.String).drop_nulls())
+        while self._sample.str.len_bytes().cast(pl.Int64).sum() > _SAMPLE_CHARACTERS and len(self._sample) > 1_000:
+            self._sample, self._every = self._sample.gather_every(2), 2 * self._every
+
+    def finish(self) -> Feature | None:
+        if self._sample.n_unique() < (1 if self._missing else 2):
+            return None
+        vocabulary, rarity, length = fit_terms(self._sample)
+        if not vocabulary:
+            raise HeadraceError(f"text column '{self.column.name}' has no word that occurs in two training rows.")
+        fitted = Feature(**asdict(self.column), missing_share=self._missing / self._rows)
+        return replace(fitted, vocabulary=vocabulary, rarity=rarity, length=length)

@@ -38,7 +38,7 @@ def row_identity(then: TableManifest, now: TableManifest, split: Split) -> Ident
 def _as_then(cells: pl.Series, column: Column | None) -> pl.Series:
     usual = "category" if cells.dtype == pl.String else "date" if cells.dtype.is_temporal() else "number"
     values = (column or Column(cells.name, usual)).parse(cells)  # type: ignore[arg-type]
-    return column.as_trained(values) if isinstance(column, Feature) and column.is_text else values
+    return column.as_trained(values) if isinstance(column, Feature) and column.is_category else values
 
 
 def _changes(then: TableManifest, split: Split, unknown: np.ndarray, same_rows_only: bool = False) -> dict[int, str]:
@@ -48,10 +48,10 @@ def _changes(then: TableManifest, split: Split, unknown: np.ndarray, same_rows_o
     found, rows = {}, split.rows(then.raw_names).filter(unknown).head(_CHUNK_ROWS)
     for feature in then.raw_features if rows.height >= _FEWEST_ROWS else ():
         values = _as_then(rows[feature.name], feature).drop_nulls()
-        if len(values) < _FEWEST_ROWS or feature.type == "date" or not (feature.slots or feature.vocabulary):
+        if len(values) < _FEWEST_ROWS or feature.type in ("date", "text") or not (feature.slots or feature.vocabulary):
             continue
         mark = then.marked.index(feature.name) if feature.name in then.marked else -1
-        if feature.is_text:
+        if feature.is_string:
             if (
                 not same_rows_only
                 and (~values.is_in(feature.vocabulary)).sum() / len(values) > 0.5 + feature.unseen_share

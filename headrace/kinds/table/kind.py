@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 
 from headrace.datasets.dataset import ROWS_FILE, Split
@@ -15,12 +16,13 @@ from headrace.kinds.table.identity import row_identity
 from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.raw_input import describe_inputs, with_kept_columns
 from headrace.kinds.table.reader import InputReader
+from headrace.kinds.table.recoding import recoded, with_earlier_features
 
 if TYPE_CHECKING:
     from headrace.kinds.encoding import Encoding
 
 COLUMNS_TEMPLATE = Path(__file__).with_name("columns.html")
-_SERVING_ROWS = 8_192
+_SERVING_ROWS, _SERVING_TERMS = 8_192, 200_000
 
 
 class TableSplit(Split):
@@ -28,15 +30,21 @@ class TableSplit(Split):
         super().__init__(folder)
         self._kind = kind
 
-    def to_polars(self) -> tuple[pl.DataFrame, pl.Series]:
+    def to_polars(self) -> tuple[pl.DataFrame, Any]:
+        """Tags are a frame with a column for each."""
         label, features = self._kind.label, self._kind.info.features
-        labels = pl.Series(label.classes).gather(self.labels) if label.classes else pl.Series(self.labels)
+        labels: pl.Series | pl.DataFrame
+        if self.labels.ndim > 1:
+            labels = pl.DataFrame(self.labels, label.classes, orient="row")
+        else:
+            values = pl.Series(label.classes).gather(self.labels) if label.classes else pl.Series(self.labels)
+            labels = values.alias(label.name)
         if (self.folder / ROWS_FILE).is_file() and len(self):  # exactly what evaluation will give a model
             typed = pl.concat([parse_inputs(features, batch) for batch in self._kind.raw_batches(self)])
-            return as_columns(features, typed), labels.alias(label.name)
+            return as_columns(features, typed), labels
         rare = self.folder / RARE_FILE
         words = pl.read_parquet(rare.read_bytes()) if rare.is_file() else None
-        return decode(features, self.features, words), labels.alias(label.name)
+        return decode(features, self.features, words), labels
 
 
 class TableKind(Kind[TableManifest]):
@@ -52,10 +60,23 @@ class TableKind(Kind[TableManifest]):
     def identity_as(self, other: TableManifest, split: Split) -> Identity:
         return row_identity(other, self.info, split)
 
+    def encoded_as(self, other: TableManifest) -> dict[str, Any]:
+        return with_earlier_features(other, self.info)
+
+    def recode(self, split: Split, changed: TableManifest, path: Path) -> None:
+        has_text = len(split) and any(each.type == "text" for each in changed.features)
+        texts = split.to_polars()[0] if has_text else None
+        split.features = recoded(split.features, self.info.features, changed.features, texts, path)
+
     def encoding(self) -> "Encoding[TableManifest]":
         from headrace.kinds.table.encoding import TableEncoding
 
         return TableEncoding(self)
+
+    @property
+    def most_in_a_batch(self) -> int:
+        terms = sum(each.length for each in self.info.features)
+        return min(super().most_in_a_batch, _SERVING_ROWS, 1 + _SERVING_TERMS // max(1, terms))
 
     def inputs(self) -> list[TensorInfo]:
         return describe_inputs(self.info, [None])
@@ -70,7 +91,7 @@ class TableKind(Kind[TableManifest]):
         return self._batches(lambda: frames_of(data, self.info.raw_names), checked=True)
 
     def _batches(self, frames: Callable[[], Iterator[pl.DataFrame]], checked: bool) -> Iterator[Batch]:
-        reader, size = InputReader(self.info, frames), min(_SERVING_ROWS, self.most_in_a_batch)
+        reader, size = InputReader(self.info, frames), self.most_in_a_batch
         for frame in frames():
             yield from map(reader.arrays, frame.iter_slices(size))
         reader.warn(of_drift=checked)
@@ -79,3 +100,18 @@ class TableKind(Kind[TableManifest]):
         source = TableSource(request.data, request.encoding, request.skip)
         frames = map(self.task.columns, model.predict_batches(self.feed(source)))
         return with_kept_columns(source, request.keep, frames)
+
+    def shuffled_columns(self, split: Split, chosen: np.ndarray, order: np.ndarray) -> Iterator[tuple[str, Batch]]:
+        """What is derived from a column is computed anew."""
+        pieces, done = [], 0
+        for rows in split.row_batches(self.info.raw_names, _SERVING_ROWS):
+            pieces.append(rows[chosen[(chosen >= done) & (chosen < done + rows.height)] - done])
+            done += rows.height
+        frame = pl.concat(pieces)
+        reader, inputs = InputReader(self.info, lambda: iter([frame])), self.info.inputs_by_column
+        yield "", (plain := reader.arrays(frame))
+        for name, fed in inputs.items():
+            if self.info.derive:
+                yield name, reader.arrays(frame.with_columns(frame[name].gather(order)))
+            else:
+                yield name, plain | {each: plain[each][order] for each in fed}

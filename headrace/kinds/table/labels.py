@@ -19,14 +19,17 @@ from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.markers import BOOLEANS, MISSING
 from headrace.formats.tables.source import Batch, TableSource
 from headrace.formats.tables.typed import TypedTable
+from headrace.kinds.table.tags import look_like_tags, read_tags
 
-TaskChoice = Literal["auto", "classification", "regression"]
+TaskChoice = Literal["auto", "classification", "regression", "multilabel"]
 
 _MAX_NUMBERED_CLASSES = 20
 
 
 def label_options(source: TableSource, name: str, task: TaskChoice, options: ReadOptions) -> ReadOptions:
     """The options, with what keeps the label's classes apart: 3.1 from 3.10, and the region NA from a gap."""
+    if task == "multilabel":  # 1,2 is then two tags
+        return replace(options, types={**options.types, name: "category"})
     if task == "regression" or options.types.get(name, "category") != "category":
         return options
     first = next(source.batches(), None)
@@ -72,12 +75,18 @@ def _needs_text(words: set[str], task: TaskChoice) -> bool:
     return bool(padded) and len(set(map(len, fractions.values()))) > 1
 
 
-def read_labels(table: TypedTable, name: str, task: TaskChoice) -> tuple[Label, np.ndarray, NDArray[np.bool_]]:
+def read_labels(
+    table: TypedTable, name: str, task: TaskChoice, separator: str | None = None
+) -> tuple[Label, np.ndarray, NDArray[np.bool_]]:
     """The label, each row's class number or value, and which rows have one."""
+    if task == "multilabel":
+        return read_tags(table, name, separator)
+    if separator:
+        raise HeadraceError("`tag_separator` is for tags, so set `task` to multilabel.")
     label, labels = _read(table, name, task)
     labelled = labels >= 0 if label.classes else ~np.isnan(labels)
     if unlabelled := table.rows - int(labelled.sum()):
-        hint = " If a word such as NA is a class, name it in `not_missing`." if table.columns[name].is_text else ""
+        hint = " If a word such as NA is a class, name it in `not_missing`." if table.columns[name].is_string else ""
         first = labelled.argmin() + 1
         events.warn(f"left out {count(unlabelled, 'row')} without a label; the first is row {first:,}.{hint}")
     return label, labels, labelled
@@ -85,7 +94,7 @@ def read_labels(table: TypedTable, name: str, task: TaskChoice) -> tuple[Label, 
 
 def _read(table: TypedTable, name: str, task: TaskChoice) -> tuple[Label, np.ndarray]:
     column = table.columns[name]
-    distinct = pl.Series(dtype=pl.String if column.is_text else pl.Float64)
+    distinct = pl.Series(dtype=pl.String if column.is_string else pl.Float64)
     for _, frame in table.frames([name]):
         if len(distinct) <= MAX_CLASSES:
             distinct = pl.concat([distinct, frame.to_series().drop_nulls().unique()]).unique()
@@ -94,14 +103,20 @@ def _read(table: TypedTable, name: str, task: TaskChoice) -> tuple[Label, np.nda
         raise HeadraceError(f"label '{name}' has {holds} in {table.name}, so there is nothing to learn.")
     if column.type == "date":
         raise HeadraceError(f"label '{name}' holds dates. A label must hold classes or numbers.")
-    if task == "regression" and column.is_text:
+    if task == "regression" and column.is_string:
         raise HeadraceError(f"regression needs numbers, but label '{name}' holds {listing(distinct.sort())}.")
     if task == "regression" or (task == "auto" and not _looks_like_classes(column, distinct, table.rows)):
         _announce(task, f"regression on '{name}'")
         return Label(name, "regression"), table.column(name).to_numpy()
+    if task == "auto" and column.is_string and look_like_tags(distinct):
+        examples = listing(distinct.sort().gather_every(1 + len(distinct) // 3), 3)
+        events.warn(
+            f"label '{name}' looks like lists of tags, such as {examples}, and each combination is taken for a class. "
+            "Set `task` to multilabel to predict each tag, or to classification to go on so."
+        )
     if len(distinct) > MAX_CLASSES or (len(distinct) > 20 and len(distinct) > table.rows / 2):
         many = f"more than {MAX_CLASSES:,}" if len(distinct) > MAX_CLASSES else f"{len(distinct):,}"
-        advice = "Is it the right column?" if column.is_text else "Set `task` to regression."
+        advice = "Is it the right column?" if column.is_string else "Set `task` to regression."
         raise HeadraceError(f"label '{name}' has {many} classes in {table.rows:,} rows. {advice}")
     values = distinct.sort()
     label = Label(name, "classification", _natural_classes(column, values.to_list()))
@@ -120,7 +135,7 @@ def _announce(task: TaskChoice, text: str) -> None:
 
 
 def _looks_like_classes(column: Column, distinct: pl.Series, rows: int) -> bool:
-    if column.is_text or len(distinct) == 2:
+    if column.is_string or len(distinct) == 2:
         return True
     whole = bool((distinct == distinct.floor()).all())
     return whole and len(distinct) <= min(_MAX_NUMBERED_CLASSES, rows / 3)
@@ -131,7 +146,7 @@ def _natural_classes(column: Column, values: list[Any]) -> list[Any]:
         return [value == "true" for value in values]
     if all(isinstance(value, float) and value.is_integer() and abs(value) < 2**53 for value in values):
         return [int(value) for value in values]
-    is_whole = column.is_text and all(
+    is_whole = column.is_string and all(
         re.fullmatch(r"-?[1-9]\d*|0", value) and abs(int(value)) < 2**63 for value in values
     )
     if is_whole and any(abs(int(value)) >= 10**15 for value in values):  # read as text only to keep them exact

@@ -2,6 +2,7 @@
 
 A number comes as itself and as ramps between its quantiles (a piecewise-linear encoding), which lets
 a small network find thresholds as trees do. Categories are one-hot, or embedded when they are many.
+A text is the sum of its terms' embeddings, weighted as in TF-IDF.
 """
 
 from itertools import pairwise
@@ -14,17 +15,17 @@ from keras import ops
 from headrace.kinds.table.features import FIRST_CODE, MISSING_CODE, UNSEEN_CODE, Feature, Slot
 
 _MAX_ONE_HOT = 64
-_EMBEDDING_WIDTH = 16
-_MAX_RAMPS_EACH = 32
+_EMBEDDING_WIDTH, _MAX_TEXT_WIDTH = 16, 128
+_COARSE_RAMPS, _FINE_RAMPS = (32, 500), (64, 200)  # the most for a number, and the rows that each needs
 _MAX_RAMPS = 1_024  # in all, so that wide tables stay quick
-_ROWS_PER_RAMP = 500
 _LINEAR_LIMIT = 8.0
 
 
-def encode_slots(stored: Any, features: list[Feature], rows: int) -> Any:
+def encode_slots(stored: Any, features: list[Feature], rows: int, units: int = 1, fine: bool = False) -> Any:
     """Works on the last axis, so windows of rows are encoded as single rows are."""
     numeric = sum(len(feature.slots) for feature in features)
-    bins = min(_MAX_RAMPS_EACH, rows // _ROWS_PER_RAMP, _MAX_RAMPS // max(1, numeric))
+    most, rows_each = _FINE_RAMPS if fine else _COARSE_RAMPS
+    bins = min(most, rows // rows_each, _MAX_RAMPS // max(1, numeric))
     # Each of these outputs is clip(slot * slope + offset, -1, 1) * size.
     lines: list[tuple[int, float, float, float]] = []
     codes: list[tuple[int, int]] = []
@@ -40,7 +41,10 @@ def encode_slots(stored: Any, features: list[Feature], rows: int) -> Any:
             if feature.missing_share and slot is feature.slots[0]:
                 gaps.append(position)
             position += 1
-        if feature.is_text:
+        if feature.type == "text":
+            parts.append(_embed_terms(stored[..., position : position + feature.length], feature, units))
+            position += feature.length
+        if feature.is_category:
             size = FIRST_CODE + len(feature.vocabulary)
             if size > _MAX_ONE_HOT:
                 parts.append(_embed(ops.take(stored, position, axis=-1), size, feature.input))
@@ -82,3 +86,15 @@ def _affine(values: Any, slopes: Any, offsets: Any) -> Any:
 def _embed(codes: Any, size: int, name: str) -> Any:
     layer = keras.layers.Embedding(size, _EMBEDDING_WIDTH, dtype="float32", name=f"embed_{name}")
     return layer(ops.cast(codes, "int64"))  # int32 would go by way of the host
+
+
+def _embed_terms(stored: Any, feature: Feature, units: int) -> Any:
+    codes, rarity = ops.cast(stored, "int64"), np.array([0, *feature.rarity], np.float32)[:, None]
+    weigh = keras.layers.Embedding(
+        len(rarity), 1, weights=[rarity], trainable=False, dtype="float32", name=f"weigh_{feature.input}"
+    )
+    width = int(np.clip(2 * units, _EMBEDDING_WIDTH, _MAX_TEXT_WIDTH))
+    embed = keras.layers.Embedding(len(rarity), width, dtype="float32", name=f"embed_{feature.input}")
+    weights = weigh(codes)
+    total = ops.sum(embed(codes) * weights, axis=-2)
+    return total / ops.sqrt(ops.maximum(ops.sum(ops.square(weights), axis=-2), 1.0))

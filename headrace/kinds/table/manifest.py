@@ -4,6 +4,7 @@ from typing import Annotated
 
 from headrace.datasets.manifest import DatasetManifest
 from headrace.formats.tables.columns import UNLESS_EMPTY, Column
+from headrace.formats.tables.formulas import Formulas
 from headrace.kinds.table.features import Feature
 from headrace.kinds.table.reporting import CONSTANT
 
@@ -24,6 +25,15 @@ class TableManifest(DatasetManifest):
     @property
     def raw_names(self) -> list[str]:
         return [each.name for each in self.raw_features]
+
+    @property
+    def inputs_by_column(self) -> dict[str, list[str]]:
+        """For each raw column, the model's inputs that depend on it."""
+        formulas, found = Formulas(self.derive, self.raw_names), {name: list[str]() for name in self.raw_names}
+        for feature in self.features:
+            for name in found.keys() & formulas.behind([feature.name]):
+                found[name].append(feature.input)
+        return found
 
     @property
     def key_columns(self) -> dict[str, Column | None]:

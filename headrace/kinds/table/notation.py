@@ -21,7 +21,7 @@ _SAMPLE_ROWS = 20_000
 def as_written_in(columns: list[_Column], first: pl.DataFrame, frames: Frames) -> list[_Column]:
     """Columns that read this data's decimal mark, units and date order. Where none of its rows settles one, the
     training file's holds."""
-    wanted = [each for each in columns if not each.is_text and first[each.name].dtype == pl.String]
+    wanted = [each for each in columns if not each.is_string and first[each.name].dtype == pl.String]
     sample = pl.DataFrame([first[each.name].head(_SAMPLE_ROWS) for each in wanted])
     has_marks = any(
         decimal_evidence(cells.drop_nulls().str.strip_chars().head(2_000)) in (".", ",") for cells in sample

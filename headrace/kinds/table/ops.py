@@ -28,6 +28,7 @@ from headrace.kinds.table.features import (
     Feature,
     Slot,
 )
+from headrace.kinds.table.terms import SPACING, STEM_LETTERS, STEM_MARK
 
 _NAN = np.float64("nan")
 
@@ -35,7 +36,7 @@ _NAN = np.float64("nan")
 def columns_to_slots(module: Any, features: list[Feature], raw: dict[str, Any]) -> Any:
     """Columns of one type are handled together, so the graph stays small for a wide table."""
     by_type = {kind: [each for each in features if each.type == kind] for kind in ("number", "date")}
-    texts = [each for each in features if each.is_text]
+    categories = [each for each in features if each.is_category]
     blocks, names = [], []
     if by_type["number"]:
         blocks.append(_numbers(by_type["number"], raw))
@@ -44,9 +45,12 @@ def columns_to_slots(module: Any, features: list[Feature], raw: dict[str, Any]) 
         parts = _date_parts(parse_dates(raw[feature.input], feature.date_order))
         blocks.append(_standardise(tf.stack([parts[slot.part] for slot in feature.slots], -1), feature.slots))
         names += [(feature.name, number) for number in range(len(feature.slots))]
-    if texts:
-        blocks.append(_codes(module, texts, raw))
-        names += [(each.name, 0) for each in texts]
+    if categories:
+        blocks.append(_codes(module, categories, raw))
+        names += [(each.name, 0) for each in categories]
+    for feature in (each for each in features if each.type == "text"):
+        blocks.append(_term_codes(module, feature, raw[feature.input]))
+        names += [(feature.name, number) for number in range(feature.length)]
     places = {name: position for position, name in enumerate(names)}
     order = [places[each.name, number] for each in features for number in range(each.width)]
     return tf.gather(tf.concat(blocks, axis=-1), order, axis=-1)
@@ -104,6 +108,28 @@ def _codes(module: Any, features: list[Feature], raw: dict[str, Any]) -> Any:
     )
     found = tf.where(stripped >= 0, stripped, tf.where(folded >= 0, folded, otherwise))
     return tf.cast(tf.tensor_scatter_nd_update(codes, unknown, tf.reshape(found, [-1])), tf.float32)
+
+
+def _term_codes(module: Any, feature: Feature, text: Any) -> Any:
+    codes = {term: code for code, term in enumerate(feature.vocabulary, 1)}
+    codes = {unicodedata.normalize("NFD", term): code for term, code in codes.items()} | codes
+    with tf.init_scope():
+        pairs = tf.lookup.KeyValueTensorInitializer(list(codes), list(codes.values()), tf.string, tf.int64)
+        setattr(module, f"terms_{feature.input}", table := tf.lookup.StaticHashTable(pairs, 0))
+    text = tf.where(tf.reduce_any(_strip(text)[:, None] == feature.missing_texts, axis=1), "", text)
+    split = tf.compat.v1.string_split(_rewritten(tf.strings.lower(text, "utf-8"), SPACING), " ")
+    words, rows = split.values, split.indices[:, 0]
+    is_long, is_pair = tf.strings.length(words, unit="UTF8_CHAR") >= STEM_LETTERS, rows[1:] == rows[:-1]
+    stems = tf.strings.substr(words[is_long], 0, STEM_LETTERS, unit="UTF8_CHAR") + STEM_MARK
+    found = table.lookup(tf.concat([words, stems, (words[:-1] + " " + words[1:])[is_pair]], 0))
+    rows = tf.concat([rows, rows[is_long], rows[1:][is_pair]], 0)
+    # One number for each row and term, so that a single sort puts every row's rarest terms first.
+    size = len(feature.vocabulary) + 1
+    keys = tf.sort(tf.unique(rows * size + size - 1 - found).y)
+    ragged = tf.RaggedTensor.from_value_rowids(
+        size - 1 - keys % size, keys // size, tf.size(text, tf.int64), validate=False
+    )
+    return tf.cast(ragged.to_tensor(shape=[None, feature.length]), tf.float32)
 
 
 def parse_dates(text: Any, order: DateOrder) -> Any:

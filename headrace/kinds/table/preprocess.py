@@ -40,6 +40,7 @@ def preprocess(
     shuffle: bool,
     seed: int,
     leaks: LeakRule,
+    tag_separator: str | None,
 ) -> DatasetManifest:
     with (
         events.collecting_warnings() as warnings,
@@ -50,8 +51,8 @@ def preprocess(
         if roles.label in source.columns:
             options = label_options(source, roles.label, task, options)
         table = stack.enter_context(roles.read(source, options, roles.not_learnt, roles.label))
-        label, labels, labelled = read_labels(table, roles.label, task)
-        names, left_out = roles.choose_features(table, options)
+        label, labels, labelled = read_labels(table, roles.label, task, tag_separator)
+        names, left_out = roles.choose_features(table, options, takes_text=True)
         _require_features(names, table, left_out)
         _check_derived_label(roles, names)
         raw = roles.raw_columns(names)
@@ -66,11 +67,12 @@ def preprocess(
         units = (groups if groups is not None else keys if shuffle else np.arange(table.rows, dtype=np.uint64))[
             labelled
         ]
-        classes = labels[labelled] if label.classes else None
+        exclusive = [] if label.has_tags else label.classes
+        classes = labels[labelled] if exclusive else None
         splits[labelled] = assign_splits(
             None if given is None else given[labelled], units, shares, seed, classes, shuffle
         )
-        check_split(splits, shares, _describe_units(table, units, roles), label.classes, labels)
+        check_split(splits, shares, _describe_units(table, units, roles), exclusive, labels)
         if given is not None and not repeats_apart:
             report_shared(splits, keys, f"with the same {'id' if roles.id else 'features'} as a row", positions)
         if given is not None and groups is not None:
@@ -116,7 +118,7 @@ def preprocess(
         write_profile(profiler.finish(roles.label), folder / "train" / PROFILE_FILE)
         manifest = TableManifest(
             kind="table",
-            shapes=writer.shapes([len(features)], []),
+            shapes=writer.shapes([len(features)], list(labels.shape[1:])),
             label=label,
             split=SplitRule(
                 by="given" if given is not None else "key" if shuffle else "order",

@@ -16,9 +16,11 @@ from headrace.formats.tables.typed import refuse_infinite
 from headrace.kinds.table.features import Feature
 from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.notation import Frames, as_written_in
+from headrace.kinds.table.terms import term_codes
 
 _MORE_BLANK, _MORE_UNSEEN, _OUT_OF_RANGE = 0.25, 0.1, 0.9  # shares of the rows, beyond training's, that are warned of
 _FEWEST_FOR_RANGE = 20
+_TEXTS_CHECKED = 200
 
 
 @dataclass
@@ -29,6 +31,8 @@ class _Tally:
     unseen: Counter[str] = field(default_factory=Counter)
     respelt: dict[str, str | None] = field(default_factory=dict)
     factor: float | None = None
+    texts: int = 0  # those that were looked into
+    foreign: int = 0  # of them, without a known word
 
 
 class InputReader:
@@ -56,7 +60,13 @@ class InputReader:
         refuse_other_order(feature, strays)
         _count_in(tally.strays, strays)
         tally.blank += values.null_count() - len(strays)
-        if feature.is_text:
+        if feature.type == "text":
+            if len(some := values.drop_nulls().head(_TEXTS_CHECKED)) and tally.texts < 10 * _TEXTS_CHECKED:
+                words = [term for term in feature.vocabulary if term[0].isalpha()]
+                tally.texts += len(some)
+                tally.foreign += len(some) - int(np.count_nonzero(term_codes(some, words, 1)))
+            return values
+        if feature.is_category:
             known = feature.as_trained(values)
             if known is not values and len(tally.respelt) < 10:
                 changed = values.ne_missing(known)
@@ -102,6 +112,8 @@ class InputReader:
                 f"column '{name}' holds categories that training never saw in {tally.unseen.total() / rows:.0%} of the "
                 f"rows, such as {_examples(tally.unseen)}."
             )
+        if tally.foreign > tally.texts / 2:
+            events.warn(f"most texts in column '{name}' hold no word that training saw. Are they in another language?")
         if rows >= _FEWEST_FOR_RANGE and tally.outside > _OUT_OF_RANGE * rows:
             low, *_, high = feature.slots[0].quantiles
             events.warn(

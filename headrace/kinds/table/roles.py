@@ -13,8 +13,8 @@ from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.names import find_column
 from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import TypedTable, read_typed
-from headrace.kinds.table.reporting import IDENTIFIER, NESTED
-from headrace.kinds.table.selection import find_identifiers
+from headrace.kinds.table.reporting import FREE_TEXT, IDENTIFIER, NESTED, offer_texts
+from headrace.kinds.table.selection import find_identifiers, first_rows, is_free_text
 
 
 @dataclass(frozen=True)
@@ -83,12 +83,23 @@ class Roles:
             table.derive(self.formulas)
             yield table
 
-    def choose_features(self, table: TypedTable, options: ReadOptions) -> tuple[list[str], dict[str, str]]:
+    def choose_features(
+        self, table: TypedTable, options: ReadOptions, takes_text: bool = False
+    ) -> tuple[list[str], dict[str, str]]:
         """The columns to learn from, and the reason for each that is left out."""
-        left_out = dict.fromkeys(table.nested, NESTED) | self.not_learnt
+        nested = (name for name in table.nested if name != self.label)
+        left_out = dict.fromkeys(nested, NESTED) | self.not_learnt
         candidates = [name for name in table.columns if name != self.label and name not in left_out]
         inferred = [name for name in candidates if name not in options.types and name not in table.derived]
-        left_out |= dict.fromkeys(find_identifiers(table, inferred), IDENTIFIER)
+        sample = first_rows(table)
+        left_out |= dict.fromkeys(find_identifiers(table, sample, inferred), IDENTIFIER)
+        if takes_text and (texts := [name for name in inferred if is_free_text(sample[name])]):
+            if any(sample[name].n_unique() > 1 for name in candidates if name not in left_out and name not in texts):
+                left_out |= {name: FREE_TEXT for name in texts if name in left_out}
+                offer_texts(texts, left_out, options.types)
+            else:
+                table.columns |= {name: replace(table.columns[name], type="text") for name in texts}
+                left_out = {name: why for name, why in left_out.items() if name not in texts}
         return [name for name in candidates if name not in left_out], left_out
 
     def raw_columns(self, names: Iterable[str]) -> list[str]:

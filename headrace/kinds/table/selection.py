@@ -5,25 +5,29 @@ import re
 import polars as pl
 
 from headrace.formats.tables.typed import TypedTable
+from headrace.kinds.table.terms import UNSPACED
 
 _SAMPLE_ROWS = 100_000
 _MIN_ROWS = 12
 _UNIQUE_SHARE = 0.9
+_MOST_PHRASES = 100  # so few different sentences are answers from a list
+_WORD = rf"[{UNSPACED}]{{1,2}}|[^\s{UNSPACED}]*\p{{L}}[^\s{UNSPACED}]*"
 _ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid|guid|key|index|idx|row|no|nr|number|serial)\.?$|^id[^a-z])|[a-z]I[dD]$")
 
 
-def find_identifiers(table: TypedTable, candidates: list[str]) -> list[str]:
-    """Columns in which nearly every row has a value of its own, and that value measures nothing.
-
-    Judged on the first rows, so that the verdict holds as the table grows.
-    """
+def first_rows(table: TypedTable) -> pl.DataFrame:
+    """Columns are judged on these, so that the verdict holds as the table grows."""
     pieces = []
     for rows, frame in table.frames():
         pieces.append(frame.head(_SAMPLE_ROWS - rows.start))
         if rows.stop >= _SAMPLE_ROWS:
             break
     sample = pl.concat(pieces)
-    sample = sample.filter(sample.hash_rows().is_first_distinct())  # a repeated row repeats its identifier
+    return sample.filter(sample.hash_rows().is_first_distinct())  # a repeated row repeats its identifier
+
+
+def find_identifiers(table: TypedTable, sample: pl.DataFrame, candidates: list[str]) -> list[str]:
+    """Columns in which nearly every row has a value of its own, and that value measures nothing."""
     return [
         name
         for name in candidates
@@ -41,3 +45,13 @@ def _is_identifier(values: pl.Series) -> bool:
         return False
     # Measurements this close together would repeat; only a counter does not.
     return bool(_ID_NAME.search(values.name) or numbers.max() - numbers.min() < 1.5 * len(numbers))
+
+
+def is_free_text(values: pl.Series) -> bool:
+    """Two words or more that are seldom repeated, or many different sentences."""
+    if values.dtype != pl.String or not len(distinct := values.drop_nulls().unique(maintain_order=True)):
+        return False
+    words = distinct.head(2_000).str.count_matches(_WORD).to_numpy().mean()
+    if _is_identifier(values.drop_nulls()):
+        return bool(words > 1.5)
+    return bool(words >= 4 and len(distinct) > min(_MOST_PHRASES, values.count() / 2) >= _MIN_ROWS / 2)

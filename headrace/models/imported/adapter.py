@@ -70,7 +70,9 @@ class Predictor:
         else:
             tensors = self._encoding.serve(tf.Module(), lambda *_, **__: scores, self._tensors(batch))
         outputs = {name: tensor.numpy() for name, tensor in sorted(tensors.items())}
-        if "label" in outputs:
+        if self._kind.label.has_tags:
+            outputs["label"] = np.array([each.decode() for each in outputs["label"]], object)
+        elif "label" in outputs:
             classes, chosen = self._kind.label.classes, outputs["probabilities"].argmax(axis=1)
             if answers.labels is not None:  # by a threshold of its own, it need not be the likeliest
                 chosen = outputs["class"] = class_positions(answers.labels.reshape(-1), classes, answers.classes)
@@ -111,6 +113,9 @@ def network_outputs(scores: Any, adapter: Adapter, label: Label) -> Any:
     scores = scores[:, None] if scores.shape.rank == 1 else scores
     if adapter.gives == "values":
         return (scores - label.mean) / label.std
+    if label.has_tags:
+        chances = tf.clip_by_value(scores, 0, 1)
+        return tf.math.log(chances) - tf.math.log1p(-chances) if adapter.gives == "probabilities" else scores
     if scores.shape[-1] == 1:  # of the second class
         scores = tf.concat([1 - scores if adapter.gives == "probabilities" else tf.zeros_like(scores), scores], -1)
     logits = tf.math.log(tf.maximum(scores, 0)) if adapter.gives == "probabilities" else scores
@@ -198,12 +203,18 @@ def _try(run: Run, adapter: Adapter, kind: Kind[Any], batch: Batch, labels: np.n
                 f"it must give {labels[0].size} number(s) for each example, as the task is {label.task}."
             )
         return adapter, float(np.abs(scores.reshape(labels.shape) - labels).mean())
+    are_shares = scores.min() >= -1e-6 and scores.max() <= 1 + 1e-6
+    if label.has_tags:
+        if scores.shape != labels.shape:
+            raise HeadraceError(f"it gives an array of shape {scores.shape}, and its tags need {labels.shape}.")
+        if adapter.gives == "values":
+            adapter = adapter.model_copy(update={"gives": "probabilities" if are_shares else "logits"})
+        return adapter, float(np.abs(tf.sigmoid(network_outputs(scores, adapter, label)).numpy() - labels).mean())
     order = adapter.classes if answers.classes is None else class_positions(answers.classes, label.classes).tolist()
     width = len(order or label.classes)
     if scores.shape[:-1] != labels.shape or scores.shape[-1] not in (width, *([1] if width == 2 else [])):
         wanted = (len(labels), *labels.shape[1:], width)
         raise HeadraceError(f"it gives an array of shape {answers.scores.shape}, and its classes need {wanted}.")
-    are_shares = scores.min() >= -1e-6 and scores.max() <= 1 + 1e-6
     are_shares &= scores.shape[-1] == 1 or np.allclose(scores.sum(axis=-1), 1, atol=1e-2)
     gives = adapter.gives if adapter.gives != "values" else "probabilities" if are_shares else "logits"
     adapter = adapter.model_copy(update={"gives": gives, "classes": order})

@@ -8,9 +8,8 @@ from headrace.datasets.dataset import StoredDataset
 from headrace.errors import HeadraceError, require
 from headrace.formats.charts import Figure
 from headrace.kinds.kind import Batch, Kind
-from headrace.models.algorithm import Algorithm, Fitted
+from headrace.models.algorithm import Algorithm, Fitted, SavedModelAlgorithm
 from headrace.models.manifest import ModelManifest, Training
-from headrace.models.network.algorithm import NetworkAlgorithm
 from headrace.models.settings import Settings
 from headrace.tasks.outcome import Outputs
 from headrace.tasks.task import Task
@@ -30,7 +29,7 @@ class _Imported(Algorithm):
         return f"Trained outside Headrace: {training.settings.get('model', training.algorithm)}.", []
 
 
-class KerasAlgorithm(_Imported, NetworkAlgorithm):
+class KerasAlgorithm(_Imported, SavedModelAlgorithm):
     """A SavedModel, as a stock network is."""
 
 

@@ -105,6 +105,11 @@ def _run(estimator: Any, given: Any) -> Answers:
     if not is_classifier(estimator):
         return Answers(predicted)
     score = estimator.predict_proba if hasattr(estimator, "predict_proba") else estimator.decision_function
+    if predicted.ndim == 2 and predicted.shape[1] > 1:  # tags, for which some give a list with an array for each
+        scores = score(given)
+        if isinstance(scores, list):
+            scores = np.stack([each @ known for each, known in zip(scores, estimator.classes_, strict=True)], axis=1)
+        return Answers(np.asarray(scores))
     return Answers(np.asarray(score(given)), predicted, list(estimator.classes_))
 
 

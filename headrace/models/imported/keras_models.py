@@ -50,7 +50,11 @@ def save_network(
     def run(given: Any) -> Answers:
         if isinstance(given, pl.DataFrame):
             given = [
-                tf.constant(each.cast(pl.String).fill_null("").to_list() if each.dtype == pl.Enum else each.to_numpy())
+                tf.constant(
+                    each.cast(pl.String).fill_null("").to_list()
+                    if each.dtype in (pl.Enum, pl.String)
+                    else each.to_numpy()
+                )
                 for each in given
             ]
         return Answers(_call(model, given).numpy())

@@ -4,29 +4,34 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from headrace import events
+from headrace.datasets.dataset import StoredDataset
 from headrace.errors import shorten
 from headrace.kinds.encoding import Encoding
-from headrace.kinds.kind import TensorInfo
-from headrace.models import saved_model
+from headrace.models.export import Exported, Scorer, export, on_validation
 from headrace.models.kernels import without_cudnn
 from headrace.models.manifest import KERAS_FILE
+from headrace.models.settings import Settings
 
 
-def export_network(model: Any, encoding: Encoding[Any], folder: Path) -> list[TensorInfo]:
-    """Returns the SavedModel's outputs."""
-    module = tf.Module()
-    # Not `weights`: the graph may also read the state of a layer's random generator.
-    module.weights = [variable.value for variable in model.variables]
+def network_scorer(model: Any) -> Scorer:
+    # Not Keras' `weights`: the graph may also read the state of a layer's random generator.
+    return Scorer(lambda stored: model(stored, training=False), {"weights": [each.value for each in model.variables]})
+
+
+def export_network(
+    model: Any, encoding: Encoding[Any], dataset: StoredDataset, settings: Settings, folder: Path
+) -> Exported:
+    scorer = network_scorer(model)
     with without_cudnn(model):
-        outputs = saved_model.save(
-            module, lambda raw: encoding.serve(module, model, raw), encoding.kind.inputs(), folder
-        )
-    answers = encoding.kind.task.last_layer()(model.outputs[0])
+        exported = export(scorer, encoding, settings, lambda: on_validation(scorer, encoding, dataset), folder)
+    logits, decision = model.outputs[0], exported.decision
+    if decision and (decision.scale != 1 or decision.offsets):
+        logits = keras.layers.Rescaling(decision.scale, decision.offsets or 0.0, name="calibration")(logits)
+    answers = encoding.kind.task.last_layer()(logits)
     save_keras(keras.Model(model.inputs[0], answers, name=model.name), folder / KERAS_FILE)
-    return outputs
+    return exported
 
 
 def save_keras(model: Any, path: Path) -> None:

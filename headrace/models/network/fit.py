@@ -1,7 +1,7 @@
 """From settings and a dataset to a trained, exported network."""
 
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from headrace.errors import HeadraceError
 from headrace.kinds.encoding import Encoding
 from headrace.kinds.kind import Kind
 from headrace.models.algorithm import Fitted
-from headrace.models.manifest import SAVED_MODEL, SIGNATURE
 from headrace.models.network.building import Network, build_model, make_optimizer
+from headrace.models.network.earlier import EarlierNetwork, earlier_network
 from headrace.models.network.export import export_network
 from headrace.models.network.history import NetworkTraining
 from headrace.models.network.user_model import user_loss, user_network, user_optimizer
@@ -32,12 +32,34 @@ from headrace.training.tensorboard import TensorBoardLogs
 from headrace.training.worker_sync import WorkerSync, explaining_lost_workers
 
 
-@explaining_lost_workers()
+@dataclass(frozen=True)
+class TrainedNetwork:
+    model: Any  # from stored examples to logits, in float32 and tied to no device
+    encoding: Encoding[Any]
+    record: NetworkTraining
+
+
 def fit_network(dataset: StoredDataset, kind: Kind[Any], settings: Settings, folder: Path) -> Fitted | None:
+    if not (trained := train_network(dataset, kind, settings, folder, earlier_network(settings))):
+        return None
+    exported = export_network(trained.model, trained.encoding, dataset, settings, folder)
+    events.summarize(trained.record.in_brief())
+    return exported.fitted(trained.record, trained.record.kept_validation)
+
+
+@explaining_lost_workers()
+def train_network(
+    dataset: StoredDataset, kind: Kind[Any], settings: Settings, folder: Path, earlier: EarlierNetwork | None
+) -> TrainedNetwork | None:
+    """None on every worker but the chief."""
     strategy, devices = make_strategy(str(settings.devices))
-    sync = WorkerSync(strategy)
+    sync, given = WorkerSync(strategy), settings
     encoding = kind.encoding().with_backbone(settings.backbone) if settings.backbone else kind.encoding()
     encoding.on_gpu = uses_gpus(strategy)
+    if earlier:
+        earlier.configure(encoding, settings)
+    elif settings.model_fn or (encoding.recipe > 1 and _has_first_recipe_checkpoint(dataset, kind, given, sync)):
+        encoding.recipe = 1
     keras.utils.set_random_seed(settings.seed)
     settings = _with_defaults(settings, encoding)
     peak = settings.learning_rate
@@ -48,6 +70,8 @@ def fit_network(dataset: StoredDataset, kind: Kind[Any], settings: Settings, fol
         network = user_network(settings.model_fn, settings.model_args, encoding.output_shape)
     with strategy.scope():
         model = build_model(encoding, network, settings.precision, encoding.encoded_input())
+        if earlier:
+            earlier.give_weights(model)
         if ":" in settings.optimizer:
             optimizer = user_optimizer(settings.optimizer, peak)
             if not np.isclose(
@@ -55,7 +79,7 @@ def fit_network(dataset: StoredDataset, kind: Kind[Any], settings: Settings, fol
             ):  # the function's own rate holds
                 settings = replace(settings, learning_rate=own or peak)
         else:
-            optimizer = make_optimizer(settings.optimizer, peak, encoding.defaults().weight_decay)
+            optimizer = make_optimizer(settings.optimizer, peak, settings.weight_decay or 0)
     assert settings.epochs and settings.batch_size and settings.learning_rate and settings.patience is not None
     loss = _loss(encoding, settings, dataset["train"])
     augment = encoding.augmenter(settings.augment) if encoding.draws and settings.augment != "none" else None
@@ -79,10 +103,11 @@ def fit_network(dataset: StoredDataset, kind: Kind[Any], settings: Settings, fol
 
         suits_xla = (encoding.dense or encoding.on_gpu) and can_compile(model)
         xla, scale_loss = suits_xla and worth_compiling(strategy, training, schedule), settings.precision == "float16"
-        trainer = Trainer(strategy, model, optimizer, loss, kind.task.running_metrics(), augment, xla, scale_loss)
+        metrics = kind.task.running_metrics()
+        trainer = Trainer(strategy, model, optimizer, loss, metrics, augment, xla, scale_loss, encoding.members)
         checkpoints = logs = None
         if place := context().checkpoints:
-            identity = settings.checkpoint_identity(dataset.learnt_fingerprints)
+            identity = _identity(dataset, encoding, given)
             checkpoints = Checkpoints(place, identity, settings.checkpoint_seconds, sync)
             stack.enter_context(checkpoints.saving_on_sigterm())
         if sync.is_chief:
@@ -92,12 +117,29 @@ def fit_network(dataset: StoredDataset, kind: Kind[Any], settings: Settings, fol
     if not sync.is_chief:
         return None
 
-    events.progress(1, 1, "exporting")
-    outputs = export_network(_portable(model, encoding, network), encoding, folder)
-    used = replace(settings, batch_size=training.batch_size).recorded()
-    record = NetworkTraining(settings=used, devices=devices, parameters=model.count_params(), **asdict(history))
-    events.summarize(record.in_brief())
-    return Fitted(record, outputs, record.kept_validation, {"saved_model": SAVED_MODEL, "signature": SIGNATURE})
+    record = NetworkTraining(
+        settings=replace(settings, batch_size=training.batch_size).recorded(),
+        devices=devices,
+        parameters=model.count_params(),
+        recipe=encoding.recipe,
+        sized_for=encoding.training_examples,
+        **asdict(history),
+    )
+    return TrainedNetwork(_portable(model, encoding, network), encoding, record)
+
+
+def _identity(dataset: StoredDataset, encoding: Encoding[Any], given: Settings) -> str:
+    settings = replace(_with_defaults(given, encoding), weight_decay=given.weight_decay)
+    recipe = [f"recipe {encoding.recipe}"] if encoding.recipe > 1 else []
+    return settings.checkpoint_identity([*dataset.learnt_fingerprints, *recipe])
+
+
+def _has_first_recipe_checkpoint(dataset: StoredDataset, kind: Kind[Any], given: Settings, sync: WorkerSync) -> bool:
+    """A training that began with the first recipe ends with it."""
+    if not (place := context().checkpoints):
+        return sync.anyone(False)
+    (first := kind.encoding()).recipe = 1
+    return sync.anyone(Checkpoints(place, _identity(dataset, first, given), 0).exist)
 
 
 def _with_defaults(settings: Settings, encoding: Encoding[Any]) -> Settings:
@@ -105,13 +147,15 @@ def _with_defaults(settings: Settings, encoding: Encoding[Any]) -> Settings:
         raise HeadraceError("`model_args` is given, but no model function to pass them to.")
     if settings.augment in ("crop", "flip") and not encoding.augments:
         raise HeadraceError(f"`augment` is for images, and this dataset is of kind {encoding.info.kind}.")
+    if settings.weight_decay is not None and settings.optimizer != "adamw":
+        raise HeadraceError("`weight_decay` is for the optimizer adamw.")
     if settings.precision == "auto":
         if encoding.on_gpu and not encoding.dense:
             settings = replace(settings, precision="float16")
         else:
             is_faster = encoding.gains_from_bfloat16 and has_fast_bfloat16()
             settings = replace(settings, precision="bfloat16" if is_faster else "float32")
-    names = ("epochs", "batch_size", "learning_rate", "patience")
+    names = ("epochs", "batch_size", "learning_rate", "patience", "weight_decay")
     return replace(
         settings, **{name: getattr(encoding.defaults(), name) for name in names if getattr(settings, name) is None}
     )
@@ -124,9 +168,10 @@ def _loss(encoding: Encoding[Any], settings: Settings, split: Split) -> PerExamp
         labels = task.examples(split).gather(np.arange(7) % len(split))[1]
         outputs = tf.zeros((len(labels), *encoding.output_shape, encoding.units))
         loss = _mean_per_example(task.user_loss(lambda each: user_loss(reference, tf.constant(each), outputs), labels))
-    if settings.class_weights != "none":
-        loss = task.weighted(loss, settings.class_weights if isinstance(settings.class_weights, dict) else None)
-    return loss
+    if settings.class_weights == "none":
+        return loss
+    weights = task.class_weights(settings.weights_by_class)
+    return lambda labels, outputs: loss(labels, outputs) * tf.gather(weights.astype(np.float32), labels)
 
 
 def _mean_per_example(loss: PerExample) -> PerExample:
@@ -144,4 +189,6 @@ def _portable(trained: Any, encoding: Encoding[Any], network: Network) -> Any:
         encoded = encoding.encoded_input()
         model = build_model(encoding, network, "float32", encoded)
         model.set_weights(trained.get_weights())
+        if encoding.members:
+            model = keras.Model(model.input, keras.ops.mean(model.output, axis=1), name=model.name)
         return model if encoded is None else build_model(encoding, lambda features, _: model(features), "float32")

@@ -12,6 +12,8 @@ class NetworkTraining(Training):
     best_epoch: int
     examples_per_second: float
     input_wait: float
+    recipe: int = 1
+    sized_for: int | None = None  # the number of examples that its layers were sized for
 
     @property
     def kept_validation(self) -> dict[str, float]:

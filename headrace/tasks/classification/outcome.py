@@ -5,23 +5,34 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from headrace.datasets.dataset import Split
 from headrace.datasets.label import Label
 from headrace.errors import HeadraceError, listing, shorten
 from headrace.formats.charts import Figure
-from headrace.tasks.classification.figures import confusion_matrix, roc_figures, roc_points
-from headrace.tasks.metrics import ACCURACY, LOSS, SHARE, SMALLEST_PROBABILITY, Floats, Metric, Terms, ratio
+from headrace.tasks.classification.deciding import positive_class
+from headrace.tasks.classification.figures import calibration_figure, confusion_matrix, curve_figures, largest_classes
+from headrace.tasks.classification.ranking import Ranking
+from headrace.tasks.classification.terms import (
+    AUC,
+    COST,
+    F1,
+    PR_AUC,
+    PRECISION,
+    RECALL,
+    Predictions,
+    classification_terms,
+)
+from headrace.tasks.decision import Decision
+from headrace.tasks.metrics import ACCURACY, LOSS, Terms, ratio
 from headrace.tasks.outcome import ALL, Chosen, Outcome, Outputs, worst
 
-AUC = Metric("auc", "AUC", False, SHARE)
 MOST_PROBABILITIES = 100  # with more classes, only the predicted one's is written
 _MAX_AUC_CLASSES = 200
 
 
 class ClassificationOutcome(Outcome):
-    metrics = (LOSS, ACCURACY, AUC)
+    metrics = (LOSS, ACCURACY, AUC, PRECISION, RECALL, F1, PR_AUC, COST)
 
     def __init__(self, label: Label, split: Split, classes: list[Any], batches: Iterator[Outputs]) -> None:
         super().__init__(split)
@@ -49,18 +60,26 @@ class ClassificationOutcome(Outcome):
         counts = np.pad(label.sizes, (0, len(self.classes) - len(label.classes)))
         self._shares = counts / counts.sum()
         self.primary = AUC if len(self.classes) == 2 and np.ptp(self.labels) else ACCURACY
-        self.baseline_name = f"always '{self.classes[counts.argmax()]}'"
+        self._label = label
+        self.judge_by(self.decision)
+
+    def judge_by(self, decision: Decision) -> None:
+        super().judge_by(decision)
+        named = decision.positive if decision.positive in self._label.classes else None
+        self._positive = positive_class(self._label, named)
+        self._costs = np.array([decision.costs.get(str(each), 1) for each in self.classes]) if decision.costs else None
+        self._trivial = int(np.argmax(self._shares if self._costs is None else self._shares * self._costs))
+        self.baseline_name = f"always '{self.classes[self._trivial]}'"
 
     def terms(self, chosen: Chosen = ALL) -> Terms:
-        found = (self.labels, self.predicted, self._own, self.probabilities)
-        labels, predicted, own, probabilities = (each[chosen] for each in found)
-        return _terms(labels, predicted, own, probabilities, self.weights_of(chosen))
+        arrays = (self.labels[chosen], self.predicted[chosen], self._own[chosen], self.probabilities[chosen])
+        return classification_terms(Predictions(*arrays, self.weights_of(chosen)), self._positive, self._costs)
 
     def baseline_terms(self, chosen: Chosen = ALL) -> Terms:
         labels, shares = self.labels[chosen], self._shares[: self.probabilities.shape[1]]
-        predicted = np.full(len(labels), self._shares.argmax())
-        chances = np.broadcast_to(shares, (len(labels), len(shares)))
-        return _terms(labels, predicted, self._shares[labels], chances, self.weights_of(chosen))
+        predicted, chances = np.full(len(labels), self._trivial), np.broadcast_to(shares, (len(labels), len(shares)))
+        found = Predictions(labels, predicted, self._shares[labels], chances, self.weights_of(chosen))
+        return classification_terms(found, self._positive, self._costs)
 
     def columns(self) -> dict[str, Any]:
         names = pl.Series(self.classes)
@@ -87,23 +106,45 @@ class ClassificationOutcome(Outcome):
 
     def details(self) -> dict[str, Any]:
         found = {"confusion_matrix": confusion_matrix(self.classes, self.labels, self.predicted)}
+        if self._positive is not None:
+            found["positive"] = self.classes[self._positive]
         if self.primary != AUC:
             return found
-        false, true, thresholds = roc_points(self.labels == 1, self.probabilities[:, 1], self.weights)
+        false, true, thresholds = self._ranking(1).roc_points()
         return {**found, "roc": np.stack([thresholds, false, true], axis=1).round(6).tolist()}
 
     def caveat(self, metrics: dict[str, float], baseline: dict[str, float]) -> str | None:
-        if self.primary != AUC or metrics["accuracy"] > baseline["accuracy"]:
+        if self.primary != AUC or metrics["accuracy"] > baseline["accuracy"] or self.decision.in_words():
             return None
         return (
             f"the model ranks better than chance, but its accuracy of {metrics['accuracy']:.4g} does not beat the "
-            f"baseline's {baseline['accuracy']:.4g}. Use its probabilities with a threshold of your own."
+            f"baseline's {baseline['accuracy']:.4g}. Train it with a `threshold` or `costs`."
+        )
+
+    def definitions(self) -> str:
+        cost = " Cost is the mean over the examples." if self.decision.costs else ""
+        if self._positive is not None:
+            return f"Precision, recall, F1 and PR AUC are those of '{self.classes[self._positive]}'.{cost}"
+        return (
+            f"Precision, recall, F1 and both areas are means over the classes.{cost}"
+            if self.probabilities.size
+            else cost
         )
 
     def figures(self) -> list[Figure]:
-        return (
-            roc_figures(self.classes, self.labels, self.probabilities, self.weights) if self.probabilities.size else []
-        )
+        if (code := self._positive) is None:
+            codes, caption = largest_classes(np.bincount(self.labels, minlength=len(self.classes)))
+            subject, true, chances = "the predicted class", self.labels == self.predicted, self._sureness
+        else:
+            codes, caption = [code], ""
+            subject, true, chances = str(self.classes[code]), self.labels == code, self.probabilities[:, code]
+        calibration = calibration_figure(subject, true, chances, self.weights)
+        if not self.probabilities.size or not np.ptp(self.labels):
+            return [calibration]
+        return [*curve_figures({str(self.classes[each]): self._ranking(each) for each in codes}, caption), calibration]
+
+    def _ranking(self, code: int) -> Ranking:
+        return Ranking(self.labels == code, self.probabilities[:, code], self.weights)
 
     def mistakes(self, most: int) -> dict[int, str]:
         sureness, names = self._sureness, [shorten(str(each), 30) for each in self.classes]
@@ -116,52 +157,3 @@ class ClassificationOutcome(Outcome):
 def chosen_classes(batch: Outputs) -> np.ndarray:
     """Positions among the model's classes: the likeliest, unless the model decides by itself."""
     return batch["class"] if "class" in batch else np.asarray(batch["probabilities"].argmax(axis=1))
-
-
-def classification_terms(labels: np.ndarray, probabilities: np.ndarray) -> Terms:
-    return _terms(labels, probabilities.argmax(axis=1), probabilities[np.arange(len(labels)), labels], probabilities)
-
-
-def _terms(
-    labels: np.ndarray,
-    predicted: np.ndarray,
-    own: np.ndarray,
-    probabilities: np.ndarray,
-    weights: np.ndarray | None = None,
-) -> Terms:
-    """AUC is one-against-the-rest, averaged over the classes present, when there are more than two."""
-    (rows, classes), own = probabilities.shape, own.astype(np.float64)
-    terms = {
-        "count": np.ones(rows),
-        "loss": -np.log(own.clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)),
-        "correct": (predicted == labels).astype(np.float64),
-    }
-    mass = np.ones(rows) if weights is None else weights
-    present = np.unique(labels[mass > 0])
-    scored = [] if len(present) < 2 or not classes else [1] if classes == 2 else list(present)
-    if scored:
-        terms["positive"] = labels[:, None] == np.array(scored)
-        placed = np.stack([_placements(labels == each, probabilities[:, each], mass) for each in scored], axis=1)
-        terms["above"], terms["below"] = placed * terms["positive"], placed * ~terms["positive"]
-        areas = mass @ terms["above"] / (mass @ terms["positive"])
-
-    def formula(sums: dict[str, Floats]) -> dict[str, Floats]:
-        count = sums["count"]
-        found = {"loss": sums["loss"] / count, "accuracy": sums["correct"] / count}
-        if scored:
-            # Exact on the whole sample, and to first order on a resample, which spares a sort for each.
-            each = sums["above"] / sums["positive"] + sums["below"] / (count[:, None] - sums["positive"]) - areas
-            found["auc"] = np.nansum(each.clip(0, 1), axis=1) / np.isfinite(each).sum(axis=1)
-        return found
-
-    trials = {"accuracy": rows, "auc": rows - int(np.bincount(labels).max(initial=0))}
-    return Terms(terms, formula, trials).weighted(weights)
-
-
-def _placements(positive: NDArray[np.bool_], scores: np.ndarray, weights: np.ndarray) -> Floats:
-    """For each example, the share of the other class that it is ranked correctly against; ties count half."""
-    _, level = np.unique(scores, return_inverse=True)
-    positives, negatives = np.bincount(level, positive * weights), np.bincount(level, ~positive * weights)
-    negatives_below = (np.cumsum(negatives) - negatives / 2) / negatives.sum()
-    positives_above = 1 - (np.cumsum(positives) - positives / 2) / positives.sum()
-    return np.asarray(np.where(positive, negatives_below[level], positives_above[level]))

@@ -1,6 +1,6 @@
 """Classification's loss and outputs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -9,8 +9,9 @@ import polars as pl
 import tensorflow as tf
 
 from headrace.datasets.dataset import Split
-from headrace.errors import HeadraceError, suggest
+from headrace.tasks.classification import deciding
 from headrace.tasks.classification.outcome import MOST_PROBABILITIES, ClassificationOutcome, chosen_classes
+from headrace.tasks.decision import Decision, DecisionSettings, Scored
 from headrace.tasks.outcome import Outcome, Outputs
 from headrace.tasks.task import PerExample, Task
 
@@ -19,6 +20,7 @@ _LABEL_TYPES = {bool: tf.bool, int: tf.int64, float: tf.float64, str: tf.string}
 
 class Classification(Task):
     loss_name = "cross-entropy"
+    objective = "softmax"
 
     def loss(self, smoothing: float = 0.0) -> PerExample:
         def smoothed(labels: Any, logits: Any) -> Any:
@@ -27,20 +29,8 @@ class Classification(Task):
 
         return smoothed if smoothing else _cross_entropy
 
-    def weighted(self, loss: PerExample, weights: dict[str, float] | None) -> PerExample:
-        """Weigh each example by its class. Without `weights`, every class counts the same in total."""
-        counts, names = self.label.sizes, [str(each).lower() for each in self.label.classes]
-        if weights is None:
-            by_class = 1 / np.where(counts > 0, counts, 1)
-        else:
-            given = {name.lower(): weight for name, weight in weights.items()}
-            if unknown := [name for name in given if name not in names]:
-                raise HeadraceError(
-                    f"`class_weights` names no class '{unknown[0]}'.{suggest(unknown[0], names, 'The classes')}"
-                )
-            by_class = np.array([given.get(name, 1.0) for name in names])
-        scaled = (by_class * counts.sum() / (by_class @ counts)).astype(np.float32)
-        return lambda labels, outputs: loss(labels, outputs) * tf.gather(scaled, labels)
+    def class_weights(self, given: dict[str, float] | None) -> np.ndarray:
+        return deciding.class_weights(self.label, given)
 
     def running_metrics(self) -> dict[str, PerExample]:
         return {"accuracy": accuracy}
@@ -48,9 +38,28 @@ class Classification(Task):
     def last_layer(self) -> Any:
         return keras.layers.Softmax(name="probabilities")
 
+    def check_decision(self, settings: DecisionSettings, validation_examples: int) -> None:
+        deciding.check(self.label, settings, validation_examples)
+
+    def decide(self, settings: DecisionSettings, validation: Callable[[], Scored]) -> Decision:
+        return deciding.decide(self.label, settings, validation())
+
     def outputs(self, outputs: Any) -> dict[str, Any]:
-        classes = tf.constant(self.label.classes, _LABEL_TYPES[type(self.label.classes[0])])
-        return {"label": tf.gather(classes, tf.argmax(outputs, axis=-1)), "probabilities": tf.nn.softmax(outputs)}
+        return {"label": self._named(tf.argmax(outputs, axis=-1)), "probabilities": tf.nn.softmax(outputs)}
+
+    def decided(self, outputs: dict[str, Any], decision: Decision) -> dict[str, Any]:
+        chances = outputs["probabilities"]
+        if decision.threshold is not None:
+            positive = self.label.classes.index(decision.positive)
+            chosen = tf.where(chances[:, positive] >= decision.threshold, np.int64(positive), np.int64(1 - positive))
+        elif decision.factors:
+            chosen = tf.argmax(chances * decision.factors, axis=-1)
+        else:
+            return outputs
+        return outputs | {"label": self._named(chosen), "class": chosen}
+
+    def _named(self, positions: Any) -> Any:
+        return tf.gather(tf.constant(self.label.classes, _LABEL_TYPES[type(self.label.classes[0])]), positions)
 
     def columns(self, batch: Outputs) -> pl.DataFrame:
         chances, classes = batch["probabilities"], self.label.classes

@@ -17,6 +17,7 @@ from headrace.tasks.task import PerExample, Task
 
 class Regression(Task):
     loss_name = "mean squared error"
+    objective = "squared_error"
     loss_caption = "On the standardised label."
 
     def examples(self, split: Split) -> Examples:

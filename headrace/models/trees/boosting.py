@@ -1,0 +1,95 @@
+"""Fitting one forest with LightGBM."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import lightgbm
+import numpy as np
+
+from headrace import events
+from headrace.errors import HeadraceError, shorten
+from headrace.training.watching import report_loss
+
+_COMMON = {
+    "num_iterations": 3_000,
+    "learning_rate": 0.03,
+    "num_leaves": 31,
+    "max_depth": 8,
+    "min_data_in_leaf": 10,
+    "min_data_per_group": 30,
+    "feature_fraction": 0.4,
+    "bagging_fraction": 0.8,
+    "bagging_freq": 1,
+    "lambda_l2": 1,
+    "cat_smooth": 20,
+    "max_bin": 1_023,
+    "min_data_in_bin": 1,
+}
+# No one shape of tree suits every table, and these three make different mistakes.
+RECIPES: dict[str, dict[str, Any]] = {
+    "deep": {},
+    "shallow": {"learning_rate": 0.06, "num_leaves": 12, "max_depth": 4, "min_data_in_leaf": 5, "lambda_l2": 5},
+    "randomised": {
+        "extra_trees": True,
+        "learning_rate": 0.05,
+        "min_data_in_leaf": 3,
+        "feature_fraction": 0.7,
+        "lambda_l2": 3,
+    },
+}
+QUICK = {"num_iterations": 1_000, "learning_rate": 0.1, "max_bin": 255, "min_data_in_leaf": 5}
+_SAME_EVERY_TIME = {"deterministic": True, "force_col_wise": True, "verbose": -1}
+# Both in rounds times the learning rate.
+_PATIENCE, _LENGTH_WITHOUT_VALIDATION = 4, 12
+_REPORT_EVERY = 20
+_CELLS_PER_THREAD = 200_000
+
+
+@dataclass(frozen=True)
+class Rows:
+    columns: np.ndarray
+    labels: np.ndarray
+    start: np.ndarray | None  # the scores to go on from
+    weights: np.ndarray | None
+
+    def for_output(self, output: int) -> "Rows":
+        start = None if self.start is None else self.start[:, output]
+        return Rows(self.columns, self.labels[:, output], start, self.weights)
+
+
+@dataclass(frozen=True)
+class Boosted:
+    text: str
+    validation: np.ndarray  # raw scores, without the start
+    losses: list[float]  # after each round
+
+
+def boost(name: str, own: dict[str, Any], training: Rows, validation: Rows, categorical: tuple[int, ...]) -> Boosted:
+    threads = int(np.clip(training.columns.size // _CELLS_PER_THREAD, 1, len(os.sched_getaffinity(0))))
+    parameters = _COMMON | _SAME_EVERY_TIME | {"num_threads": threads} | own
+    rounds, rate, losses = parameters.pop("num_iterations"), parameters["learning_rate"], list[float]()
+
+    def as_dataset(rows: Rows, like: Any = None) -> Any:
+        return lightgbm.Dataset(
+            rows.columns, rows.labels, like, rows.weights, init_score=rows.start, categorical_feature=list(categorical)
+        )
+
+    def follow(state: Any) -> None:
+        events.progress(state.iteration, None, f"rounds of the {name} forest")
+        losses.extend(float(each[2]) for each in state.evaluation_result_list)
+        if losses and len(losses) % _REPORT_EVERY == 0:
+            report_loss(name, len(losses), losses[-1])
+
+    data, held_out, callbacks = as_dataset(training), [], [follow]
+    if len(validation.labels):
+        held_out = [as_dataset(validation, data)]
+        callbacks.append(lightgbm.early_stopping(int(np.clip(_PATIENCE / max(rate, 1e-3), 20, 200)), verbose=False))
+    elif rounds in (_COMMON["num_iterations"], QUICK["num_iterations"]):
+        rounds = min(rounds, int(_LENGTH_WITHOUT_VALIDATION / max(rate, 1e-3)) + 1)
+    try:
+        booster = lightgbm.train(parameters, data, rounds, held_out, callbacks=callbacks)
+    except (lightgbm.basic.LightGBMError, ValueError) as error:
+        raise HeadraceError(f"LightGBM cannot fit the trees: {shorten(str(error).strip(), 300)}") from None
+    scores = booster.predict(validation.columns, raw_score=True, num_threads=threads) if held_out else np.zeros(0)
+    return Boosted(booster.model_to_string(), np.asarray(scores), losses)
