@@ -1,5 +1,5 @@
 # The stock images. `make images` builds them; FLAVOR is base, cpu or gpu.
-# BASE_IMAGE must have Python 3.11 or 3.12 with venv.
+# BASE_IMAGE must have Python 3.11 or 3.12 with venv, and either libgomp or apt.
 ARG BASE_IMAGE=docker.io/library/python:3.12-slim-bookworm
 ARG FLAVOR=base
 
@@ -12,11 +12,16 @@ RUN --mount=type=secret,id=ca python3 -m venv /opt/headrace \
     && useradd --uid 1000 --gid 0 --create-home headrace && chmod g=u /home/headrace \
     && install -d -o 1000 -g 0 -m 775 /work /opt/ml /opt/ml/output
 
-FROM base-libraries AS cpu-libraries
+# LightGBM's wheel needs OpenMP from the system.
+FROM base-libraries AS openmp
+RUN python3 -c "import ctypes; ctypes.CDLL('libgomp.so.1')" 2>/dev/null \
+    || { apt-get update -qq && apt-get install -y -qq --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*; }
+
+FROM openmp AS cpu-libraries
 COPY images/requirements-cpu.txt /tmp/
 RUN --mount=type=secret,id=ca sh /opt/headrace-install.sh -r /tmp/requirements-cpu.txt
 
-FROM base-libraries AS gpu-libraries
+FROM openmp AS gpu-libraries
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64
 COPY images/requirements-gpu.txt /tmp/

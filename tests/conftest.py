@@ -1,8 +1,10 @@
+import json
 import os
+import shutil
 import socket
 
 import pytest
-from helpers import ROOT, SHARED_DATA, customers, needs
+from helpers import ROOT, SHARED_DATA, customers, in_process, needs
 
 # Before any cloud SDK is imported: no metadata service, no real account, nothing beyond loopback.
 for variable in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "KUBERNETES_", "HEADRACE_OPT_ML"))]:
@@ -65,6 +67,14 @@ def churn(tmp_path_factory, tf):
     preprocess_table(folder / "data.csv", folder / "dataset", "churned")
     train(folder / "dataset", folder / "model", epochs=6)
     return folder
+
+
+@pytest.fixture
+def released():
+    """The outputs of the runs that the last release stored, by their pipeline."""
+    shutil.copytree(ROOT / "tests/released/304d321", ".", dirs_exist_ok=True)
+    runs = json.loads(in_process("runs", "list", "--json")[1])
+    return {run["pipeline"]: json.loads(in_process("runs", "show", run["run"], "--json")[1])["outputs"] for run in runs}
 
 
 @pytest.fixture

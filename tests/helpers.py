@@ -72,6 +72,14 @@ def customers(rows, seed=0):
     return frame
 
 
+def likeliest_terms(labels, chances):
+    """Classification's terms for a model that says the likeliest class. Of two, the second is positive."""
+    from headrace.tasks.classification.terms import Predictions, classification_terms
+
+    found = Predictions(labels, chances.argmax(axis=1), chances[np.arange(len(labels)), labels], chances)
+    return classification_terms(found, 1 if chances.shape[1] == 2 else None)
+
+
 def in_process(*arguments):
     """A command's exit code and standard output, without the cost of importing an SDK again."""
     from click.testing import CliRunner

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, cli, in_process, write
+from helpers import ROOT, cli, write
 
 from headrace import HeadraceError, Pipeline, load_dataset, load_model
 from headrace.datasets.inspection import inspect_location
@@ -91,7 +91,6 @@ def test_a_newer_version_of_each_other_format_is_refused(format, tf):
     assert "Upgrade Headrace" in cli(*command, code=2 if format == "pipeline" else 1).stderr
 
 
-RELEASE = ROOT / "tests/released/304d321"
 # For each stock pipeline: its data, and its parameters beyond those that all share.
 RELEASED_RUNS = {
     "forecast": ("series.csv", {"label": "y", "lookback": 4, "horizon": 2}),
@@ -102,14 +101,6 @@ RELEASED_RUNS = {
 }
 
 
-@pytest.fixture
-def released():
-    """Each run's outputs, by its pipeline."""
-    shutil.copytree(RELEASE, ".", dirs_exist_ok=True)
-    runs = json.loads(in_process("runs", "list", "--json")[1])
-    return {run["pipeline"]: json.loads(in_process("runs", "show", run["run"], "--json")[1])["outputs"] for run in runs}
-
-
 @pytest.mark.parametrize("pipeline", RELEASED_RUNS)
 def test_a_released_dataset_and_model_of_each_kind_score_and_predict_as_they_did(pipeline, released, tf):
     from headrace.components import evaluate, predict
@@ -117,9 +108,8 @@ def test_a_released_dataset_and_model_of_each_kind_score_and_predict_as_they_did
     outputs, (data, _) = released[pipeline], RELEASED_RUNS[pipeline]
     dataset, model = Path(outputs["dataset"]), Path(outputs["model"])
     Path("again").mkdir()
-    assert evaluate(dataset, model, Path("again"), Path("report")).metrics == pytest.approx(
-        outputs["metrics"], rel=1e-4
-    )
+    metrics = evaluate(dataset, model, Path("again"), Path("report")).metrics
+    assert {name: metrics[name] for name in outputs["metrics"]} == pytest.approx(outputs["metrics"], rel=1e-4)
     now, then = (pd.read_csv(Path(each, "predictions.csv")) for each in ("again", outputs["evaluation"]))
     pd.testing.assert_frame_equal(now, then, rtol=1e-4)
     assert predict(model, Path(data), Path("scored.csv"), Path("drawn")).rows == len(pd.read_csv("scored.csv")) > 5

@@ -5,7 +5,7 @@ from pydantic import Field
 from headrace.errors import require
 from headrace.graph.artifacts import Dataset, Input, Model, Output
 from headrace.graph.component import component, with_fields_as_inputs
-from headrace.models.settings import Settings
+from headrace.models.settings import Settings, read_input
 from headrace.models.space import Space
 
 from ..common import TENSORFLOW, Metric
@@ -48,4 +48,4 @@ def tune(
     require("optuna", "`tune`")
     from .work import search
 
-    return Tuned(*search(dataset, model, space, trials, metric, settings.overridden()))
+    return Tuned(*search(dataset, model, read_input("space", Space, space), trials, metric, settings.overridden()))

@@ -48,7 +48,9 @@ def _match(stored: np.ndarray, splits: np.ndarray, marks: np.ndarray, chosen: tu
     # Rows that are equal in every mark are copies of one example. Others that meet here do so by chance.
     _, firsts = np.unique(_joined(stored, tuple(range(len(marks)))), return_index=True)
     _, times = np.unique(old[firsts], return_counts=True)
-    return Match(learnt, np.isin(new, old[splits == TEST]) & ~learnt, 1 - np.count_nonzero(times == 1) / len(firsts))
+    # With a mark or two, as a table of only text has, even the old rows that differ cannot be told apart.
+    chance = max(1 - np.count_nonzero(times == 1) / len(firsts), len(times) / 256 ** len(chosen))
+    return Match(learnt, np.isin(new, old[splits == TEST]) & ~learnt, float(chance))
 
 
 def _joined(marks: np.ndarray, chosen: tuple[int, ...]) -> Keys:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field
 
+from headrace.errors import HeadraceError
 from headrace.graph.artifacts import Input, Model
 from headrace.graph.values import Code, Location, NameOrFolder, ValueType
 from headrace.models.trees.arguments import TreeArguments
@@ -49,6 +50,13 @@ Threshold = Annotated[str | float, AfterValidator(_threshold)]
 ClassName = Annotated[str | bool | int | float, AfterValidator(str)]
 Devices = Annotated[str | int | list[str], AfterValidator(_device_list)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+def read_input(name: str, annotation: Any, value: Any) -> Any:
+    try:
+        return ValueType(annotation).parse(value)
+    except ValueError as error:
+        raise HeadraceError(f"`{name}` {error}") from None
 
 
 def checked_overrides(settings: dict[str, Any]) -> dict[str, Any]:
@@ -140,7 +148,11 @@ class Settings:
     tree_args: TreeArguments = field(default_factory=dict)
 
     def overridden(self) -> Self:
-        return replace(self, settings={}, **self.settings)
+        """With `settings` applied. Those that have several spellings are read here too, for a call from Python."""
+        kinds = {each.name: each.type for each in fields(self) if each.name in (*_AFTER_TRAINING, "tree_args")}
+        given = {name: getattr(self, name) for name in self.changed(tuple(kinds))} | self.settings
+        read = {name: read_input(name, kinds[name], value) for name, value in given.items() if name in kinds}
+        return replace(self, settings={}, **given | read)
 
     @property
     def weights_by_class(self) -> dict[str, float] | None:

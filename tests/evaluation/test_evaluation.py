@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import customers
+from helpers import customers, likeliest_terms
 from sklearn import metrics as reference
 
 from headrace import HeadraceError
 from headrace.components import evaluate, preprocess_table, train
 from headrace.evaluation.bootstrap import Bootstrap
-from headrace.tasks.classification.outcome import ClassificationOutcome, classification_terms
+from headrace.tasks.classification.outcome import ClassificationOutcome
 from headrace.tasks.regression.outcome import regression_terms
 
 
@@ -25,11 +25,16 @@ def predictions(rows, classes, seed=0):
 @pytest.mark.parametrize("classes", [2, 5])
 def test_classification_metrics_equal_scikit_learns(classes):
     labels, chances = predictions(700, classes)
-    assert classification_terms(labels, chances).metrics() == pytest.approx(
+    said, average = chances.argmax(axis=1), "binary" if classes == 2 else "macro"
+    assert likeliest_terms(labels, chances).metrics() == pytest.approx(
         {
             "loss": reference.log_loss(labels, chances),
             "accuracy": reference.accuracy_score(labels, chances.argmax(axis=1)),
             "auc": reference.roc_auc_score(labels, chances[:, 1] if classes == 2 else chances, multi_class="ovr"),
+            "precision": reference.precision_score(labels, said, average=average),
+            "recall": reference.recall_score(labels, said, average=average),
+            "f1": reference.f1_score(labels, said, average=average),
+            "pr_auc": reference.average_precision_score(labels, chances[:, 1] if classes == 2 else chances),
         },
         rel=1e-10,
     )
@@ -50,22 +55,24 @@ def test_regression_metrics_equal_scikit_learns():
 
 
 def test_undefined_metrics_are_left_out():
-    assert "auc" not in classification_terms(np.zeros(4, int), np.full((4, 2), 0.5)).metrics()
+    assert "auc" not in likeliest_terms(np.zeros(4, int), np.full((4, 2), 0.5)).metrics()
     assert "r2" not in regression_terms(np.ones(4), np.zeros(4)).metrics()
 
 
 def interval_of(name, labels, chances, groups=None):
-    bootstrap, terms = Bootstrap(len(labels), groups), classification_terms(labels, chances)
+    bootstrap, terms = Bootstrap(len(labels), groups), likeliest_terms(labels, chances)
     metric = next(each for each in ClassificationOutcome.metrics if each.name == name)
     return bootstrap.interval(metric, terms, bootstrap.samples(terms)[name], terms.metrics()[name])
 
 
 @pytest.mark.parametrize("rows", [200, 3_000])
-def test_the_auc_interval_matches_a_plain_bootstrap(rows):
+@pytest.mark.parametrize("name", ["auc", "pr_auc"])
+def test_the_interval_of_an_area_matches_a_plain_bootstrap(rows, name):
     labels, chances = predictions(rows, 2)
+    area = reference.roc_auc_score if name == "auc" else reference.average_precision_score
     draws = np.random.default_rng(1).integers(rows, size=(500, rows))
-    plain = np.quantile([reference.roc_auc_score(labels[each], chances[each, 1]) for each in draws], [0.025, 0.975])
-    interval = interval_of("auc", labels, chances)
+    plain = np.quantile([area(labels[each], chances[each, 1]) for each in draws], [0.025, 0.975])
+    interval = interval_of(name, labels, chances)
     assert interval == pytest.approx(plain, abs=0.15 * np.ptp(plain))
 
 

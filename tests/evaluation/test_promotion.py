@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli, customers, run_json, statuses
+from helpers import cli, customers, likeliest_terms, run_json, statuses
 from pictures import colour_folders, mask_folders, tones
 from PIL import Image
 
@@ -16,7 +16,6 @@ from headrace import HeadraceError, components, load_dataset, load_model
 from headrace.components import compare_models, predict, preprocess_table, register_model, train
 from headrace.evaluation.comparison import paired_lead
 from headrace.storage.registry import Registry
-from headrace.tasks.classification.outcome import classification_terms
 from headrace.tasks.metrics import Metric
 from headrace.tasks.regression.outcome import regression_terms
 
@@ -52,7 +51,7 @@ def test_an_equally_good_candidate_is_promoted_no_more_often_than_stated(metric,
         if metric == "rmse":
             return regression_terms(truth, said)
         chance = 1 / (1 + np.exp(-said))
-        return classification_terms((truth > 0).astype(int), np.stack([1 - chance, chance], axis=1))
+        return likeliest_terms((truth > 0).astype(int), np.stack([1 - chance, chance], axis=1))
 
     def promotions(noise, trials):
         truths = random.normal(size=(trials, examples))

@@ -90,6 +90,21 @@ def test_sweep_picks_the_local_winner(site, local_run):
     assert platform.output("evaluate", "metrics") == pytest.approx(local["metrics"], rel=1e-3)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_search_goes_on_from_a_model_with_trees_and_a_threshold(site, local_run):
+    customers(800).to_csv("data.csv", index=False)
+    job = ["-p", "label=churned", "-p", "algorithm=trees", "-p", "threshold=recall>=0.9"]
+    earlier = Path(run_json("table", "-p", "data=data.csv", *job, "-p", "tree_args=n_estimators=5")["outputs"]["model"])
+    for file in filter(Path.is_file, earlier.rglob("*")):
+        site.bucket.put(f"earlier/{file.relative_to(earlier)}", file.read_bytes())
+    job += ["-p", "trials=2", "-p", 'space={"tree_args.num_leaves": {"low": 2, "high": 9}}']
+    local = local_run("tune", "-p", "data=data.csv", "-p", f"start_from={earlier}", *job)
+    data = uploaded(site, "data.csv", Path("data.csv").read_bytes())
+    platform = site.compile("tune", "-p", f"data={data}", "-p", f"start_from={site.bucket.uri}/earlier", *job)
+    assert platform.run(), platform.log
+    assert platform.output("evaluate", "metrics") == pytest.approx(local["metrics"], rel=1e-3)
+
+
 @pytest.mark.parametrize("target", ["sagemaker"])
 def test_a_prefix_brings_no_neighbour_even_when_typed_in_the_console(site, churn):
     for file in filter(Path.is_file, (churn / "model").rglob("*")):

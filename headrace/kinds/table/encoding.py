@@ -7,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from headrace.errors import HeadraceError
-from headrace.kinds.encoding import Defaults, Encoding, TreeInput, batch_for
+from headrace.kinds.encoding import Augment, Defaults, Encoding, TreeInput, batch_for
+from headrace.kinds.kind import Kind
 from headrace.kinds.table.decoding import by_feature
 from headrace.kinds.table.features import FIRST_CODE, slot_count
 from headrace.kinds.table.layers import encode_slots
@@ -18,15 +19,24 @@ from headrace.kinds.table.tree_input import tree_columns
 # Below this many training rows the network is an ensemble with finer ramps, which takes about four times as long.
 _FEW_ROWS = 50_000
 _MEMBERS = 4
+_WIDTHS = (128, 64)
+_DROPPED_TERMS = 0.4
 
 
 class TableEncoding(Encoding[TableManifest]):
     dense = True
     recipe = 2
 
+    def __init__(self, kind: Kind[TableManifest]) -> None:
+        super().__init__(kind)
+        features = self.info.features
+        self._is_term = np.repeat([each.type == "text" for each in features], [each.width for each in features])
+        self._has_text = bool(self._is_term.any())
+        self.draws = len(self._is_term) if self._has_text else 0
+
     @property
     def members(self) -> int:
-        return _MEMBERS if self.recipe > 1 and self.training_examples < _FEW_ROWS else 0
+        return _MEMBERS if self.recipe > 1 and self.training_examples < _FEW_ROWS and not self._has_text else 0
 
     def defaults(self) -> Defaults:
         if not self.members:
@@ -40,22 +50,31 @@ class TableEncoding(Encoding[TableManifest]):
     def encode(self, stored: Any) -> Any:
         return encode_slots(stored, self.info.features, self.training_examples, self.units, fine=self.members > 0)
 
+    def augmenter(self, augment: str) -> Augment:
+        """A text loses some of its terms each time that it is met, so that no rare one decides alone."""
+        chances = (self._is_term * _DROPPED_TERMS).astype(np.float32)
+        return lambda stored, labels, draws: (tf.where(draws < chances, 0.0, stored), labels)
+
     def stock_network(self, encoded: Any, units: int) -> Any:
-        """As in TabM, the members share their hidden layers. Each scales the inputs in its own way, and has a head."""
-        hidden = encoded
         if self.members:
-            scales = keras.initializers.RandomNormal(0, 1)
-            hidden = keras.layers.EinsumDense(
-                "bi,mi->bmi", (self.members, hidden.shape[-1]), kernel_initializer=scales
-            )(hidden)
-        for width in (128, 64):
-            hidden = keras.layers.Dense(width, activation="gelu" if self.members else "relu")(hidden)
-        if not self.members:
-            return keras.layers.Dense(units)(hidden)
-        start = keras.initializers.RandomNormal(0, width**-0.5)
-        return keras.layers.EinsumDense(
-            "bmi,mio->bmo", (self.members, units), bias_axes="mo", kernel_initializer=start
-        )(hidden)
+            return self._ensemble(encoded, units)
+        if self._is_term.all():  # hidden layers only overfit
+            return keras.layers.Dense(units)(encoded)
+        hidden = encoded
+        for width in _WIDTHS:
+            hidden = keras.layers.Dense(width, activation="relu")(hidden)
+        if self._has_text:
+            return keras.layers.Dense(units)(encoded) + keras.layers.Dense(units, kernel_initializer="zeros")(hidden)
+        return keras.layers.Dense(units)(hidden)
+
+    def _ensemble(self, encoded: Any, units: int) -> Any:
+        """As in TabM, the members share their hidden layers. Each scales the inputs in its own way, and has a head."""
+        layer, normal = keras.layers.EinsumDense, keras.initializers.RandomNormal
+        hidden = layer("bi,mi->bmi", (self.members, encoded.shape[-1]), kernel_initializer=normal(0, 1))(encoded)
+        for width in _WIDTHS:
+            hidden = keras.layers.Dense(width, activation="gelu")(hidden)
+        head = layer("bmi,mio->bmo", (self.members, units), bias_axes="mo", kernel_initializer=normal(0, width**-0.5))
+        return head(hidden)
 
     def tree_input(self, stored: Any) -> TreeInput:
         return tree_columns(stored, self.info.features)

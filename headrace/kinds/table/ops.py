@@ -117,6 +117,7 @@ def _term_codes(module: Any, feature: Feature, text: Any) -> Any:
         pairs = tf.lookup.KeyValueTensorInitializer(list(codes), list(codes.values()), tf.string, tf.int64)
         setattr(module, f"terms_{feature.input}", table := tf.lookup.StaticHashTable(pairs, 0))
     text = tf.where(tf.reduce_any(_strip(text)[:, None] == feature.missing_texts, axis=1), "", text)
+    text = tf.strings.regex_replace(text, r"\x00", " ")  # `lower` would end there
     split = tf.compat.v1.string_split(_rewritten(tf.strings.lower(text, "utf-8"), SPACING), " ")
     words, rows = split.values, split.indices[:, 0]
     is_long, is_pair = tf.strings.length(words, unit="UTF8_CHAR") >= STEM_LETTERS, rows[1:] == rows[:-1]

@@ -60,11 +60,14 @@ def look_like_tags(classes: Iterable[str]) -> bool:
 
 
 def _is_list(cell: str) -> bool:
-    return cell.startswith("[") and cell.endswith("]")
+    """Parquet's lists come as bytes."""
+    return re.fullmatch(r"""\[.*\]|b(['"])\[.*\]\1""", cell, re.DOTALL) is not None
 
 
 def _items(cell: str) -> list[str]:
     """A list as JSON, Python or NumPy prints it."""
+    with suppress(SyntaxError, ValueError, AttributeError):
+        cell = ast.literal_eval(cell).decode() if cell.startswith("b") else cell
     with suppress(ValueError, RecursionError):
         return _clean(str(each) for each in json.loads(cell) if each is not None)
     if not (quoted := re.findall(_QUOTED, cell)):

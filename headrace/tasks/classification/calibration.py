@@ -7,7 +7,7 @@ import numpy as np
 from headrace.tasks.decision import Scored
 
 _STEPS = 20
-_SIGNIFICANT = 3.0  # in log-likelihood: what two parameters gain by chance one time in twenty
+_SIGNIFICANT = 3.3  # in log-likelihood: what a parameter gains by chance one time in a hundred
 _MOST_VALUES = 1_000_000
 
 
@@ -19,7 +19,7 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
 def fit_calibration(scored: Scored, direction: np.ndarray, shift: float) -> tuple[float, float]:
     """The scale and the shift for which `scale * logits + shift * direction` is likeliest.
 
-    They stay at 1 and the given `shift` unless the validation split shows that to be wrong, so a small split cannot
+    Each stays at 1 or the given `shift` unless the validation split shows that to be wrong, so a small split cannot
     spoil a model that is calibrated already.
     """
     if not len(scored.labels):
@@ -33,18 +33,22 @@ def fit_calibration(scored: Scored, direction: np.ndarray, shift: float) -> tupl
         # The penalty keeps the scale finite where every example is right.
         return float(-weights @ log_softmax(inputs @ at)[rows, labels] + ((at - start) ** 2).sum() / 2)
 
-    found = start
-    for _ in range(_STEPS):
-        chances = np.exp(log_softmax(inputs @ found))[..., None]
-        centred = inputs - (chances * inputs).sum(axis=1, keepdims=True)
-        slope = found - start - weights @ centred[rows, labels]
-        curvature = np.eye(2) + (centred * chances * weights[:, None, None]).reshape(-1, 2).T @ centred.reshape(-1, 2)
-        if np.abs(step := np.linalg.solve(curvature, slope)).max() < 1e-4:
-            break
-        found = _downhill(loss, found, step)
-    if found[0] <= 0 or loss(start) - loss(found) < _SIGNIFICANT:
-        return 1.0, shift
-    return float(found[0]), float(found[1])
+    def likeliest(free: list[int]) -> np.ndarray:
+        at = start
+        for _ in range(_STEPS if free else 0):
+            chances, own = np.exp(log_softmax(inputs @ at))[..., None], inputs[..., free]
+            centred, step = own - (chances * own).sum(axis=1, keepdims=True), np.zeros(2)
+            slope = (at - start)[free] - weights @ centred[rows, labels]
+            curvature = np.tensordot(centred * chances * weights[:, None, None], centred, ([0, 1], [0, 1]))
+            step[free] = np.linalg.solve(curvature + np.eye(len(free)), slope)
+            if np.abs(step).max() < 1e-4:
+                break
+            at = _downhill(loss, at, step)
+        return at
+
+    fits = [(likeliest(free), len(free)) for free in ([], [0], *([[1], [0, 1]] if direction.any() else []))]
+    best, _ = min((each for each in fits if each[0][0] > 0), key=lambda each: loss(each[0]) + _SIGNIFICANT * each[1])
+    return float(best[0]), float(best[1])
 
 
 def _downhill(loss: Callable[[np.ndarray], float], at: np.ndarray, step: np.ndarray) -> np.ndarray:
