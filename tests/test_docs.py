@@ -56,7 +56,7 @@ def test_the_examples_of_other_sdks_run(only_loopback, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["platforms", "retraining", "scaling", "training"])
+@pytest.mark.parametrize("page", ["algorithms", "decisions", "platforms", "retraining", "scaling", "training"])
 def test_the_commands_run(page):
     cli("init")
     for line in blocks(f"docs/{page}.md", "sh")[0].splitlines():
