@@ -13,6 +13,7 @@ from helpers import ROOT, cli, write
 from headrace import HeadraceError, Pipeline, load_dataset, load_model
 from headrace.datasets.inspection import inspect_location
 from headrace.models.settings import Settings
+from headrace.runtime.run_context import Context, within
 
 SAMPLES = ROOT / "tests/released/1"
 
@@ -137,6 +138,21 @@ def test_training_goes_on_from_a_released_checkpoint_and_the_gate_knows_the_rele
 
     found = compare_models(Path(dataset), Path(released["retrain"]["model"]), "registry", Path("v"), Path("r"))
     assert found == (False, ["the candidate is the model that is already live"], 1)
+
+
+def test_a_stock_training_that_began_with_the_first_recipe_ends_with_it(released, monkeypatch, said, tf):
+    from headrace.components import train
+    from headrace.kinds.table.encoding import TableEncoding
+
+    dataset = Path(released["retrain"]["dataset"])
+    Path("kept").mkdir()
+    with within(Context(checkpoints=Path("kept"))):
+        with monkeypatch.context() as then:
+            then.setattr(TableEncoding, "recipe", 1)
+            train(dataset, Path("first"), epochs=2, checkpoint_seconds=0)
+        train(dataset, Path("second"), epochs=2, checkpoint_seconds=0)
+    assert any("going on from a checkpoint" in each for each in said)
+    assert load_model("second").manifest["training"]["recipe"] == 1
 
 
 def test_a_new_setting_changes_a_checkpoint_s_identity_only_when_it_is_set():

@@ -43,11 +43,13 @@ def validate(
     ignored = {name.casefold() for name in ignore}
     unused = {names[name] for name, column in earlier.items() if not column and name in names}
     unused |= {name for name in source.columns if name.casefold() in ignored}
-    texts: dict[str, ColumnType] = {
+    kept: dict[str, ColumnType] = {
         found: "text" for name, found in names.items() if earlier[name].get("type") == "text"
     }
-    options = replace(options, types=texts | {found: options.types[name] for name, found in types.items()})
     label = names.get(before.get("label", "")) if before else None
+    if before and label and earlier[before["label"]].get("type") == "category":
+        kept[label] = "category"  # tags such as 1,2 are no decimals
+    options = replace(options, types=kept | {found: options.types[name] for name, found in types.items()})
     with read_typed(source, options, unused, label) as table:
         profiler = Profiler(table, [name for name in table.columns if name not in unused])
         for _, frame in table.frames():

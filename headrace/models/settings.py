@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from headrace.errors import HeadraceError
 from headrace.graph.artifacts import Input, Model
@@ -47,7 +47,7 @@ def _threshold(given: str | float) -> str:
 
 
 Threshold = Annotated[str | float, AfterValidator(_threshold)]
-ClassName = Annotated[str | bool | int | float, AfterValidator(str)]
+ClassName = Annotated[str, BeforeValidator(str)]  # YAML reads yes and 1 as no text
 Devices = Annotated[str | int | list[str], AfterValidator(_device_list)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -142,7 +142,7 @@ class Settings:
     algorithm: str = "network"
     threshold: Threshold | None = None
     positive: ClassName | None = None
-    costs: dict[str, Rate] = field(default_factory=dict)
+    costs: dict[ClassName, Rate] = field(default_factory=dict)
     start_from: Input[Model] | None = None
     weight_decay: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     tree_args: TreeArguments = field(default_factory=dict)

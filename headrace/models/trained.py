@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import headrace.training  # noqa: F401 (sets what TensorFlow reads as it is imported)
-from headrace.errors import require
+from headrace.errors import HeadraceError, require
 from headrace.kinds.kind import Batch, Kind
 from headrace.kinds.loading import kind_of, parse_dataset
 from headrace.models.algorithm import Algorithm, find_algorithm
@@ -60,6 +60,9 @@ class TrainedModel:
         """The Keras model, which takes a dataset's stored features. `options` go to Keras' `load_model`."""
         import keras
 
+        if not (self.folder / KERAS_FILE).is_file():
+            algorithm = self.info.training.algorithm
+            raise HeadraceError(f"this model, of algorithm '{algorithm}', holds no Keras model. Use its `predict`.")
         if self.info.training.settings.get("backbone"):
             require("keras_hub", "a Keras model with a backbone")
             import keras_hub  # noqa: F401 (registers its layers)

@@ -8,7 +8,7 @@ from sklearn import metrics as reference
 from sklearn.ensemble import RandomForestClassifier
 
 from headrace import HeadraceError, load_dataset, load_model
-from headrace.components import compare_models, evaluate, predict, preprocess_table, train
+from headrace.components import compare_models, evaluate, predict, preprocess_table, train, validate_data
 
 DATA, DATASET, MODEL = Path("data.csv"), Path("dataset"), Path("model")
 TAGS = ["big", "red", "very old"]
@@ -58,6 +58,7 @@ def test_tags_are_the_same_however_they_are_saved(spelling):
 def test_numbers_are_tags_and_not_decimals():
     pd.DataFrame({"x": np.arange(60) / 7, "tags": ["1,2", "2", "1,10"] * 20}).to_csv(DATA, index=False)
     assert preprocess_table(DATA, DATASET, "tags", "multilabel").classes == ["1", "10", "2"]
+    assert validate_data(DATA, Path("profile"), Path("report"), "dataset/train/profile.json") == (True, [], [])
 
 
 def test_two_separators_are_ambiguous_until_one_is_named():

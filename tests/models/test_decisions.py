@@ -9,6 +9,8 @@ from sklearn import metrics as reference
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import compare_models, evaluate, predict, preprocess_table, register_model, train
+from headrace.graph.values import Text
+from headrace.models.settings import ClassName, Settings, read_input
 from headrace.tasks.classification.calibration import fit_calibration
 from headrace.tasks.classification.thresholds import choose_threshold
 from headrace.tasks.decision import Scored
@@ -100,6 +102,11 @@ def test_costs_choose_the_cheapest_class_and_the_gate_can_judge_by_them(dataset,
     assert gate(MODEL, metric="cost", floors={"recall": 0.7})  # the same trees, deciding otherwise
     assert not gate(Path("plain"), metric="recall")
     assert any("the candidate has no `threshold` or `costs`" in line for line in said)
+
+
+def test_class_names_stay_as_they_are_typed():
+    assert [read_input("positive", ClassName, each) for each in (Text("3.10"), Text("007"), 1)] == ["3.10", "007", "1"]
+    assert Settings(costs={1: 5, False: 2}).overridden().costs == {"1": 5, "False": 2}
 
 
 def test_costs_work_for_more_classes_and_name_booleans_as_they_are_typed(tf):

@@ -114,6 +114,8 @@ def test_the_same_seed_gives_the_same_trees_and_tree_args_are_lightgbm_s(churn):
     assert load_model("one").fingerprint == load_model("two").fingerprint
     booster = lightgbm.Booster(model_file="one/lightgbm/0.txt")
     assert {each["num_leaves"] for each in booster.dump_model()["tree_info"]} == {3} and booster.num_trees() <= 5
+    with pytest.raises(HeadraceError, match="of algorithm 'trees', holds no Keras model"):
+        load_model("one").keras_model()
 
 
 @pytest.mark.parametrize("algorithm", ["trees", "auto"])

@@ -1,11 +1,11 @@
 """Fitting one forest with LightGBM."""
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
 import lightgbm
 import numpy as np
+import polars as pl
 
 from headrace import events
 from headrace.errors import HeadraceError, shorten
@@ -54,8 +54,8 @@ class Rows:
     weights: np.ndarray | None
 
     def for_output(self, output: int) -> "Rows":
-        start = None if self.start is None else self.start[:, output]
-        return Rows(self.columns, self.labels[:, output], start, self.weights)
+        start = None if self.start is None else self.start[:, output].copy()
+        return Rows(self.columns, self.labels[:, output].copy(), start, self.weights)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,8 @@ class Boosted:
 
 
 def boost(name: str, own: dict[str, Any], training: Rows, validation: Rows, categorical: tuple[int, ...]) -> Boosted:
-    threads = int(np.clip(training.columns.size // _CELLS_PER_THREAD, 1, len(os.sched_getaffinity(0))))
+    # Polars counts only the cores that a container's CPU limit allows. OpenMP crawls with more threads than that.
+    threads = int(np.clip(training.columns.size // _CELLS_PER_THREAD, 1, pl.thread_pool_size()))
     parameters = _COMMON | _SAME_EVERY_TIME | {"num_threads": threads} | own
     rounds, rate, losses = parameters.pop("num_iterations"), parameters["learning_rate"], list[float]()
 
