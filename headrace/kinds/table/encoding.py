@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from headrace.errors import HeadraceError
-from headrace.kinds.encoding import Augment, Defaults, Encoding, TreeInput, batch_for
+from headrace.kinds.encoding import Augment, Defaults, Encoding, TreeInput, batch_for, epochs_for
 from headrace.kinds.kind import Kind
 from headrace.kinds.table.decoding import by_feature
 from headrace.kinds.table.features import FIRST_CODE, slot_count
@@ -42,7 +42,8 @@ class TableEncoding(Encoding[TableManifest]):
         if not self.members:
             return Defaults(100, batch_for(self.training_examples, 32, 1_024), learning_rate=2e-3, weight_decay=0.3)
         batch_size = batch_for(self.training_examples, 64 if self.training_examples > 1_000 else 32, 1_024)
-        return Defaults(100, batch_size, learning_rate=5e-3, weight_decay=0.3)
+        epochs = epochs_for(self.training_examples, 1_200_000, 25, 100)
+        return Defaults(epochs, batch_size, learning_rate=5e-3, weight_decay=0.3)
 
     def stored_input(self) -> Any:
         return keras.Input((slot_count(self.info.features),), name="features")
