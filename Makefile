@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test test-slow test-install test-platforms images lint bench bench-gpu quality docs lock clean
+.PHONY: setup bytecode demo test test-slow test-install test-platforms images lint bench bench-gpu quality docs lock clean
 
 setup: $(READY)
 
@@ -22,10 +22,14 @@ PENGUINS = $(shell $(BIN)/python -c "import importlib.resources as r; print(r.fi
 demo: setup
 	$(BIN)/headrace run table -p "data=$(PENGUINS)" -p label=species -p slices=island,sex
 
-test: setup
+# The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE each would compile Headrace again.
+bytecode: setup
+	$(BIN)/python -m compileall -q headrace components
+
+test: bytecode
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
-test-slow: setup
+test-slow: bytecode
 	$(BIN)/pytest --numprocesses 2 -m slow
 
 test-install: setup
@@ -36,7 +40,7 @@ images: setup
 	$(BIN)/python images/build.py $(if $(BASE_IMAGE),--base-image $(BASE_IMAGE)) $(FLAVORS)
 
 test-platforms: FLAVORS = base cpu gpu
-test-platforms: images
+test-platforms: bytecode images
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/platforms/check_*.py
 
 lint: setup

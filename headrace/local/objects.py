@@ -25,7 +25,7 @@ import cloudpickle
 def as_files(params: Mapping[str, Any], graph: Graph, home: Home) -> dict[str, Any]:
     found = dict(params)
     for name, value in params.items():
-        if _library(value) in ("pandas", "polars") and (hasattr(value, "columns") or hasattr(value, "collect")):
+        if _library(value) in ("pandas", "polars") and (hasattr(value, "collect") or hasattr(value, "columns")):
             if name in graph.params and name not in graph.uri_params:
                 raise UsageError(f"parameter '{name}' is given a data frame, which only one of type uri takes.")
             content = _parquet(value, name)

@@ -183,8 +183,8 @@ def assert_no_process_is_left():
 
 @pytest.mark.parametrize("how", ["hang", "stubborn"])
 def test_a_timeout_ends_the_step_and_all_it_started(how):
-    result = run_json("faulty.yaml", "-p", f"how={how}", "--set", "steps.bad.timeout=2s", code=1)
-    assert result["steps"]["bad"]["error"] == "timed out after 2 s."
+    result = run_json("faulty.yaml", "-p", f"how={how}", "--set", "steps.bad.timeout=5s", code=1)
+    assert result["steps"]["bad"]["error"] == "timed out after 5 s."
     assert_no_process_is_left()
 
 

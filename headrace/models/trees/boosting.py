@@ -72,8 +72,9 @@ def boost(name: str, own: dict[str, Any], training: Rows, validation: Rows, cate
     rounds, rate, losses = parameters.pop("num_iterations"), parameters["learning_rate"], list[float]()
 
     def as_dataset(rows: Rows, like: Any = None) -> Any:
+        start = rows.start if rows.start is None or "num_class" in parameters else rows.start.ravel()
         return lightgbm.Dataset(
-            rows.columns, rows.labels, like, rows.weights, init_score=rows.start, categorical_feature=list(categorical)
+            rows.columns, rows.labels, like, rows.weights, init_score=start, categorical_feature=list(categorical)
         )
 
     def follow(state: Any) -> None:
