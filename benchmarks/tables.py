@@ -43,7 +43,7 @@ TABLES = {
     "mlc_churn": Case("modeldata::mlc_churn", "churn", True),
     "cells": Case("modeldata::cells", "class", params={"drop": "case"}),
     "concrete": Case("modeldata::concrete", "compressive_strength"),
-    "diamonds": Case("ggplot2::diamonds", "price"),
+    "diamonds": Case("ggplot2::diamonds", "price", True),
     "lending_club": Case("modeldata::lending_club", "Class"),
 }
 TEXTS = {
