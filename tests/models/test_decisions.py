@@ -62,16 +62,22 @@ def test_a_goal_is_reached_and_evaluate_predict_and_the_saved_model_all_decide_b
     assert found["metrics"]["f1"] == pytest.approx(reference.f1_score(actual, said))
 
 
-def test_thresholds_meet_their_goals_on_new_data_four_times_in_five():
-    random, reached = np.random.default_rng(0), []
-    for _ in range(300):
-        positive = random.random(2_000) < 0.2
+@pytest.mark.parametrize("positives", [20, 30, 50, 400])
+def test_thresholds_meet_their_goals_on_new_data_four_times_in_five(positives):
+    random, positive, reached = np.random.default_rng(0), np.arange(2_000) < positives, []
+    for _ in range(1_000):
         chances = 1 / (1 + np.exp(-random.normal(size=2_000) - 2 * positive))
         threshold = choose_threshold("recall>=0.9", positive, chances, np.ones(2_000))
         reached.append(np.log(threshold / (1 - threshold)) <= 2 - 1.2816)
-    assert 0.72 < np.mean(reached) < 0.9
-    best = max(reference.f1_score(positive, chances >= each) for each in np.sort(chances)[1_000::5])
+    assert 0.78 < np.mean(reached) < 0.98
+    best = max(reference.f1_score(positive, chances >= each) for each in chances[positive])
     assert reference.f1_score(positive, chances >= choose_threshold("f1", positive, chances, np.ones(2_000))) >= best
+
+
+def test_with_too_few_positives_for_a_margin_the_threshold_finds_them_all_and_says_so(said):
+    positive, chances = np.arange(100) % 10 == 0, np.linspace(0.01, 0.99, 100)
+    assert choose_threshold("recall>=0.9", positive, chances, np.ones(100)) < chances[positive].min()
+    assert "leaves no margin for a recall of 0.9" in str(said)
 
 
 def test_positive_names_the_class_that_a_threshold_and_the_metrics_are_about(dataset):

@@ -39,14 +39,17 @@ def choose_threshold(goal: str, positive: np.ndarray, chances: np.ndarray, weigh
 def _level_for(ranking: Ranking, metric: str, least: float, worth: float) -> int:
     """`worth` is what an example says under uneven weights, against even ones."""
     shares, trials = (ranking.recall, ranking.true[-1]) if metric == "recall" else (ranking.precision, ranking.said)
-    enough = shares >= least + _MARGIN * np.sqrt(least * (1 - least) / (trials * worth))
+    trials = trials * worth
+    # Half an example more, as counts are whole: it matters for a rare class.
+    enough = shares >= least + _MARGIN * np.sqrt(least * (1 - least) / trials) + 0.5 / trials
     if not enough.any():
-        if not (enough := shares >= least).any():
+        # With too few positives for a margin, the safest threshold finds them all.
+        if not (enough := shares >= (1 if metric == "recall" else least)).any():
             raise HeadraceError(
                 f"no threshold gives a precision of {least:g} on the validation split: the most is {shares.max():.3g}. "
                 "Ask for less, or improve the model."
             )
-        events.warn(f"a {metric} of {least:g} is only just reached on the validation split, so new data may miss it.")
+        events.warn(f"the validation split leaves no margin for a {metric} of {least:g}, so new data may miss it.")
     levels = np.flatnonzero(enough)
     if metric == "recall":
         return int(levels[0])
