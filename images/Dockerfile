@@ -15,7 +15,8 @@ RUN --mount=type=secret,id=ca python3 -m venv /opt/headrace \
 # LightGBM's wheel needs OpenMP from the system.
 FROM base-libraries AS openmp
 RUN python3 -c "import ctypes; ctypes.CDLL('libgomp.so.1')" 2>/dev/null \
-    || { apt-get update -qq && apt-get install -y -qq --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*; }
+    || { apt-get update -qq && apt-get install -y -qq --no-install-recommends libgomp1 \
+    && apt-get clean && rm -rf /var/lib/apt/lists/*; }
 
 FROM openmp AS cpu-libraries
 COPY images/requirements-cpu.txt /tmp/

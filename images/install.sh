@@ -7,3 +7,4 @@ fi
 pip install --quiet --no-cache-dir --no-deps --compile --disable-pip-version-check "$@"
 cd /opt/headrace/lib/python3*/site-packages
 rm -rf tensorflow/include pyarrow/include pyarrow/src pyarrow/tests pyarrow/*flight* numpy/*/tests
+rm -rf pandas/tests scipy/*/tests sklearn/tests sklearn/*/tests
