@@ -7,7 +7,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from headrace import __version__
 from headrace.errors import listing, shorten
-from headrace.formats.charts import number
+from headrace.formats.charts import number, number_within
 
 
 def write_report(path: Path, template: str, kind_template: Path | None = None, **context: Any) -> None:
@@ -20,6 +20,7 @@ def write_report(path: Path, template: str, kind_template: Path | None = None, *
     )
     environment.filters |= {
         "number": number,
+        "number_within": number_within,
         "thousands": "{:,}".format,
         "listing": listing,
         "shorten": shorten,

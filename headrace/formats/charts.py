@@ -38,6 +38,12 @@ def number(value: float | None, digits: int = 3) -> str:
     return f"{value:,.{max(0, digits - int(math.log10(size))) if size >= 1 else digits}f}"
 
 
+def number_within(value: float, span: float) -> str:
+    """With the decimals that give `span` three digits, so that a column of such numbers can be compared."""
+    decimals = 2 - math.floor(math.log10(span)) if math.isfinite(span) else 3
+    return f"{value:z,.{max(0, decimals)}f}"
+
+
 def chart(series: list[Series], x_label: str, y_label: str, width: int = 460, height: int = 300) -> Markup:
     xs, ys = (np.concatenate([np.asarray(getattr(each, axis), float) for each in series]) for axis in "xy")
     x_ticks = _ticks(xs.min(), xs.max(), whole=bool((xs % 1 == 0).all()) and np.ptp(xs) > 1)

@@ -61,6 +61,13 @@ def test_numbers_are_tags_and_not_decimals():
     assert validate_data(DATA, Path("profile"), Path("report"), "dataset/train/profile.json") == (True, [], [])
 
 
+@pytest.mark.parametrize("other", ["FOOD", "food.", "ｆｏｏｄ"])
+def test_two_spellings_of_a_tag_are_named(other, said):
+    pd.DataFrame({"x": np.arange(60) / 7, "tags": ["food;tv", f"tv;{other}"] * 30}).to_csv(DATA, index=False)
+    preprocess_table(DATA, DATASET, "tags", "multilabel")
+    assert any(f"'{other}'" in line and "which count as two tags" in line for line in said)
+
+
 def test_two_separators_are_ambiguous_until_one_is_named():
     pd.DataFrame({"x": np.arange(60) / 7, "tags": ["salt, fine|oil", "oil"] * 30}).to_csv(DATA, index=False)
     with pytest.raises(HeadraceError, match="Set `tag_separator` to the one that parts its tags"):

@@ -190,3 +190,5 @@ def test_importance_is_by_raw_column_also_through_a_formula(tf):
     assert strong["interval"][0] > 0.2 and weak["interval"][0] > 0 and abs(noise["loss"]) < 0.01
     for title in ("with a column shuffled", "Precision-recall curve", "Calibration"):
         assert title in Path("report").read_text()
+    low, high = weak["interval"]
+    assert f'{weak["loss"]:.3f} <span class="soft">{low:.3f} to {high:.3f}<' in Path("report").read_text()

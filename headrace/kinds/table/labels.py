@@ -80,7 +80,9 @@ def read_labels(
 ) -> tuple[Label, np.ndarray, NDArray[np.bool_]]:
     """The label, each row's class number or value, and which rows have one."""
     if task == "multilabel":
-        return read_tags(table, name, separator)
+        label, labels, labelled = read_tags(table, name, separator)
+        _warn_of_lookalikes(label, "tags")
+        return label, labels, labelled
     if separator:
         raise HeadraceError("`tag_separator` is for tags, so set `task` to multilabel.")
     label, labels = _read(table, name, task)
@@ -124,7 +126,7 @@ def _read(table: TypedTable, name: str, task: TaskChoice) -> tuple[Label, np.nda
         task,
         f"classification of '{name}' into {count(len(values), 'class', 'classes')}: {listing(label.classes, 10)}",
     )
-    _warn_of_lookalikes(label)
+    _warn_of_lookalikes(label, "classes")
     numbers = pl.Series(range(len(values)), dtype=pl.Int32)
     codes = table.map(lambda _, frame: spelt_out(frame).to_series().replace_strict(values, numbers, default=-1), [name])
     return label, pl.concat(list(codes)).to_numpy()
@@ -154,9 +156,9 @@ def _natural_classes(column: Column, values: list[Any]) -> list[Any]:
     return values
 
 
-def _warn_of_lookalikes(label: Label) -> None:
+def _warn_of_lookalikes(label: Label, noun: str) -> None:
     first: dict[str, str] = {}
     for name in map(str, label.classes):
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
         if first.setdefault(plain, name) != name:
-            events.warn(f"label '{label.name}' has both '{first[plain]}' and '{name}', which count as two classes.")
+            events.warn(f"label '{label.name}' has both '{first[plain]}' and '{name}', which count as two {noun}.")

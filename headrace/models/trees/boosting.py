@@ -78,7 +78,7 @@ def boost(name: str, own: dict[str, Any], training: Rows, validation: Rows, cate
         )
 
     def follow(state: Any) -> None:
-        events.progress(state.iteration, None, f"rounds of the {name} forest")
+        events.progress(state.iteration + 1, None, f"rounds of the {name} forest")
         losses.extend(float(each[2]) for each in state.evaluation_result_list)
         if losses and len(losses) % _REPORT_EVERY == 0:
             report_loss(name, len(losses), losses[-1])
