@@ -62,14 +62,15 @@ def test_a_goal_is_reached_and_evaluate_predict_and_the_saved_model_all_decide_b
     assert found["metrics"]["f1"] == pytest.approx(reference.f1_score(actual, said))
 
 
-@pytest.mark.parametrize("positives", [20, 30, 50, 400])
-def test_thresholds_meet_their_goals_on_new_data_four_times_in_five(positives):
+# With few positives, one example more is a large step, so the goal is met more often.
+@pytest.mark.parametrize(("positives", "most"), [(20, 0.98), (30, 0.98), (50, 0.98), (400, 0.9)])
+def test_thresholds_meet_their_goals_on_new_data_four_times_in_five(positives, most):
     random, positive, reached = np.random.default_rng(0), np.arange(2_000) < positives, []
     for _ in range(1_000):
         chances = 1 / (1 + np.exp(-random.normal(size=2_000) - 2 * positive))
         threshold = choose_threshold("recall>=0.9", positive, chances, np.ones(2_000))
         reached.append(np.log(threshold / (1 - threshold)) <= 2 - 1.2816)
-    assert 0.78 < np.mean(reached) < 0.98
+    assert 0.78 < np.mean(reached) < most
     best = max(reference.f1_score(positive, chances >= each) for each in chances[positive])
     assert reference.f1_score(positive, chances >= choose_threshold("f1", positive, chances, np.ones(2_000))) >= best
 

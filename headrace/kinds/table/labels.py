@@ -81,7 +81,7 @@ def read_labels(
     """The label, each row's class number or value, and which rows have one."""
     if task == "multilabel":
         label, labels, labelled = read_tags(table, name, separator)
-        _warn_of_lookalikes(label, "tags")
+        _warn_of_lookalikes(label)
         return label, labels, labelled
     if separator:
         raise HeadraceError("`tag_separator` is for tags, so set `task` to multilabel.")
@@ -126,7 +126,7 @@ def _read(table: TypedTable, name: str, task: TaskChoice) -> tuple[Label, np.nda
         task,
         f"classification of '{name}' into {count(len(values), 'class', 'classes')}: {listing(label.classes, 10)}",
     )
-    _warn_of_lookalikes(label, "classes")
+    _warn_of_lookalikes(label)
     numbers = pl.Series(range(len(values)), dtype=pl.Int32)
     codes = table.map(lambda _, frame: spelt_out(frame).to_series().replace_strict(values, numbers, default=-1), [name])
     return label, pl.concat(list(codes)).to_numpy()
@@ -156,7 +156,8 @@ def _natural_classes(column: Column, values: list[Any]) -> list[Any]:
     return values
 
 
-def _warn_of_lookalikes(label: Label, noun: str) -> None:
+def _warn_of_lookalikes(label: Label) -> None:
+    noun = "tags" if label.task == "multilabel" else "classes"
     first: dict[str, str] = {}
     for name in map(str, label.classes):
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
