@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
@@ -84,6 +85,11 @@ class TableSource:
                     columns = [_column(frame, where).alias(name) for name, where in cells.items()]
                     yield Batch(pl.DataFrame(columns), file.name, row, number)
                     row += frame.height
+
+    @cached_property
+    def first_batch(self) -> Batch | None:
+        """Kept, since several checks look at it before the table is read."""
+        return next(self.batches(), None)
 
     def find(self, name: str, role: str) -> str:
         return find_column(name, self.columns, role, self.name)

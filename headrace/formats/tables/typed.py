@@ -62,7 +62,8 @@ class TypedTable:
         self._label = label
         self._folder = folder
         self._parts: list[tuple[slice, Path]] = []
-        first = next(source.batches(), None)
+        first = source.first_batch
+        del source.first_batch  # nothing after this needs it, and it is large
         if first is None:
             raise HeadraceError(f"{source.name} has a header but no rows.")
         self.nested = [cells.name for cells in first.frame if cells.dtype.is_nested() or cells.dtype == pl.Binary]

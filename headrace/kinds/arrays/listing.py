@@ -13,7 +13,7 @@ from headrace.formats.tables.source import TableSource
 def find_path_column(source: TableSource, name: str | None) -> str:
     if name:
         return source.find(name, "path")
-    batch = next(source.batches(), None)
+    batch = source.first_batch
     if batch is None:
         raise HeadraceError(f"{source.name} has a header but no rows.")
     texts = [cells for cells in batch.frame.head(100) if cells.dtype == pl.String]

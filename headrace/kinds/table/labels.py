@@ -32,7 +32,7 @@ def label_options(source: TableSource, name: str, task: TaskChoice, options: Rea
         return replace(options, types={**options.types, name: "category"})
     if task == "regression" or options.types.get(name, "category") != "category":
         return options
-    first = next(source.batches(), None)
+    first = source.first_batch
     if first is None or not (first.frame[name].dtype == pl.String or first.frame[name].dtype.is_integer()):
         return options
     most = MAX_CLASSES if task == "classification" else _MAX_NUMBERED_CLASSES + 2
