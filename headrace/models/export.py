@@ -51,7 +51,7 @@ def on_validation(scorer: Scorer, encoding: Encoding[Any], dataset: StoredDatase
         return Scored(np.zeros((0, encoding.units), np.float32), np.zeros(0, np.int64), np.zeros(0))
     examples = encoding.kind.task.examples(split)
     chosen = validation_rows(len(split), encoding.units)
-    size = int(np.clip(_BATCH_BYTES // examples.gather(chosen[:1])[0].nbytes, 16, 8_192))
+    size = int(np.clip(_BATCH_BYTES // examples.gather(chosen[:1])[0].nbytes, 16, 2_048))
     batches = (examples.gather(chosen[start : start + size]) for start in range(0, len(chosen), size))
     outputs, labels = zip(*((scorer.call(tf.constant(x)).numpy(), y) for x, y in batches), strict=True)
     weights = np.ones(len(chosen)) if split.weights is None else split.weights[chosen].astype(np.float64)
