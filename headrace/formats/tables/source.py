@@ -87,9 +87,11 @@ class TableSource:
                     row += frame.height
 
     @cached_property
-    def first_batch(self) -> Batch | None:
-        """Kept, since several checks look at it before the table is read."""
-        return next(self.batches(), None)
+    def first_batch(self) -> Batch:
+        """Kept for the checks that look at it before the table is read. `TypedTable` lets it go."""
+        if (first := next(self.batches(), None)) is None:
+            raise HeadraceError(f"{self.name} has a header but no rows.")
+        return first
 
     def find(self, name: str, role: str) -> str:
         return find_column(name, self.columns, role, self.name)

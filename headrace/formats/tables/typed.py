@@ -64,8 +64,6 @@ class TypedTable:
         self._parts: list[tuple[slice, Path]] = []
         first = source.first_batch
         del source.first_batch  # nothing after this needs it, and it is large
-        if first is None:
-            raise HeadraceError(f"{source.name} has a header but no rows.")
         self.nested = [cells.name for cells in first.frame if cells.dtype.is_nested() or cells.dtype == pl.Binary]
         self._fixed = {*texts, *self.nested}
         sample = first.frame.head(_SAMPLE_ROWS)

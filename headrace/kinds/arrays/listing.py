@@ -13,10 +13,7 @@ from headrace.formats.tables.source import TableSource
 def find_path_column(source: TableSource, name: str | None) -> str:
     if name:
         return source.find(name, "path")
-    batch = source.first_batch
-    if batch is None:
-        raise HeadraceError(f"{source.name} has a header but no rows.")
-    texts = [cells for cells in batch.frame.head(100) if cells.dtype == pl.String]
+    texts = [cells for cells in source.first_batch.frame.head(100) if cells.dtype == pl.String]
     found = [cells.name for cells in texts if cells.str.contains(r"(?i)\.npy\s*$").any()]
     if len(found) != 1:
         which = f"the columns {listing(found)} all name" if found else "no column names"

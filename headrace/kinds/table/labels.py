@@ -33,7 +33,7 @@ def label_options(source: TableSource, name: str, task: TaskChoice, options: Rea
     if task == "regression" or options.types.get(name, "category") != "category":
         return options
     first = source.first_batch
-    if first is None or not (first.frame[name].dtype == pl.String or first.frame[name].dtype.is_integer()):
+    if not (first.frame[name].dtype == pl.String or first.frame[name].dtype.is_integer()):
         return options
     most = MAX_CLASSES if task == "classification" else _MAX_NUMBERED_CLASSES + 2
     words = _distinct_words([first], name, most)
@@ -157,7 +157,7 @@ def _natural_classes(column: Column, values: list[Any]) -> list[Any]:
 
 
 def _warn_of_lookalikes(label: Label) -> None:
-    noun = "tags" if label.task == "multilabel" else "classes"
+    noun = "tags" if label.has_tags else "classes"
     first: dict[str, str] = {}
     for name in map(str, label.classes):
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
