@@ -2,9 +2,12 @@
 
 from .compare_models.definition import compare_models
 from .evaluate.definition import evaluate
+from .evaluate_folds.definition import evaluate_folds
 from .import_model.definition import import_model
+from .list_folds.definition import list_folds
 from .predict.definition import predict
 from .preprocess_arrays.definition import preprocess_arrays
+from .preprocess_audio.definition import preprocess_audio
 from .preprocess_images.definition import preprocess_images
 from .preprocess_masks.definition import preprocess_masks
 from .preprocess_series.definition import preprocess_series
@@ -19,9 +22,12 @@ from .validate_data.definition import validate_data
 __all__ = [
     "compare_models",
     "evaluate",
+    "evaluate_folds",
     "import_model",
+    "list_folds",
     "predict",
     "preprocess_arrays",
+    "preprocess_audio",
     "preprocess_images",
     "preprocess_masks",
     "preprocess_series",

@@ -28,6 +28,7 @@ MetricName = Literal[
     "f1",
     "pr_auc",
     "cost",
+    "mase",
 ]
 Metric = Literal["auto", MetricName]
 

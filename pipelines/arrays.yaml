@@ -22,6 +22,7 @@ params:
   val_data: {type: uri, default: null, description: 'Your own validation split. Without it, that is drawn from `data`.'}
   split: {type: str, default: null, description: 'A column that says train, validation or test. none also ignores the names of a folder''s files.'}
   weight: {type: str, default: null, description: 'A column of sample weights, for training and for the metrics. It is not learnt from.'}
+  content: {type: str, choices: [auto, spectrogram, other], default: auto, description: 'A spectrogram is normalised and augmented as sound is. auto takes arrays for spectrograms where they have 16 channels or more, and each goes with the next.'}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -33,6 +34,7 @@ params:
   optimizer: {type: str, default: adamw, description: 'adamw, adam, sgd (with momentum 0.9), rmsprop, adagrad or lion; or your own, a function of the learning rate that returns a Keras optimizer. As FILE.py:FUNCTION.'}
   learning_rate: {type: float, default: null, description: 'The peak of the schedule. By default, chosen from the data.'}
   class_weights: {type: str, default: none, description: 'balanced makes each class count the same; or give weights by class, as JSON.'}
+  augment: {type: str, choices: [auto, none, crop, flip], default: auto, description: 'For training images, crop takes random crops and varies the light, and flip also mirrors. auto mirrors photographs and images with masks, and varies a spectrogram''s pitch, tempo and noise.'}
   deterministic: {type: bool, default: false, description: 'Makes the same seed give the same weights on a GPU too, with slower kernels.'}
   algorithm: {type: str, default: network, description: 'network; trees, which LightGBM fits; auto, a blend of both; or a plug-in''s.'}
   threshold: {type: str, default: null, description: 'The probability from which the positive class, or a tag, is predicted. Or a goal to choose it for on the validation split, which is f1, recall>=0.9 or precision>=0.8.'}
@@ -40,6 +42,7 @@ params:
   costs: {type: dict, default: {}, description: 'What it costs to miss each class, such as yes=5,no=1. The model predicts what is cheapest.'}
   start_from: {type: uri, default: null, description: 'A model, or a registry for its live version, to go on training. Its encoding is kept.'}
   weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
+  quantiles: {type: 'list[float]', default: [], description: 'For a number or a forecast, quantiles to predict beside the mean, such as 0.1,0.5,0.9.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
   importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
 steps:
@@ -65,6 +68,7 @@ steps:
       val_data: $params.val_data
       split: $params.split
       weight: $params.weight
+      content: $params.content
   train:
     use: train
     with:
@@ -81,6 +85,7 @@ steps:
       optimizer: $params.optimizer
       learning_rate: $params.learning_rate
       class_weights: $params.class_weights
+      augment: $params.augment
       deterministic: $params.deterministic
       algorithm: $params.algorithm
       threshold: $params.threshold
@@ -88,6 +93,7 @@ steps:
       costs: $params.costs
       start_from: $params.start_from
       weight_decay: $params.weight_decay
+      quantiles: $params.quantiles
   evaluate:
     use: evaluate
     with:

@@ -18,7 +18,8 @@ Document = dict[str, Any]
 _RENAMED = {"model_fn": "model"}
 _DESCRIPTIONS = {"seed": "Chooses the split, the first weights and the order of examples."}
 _NOT_PARAMETERS = ("settings", "checkpoint_seconds", "tensorboard")  # of train; --set reaches them
-_FOR_IMAGES = ("backbone", "augment")
+_FOR_BACKBONES = ("backbone", "finetune")
+_FOR_IMAGES = (*_FOR_BACKBONES, "augment")
 _FOR_CLASSES = ("class_weights", "threshold", "positive", "costs")
 _FOR_TREES = ("tree_args",)
 _DATASET = "$preprocess.dataset"
@@ -46,7 +47,7 @@ class _Stock:
         self.outputs |= {name: f"${step}.{name}" for name in names}
 
     def preprocess(self, use: str, wired: Document | None = None, **keys: str) -> None:
-        self.step("preprocess", use, wired, ["leaks"], **keys)
+        self.step("preprocess", use, wired, ["leaks", "fold"], **keys)
         self.publish("preprocess", "dataset", "shapes", "classes")
 
     def train(self, without: Collection[str], wired: Document | None = None, **keys: str) -> None:
@@ -75,7 +76,7 @@ def _param(port: Port) -> Document:
     elif len(kind.families) > 1:  # text can spell each of them
         spec = {"type": "str"}
     else:
-        spec = {"type": "list[str]" if str(kind) == "list[str]" else kind.families[0]}
+        spec = {"type": str(kind) if str(kind) in ("list[str]", "list[float]") else kind.families[0]}
         spec |= {"choices": kind.choices} if kind.choices and not kind.is_code else {}
     spec |= {} if port.required else {"default": port.default}
     form = " As FILE.py:FUNCTION." if isinstance(kind, ValueType) and kind.is_code else ""
@@ -116,6 +117,17 @@ def _tune() -> _Stock:
     return stock
 
 
+def _backtest() -> _Stock:
+    stock = _Stock("backtest", "Retrains a forecast at several cut-offs, and pools what followed each.")
+    stock.step("folds", "list_folds")
+    given = ["test_data", "val_data"]  # a backtest makes its own splits
+    stock.step("preprocess", "preprocess_series", {"fold": "$item"}, given, for_each="$folds.names")
+    stock.train([*_FOR_IMAGES, *_FOR_CLASSES], {"dataset": "$item"}, for_each=_DATASET)
+    stock.step("evaluate", "evaluate_folds", {"datasets": _DATASET, "models": "$train.model"})
+    stock.publish("evaluate", "model", "metrics", "folds", "evaluation", "report")
+    return stock
+
+
 def _retrain() -> _Stock:
     stock = _Stock("retrain", "Checks a table, trains on it, and makes the model live if it is shown to be better.")
     stock.publish("register", "promoted", "version")
@@ -147,19 +159,28 @@ def stock_files() -> dict[str, str]:
             "preprocess_series",
             [*_FOR_IMAGES, *_FOR_CLASSES],
         ),
-        _plain("images", "Folders of images in; a classifier of image files out.", "preprocess_images", _FOR_TREES),
+        _plain(
+            "images",
+            "Folders of images in; a classifier of image files out.",
+            "preprocess_images",
+            _FOR_TREES,
+        ),
         _plain(
             "segmentation",
             "Images and masks in; a model that draws masks out.",
             "preprocess_masks",
-            ["backbone", *_FOR_CLASSES, *_FOR_TREES],
+            [*_FOR_CLASSES, *_FOR_TREES, "quantiles"],
         ),
         _plain(
             "arrays",
             "A manifest of .npy files in; a model of arrays of any length out.",
             "preprocess_arrays",
-            [*_FOR_IMAGES, *_FOR_TREES],
+            [*_FOR_BACKBONES, *_FOR_TREES],
         ),
+        _plain(
+            "audio", "Sound files in; a model of waveforms out.", "preprocess_audio", [*_FOR_BACKBONES, *_FOR_TREES]
+        ),
+        _backtest(),
         _sweep(),
         _tune(),
         _retrain(),

@@ -3,7 +3,7 @@ version: 1
 name: forecast
 description: A table in time order in; a model of its next steps out.
 params:
-  data: {type: uri, description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'}
+  data: {type: uri, description: 'CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.'}
   label: {type: str, description: The column to forecast. Its own past is a feature.}
   lookback: {type: int, default: 24, description: Rows in a window.}
   horizon: {type: int, default: 1, description: How many steps after the window to forecast.}
@@ -27,6 +27,8 @@ params:
   split: {type: str, default: null, description: 'A column that says train, validation or test. none also ignores the names of a folder''s files.'}
   weight: {type: str, default: null, description: 'A column of sample weights, for training and for the metrics. It is not learnt from.'}
   derive: {type: dict, default: {}, description: 'New columns as SQL expressions over one row, such as {"ratio": "charges / months"}.'}
+  known: {type: 'list[str]', default: [], description: 'Columns whose future is known, such as promotions and prices. The model gets them for the steps that it forecasts, as it does their calendar.'}
+  season: {type: int, default: null, description: 'The steps after which the series repeats, for the seasonal baseline and MASE; 1 for none. By default, found from the data.'}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -42,6 +44,7 @@ params:
   start_from: {type: uri, default: null, description: 'A model, or a registry for its live version, to go on training. Its encoding is kept.'}
   weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
   tree_args: {type: dict, default: {}, description: 'LightGBM''s parameters by name, such as num_leaves=63. One forest is then fitted, in place of several.'}
+  quantiles: {type: 'list[float]', default: [], description: 'For a number or a forecast, quantiles to predict beside the mean, such as 0.1,0.5,0.9.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
   importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
 steps:
@@ -72,6 +75,8 @@ steps:
       split: $params.split
       weight: $params.weight
       derive: $params.derive
+      known: $params.known
+      season: $params.season
   train:
     use: train
     with:
@@ -92,6 +97,7 @@ steps:
       start_from: $params.start_from
       weight_decay: $params.weight_decay
       tree_args: $params.tree_args
+      quantiles: $params.quantiles
   evaluate:
     use: evaluate
     with:

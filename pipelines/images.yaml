@@ -3,15 +3,23 @@ version: 1
 name: images
 description: Folders of images in; a classifier of image files out.
 params:
-  data: {type: uri, description: 'A folder for each class, directly or under train/, validation/ and test/.'}
+  data: {type: uri, description: 'A folder for each class, directly or under train/, validation/ and test/. With `labels`, any folder.'}
   size: {type: int, default: null, description: 'Images are stretched to this many pixels square. By default 64, less if they are smaller, and 224 with a backbone.'}
-  backbone: {type: str, default: null, description: 'For images, a pretrained keras-hub preset or folder, such as hf://timm/resnet18.a1_in1k.'}
+  backbone: {type: str, default: null, description: 'For images and masks, a pretrained keras-hub preset or folder, such as hf://timm/resnet18.a1_in1k.'}
   max_unusable: {type: float, default: 0.1, description: 'The share of unreadable files that is skipped, with their names, before the step fails.'}
   test_size: {type: float, default: 0.2, description: 'The test split''s share of the whole, unless there is a folder for it.'}
   val_size: {type: float, default: 0.1, description: 'The validation split''s share of the whole, unless there is a folder for it.'}
   seed: {type: int, default: 0, description: 'Chooses the split, the first weights and the order of examples.'}
   test_data: {type: uri, default: null, description: 'Your own test split, in the same form as `data`.'}
   val_data: {type: uri, default: null, description: 'Your own validation split. Without it, that is drawn from `data`.'}
+  labels: {type: uri, default: null, description: 'A table with a row for each image, or a COCO file, in place of class folders.'}
+  label: {type: str, default: null, description: 'Its column to predict. By default the one named label or class, or the only other one.'}
+  path: {type: str, default: null, description: 'Its column of file names, with or without folders and extension. By default, the one that has them.'}
+  task: {type: str, choices: [auto, classification, regression, multilabel], default: auto, description: 'auto takes text, or up to 20 whole numbers, as classes. multilabel takes a cell such as a;b as tags.'}
+  group: {type: str, default: null, description: 'Its column whose files stay in one split, such as a patient. With class folders it can be subfolder, the folder inside the class''s.'}
+  split: {type: str, default: null, description: 'Its column that says train, validation or test.'}
+  weight: {type: str, default: null, description: 'Its column of sample weights, for training and for the metrics.'}
+  encoding: {type: str, default: null, description: 'Needed only if the table is not UTF-8, UTF-16 or Windows-1252.'}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -23,7 +31,7 @@ params:
   optimizer: {type: str, default: adamw, description: 'adamw, adam, sgd (with momentum 0.9), rmsprop, adagrad or lion; or your own, a function of the learning rate that returns a Keras optimizer. As FILE.py:FUNCTION.'}
   learning_rate: {type: float, default: null, description: 'The peak of the schedule. By default, chosen from the data.'}
   class_weights: {type: str, default: none, description: 'balanced makes each class count the same; or give weights by class, as JSON.'}
-  augment: {type: str, choices: [auto, none, crop, flip], default: auto, description: For training images. crop takes random crops and varies the light; flip also mirrors; auto mirrors photographs and images with masks.}
+  augment: {type: str, choices: [auto, none, crop, flip], default: auto, description: 'For training images, crop takes random crops and varies the light, and flip also mirrors. auto mirrors photographs and images with masks, and varies a spectrogram''s pitch, tempo and noise.'}
   deterministic: {type: bool, default: false, description: 'Makes the same seed give the same weights on a GPU too, with slower kernels.'}
   algorithm: {type: str, default: network, description: 'network; trees, which LightGBM fits; auto, a blend of both; or a plug-in''s.'}
   threshold: {type: str, default: null, description: 'The probability from which the positive class, or a tag, is predicted. Or a goal to choose it for on the validation split, which is f1, recall>=0.9 or precision>=0.8.'}
@@ -31,6 +39,8 @@ params:
   costs: {type: dict, default: {}, description: 'What it costs to miss each class, such as yes=5,no=1. The model predicts what is cheapest.'}
   start_from: {type: uri, default: null, description: 'A model, or a registry for its live version, to go on training. Its encoding is kept.'}
   weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
+  quantiles: {type: 'list[float]', default: [], description: 'For a number or a forecast, quantiles to predict beside the mean, such as 0.1,0.5,0.9.'}
+  finetune: {type: bool, default: false, description: 'Whether to go on and train the `backbone` too, once the head has settled. `epochs`, `batch_size`, `learning_rate` and `patience` are then for that second stage.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
   importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
 steps:
@@ -46,6 +56,14 @@ steps:
       seed: $params.seed
       test_data: $params.test_data
       val_data: $params.val_data
+      labels: $params.labels
+      label: $params.label
+      path: $params.path
+      task: $params.task
+      group: $params.group
+      split: $params.split
+      weight: $params.weight
+      encoding: $params.encoding
   train:
     use: train
     with:
@@ -71,6 +89,8 @@ steps:
       costs: $params.costs
       start_from: $params.start_from
       weight_decay: $params.weight_decay
+      quantiles: $params.quantiles
+      finetune: $params.finetune
   evaluate:
     use: evaluate
     with:

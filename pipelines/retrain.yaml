@@ -3,7 +3,7 @@ version: 1
 name: retrain
 description: Checks a table, trains on it, and makes the model live if it is shown to be better.
 params:
-  data: {type: uri, description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'}
+  data: {type: uri, description: 'CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.'}
   registry: {type: uri, description: 'A folder, or a prefix on s3:// or az://. TensorFlow Serving can read a folder as a model''s base path.'}
   label: {type: str, description: The column to predict.}
   warn: {type: dict, default: {}, description: 'Sizes above which a difference is a warning, by rule, such as drift=0.05. null turns one off.'}
@@ -50,9 +50,10 @@ params:
   start_from: {type: uri, default: null, description: 'A model, or a registry for its live version, to go on training. Its encoding is kept.'}
   weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
   tree_args: {type: dict, default: {}, description: 'LightGBM''s parameters by name, such as num_leaves=63. One forest is then fitted, in place of several.'}
+  quantiles: {type: 'list[float]', default: [], description: 'For a number or a forecast, quantiles to predict beside the mean, such as 0.1,0.5,0.9.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metric down by. Slices of under 30 examples are not judged.}
   importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
-  metric: {type: str, choices: [auto, auc, accuracy, loss, rmse, mae, r2, mean_iou, foreground_iou, precision, recall, f1, pr_auc, cost], default: auto, description: 'auto is AUC, accuracy, RMSE or mean IoU, as the task suits.'}
+  metric: {type: str, choices: [auto, auc, accuracy, loss, rmse, mae, r2, mean_iou, foreground_iou, precision, recall, f1, pr_auc, cost, mase], default: auto, description: 'auto is AUC, accuracy, RMSE or mean IoU, as the task suits.'}
   margin: {type: float, default: null, description: 'If given, the candidate need not be better: only, beyond noise, not worse by this much.'}
   risk: {type: float, default: 0.05, description: The most that an equally good candidate's chance of promotion may be.}
   floors: {type: dict, default: {}, description: 'The least that each named metric may be; for loss, cost, rmse and mae, the most.'}
@@ -135,6 +136,7 @@ steps:
       start_from: $params.start_from
       weight_decay: $params.weight_decay
       tree_args: $params.tree_args
+      quantiles: $params.quantiles
   evaluate:
     use: evaluate
     with:

@@ -3,7 +3,7 @@ version: 1
 name: segmentation
 description: Images and masks in; a model that draws masks out.
 params:
-  data: {type: uri, description: A folder that holds images/ and masks/.}
+  data: {type: uri, description: 'A folder that holds images/ and masks/, or Pascal VOC''s folders. With `labels`, any folder of images.'}
   size: {type: int, default: null, description: 'Both are stretched to this many pixels square. By default 256, or less if they are smaller.'}
   mask_values: {type: str, choices: [auto, classes, binary], default: auto, description: classes makes each value a class; binary makes all that is not zero one class.}
   ignore: {type: str, default: null, description: 'The value of unlabelled pixels, such as 255 or #e0e0c0. They are neither learnt nor scored.'}
@@ -13,6 +13,7 @@ params:
   seed: {type: int, default: 0, description: 'Chooses the split, the first weights and the order of examples.'}
   test_data: {type: uri, default: null, description: 'Your own test split, in the same form as `data`.'}
   val_data: {type: uri, default: null, description: 'Your own validation split. Without it, that is drawn from `data`.'}
+  labels: {type: uri, default: null, description: 'A COCO file to draw the masks from; or a folder or a glob of several, such as one for each split.'}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -23,11 +24,13 @@ params:
   loss: {type: str, default: null, description: 'Your own loss, a function of (labels, outputs) that returns one value for each example. As FILE.py:FUNCTION.'}
   optimizer: {type: str, default: adamw, description: 'adamw, adam, sgd (with momentum 0.9), rmsprop, adagrad or lion; or your own, a function of the learning rate that returns a Keras optimizer. As FILE.py:FUNCTION.'}
   learning_rate: {type: float, default: null, description: 'The peak of the schedule. By default, chosen from the data.'}
-  augment: {type: str, choices: [auto, none, crop, flip], default: auto, description: For training images. crop takes random crops and varies the light; flip also mirrors; auto mirrors photographs and images with masks.}
+  augment: {type: str, choices: [auto, none, crop, flip], default: auto, description: 'For training images, crop takes random crops and varies the light, and flip also mirrors. auto mirrors photographs and images with masks, and varies a spectrogram''s pitch, tempo and noise.'}
+  backbone: {type: str, default: null, description: 'For images and masks, a pretrained keras-hub preset or folder, such as hf://timm/resnet18.a1_in1k.'}
   deterministic: {type: bool, default: false, description: 'Makes the same seed give the same weights on a GPU too, with slower kernels.'}
   algorithm: {type: str, default: network, description: 'network; trees, which LightGBM fits; auto, a blend of both; or a plug-in''s.'}
   start_from: {type: uri, default: null, description: 'A model, or a registry for its live version, to go on training. Its encoding is kept.'}
   weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
+  finetune: {type: bool, default: false, description: 'Whether to go on and train the `backbone` too, once the head has settled. `epochs`, `batch_size`, `learning_rate` and `patience` are then for that second stage.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
   importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
 steps:
@@ -44,6 +47,7 @@ steps:
       seed: $params.seed
       test_data: $params.test_data
       val_data: $params.val_data
+      labels: $params.labels
   train:
     use: train
     with:
@@ -60,10 +64,12 @@ steps:
       optimizer: $params.optimizer
       learning_rate: $params.learning_rate
       augment: $params.augment
+      backbone: $params.backbone
       deterministic: $params.deterministic
       algorithm: $params.algorithm
       start_from: $params.start_from
       weight_decay: $params.weight_decay
+      finetune: $params.finetune
   evaluate:
     use: evaluate
     with:

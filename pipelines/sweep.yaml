@@ -3,7 +3,7 @@ version: 1
 name: sweep
 description: A model for each of several settings; the best on validation data is tested.
 params:
-  data: {type: uri, description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'}
+  data: {type: uri, description: 'CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.'}
   label: {type: str, description: The column to predict.}
   settings: {type: list, default: [{learning_rate: 0.0005}, {learning_rate: 0.002}, {learning_rate: 0.008}], description: 'What to try: a list of train''s inputs, as JSON.'}
   task: {type: str, choices: [auto, classification, regression, multilabel], default: auto, description: 'auto takes text, or up to 20 whole numbers, as classes. multilabel is for lists of tags.'}
@@ -47,7 +47,8 @@ params:
   start_from: {type: uri, default: null, description: 'A model, or a registry for its live version, to go on training. Its encoding is kept.'}
   weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
   tree_args: {type: dict, default: {}, description: 'LightGBM''s parameters by name, such as num_leaves=63. One forest is then fitted, in place of several.'}
-  metric: {type: str, choices: [auto, auc, accuracy, loss, rmse, mae, r2, mean_iou, foreground_iou, precision, recall, f1, pr_auc, cost], default: auto, description: 'auto is AUC, accuracy, RMSE or mean IoU, as the task suits.'}
+  quantiles: {type: 'list[float]', default: [], description: 'For a number or a forecast, quantiles to predict beside the mean, such as 0.1,0.5,0.9.'}
+  metric: {type: str, choices: [auto, auc, accuracy, loss, rmse, mae, r2, mean_iou, foreground_iou, precision, recall, f1, pr_auc, cost, mase], default: auto, description: 'auto is AUC, accuracy, RMSE or mean IoU, as the task suits.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
   importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
 steps:
@@ -104,6 +105,7 @@ steps:
       start_from: $params.start_from
       weight_decay: $params.weight_decay
       tree_args: $params.tree_args
+      quantiles: $params.quantiles
   select:
     use: select_model
     with:

@@ -3,7 +3,7 @@ version: 1
 name: table
 description: A table in; a trained, evaluated, servable model out.
 params:
-  data: {type: uri, description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'}
+  data: {type: uri, description: 'CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.'}
   label: {type: str, description: The column to predict.}
   task: {type: str, choices: [auto, classification, regression, multilabel], default: auto, description: 'auto takes text, or up to 20 whole numbers, as classes. multilabel is for lists of tags.'}
   drop: {type: 'list[str]', default: [], description: Columns not to learn from. They can still serve as slices.}
@@ -46,6 +46,7 @@ params:
   start_from: {type: uri, default: null, description: 'A model, or a registry for its live version, to go on training. Its encoding is kept.'}
   weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
   tree_args: {type: dict, default: {}, description: 'LightGBM''s parameters by name, such as num_leaves=63. One forest is then fitted, in place of several.'}
+  quantiles: {type: 'list[float]', default: [], description: 'For a number or a forecast, quantiles to predict beside the mean, such as 0.1,0.5,0.9.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
   importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
 steps:
@@ -100,6 +101,7 @@ steps:
       start_from: $params.start_from
       weight_decay: $params.weight_decay
       tree_args: $params.tree_args
+      quantiles: $params.quantiles
   evaluate:
     use: evaluate
     with:

@@ -3,7 +3,7 @@ version: 1
 name: tune
 description: A search for the best settings on validation data; the best model is tested.
 params:
-  data: {type: uri, description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'}
+  data: {type: uri, description: 'CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.'}
   label: {type: str, description: The column to predict.}
   task: {type: str, choices: [auto, classification, regression, multilabel], default: auto, description: 'auto takes text, or up to 20 whole numbers, as classes. multilabel is for lists of tags.'}
   drop: {type: 'list[str]', default: [], description: Columns not to learn from. They can still serve as slices.}
@@ -29,7 +29,7 @@ params:
   tag_separator: {type: str, default: null, description: 'What parts a row''s tags, where that is not the only one of | ; and , in the label.'}
   space: {type: dict, default: {}, description: 'For each of train''s inputs, a list of choices or a range, as {"learning_rate": {"low": 0.001, "high": 0.01, "log": true}, "batch_size": [64, 256]}. By default, one that suits the algorithm.'}
   trials: {type: int, default: 20, description: How many to run.}
-  metric: {type: str, choices: [auto, auc, accuracy, loss, rmse, mae, r2, mean_iou, foreground_iou, precision, recall, f1, pr_auc, cost], default: auto, description: 'What decides. auto is AUC, accuracy, RMSE or mean IoU, as the task suits.'}
+  metric: {type: str, choices: [auto, auc, accuracy, loss, rmse, mae, r2, mean_iou, foreground_iou, precision, recall, f1, pr_auc, cost, mase], default: auto, description: 'What decides. auto is AUC, accuracy, RMSE or mean IoU, as the task suits.'}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -49,6 +49,7 @@ params:
   start_from: {type: uri, default: null, description: 'A model, or a registry for its live version, to go on training. Its encoding is kept.'}
   weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
   tree_args: {type: dict, default: {}, description: 'LightGBM''s parameters by name, such as num_leaves=63. One forest is then fitted, in place of several.'}
+  quantiles: {type: 'list[float]', default: [], description: 'For a number or a forecast, quantiles to predict beside the mean, such as 0.1,0.5,0.9.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
   importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
 steps:
@@ -106,6 +107,7 @@ steps:
       start_from: $params.start_from
       weight_decay: $params.weight_decay
       tree_args: $params.tree_args
+      quantiles: $params.quantiles
   evaluate:
     use: evaluate
     with:

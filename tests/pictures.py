@@ -1,4 +1,4 @@
-"""Made-up images, masks and arrays."""
+"""Made-up images, masks, arrays and sounds."""
 
 import io
 from pathlib import Path
@@ -61,3 +61,25 @@ def tones(folder, count=90, store=lambda array: array):
         rows.append({"file": f"clips/{number}.npy", "label": "abc"[number % 3], "speaker": f"s{number // 10}"})
     pd.DataFrame(rows).to_csv(f"{folder}/manifest.csv", index=False)
     return Path(folder, "manifest.csv")
+
+
+def sound(name, seed, rate):
+    """A second or less of a made-up sound. The two notes are three semitones apart."""
+    random = np.random.default_rng(seed)
+    moments = np.arange(int(rate * random.uniform(0.3, 0.6))) / rate
+    glide = {"rising": moments, "falling": moments[::-1]}.get(name, 0 * moments) / moments[-1]
+    hertz = {"a4": 440, "c5": 523}.get(name, 400) * random.uniform(0.98, 1.02) * (1 + 2 * glide)
+    samples = np.sin(2 * np.pi * np.cumsum(hertz) / rate) + random.normal(0, 0.05, len(moments))
+    return (random.uniform(0.05, 0.6) * samples).astype(np.float32)
+
+
+def sound_folders(folder, each=20, names=("a4", "c5", "rising", "falling")):
+    import soundfile
+
+    for number in range(each * len(names)):
+        name, turn = names[number // each], number % each
+        rate, suffix = (8_000, 16_000, 22_050, 44_100)[turn % 4], ("wav", "flac", "ogg")[turn % 3]
+        samples = sound(name, number, rate)
+        Path(folder, name).mkdir(parents=True, exist_ok=True)
+        soundfile.write(f"{folder}/{name}/{number}.{suffix}", np.c_[samples, samples] if turn % 5 else samples, rate)
+    return Path(folder)

@@ -1,4 +1,4 @@
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -28,7 +28,7 @@ def compare_models(
     metric: Metric = "auto",
     margin: Size | None = None,
     risk: Annotated[float, Field(ge=0.002, le=0.5)] = 0.05,
-    floors: dict[MetricName, float] = {},
+    floors: dict[Literal[MetricName, "coverage"], float] = {},
     slices: list[str] = [],
     slice_floor: float | None = None,
     slice_drop: Size | None = None,

@@ -35,7 +35,7 @@ def evaluate(
 
     Returns:
         metrics: loss, and what fits the task of accuracy, auc, precision, recall, f1, pr_auc, cost, rmse, mae, r2,
-            mean_iou and foreground_iou.
+            mase, coverage, quantile_loss, mean_iou and foreground_iou.
         beats_baseline: Whether the model's lead over the baseline is beyond noise.
     """
     from .work import evaluate_and_report

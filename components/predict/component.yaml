@@ -7,6 +7,7 @@
 #    encoding: str [Default: 'null']
 #    escape_formulas: bool [Default: True]
 #    format: str [Default: 'csv']
+#    future: bool [Default: False]
 #    keep: list [Default: []]
 #    model: system.Model
 #    skip_rows: str [Default: 'auto']
@@ -23,7 +24,7 @@ components:
           artifactType:
             schemaTitle: system.Artifact
             schemaVersion: '0.0.1'
-          description: A table, a folder of images, or a manifest of arrays or the folder that holds it. No label is needed.
+          description: A table, a folder of images or sounds, or a manifest of arrays or its folder. No label is needed.
         model:
           artifactType:
             schemaTitle: system.Model
@@ -45,6 +46,11 @@ components:
           description: What `predictions` is written as.
           isOptional: true
           parameterType: STRING
+        future:
+          defaultValue: false
+          description: For a series, write only the steps after its last label, as a row for each series and time. Rows at the end with a blank label give their times and the known columns.
+          isOptional: true
+          parameterType: BOOLEAN
         keep:
           defaultValue: []
           description: Columns of the table or manifest to copy beside the predictions, such as an id.
@@ -89,6 +95,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''escape_formulas'']}}'
         - --skip_rows
         - '{{$.inputs.parameters[''skip_rows'']}}'
+        - --future
+        - '{{$.inputs.parameters[''future'']}}'
         - --predictions
         - '{{$.outputs.artifacts[''predictions''].path}}'
         - --masks
@@ -140,6 +148,8 @@ root:
               componentInputParameter: escape_formulas
             format:
               componentInputParameter: format
+            future:
+              componentInputParameter: future
             keep:
               componentInputParameter: keep
             skip_rows:
@@ -152,7 +162,7 @@ root:
         artifactType:
           schemaTitle: system.Artifact
           schemaVersion: '0.0.1'
-        description: A table, a folder of images, or a manifest of arrays or the folder that holds it. No label is needed.
+        description: A table, a folder of images or sounds, or a manifest of arrays or its folder. No label is needed.
       model:
         artifactType:
           schemaTitle: system.Model
@@ -174,6 +184,11 @@ root:
         description: What `predictions` is written as.
         isOptional: true
         parameterType: STRING
+      future:
+        defaultValue: false
+        description: For a series, write only the steps after its last label, as a row for each series and time. Rows at the end with a blank label give their times and the known columns.
+        isOptional: true
+        parameterType: BOOLEAN
       keep:
         defaultValue: []
         description: Columns of the table or manifest to copy beside the predictions, such as an id.

@@ -21,12 +21,13 @@ def predict(
     encoding: str | None = None,
     escape_formulas: bool = True,
     skip_rows: Literal["auto", "none"] = "auto",
+    future: bool = False,
 ) -> Predicted:
     """Stream raw data through a model, and write a row for each input, in the input's order.
 
     Args:
         model: What train wrote, a version in a registry, or a registry, which stands for its live version.
-        data: A table, a folder of images, or a manifest of arrays or the folder that holds it. No label is needed.
+        data: A table, a folder of images or sounds, or a manifest of arrays or its folder. No label is needed.
         predictions: `prediction`, and each class's probability. For a series, the forecast that follows the row.
         masks: For segmentation, a PNG for each image. Otherwise it is empty.
         keep: Columns of the table or manifest to copy beside the predictions, such as an id.
@@ -34,6 +35,8 @@ def predict(
         encoding: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
         escape_formulas: In CSV, puts an apostrophe before kept text that a spreadsheet would run, such as @bob.
         skip_rows: auto leaves out, and reports, titles, units, repeated headers and remarks under the table.
+        future: For a series, write only the steps after its last label, as a row for each series and time. Rows at the
+            end with a blank label give their times and the known columns.
 
     Returns:
         rows: How many were written.
@@ -43,4 +46,4 @@ def predict(
     from .work import write_predictions
 
     request = PredictRequest(data, keep, encoding, masks, "headers" if skip_rows == "auto" else "none")
-    return Predicted(write_predictions(model, request, predictions, format, escape_formulas))
+    return Predicted(write_predictions(model, request, predictions, format, escape_formulas, future))

@@ -3,6 +3,7 @@
 # Name: preprocess-arrays
 # Description: Gather the .npy files that a manifest names, such as spectrograms, bring them to one length, and split them.
 # Inputs:
+#    content: str [Default: 'auto']
 #    data: system.Artifact
 #    decimal: str [Default: 'auto']
 #    encoding: str [Default: 'null']
@@ -37,6 +38,11 @@ components:
             schemaVersion: '0.0.1'
           description: A table with a row for each array. The files lie in or below its folder.
       parameters:
+        content:
+          defaultValue: auto
+          description: A spectrogram is normalised and augmented as sound is. auto takes arrays for spectrograms where they have 16 channels or more, and each goes with the next.
+          isOptional: true
+          parameterType: STRING
         decimal:
           defaultValue: auto
           description: The manifest's decimal mark, where the file leaves it open.
@@ -183,6 +189,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''split'']}}'
         - --weight
         - '{{$.inputs.parameters[''weight'']}}'
+        - --content
+        - '{{$.inputs.parameters[''content'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -226,6 +234,8 @@ root:
             data:
               componentInputArtifact: data
           parameters:
+            content:
+              componentInputParameter: content
             decimal:
               componentInputParameter: decimal
             encoding:
@@ -272,6 +282,11 @@ root:
           schemaVersion: '0.0.1'
         description: A table with a row for each array. The files lie in or below its folder.
     parameters:
+      content:
+        defaultValue: auto
+        description: A spectrogram is normalised and augmented as sound is. auto takes arrays for spectrograms where they have 16 channels or more, and each goes with the next.
+        isOptional: true
+        parameterType: STRING
       decimal:
         defaultValue: auto
         description: The manifest's decimal mark, where the file leaves it open.

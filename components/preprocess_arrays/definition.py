@@ -28,6 +28,7 @@ def preprocess_arrays(
     val_data: Input[ArrayManifest] | None = None,
     split: str | None = None,
     weight: str | None = None,
+    content: Literal["auto", "spectrogram", "other"] = "auto",
 ) -> Prepared:
     """Gather the .npy files that a manifest names, such as spectrograms, bring them to one length, and split them.
 
@@ -52,6 +53,8 @@ def preprocess_arrays(
         val_data: Your own validation split. Without it, that is drawn from `data`.
         split: A column that says train, validation or test. none also ignores the names of a folder's files.
         weight: A column of sample weights, for training and for the metrics. It is not learnt from.
+        content: A spectrogram is normalised and augmented as sound is. auto takes arrays for spectrograms where they
+            have 16 channels or more, and each goes with the next.
 
     Returns:
         shapes: Each split's arrays and labels.
@@ -71,4 +74,4 @@ def preprocess_arrays(
         ReadOptions(decimal=decimal, not_missing=not_missing),
         task,
     )
-    return Prepared.of(preprocess(listing, dataset, time_axis, length, Shares(test_size, val_size), seed))
+    return Prepared.of(preprocess(listing, dataset, time_axis, length, content, Shares(test_size, val_size), seed))

@@ -5,13 +5,21 @@
 # Inputs:
 #    backbone: str [Default: 'null']
 #    data: system.Artifact
+#    encoding: str [Default: 'null']
+#    group: str [Default: 'null']
+#    label: str [Default: 'null']
+#    labels: str [Default: 'null']
 #    max_unusable: float [Default: 0.1]
+#    path: str [Default: 'null']
 #    seed: int [Default: 0.0]
 #    size: int [Default: -1.0]
+#    split: str [Default: 'null']
+#    task: str [Default: 'auto']
 #    test_data: str [Default: 'null']
 #    test_size: float [Default: 0.2]
 #    val_data: str [Default: 'null']
 #    val_size: float [Default: 0.1]
+#    weight: str [Default: 'null']
 # Outputs:
 #    classes: list
 #    dataset: system.Dataset
@@ -25,11 +33,31 @@ components:
           artifactType:
             schemaTitle: system.Artifact
             schemaVersion: '0.0.1'
-          description: A folder for each class, directly or under train/, validation/ and test/.
+          description: A folder for each class, directly or under train/, validation/ and test/. With `labels`, any folder.
       parameters:
         backbone:
           defaultValue: 'null'
           description: The backbone that train will use, if any. It only makes the default size 224.
+          isOptional: true
+          parameterType: STRING
+        encoding:
+          defaultValue: 'null'
+          description: Needed only if the table is not UTF-8, UTF-16 or Windows-1252.
+          isOptional: true
+          parameterType: STRING
+        group:
+          defaultValue: 'null'
+          description: Its column whose files stay in one split, such as a patient. With class folders it can be subfolder, the folder inside the class's.
+          isOptional: true
+          parameterType: STRING
+        label:
+          defaultValue: 'null'
+          description: Its column to predict. By default the one named label or class, or the only other one.
+          isOptional: true
+          parameterType: STRING
+        labels:
+          defaultValue: 'null'
+          description: A table with a row for each image, or a COCO file, in place of class folders.
           isOptional: true
           parameterType: STRING
         max_unusable:
@@ -37,6 +65,11 @@ components:
           description: The share of unreadable files that is skipped, with their names, before the step fails.
           isOptional: true
           parameterType: NUMBER_DOUBLE
+        path:
+          defaultValue: 'null'
+          description: Its column of file names, with or without folders and extension. By default, the one that has them.
+          isOptional: true
+          parameterType: STRING
         seed:
           defaultValue: 0.0
           description: Chooses the split.
@@ -47,6 +80,16 @@ components:
           description: Images are stretched to this many pixels square. By default 64, less if they are smaller, and 224 with a backbone.
           isOptional: true
           parameterType: NUMBER_INTEGER
+        split:
+          defaultValue: 'null'
+          description: Its column that says train, validation or test.
+          isOptional: true
+          parameterType: STRING
+        task:
+          defaultValue: auto
+          description: auto takes text, or up to 20 whole numbers, as classes. multilabel takes a cell such as a;b as tags.
+          isOptional: true
+          parameterType: STRING
         test_data:
           defaultValue: 'null'
           description: Your own test split, in the same form as `data`.
@@ -67,6 +110,11 @@ components:
           description: The validation split's share of the whole, unless there is a folder for it.
           isOptional: true
           parameterType: NUMBER_DOUBLE
+        weight:
+          defaultValue: 'null'
+          description: Its column of sample weights, for training and for the metrics.
+          isOptional: true
+          parameterType: STRING
     outputDefinitions:
       artifacts:
         dataset:
@@ -103,6 +151,22 @@ deploymentSpec:
         - '{{$.inputs.parameters[''test_data'']}}'
         - --val_data
         - '{{$.inputs.parameters[''val_data'']}}'
+        - --labels
+        - '{{$.inputs.parameters[''labels'']}}'
+        - --label
+        - '{{$.inputs.parameters[''label'']}}'
+        - --path
+        - '{{$.inputs.parameters[''path'']}}'
+        - --task
+        - '{{$.inputs.parameters[''task'']}}'
+        - --group
+        - '{{$.inputs.parameters[''group'']}}'
+        - --split
+        - '{{$.inputs.parameters[''split'']}}'
+        - --weight
+        - '{{$.inputs.parameters[''weight'']}}'
+        - --encoding
+        - '{{$.inputs.parameters[''encoding'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -148,12 +212,26 @@ root:
           parameters:
             backbone:
               componentInputParameter: backbone
+            encoding:
+              componentInputParameter: encoding
+            group:
+              componentInputParameter: group
+            label:
+              componentInputParameter: label
+            labels:
+              componentInputParameter: labels
             max_unusable:
               componentInputParameter: max_unusable
+            path:
+              componentInputParameter: path
             seed:
               componentInputParameter: seed
             size:
               componentInputParameter: size
+            split:
+              componentInputParameter: split
+            task:
+              componentInputParameter: task
             test_data:
               componentInputParameter: test_data
             test_size:
@@ -162,6 +240,8 @@ root:
               componentInputParameter: val_data
             val_size:
               componentInputParameter: val_size
+            weight:
+              componentInputParameter: weight
         taskInfo:
           name: preprocess-images
   inputDefinitions:
@@ -170,11 +250,31 @@ root:
         artifactType:
           schemaTitle: system.Artifact
           schemaVersion: '0.0.1'
-        description: A folder for each class, directly or under train/, validation/ and test/.
+        description: A folder for each class, directly or under train/, validation/ and test/. With `labels`, any folder.
     parameters:
       backbone:
         defaultValue: 'null'
         description: The backbone that train will use, if any. It only makes the default size 224.
+        isOptional: true
+        parameterType: STRING
+      encoding:
+        defaultValue: 'null'
+        description: Needed only if the table is not UTF-8, UTF-16 or Windows-1252.
+        isOptional: true
+        parameterType: STRING
+      group:
+        defaultValue: 'null'
+        description: Its column whose files stay in one split, such as a patient. With class folders it can be subfolder, the folder inside the class's.
+        isOptional: true
+        parameterType: STRING
+      label:
+        defaultValue: 'null'
+        description: Its column to predict. By default the one named label or class, or the only other one.
+        isOptional: true
+        parameterType: STRING
+      labels:
+        defaultValue: 'null'
+        description: A table with a row for each image, or a COCO file, in place of class folders.
         isOptional: true
         parameterType: STRING
       max_unusable:
@@ -182,6 +282,11 @@ root:
         description: The share of unreadable files that is skipped, with their names, before the step fails.
         isOptional: true
         parameterType: NUMBER_DOUBLE
+      path:
+        defaultValue: 'null'
+        description: Its column of file names, with or without folders and extension. By default, the one that has them.
+        isOptional: true
+        parameterType: STRING
       seed:
         defaultValue: 0.0
         description: Chooses the split.
@@ -192,6 +297,16 @@ root:
         description: Images are stretched to this many pixels square. By default 64, less if they are smaller, and 224 with a backbone.
         isOptional: true
         parameterType: NUMBER_INTEGER
+      split:
+        defaultValue: 'null'
+        description: Its column that says train, validation or test.
+        isOptional: true
+        parameterType: STRING
+      task:
+        defaultValue: auto
+        description: auto takes text, or up to 20 whole numbers, as classes. multilabel takes a cell such as a;b as tags.
+        isOptional: true
+        parameterType: STRING
       test_data:
         defaultValue: 'null'
         description: Your own test split, in the same form as `data`.
@@ -212,6 +327,11 @@ root:
         description: The validation split's share of the whole, unless there is a folder for it.
         isOptional: true
         parameterType: NUMBER_DOUBLE
+      weight:
+        defaultValue: 'null'
+        description: Its column of sample weights, for training and for the metrics.
+        isOptional: true
+        parameterType: STRING
   outputDefinitions:
     artifacts:
       dataset:

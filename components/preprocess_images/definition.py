@@ -1,4 +1,6 @@
-from headrace.graph.artifacts import Dataset, Folder, Input, Output
+from typing import Literal
+
+from headrace.graph.artifacts import Data, Dataset, Folder, Input, Output
 from headrace.graph.component import component
 
 from ..common import Prepared, Seed, Share, Side, TestSize, ValSize, given_data
@@ -16,11 +18,19 @@ def preprocess_images(
     seed: Seed = 0,
     test_data: Input[Folder] | None = None,
     val_data: Input[Folder] | None = None,
+    labels: Input[Data] | None = None,
+    label: str | None = None,
+    path: str | None = None,
+    task: Literal["auto", "classification", "regression", "multilabel"] = "auto",
+    group: str | None = None,
+    split: str | None = None,
+    weight: str | None = None,
+    encoding: str | None = None,
 ) -> Prepared:
     """Decode a folder of images once, and split them.
 
     Args:
-        data: A folder for each class, directly or under train/, validation/ and test/.
+        data: A folder for each class, directly or under train/, validation/ and test/. With `labels`, any folder.
         dataset: The images as 8-bit RGB, split.
         size: Images are stretched to this many pixels square. By default 64, less if they are smaller, and 224
             with a backbone.
@@ -31,18 +41,29 @@ def preprocess_images(
         seed: Chooses the split.
         test_data: Your own test split, in the same form as `data`.
         val_data: Your own validation split. Without it, that is drawn from `data`.
+        labels: A table with a row for each image, or a COCO file, in place of class folders.
+        label: Its column to predict. By default the one named label or class, or the only other one.
+        path: Its column of file names, with or without folders and extension. By default, the one that has them.
+        task: auto takes text, or up to 20 whole numbers, as classes. multilabel takes a cell such as a;b as tags.
+        group: Its column whose files stay in one split, such as a patient. With class folders it can be subfolder, the
+            folder inside the class's.
+        split: Its column that says train, validation or test.
+        weight: Its column of sample weights, for training and for the metrics.
+        encoding: Needed only if the table is not UTF-8, UTF-16 or Windows-1252.
 
     Returns:
         shapes: Each split's images × height × width × 3, and its labels.
-        classes: The class folders' names, sorted.
+        classes: The sorted classes; empty for regression.
     """
     from headrace.datasets.splits import Shares
+    from headrace.kinds.files.labels import LabelSource
     from headrace.kinds.images.preprocess import preprocess
 
     return Prepared.of(
         preprocess(
             data,
             given_data(val_data, test_data),
+            LabelSource(labels, label, path, task, group, split, weight, encoding),
             dataset,
             size or (224 if backbone else None),
             max_unusable,

@@ -5,6 +5,7 @@
 # Inputs:
 #    data: system.Artifact
 #    ignore: str [Default: 'null']
+#    labels: str [Default: 'null']
 #    mask_values: str [Default: 'auto']
 #    max_unusable: float [Default: 0.1]
 #    seed: int [Default: 0.0]
@@ -26,11 +27,16 @@ components:
           artifactType:
             schemaTitle: system.Artifact
             schemaVersion: '0.0.1'
-          description: A folder that holds images/ and masks/.
+          description: A folder that holds images/ and masks/, or Pascal VOC's folders. With `labels`, any folder of images.
       parameters:
         ignore:
           defaultValue: 'null'
           description: 'The value of unlabelled pixels, such as 255 or #e0e0c0. They are neither learnt nor scored.'
+          isOptional: true
+          parameterType: STRING
+        labels:
+          defaultValue: 'null'
+          description: A COCO file to draw the masks from; or a folder or a glob of several, such as one for each split.
           isOptional: true
           parameterType: STRING
         mask_values:
@@ -111,6 +117,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''test_data'']}}'
         - --val_data
         - '{{$.inputs.parameters[''val_data'']}}'
+        - --labels
+        - '{{$.inputs.parameters[''labels'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -156,6 +164,8 @@ root:
           parameters:
             ignore:
               componentInputParameter: ignore
+            labels:
+              componentInputParameter: labels
             mask_values:
               componentInputParameter: mask_values
             max_unusable:
@@ -180,11 +190,16 @@ root:
         artifactType:
           schemaTitle: system.Artifact
           schemaVersion: '0.0.1'
-        description: A folder that holds images/ and masks/.
+        description: A folder that holds images/ and masks/, or Pascal VOC's folders. With `labels`, any folder of images.
     parameters:
       ignore:
         defaultValue: 'null'
         description: 'The value of unlabelled pixels, such as 255 or #e0e0c0. They are neither learnt nor scored.'
+        isOptional: true
+        parameterType: STRING
+      labels:
+        defaultValue: 'null'
+        description: A COCO file to draw the masks from; or a folder or a glob of several, such as one for each split.
         isOptional: true
         parameterType: STRING
       mask_values:

@@ -1,6 +1,6 @@
 from typing import Literal
 
-from headrace.graph.artifacts import Dataset, Folder, Input, Output
+from headrace.graph.artifacts import Data, Dataset, Folder, Input, Output
 from headrace.graph.component import component
 
 from ..common import Prepared, Seed, Share, Side, TestSize, ValSize, given_data
@@ -19,11 +19,12 @@ def preprocess_masks(
     seed: Seed = 0,
     test_data: Input[Folder] | None = None,
     val_data: Input[Folder] | None = None,
+    labels: Input[Data] | None = None,
 ) -> Prepared:
     """Pair images with their masks, find the classes, and split them.
 
     Args:
-        data: A folder that holds images/ and masks/.
+        data: A folder that holds images/ and masks/, or Pascal VOC's folders. With `labels`, any folder of images.
         dataset: The images as 8-bit RGB and the masks as class positions, split.
         size: Both are stretched to this many pixels square. By default 256, or less if they are smaller.
         mask_values: classes makes each value a class; binary makes all that is not zero one class.
@@ -35,10 +36,12 @@ def preprocess_masks(
         seed: Chooses the split.
         test_data: Your own test split, in the same form as `data`.
         val_data: Your own validation split. Without it, that is drawn from `data`.
+        labels: A COCO file to draw the masks from; or a folder or a glob of several, such as one for each split.
 
     Returns:
         shapes: Each split's images × height × width × 3, and its masks.
-        classes: The masks' values or colours, sorted. Masks of 0 and 255 give 0 and 1.
+        classes: The masks' values or colours, sorted, or their names where the source has any. Masks of 0
+            and 255 give 0 and 1.
     """
     from headrace.datasets.splits import Shares
     from headrace.kinds.masks.preprocess import preprocess
@@ -47,6 +50,7 @@ def preprocess_masks(
         preprocess(
             data,
             given_data(val_data, test_data),
+            labels,
             dataset,
             size,
             mask_values,

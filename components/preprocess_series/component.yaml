@@ -9,13 +9,16 @@
 #    derive: dict [Default: {}]
 #    drop: list [Default: []]
 #    encoding: str [Default: 'null']
+#    fold: str [Default: 'null']
 #    group: str [Default: 'null']
 #    horizon: int [Default: 1.0]
 #    id: str [Default: 'null']
+#    known: list [Default: []]
 #    label: str
 #    lookback: int [Default: 24.0]
 #    missing: list [Default: []]
 #    not_missing: list [Default: []]
+#    season: int [Default: -1.0]
 #    seed: int [Default: 0.0]
 #    shuffle: bool [Default: True]
 #    skip_rows: str [Default: 'auto']
@@ -40,7 +43,7 @@ components:
           artifactType:
             schemaTitle: system.Artifact
             schemaVersion: '0.0.1'
-          description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
+          description: 'CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.'
       parameters:
         date_order:
           defaultValue: auto
@@ -67,6 +70,11 @@ components:
           description: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
           isOptional: true
           parameterType: STRING
+        fold:
+          defaultValue: 'null'
+          description: 'For a backtest, such as 2/5: tests on the second of five periods of the test split, and learns from what comes before it.'
+          isOptional: true
+          parameterType: STRING
         group:
           defaultValue: 'null'
           description: A column that tells several series apart. No window crosses two.
@@ -82,6 +90,11 @@ components:
           description: A column that names each row for good. It is not learnt from.
           isOptional: true
           parameterType: STRING
+        known:
+          defaultValue: []
+          description: Columns whose future is known, such as promotions and prices. The model gets them for the steps that it forecasts, as it does their calendar.
+          isOptional: true
+          parameterType: LIST
         label:
           description: The column to forecast. Its own past is a feature.
           parameterType: STRING
@@ -100,6 +113,11 @@ components:
           description: Words such as NA that are real categories or classes here.
           isOptional: true
           parameterType: LIST
+        season:
+          defaultValue: -1.0
+          description: The steps after which the series repeats, for the seasonal baseline and MASE; 1 for none. By default, found from the data.
+          isOptional: true
+          parameterType: NUMBER_INTEGER
         seed:
           defaultValue: 0.0
           description: Has no effect on a split in time; taken so that all preprocess steps are called alike.
@@ -221,6 +239,12 @@ deploymentSpec:
         - '{{$.inputs.parameters[''weight'']}}'
         - --derive
         - '{{$.inputs.parameters[''derive'']}}'
+        - --known
+        - '{{$.inputs.parameters[''known'']}}'
+        - --season
+        - '{{$.inputs.parameters[''season'']}}'
+        - --fold
+        - '{{$.inputs.parameters[''fold'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -274,12 +298,16 @@ root:
               componentInputParameter: drop
             encoding:
               componentInputParameter: encoding
+            fold:
+              componentInputParameter: fold
             group:
               componentInputParameter: group
             horizon:
               componentInputParameter: horizon
             id:
               componentInputParameter: id
+            known:
+              componentInputParameter: known
             label:
               componentInputParameter: label
             lookback:
@@ -288,6 +316,8 @@ root:
               componentInputParameter: missing
             not_missing:
               componentInputParameter: not_missing
+            season:
+              componentInputParameter: season
             seed:
               componentInputParameter: seed
             shuffle:
@@ -318,7 +348,7 @@ root:
         artifactType:
           schemaTitle: system.Artifact
           schemaVersion: '0.0.1'
-        description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
+        description: 'CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.'
     parameters:
       date_order:
         defaultValue: auto
@@ -345,6 +375,11 @@ root:
         description: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
         isOptional: true
         parameterType: STRING
+      fold:
+        defaultValue: 'null'
+        description: 'For a backtest, such as 2/5: tests on the second of five periods of the test split, and learns from what comes before it.'
+        isOptional: true
+        parameterType: STRING
       group:
         defaultValue: 'null'
         description: A column that tells several series apart. No window crosses two.
@@ -360,6 +395,11 @@ root:
         description: A column that names each row for good. It is not learnt from.
         isOptional: true
         parameterType: STRING
+      known:
+        defaultValue: []
+        description: Columns whose future is known, such as promotions and prices. The model gets them for the steps that it forecasts, as it does their calendar.
+        isOptional: true
+        parameterType: LIST
       label:
         description: The column to forecast. Its own past is a feature.
         parameterType: STRING
@@ -378,6 +418,11 @@ root:
         description: Words such as NA that are real categories or classes here.
         isOptional: true
         parameterType: LIST
+      season:
+        defaultValue: -1.0
+        description: The steps after which the series repeats, for the seasonal baseline and MASE; 1 for none. By default, found from the data.
+        isOptional: true
+        parameterType: NUMBER_INTEGER
       seed:
         defaultValue: 0.0
         description: Has no effect on a split in time; taken so that all preprocess steps are called alike.

@@ -1,9 +1,18 @@
+import re
 from typing import Literal
 
+from headrace.errors import HeadraceError
 from headrace.graph.artifacts import Data, Dataset, Input, Output
 from headrace.graph.component import component
 
 from ..common import Positive, Prepared, Seed, TestSize, ValSize, given_data
+
+
+def _fold_numbers(fold: str) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,4})/([0-9]{1,4})", fold)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise HeadraceError(f"`fold` must be such as 2/5, for the second of five, and not '{fold}'.")
+    return int(found[1]), int(found[2])
 
 
 @component
@@ -33,13 +42,16 @@ def preprocess_series(
     split: str | None = None,
     weight: str | None = None,
     derive: dict[str, str] = {},
+    known: list[str] = [],
+    season: Positive | None = None,
+    fold: str | None = None,
 ) -> Prepared:
     """Cut a table in time order into windows, each with the steps after it as its label.
 
     Rows are stored once; windows are gathered from them during training.
 
     Args:
-        data: CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.
+        data: CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.
         dataset: The rows, encoded, and where each window starts.
         label: The column to forecast. Its own past is a feature.
         lookback: Rows in a window.
@@ -64,6 +76,12 @@ def preprocess_series(
         split: A column that says train, validation or test. none also ignores the names of a folder's files.
         weight: A column of sample weights, for training and for the metrics. It is not learnt from.
         derive: New columns as SQL expressions over one row, such as {"ratio": "charges / months"}.
+        known: Columns whose future is known, such as promotions and prices. The model gets them for the steps that it
+            forecasts, as it does their calendar.
+        season: The steps after which the series repeats, for the seasonal baseline and MASE; 1 for none. By default,
+            found from the data.
+        fold: For a backtest, such as 2/5: tests on the second of five periods of the test split, and learns from
+            what comes before it.
 
     Returns:
         shapes: Each split's windows × lookback × columns, and its labels.
@@ -72,19 +90,20 @@ def preprocess_series(
     from headrace.datasets.splits import Shares
     from headrace.formats.tables.inference import ReadOptions
     from headrace.formats.tables.source import TableSource
+    from headrace.kinds.series.known import find_known
     from headrace.kinds.series.preprocess import Framing, preprocess
     from headrace.kinds.table.roles import Roles
 
     source = TableSource(data, encoding, skip_rows, given_data(val_data, test_data))
-    framing = Framing([source.find(name, "time") for name in time], lookback, horizon, shuffle)
-    options = ReadOptions(types, missing, decimal, date_order, not_missing)
-    return Prepared.of(
-        preprocess(
-            source,
-            dataset,
-            Roles.find(source, label, drop, group, id, split, weight, derive),
-            framing,
-            options,
-            Shares(test_size, val_size),
-        )
+    roles = Roles.find(source, label, drop, group, id, split, weight, derive)
+    framing = Framing(
+        [source.find(name, "time") for name in time],
+        lookback,
+        horizon,
+        shuffle,
+        find_known(known, source, roles),
+        season,
+        _fold_numbers(fold) if fold else None,
     )
+    options = ReadOptions(types, missing, decimal, date_order, not_missing)
+    return Prepared.of(preprocess(source, dataset, roles, framing, options, Shares(test_size, val_size)))

@@ -41,7 +41,7 @@ components:
           artifactType:
             schemaTitle: system.Artifact
             schemaVersion: '0.0.1'
-          description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
+          description: 'CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.'
       parameters:
         allow_leaks:
           defaultValue: []
@@ -328,7 +328,7 @@ root:
         artifactType:
           schemaTitle: system.Artifact
           schemaVersion: '0.0.1'
-        description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
+        description: 'CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.'
     parameters:
       allow_leaks:
         defaultValue: []

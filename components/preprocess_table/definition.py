@@ -40,7 +40,7 @@ def preprocess_table(
     It streams, so the table need not fit in memory.
 
     Args:
-        data: CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.
+        data: CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.
         dataset: The examples, split and encoded.
         label: The column to predict.
         task: auto takes text, or up to 20 whole numbers, as classes. multilabel is for lists of tags.

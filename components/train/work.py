@@ -1,11 +1,13 @@
 """From a dataset and settings to a model's folder."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from headrace import events
 from headrace.datasets.dataset import StoredDataset
 from headrace.errors import HeadraceError
+from headrace.kinds.kind import require_unchanged
 from headrace.kinds.loading import kind_of, load_dataset
 from headrace.models.algorithm import decision_settings, find_algorithm
 from headrace.models.continuing import in_encoding_of
@@ -35,12 +37,27 @@ def fit_model(dataset: StoredDataset, folder: Path, settings: Settings) -> dict[
                     f"the model to start from is of the algorithm {then}, and not {settings.algorithm}."
                 )
             dataset = in_encoding_of(earlier, dataset, Path(scratch))
+        dataset = _with_quantiles(dataset, settings, earlier)
         kind = kind_of(dataset.info)
         kind.task.check_decision(decision_settings(settings), dataset.has("validation") and len(dataset["validation"]))
         if (fitted := algorithm.fit(dataset, kind, settings, folder)) is None:
             return {}
         finish_model(dataset, kind, fitted, folder, earlier)
     return fitted.validation
+
+
+def _with_quantiles(dataset: StoredDataset, settings: Settings, earlier: TrainedModel | None) -> StoredDataset:
+    """They are part of the label, which sizes the model and which its manifest keeps."""
+    if earlier:
+        require_unchanged("`quantiles`", earlier.info.dataset.label.quantiles, settings.quantiles)
+    if not settings.quantiles:
+        return dataset
+    if not kind_of(dataset.info).task.takes_quantiles:
+        raise HeadraceError(f"`quantiles` is for a number or a forecast, and this task is {dataset.task}.")
+    if settings.loss:
+        raise HeadraceError("`quantiles` are learnt by a loss of their own, so `loss` cannot be given too.")
+    info = dataset.info.model_copy(update={"label": replace(dataset.label, quantiles=settings.quantiles)})
+    return StoredDataset(dataset.folder, dataset.manifest, info, lambda folder: dataset[folder.name])
 
 
 def require_unseen_test(earlier: TrainedModel, dataset: StoredDataset) -> None:

@@ -14,6 +14,7 @@
 #    deterministic: bool [Default: False]
 #    devices: str [Default: 'auto']
 #    epochs: int [Default: -1.0]
+#    finetune: bool [Default: False]
 #    learning_rate: float [Default: -1.0]
 #    loss: str [Default: 'null']
 #    metric: str [Default: 'auto']
@@ -23,6 +24,7 @@
 #    patience: int [Default: -1.0]
 #    positive: str [Default: 'null']
 #    precision: str [Default: 'auto']
+#    quantiles: list [Default: []]
 #    seed: int [Default: 0.0]
 #    settings: dict [Default: {}]
 #    space: dict [Default: {}]
@@ -55,12 +57,12 @@ components:
           parameterType: STRING
         augment:
           defaultValue: auto
-          description: For training images. crop takes random crops and varies the light; flip also mirrors; auto mirrors photographs and images with masks.
+          description: For training images, crop takes random crops and varies the light, and flip also mirrors. auto mirrors photographs and images with masks, and varies a spectrogram's pitch, tempo and noise.
           isOptional: true
           parameterType: STRING
         backbone:
           defaultValue: 'null'
-          description: For images, a pretrained keras-hub preset or folder, such as hf://timm/resnet18.a1_in1k.
+          description: For images and masks, a pretrained keras-hub preset or folder, such as hf://timm/resnet18.a1_in1k.
           isOptional: true
           parameterType: STRING
         batch_size:
@@ -98,6 +100,11 @@ components:
           description: The most passes over the training split. By default, chosen from the data.
           isOptional: true
           parameterType: NUMBER_INTEGER
+        finetune:
+          defaultValue: false
+          description: Whether to go on and train the `backbone` too, once the head has settled. `epochs`, `batch_size`, `learning_rate` and `patience` are then for that second stage.
+          isOptional: true
+          parameterType: BOOLEAN
         learning_rate:
           defaultValue: -1.0
           description: The peak of the schedule. By default, chosen from the data.
@@ -143,6 +150,11 @@ components:
           description: What the network computes in while it trains. auto is float16 with loss scaling for images and arrays on a GPU, and bfloat16 for images on a CPU that has it in hardware. The exported model is float32.
           isOptional: true
           parameterType: STRING
+        quantiles:
+          defaultValue: []
+          description: For a number or a forecast, quantiles to predict beside the mean, such as 0.1,0.5,0.9.
+          isOptional: true
+          parameterType: LIST
         seed:
           defaultValue: 0.0
           description: Chooses the first weights and the order of examples.
@@ -266,6 +278,10 @@ deploymentSpec:
         - '{{$.inputs.parameters[''weight_decay'']}}'
         - --tree_args
         - '{{$.inputs.parameters[''tree_args'']}}'
+        - --quantiles
+        - '{{$.inputs.parameters[''quantiles'']}}'
+        - --finetune
+        - '{{$.inputs.parameters[''finetune'']}}'
         - --model
         - '{{$.outputs.artifacts[''model''].path}}'
         - --best
@@ -335,6 +351,8 @@ root:
               componentInputParameter: devices
             epochs:
               componentInputParameter: epochs
+            finetune:
+              componentInputParameter: finetune
             learning_rate:
               componentInputParameter: learning_rate
             loss:
@@ -353,6 +371,8 @@ root:
               componentInputParameter: positive
             precision:
               componentInputParameter: precision
+            quantiles:
+              componentInputParameter: quantiles
             seed:
               componentInputParameter: seed
             settings:
@@ -388,12 +408,12 @@ root:
         parameterType: STRING
       augment:
         defaultValue: auto
-        description: For training images. crop takes random crops and varies the light; flip also mirrors; auto mirrors photographs and images with masks.
+        description: For training images, crop takes random crops and varies the light, and flip also mirrors. auto mirrors photographs and images with masks, and varies a spectrogram's pitch, tempo and noise.
         isOptional: true
         parameterType: STRING
       backbone:
         defaultValue: 'null'
-        description: For images, a pretrained keras-hub preset or folder, such as hf://timm/resnet18.a1_in1k.
+        description: For images and masks, a pretrained keras-hub preset or folder, such as hf://timm/resnet18.a1_in1k.
         isOptional: true
         parameterType: STRING
       batch_size:
@@ -431,6 +451,11 @@ root:
         description: The most passes over the training split. By default, chosen from the data.
         isOptional: true
         parameterType: NUMBER_INTEGER
+      finetune:
+        defaultValue: false
+        description: Whether to go on and train the `backbone` too, once the head has settled. `epochs`, `batch_size`, `learning_rate` and `patience` are then for that second stage.
+        isOptional: true
+        parameterType: BOOLEAN
       learning_rate:
         defaultValue: -1.0
         description: The peak of the schedule. By default, chosen from the data.
@@ -476,6 +501,11 @@ root:
         description: What the network computes in while it trains. auto is float16 with loss scaling for images and arrays on a GPU, and bfloat16 for images on a CPU that has it in hardware. The exported model is float32.
         isOptional: true
         parameterType: STRING
+      quantiles:
+        defaultValue: []
+        description: For a number or a forecast, quantiles to predict beside the mean, such as 0.1,0.5,0.9.
+        isOptional: true
+        parameterType: LIST
       seed:
         defaultValue: 0.0
         description: Chooses the first weights and the order of examples.

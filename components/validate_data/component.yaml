@@ -33,7 +33,7 @@ components:
           artifactType:
             schemaTitle: system.Artifact
             schemaVersion: '0.0.1'
-          description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
+          description: 'CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.'
       parameters:
         date_order:
           defaultValue: auto
@@ -250,7 +250,7 @@ root:
         artifactType:
           schemaTitle: system.Artifact
           schemaVersion: '0.0.1'
-        description: 'CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.'
+        description: 'CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.'
     parameters:
       date_order:
         defaultValue: auto

@@ -43,7 +43,7 @@ def validate_data(
     With nothing to compare with, any readable table passes.
 
     Args:
-        data: CSV, TSV, Parquet, JSON Lines or .xlsx: a file, a folder or a glob.
+        data: CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.
         profile: Each column's type, missing share and distribution, as JSON.
         report: One HTML page, with a plot for each column.
         registry: Holds the live model. A model's folder or an earlier `profile` will also do.

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from headrace.datasets.manifest import DatasetManifest
 from headrace.datasets.splits import SPLITS
 from headrace.errors import HeadraceError, require, suggest
-from headrace.storage.fingerprint import fingerprint
+from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
 from headrace.storage.manifest import INCOMPLETE, MANIFEST, MANIFEST_COPY, Manifest, read_manifest
 
 if TYPE_CHECKING:
@@ -180,6 +180,10 @@ class StoredDataset:
     @cached_property
     def learnt_fingerprints(self) -> list[str]:
         return [fingerprint(self.folder / split) for split in self.learnt_splits]
+
+    @property
+    def learnt_fingerprint(self) -> str:
+        return fingerprint_bytes("".join(self.learnt_fingerprints).encode())
 
     def has(self, split: str) -> bool:
         return (self.folder / split).is_dir()

@@ -17,7 +17,7 @@ from headrace.formats.tables.typed import TypedTable
 
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], TRAIN),
-    **dict.fromkeys(["validation", "valid", "val", "dev"], VALIDATION),
+    **dict.fromkeys(["validation", "valid", "val", "dev", "eval"], VALIDATION),
     **dict.fromkeys(["test", "testing"], TEST),
 }
 SPLIT_OF_INPUT = {"": TRAIN, "val_data": VALIDATION, "test_data": TEST}

@@ -26,6 +26,8 @@ class Label:
     # Where an example has any number of the classes as tags: what parts them in text, and how often each is there.
     separator: Annotated[str, UNLESS_EMPTY] = ""
     shares: Annotated[list[float], UNLESS_EMPTY] = field(default_factory=list)
+    stops_at_zero: Annotated[bool, UNLESS_EMPTY] = False  # as sales do, so that no prediction is negative
+    quantiles: Annotated[list[float], UNLESS_EMPTY] = field(default_factory=list)  # that a model gives beside the mean
 
     @property
     def has_tags(self) -> bool:

@@ -83,6 +83,8 @@ def _warn_of_weakness(found: Assessment, outcome: Outcome) -> None:
         )
     elif caveat := outcome.caveat(found.metrics, found.baseline):
         events.warn(caveat)
+    for text in outcome.cautions():
+        events.warn(text)
     if least := least_of(outcome.decision.goal):
         name, goal = least
         if (interval := found.intervals.get(name)) and interval[1] < goal:

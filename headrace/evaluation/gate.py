@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from headrace import events
-from headrace.errors import HeadraceError, count
+from headrace.errors import HeadraceError, count, listing
 from headrace.evaluation.comparison import Lead, paired_lead
 from headrace.evaluation.overlap import Overlap, Unfair, find_overlap
 from headrace.evaluation.report import write_report
@@ -122,6 +122,8 @@ def _warn_of_other_decision(live: TrainedModel, model: TrainedModel) -> None:
     then, now = (each.info.decision.in_words() if each.info.decision else "" for each in (live, model))
     if then and not now:
         events.warn(f"in the live model {then}, and the candidate has no `threshold` or `costs`.")
+    if lost := sorted(set(live.info.dataset.label.quantiles) - set(model.info.dataset.label.quantiles)):
+        events.warn(f"the live model gives the quantiles {listing(lost)}, and the candidate does not.")
 
 
 def _groups(outcome: Outcome, chosen: np.ndarray) -> np.ndarray:

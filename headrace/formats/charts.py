@@ -10,6 +10,7 @@ from markupsafe import Markup
 from headrace.errors import shorten
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 14, 12, 42
+_NAMED_TICKS = 6
 _COLOURS = 8  # the classes c0 to c7 in the report's style sheet
 
 
@@ -18,7 +19,7 @@ class Series:
     name: str
     x: Sequence[float] | np.ndarray
     y: Sequence[float] | np.ndarray
-    style: str = "line"  # line, guide, dots or bars
+    style: str = "line"  # line, guide, dots, bars, or band, which runs along its top and back along its bottom
 
 
 @dataclass(frozen=True)
@@ -44,19 +45,27 @@ def number_within(value: float, span: float) -> str:
     return f"{value:z,.{max(0, decimals)}f}"
 
 
-def chart(series: list[Series], x_label: str, y_label: str, width: int = 460, height: int = 300) -> Markup:
+def chart(
+    series: list[Series], x_label: str, y_label: str, width: int = 460, height: int = 300, x_names: Sequence[str] = ()
+) -> Markup:
+    """A line is broken at NaN. With `x_names`, each x is a position among them."""
     xs, ys = (np.concatenate([np.asarray(getattr(each, axis), float) for each in series]) for axis in "xy")
+    ys = ys[~np.isnan(ys)]
     x_ticks = _ticks(xs.min(), xs.max(), whole=bool((xs % 1 == 0).all()) and np.ptp(xs) > 1)
+    x_ends, x_texts = [x_ticks[0], x_ticks[-1]], list(map(_tick, x_ticks))
+    if x_names:  # none at the very ends, where a long one would be cut off
+        x_ticks = np.unique(((np.arange(_NAMED_TICKS) + 0.5) * len(x_names) / _NAMED_TICKS).astype(int))
+        x_ends, x_texts = [-0.5, len(x_names) - 0.5], [x_names[at] for at in x_ticks]
     y_ticks = _ticks(min(ys.min(), 0) if series[0].style == "bars" else ys.min(), ys.max(), whole=False)
     right, bottom = width - _RIGHT, height - _BOTTOM
 
     def place(x: object, y: object) -> tuple[np.ndarray, np.ndarray]:
-        across = np.interp(np.asarray(x, float), [x_ticks[0], x_ticks[-1]], [_LEFT, right])
+        across = np.interp(np.asarray(x, float), x_ends, [_LEFT, right])
         return across.round(1), np.interp(np.asarray(y, float), [y_ticks[0], y_ticks[-1]], [bottom, _TOP]).round(1)
 
     tick_x, tick_y = place(x_ticks, y_ticks)
     parts = [f'<path class="grid" d="{"".join(f"M{_LEFT} {y}H{right}" for y in tick_y)}"/>']
-    parts += [_text(x, bottom + 16, _tick(each), "middle") for x, each in zip(tick_x, x_ticks, strict=True)]
+    parts += [_text(x, bottom + 16, each, "middle") for x, each in zip(tick_x, x_texts, strict=True)]
     parts += [_text(_LEFT - 6, y + 4, _tick(each), "end") for y, each in zip(tick_y, y_ticks, strict=True)]
     parts.append(_text((_LEFT + right) / 2, height - 6, x_label, "middle"))
     parts.append(f'<g transform="rotate(-90)">{_text(-(_TOP + bottom) / 2, 12, y_label, "middle")}</g>')
@@ -64,7 +73,7 @@ def chart(series: list[Series], x_label: str, y_label: str, width: int = 460, he
     coloured = 0
     for each in series:
         classes = "guide" if each.style == "guide" else f"{each.style} c{coloured % _COLOURS}"
-        coloured += each.style != "guide"
+        coloured += each.style not in ("guide", "band")  # a band has the colour of the line that follows it
         parts.append(f'<path class="{classes}" d="{_path(each.style, *place(each.x, each.y), bottom)}"/>')
         if each.name:
             legend.append(Markup('<span><i class="{}"></i>{}</span>').format(classes, shorten(each.name, 40)))
@@ -90,14 +99,23 @@ def paired_bars(labels: list[str], shares: dict[str, np.ndarray], width: int = 4
     return Markup(picture) + Markup('<div class="legend">{}</div>').format(Markup("").join(legend))
 
 
+def table(titles: list[str], rows: list[list[str]]) -> Markup:
+    lines = [
+        Markup("").join(Markup(f"<{tag}>{{}}</{tag}>").format(shorten(cell, 50)) for cell in row)
+        for tag, row in [("th", titles), *(("td", each) for each in rows)]
+    ]
+    return Markup("<table>{}</table>").format(Markup("").join(Markup("<tr>{}</tr>").format(each) for each in lines))
+
+
 def _path(style: str, xs: np.ndarray, ys: np.ndarray, bottom: float) -> str:
-    points = list(zip(xs, ys, strict=True))
+    points = [(x, y) for x, y in zip(xs, ys, strict=True) if not np.isnan(y)]
     if style == "bars":
         half = max(0.5, (xs[1] - xs[0]) / 2 - 0.5) if len(xs) > 1 else 8
         return "".join(f"M{x - half:.1f} {bottom}V{y}h{2 * half:.1f}V{bottom}z" for x, y in points)
     if style == "dots" or len(points) == 1:
         return "".join(f"M{x} {y}h0.1" for x, y in points)
-    return "M" + "L".join(f"{x} {y}" for x, y in points)
+    begins = np.append(True, np.isnan(ys[:-1]))[~np.isnan(ys)]
+    return "".join(f"M{x} {y}h0.1" if new else f"L{x} {y}" for (x, y), new in zip(points, begins, strict=True))
 
 
 def _text(x: float, y: float, text: str, anchor: str) -> str:

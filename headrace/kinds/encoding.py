@@ -42,6 +42,7 @@ class TreeInput:
     columns: Any  # float32, batch × columns, with NaN where a number is missing
     start: Any = None  # batch × 1: what the trees' outputs are added to
     categorical: tuple[int, ...] = ()  # the columns that hold codes, from 0 and below `MAX_TREE_CODES`
+    scale: Any = None  # batch × 1: what the trees' outputs are first multiplied by
 
 
 def batch_for(examples: int, smallest: int, largest: int) -> int:
@@ -69,8 +70,11 @@ class Encoding(ABC, Generic[Info]):
     # A kind raises this when its stock network changes, and still builds the earlier ones for what users stored.
     # A user's own network always gets the encoded input of the first.
     recipe = 1
+    tree_recipe = 1  # the same, for `tree_input`
     augments = False  # whether the `augment` setting applies
     draws = 0  # the random numbers that `augmenter` needs for each example
+    unvaried_share = 0.0  # of the epochs, at the end. Their random numbers are all 0
+    learns_to_encode = False  # whether `encode` holds a network, which then computes in the chosen precision
 
     def __init__(self, kind: Kind[Info]) -> None:
         self.kind, self.label = kind, kind.label
@@ -79,7 +83,7 @@ class Encoding(ABC, Generic[Info]):
 
     @property
     def units(self) -> int:
-        return len(self.label.classes) or 1
+        return len(self.label.classes) or 1 + len(self.label.quantiles)
 
     @property
     def members(self) -> int:
@@ -141,4 +145,8 @@ class Encoding(ABC, Generic[Info]):
         return None
 
     def with_backbone(self, preset: str) -> "Encoding[Info]":
-        raise HeadraceError(f"`backbone` is for image classification, and this dataset is of {self.info.kind}.")
+        raise HeadraceError(f"`backbone` is for images, and this dataset is of {self.info.kind}.")
+
+    def unfrozen(self) -> "Encoding[Info]":
+        """For `finetune`. Its network ends with the variables of this one's."""
+        raise HeadraceError("`finetune` trains a `backbone`, and none is given.")

@@ -136,6 +136,10 @@ class Kind(ABC, Generic[Info]):
             raise HeadraceError(f"`keep` names columns, and data of kind {self.info.kind} has none.")
         return map(self.task.columns, model.predict_batches(self.feed(request.data)))
 
+    def future(self, model: Predictor, data: Any) -> Iterator[pl.DataFrame]:
+        """The rows that `predict` gives with `future`, for a `PredictRequest` or for what `feed` takes."""
+        raise HeadraceError(f"`future` is for a forecast, and this model is for data of kind {self.info.kind}.")
+
     def named_columns(self, batch: Batch) -> pl.DataFrame | None:
         """Raw input as a split's `to_polars` gives it, for a model of another make. None if it has no columns."""
         return None

@@ -29,7 +29,8 @@ class Fitted:
 class Algorithm(ABC):
     """An entry point in `headrace.models`, which `train`'s input `algorithm` names."""
 
-    refuses: tuple[str, ...] = ("threshold", "costs", "start_from", "tree_args")  # settings that it cannot honour
+    # Settings that it cannot honour.
+    refuses: tuple[str, ...] = ("threshold", "costs", "start_from", "tree_args", "quantiles", "finetune")
 
     def check(self, settings: Settings) -> None:
         if given := settings.changed(self.refuses):

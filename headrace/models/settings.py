@@ -16,6 +16,7 @@ from headrace.storage.manifest import MANIFEST
 from headrace.usercode import split_reference
 
 _MAX_DEVICES = 64
+_MAX_QUANTILES = 99
 # Every checkpoint's identity holds these, in this order. Any other setting joins it only where it is not the default.
 _ALWAYS_IN_IDENTITY = (
     *("epochs", "batch_size", "patience", "seed", "devices", "precision", "model_fn", "model_args", "loss"),
@@ -46,6 +47,13 @@ def _threshold(given: str | float) -> str:
     return f"{found[1] or ''}{value:.12g}"
 
 
+def _quantiles(given: list[float]) -> list[float]:
+    if len(given) > _MAX_QUANTILES or not all(0 < each < 1 for each in given):
+        raise ValueError(f"must be up to {_MAX_QUANTILES} numbers between 0 and 1, such as 0.1,0.5,0.9")
+    return sorted({float(f"{each:g}") for each in given})
+
+
+Quantiles = Annotated[list[float], AfterValidator(_quantiles)]
 Threshold = Annotated[str | float, AfterValidator(_threshold)]
 ClassName = Annotated[str, BeforeValidator(str)]  # YAML reads yes and 1 as no text
 Devices = Annotated[str | int | list[str], AfterValidator(_device_list)]
@@ -104,9 +112,9 @@ class Settings:
             learning rate that returns a Keras optimizer.
         learning_rate: The peak of the schedule. By default, chosen from the data.
         class_weights: balanced makes each class count the same; or give weights by class, as JSON.
-        augment: For training images. crop takes random crops and varies the light; flip also mirrors; auto
-            mirrors photographs and images with masks.
-        backbone: For images, a pretrained keras-hub preset or folder, such as hf://timm/resnet18.a1_in1k.
+        augment: For training images, crop takes random crops and varies the light, and flip also mirrors. auto
+            mirrors photographs and images with masks, and varies a spectrogram's pitch, tempo and noise.
+        backbone: For images and masks, a pretrained keras-hub preset or folder, such as hf://timm/resnet18.a1_in1k.
         checkpoint_seconds: How often to save a checkpoint, where the step has a place for them.
         settings: Any of the inputs above, by name, which replace them. A sweep passes its items here.
         tensorboard: A folder or a prefix to write TensorBoard logs to as it trains. The model keeps a copy anyway.
@@ -119,6 +127,9 @@ class Settings:
         start_from: A model, or a registry for its live version, to go on training. Its encoding is kept.
         weight_decay: For adamw. By default, chosen from the data.
         tree_args: LightGBM's parameters by name, such as num_leaves=63. One forest is then fitted, in place of several.
+        quantiles: For a number or a forecast, quantiles to predict beside the mean, such as 0.1,0.5,0.9.
+        finetune: Whether to go on and train the `backbone` too, once the head has settled. `epochs`, `batch_size`,
+            `learning_rate` and `patience` are then for that second stage.
     """
 
     epochs: Annotated[int, Field(ge=1)] | None = None
@@ -146,10 +157,13 @@ class Settings:
     start_from: Input[Model] | None = None
     weight_decay: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     tree_args: TreeArguments = field(default_factory=dict)
+    quantiles: Quantiles = field(default_factory=list)
+    finetune: bool = False
 
     def overridden(self) -> Self:
         """With `settings` applied. Those that have several spellings are read here too, for a call from Python."""
-        kinds = {each.name: each.type for each in fields(self) if each.name in (*_AFTER_TRAINING, "tree_args")}
+        spelt = (*_AFTER_TRAINING, "tree_args", "quantiles")
+        kinds = {each.name: each.type for each in fields(self) if each.name in spelt}
         given = {name: getattr(self, name) for name in self.changed(tuple(kinds))} | self.settings
         read = {name: read_input(name, kinds[name], value) for name, value in given.items() if name in kinds}
         return replace(self, settings={}, **given | read)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 import headrace.training  # noqa: F401 (sets what TensorFlow reads as it is imported)
 from headrace.errors import HeadraceError, require
@@ -44,8 +45,13 @@ class TrainedModel:
         """Of the weights, wherever and however the model is stored."""
         return fingerprint(self.algorithm.weights(self.folder, self.info))
 
-    def predict(self, data: Any) -> Outputs:
-        """The model's outputs for raw input: `label` and `probabilities`, `value`, or masks."""
+    def predict(self, data: Any, future: bool = False) -> Outputs:
+        """The model's outputs for raw input: `label` and `probabilities`, `value`, or masks.
+
+        With `future`, a forecaster gives the columns that the `predict` component writes.
+        """
+        if future:
+            return {each.name: each.to_numpy() for each in pl.concat(self.kind.future(self, data))}
         batches = list(self.predict_batches(self.kind.feed(data)))
         if not batches:
             return {each.name: np.zeros([0, *(size or 0 for size in each.shape[1:])]) for each in self.info.outputs}

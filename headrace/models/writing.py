@@ -14,7 +14,6 @@ from headrace.models.algorithm import Fitted
 from headrace.models.continuing import inherit_provenance
 from headrace.models.manifest import GROUPS_FILE, KEYS_FILE, ModelManifest
 from headrace.models.trained import TrainedModel
-from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.storage.manifest import write_manifest
 
 
@@ -24,14 +23,13 @@ def finish_model(
     _keep_provenance(dataset, kind, folder)
     if earlier:
         inherit_provenance(earlier, dataset, folder)
-    data = fingerprint_bytes("".join(dataset.learnt_fingerprints).encode())
     manifest = ModelManifest(
         kind=dataset.kind,
         task=dataset.task,
         classes=dataset.classes,
         inputs=kind.inputs(),
         outputs=fitted.outputs,
-        training=fitted.training.model_copy(update={"data": data}),
+        training=fitted.training.model_copy(update={"data": dataset.learnt_fingerprint}),
         dataset=dataset.info,
         **fitted.more,
     )

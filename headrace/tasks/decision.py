@@ -1,4 +1,4 @@
-"""How a model's raw outputs become calibrated probabilities, and those a class."""
+"""How a model's raw outputs become calibrated probabilities or quantiles, and the former a class."""
 
 import re
 from dataclasses import dataclass, field
@@ -43,6 +43,7 @@ class Decision(Record):
     goal: str | None = None  # what the threshold was chosen for
     costs: dict[str, float] = {}
     factors: list[float] = []  # without a threshold, the class with the largest probability times this is chosen
+    widening: float = 1.0  # of the distance of each quantile from the middle
 
     def calibrated(self, outputs: Any) -> Any:
         return outputs * np.float32(self.scale) + np.array(self.offsets or 0, np.float32)

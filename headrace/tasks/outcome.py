@@ -58,6 +58,10 @@ class Outcome(ABC):
         """A warning about a model that does beat the baseline."""
         return None
 
+    def cautions(self) -> list[str]:
+        """Warnings that hold whether or not it does."""
+        return []
+
     def definitions(self) -> str:
         """For the report: what the metrics are of, where their names leave it open."""
         return ""

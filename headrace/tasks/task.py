@@ -23,6 +23,7 @@ class Task(ABC):
     loss_name = ""  # in the report, if `loss` is among the metrics
     loss_caption = ""  # under its learning curve
     objective = ""  # what trees learn it by: softmax, sigmoid or squared_error
+    takes_quantiles = False
 
     def __init__(self, label: Label) -> None:
         self.label = label
@@ -61,6 +62,10 @@ class Task(ABC):
     @abstractmethod
     def last_layer(self) -> Any:
         """A Keras layer from the network's outputs to probabilities or original units."""
+
+    def keras_outputs(self, outputs: Any) -> Any:
+        """What the Keras file gives, from the network's calibrated outputs."""
+        return self.last_layer()(outputs)
 
     @abstractmethod
     def outputs(self, outputs: Any) -> dict[str, Any]:

@@ -36,10 +36,11 @@ class Blocks:
         shuffle: bool = True,
         draws: int = 0,
         weights: np.ndarray | None = None,
+        varied_epochs: float = math.inf,
     ) -> None:
         self._weights = None if weights is None else (weights / weights.mean()).astype(np.float32)
         self._shuffle = shuffle
-        self._draws = draws
+        self._draws, self._varied_epochs = draws, varied_epochs
         self.examples = examples
         self.batch_size = min(batch_size, len(examples))
         self.steps_per_epoch = math.ceil(len(examples) / self.batch_size)
@@ -135,6 +136,7 @@ class Blocks:
         draws = ((mix(numbers.astype(np.uint64) ^ np.uint64(self._seed << 32)) >> np.uint64(40)) / 2**24).astype(
             np.float32
         )
+        draws *= epoch < self._varied_epochs
         weights = (seats < sizes).astype(np.float32)
         return *self._gather(indices), weights if self._weights is None else weights * self._weights[indices], draws
 

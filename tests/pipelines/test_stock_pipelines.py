@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from helpers import HEADRACE, cli, run_json, statuses, write
-from pictures import colour_folders, mask_folders, tones
+from pictures import colour_folders, mask_folders, sound_folders, tones
 
 pytestmark = pytest.mark.slow
 
@@ -79,6 +79,7 @@ def test_init_writes_a_project_that_runs_with_a_progress_bar_on_a_terminal():
         ("images", lambda: colour_folders("data"), [], "accuracy"),
         ("segmentation", lambda: mask_folders("data"), [], "foreground_iou"),
         ("arrays", lambda: tones("data"), ["-p", "slices=speaker"], "auc"),
+        ("audio", lambda: sound_folders("data", 6), ["-p", "slices=sample_rate"], "accuracy"),
     ],
 )
 def test_each_stock_pipeline_runs_with_one_command(pipeline, make, params, metric):

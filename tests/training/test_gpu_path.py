@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import customers, needs, write
-from pictures import colour_folders, mask_folders, tones
+from pictures import colour_folders, mask_folders, sound_folders, tones
 
 from headrace import HeadraceError, components, load_dataset, load_model
 from headrace.components import train
@@ -43,12 +43,20 @@ def series():
     components.preprocess_series(Path("data.csv"), DATASET, "y", lookback=6)
 
 
+def dated_series(known):
+    frame = pd.DataFrame({"day": pd.bdate_range("2020-01-01", periods=900), "x": np.arange(900) % 7})
+    frame.assign(y=np.arange(900) % 11).to_csv("data.csv", index=False)
+    components.preprocess_series(Path("data.csv"), DATASET, "y", 6, 2, ["day"], known=known)
+
+
 KINDS = {
     "table": (table, "float32"),
-    "series": (series, "float32"),
+    "series": (lambda: dated_series([]), "float32"),
+    "series with known columns": (lambda: dated_series(["x"]), "float32"),
     "images": (lambda: components.preprocess_images(colour_folders("data"), DATASET, size=16), "float16"),
     "masks": (lambda: components.preprocess_masks(mask_folders("data"), DATASET, size=18), "float16"),
     "arrays": (lambda: components.preprocess_arrays(tones("data"), DATASET), "float16"),
+    "audio": (lambda: components.preprocess_audio(sound_folders("data", 5), DATASET, bands=16), "float16"),
 }
 
 

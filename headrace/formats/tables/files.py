@@ -1,4 +1,4 @@
-"""Opening one table file by its content: delimited text, Parquet, JSON Lines or .xlsx."""
+"""Opening one table file by its content: delimited text, Parquet, JSON Lines, TFRecord or .xlsx."""
 
 import re
 from collections.abc import Iterator
@@ -11,14 +11,16 @@ from headrace.formats.tables.delimited import DelimitedFile, Skip
 from headrace.formats.tables.json_lines import JsonLinesFile
 from headrace.formats.tables.parquet import ParquetFile
 from headrace.formats.tables.text import TextFile, open_bytes
+from headrace.formats.tables.tfrecord import HEADER, TFRECORD_NAME, TFRecordFile, is_tfrecord
 from headrace.formats.tables.workbook import sheet_as_csv
 
 
 class TableFile(Protocol):
     name: str
-    names: list[str]
     separator: str  # "" where the format has none
 
+    @property
+    def names(self) -> list[str]: ...
     @property
     def notes(self) -> list[str]: ...
 
@@ -29,7 +31,9 @@ class TableFile(Protocol):
 def open_table_file(text: TextFile, name: str, skip: Skip = "auto", notes: list[str] | None = None) -> TableFile:
     path = text.path
     with open_bytes(path) as file:
-        magic = file.read(4)
+        magic = (header := file.read(HEADER.size))[:4]
+    if is_tfrecord(header) or (not header and TFRECORD_NAME.search(path.name)):  # a job writes empty shards too
+        return TFRecordFile(path, name)
     if magic == b"PAR1":
         return ParquetFile(path, name)
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
@@ -37,7 +41,7 @@ def open_table_file(text: TextFile, name: str, skip: Skip = "auto", notes: list[
         return DelimitedFile(name, lambda _: iter([sheet]), skip)
     start = text.start()[:4_096].lstrip()
     if len(re.findall(rb"[\x00-\x08\x0e-\x19]", start)) > max(2, len(start) / 50):
-        raise HeadraceError(f"{name} is not a table: it is not CSV, TSV, Parquet, JSON Lines or .xlsx.")
+        raise HeadraceError(f"{name} is not a table: it is not CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx.")
     if re.match(rb'\[\s*[\[{"]', start) or (start.startswith(b"[") and path.suffix.lower() == ".json"):
         raise HeadraceError(f"{name} is one JSON array. Save it as JSON Lines, with one object on each line.")
     if start.startswith(b"{") or (start and path.suffix.lower() in (".jsonl", ".ndjson")):

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.text import Readable
+from headrace.formats.tables.tfrecord import TFRECORD_NAME
 from headrace.storage.files import is_hidden, natural
 
 _TABLE_SUFFIXES = {"", ".csv", ".tsv", ".tab", ".psv", ".parquet", ".pq", ".jsonl", ".ndjson", ".xlsx"}
@@ -38,7 +39,7 @@ def choose_table_files(
     elif not tables and len({path.suffix for path in visible}) == 1:
         tables = visible  # such as *.txt, or one file that a platform mounted as a folder
     if not tables:
-        raise HeadraceError(f"{location} holds no CSV, TSV, Parquet, JSON Lines or .xlsx file.")
+        raise HeadraceError(f"{location} holds no CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx file.")
     if others := sorted(set(visible) - set(tables)):
         note(f"skipped {count(len(others), 'other file')}: {listing(each.name for each in others)}")
     return sorted((path.as_posix() for path in tables), key=natural)
@@ -46,7 +47,7 @@ def choose_table_files(
 
 def _has_table_suffix(path: Path) -> bool:
     inner = path.with_suffix("") if path.suffix.lower() in _COMPRESSED_SUFFIXES else path
-    return inner.suffix.lower() in _TABLE_SUFFIXES
+    return inner.suffix.lower() in _TABLE_SUFFIXES or bool(TFRECORD_NAME.search(path.name))
 
 
 def partition_values(name: str) -> dict[str, str | None]:

@@ -14,6 +14,7 @@ from headrace.formats.tables.files import TableFile, open_table_file
 from headrace.formats.tables.folders import DELTA_LOG, choose_table_files, partition_values
 from headrace.formats.tables.names import MAX_COLUMNS, clean_name, find_column, too_many_columns
 from headrace.formats.tables.text import TextFile
+from headrace.formats.tables.tfrecord import TFRecordFile, share_features
 from headrace.storage.files import list_files
 
 
@@ -49,6 +50,7 @@ class TableSource:
                 self._texts[f"{origin}/{name}" if origin else name] = TextFile(path, encoding)
                 self.origins.append(origin)
         self.files = [open_table_file(text, name, skip, self._notes) for name, text in self._texts.items()]
+        share_features([file for file in self.files if isinstance(file, TFRecordFile)])
         self.separator = self.files[0].separator
         self.columns = list(_cells_of(self.files[0]))
         self._cells = [self._match_columns(file) for file in self.files]

@@ -1,17 +1,22 @@
 """An array's encoding, and a convolutional network along its time axis."""
 
-from typing import Any
+import math
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from headrace.kinds.arrays import spectrogram_ops
 from headrace.kinds.arrays.kind import ArraysManifest
-from headrace.kinds.encoding import Defaults, Encoding, batch_for, epochs_for, standardise
+from headrace.kinds.encoding import Augment, Defaults, Encoding, batch_for, epochs_for, standardise
+from headrace.kinds.kind import Kind
+
+Info = TypeVar("Info", bound=ArraysManifest)
 
 
-class ArraysEncoding(Encoding[ArraysManifest]):
+class ArraysEncoding(Encoding[Info]):
     def defaults(self) -> Defaults:
         epochs = epochs_for(self.training_examples, 40_000, 20, 100)
         batch_size = batch_for(self.training_examples, 16, 128)
@@ -20,11 +25,14 @@ class ArraysEncoding(Encoding[ArraysManifest]):
     def stored_input(self) -> Any:
         return keras.Input(self.info.array.shape, name="array")
 
+    def _steps(self, stored: Any) -> Any:
+        array = self.info.array
+        steps = ops.moveaxis(stored, array.time_axis + 1, 1) if array.time_axis else stored
+        return ops.reshape(steps, (-1, array.length, math.prod(array.shape) // array.length))
+
     def encode(self, stored: Any) -> Any:
         """Time first, all other axes as standardised channels, and zero for padding."""
-        steps = ops.moveaxis(stored, axis + 1, 1) if (axis := self.info.array.time_axis) else stored
-        steps = keras.layers.Reshape((self.info.array.length, -1))(steps)
-        scaled = standardise(steps, self.info.array)
+        scaled = standardise(self._steps(stored), self.info.array)
         return ops.where(ops.isnan(scaled), 0.0, scaled)
 
     def stock_network(self, encoded: Any, units: int) -> Any:
@@ -57,3 +65,69 @@ class ArraysEncoding(Encoding[ArraysManifest]):
             [0, length - tf.shape(kept)[axis] if each == axis else 0] for each in range(len(self.info.array.shape) + 1)
         ]
         return tf.ensure_shape(tf.pad(kept, padding, constant_values=np.nan), [None, *self.info.array.shape])
+
+
+class SpectrogramEncoding(ArraysEncoding[Info]):
+    """What tells one voice or microphone from another is taken out, or varied until it says nothing."""
+
+    recipe = 2
+    label_smoothing = 0.1
+    # Where the classes do differ by pitch or tempo, these epochs teach it exactly.
+    unvaried_share = 0.25
+
+    def __init__(self, kind: Kind[Info]) -> None:
+        super().__init__(kind)
+        assert self.info.array.spectrogram
+        self._spectrogram = self.info.array.spectrogram
+        self.draws = spectrogram_ops.DRAWS if self.label.classes else 0  # a number may well be a pitch or a length
+
+    def defaults(self) -> Defaults:
+        """A few held-out voices would pick an epoch by luck, so the decay runs its course."""
+        epochs, batch_size = (
+            epochs_for(self.training_examples, 30_000, 12, 100),
+            batch_for(self.training_examples, 16, 64),
+        )
+        return Defaults(epochs, batch_size, learning_rate=3e-3, weight_decay=0.1, patience=0)
+
+    def _frames(self, stored: Any) -> Any:
+        """Time × bands, as logarithms in units of their spread."""
+        steps, offset = self._steps(stored), self._spectrogram.offset
+        return (ops.log(ops.abs(steps) + offset) if offset else steps) / self._spectrogram.spread
+
+    def encode(self, stored: Any) -> Any:
+        return super().encode(stored) if self.recipe == 1 else self._frames(stored)
+
+    def augmenter(self, augment: str) -> Augment:
+        array, offset = self.info.array, self._spectrogram.offset
+        others = [size for axis, size in enumerate(array.shape) if axis != array.time_axis]
+
+        def change(stored: Any, labels: Any, draws: Any) -> tuple[Any, Any]:
+            frames = spectrogram_ops.vary(self._frames(stored), draws) * self._spectrogram.spread
+            steps = tf.reshape(tf.abs(tf.exp(frames) - offset) if offset else frames, (-1, array.length, *others))
+            return ops.moveaxis(steps, 1, array.time_axis + 1), labels
+
+        return change
+
+    def stock_network(self, encoded: Any, units: int) -> Any:
+        """Convolutions over time and frequency, which a shift in pitch disturbs little, and then over time."""
+        layers, usual = keras.layers, {"padding": "same", "activation": "relu", "kernel_initializer": "he_normal"}
+        views, peak = spectrogram_ops.normalised(encoded)
+        stride = math.ceil(encoded.shape[2] / 40)
+        hidden = layers.Conv2D(16, (5, max(5, 2 * stride + 1)), (2, stride), **usual)(views)
+        for pool in ((1, 2), (2, 2)):
+            hidden = layers.Conv2D(32, 3, **usual)(layers.MaxPooling2D(pool, padding="same")(hidden))
+        hidden = layers.MaxPooling2D((1, 2), padding="same")(hidden)
+        hidden = layers.Conv1D(96, 3, **usual)(layers.Reshape((hidden.shape[1], -1))(hidden))
+        hidden = layers.Conv1D(128, 5, 2, **usual)(hidden)
+        while hidden.shape[1] > 32:
+            hidden = layers.Conv1D(128, 3, 2, **usual)(hidden)
+        pooled = [layers.GlobalAveragePooling1D()(hidden), layers.GlobalMaxPooling1D()(hidden)]
+        if self.info.array.fixed:
+            pooled.append(layers.Dense(64, activation="relu")(layers.Flatten()(hidden)))
+        found = layers.Concatenate()(pooled)
+        found = layers.LayerNormalization()(found) if self.label.classes else found
+        # All else is blind to loudness, which may be what the label is about.
+        loudness = layers.Dense(16, "relu", kernel_initializer="he_normal")(
+            peak - self._spectrogram.peak / self._spectrogram.spread
+        )
+        return layers.Dense(units, kernel_initializer="zeros")(layers.Concatenate()([found, loudness]))

@@ -19,6 +19,7 @@ from headrace.formats.npy import fit_length
 from headrace.formats.tables.source import TableSource
 from headrace.graph.artifacts import ArrayManifest
 from headrace.kinds.arrays.raw_input import arrays_of
+from headrace.kinds.arrays.spectrograms import Spectrogram
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
 from headrace.kinds.table.raw_input import with_kept_columns
 from headrace.runtime.staging import fit_location
@@ -35,6 +36,10 @@ class ArrayInfo(Scaling):
     time_axis: int
     fixed: bool  # whether all the arrays had one length
     path: str  # the column that names the files
+    spectrogram: Spectrogram | None = None
+
+    def with_encoding_of(self, other: "ArrayInfo") -> "ArrayInfo":
+        return self.model_copy(update={name: getattr(other, name) for name in ("mean", "std", "spectrogram")})
 
     @property
     def length(self) -> int:
@@ -63,12 +68,12 @@ class ArraysKind(Kind[ArraysManifest]):
 
     def encoded_as(self, other: ArraysManifest) -> dict[str, Any]:
         require_unchanged("array shape", other.array.open_shape, self.info.array.open_shape)
-        return {"array": self.info.array.model_copy(update={"mean": other.array.mean, "std": other.array.std})}
+        return {"array": self.info.array.with_encoding_of(other.array)}
 
     def encoding(self) -> "Encoding[ArraysManifest]":
-        from headrace.kinds.arrays.encoding import ArraysEncoding
+        from headrace.kinds.arrays.encoding import ArraysEncoding, SpectrogramEncoding
 
-        return ArraysEncoding(self)
+        return SpectrogramEncoding(self) if self.info.array.spectrogram else ArraysEncoding(self)
 
     def inputs(self) -> list[TensorInfo]:
         shape = [None, *self.info.array.open_shape]
@@ -96,14 +101,18 @@ class ArraysKind(Kind[ArraysManifest]):
 
     def picture(self, split: Split, at: int) -> Image.Image:
         steps = np.moveaxis(split.features[at], self.info.array.time_axis, 0)
-        values = steps.reshape(len(steps), -1)
-        values = values[~np.isnan(values[:, 0])]
-        levels = (values - values.min()) / (np.ptp(values) or 1)
-        if levels.shape[1] <= 3:  # a signal, not a spectrogram
-            picture = Image.new("RGB", TILE, "white")
-            across = np.linspace(0, TILE[0], len(levels))
-            for channel, colour in zip(levels.T, _HEAT, strict=False):
-                ImageDraw.Draw(picture).line(list(zip(across, (1 - channel) * TILE[1], strict=True)), tuple(colour))
-            return picture
-        heat = [np.interp(levels.T[::-1], np.linspace(0, 1, len(_HEAT)), channel) for channel in _HEAT.T]
-        return Image.fromarray(np.stack(heat, axis=-1).astype(np.uint8)).resize(TILE, Image.Resampling.NEAREST)
+        return array_picture(steps.reshape(len(steps), -1))
+
+
+def array_picture(values: np.ndarray) -> Image.Image:
+    """Of time × channels."""
+    values = values[~np.isnan(values[:, 0])]
+    levels = (values - values.min()) / (np.ptp(values) or 1)
+    if levels.shape[1] <= 3:  # a signal, not a spectrogram
+        picture = Image.new("RGB", TILE, "white")
+        across = np.linspace(0, TILE[0], len(levels))
+        for channel, colour in zip(levels.T, _HEAT, strict=False):
+            ImageDraw.Draw(picture).line(list(zip(across, (1 - channel) * TILE[1], strict=True)), tuple(colour))
+        return picture
+    heat = [np.interp(levels.T[::-1], np.linspace(0, 1, len(_HEAT)), channel) for channel in _HEAT.T]
+    return Image.fromarray(np.stack(heat, axis=-1).astype(np.uint8)).resize(TILE, Image.Resampling.NEAREST)

@@ -23,6 +23,7 @@ from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
 from headrace.kinds.arrays.kind import ArrayInfo, ArraysManifest
 from headrace.kinds.arrays.listing import find_path_column, locate
+from headrace.kinds.arrays.spectrograms import Spectrogram, SpectrogramSample
 from headrace.kinds.table.labels import TaskChoice, label_options, read_labels
 from headrace.kinds.table.roles import Roles
 
@@ -39,7 +40,7 @@ class Listing:
 
 
 def preprocess(
-    listing: Listing, folder: Path, time_axis: int | None, length: int | None, shares: Shares, seed: int
+    listing: Listing, folder: Path, time_axis: int | None, length: int | None, content: str, shares: Shares, seed: int
 ) -> DatasetManifest:
     source, roles = listing.source, listing.roles
     column = find_path_column(source, listing.path)
@@ -84,12 +85,13 @@ def preprocess(
                 f"axis {axis} runs from {lengths.min():,} to {lengths.max():,} long and is brought to {length:,}: "
                 f"{(lengths < length).sum():,} padded, {(lengths > length).sum():,} cropped"
             )
-        moments, step = Moments(), max(1, _BATCH_VALUES // int(np.prod(shape)))
+        moments, sample, step = Moments(), SpectrogramSample(), max(1, _BATCH_VALUES // int(np.prod(shape)))
         for start in range(0, len(used), step):
             rows = used[start : start + step]
             arrays = np.stack([fit_length(read_array(locate(names[row], folders[row])), axis, length) for row in rows])
             steps = np.moveaxis(arrays[splits[rows] == TRAIN], axis + 1, 1).reshape(-1, int(np.prod(shape)) // length)
-            moments.add(steps[~np.isnan(steps[:, 0])])
+            moments.add(steps := steps[~np.isnan(steps[:, 0])])
+            sample.add(steps)
             writer.add(splits[rows], {"features": arrays} | {name: values[rows] for name, values in others.items()})
             events.progress(start, len(used), "writing")
         for held, frame in table.frames():
@@ -100,12 +102,31 @@ def preprocess(
             shapes=writer.shapes(shape, []),
             label=label.fitted(labels[splits == TRAIN], others["weights"][splits == TRAIN] if roles.weight else None),
             split=SplitRule(by="key" if given is None else "given", group=roles.group, id=roles.id, seed=seed),
-            array=ArrayInfo(shape=shape, time_axis=axis, fixed=fixed, path=column, **moments.fitted()),
+            array=ArrayInfo(
+                shape=shape,
+                time_axis=axis,
+                fixed=fixed,
+                path=column,
+                spectrogram=_spectrogram(content, shape, axis, sample),
+                **moments.fitted(),
+            ),
             columns=list(table.columns),
             weight=roles.weight,
             warnings=warnings,
         )
         return writer.finish(manifest)
+
+
+def _spectrogram(content: str, shape: list[int], axis: int, sample: SpectrogramSample) -> Spectrogram | None:
+    has_bands = sum(size > 1 for at, size in enumerate(shape) if at != axis) == 1
+    if content == "spectrogram" and not has_bands:
+        raise HeadraceError(f"a spectrogram has an axis of time and one of frequency, and these arrays are {shape}.")
+    if content == "other" or (content == "auto" and not (has_bands and sample.looks_like_one)):
+        return None
+    taken = ", and their logarithm is taken" if sample.holds_powers else ""
+    guessed = " (inferred; `content` overrides)" if content == "auto" else ""
+    events.note(f"the arrays are spectrograms, with time along axis {axis}{taken}{guessed}")
+    return sample.fitted(sample.holds_powers)
 
 
 def _survey(names: list[str], rows: np.ndarray, folders: list[Path]) -> tuple[Keys, dict[Any, tuple[int, ...]]]:

@@ -1,4 +1,4 @@
-"""A frozen, pretrained image backbone. Each image goes through it once, and only a head is trained."""
+"""A head on a pretrained backbone. While that is frozen, each image goes through it once."""
 
 import tempfile
 from collections.abc import Iterator
@@ -11,14 +11,13 @@ import tensorflow as tf
 
 from headrace import events
 from headrace.datasets.dataset import Examples, Split
-from headrace.errors import HeadraceError, UsageError, require, shorten
-from headrace.kinds.encoding import Defaults, batch_for
+from headrace.kinds.encoding import Defaults, Encoding, batch_for, epochs_for
 from headrace.kinds.images.encoding import ImagesEncoding
 from headrace.kinds.images.kind import ImagesManifest
+from headrace.kinds.images.pretrained import Pretrained, like
 from headrace.kinds.kind import Kind
 
 _BATCH = 32
-_IMAGENET = {"scale": [1 / 58.395, 1 / 57.12, 1 / 57.375], "offset": [-2.1179, -2.0357, -1.8044]}
 
 
 class PretrainedEncoding(ImagesEncoding):
@@ -26,12 +25,13 @@ class PretrainedEncoding(ImagesEncoding):
 
     dense = True
     gains_from_bfloat16 = False
+    recipe = 1
     draws = 0
     label_smoothing = 0.0
 
     def __init__(self, kind: Kind[ImagesManifest], preset: str) -> None:
         super().__init__(kind)
-        self._encoder = _load_encoder(preset, super().stored_input())
+        self._preset, self._encoder = preset, _encoder(Pretrained(preset, trainable=False), self.stored_input())
 
     def defaults(self) -> Defaults:
         return Defaults(
@@ -63,47 +63,41 @@ class PretrainedEncoding(ImagesEncoding):
             scratch.flush()
             shape = (len(steps) * len(split), self._encoder.output_shape[-1])
             values = np.memmap(scratch, np.float32, "r", shape=shape) if len(split) else np.zeros(shape, np.float32)
-            yield Features(np.asarray(values), np.tile(split.labels, len(steps)))
+            yield self.kind.task.examples(
+                _Features(split, np.asarray(values), np.concatenate([split.labels] * len(steps)))
+            )
+
+    def unfrozen(self) -> Encoding[ImagesManifest]:
+        return like(self, FinetunedEncoding(self.kind, self._preset))
 
 
-class Features:
-    def __init__(self, values: np.ndarray, labels: np.ndarray) -> None:
-        self._values = values
-        self._labels = labels
+class FinetunedEncoding(ImagesEncoding):
+    """The same network in one piece, on varied images."""
 
-    def __len__(self) -> int:
-        return len(self._labels)
+    learns_to_encode = True
+    label_smoothing = PretrainedEncoding.label_smoothing
+    stock_network = PretrainedEncoding.stock_network
 
-    def gather(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._values.take(indices, axis=0), self._labels.take(indices)
+    def __init__(self, kind: Kind[ImagesManifest], preset: str) -> None:
+        super().__init__(kind)
+        self._preset = preset
+
+    def defaults(self) -> Defaults:
+        epochs, batch_size = epochs_for(self.training_examples, 3_000, 5, 20), batch_for(self.training_examples, 16, 64)
+        return Defaults(epochs, batch_size, learning_rate=3e-4, weight_decay=0.05, patience=self.default_patience)
+
+    def encode(self, stored: Any) -> Any:
+        return _encoder(Pretrained(self._preset, trainable=True), self.stored_input())(stored)
 
 
-def _load_encoder(preset: str, pixels: Any) -> Any:
-    try:
-        require("keras_hub", "`backbone`")
-    except UsageError as error:
-        raise HeadraceError(str(error)) from None
-    import keras_hub
+class _Features(Split):
+    """A split with the backbone's features in place of the pixels."""
 
-    try:
-        backbone = keras_hub.models.Backbone.from_preset(preset)
-        try:
-            settings = keras_hub.layers.ImageConverter.from_preset(preset).get_config()
-        except (FileNotFoundError, AttributeError):
-            events.note("the backbone does not say how to scale its input, so it is scaled as for ImageNet")
-            settings = _IMAGENET
-    except Exception as error:
-        raise HeadraceError(
-            f"cannot load the backbone '{preset}': {shorten(' '.join(str(error).split()), 400)}"
-        ) from error
-    backbone.trainable = False
-    scaled = keras.layers.Rescaling(settings.get("scale") or 1.0, settings.get("offset") or 0.0)(pixels)
-    taken = backbone.inputs[0].shape
-    if len(backbone.inputs) != 1 or len(taken) != 4:
-        raise HeadraceError(f"the backbone '{preset}' does not take one image.")
-    if taken[1] and tuple(taken[1:3]) != tuple(pixels.shape[1:3]):
-        scaled = keras.layers.Resizing(*taken[1:3])(scaled)
-    maps = backbone({next(iter(backbone.input)): scaled} if isinstance(backbone.input, dict) else scaled)
-    maps = keras.tree.flatten(maps)[-1]
+    def __init__(self, split: Split, values: np.ndarray, labels: np.ndarray) -> None:
+        self.folder, self.features, self.labels = split.folder, values, labels
+
+
+def _encoder(pretrained: Pretrained, pixels: Any) -> Any:
+    maps = pretrained.last_maps(pixels)
     pooled = keras.ops.mean(maps, axis=tuple(range(1, maps.ndim - 1))) if maps.ndim > 2 else maps
     return keras.Model(pixels, pooled, name="backbone")

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-import polars as pl
 import xxhash
 
 from headrace import events
@@ -58,10 +57,6 @@ def _fitted_levels(extents: list[Extent]) -> Levels:
 
 def pixels_key(pixels: np.ndarray) -> int:
     return xxhash.xxh3_64_intdigest(pixels.tobytes())
-
-
-def path_text(path: Path) -> str:
-    return path.as_posix().encode(errors="replace").decode()
 
 
 def usual_side(paths: Sequence[Path]) -> int:
@@ -146,9 +141,6 @@ class DecodedImages:
         photos = bool(large and self._coloured > len(self.kept) / 2)
         return ImageInfo(size=self.size, **self.levels._asdict(), photos=photos, **moments.fitted())
 
-
-def describe_files(names: Sequence[Path], images: DecodedImages) -> pl.DataFrame:
-    """The columns that a report names files by, and that slices can use."""
-    widths, heights = zip(*images.sizes, strict=True)
-    files, folders = [path_text(name) for name in names], [path_text(name.parent) for name in names]
-    return pl.DataFrame({"file": files, "folder": folders, "width": widths, "height": heights})
+    def dimensions(self) -> dict[str, list[int]]:
+        """Columns for slices."""
+        return {"width": [each[0] for each in self.sizes], "height": [each[1] for each in self.sizes]}

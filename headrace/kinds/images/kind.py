@@ -15,8 +15,9 @@ from headrace.datasets.marks import name_marks
 from headrace.errors import HeadraceError
 from headrace.formats.galleries import TILE
 from headrace.formats.pictures import decode
-from headrace.kinds.images.decoded import ImageInfo, path_text, pixels_key
-from headrace.kinds.images.raw_input import find_images, image_contents
+from headrace.kinds.files.folders import IMAGES, path_text
+from headrace.kinds.images.decoded import ImageInfo, pixels_key
+from headrace.kinds.images.raw_input import image_contents
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
 from headrace.tasks.outcome import Outputs
 
@@ -33,6 +34,11 @@ class ImagesManifest(DatasetManifest):
 class ImagesKind(Kind[ImagesManifest]):
     manifest_type = ImagesManifest
     activity = "Classifying"
+
+    def __init__(self, info: ImagesManifest) -> None:
+        super().__init__(info)
+        if info.label.task == "regression":
+            self.activity = "Predicting"
 
     def identity_as(self, other: ImagesManifest, split: Split) -> Identity:
         keys, then = split.array("keys"), other.image
@@ -74,7 +80,7 @@ class ImagesKind(Kind[ImagesManifest]):
     def predicted_files(self, model: Predictor, request: PredictRequest) -> Iterator[tuple[list[Path], Outputs]]:
         if request.keep:
             raise HeadraceError("`keep` names columns, and images have none. Each row has its file's name.")
-        root, names = find_images(request.data)
+        root, names = IMAGES.find(request.data)
         remaining = iter(names)
         for batch in model.predict_batches(self.feed([root / name for name in names])):
             yield list(islice(remaining, len(batch["file"]))), batch

@@ -9,9 +9,8 @@ import numpy as np
 from PIL import Image
 
 from headrace.errors import HeadraceError
-from headrace.formats.pictures import Levels, Unreadable, decode, is_image, png_bytes, servable_bytes
-from headrace.kinds.images.folders import image_files
-from headrace.storage.files import is_hidden, list_files
+from headrace.formats.pictures import Levels, Unreadable, decode, png_bytes, servable_bytes
+from headrace.kinds.files.folders import IMAGES
 
 
 def image_contents(data: Any, levels: Levels) -> Iterator[tuple[str, bytes]]:
@@ -20,7 +19,7 @@ def image_contents(data: Any, levels: Levels) -> Iterator[tuple[str, bytes]]:
     for number, item in enumerate([data] if single else data):
         if isinstance(item, str | os.PathLike):
             path = Path(item)
-            for name in image_files(path) if path.is_dir() else [path]:
+            for name in IMAGES.in_folder(path) if path.is_dir() else [path]:
                 file = path / name if path.is_dir() else path
                 if not file.is_file():
                     raise HeadraceError(f"{file} does not exist.")
@@ -31,17 +30,6 @@ def image_contents(data: Any, levels: Levels) -> Iterator[tuple[str, bytes]]:
             yield str(number), png_bytes(np.asarray(item.convert("RGBA") if isinstance(item, Image.Image) else item))
         else:
             raise HeadraceError(f"image {number} must be a path, encoded bytes, a Pillow image or a uint8 array.")
-
-
-def find_images(data: Path) -> tuple[Path, list[Path]]:
-    """A folder, and below it the images of a folder, a file or a glob."""
-    if data.is_dir():
-        return data, image_files(data)
-    root, paths = list_files(data)
-    names = [path.relative_to(root) for path in paths if data.is_file() or is_image(path)]
-    if not (names := [name for name in names if not is_hidden(name)]):
-        raise HeadraceError(f"{data} matches no image.")
-    return root, names
 
 
 def _checked(name: str, content: bytes, levels: Levels) -> bytes:

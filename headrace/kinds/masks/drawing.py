@@ -1,5 +1,6 @@
 """Masks as pictures, for the report and for `predict`."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -33,8 +34,10 @@ def overlay(content: bytes, masks: Sequence[Image.Image], background: int, level
 
 
 def write_mask(positions: Image.Image, classes: list[Any], path: Path) -> None:
-    """With the classes' own numbers or colours, as the training masks had them."""
-    if isinstance(classes[0], str):
+    """With the classes' own numbers or colours, as the training masks had them. Named classes keep their positions."""
+    if isinstance(classes[0], str) and not all(re.fullmatch(r"#[0-9a-f]{6}", each) for each in classes):
+        positions.putpalette([0, 0, 0, *np.resize(_CLASS_COLOURS, 3 * (len(classes) - 1)).tolist()])
+    elif isinstance(classes[0], str):
         positions.putpalette([part for colour in classes for part in ImageColor.getrgb(colour)])
     else:
         positions = Image.fromarray(

@@ -1,5 +1,7 @@
 """The stock U-Net, and augmentation that moves a mask with its image."""
 
+from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any
 
 import keras
@@ -10,6 +12,8 @@ from headrace.kinds.encoding import Augment, Defaults, Encoding, epochs_for
 from headrace.kinds.images import ops as image_ops
 from headrace.kinds.images.encoding import ImagesEncoding, convolve
 from headrace.kinds.images.kind import ImagesManifest
+from headrace.kinds.images.pretrained import Pretrained, like
+from headrace.kinds.kind import Kind
 from headrace.tasks.segmentation.outcome import IGNORED
 
 _LARGEST_UNSTRIDED = 128
@@ -25,26 +29,36 @@ class MasksEncoding(ImagesEncoding):
         batch_size = 2 if self.training_examples < 1_000 else 16
         return Defaults(epochs, batch_size, learning_rate=2e-3, weight_decay=0.01, patience=self.default_patience)
 
+    @property
+    def _strides(self) -> int:
+        """A large image is halved by the first layer and restored by the last, which costs little of its detail."""
+        return 2 if self.size > _LARGEST_UNSTRIDED and self.size % 2 == 0 else 1
+
     def stock_network(self, encoded: Any, units: int) -> Any:
-        """A U-Net. It also sees each image scaled to its own contrast, since exposures vary."""
-        own_contrast = keras.layers.LayerNormalization(axis=(1, 2, 3), center=False, scale=False, epsilon=0.01)
-        # Compressed, so that dim objects stand out beside bright ones.
-        hidden = keras.layers.Concatenate()([encoded, keras.ops.tanh(own_contrast(encoded))])
-        # A large image is halved by the first layer and restored by the last, which costs little of its detail.
-        strides = 2 if self.size > _LARGEST_UNSTRIDED and self.size % 2 == 0 else 1
-        hidden = convolve(hidden, 16, strides)
-        skips = []
+        """A U-Net."""
+        hidden, skips = self._first_maps(encoded), []
         for width in (32, 48, 64):
             skips.append(hidden)
             hidden = convolve(convolve(hidden, width, strides=2), width)
+        head = keras.layers.Conv2DTranspose(units, self._strides**2, self._strides, "same", kernel_initializer="zeros")
+        return self._logits(head, self._decoded(hidden, skips))
+
+    def _first_maps(self, encoded: Any) -> Any:
+        """They also see each image scaled to its own contrast, since exposures vary."""
+        own_contrast = keras.layers.LayerNormalization(axis=(1, 2, 3), center=False, scale=False, epsilon=0.01)
+        # Compressed, so that dim objects stand out beside bright ones.
+        return convolve(keras.layers.Concatenate()([encoded, keras.ops.tanh(own_contrast(encoded))]), 16, self._strides)
+
+    def _decoded(self, hidden: Any, skips: list[Any]) -> Any:
         for skip in reversed(skips):
             narrowed = keras.layers.Conv2D(skip.shape[-1], 1)(hidden)
             hidden = convolve(keras.layers.Add()([self._enlarged(narrowed, *skip.shape[1:3]), skip]), skip.shape[-1])
-        # Starting from the classes' shares spares the first epochs the job of learning that one is rare.
-        shares = np.log((np.array(self.label.counts) + 1) / sum(self.label.counts))
-        head = keras.layers.Conv2DTranspose(units, strides**2, strides, "same", kernel_initializer="zeros")
-        logits = head(hidden)
-        head.bias.assign(shares)
+        return hidden
+
+    def _logits(self, head: Any, maps: Any) -> Any:
+        """Starting from the classes' shares spares the first epochs the job of learning that one is rare."""
+        logits = head(maps)
+        head.bias.assign(np.log((np.array(self.label.counts) + 1) / sum(self.label.counts)))
         return logits
 
     def _enlarged(self, maps: Any, height: int, width: int) -> Any:
@@ -76,4 +90,39 @@ class MasksEncoding(ImagesEncoding):
         return {**outputs, "mask_png": masks}
 
     def with_backbone(self, preset: str) -> Encoding[ImagesManifest]:
-        return Encoding.with_backbone(self, preset)
+        return PretrainedMasksEncoding(self.kind, preset, trainable=False)
+
+
+class PretrainedMasksEncoding(MasksEncoding):
+    """A U-Net on a pretrained encoder. The encoded input is its last maps, at the image's size."""
+
+    learns_to_encode = True
+    recipe = 1
+
+    def __init__(self, kind: Kind[ImagesManifest], preset: str, trainable: bool) -> None:
+        super().__init__(kind)
+        self._preset, self._trainable = preset, trainable
+
+    def defaults(self) -> Defaults:
+        epochs = epochs_for(self.training_examples, 1_400, 8, 60)
+        rate = 3e-4 if self._trainable else 2e-3
+        return replace(super().defaults(), epochs=epochs, learning_rate=rate)
+
+    def encode(self, stored: Any) -> Any:
+        *coarse, hidden = Pretrained(self._preset, self._trainable).pyramid(stored)
+        # The encoder's finest maps are a quarter of the image's size, so the edges come from layers of our own.
+        skips = [convolve(self._first_maps(super().encode(stored)), 16)]
+        if skips[0].shape[1] > 2 * coarse[0].shape[1]:
+            skips.append(convolve(skips[0], 32, strides=2))
+        skips += [self._narrowed(each, width) for each, width in zip(coarse, chain([32, 48], repeat(64)), strict=False)]
+        hidden = self._decoded(self._narrowed(hidden, 64), skips)
+        return self._enlarged(hidden, self.size, self.size) if hidden.shape[1] < self.size else hidden
+
+    def _narrowed(self, maps: Any, width: int) -> Any:
+        return keras.layers.Conv2D(width, 1)(keras.layers.LayerNormalization(center=False, scale=False)(maps))
+
+    def stock_network(self, encoded: Any, units: int) -> Any:
+        return self._logits(keras.layers.Conv2D(units, 3, padding="same", kernel_initializer="zeros"), encoded)
+
+    def unfrozen(self) -> Encoding[ImagesManifest]:
+        return like(self, PretrainedMasksEncoding(self.kind, self._preset, trainable=True))

@@ -9,7 +9,7 @@ import polars as pl
 
 from headrace.formats.charts import Figure, number
 from headrace.formats.galleries import gallery
-from headrace.kinds.images.decoded import path_text
+from headrace.kinds.files.folders import path_text
 from headrace.kinds.images.kind import ImagesKind, ImagesManifest
 from headrace.kinds.kind import Predictor, PredictRequest
 from headrace.kinds.masks.drawing import overlay, write_mask
@@ -31,8 +31,8 @@ class MasksKind(ImagesKind):
         return MasksEncoding(self)
 
     def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:
-        if (request.data / "images").is_dir():
-            request = replace(request, data=request.data / "images")
+        if inner := [each for name in ("images", "JPEGImages") if (each := request.data / name).is_dir()]:
+            request = replace(request, data=inner[0])
         taken = set()
         for names, batch in self.predicted_files(model, request):
             rows = []

@@ -3,14 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from unicodedata import normalize
 
 from headrace.datasets.given_splits import SPLIT_NAMES, SPLIT_OF_INPUT
 from headrace.errors import HeadraceError, listing
 from headrace.formats.pictures import SUFFIXES
-from headrace.kinds.images.folders import image_files
+from headrace.kinds.files.folders import IMAGES
 
 _FOLDERS = {"images": ("images", "image", "imgs", "img"), "masks": ("masks", "mask", "labels", "annotations")}
 _MASK_WORDS = "masks?|seg|segmentation|labels?|labelids|gt|gtfine|groundtruth|ann|anno|annotations?|trimap"
@@ -27,8 +27,17 @@ class Pair:
     split: int | None
 
 
-def find_pairs(data: Path, given: Mapping[str, Path]) -> tuple[list[Pair], dict[str, str]]:
-    """Also the reason for each file that has no partner. `given` holds the folders of `val_data` and `test_data`."""
+@dataclass(frozen=True)
+class Pairs:
+    pairs: list[Pair]
+    problems: dict[str, str]  # the reason for each file that has no partner
+    unlabelled: tuple[int, ...] = ()  # mask values that the format keeps for pixels without a class
+    names: dict[int | str, str] = field(default_factory=dict)  # of the classes, by their numbers or colours
+    are_exact: bool = False  # every value is a class
+
+
+def find_pairs(data: Path, given: Mapping[str, Path]) -> Pairs:
+    """`given` holds the folders of `val_data` and `test_data`."""
     inner = {each.name: each for each in sorted(data.iterdir()) if each.name.lower() in SPLIT_NAMES and each.is_dir()}
     is_whole = any(each.name.lower() in _FOLDERS["images"] for each in data.iterdir())
     pairs, problems = list[Pair](), dict[str, str]()
@@ -45,12 +54,12 @@ def find_pairs(data: Path, given: Mapping[str, Path]) -> tuple[list[Pair], dict[
             Pair(folder / image, folder / mask, prefix / image, prefix / mask, split)
             for (image, mask), split in zip(found, named, strict=True)
         ]
-    return pairs, problems
+    return Pairs(pairs, problems)
 
 
 def _pair_files(folder: Path) -> tuple[list[tuple[Path, Path]], dict[str, str]]:
     """(image, mask) pairs relative to `folder`, and the reason for each file that has no partner."""
-    images, masks = ([each / name for name in image_files(folder / each)] for each in _find_folders(folder))
+    images, masks = ([each / name for name in IMAGES.in_folder(folder / each)] for each in _find_folders(folder))
     partners: dict[Path, Path] = {}
     # Exact names first, so that an affix that is part of a real name does no harm.
     for image_key, mask_key in ((_stem, _stem), (_stem, _without_last_word), (_core, _core)):
@@ -76,7 +85,10 @@ def _find_folders(folder: Path) -> list[Path]:
     found = [next((present[name] for name in names if name in present), None) for names in _FOLDERS.values()]
     if None in found:
         holds = f"it has {listing(sorted(present.values()))}" if present else "it has no folders"
-        raise HeadraceError(f"{folder} must hold the folders images/ and masks/, but {holds}.")
+        raise HeadraceError(
+            f"{folder} must hold the folders images/ and masks/, or Pascal VOC's, but {holds}. "
+            "For a COCO file, set `labels`."
+        )
     return [each for each in found if each]
 
 

@@ -4,12 +4,14 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import polars as pl
 from PIL import Image, ImageOps
 
 from headrace import events
-from headrace.datasets.given_splits import with_a_test_split
+from headrace.datasets.given_splits import assign_splits
 from headrace.datasets.label import Label
 from headrace.datasets.manifest import DatasetManifest, SplitRule
 from headrace.datasets.marks import name_marks, write_marks
@@ -18,13 +20,15 @@ from headrace.datasets.writer import DatasetWriter
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.parallel import map_in_order
 from headrace.formats.pictures import ORIENTATION, Unreadable, png_bytes
-from headrace.kinds.images.decoded import DecodedImages, describe_files, usual_side
-from headrace.kinds.images.folders import report_unusable
+from headrace.kinds.files.folders import file_columns, report_unusable
+from headrace.kinds.files.labelled import split_by_folders, without_copies
+from headrace.kinds.images.decoded import DecodedImages, usual_side
 from headrace.kinds.images.kind import ImagesManifest
-from headrace.kinds.images.preprocess import ready_made
+from headrace.kinds.masks.coco import coco_pairs
 from headrace.kinds.masks.legend import Census, Legend, Mask, MaskValues, find_legend, parse_ignore, read_mask
 from headrace.kinds.masks.pairing import find_pairs
-from headrace.tasks.segmentation.outcome import IGNORED
+from headrace.kinds.masks.voc import voc_pairs, voc_root
+from headrace.tasks.segmentation.outcome import BACKGROUND, IGNORED
 
 _LARGEST_DEFAULT = 256
 
@@ -32,6 +36,7 @@ _LARGEST_DEFAULT = 256
 def preprocess(
     data: Path,
     given: Mapping[str, Path],
+    labels: Path | None,
     folder: Path,
     size: int | None,
     meaning: MaskValues,
@@ -41,8 +46,17 @@ def preprocess(
     seed: int,
 ) -> DatasetManifest:
     ignored = parse_ignore(ignore)
-    with events.collecting_warnings() as warnings, tempfile.TemporaryFile() as scratch, DatasetWriter(folder) as writer:
-        found, problems = find_pairs(data, given)
+    with (
+        events.collecting_warnings() as warnings,
+        tempfile.TemporaryFile() as scratch,
+        tempfile.TemporaryDirectory(prefix="headrace-") as drawn,
+        DatasetWriter(folder) as writer,
+    ):
+        if labels:
+            source = coco_pairs(data, given, labels, Path(drawn))
+        else:
+            source = voc_pairs(data, given) if voc_root(data) else find_pairs(data, given)
+        found, problems = source.pairs, dict(source.problems)
         total = len(found) + len(problems)
         paths = [each.image for each in found]
         # A multiple of 16 halves evenly in any usual U-Net.
@@ -65,20 +79,28 @@ def preprocess(
         problems |= {str(pairs[at].mask_name): why for at, why in faults.items()}
         usable = ~np.isin(np.arange(len(masks)), list(faults))
         report_unusable(problems, total, max_unusable)
-        legend = find_legend(census, meaning, ignored)
+        ignored = (
+            next((each for each in source.unlabelled if each in census.pixels), None) if ignore is None else ignored
+        )
+        legend = find_legend(census, "classes" if source.are_exact and meaning == "auto" else meaning, ignored)
 
         splits = np.full(len(masks), UNUSED, np.int8)
         if pairs[0].split is None:
             splits[usable] = split_by_key(images.keys[usable], shares, seed)
         else:
-            own = with_a_test_split(np.where(usable, [each.split for each in pairs], UNUSED).astype(np.int8), not given)
-            splits = ready_made(own, files, images.keys, None, shares, seed)
-        label = Label(data.name, "segmentation", legend.classes)
+            own = split_by_folders(
+                np.where(usable, [each.split for each in pairs], UNUSED).tolist(), bool(given), "image"
+            )
+            assert own is not None
+            splits = without_copies(
+                assign_splits(own, images.keys, shares, seed, None), own, images.keys, files, "image"
+            )
+        label = Label(data.name, "segmentation", _named(legend, source.names))
         check_split(splits, shares, f"{data.name}, with {count(int(usable.sum()), 'pair')},", [], splits)
         image = images.write(writer, splits)
         counts = _write_masks(writer, masks, images, splits, legend, by_colour)
         _announce(label, counts)
-        rows = describe_files(files, images)
+        rows = pl.DataFrame(file_columns(files) | images.dimensions())
         writer.add(splits, {}, rows)
         write_marks(folder, name_marks(rows["file"]), splits)
         manifest = ImagesManifest(
@@ -91,6 +113,13 @@ def preprocess(
             warnings=warnings,
         )
         return writer.finish(manifest)
+
+
+def _named(legend: Legend, names: dict[int | str, str]) -> list[Any]:
+    """The classes' names, where the source has a different one for each."""
+    if not legend.values or len({names.get(each) for each in legend.classes} - {None}) < len(legend.classes):
+        return legend.classes
+    return [BACKGROUND if names[each].strip("_").lower() == BACKGROUND else names[each] for each in legend.classes]
 
 
 def _aligned(path: Path, images: DecodedImages, at: int, by_colour: bool) -> Mask:

@@ -4,7 +4,7 @@ import numpy as np
 
 from headrace.datasets.given_splits import complete
 from headrace.datasets.keys import ranks_within
-from headrace.datasets.splits import SPLITS, TEST, TRAIN, VALIDATION, Shares, Splits
+from headrace.datasets.splits import SPLITS, TEST, TRAIN, UNUSED, VALIDATION, Shares, Splits
 from headrace.errors import HeadraceError, count
 from headrace.kinds.series.windows import window_starts
 
@@ -28,6 +28,33 @@ def row_splits(series: np.ndarray, times: np.ndarray | None, lookback: int, hori
         left = length - position
         splits = np.where(left <= tests, TEST, np.where(left <= tests + validations, VALIDATION, TRAIN))
     return splits.astype(np.int8)
+
+
+def fold_splits(
+    series: np.ndarray, times: np.ndarray | None, lookback: int, horizon: int, shares: Shares, fold: int, folds: int
+) -> Splits:
+    """The test split is cut into `folds` periods. One is tested, the validation split ends where it begins, and the
+    later ones are unused."""
+    is_test = row_splits(series, times, lookback, horizon, shares) == TEST
+    if times is None:
+        steps = np.bincount(series, is_test).astype(np.int64)[series]
+        place = ranks_within(series) - (np.bincount(series)[series] - steps)
+    else:
+        tested = np.unique(times[is_test])
+        steps, place = np.array(len(tested)), np.searchsorted(tested, times)
+    if steps.max() < folds * horizon:
+        raise HeadraceError(
+            f"{folds} folds with a horizon of {horizon} need {folds * horizon:,} steps to test on, and `test_size` "
+            f"gives {steps.max():,}. Raise it, or lower `folds`."
+        )
+    period = np.where(is_test, place * folds // np.maximum(steps, 1) + 1, 0)
+    splits, before = np.where(period == fold, TEST, UNUSED).astype(np.int8), period < fold
+    splits[before] = TRAIN
+    if shares.validation:
+        own = Shares(shares.validation / (1 - shares.test * (folds - fold + 1) / folds), 0)
+        drawn = row_splits(series[before], None if times is None else times[before], lookback, horizon, own)
+        splits[before] = np.where(drawn == TEST, VALIDATION, TRAIN)
+    return splits
 
 
 def complete_in_time(
@@ -91,3 +118,11 @@ def bootstrap_blocks(series: np.ndarray, lookback: int) -> np.ndarray:
     """Neighbouring windows err together, so intervals resample runs of them."""
     length = max(1, min(max(lookback, round(len(series) ** (1 / 3))), len(series) // 20))
     return np.cumsum(ranks_within(series) % length == 0).astype(np.uint64)
+
+
+def after_last_label(series: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The rows at the end of each series whose label is blank. They are its future, and not its history."""
+    rows = np.arange(len(series))
+    ends = np.append(np.flatnonzero(np.diff(series)), len(series) - 1)
+    next_label = np.minimum.accumulate(np.where(np.isnan(values), len(series), rows)[::-1])[::-1]
+    return np.asarray(next_label > ends[np.searchsorted(ends, rows)])

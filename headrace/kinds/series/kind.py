@@ -1,6 +1,8 @@
 """Time series: a window of raw rows in, the next steps out."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,20 +10,23 @@ import numpy as np
 import polars as pl
 
 from headrace.datasets.dataset import Split
+from headrace.formats.charts import Figure
 from headrace.formats.tables.source import TableSource
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
+from headrace.kinds.series.figures import forecast_figures
 from headrace.kinds.series.forecasts import Forecast
+from headrace.kinds.series.future import future_rows
 from headrace.kinds.series.manifest import SeriesManifest
-from headrace.kinds.series.raw_input import ordered_rows, row_times, split_windows, window_batches
-from headrace.kinds.series.windows import Windows, WindowSplit, lag_columns, window_keys
-from headrace.kinds.table.decoding import decode, parse_inputs
+from headrace.kinds.series.raw_input import forecast_starts, read_rows, row_times, split_windows, window_batches
+from headrace.kinds.series.windows import WindowSplit, feature_windows, lag_columns, window_keys
+from headrace.kinds.table.decoding import parse_inputs
 from headrace.kinds.table.features import encode
 from headrace.kinds.table.identity import row_identity
 from headrace.kinds.table.kind import COLUMNS_TEMPLATE
 from headrace.kinds.table.raw_input import describe_inputs, with_kept_columns
-from headrace.kinds.table.reader import InputReader
 from headrace.kinds.table.recoding import recoded, with_earlier_features
 from headrace.tasks.outcome import Outcome, Outputs
+from headrace.tasks.task import Task
 
 if TYPE_CHECKING:
     from headrace.kinds.encoding import Encoding
@@ -34,13 +39,25 @@ class SeriesKind(Kind[SeriesManifest]):
     resampled = "runs of neighbouring windows"
     report_template = COLUMNS_TEMPLATE
 
+    @cached_property
+    def task(self) -> Task:
+        from headrace.kinds.series.task import Forecasting
+
+        return Forecasting(self.label)
+
     def open_split(self, folder: Path) -> Split:
         return WindowSplit(folder, self.info)
 
     def named_columns(self, batch: Batch) -> pl.DataFrame:
-        features, lookback = self.info.features, self.info.window.lookback
-        rows = encode(features, parse_inputs(features, batch))
-        return lag_columns(decode(features, rows), np.arange(0, len(rows), lookback), lookback)
+        features, length = self.info.features, self.info.window.rows
+        # Padded to one length. No column is made of the padding.
+        padded = {
+            name: np.pad(each, [(0, 0), (0, length - each.shape[1])], "edge")
+            for name, each in batch.items()
+            if name[0] != "+"
+        }
+        rows = encode(features, parse_inputs(features, padded))
+        return lag_columns(self.info, rows, np.arange(0, len(rows), length))
 
     def identity_as(self, other: SeriesManifest, split: Split) -> Identity:
         """A window is known by its first forecast step: by its time where there is one."""
@@ -49,19 +66,21 @@ class SeriesKind(Kind[SeriesManifest]):
         keys, time = window_keys(rows.keys, first), [each.name for each in other.time]
         if other.learnt_until is None or not set(time) <= set(self.info.columns):
             return Identity(keys, changes=rows.changes)
-        return Identity(keys, learnt=row_times(other, split.rows(time))[0] <= other.learnt_until)
+        return Identity(keys, learnt=row_times(other, split.rows(time)).moments <= other.learnt_until)
 
     def encoded_as(self, other: SeriesManifest) -> dict[str, Any]:
         require_unchanged("lookback", other.window.lookback, self.info.window.lookback)
         require_unchanged("horizon", other.window.horizon, self.info.window.horizon)
+        require_unchanged("`known`", sorted(other.window.known), sorted(self.info.window.known))
         until = self.info.learnt_until and max(self.info.learnt_until, other.learnt_until or self.info.learnt_until)
-        return with_earlier_features(other, self.info) | {"window": other.window, "learnt_until": until}
+        kept = {name: getattr(other, name) for name in ("window", "time_parts", "cadence", "season")}
+        return with_earlier_features(other, self.info) | kept | {"learnt_until": until}
 
     def recode(self, split: Split, changed: SeriesManifest, path: Path) -> None:
         assert isinstance(split, WindowSplit)
         if len(split):
             rows = recoded(split.array("features"), self.info.features, changed.features, None, path)
-            split.features = Windows(rows, split.starts, split.lookback)
+            split.features = feature_windows(rows, split.starts, changed)
 
     def encoding(self) -> "Encoding[SeriesManifest]":
         from headrace.kinds.series.encoding import SeriesEncoding
@@ -69,7 +88,8 @@ class SeriesKind(Kind[SeriesManifest]):
         return SeriesEncoding(self)
 
     def inputs(self) -> list[TensorInfo]:
-        return describe_inputs(self.info, [None, self.info.window.lookback])
+        inputs = zip(describe_inputs(self.info, []), self.info.features, strict=True)
+        return [each.model_copy(update={"shape": [None, self.info.rows_of(feature)]}) for each, feature in inputs]
 
     def needed_columns(self) -> list[str]:
         return self.info.raw_names
@@ -79,12 +99,15 @@ class SeriesKind(Kind[SeriesManifest]):
         return split_windows(split, self.info)
 
     def feed(self, data: Any) -> Iterator[Batch]:
-        frame, order, starts = ordered_rows(data, self.info)
-        reader, lookback = InputReader(self.info, lambda: iter([frame])), self.info.window.lookback
-        arrays = reader.arrays(frame)
-        reader.warn(of_drift=True)
-        for batch, chosen in window_batches(arrays, starts, lookback):
-            yield {**batch, "+last_row": order[chosen + lookback - 1]}
+        rows = read_rows(data, self.info, [])
+        for batch, chosen in window_batches(rows.inputs, forecast_starts(rows, self.info), self.info):
+            yield {**batch, "+last_row": rows.order[chosen + self.info.window.lookback - 1]}
+
+    def future(self, model: Predictor, data: Any) -> Iterator[pl.DataFrame]:
+        if not isinstance(data, PredictRequest):
+            return future_rows(model, data, self.info, [])
+        source = TableSource(data.data, data.encoding, data.skip)
+        return future_rows(model, source, self.info, [source.find(name, "keep") for name in data.keep])
 
     def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:
         source = TableSource(request.data, request.encoding, request.skip)
@@ -92,14 +115,21 @@ class SeriesKind(Kind[SeriesManifest]):
 
     def _in_row_order(self, model: Predictor, source: TableSource) -> Iterator[pl.DataFrame]:
         """Windows come in time order. A row with too short a past has no forecast."""
-        made = [(batch["last_row"], batch["value"]) for batch in model.predict_batches(self.feed(source))]
-        values = np.full((sum(batch.frame.height for batch in source.batches()), self.info.window.horizon), np.nan)
-        for rows, forecasts in made:
-            values[rows] = forecasts.reshape(len(rows), -1)
-        yield self.task.columns({"value": values}).fill_nan(None)
+        shape = (sum(batch.frame.height for batch in source.batches()), self.info.window.horizon)
+        outputs: Outputs = defaultdict(lambda: np.full(shape, np.nan))
+        for batch in model.predict_batches(self.feed(source)):
+            rows = batch.pop("last_row")
+            for name, values in batch.items():
+                outputs[name][rows] = values.reshape(len(rows), -1)
+        yield self.task.columns(outputs).fill_nan(None)
 
     def outcome(self, split: Split, classes: list[Any], batches: Iterator[Outputs]) -> Outcome:
+        assert isinstance(split, WindowSplit)
         return Forecast(self.info, split, batches)
+
+    def figures(self, outcome: Outcome, model: Predictor) -> list[Figure]:
+        assert isinstance(outcome, Forecast)
+        return forecast_figures(outcome, self.info)
 
     def shuffled_columns(self, split: Split, chosen: np.ndarray, order: np.ndarray) -> Iterator[tuple[str, Batch]]:
         """A window gets another's whole past of a column, and of what is derived from it."""

@@ -1,21 +1,53 @@
 """What a dataset of windows says of itself."""
 
+from typing import Literal
+
 from headrace.datasets.manifest import Record
 from headrace.formats.tables.columns import Column
+from headrace.kinds.series.cadence import Cadence
+from headrace.kinds.table.features import Feature
 from headrace.kinds.table.manifest import TableManifest
+
+
+class WindowScale(Record):
+    """A window is seen in a unit of its own, `factor` times its level or spread plus `floor`."""
+
+    by: Literal["constant", "level", "spread", "both"]
+    factor: float
+    floor: float = 0.0
+    wanders: bool  # its level will leave the range seen in training, so only its changes are learnt from
+    units: list[float]  # the least and the most in training
+    levels: list[float]
 
 
 class Window(Record):
     lookback: int
     horizon: int
     typical_change: float  # of the label, from one row to the next
+    known: list[str] = []  # the features that are also given for the forecast steps
+    scale: WindowScale | None = None
+
+    @property
+    def rows(self) -> int:
+        """That a model takes."""
+        return self.lookback + self.horizon if self.known else self.lookback
 
 
 class SeriesManifest(TableManifest):
     window: Window
     time: list[Column]
     learnt_until: float | None = None  # the last time in the training and validation splits
+    time_parts: list[str] = []  # what each of `time` holds: see `timeline.time_parts`
+    cadence: Cadence | None = None
+    season: int = 1  # in steps
 
     @property
     def key_columns(self) -> dict[str, Column | None]:
         return {each.name: each for each in [*self.raw_features, *self.time]}
+
+    def rows_of(self, feature: Feature) -> int:
+        return self.window.rows if feature.name in self.window.known else self.window.lookback
+
+    @property
+    def known_slots(self) -> list[bool]:
+        return [each.name in self.window.known for each in self.features for _ in range(each.width)]

@@ -10,18 +10,30 @@ from headrace.datasets.given_splits import given_splits, rows_in_their_source
 from headrace.datasets.label import Label
 from headrace.datasets.manifest import DatasetManifest, SplitRule
 from headrace.datasets.profile import PROFILE_FILE, Profiler, write_profile
-from headrace.datasets.rows import hash_cells, id_keys, row_keys
-from headrace.datasets.splits import SPLITS, TEST, TRAIN, UNUSED, Shares, Splits
+from headrace.datasets.rows import id_keys, row_keys
+from headrace.datasets.splits import SPLITS, TEST, TRAIN, UNUSED, VALIDATION, Shares, Splits
 from headrace.datasets.weights import check_weights, read_weights
 from headrace.datasets.writer import DatasetWriter
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import TypedTable
-from headrace.kinds.series.cutting import bootstrap_blocks, complete_in_time, covered_rows, cut_windows, row_splits
+from headrace.kinds.series.cadence import Cadence
+from headrace.kinds.series.cutting import (
+    bootstrap_blocks,
+    complete_in_time,
+    covered_rows,
+    cut_windows,
+    fold_splits,
+    row_splits,
+)
+from headrace.kinds.series.known import known_features
 from headrace.kinds.series.manifest import SeriesManifest, Window
+from headrace.kinds.series.ordering import Ordered, arrange
 from headrace.kinds.series.periods import with_months_as_dates
-from headrace.kinds.series.timeline import in_time_order, moments, report_irregularities
+from headrace.kinds.series.scales import fit_scale, stops_at_zero, typical_changes
+from headrace.kinds.series.seasons import earlier_values, find_season, mean_by_series, seasonal_lags, step_positions
+from headrace.kinds.series.timeline import is_dated
 from headrace.kinds.series.windows import window_keys
 from headrace.kinds.table.features import Feature, Slot, encode, fit_features, fit_sources
 from headrace.kinds.table.reporting import CONSTANT, announce_columns
@@ -36,6 +48,9 @@ class Framing:
     lookback: int
     horizon: int
     shuffle: bool
+    known: list[str]
+    season: int | None
+    fold: tuple[int, int] | None  # which, from 1, and of how many
 
 
 def preprocess(
@@ -54,14 +69,13 @@ def preprocess(
             raise HeadraceError(f"a forecast needs numbers, but label '{roles.label}' holds {holds or 'no values'}.")
         given, positions = given_splits(source, table, roles.split), rows_in_their_source(source, table)
         by_file = None if roles.split in table.columns else given  # a column must not reorder the rows
-        order, series, times = _arrange(table, roles.group, framing.time, by_file)
-        values = table.column(roles.label).to_numpy()[order]
-        if given is None:
-            splits = row_splits(series, times, lookback, horizon, shares)
-        else:
-            splits = complete_in_time(given[order], series, times, lookback, horizon, shares)
+        ordered = arrange(table, roles.label, roles.group, framing.time, by_file)
+        order, series, values = ordered.order, ordered.series, ordered.values
+        if not len(order):
+            raise HeadraceError(f"no row has both a time and a value of the label '{roles.label}'.")
+        splits = _split(ordered, given, framing, shares)
         starts = cut_windows(series, splits, values, lookback, horizon, shares)
-        _report_losses(series, values, lookback + horizon)
+        _report_losses(series[splits != UNUSED], values[splits != UNUSED], lookback + horizon)
 
         training = np.zeros(table.rows, bool)
         training[order[splits == TRAIN]] = True
@@ -70,7 +84,19 @@ def preprocess(
         labelled = starts[TRAIN] + lookback
         weights = _window_weights(table, roles.weight, order, [own + lookback for own in starts])
         label = Label(roles.label, "regression").fitted(values[labelled], weights[TRAIN] if weights else None)
-        change = np.sqrt(np.nanmean(np.append((values[labelled] - values[labelled - 1]) ** 2, 0)))
+        label = replace(label, stops_at_zero=stops_at_zero(values[splits == TRAIN]))
+        window = Window(
+            lookback=lookback,
+            horizon=horizon,
+            typical_change=float(np.sqrt(np.nanmean(np.append((values[labelled] - values[labelled - 1]) ** 2, 0)))),
+            known=known_features(framing.known, framing.time, features, left_out, roles),
+            scale=fit_scale(values, series, splits == TRAIN, starts[TRAIN], lookback, horizon),
+        )
+        cadence = ordered.cadence(splits == TRAIN)
+        _note_uneven_times(cadence, framing.time, features, window.known)
+        season, lags = _season(ordered, splits == TRAIN, cadence, framing.season)
+        earlier = earlier_values(values, lags)
+        _warn_of_rounding(typical_changes(values, series, splits == TRAIN), values, series, label)
 
         learnt = [each.name for each in features]
         raw = roles.raw_columns(learnt)
@@ -82,6 +108,8 @@ def preprocess(
                 writer.append(split, "features", encode(features, frame))
                 if split != "train":
                     writer.append_rows(split, readable_rows(table, frame))
+            seen = (splits == TRAIN) | ((splits == VALIDATION) & (split != "train"))
+            sizes = typical_changes(values, series, seen) * label.std / (window.typical_change or label.std)
             arrays = {
                 "values": values[rows],
                 "starts": np.searchsorted(rows, own),
@@ -89,6 +117,9 @@ def preprocess(
                 "keys": window_keys(keys, first),
                 "groups": bootstrap_blocks(series[own], lookback),
                 "series": series[own],
+                "naive_errors": mean_by_series(np.abs(values - earlier), series, seen)[series[own]],
+                **({} if split == "train" else {"season_values": earlier[rows], "season_lags": lags[rows]}),
+                **({"sizes": sizes[series[own]]} if series[0] != series[-1] else {}),
                 **({"weights": weights[SPLITS.index(split)]} if weights else {}),
             }
             for name, array in arrays.items():
@@ -100,12 +131,15 @@ def preprocess(
         write_profile(profiler.finish(), folder / "train" / PROFILE_FILE)
         manifest = SeriesManifest(
             kind="series",
-            shapes=writer.shapes([lookback, len(features)], [horizon] if horizon > 1 else []),
+            shapes=writer.shapes([window.rows, len(features)], [horizon] if horizon > 1 else []),
             label=label,
             split=SplitRule(by="time", group=roles.group, id=roles.id, shuffle_training=framing.shuffle),
-            window=Window(lookback=lookback, horizon=horizon, typical_change=float(change)),
+            window=window,
             time=[table.columns[name] for name in framing.time],
-            learnt_until=_learnt_until(times, splits, given is not None),
+            learnt_until=_learnt_until(ordered.times, splits, given is not None),
+            time_parts=ordered.time_parts,
+            cadence=cadence,
+            season=season,
             columns=list(table.columns),
             features=features,
             left_out=left_out,
@@ -135,30 +169,44 @@ def _learnt_until(times: np.ndarray | None, splits: Splits, is_given: bool) -> f
     """None where the user holds out whole series, whose time then says nothing of what was learnt."""
     if times is None or (is_given and times[splits == TEST].min() <= times[splits != TEST].max()):
         return None
-    return float(times[splits != TEST].max())
+    return float(times[(splits == TRAIN) | (splits == VALIDATION)].max())
 
 
-def _arrange(
-    table: TypedTable, group: str | None, time: list[str], given: Splits | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """The rows in order of series and time, with each one's series number and time."""
-    series = np.zeros(table.rows, np.int64)
-    if group:
-        series = np.unique(hash_cells(table.column(group)), return_inverse=True)[1]
-        events.note(f"{count(int(series.max()) + 1, 'series', 'series')}, told apart by '{group}'")
-    if not time:
-        if dates := [name for name, column in table.columns.items() if column.type == "date"]:
-            events.note(f"rows are taken in file order; to sort them and check for gaps, set `time` to {dates[0]}")
-        order = np.argsort(series, kind="stable") if given is None else np.lexsort((given, series))
-        return order, series[order], None
-    times, dated = moments([table.columns[name] for name in time], [table.column(name).to_numpy() for name in time])
-    order, rising = in_time_order(times, series, dated)
-    if undated := int(np.isnan(times).sum()):
-        events.warn(
-            f"left out {count(undated, 'row')} without a time; the first is row {np.isnan(times).argmax() + 1:,}."
+def _split(rows: Ordered, given: Splits | None, framing: Framing, shares: Shares) -> Splits:
+    cut = (rows.series, rows.times, framing.lookback, framing.horizon, shares)
+    if given is None:
+        return fold_splits(*cut, *framing.fold) if framing.fold else row_splits(*cut)
+    if framing.fold:
+        raise HeadraceError("a backtest makes its own splits, so none can be given. Set `split` to none.")
+    return complete_in_time(given[rows.order], *cut)
+
+
+def _season(rows: Ordered, training: np.ndarray, cadence: Cadence | None, given: int | None) -> tuple[int, np.ndarray]:
+    """Also each row's distance to the row of one season earlier."""
+    positions, dated = step_positions(rows.series, rows.times, cadence), is_dated(rows.time_parts)
+    even = cadence if cadence and cadence.is_even else None
+    season = given or find_season(rows.values[training], rows.series[training], positions[training], even, dated)
+    if not given and season > 1:
+        events.note(f"the season is taken as {season} steps; `season` overrides")
+    return season, seasonal_lags(rows.series, positions, season)
+
+
+def _note_uneven_times(cadence: Cadence | None, time: list[str], features: list[Feature], known: list[str]) -> None:
+    if cadence and not cadence.is_even and not known and any(each.name in time for each in features):
+        events.note(
+            f"only {cadence.even:.0%} of the rows come one step after the last, so the model cannot tell the calendar "
+            f"of the steps that it forecasts. If their times are known, set `known` to {time[0]}"
         )
-    report_irregularities(times[order], series[order], dated, bool(group))
-    return order, series[order], rising
+
+
+def _warn_of_rounding(changes: np.ndarray, values: np.ndarray, series: np.ndarray, label: Label) -> None:
+    """A model computes in float32, which keeps seven digits."""
+    distances = mean_by_series(np.abs(values - label.mean), series, np.ones(len(series), bool))
+    if series[0] != series[-1] and (lost := int((changes < 1e-6 * distances).sum())):
+        events.warn(
+            f"{count(lost, 'series', 'series')} move by less than a millionth of the others' size, which rounding "
+            "hides from the model. Train on the small series apart, or bring all to one unit with `derive`."
+        )
 
 
 def _report_losses(series: np.ndarray, values: np.ndarray, needed: int) -> None:

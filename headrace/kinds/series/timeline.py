@@ -10,35 +10,26 @@ from headrace import events
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.columns import Column, as_text
 from headrace.formats.tables.dates import parse_dates
+from headrace.kinds.series.cadence import DAY, MONTH, Cadence
+from headrace.kinds.table.features import date_parts
 
-_DAY = 86_400
-_MONTH = 30.436875 * _DAY
+_PERIOD_DAYS = {"quarter": 365.25 / 4, "week": 7, "yearday": 1}
+_WITHIN_A_MONTH = {"day": DAY, "hour": 3_600, "minute": 60, "second": 1}
 
 
-def moments(columns: list[Column], values: list[np.ndarray]) -> tuple[np.ndarray, bool]:
-    """One number a row to sort by, NaN where unknown, and whether it is seconds since 1970."""
+def time_parts(columns: list[Column], values: list[np.ndarray]) -> list[str]:
+    """What each column holds: date, clock, yyyymmdd, number, or a part of a date such as year, week or hour."""
     kinds = ["clock" if each.type == "date" and each.date_order == "time" else each.type for each in columns]
     if kinds == ["number"] and not ((values[0] < 1900_01_01) | (values[0] > 2200_00_00)).any():
-        compact = pl.Series(values[0], nan_to_null=True)  # such as 20240131
-        seconds = parse_dates(as_text(compact), "ymd")
-        if seconds.null_count() == compact.null_count():
-            return seconds.to_numpy(), True
-    if kinds == ["number", "number"] and (days := _days_in_a_period(columns[1].name, values[1])):
-        years = (np.nan_to_num(values[0]) - 1970).astype("datetime64[Y]").astype("datetime64[s]").astype(np.float64)
-        return years + (values[1] - 1) * days * _DAY + 0 * values[0], True
-    if kinds in (["number"], ["date"], ["clock"]):
-        return values[0], kinds == ["date"]
-    if sorted(kinds) == ["clock", "date"]:
-        return values[0] + values[1], True
+        return ["yyyymmdd" if (np.isnan(_compact(values[0])) == np.isnan(values[0])).all() else "number"]
+    if kinds == ["number", "number"] and (period := _period(columns[1].name, values[1])):
+        return ["year", period]
+    if kinds in (["number"], ["date"], ["clock"]) or sorted(kinds) == ["clock", "date"]:
+        return kinds
     if kinds == ["date", "number"] and not (np.abs(values[1]) > 24).any():
-        return values[0] + values[1] * 3_600, True
-    if set(kinds) == {"number"} and len(kinds) <= 6:
-        year, month, *rest = values
-        parts = [pl.Series(np.nan_to_num(each, nan=1)).cast(pl.Int32, strict=False) for each in (year, month)]
-        firsts = pl.select(pl.format("{}-{}-1", *parts).str.to_date("%Y-%m-%d", strict=False)).to_series()
-        if not firsts.null_count():
-            within = sum(part * unit for part, unit in zip(rest, (_DAY, 3_600, 60, 1), strict=False))
-            return (firsts.cast(pl.Float64).to_numpy() - (1 if rest else 0)) * _DAY + within + 0 * (year + month), True
+        return ["date", "hour"]
+    if set(kinds) == {"number"} and len(kinds) <= 6 and not _firsts(*values[:2]).null_count():
+        return ["year", "month", *_WITHIN_A_MONTH][: len(kinds)]
     found = listing(f"'{each.name}' ({each.type})" for each in columns)
     raise HeadraceError(
         f"`time` names {found}. It takes a date, a number, a date with a time of day or an hour, or "
@@ -46,16 +37,73 @@ def moments(columns: list[Column], values: list[np.ndarray]) -> tuple[np.ndarray
     )
 
 
-def _days_in_a_period(name: str, numbers: np.ndarray) -> float | None:
+def is_dated(parts: list[str]) -> bool:
+    return parts not in ([], ["number"], ["clock"])
+
+
+def moments(parts: list[str], values: list[np.ndarray]) -> np.ndarray:
+    """One number a row to sort by, NaN where unknown. If the parts make a date, it is seconds since 1970."""
+    if parts == ["yyyymmdd"]:
+        return _compact(values[0])
+    if parts[0] != "year":
+        return np.asarray(
+            sum(each * (3_600 if part == "hour" else 1) for part, each in zip(parts, values, strict=True))
+        )
+    year, second, *rest = values
+    if parts[1] in _PERIOD_DAYS:
+        years = (np.nan_to_num(year) - 1970).astype("datetime64[Y]").astype("datetime64[s]").astype(np.float64)
+        return np.asarray(years + (second - 1) * _PERIOD_DAYS[parts[1]] * DAY + 0 * year)
+    within = sum(part * unit for part, unit in zip(rest, _WITHIN_A_MONTH.values(), strict=False))
+    days = _firsts(year, second).cast(pl.Float64).to_numpy() - (1 if rest else 0)
+    return np.asarray(days * DAY + within + 0 * (year + second))
+
+
+def following_cells(parts: list[str], last: list[np.ndarray], cadence: Cadence, steps: int) -> list[np.ndarray]:
+    """Each time column's values for the steps after the `last` rows, as rows × steps."""
+    if parts[0] == "year" and parts[1] in _PERIOD_DAYS:
+        return _following_periods(parts[1], last[0], last[1], cadence, steps)
+    times = cadence.following(moments(parts, last), steps)
+    if len(parts) == 1 and parts != ["yyyymmdd"]:
+        return [times]
+    found = date_parts(times, "ymd") | {"clock": times % DAY, "date": times // DAY * DAY}
+    found |= {"year": 1970.0 + times.astype(np.int64).astype("datetime64[s]").astype("datetime64[Y]").astype(np.int64)}
+    found |= {"yyyymmdd": found["year"] * 10_000 + found["month"] * 100 + found["day"]}
+    if "minute" in parts:
+        found |= {"hour": times % DAY // 3_600, "minute": times % 3_600 // 60, "second": times % 60}
+    return [found[part] for part in parts]
+
+
+def _following_periods(period: str, year: np.ndarray, at: np.ndarray, cadence: Cadence, steps: int) -> list[np.ndarray]:
+    """A year has the weeks that ISO gives it."""
+    found, stride = [], max(1, round(cadence.step / DAY / _PERIOD_DAYS[period]))
+    for _ in range(steps):
+        ends = pl.select(pl.date(pl.lit(pl.Series(year)).cast(pl.Int32), 12, 28)).to_series().dt
+        most = {"quarter": 4, "week": ends.week().to_numpy(), "yearday": ends.ordinal_day().to_numpy() + 3}[period]
+        most = np.maximum(most, at)
+        year, at = year + (at + stride > most), (at + stride - 1) % most + 1
+        found.append((year, at))
+    return [np.stack(each, axis=1) for each in zip(*found, strict=True)]
+
+
+def _compact(numbers: np.ndarray) -> np.ndarray:
+    return parse_dates(as_text(pl.Series(numbers, nan_to_null=True)), "ymd").to_numpy()
+
+
+def _firsts(year: np.ndarray, month: np.ndarray) -> pl.Series:
+    parts = [pl.Series(np.nan_to_num(each, nan=1)).cast(pl.Int32, strict=False) for each in (year, month)]
+    return pl.select(pl.format("{}-{}-1", *parts).str.to_date("%Y-%m-%d", strict=False)).to_series()
+
+
+def _period(name: str, numbers: np.ndarray) -> str | None:
     """Where a year is followed by quarters, weeks or its days, and not by months."""
     most = np.nanmax(numbers, initial=0)
     if re.match(r"(?i)q", name) and most <= 4:
-        return 365.25 / 4
+        return "quarter"
     if most <= 53 and (
         re.search(r"(?i)week|^wk|^kw$", name) or (most > 12 and not re.search(r"(?i)day|doy|mon", name))
     ):
-        return 7
-    return 1 if 12 < most <= 366 and not re.search(r"(?i)mon", name) else None
+        return "week"
+    return "yearday" if 12 < most <= 366 and not re.search(r"(?i)mon", name) else None
 
 
 def in_time_order(times: np.ndarray, series: np.ndarray, dated: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -68,7 +116,7 @@ def in_time_order(times: np.ndarray, series: np.ndarray, dated: bool) -> tuple[n
         order = rows[np.argsort(series[rows], kind="stable")]
         own, inside = times[order], np.diff(series[order]) == 0
         back = np.flatnonzero(inside & (np.diff(own) < 0))
-        in_the_night = (own[back] - own[back + 1] <= 3_600) & ((own[back + 1] + 3_600) % _DAY < 5 * 3_600)
+        in_the_night = (own[back] - own[back + 1] <= 3_600) & ((own[back + 1] + 3_600) % DAY < 5 * 3_600)
         if len(back) and in_the_night.all() and len(back) < len(own) / 4:
             events.note(f"the clock goes back at {moment_text(own[back[0] + 1], True)}, so the rows keep their order")
             rising = pl.DataFrame({"time": own, "series": series[order]}).select(
@@ -90,15 +138,15 @@ def report_irregularities(times: np.ndarray, series: np.ndarray, dated: bool, gr
     if not steps.any():
         return
     usual = float(np.quantile(steps[steps > 0], 0.5, method="lower"))
-    if dated and usual >= 28 * _DAY:  # months differ in length
-        usual = round(usual / _MONTH) * _MONTH
+    if dated and usual >= 28 * DAY:  # months differ in length
+        usual = round(usual / MONTH) * MONTH
     gaps = steps > 1.5 * usual
     if gaps.any():
         absent = int(np.round(steps[gaps] / usual - 1).sum())
         after = moment_text(times[inside[steps.argmax()]], dated)
         events.warn(
-            f"the series has {count(int(gaps.sum()), 'gap')}, with {count(absent, 'step')} of {_span(usual, dated)} "
-            f"absent; the longest follows {after}. Windows run across them."
+            f"the series has {count(int(gaps.sum()), 'gap')}, with {count(absent, 'step')} of "
+            f"{span_text(usual, dated)} absent; the longest follows {after}. Windows run across them."
         )
 
 
@@ -109,8 +157,8 @@ def moment_text(moment: float, dated: bool) -> str:
     return f"{stamp:%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
 
 
-def _span(size: float, dated: bool) -> str:
-    for unit, name in ((_MONTH, "month"), (_DAY, "day"), (3_600, "hour"), (60, "minute")) if dated else ():
+def span_text(size: float, dated: bool) -> str:
+    for unit, name in ((MONTH, "month"), (DAY, "day"), (3_600, "hour"), (60, "minute")) if dated else ():
         if size >= unit and abs(size / unit - round(size / unit)) < 1e-6:
             return count(round(size / unit), name)
     return f"{size:.6g}" + (" s" if dated else "")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from headrace.datasets.dataset import Split
 from headrace.datasets.keys import Keys, mix
 from headrace.kinds.series.manifest import SeriesManifest
-from headrace.kinds.table.decoding import decode
+from headrace.kinds.table.decoding import by_feature, decode
 from headrace.kinds.table.features import slot_count
 
 
@@ -44,6 +44,22 @@ class Windows:
         return self[indices]
 
 
+class WindowsWithFuture(Windows):
+    """The lookback is followed by the forecast steps, in which all that is not known then is zero."""
+
+    def __init__(self, rows: np.ndarray, starts: np.ndarray, info: SeriesManifest) -> None:
+        super().__init__(rows, starts, info.window.rows)
+        self._shown = (np.arange(info.window.rows) < info.window.lookback)[:, None] | np.array(info.known_slots)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        windows = super().__getitem__(index)
+        return windows if isinstance(index, tuple) else np.where(self._shown, windows, np.float32(0))
+
+
+def feature_windows(rows: np.ndarray, starts: np.ndarray, info: SeriesManifest) -> Windows:
+    return WindowsWithFuture(rows, starts, info) if info.window.known else Windows(rows, starts, info.window.lookback)
+
+
 class WindowSplit(Split):
     """A split of a series. `features` and `labels` read like arrays of windows, but only rows are stored."""
 
@@ -51,13 +67,16 @@ class WindowSplit(Split):
         lookback, horizon = info.window.lookback, info.window.horizon
         self.folder, self.lookback, self.horizon, self._info = folder, lookback, horizon, info
         self.starts: NDArray[np.int64] = self.array("starts")
-        rows = self.array("features") if len(self.starts) else np.zeros((0, 0), np.float32)
-        self.features = Windows(rows, self.starts, lookback)
+        rows = self.array("features") if len(self.starts) else np.zeros((0, slot_count(info.features)), np.float32)
+        self.features = feature_windows(rows, self.starts, info)
         self.labels = Windows(self.array("values")[lookback:], self.starts, horizon, flat=True)
 
     def rows(self, columns: list[str] | None = None) -> pl.DataFrame:
         """For each window, the row of its first forecast step."""
-        return super().rows(columns)[(self.starts + self.lookback).tolist(), :]
+        return self.stored_rows(columns)[(self.starts + self.lookback).tolist(), :]
+
+    def stored_rows(self, columns: list[str] | None = None) -> pl.DataFrame:
+        return super().rows(columns)
 
     def to_polars(self) -> tuple[pl.DataFrame, Any]:
         """With a longer horizon than 1, the labels are a frame with a column for each step."""
@@ -65,15 +84,37 @@ class WindowSplit(Split):
         rows = self.array("features") if len(self) else np.zeros((0, slot_count(info.features)), np.float32)
         names = [f"{info.label.name}_{step + 1}" for step in range(self.horizon)]
         steps = pl.DataFrame(labels, names, orient="row") if self.horizon > 1 else pl.Series(info.label.name, labels)
-        return lag_columns(decode(info.features, rows), self.starts, self.lookback), steps
+        return lag_columns(info, rows, self.starts), steps
 
 
-def lag_columns(rows: pl.DataFrame, starts: np.ndarray, lookback: int) -> pl.DataFrame:
-    """A row for each window. NAME_lag1 is its last value."""
-    lags = range(1, lookback + 1)
-    return pl.DataFrame(
-        [each.gather(starts + lookback - lag).alias(f"{each.name}_lag{lag}") for each in rows for lag in lags]
-    )
+class JoinedWindows(WindowSplit):
+    """The test splits of a backtest's folds, for scoring them as one."""
+
+    def __init__(self, folds: list[WindowSplit]) -> None:
+        self._folds, self.lookback, self.horizon = folds, folds[0].lookback, folds[0].horizon
+        self.folder, self.starts = folds[0].folder, self.array("starts")
+        self.labels = Windows(self.array("values")[self.lookback :], self.starts, self.horizon, flat=True)
+
+    def array(self, name: str) -> np.ndarray:
+        parts = [each.array(name) for each in self._folds]
+        if name in ("starts", "groups"):  # each fold numbers them from 0
+            rows = np.cumsum([0, *(len(each.array("values")) for each in self._folds)])
+            parts = [each + int(before) for each, before in zip(parts, rows, strict=False)]
+        return np.concatenate(parts)
+
+    def stored_rows(self, columns: list[str] | None = None) -> pl.DataFrame:
+        return pl.concat([each.stored_rows(columns) for each in self._folds], how="vertical_relaxed")
+
+
+def lag_columns(info: SeriesManifest, stored: np.ndarray, starts: np.ndarray) -> pl.DataFrame:
+    """A row for each window. NAME_lag1 is its last value, and for a known column NAME_lead1 is the next."""
+    lookback, columns = info.window.lookback, []
+    for feature, slots in by_feature(info.features, stored):
+        places = {f"lag{lag}": lookback - lag for lag in range(1, lookback + 1)}
+        places |= {f"lead{at - lookback + 1}": at for at in range(lookback, info.rows_of(feature))}
+        for each in decode([feature], slots):
+            columns += [each.gather(starts + at).alias(f"{each.name}_{name}") for name, at in places.items()]
+    return pl.DataFrame(columns)
 
 
 def window_starts(series: np.ndarray, length: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """From raw rows to the arrays that an exported model takes, with a check of each column against training's."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -82,7 +82,7 @@ class InputReader:
         tally.outside += int(((values < quantiles[0]) | (values > quantiles[-1])).sum())
         return values
 
-    def warn(self, of_drift: bool) -> None:
+    def warn(self, of_drift: bool, blanks_expected: int = 0) -> None:
         """Once all rows are read."""
         for name, feature in self._trained.items():
             tally = self._tallies[name]
@@ -95,7 +95,7 @@ class InputReader:
                 now, then = ("percentages", "fractions") if tally.factor == 0.01 else ("fractions", "percentages")
                 events.warn(f"column '{name}' holds {now}, and training had {then}, so 80% is taken as 0.8.")
             if of_drift and self._rows:
-                self._warn_of_drift(feature, tally)
+                self._warn_of_drift(feature, replace(tally, blank=max(0, tally.blank - blanks_expected)))
 
     def _warn_of_drift(self, feature: Feature, tally: _Tally) -> None:
         name, rows = feature.name, self._rows

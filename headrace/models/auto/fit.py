@@ -20,7 +20,6 @@ from headrace.models.network.export import export_network, network_scorer
 from headrace.models.network.fit import train_network
 from headrace.models.settings import Settings
 from headrace.models.trained import load_model
-from headrace.models.trees.history import TreesTraining
 from headrace.models.trees.limits import obstacle
 
 
@@ -58,7 +57,7 @@ def fit_blend(dataset: StoredDataset, kind: Kind[Any], settings: Settings, folde
     record = BlendTraining(
         settings=settings.recorded(),
         network=network.record,
-        trees=TreesTraining(settings={}, forests=forests.records),
+        trees=forests.record({}),
         weights=dict(zip(parts, weights.tolist(), strict=True)),
         **_scores(dataset, kind, {name: each.outputs for name, each in scored.items()}),
     )

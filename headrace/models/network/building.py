@@ -1,6 +1,7 @@
 """Assembling the Keras model: the kind's encoding in front of the stock network or the user's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -15,16 +16,23 @@ def build_model(encoding: Encoding[Any], network: Network, precision: str, encod
     stored = encoded
     if encoded is None:
         stored = encoding.stored_input()
-        encoded = encoding.encode(stored)
-    previous = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(precision if precision == "float32" else f"mixed_{precision}")
-    try:
+        with _computing_in(precision if encoding.learns_to_encode else "float32"):
+            encoded = encoding.encode(stored)
+    with _computing_in(precision):
         outputs = network(encoded, encoding.units)
-    finally:
-        keras.config.set_dtype_policy(previous)
     if outputs.dtype != "float32":
         outputs = keras.ops.cast(outputs, "float32")
     return keras.Model(stored, outputs, name="headrace", dtype="float32")
+
+
+@contextmanager
+def _computing_in(precision: str) -> Iterator[None]:
+    previous = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(precision if precision == "float32" else f"mixed_{precision}")
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(previous)
 
 
 def make_optimizer(name: str, learning_rate: float, weight_decay: float) -> Any:

@@ -21,11 +21,13 @@ class EarlierNetwork:
             then, now = self.training.settings.get(name), settings.recorded()[name]
             if bool(then) != bool(now) or (name == "backbone" and then != now):
                 raise HeadraceError(f"the model to start from has the {name} {then or 'none'}, so give the same.")
+        if self.training.settings.get("finetune") and not settings.finetune:
+            raise HeadraceError("the model to start from has a fine-tuned backbone, so set `finetune` too.")
         encoding.recipe = self.training.recipe
         encoding.training_examples = self.training.sized_for or self.model.info.dataset.examples("train")
 
     def give_weights(self, network: Any) -> None:
-        """They come from the SavedModel, which needs no code. A backbone's are first there, and are not trained."""
+        """They come from the SavedModel, which needs no code. A head alone takes the last of them."""
         saved = open_saved(self.model.folder, self.model.info)
         weights = (
             list(saved.weights)[-len(network.variables) :] if self.training.settings.get("backbone") else saved.weights

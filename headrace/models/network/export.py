@@ -29,7 +29,7 @@ def export_network(
     logits, decision = model.outputs[0], exported.decision
     if decision and (decision.scale != 1 or decision.offsets):
         logits = keras.layers.Rescaling(decision.scale, decision.offsets or 0.0, name="calibration")(logits)
-    answers = encoding.kind.task.last_layer()(logits)
+    answers = encoding.kind.task.keras_outputs(logits)
     save_keras(keras.Model(model.inputs[0], answers, name=model.name), folder / KERAS_FILE)
     return exported
 

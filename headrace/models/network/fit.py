@@ -1,7 +1,9 @@
 """From settings and a dataset to a trained, exported network."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import tensorflow as tf
 
 from headrace import events
 from headrace.datasets.dataset import Split, StoredDataset
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, count
 from headrace.kinds.encoding import Encoding
 from headrace.kinds.kind import Kind
 from headrace.models.algorithm import Fitted
@@ -31,10 +33,12 @@ from headrace.training.schedule import Schedule
 from headrace.training.tensorboard import TensorBoardLogs
 from headrace.training.worker_sync import WorkerSync, explaining_lost_workers
 
+_WORSE = 1.15
+
 
 @dataclass(frozen=True)
 class TrainedNetwork:
-    model: Any  # from stored examples to logits, in float32 and tied to no device
+    model: Any  # from stored examples to logits
     encoding: Encoding[Any]
     record: NetworkTraining
 
@@ -53,31 +57,77 @@ def train_network(
 ) -> TrainedNetwork | None:
     """None on every worker but the chief."""
     strategy, devices = make_strategy(str(settings.devices))
-    sync, given = WorkerSync(strategy), settings
+    sync = WorkerSync(strategy)
     encoding = kind.encoding().with_backbone(settings.backbone) if settings.backbone else kind.encoding()
     encoding.on_gpu = uses_gpus(strategy)
     if earlier:
         earlier.configure(encoding, settings)
-    elif settings.model_fn or (encoding.recipe > 1 and _has_first_recipe_checkpoint(dataset, kind, given, sync)):
+    elif settings.model_fn or (encoding.recipe > 1 and _has_first_recipe_checkpoint(dataset, kind, settings, sync)):
         encoding.recipe = 1
-    keras.utils.set_random_seed(settings.seed)
-    settings = _with_defaults(settings, encoding)
+    stage = partial(_train_stage, dataset, strategy, sync, devices)
+    start = earlier.give_weights if earlier else None
+    if not settings.finetune:
+        trained = stage(encoding, settings, start, folder)
+    elif earlier and earlier.training.settings.get("finetune"):
+        trained = stage(encoding.unfrozen(), settings, start, folder)
+    else:
+        whole = encoding.unfrozen()
+        usual = replace(settings, epochs=None, batch_size=None, learning_rate=None, patience=None, finetune=False)
+        head = stage(encoding, usual, start, None)
+        events.note(
+            f"the head has settled after {count(len(head.record.epochs), 'epoch')}; now the backbone learns too"
+        )
+        trained = stage(whole, settings, partial(_continue_from, head.model), folder)
+        _warn_if_worse(head.record, trained.record)
+    sync.anyone(True)  # nobody leaves while another still needs it
+    return replace(trained, model=_portable(trained.model, trained.encoding, settings)) if sync.is_chief else None
+
+
+def _continue_from(head: Any, whole: Any) -> None:
+    for variable, weight in zip(whole.variables[-len(head.variables) :], head.variables, strict=True):
+        variable.assign(weight.numpy())
+
+
+def _warn_if_worse(head: NetworkTraining, whole: NetworkTraining) -> None:
+    if head.kept_validation and (after := whole.kept_validation["loss"]) > _WORSE * head.kept_validation["loss"]:
+        events.warn(
+            f"`finetune` raised the validation loss from {head.kept_validation['loss']:.3g} to {after:.3g}. "
+            "Lower `learning_rate`, or leave the backbone frozen."
+        )
+
+
+def _network(encoding: Encoding[Any], settings: Settings) -> Network:
+    if settings.model_fn:
+        return user_network(settings.model_fn, settings.model_args, encoding.output_shape)
+    return encoding.stock_network
+
+
+def _train_stage(
+    dataset: StoredDataset,
+    strategy: Any,
+    sync: WorkerSync,
+    devices: str,
+    encoding: Encoding[Any],
+    given: Settings,
+    start: Callable[[Any], None] | None,
+    folder: Path | None,
+) -> TrainedNetwork:
+    """Its model is still the strategy's. `start` gives that its first weights, and `folder` gets the logs."""
+    keras.utils.set_random_seed(given.seed)
+    settings = _with_defaults(given, encoding)
     peak = settings.learning_rate
     assert peak
 
-    network: Network = encoding.stock_network
-    if settings.model_fn:
-        network = user_network(settings.model_fn, settings.model_args, encoding.output_shape)
     with strategy.scope():
-        model = build_model(encoding, network, settings.precision, encoding.encoded_input())
-        if earlier:
-            earlier.give_weights(model)
+        model = build_model(encoding, _network(encoding, settings), settings.precision, encoding.encoded_input())
+        if start:
+            start(model)
         if ":" in settings.optimizer:
             optimizer = user_optimizer(settings.optimizer, peak)
             if not np.isclose(
-                own := float(optimizer.learning_rate.numpy()), peak, atol=0
+                rate := float(optimizer.learning_rate.numpy()), peak, atol=0
             ):  # the function's own rate holds
-                settings = replace(settings, learning_rate=own or peak)
+                settings = replace(settings, learning_rate=rate or peak)
         else:
             optimizer = make_optimizer(settings.optimizer, peak, settings.weight_decay or 0)
     assert settings.epochs and settings.batch_size and settings.learning_rate and settings.patience is not None
@@ -90,9 +140,10 @@ def train_network(
             stack.enter_context(deterministic_ops())
         examples = stack.enter_context(encoding.examples(dataset["train"], settings.augment))
         shuffle = dataset.info.split.shuffle_training
-        training = Blocks(
-            examples, settings.batch_size, settings.seed, shuffle, encoding.draws, dataset["train"].weights
-        )
+        # An encoding may give each example several times over, as it is and mirrored.
+        weights = None if (own := dataset["train"].weights) is None else np.resize(own, len(examples))
+        varied = settings.epochs * (1 - encoding.unvaried_share)
+        training = Blocks(examples, settings.batch_size, settings.seed, shuffle, encoding.draws, weights, varied)
         validation = None
         if dataset.has("validation") and len(dataset["validation"]):
             held_out = stack.enter_context(encoding.examples(dataset["validation"], "none"))
@@ -103,19 +154,16 @@ def train_network(
 
         suits_xla = (encoding.dense or encoding.on_gpu) and can_compile(model)
         xla, scale_loss = suits_xla and worth_compiling(strategy, training, schedule), settings.precision == "float16"
-        metrics = kind.task.running_metrics()
+        metrics = encoding.kind.task.running_metrics()
         trainer = Trainer(strategy, model, optimizer, loss, metrics, augment, xla, scale_loss, encoding.members)
         checkpoints = logs = None
         if place := context().checkpoints:
             identity = _identity(dataset, encoding, given)
             checkpoints = Checkpoints(place, identity, settings.checkpoint_seconds, sync)
             stack.enter_context(checkpoints.saving_on_sigterm())
-        if sync.is_chief:
+        if sync.is_chief and folder:
             stack.enter_context(logs := TensorBoardLogs(folder / "tensorboard", settings.tensorboard))
         history = trainer.fit(training, validation, schedule, checkpoints, logs.show if logs else lambda _: None)
-    sync.anyone(True)  # nobody leaves while another still needs it
-    if not sync.is_chief:
-        return None
 
     record = NetworkTraining(
         settings=replace(settings, batch_size=training.batch_size).recorded(),
@@ -125,7 +173,7 @@ def train_network(
         sized_for=encoding.training_examples,
         **asdict(history),
     )
-    return TrainedNetwork(_portable(model, encoding, network), encoding, record)
+    return TrainedNetwork(model, encoding, record)
 
 
 def _identity(dataset: StoredDataset, encoding: Encoding[Any], given: Settings) -> str:
@@ -146,7 +194,9 @@ def _with_defaults(settings: Settings, encoding: Encoding[Any]) -> Settings:
     if settings.model_args and not settings.model_fn:
         raise HeadraceError("`model_args` is given, but no model function to pass them to.")
     if settings.augment in ("crop", "flip") and not encoding.augments:
-        raise HeadraceError(f"`augment` is for images, and this dataset is of kind {encoding.info.kind}.")
+        raise HeadraceError(
+            f"`augment` {settings.augment} is for images, and this dataset is of kind {encoding.info.kind}."
+        )
     if settings.weight_decay is not None and settings.optimizer != "adamw":
         raise HeadraceError("`weight_decay` is for the optimizer adamw.")
     if settings.precision == "auto":
@@ -182,12 +232,12 @@ def _mean_per_example(loss: PerExample) -> PerExample:
     return averaged
 
 
-def _portable(trained: Any, encoding: Encoding[Any], network: Network) -> Any:
+def _portable(trained: Any, encoding: Encoding[Any], settings: Settings) -> Any:
     """The model built anew, so that it is float32 and tied to no device."""
     encoding.on_gpu = False
     with tf.device("CPU:0"):
         encoded = encoding.encoded_input()
-        model = build_model(encoding, network, "float32", encoded)
+        model = build_model(encoding, _network(encoding, settings), "float32", encoded)
         model.set_weights(trained.get_weights())
         if encoding.members:
             model = keras.Model(model.input, keras.ops.mean(model.output, axis=1), name=model.name)

@@ -27,7 +27,8 @@ class NetworkTraining(Training):
 
     def in_words(self) -> str:
         used = self.settings
-        backbone = f" on the frozen backbone {used['backbone']}" if used.get("backbone") else ""
+        state = "fine-tuned" if used.get("finetune") else "frozen"
+        backbone = f" on the {state} backbone {used['backbone']}" if used.get("backbone") else ""
         function = f" from {used['model_fn']}" if used.get("model_fn") else ""
         return (
             f"{self.parameters:,} parameters{backbone}{function}, {len(self.epochs)} of at most {used['epochs']} "

@@ -20,7 +20,7 @@ _FOR_NETWORKS = ("epochs", "batch_size", "patience", "precision", "optimizer", "
 
 
 class TreesAlgorithm(SavedModelAlgorithm):
-    refuses = ("model_fn", "model_args", "loss", "backbone")
+    refuses = ("model_fn", "model_args", "loss", "backbone", "finetune")
 
     def fit(self, dataset: StoredDataset, kind: Kind[Any], settings: Settings, folder: Path) -> Fitted | None:
         for module in ("tensorflow", "lightgbm"):
@@ -47,7 +47,7 @@ class TreesAlgorithm(SavedModelAlgorithm):
         forests.write(folder)
         scored = on_validation(scorer := forests.scorer(encoding), encoding, dataset)
         exported = export(scorer, encoding, settings, lambda: scored, folder)
-        record = TreesTraining(settings=settings.recorded(), forests=forests.records)
+        record = forests.record(settings.recorded())
         events.summarize(record.in_brief())
         return exported.fitted(record, validation_figures(kind.task, scored))
 

@@ -52,10 +52,15 @@ class Rows:
     labels: np.ndarray
     start: np.ndarray | None  # the scores to go on from
     weights: np.ndarray | None
+    scale: np.ndarray | None = None  # what the trees' scores are multiplied by
 
-    def for_output(self, output: int) -> "Rows":
-        start = None if self.start is None else self.start[:, output].copy()
-        return Rows(self.columns, self.labels[:, output].copy(), start, self.weights)
+    def for_output(self, output: int, column: int, power: int) -> "Rows":
+        """With a `scale`, labels come in its units, and weights make an error to this power count as in the loss."""
+        labels, start = self.labels[:, column].copy(), None if self.start is None else self.start[:, output].copy()
+        if self.scale is None or start is None:
+            return Rows(self.columns, labels, start, self.weights)
+        weights = (self.scale / self.labels[:, -1]) ** power * (1 if self.weights is None else self.weights)
+        return Rows(self.columns, (labels - start) / self.scale, np.zeros(len(labels)), weights / weights.mean())
 
 
 @dataclass(frozen=True)

@@ -34,16 +34,19 @@ class Forests:
 
     records: list[ForestRecord]
     texts: dict[str, str]
+    recipe: int
 
     @classmethod
     def read(cls, folder: Path, training: TreesTraining) -> "Forests":
         names = [name for each in training.forests for name in each.files]
         try:
-            return cls(
-                training.forests, {name: (folder / FORESTS_FOLDER / Path(name).name).read_text() for name in names}
-            )
+            texts = {name: (folder / FORESTS_FOLDER / Path(name).name).read_text() for name in names}
         except OSError as error:
             raise HeadraceError(f"the model in {folder} is damaged: {error}") from None
+        return cls(training.forests, texts, training.recipe)
+
+    def record(self, settings: dict[str, Any]) -> TreesTraining:
+        return TreesTraining(settings=settings, forests=self.records, recipe=self.recipe)
 
     def write(self, folder: Path) -> None:
         (folder / FORESTS_FOLDER).mkdir(parents=True, exist_ok=True)
@@ -63,7 +66,8 @@ class Forests:
         def call(stored: Any) -> Any:
             given = encoding.tree_input(stored)
             assert given
-            return forest(given.columns) if given.start is None else forest(given.columns) + given.start
+            scores = forest(given.columns) if given.scale is None else forest(given.columns) * given.scale
+            return scores if given.start is None else scores + given.start
 
         return Scorer(call, {"forest": forest.variables})
 
@@ -77,7 +81,8 @@ def fit_forests(
     dataset: StoredDataset, encoding: Encoding[Any], settings: Settings, earlier: Forests | None
 ) -> Forests:
     """New trees learn what the `earlier` ones get wrong."""
-    before = earlier or Forests([], {})
+    before = earlier or Forests([], {}, encoding.tree_recipe)
+    encoding.tree_recipe = before.recipe
     if sum(each.trees for each in before.records) > MAX_TREES:
         raise HeadraceError(f"the model to start from has grown past {MAX_TREES:,} trees. Train a new one.")
     start, first = earlier.scorer(encoding) if earlier else None, _first_output(encoding)
@@ -107,7 +112,7 @@ def fit_forests(
             trees = sum(text.count("\nTree=") for text in files.values())
             records.append(ForestRecord(name=name, files=list(files), weight=weight, trees=trees, **_curve(parts)))
             texts |= files
-    return Forests(records, texts)
+    return Forests(records, texts, before.recipe)
 
 
 def _recipes(settings: Settings, training: Rows, outputs: int) -> dict[str, dict[str, Any]]:
@@ -125,7 +130,7 @@ def _rows(
     split: Split, encoding: Encoding[Any], settings: Settings, earlier: Scorer | None, scratch: IO[bytes]
 ) -> tuple[Rows, tuple[int, ...]]:
     """The columns go by way of a file: LightGBM keeps only a byte or two of each cell in memory."""
-    examples, labels, starts = encoding.kind.task.examples(split), [], []
+    examples, labels, starts, scales = encoding.kind.task.examples(split), [], [], []
     size = 1 + _CELLS_AT_ONCE // max(1_000, examples.gather(np.zeros(1, np.int64))[0].size)
     for first in range(0, len(split), size):
         stored, own = examples.gather(np.arange(first, min(first + size, len(split))))
@@ -133,6 +138,8 @@ def _rows(
         assert given
         scratch.write(given.columns.numpy().tobytes())
         labels.append(own)
+        if given.scale is not None:
+            scales.append(given.scale.numpy()[:, 0])
         if (start := earlier.call(stored) if earlier else given.start) is not None:
             starts.append(np.broadcast_to(start, (len(own), encoding.units))[:, _first_output(encoding) :])
     scratch.flush()
@@ -144,7 +151,8 @@ def _rows(
             1 if weights is None else weights
         )
     weights = None if weights is None else weights / weights.mean()
-    return Rows(columns, all_labels, np.concatenate(starts) if starts else None, weights), given.categorical
+    start, scale = (np.concatenate(each) if each else None for each in (starts, scales))
+    return Rows(columns, all_labels, start, weights, scale), given.categorical
 
 
 def _boost_all(
@@ -160,23 +168,21 @@ def _boost_all(
     if objective == "softmax":
         own = own | ({"objective": "multiclass", "num_class": units} if units > 2 else {"objective": "binary"})
         return [boost(name, own, training, validation, categorical)]
-    own = own | {"objective": "binary" if objective == "sigmoid" else "regression"}
-    return [
-        boost(
-            name if units == 1 else f"{name} {at + 1}",
-            own,
-            training.for_output(at),
-            validation.for_output(at),
-            categorical,
-        )
-        for at in range(units)
-    ]
+    goals: list[dict[str, Any]] = [{"objective": "binary" if objective == "sigmoid" else "regression"}]
+    goals += [{"objective": "quantile", "alpha": level} for level in encoding.label.quantiles]
+    parts = []
+    for at in range(units):
+        part, column = divmod(at, units // len(goals))
+        rows, held_out = (each.for_output(at, column, 1 if part else 2) for each in (training, validation))
+        parts.append(boost(name if units == 1 else f"{name} {at + 1}", own | goals[part], rows, held_out, categorical))
+    return parts
 
 
 def _validation_outputs(parts: list[Boosted], validation: Rows, units: int, first: int) -> np.ndarray:
     outputs = np.zeros((len(validation.labels), units))
     if len(outputs):
         outputs[:, first:] = np.column_stack([each.validation for each in parts])
+        outputs *= 1 if validation.scale is None else validation.scale[:, None]
         outputs[:, first:] += 0 if validation.start is None else validation.start
     return outputs
 

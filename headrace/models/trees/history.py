@@ -21,6 +21,7 @@ class ForestRecord(Record):
 
 class TreesTraining(Training):
     forests: list[ForestRecord]
+    recipe: int = 1  # of their input
 
     def in_brief(self) -> str:
         return f"{count(sum(each.trees for each in self.forests), 'tree')} in {count(len(self.forests), 'forest')}"

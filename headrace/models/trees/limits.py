@@ -12,5 +12,6 @@ def obstacle(encoding: Encoding[Any]) -> str | None:
     if not encoding.kind.task.objective or type(encoding).tree_input is Encoding.tree_input:
         return f"trees are for tables and series, and this is {encoding.label.task} of {encoding.info.kind}"
     if encoding.units > MAX_OUTPUTS:
-        return f"trees take up to {MAX_OUTPUTS} classes, tags or steps ahead, and there are {encoding.units:,}"
+        counted = " with their quantiles" if encoding.label.quantiles else ""
+        return f"trees take up to {MAX_OUTPUTS} classes, tags or steps ahead{counted}, and there are {encoding.units:,}"
     return None

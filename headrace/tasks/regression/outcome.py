@@ -8,32 +8,66 @@ import numpy as np
 from headrace.datasets.dataset import Split
 from headrace.datasets.label import Label
 from headrace.formats.charts import Figure, Series, chart, number
-from headrace.tasks.metrics import LOSS, SIZE, Floats, Metric, Terms
+from headrace.tasks.metrics import LOSS, SHARE, SIZE, Floats, Metric, Terms
 from headrace.tasks.outcome import ALL, Chosen, Outcome, Outputs, worst
+from headrace.tasks.regression.quantiles import quantile_name, quantiles_in
 
 RMSE = Metric("rmse", "RMSE", True, SIZE)
 _MAX_POINTS = 1_500
+_SHORTFALL = 0.1  # of the coverage, that is warned of
 
 
 class RegressionOutcome(Outcome):
-    metrics = (LOSS, RMSE, Metric("mae", "MAE", True, SIZE), Metric("r2", "R²", False, (-np.inf, 1)))
+    metrics: tuple[Metric, ...] = (
+        LOSS,
+        RMSE,
+        Metric("mae", "MAE", True, SIZE),
+        Metric("r2", "R²", False, (-np.inf, 1)),
+        Metric("coverage", "Coverage", False, SHARE),
+        Metric("quantile_loss", "Quantile loss", True, SIZE),
+    )
     primary = RMSE
     baseline_name = "always the mean"
 
     def __init__(self, label: Label, split: Split, batches: Iterator[Outputs]) -> None:
         super().__init__(split)
         self.actual = np.asarray(split.labels)
-        self.predicted = np.concatenate([batch["value"] for batch in batches])
+        every = list(batches)
+        self.outputs = {name: np.concatenate([batch[name] for batch in every]) for name in every[0]}
+        self.predicted, self.quantiles = self.outputs["value"], quantiles_in(self.outputs)
         self.baseline = np.full_like(self.actual, label.mean)
 
     def terms(self, chosen: Chosen = ALL) -> Terms:
-        return regression_terms(self.actual[chosen], self.predicted[chosen]).weighted(self.weights_of(chosen))
+        parts = [self.point_terms(self.predicted, chosen)]
+        if self.quantiles:
+            parts.append(
+                _quantile_terms(self.actual[chosen], {at: each[chosen] for at, each in self.quantiles.items()})
+            )
+        return Terms.joined(parts).weighted(self.weights_of(chosen))
 
     def baseline_terms(self, chosen: Chosen = ALL) -> Terms:
-        return regression_terms(self.actual[chosen], self.baseline[chosen]).weighted(self.weights_of(chosen))
+        return self.point_terms(self.baseline, chosen).weighted(self.weights_of(chosen))
+
+    def point_terms(self, predicted: np.ndarray, chosen: Chosen) -> Terms:
+        return regression_terms(self.actual[chosen], predicted[chosen])
+
+    def definitions(self) -> str:
+        if len(self.quantiles) < 2:
+            return ""
+        low, high = min(self.quantiles), max(self.quantiles)
+        return f"Coverage is the share of values between the quantiles {low:g} and {high:g}; {high - low:.3g} is right."
+
+    def cautions(self) -> list[str]:
+        if len(self.quantiles) < 2:
+            return []
+        promised, found = max(self.quantiles) - min(self.quantiles), self.terms().metrics()["coverage"]
+        chance = 2 * np.sqrt(promised * (1 - promised) / len(self.actual))
+        if promised - found <= max(chance, min(_SHORTFALL, 1 - promised)):
+            return []
+        return [f"the interval is meant to cover {promised:.0%} of the values, and covers {found:.0%}."]
 
     def columns(self) -> dict[str, Any]:
-        return numbered_columns("label", self.actual) | numbered_columns("prediction", self.predicted)
+        return numbered_columns("label", self.actual) | predicted_columns(self.outputs)
 
     def figures(self) -> list[Figure]:
         return _residual_figures(self.actual.ravel(), self.predicted.ravel())
@@ -49,6 +83,21 @@ def numbered_columns(name: str, values: np.ndarray) -> dict[str, np.ndarray]:
     """NAME, NAME_2 and so on, for each of an example's values."""
     steps = values.reshape(len(values), -1).T
     return {f"{name}_{at + 1}" if at else name: step for at, step in enumerate(steps)}
+
+
+def predicted_columns(outputs: Outputs) -> dict[str, np.ndarray]:
+    named = {"prediction": outputs["value"]} | {quantile_name(at): each for at, each in quantiles_in(outputs).items()}
+    return {column: each for name, values in named.items() for column, each in numbered_columns(name, values).items()}
+
+
+def _quantile_terms(actual: np.ndarray, quantiles: dict[float, np.ndarray]) -> Terms:
+    pinball = sum(
+        np.maximum(level * (actual - each), (level - 1) * (actual - each)) for level, each in quantiles.items()
+    )
+    values = {"quantile_loss": np.asarray(pinball) / len(quantiles)}
+    if len(quantiles) > 1:
+        values["coverage"] = (quantiles[min(quantiles)] <= actual) & (actual <= quantiles[max(quantiles)])
+    return Terms.means({name: each.reshape(len(each), -1).mean(axis=1) for name, each in values.items()}, {})
 
 
 def regression_terms(actual: np.ndarray, predicted: np.ndarray) -> Terms:

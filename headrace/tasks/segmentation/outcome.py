@@ -14,6 +14,7 @@ from headrace.tasks.metrics import ACCURACY, LOSS, SHARE, SMALLEST_PROBABILITY, 
 from headrace.tasks.outcome import ALL, Chosen, Outcome, Outputs
 
 IGNORED = 255  # in stored masks, which hold class positions
+BACKGROUND = "background"  # the first class, where classes have names
 MEAN_IOU = Metric("mean_iou", "Mean IoU", False, SHARE)
 
 
@@ -30,7 +31,7 @@ class SegmentationOutcome(Outcome):
         self._classes = classes
         counts = np.array(label.counts)
         self._shares, self._commonest = counts / counts.sum(), int(counts.argmax())
-        self.background = 0 if classes[0] in (0, "#000000") else self._commonest
+        self.background = 0 if classes[0] in (0, "#000000", BACKGROUND) else self._commonest
         self.baseline_name = f"every pixel '{classes[self._commonest]}'"
         size, truths = len(counts), split.blobs("masks")
         rows = []

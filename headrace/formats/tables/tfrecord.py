@@ -1,0 +1,194 @@
+"""TFRecord files of `tf.train.Example`, read without TensorFlow."""
+
+import re
+import struct
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from headrace.errors import HeadraceError, listing
+from headrace.formats.tables.names import MAX_COLUMNS, too_many_columns
+from headrace.formats.tables.text import MAX_ROW_BYTES, Readable, open_bytes
+
+HEADER = struct.Struct("<QI")  # a record's length, and that length's checksum
+TFRECORD_NAME = re.compile(r"(?i)(tfrec(ords?)?|\.records?)([-_]\d+(-of-\d+)?)?(\.gz)?$")
+_CHUNK_BYTES = 4 << 20
+_MOST_SPREAD = 1_024  # the values of a vector that get a column each
+_TYPES = {"bytes_list": pl.Binary, "float_list": pl.Float32, "int64_list": pl.Int64}
+
+
+def is_tfrecord(start: bytes) -> bool:
+    # No text has the four zeros at the top of a length, so other tables need no checksum.
+    return len(start) == HEADER.size and start[4:8] == bytes(4) and HEADER.unpack(start)[1] == _checksum(start[:8])
+
+
+def _checksum(content: bytes) -> int:
+    import google_crc32c
+
+    plain: int = google_crc32c.value(content)
+    return ((plain >> 15 | plain << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+@dataclass
+class _Feature:
+    """What it holds, over all records."""
+
+    kinds: set[str] = field(default_factory=set)
+    lengths: set[int] = field(default_factory=set)  # but for 0, which is a missing value
+    is_text: bool = True
+
+    def columns(self, name: str) -> list[str]:
+        """A vector of numbers whose length never changes gives NAME.0, NAME.1 and so on."""
+        is_vector = len(self.lengths) == 1 and 1 < min(self.lengths) <= _MOST_SPREAD and "bytes_list" not in self.kinds
+        return [f"{name}.{at}" for at in range(min(self.lengths))] if is_vector else [name]
+
+    def cells(self, name: str, lists: pl.Series) -> list[pl.Series]:
+        """Other lists come as bytes, as Parquet's do."""
+        if not self.is_text:
+            return [pl.repeat(b"", len(lists), eager=True)]
+        dtype = pl.String if "bytes_list" in self.kinds else pl.Float64 if len(self.kinds) > 1 else None
+        lists = lists.cast(pl.List(dtype or _TYPES[min(self.kinds, default="float_list")]))
+        if max(self.lengths, default=1) == (width := len(self.columns(name))):
+            return [lists.list.get(at, null_on_oob=True) for at in range(width)]
+        return [pl.Series([str(each).encode() if each else None for each in lists.to_list()], dtype=pl.Binary)]
+
+
+class TFRecordFile:
+    """Only the records say which features there are, so they are parsed once, into scratch files."""
+
+    separator = ""
+
+    def __init__(self, path: Readable, name: str) -> None:
+        self.name = name
+        self.notes: list[str] = []
+        self.features: dict[str, _Feature] = defaultdict(_Feature)
+        self._scratch = tempfile.TemporaryDirectory(prefix="headrace-")
+        self._chunks: list[tuple[Path, int]] = []
+        records, size = [], 0
+        for record in self._records(path):
+            records.append(record)
+            if (size := size + len(record) + HEADER.size) >= _CHUNK_BYTES:
+                self._parse(records)
+                records, size = [], 0
+        self._parse(records)
+        if self._chunks and not self.features:
+            raise HeadraceError(f"{name} is a TFRecord file, but no record in it is a tf.train.Example with features.")
+
+    @property
+    def names(self) -> list[str]:
+        return [column for name, each in sorted(self.features.items()) for column in each.columns(name)]
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        for path, rows in self._chunks:
+            stored, absent, columns = pl.read_ipc(path), pl.Series([None] * rows, dtype=pl.List(pl.Null)), []
+            for name, feature in sorted(self.features.items()):
+                columns += feature.cells(name, stored.get_column(f"/{name}", default=absent))
+            yield pl.DataFrame([each.alias(str(at)) for at, each in enumerate(columns)])
+
+    def _records(self, path: Readable) -> Iterator[bytes]:
+        with open_bytes(path) as file:
+            number = 0
+            while header := file.read(HEADER.size):
+                number += 1
+                if not is_tfrecord(header):
+                    raise HeadraceError(f"{self.name} is cut short or damaged at record {number:,}.")
+                if (length := HEADER.unpack(header)[0]) > MAX_ROW_BYTES:
+                    raise HeadraceError(f"{self.name} has a record of more than {MAX_ROW_BYTES >> 20} MB.")
+                record = file.read(length)
+                if file.read(4) != _checksum(record).to_bytes(4, "little"):
+                    raise HeadraceError(f"{self.name} is cut short or damaged at record {number:,}.")
+                yield record
+
+    def _parse(self, records: list[bytes]) -> None:
+        from google.protobuf.message import DecodeError
+
+        found: dict[tuple[str, str], list[Any]] = defaultdict(lambda: [None] * len(records))
+        before, parse = sum(rows for _, rows in self._chunks), _example_type().FromString
+        for row, record in enumerate(records):
+            try:
+                example = parse(record)
+            except DecodeError:
+                raise HeadraceError(f"record {before + row + 1:,} of {self.name} is not a tf.train.Example.") from None
+            if example.feature_lists:
+                raise HeadraceError(
+                    f"{self.name} holds tf.train.SequenceExample, and only tf.train.Example is a table."
+                )
+            for entry in example.features.feature:
+                for kind, values in entry.value.ListFields():
+                    found[entry.key, kind.name][row] = values.value[:]
+            if len(found) > MAX_COLUMNS:
+                raise too_many_columns(self.name, len(found))
+        columns: dict[str, pl.Series] = {}
+        for (name, kind), cells in found.items():
+            if lengths := {len(each) for each in cells if each}:
+                lists = self._noted(name, kind, lengths, pl.Series(f"/{name}", cells, pl.List(_TYPES[kind])))
+                if name in columns:  # whole numbers in some records, and floats in others
+                    lists = lists.cast(pl.List(pl.Float64)).fill_null(columns[name].cast(pl.List(pl.Float64)))
+                columns[name] = lists
+        if records:
+            pl.DataFrame(list(columns.values())).write_ipc(path := Path(self._scratch.name, str(len(self._chunks))))
+            self._chunks.append((path, len(records)))
+
+    def _noted(self, name: str, kind: str, lengths: set[int], lists: pl.Series) -> pl.Series:
+        _merge(self.features[name], _Feature({kind}, lengths), name, self.name)
+        if kind == "bytes_list":
+            try:
+                return lists.cast(pl.List(pl.String))
+            except pl.exceptions.PolarsError:  # such as an image, which is left out and so need not be kept
+                self.features[name].is_text = False
+                return lists.clear(len(lists))
+        return lists
+
+
+def _merge(feature: _Feature, other: _Feature, name: str, file: str) -> None:
+    feature.kinds |= other.kinds
+    feature.lengths |= other.lengths
+    feature.is_text &= other.is_text
+    if "bytes_list" in feature.kinds and len(feature.kinds) > 1:
+        raise HeadraceError(f"in {file}, the feature '{name}' is of several kinds: {listing(sorted(feature.kinds))}.")
+
+
+def share_features(shards: list[TFRecordFile]) -> None:
+    """An Example leaves out what it lacks, so a shard may lack a whole feature."""
+    features: dict[str, _Feature] = defaultdict(_Feature)
+    for shard in shards:
+        for name, feature in shard.features.items():
+            _merge(features[name], feature, name, shard.name)
+        shard.features = features
+
+
+@cache
+def _example_type() -> Any:
+    """TensorFlow's message, with its map as the list of pairs that it is on the wire."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    one, many = "LABEL_OPTIONAL", "LABEL_REPEATED"
+    messages = {
+        "BytesList": [("value", many, "bytes")],
+        "FloatList": [("value", many, "float")],
+        "Int64List": [("value", many, "int64")],
+        "Feature": [
+            ("bytes_list", one, "BytesList"),
+            ("float_list", one, "FloatList"),
+            ("int64_list", one, "Int64List"),
+        ],
+        "Entry": [("key", one, "string"), ("value", one, "Feature")],
+        "Features": [("feature", many, "Entry")],
+        "Example": [("features", one, "Features"), ("feature_lists", one, "bytes")],
+    }
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    for message, fields in messages.items():
+        added = file.message_type.add(name=message)
+        for number, (name, label, kind) in enumerate(fields, 1):
+            typed = (
+                {"type": "TYPE_MESSAGE", "type_name": kind} if kind in messages else {"type": f"TYPE_{kind.upper()}"}
+            )
+            added.field.add(name=name, number=number, label=label, **typed)
+    (pool := descriptor_pool.DescriptorPool()).Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))

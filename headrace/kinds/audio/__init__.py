@@ -1,0 +1,1 @@
+"""Sounds: a waveform in, by way of its log-mel spectrogram."""

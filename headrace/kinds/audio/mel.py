@@ -1,0 +1,55 @@
+"""A waveform's log-mel spectrogram. `encoding` does the same in a SavedModel."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from headrace.datasets.manifest import Record
+
+QUIET = 1e-9  # added to each band's power, so that rounding to 16 bits is not heard
+_HOP_SECONDS = 0.016
+_LOWEST = 20
+
+
+class Mel(Record):
+    sample_rate: int
+    samples: int  # the most that the model hears
+    bands: int
+    highest: float  # in hertz
+
+    @property
+    def hop(self) -> int:
+        return round(_HOP_SECONDS * self.sample_rate)
+
+    @property
+    def frames(self) -> int:
+        return -(-self.samples // self.hop)
+
+    @property
+    def fft_length(self) -> int:
+        return 1 << (2 * self.hop - 1).bit_length()
+
+    @cached_property
+    def window(self) -> np.ndarray:
+        """Hann's, of two hops, scaled so that a tone has the same power at any rate."""
+        return np.asarray(np.hanning(2 * self.hop + 1)[:-1] / self.hop, np.float32)
+
+    @cached_property
+    def filters(self) -> np.ndarray:
+        """Frequencies × bands: triangles on HTK's mel scale. None is narrower than the frequencies lie apart."""
+        low, high = np.log1p(np.array([_LOWEST, self.highest]) / 700)
+        edges = 700 * np.expm1(np.linspace(low, high, self.bands + 2))
+        hertz = np.fft.rfftfreq(self.fft_length, 1 / self.sample_rate)[:, None]
+        below, above = (np.maximum(each, hertz[1]) for each in (np.diff(edges)[:-1], np.diff(edges)[1:]))
+        away = hertz - edges[1:-1]
+        return np.asarray(np.maximum(0, 1 - np.where(away < 0, -away / below, away / above)), np.float32)
+
+    def spectrogram(self, samples: np.ndarray) -> np.ndarray:
+        """Frames × bands. A frame that starts past the sound's end is NaN."""
+        heard = -(-len(samples) // self.hop)
+        frames = sliding_window_view(np.pad(samples, (0, (heard + 1) * self.hop - len(samples))), 2 * self.hop)
+        spectrum = np.fft.rfft(frames[:: self.hop] * self.window, self.fft_length)
+        values = np.full((self.frames, self.bands), np.nan, np.float32)
+        values[:heard] = np.log((spectrum.real**2 + spectrum.imag**2) @ self.filters + QUIET)
+        return values

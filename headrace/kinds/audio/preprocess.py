@@ -1,0 +1,139 @@
+"""From labelled sound files to a dataset. Each is decoded twice: to check it, and then to store it."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from headrace import events
+from headrace.datasets.manifest import DatasetManifest
+from headrace.datasets.marks import name_marks, write_marks
+from headrace.datasets.moments import Moments
+from headrace.datasets.splits import SPLITS, TRAIN, UNUSED, Shares, Splits
+from headrace.datasets.writer import DatasetWriter
+from headrace.errors import HeadraceError, count, listing
+from headrace.formats.parallel import map_in_order
+from headrace.formats.sounds import Unreadable, rate_and_seconds, read_sound
+from headrace.kinds.arrays.kind import ArrayInfo
+from headrace.kinds.arrays.spectrograms import SpectrogramSample
+from headrace.kinds.audio.kind import AudioManifest
+from headrace.kinds.audio.mel import Mel
+from headrace.kinds.audio.raw_input import SOUNDS
+from headrace.kinds.files.folders import report_unusable
+from headrace.kinds.files.labels import LabelSource, labelled_files
+
+_MIXED_RATE = 16_000
+_LONGEST_DEFAULT = 30  # seconds, which is also how much of a sound its key is made from
+_CLEAR = 0.9  # of the frequencies that a rate can hold: resampling dulls the rest
+
+
+@dataclass(frozen=True)
+class Framing:
+    sample_rate: int | None
+    seconds: float | None
+    bands: int
+
+
+@dataclass(frozen=True)
+class _Sound:
+    key: int  # of its own samples, so that no setting moves it to another split
+    rate: int
+    seconds: float
+
+
+def preprocess(
+    data: Path,
+    given: Mapping[str, Path],
+    source: LabelSource,
+    folder: Path,
+    framing: Framing,
+    max_unusable: float,
+    shares: Shares,
+    seed: int,
+) -> DatasetManifest:
+    with events.collecting_warnings() as warnings, DatasetWriter(folder) as writer:
+        found = labelled_files(data, given, SOUNDS, source)
+        checked = list(map_in_order(_checked, [file.path for file in found.files], "checking sounds"))
+        faults = {
+            str(file.name): each for file, each in zip(found.files, checked, strict=True) if isinstance(each, str)
+        }
+        report_unusable(found.problems | faults, len(checked) + len(found.problems), max_unusable)
+        kept = np.flatnonzero([isinstance(each, _Sound) for each in checked])
+        files, sounds = found.only(kept), [each for each in checked if isinstance(each, _Sound)]
+        keys = np.array([each.key for each in sounds], np.uint64)
+        rates, seconds = np.array([each.rate for each in sounds]), np.array([each.seconds for each in sounds])
+        splits = files.split(keys, shares, seed, data.name)
+        mel = _fit_mel(framing, rates[splits == TRAIN], seconds[splits == TRAIN])
+        _announce(mel, rates, seconds)
+        array = _write_sounds(writer, [file.path for file in files.files], splits, mel)
+        rows = files.rows_with({"seconds": seconds, "sample_rate": rates})
+        own = {"keys": keys, "source_rows": kept, "rates": np.full(len(kept), mel.sample_rate)}
+        writer.add(splits, files.arrays | own, rows)
+        write_marks(folder, name_marks(rows["file"]), splits)
+        manifest = AudioManifest(
+            kind="audio",
+            shapes=writer.shapes(array.shape, list(files.arrays["labels"].shape[1:])),
+            **files.manifest_fields(splits, seed),
+            array=array,
+            mel=mel,
+            columns=rows.columns,
+            warnings=warnings,
+        )
+        return writer.finish(manifest)
+
+
+def _checked(path: Path) -> _Sound | str:
+    try:
+        rate, seconds = rate_and_seconds(path)
+        samples, has_more = read_sound(path, rate, _LONGEST_DEFAULT * rate)
+    except Unreadable as error:
+        return str(error)
+    return _Sound(xxhash.xxh3_64_intdigest(samples.tobytes()), rate, seconds if has_more else len(samples) / rate)
+
+
+def _fit_mel(framing: Framing, rates: np.ndarray, seconds: np.ndarray) -> Mel:
+    """The bands stop where the lower rates do. Else the model could tell a file's rate, and learn its class by that."""
+    low, high = (int(each) for each in np.quantile(rates, [0.05, 0.95], method="nearest"))
+    rate = framing.sample_rate or (low if low == high else max(low, _MIXED_RATE))
+    length = framing.seconds or min(_LONGEST_DEFAULT, float(np.quantile(seconds, 0.99, method="higher")))
+    highest = _CLEAR * (framing.sample_rate or low) / 2
+    return Mel(sample_rate=rate, samples=math.ceil(max(length, 0.05) * rate), bands=framing.bands, highest=highest)
+
+
+def _announce(mel: Mel, rates: np.ndarray, seconds: np.ndarray) -> None:
+    found = listing(rate for rate, _ in Counter(rates.tolist()).most_common())
+    events.note(
+        f"sounds at {found} Hz; the model takes {mel.sample_rate} Hz, and listens up to {mel.highest:.0f} Hz "
+        "(`sample_rate` overrides)"
+    )
+    heard = mel.samples / mel.sample_rate
+    cut = int((seconds > heard + 1e-3).sum())
+    text = f"the sounds last {seconds.min():.3g} to {seconds.max():.3g} s, and the first {heard:.3g} s are heard"
+    if cut > 0.05 * len(seconds):
+        events.warn(f"{text}, which cuts {count(cut, 'sound')} short. `seconds` overrides.")
+    else:
+        events.note(text)
+
+
+def _write_sounds(writer: DatasetWriter, paths: list[Path], splits: Splits, mel: Mel) -> ArrayInfo:
+    def one(at: int) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            samples = read_sound(paths[at], mel.sample_rate, mel.samples)[0]
+        except Unreadable as error:
+            raise HeadraceError(f"{paths[at]} cannot be read: {error}.") from None
+        return samples, mel.spectrogram(samples)
+
+    moments, sample, used = Moments(), SpectrogramSample(), np.flatnonzero(splits != UNUSED).tolist()
+    for at, (samples, values) in zip(used, map_in_order(one, used, "spectrograms"), strict=True):
+        writer.add(splits[at : at + 1], {"features": values[None]})
+        if splits[at] == TRAIN:
+            moments.add(heard := values[~np.isnan(values[:, 0])])
+            sample.add(heard)
+        else:
+            writer.append_blob(SPLITS[splits[at]], "waveforms", samples.tobytes())
+    shape, spectrogram = [mel.frames, mel.bands], sample.fitted(logarithm=False)
+    return ArrayInfo(shape=shape, time_axis=0, fixed=False, path="file", spectrogram=spectrogram, **moments.fitted())

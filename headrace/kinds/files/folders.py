@@ -1,0 +1,136 @@
+"""Finding files: a folder for each class, perhaps under ready-made train, validation and test folders."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from unicodedata import normalize
+
+from headrace import events
+from headrace.datasets.given_splits import SPLIT_NAMES, SPLIT_OF_INPUT
+from headrace.datasets.splits import TRAIN
+from headrace.errors import HeadraceError, count, listing
+from headrace.formats.pictures import is_image
+from headrace.storage.files import is_hidden, list_files
+
+
+@dataclass(frozen=True)
+class FileType:
+    noun: str
+    formats: str
+    matches: Callable[[Path], bool]
+
+    def in_folder(self, folder: Path) -> list[Path]:
+        """Relative to `folder`, without hidden files and those of other kinds."""
+        if not folder.is_dir():
+            raise HeadraceError(f"{folder} is not a folder.")
+        names = [name for path in list_files(folder)[1] if not is_hidden(name := path.relative_to(folder))]
+        own = [name for name in names if self.matches(folder / name)]
+        if others := sorted(set(names) - set(own)):
+            events.note(f"ignored {count(len(others), 'file')} of other kinds: {listing(others, 3)}")
+        if not own:
+            raise HeadraceError(f"{folder} holds no {self.formats} {self.noun}.")
+        return own
+
+    def find(self, data: Path) -> tuple[Path, list[Path]]:
+        """A folder, and below it the files of a folder, a file or a glob."""
+        if data.is_dir():
+            return data, self.in_folder(data)
+        root, paths = list_files(data)
+        names = [path.relative_to(root) for path in paths if data.is_file() or self.matches(path)]
+        if not (names := [name for name in names if not is_hidden(name)]):
+            raise HeadraceError(f"{data} matches no {self.noun}.")
+        return root, names
+
+
+IMAGES = FileType("image", "JPEG, PNG, GIF, BMP, WebP or TIFF", is_image)
+
+
+@dataclass(frozen=True)
+class FoundFile:
+    path: Path
+    name: Path  # relative to the data folder
+    label: str  # its class folder, if it is read by one
+    split: int | None
+    subfolder: str = ""  # what lies between that and the file
+
+
+def path_text(path: Path) -> str:
+    return path.as_posix().encode(errors="replace").decode()
+
+
+def file_columns(names: list[Path]) -> dict[str, list[Any]]:
+    """What a report names files by, and slices can use."""
+    return {"file": list(map(path_text, names)), "folder": [path_text(each.parent) for each in names]}
+
+
+def find_files(data: Path, given: Mapping[str, Path], kind: FileType, in_classes: bool) -> list[FoundFile]:
+    """`given` holds the folders of `val_data` and `test_data`."""
+    files = _in_class_folders(data, kind, fewest=2) if in_classes else _in_any_folders(data, kind)
+    for name, folder in given.items():
+        own = _in_class_folders(folder, kind, fewest=1) if in_classes else _in_any_folders(folder, kind)
+        if own[0].split is not None or any(file.split == SPLIT_OF_INPUT[name] for file in files):
+            inside = " with class folders in it" if in_classes else ""
+            raise HeadraceError(f"give either `{name}`{inside}, or a folder for that split in `data`.")
+        files += [replace(file, name=name / file.name, split=SPLIT_OF_INPUT[name]) for file in own]
+    return [replace(file, split=file.split or TRAIN) for file in files] if given else files
+
+
+def _wrapping(names: list[Path]) -> int:
+    """An unpacked archive often has one more folder around all."""
+    depth = 0
+    while len({name.parts[depth] for name in names}) == 1 and all(len(name.parts) > depth + 2 for name in names):
+        depth += 1
+    return depth
+
+
+def _in_any_folders(folder: Path, kind: FileType) -> list[FoundFile]:
+    depth = _wrapping(names := kind.in_folder(folder))
+    splits = [SPLIT_NAMES.get(name.parts[depth].lower()) for name in names]
+    ready_made = None not in splits and len(set(splits)) > 1
+    return [
+        FoundFile(folder / name, name, "", split if ready_made else None)
+        for name, split in zip(names, splits, strict=True)
+    ]
+
+
+def _in_class_folders(folder: Path, kind: FileType, fewest: int) -> list[FoundFile]:
+    depth = _wrapping(names := kind.in_folder(folder))
+    tops = {name.parts[depth].lower() for name in names if len(name.parts) > depth + 1}
+    ready_made = tops <= SPLIT_NAMES.keys() and any(len(name.parts) > depth + 2 for name in names)
+    at = depth + 1 if ready_made else depth
+    files = [
+        FoundFile(
+            folder / name,
+            name,
+            normalize("NFC", name.parts[at]),
+            SPLIT_NAMES[name.parts[depth].lower()] if ready_made else None,
+            "/".join(name.parts[at + 1 : -1]),
+        )
+        for name in names
+        if len(name.parts) > at + 1
+    ]
+    if len({file.label for file in files}) < fewest:
+        found = f"only the class '{files[0].label}'" if files else f"{kind.noun}s, but no class folders"
+        raise HeadraceError(
+            f"{folder} has {found}. Put each class's {kind.noun}s in a folder of its own, or name a table in `labels`."
+        )
+    if loose := [name for name in names if len(name.parts) <= at + 1]:
+        events.warn(f"ignored {count(len(loose), kind.noun)} outside any class folder: {listing(loose, 3)}.")
+    return files
+
+
+def report_unusable(problems: dict[str, str], total: int, most: float) -> None:
+    """Name the files that are skipped, or stop if they are more than the share `most`."""
+    if not problems:
+        return
+    for name, reason in problems.items():
+        print(f"unusable: {name}: {reason}")
+    named = "; ".join(f"{name} ({reason})" for name, reason in list(problems.items())[:10])
+    named += f"; and {len(problems) - 10:,} more in the step's log" if len(problems) > 10 else ""
+    if len(problems) > max(most * total, 1 if most else 0) or len(problems) >= total:
+        raise HeadraceError(
+            f"{len(problems):,} of {total:,} files cannot be used, which is more than `max_unusable` "
+            f"({most:.0%}) allows: {named}."
+        )
+    events.warn(f"skipped {len(problems):,} of {total:,} files (`max_unusable` allows {most:.0%}): {named}.")

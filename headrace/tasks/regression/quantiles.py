@@ -1,0 +1,53 @@
+"""Quantiles beside the mean: their names among a model's outputs, and their calibration."""
+
+from typing import Any
+
+import numpy as np
+
+from headrace import events
+
+PREFIX = "quantile_"
+_FEWEST_TO_CALIBRATE = 20
+_FACTORS = np.geomspace(0.25, 8, 101)
+
+
+def quantile_name(level: float) -> str:
+    return f"{PREFIX}{level:g}"
+
+
+def quantiles_in(outputs: dict[str, Any]) -> dict[float, Any]:
+    """By level, the lowest first."""
+    found = {float(name.removeprefix(PREFIX)): each for name, each in outputs.items() if name.startswith(PREFIX)}
+    return dict(sorted(found.items()))
+
+
+def widened(outputs: dict[str, Any], factor: float) -> dict[str, Any]:
+    """Every quantile moves away from the same middle, so none passes another."""
+    middle = outputs.get(quantile_name(0.5), outputs["value"])
+    return outputs | {
+        quantile_name(level): middle + (each - middle) * factor for level, each in quantiles_in(outputs).items()
+    }
+
+
+def fitted_widening(outputs: dict[str, np.ndarray], actual: np.ndarray, weights: np.ndarray, lowest: float) -> float:
+    """The factor at which the outermost quantiles cover their share of the validation split.
+
+    A model errs less on what it learnt from, so its quantiles come out too narrow.
+    """
+    low, high = min(levels := quantiles_in(outputs)), max(levels)
+    if not low < 0.5 < high:
+        return 1.0
+    if len(actual) < _FEWEST_TO_CALIBRATE:
+        events.warn("the validation split is too small to calibrate the quantiles on, so they may be too narrow.")
+        return 1.0
+    ends = {name: outputs[name] for name in ("value", *map(quantile_name, (low, 0.5, high))) if name in outputs}
+
+    def coverage(factor: float) -> float:
+        moved = widened(ends, factor)
+        inside = (moved[quantile_name(low)] <= actual) & (actual <= np.maximum(moved[quantile_name(high)], lowest))
+        return float(np.average(inside.reshape(len(inside), -1).mean(axis=1), weights=weights))
+
+    # Where many values are equal, as zeros are, the coverage hardly moves, and the interval then stays as it is.
+    factor = float(min(_FACTORS, key=lambda each: abs(coverage(each) - (high - low)) + 0.02 * abs(np.log(each))))
+    events.note(f"the quantiles are spread by {factor:.2f}, and cover {coverage(factor):.0%} of the validation split")
+    return factor
