@@ -75,9 +75,10 @@ CASES = {
 }
 
 
-def peer_rmse(dataset: Path, label: str, scaled: bool) -> float:
-    """One LightGBM for each step, on every column's lags and the known columns' leads, stopped on the validation split.
+def peer_scores(dataset: Path, label: str, scaled: bool) -> tuple[float, float]:
+    """RMSE and MASE of one LightGBM for each step, which stops on the validation split.
 
+    It has the lags of every column, the calendar among them, and the known columns' leads.
     `scaled` divides the label and its lags by each window's mean, as one would for series of different sizes.
     """
     stored, parts = headrace.load_dataset(dataset), []
@@ -100,7 +101,8 @@ def peer_rmse(dataset: Path, label: str, scaled: bool) -> float:
         .predict(test)
         for step in range(goal.shape[1])
     ]
-    return float(np.sqrt((((np.column_stack(predicted) - actual) * size) ** 2).mean()))
+    errors = (np.column_stack(predicted) - actual) * size
+    return np.sqrt((errors**2).mean()), (np.abs(errors).mean(axis=1) / stored["test"].array("naive_errors")).mean()
 
 
 def forecast(table: pd.DataFrame, params: dict[str, object], home: str) -> tuple:
@@ -123,18 +125,15 @@ def public(name: str, data: Path, algorithm: str, seeds: int) -> None:
         runs, found = zip(
             *(forecast(case.table(data), params | {"seed": seed}, home) for seed in range(seeds)), strict=True
         )
-        plain, scaled = (peer_rmse(runs[0].outputs["dataset"], str(params["label"]), each) for each in (False, True))
-    rmse, mase, coverage = (
-        statistics.mean(each["metrics"][key] for each in found) for key in ("rmse", "mase", "coverage")
-    )
-    seasonal = found[0]["baselines"]["seasonal"]
-    print(
-        f"{name}: RMSE {rmse:.4g}; seasonal {seasonal['rmse']:.4g} ({verdict(rmse < seasonal['rmse'])}); "
-        f"LightGBM {plain:.4g}, scaled {scaled:.4g} ({verdict(rmse <= min(plain, scaled))}); "
-        f"MASE {mase:.3f} against {seasonal['mase']:.3f}; {covers(coverage)}; "
-        f"slowest run {max(run.seconds for run in runs):.0f} s",
-        flush=True,
-    )
+        plain, scaled = (peer_scores(runs[0].outputs["dataset"], str(params["label"]), each) for each in (False, True))
+    print(f"{name}: slowest run {max(run.seconds for run in runs):.0f} s")
+    for key, *peers in zip(("rmse", "mase"), plain, scaled, strict=True):
+        own, seasonal = statistics.mean(each["metrics"][key] for each in found), found[0]["baselines"]["seasonal"][key]
+        print(
+            f"  {key} {own:.4g}; seasonal {seasonal:.4g} ({verdict(own < seasonal)}); LightGBM {peers[0]:.4g} "
+            f"({verdict(own <= peers[0])}), and on scaled windows {peers[1]:.4g} ({verdict(own <= peers[1])})"
+        )
+    print(f"  {covers(statistics.mean(each['metrics']['coverage'] for each in found))}", flush=True)
 
 
 def generated(algorithm: str, seeds: int) -> None:

@@ -27,7 +27,7 @@ params:
   weight: {type: str, default: null, description: 'A column of sample weights, for training and for the metrics. It is not learnt from.'}
   derive: {type: dict, default: {}, description: 'New columns as SQL expressions over one row, such as {"ratio": "charges / months"}.'}
   known: {type: 'list[str]', default: [], description: 'Columns whose future is known, such as promotions and prices. The model gets them for the steps that it forecasts, as it does their calendar.'}
-  season: {type: int, default: null, description: 'The steps after which the series repeats, for the seasonal baseline and MASE; 1 for none. By default, found from the data.'}
+  season: {type: int, default: null, description: 'The steps after which the series repeats, for the model, the seasonal baseline and MASE; 1 for none. By default, found from the data.'}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}

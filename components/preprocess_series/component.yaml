@@ -115,7 +115,7 @@ components:
           parameterType: LIST
         season:
           defaultValue: -1.0
-          description: The steps after which the series repeats, for the seasonal baseline and MASE; 1 for none. By default, found from the data.
+          description: The steps after which the series repeats, for the model, the seasonal baseline and MASE; 1 for none. By default, found from the data.
           isOptional: true
           parameterType: NUMBER_INTEGER
         seed:
@@ -420,7 +420,7 @@ root:
         parameterType: LIST
       season:
         defaultValue: -1.0
-        description: The steps after which the series repeats, for the seasonal baseline and MASE; 1 for none. By default, found from the data.
+        description: The steps after which the series repeats, for the model, the seasonal baseline and MASE; 1 for none. By default, found from the data.
         isOptional: true
         parameterType: NUMBER_INTEGER
       seed:

@@ -78,8 +78,8 @@ def preprocess_series(
         derive: New columns as SQL expressions over one row, such as {"ratio": "charges / months"}.
         known: Columns whose future is known, such as promotions and prices. The model gets them for the steps that it
             forecasts, as it does their calendar.
-        season: The steps after which the series repeats, for the seasonal baseline and MASE; 1 for none. By default,
-            found from the data.
+        season: The steps after which the series repeats, for the model, the seasonal baseline and MASE; 1 for none. By
+            default, found from the data.
         fold: For a backtest, such as 2/5: tests on the second of five periods of the test split, and learns from
             what comes before it.
 

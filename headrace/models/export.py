@@ -20,6 +20,7 @@ from headrace.tasks.decision import Decision, Scored
 from headrace.tasks.task import Task
 
 _BATCH_BYTES = 1 << 20
+_BATCH_OUTPUTS = 100_000
 _MOST_OUTPUTS = 20_000_000
 
 
@@ -52,6 +53,7 @@ def on_validation(scorer: Scorer, encoding: Encoding[Any], dataset: StoredDatase
     examples = encoding.kind.task.examples(split)
     chosen = validation_rows(len(split), encoding.units)
     size = int(np.clip(_BATCH_BYTES // examples.gather(chosen[:1])[0].nbytes, 16, 2_048))
+    size = min(size, max(16, _BATCH_OUTPUTS // encoding.units))
     batches = (examples.gather(chosen[start : start + size]) for start in range(0, len(chosen), size))
     outputs, labels = zip(*((scorer.call(tf.constant(x)).numpy(), y) for x, y in batches), strict=True)
     weights = np.ones(len(chosen)) if split.weights is None else split.weights[chosen].astype(np.float64)

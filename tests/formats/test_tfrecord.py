@@ -98,7 +98,7 @@ def test_damage_and_other_records_are_named(save, tf):
     whole = save("data.tfrecord", [{"a": number} for number in range(3)]).read_bytes()
     for content in (whole[:-2], whole[:-5] + b"\x07" + whole[-4:], whole[: len(whole) * 2 // 3 + 5]):
         Path("data.tfrecord").write_bytes(content)
-        with pytest.raises(HeadraceError, match="data.tfrecord is cut short or damaged at record 3"):
+        with pytest.raises(HeadraceError, match=r"data.tfrecord is cut short or damaged at record 3"):
             read("data.tfrecord")
     steps = tf.train.SequenceExample(feature_lists={"feature_list": {"a": {"feature": [{}]}}}).SerializeToString()
     for record, message in (

@@ -76,9 +76,9 @@ def test_names_and_files_that_do_not_meet_are_said(said):
         with pytest.raises(HeadraceError, match=message):
             by_table(table)
     greys("two/a"), greys("two/b")
-    with pytest.raises(HeadraceError, match="'000' in labels.csv could be any of a/000.png, b/000.png"):
+    with pytest.raises(HeadraceError, match=r"'000' in labels.csv could be any of a/000.png, b/000.png"):
         by_table(frame, "two")
-    with pytest.raises(HeadraceError, match="no column of labels.csv names"):  # and c/000 is not a/000
+    with pytest.raises(HeadraceError, match=r"no column of labels.csv names"):  # and c/000 is not a/000
         by_table(frame.assign(id="c/" + frame.id), "two")
 
 
@@ -181,7 +181,8 @@ def test_pascal_voc_s_folders_are_read_as_they_are(by_cvat, said):
     if by_cvat:
         write(f"{root}/labelmap.txt", "# label:color_rgb:parts:actions\nbackground:0,0,0::\nball:128,0,0::\n")
     assert preprocess_masks(Path("data"), DATASET).classes == (["background", "ball"] if by_cvat else [0, 1])
-    assert (masks := kept_masks("test")).keys() == {"9.jpg", "10.jpg", "11.jpg"}
+    masks = kept_masks("test")
+    assert masks.keys() == {"9.jpg", "10.jpg", "11.jpg"}
     for name, mask in masks.items():
         np.testing.assert_array_equal(mask, truths[name])
     assert not any("warning" in line for line in said)
@@ -192,7 +193,7 @@ def preset(tf):
     needs(find_spec("keras_hub"), "the backbones extra is not installed")
     import keras_hub
 
-    backbone = keras_hub.models.ResNetBackbone([16], [3], [16, 24], [1, 1], [1, 2], "basic_block")
+    backbone = keras_hub.models.ResNetBackbone([64], [3], [64, 16], [1, 1], [1, 2], "basic_block")
     backbone.save_to_preset("preset")
     return {each.path: each.numpy() for each in backbone.weights}
 
@@ -212,7 +213,8 @@ def test_finetuning_starts_from_the_settled_head_and_trains_the_later_layers(pre
     assert barely["loss"] == pytest.approx(frozen["loss"], rel=1e-3)
     (tuned,) = train(DATASET, Path("tuned"), backbone="preset", finetune=True, epochs=8, devices="2")
     assert tuned["loss"] < frozen["loss"]
-    assert (moved := changed("tuned", preset)) and all(name.startswith("stack") and "_conv" in name for name in moved)
+    moved = changed("tuned", preset)
+    assert moved and all(name.startswith("stack") and "_conv" in name for name in moved)
     assert evaluate(DATASET, Path("tuned"), Path(), Path("report.html")).metrics["accuracy"] == 1
     assert "fine-tuned backbone" in Path("report.html").read_text()
     same = {"backbone": "preset", "epochs": 1, "learning_rate": 1e-9, "start_from": Path("tuned")}

@@ -95,7 +95,7 @@ def test_class_folders_can_be_grouped_by_the_folder_inside():
         path.rename(inner / path.name)
     preprocess_audio(Path("data"), Path("dataset"), group="subfolder")
     assert load_dataset("dataset")["test"].rows()["subfolder"].n_unique() == 1
-    with pytest.raises(HeadraceError, match="`group` is about the table in `labels`.* it can be subfolder"):
+    with pytest.raises(HeadraceError, match=r"`group` is about the table in `labels`.* it can be subfolder"):
         preprocess_audio(Path("data"), Path("other"), group="speaker")
 
 

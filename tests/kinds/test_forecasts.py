@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -299,7 +300,7 @@ def test_folds_test_each_late_row_once_and_learn_only_from_before_it(clocked):
     for splits in folds:
         for own in (series == 0, series == 1) if not clocked else (series >= 0,):
             periods = [moments[own & (splits == each)] for each in (TRAIN, VALIDATION, TEST, UNUSED)]
-            assert all(one.max() < other.min(initial=np.inf) for one, other in zip(periods, periods[1:], strict=False))
+            assert all(one.max() < other.min(initial=np.inf) for one, other in pairwise(periods))
 
 
 @pytest.mark.slow

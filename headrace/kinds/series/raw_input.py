@@ -21,6 +21,7 @@ from headrace.kinds.table.notation import as_written_in
 from headrace.kinds.table.reader import InputReader, refuse_other_order
 
 _BATCH_CELLS = 500_000
+_CELLS_OF_A_STEP = 16  # a network takes far more memory for a step that it forecasts than for a cell
 _CHUNK_ROWS = 200_000
 
 Arrays = dict[str, np.ndarray]
@@ -126,7 +127,7 @@ def row_times(info: SeriesManifest, frame: pl.DataFrame) -> Times:
 
 
 def window_batches(inputs: Arrays, starts: np.ndarray, info: SeriesManifest) -> Iterator[tuple[Arrays, np.ndarray]]:
-    size = max(1, _BATCH_CELLS // (info.window.rows * len(inputs)))
+    size = max(1, _BATCH_CELLS // (info.window.rows * len(inputs) + _CELLS_OF_A_STEP * info.window.horizon))
     for first in range(0, len(starts), size):
         chosen = starts[first : first + size]
         yield {each.input: Windows(inputs[each.input], chosen, info.rows_of(each))[:] for each in info.features}, chosen

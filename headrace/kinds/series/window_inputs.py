@@ -1,0 +1,116 @@
+"""What a model is shown of a stored window, in Keras ops."""
+
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from headrace.kinds.series.calendar import calendar_slots, future_calendar
+from headrace.kinds.series.manifest import SeriesManifest, WindowScale
+from headrace.kinds.series.scales import WANDERING, window_size
+from headrace.kinds.table.features import Feature
+from headrace.kinds.table.layers import encode_slots
+
+WILD = 8.0  # in a window's own unit
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """The label's past is `centre` + `unit` × `past`, standardised as the label is."""
+
+    past: Any
+    centre: Any
+    unit: Any
+    size: list[Any]  # what the scaling has taken away, within training's range
+
+
+class WindowInputs:
+    def __init__(self, info: SeriesManifest, training_examples: int) -> None:
+        self.info, self.label, self.lookback = info, info.label, info.window.lookback
+        self.training_examples = training_examples
+
+    @property
+    def step(self) -> float:
+        """A typical change from one row to the next, in standardised units."""
+        return self.info.window.typical_change / self.label.std or 1.0
+
+    def past(self, stored: Any) -> Any:
+        """The label's, standardised as the label is, with gaps filled by its last value."""
+        slot, std = self.info.features[0].slots[0], self.label.std
+        past = stored[:, : self.lookback, 0] * (slot.scale / std) + (slot.center - self.label.mean) / std
+        gaps = ops.isnan(past)
+        known = ops.where(gaps, 0.0, past)
+        recency = ops.multiply(ops.cast(ops.logical_not(gaps), "float32"), np.arange(1, self.lookback + 1, dtype="f"))
+        is_latest = ops.cast(ops.equal(recency, ops.max(recency, axis=1, keepdims=True)), "float32")
+        return ops.where(gaps, ops.sum(known * is_latest, axis=1, keepdims=True), known)
+
+    @property
+    def scale(self) -> WindowScale:
+        """A dataset of the first release has none."""
+        change, label = self.step * self.label.std, self.label
+        return self.info.window.scale or WindowScale(
+            by="constant",
+            factor=change,
+            wanders=self.step < WANDERING,
+            units=[change, change],
+            levels=[label.mean - WILD * label.std, label.mean + WILD * label.std],
+        )
+
+    def scaled(self, stored: Any) -> Scaled:
+        past, scale, mean, std = self.past(stored), self.scale, self.label.mean, self.label.std
+        centre = past[:, -1:] if scale.wanders else ops.mean(past, axis=1, keepdims=True)
+        unit, size = ops.zeros_like(centre) + scale.factor / std, []
+        if scale.by != "constant":
+            unit = (window_size(scale.by, past + mean / std, ops) + scale.floor / std) * scale.factor
+            low, high = np.log(np.array(scale.units) / std).tolist()
+            size.append((ops.clip(ops.log(unit), low, high) - (low + high) / 2) * (2 / max(high - low, 1)))
+            if scale.by != "level" and not scale.wanders:  # so that it can tell growth in per cent
+                size.append(ops.arcsinh((centre + mean / std) / unit) / 2)
+        if not scale.wanders and scale.by in ("constant", "spread"):
+            size.append(ops.arcsinh(ops.clip(centre, *((each - mean) / std for each in scale.levels))))
+        return Scaled((past - centre) / unit, centre, unit, size)
+
+    def known(self, stored: Any) -> tuple[Any, list[Feature]]:
+        """All rows of the known features, but for the calendar."""
+        features, calendar = self.info.features, {at for at, _ in calendar_slots(self.info).values()}
+        places = {
+            each.name: range(end - each.width, end)
+            for each, end in zip(features, accumulate(each.width for each in features), strict=True)
+        }
+        known = [
+            each for each in features if each.name in self.info.window.known and places[each.name][0] not in calendar
+        ]
+        slots = [stored[:, :, places[each.name].start : places[each.name].stop] for each in known]
+        return ops.concatenate(slots, axis=-1) if known else None, known
+
+    def step_inputs(self, stored: Any, scaled: Scaled) -> list[Any]:
+        """Each as batch × horizon × channels."""
+        inputs, (rows, known) = future_calendar(stored, self.info), self.known(stored)
+        if known:
+            renamed = [replace(each, input=f"{each.input}.future") for each in known]
+            inputs.append(encode_slots(rows[:, self.lookback :], renamed, self.training_examples))
+            inputs += self.departures(rows, known)
+        if 1 < (season := self.info.season) <= self.lookback:
+            ago = self.lookback + np.arange(self.info.window.horizon) - np.arange(self.lookback)[:, None]
+            same = (ago % season == 0).astype(np.float32)
+            latest = same * (ago == np.where(same, ago, np.inf).min(axis=0))
+            means = [ops.matmul(scaled.past, each / each.sum(axis=0)) for each in (same, latest)]
+            inputs.append(ops.clip(ops.stack(means, axis=-1), -WILD, WILD))
+        return inputs
+
+    def departures(self, rows: Any, known: list[Feature]) -> list[Any]:
+        """A price counts by how it differs from the series' own of late."""
+        ends = accumulate(each.width for each in known)
+        places = [end - 1 for each, end in zip(known, ends, strict=True) if each.type == "number"]
+        if not places:
+            return []
+        numbers = ops.take(rows, places, axis=-1)
+        numbers = ops.where(ops.isnan(numbers), 0.0, numbers)
+        slots = [each.slots[0] for each in known if each.type == "number"]
+        usual = ops.mean(numbers[:, : self.lookback], axis=1, keepdims=True)
+        change = numbers[:, self.lookback :] - usual
+        level = ops.abs(ops.add(usual, np.array([each.center / each.scale for each in slots], np.float32)))
+        positive = np.array([each.quantiles[0] > 0 for each in slots])
+        return [ops.clip(ops.where(positive, 5 * change / (level + 1e-6), change), -WILD, WILD)]
