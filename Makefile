@@ -60,6 +60,7 @@ quality: setup
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements/quality.txt
 	$(BIN)/python benchmarks/tables.py
 	$(BIN)/python benchmarks/quality.py
+	$(BIN)/python benchmarks/forecasts.py
 	$(BIN)/python benchmarks/gate.py
 
 docs: setup

@@ -17,11 +17,12 @@ class Case:
     pipeline: str
     data: str
     metric: str
-    target: float | None
+    target: float
     params: dict[str, object] = field(default_factory=dict)
     seeds: int = 5
 
 
+RESNET = "hf://timm/resnet18.a1_in1k"
 CASES = {
     "adult": Case("table", "adult/adult.csv", "auc", 0.915, {"label": "income"}),
     "abalone": Case("table", "abalone/abalone.csv", "r2", 0.53, {"label": "rings"}),
@@ -42,11 +43,15 @@ CASES = {
         {"label": "cnt", "lookback": 24, "drop": "instant,dteday,casual,registered", "algorithm": "auto"},
         3,
     ),
-    "flowers": Case("images", "flowers", "accuracy", 0.5, seeds=3),
-    "flowers_backbone": Case("images", "flowers", "accuracy", 0.75, {"backbone": "hf://timm/resnet18.a1_in1k"}, 3),
-    "nuclei": Case("segmentation", "nuclei", "foreground_iou", 0.8, seeds=3),
+    "flowers": Case("images", "flowers", "accuracy", 0.7, seeds=3),
+    "flowers_backbone": Case("images", "flowers", "accuracy", 0.75, {"backbone": RESNET}, 3),
+    "flowers_finetuned": Case("images", "flowers", "accuracy", 0.9, {"backbone": RESNET, "finetune": True}, 3),
+    "nuclei": Case("segmentation", "nuclei", "foreground_iou", 0.88, seeds=3),
+    "nuclei_backbone": Case(
+        "segmentation", "nuclei", "foreground_iou", 0.88, {"backbone": RESNET, "finetune": True}, 3
+    ),
     "spoken_digits": Case("arrays", "spoken_digits/manifest.csv", "accuracy", 0.95, seeds=3),
-    "spoken_digits_by_speaker": Case("arrays", "spoken_digits/manifest.csv", "accuracy", None, {"group": "speaker"}, 3),
+    "spoken_digits_by_speaker": Case("arrays", "spoken_digits/manifest.csv", "accuracy", 0.75, {"group": "speaker"}, 3),
 }
 
 
@@ -65,10 +70,8 @@ def main() -> None:
             ]
         scores = [run.outputs["metrics"][case.metric] for run in runs]
         mean = statistics.mean(scores)
-        verdict = ""
-        if case.target is not None:
-            met = mean <= case.target if case.metric == "rmse" else mean >= case.target
-            verdict = f" (target {case.target}: {'met' if met else 'MISSED'})"
+        met = mean <= case.target if case.metric == "rmse" else mean >= case.target
+        verdict = f" (target {case.target}: {'met' if met else 'MISSED'})"
         each = ", ".join(f"{score:.3f}" for score in scores)
         slowest = max(run.seconds for run in runs)
         print(f"{name}: {case.metric} {mean:.4f}{verdict}; seeds {each}; slowest run {slowest:.0f} s", flush=True)

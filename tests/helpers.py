@@ -99,3 +99,18 @@ def doctor(*arguments):
             problems[each["subject"]] = f"{problems.get(each['subject'], '')} {each['text']}".strip()
     assert code == bool(problems)
     return problems
+
+
+def sales(days=400, future=3, seed=0):
+    """Three stores of 20 to 2,000 a day, whose sales double in a promotion. The last days are still to come."""
+    random, dates = np.random.default_rng(seed), pd.date_range("2023-01-02", periods=days + future)
+    frames = []
+    for store, size in {"kiosk": 20, "shop": 200, "market": 2_000}.items():
+        promotion = (random.random(len(dates)) < 0.2) * 1
+        sold = size * np.where(dates.weekday == 5, 1.5, 1) * (1 + promotion) * random.lognormal(0, 0.05, len(dates))
+        sold[days:] = np.nan
+        weather = np.where(np.isnan(sold), np.nan, random.normal(size=len(dates)).round(2))
+        frames.append(
+            pd.DataFrame({"store": store, "day": dates, "promo": promotion, "weather": weather, "sales": sold})
+        )
+    return pd.concat(frames, ignore_index=True)

@@ -19,11 +19,11 @@ def encoded(image, format, **options):
     return stream.getvalue()
 
 
-def colour_folders(folder, each=20, seed=0):
+def colour_folders(folder, each=20, seed=0, sides=(20, 40)):
     random = np.random.default_rng(seed)
     for channel, name in enumerate(["red", "green"]):
         for number in range(each):
-            pixels = random.integers(0, 120, (*random.integers(20, 40, 2), 3), dtype=np.uint8)
+            pixels = random.integers(0, 120, (*random.integers(*sides, 2), 3), dtype=np.uint8)
             pixels[..., channel] += 120
             save(f"{folder}/{name}/{number}.png", pixels)
     return Path(folder)

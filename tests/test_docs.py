@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ROOT, cli, run_json, statuses, write
+from helpers import ROOT, cli, run_json, sales, statuses, write
 
 from headrace import Pipeline, load_model
 from headrace.components import preprocess_table
@@ -61,6 +61,15 @@ def test_the_commands_run(page):
     cli("init")
     for line in blocks(f"docs/{page}.md", "sh")[0].splitlines():
         cli(*shlex.split(line)[1:])
+
+
+@pytest.mark.slow
+def test_the_commands_for_series_run():
+    sales(200, 14).rename(columns={"promo": "promotion"}).to_csv("sales.csv", index=False)
+    for line in "".join(blocks("docs/series.md", "sh")).splitlines():
+        short = [] if " predict " in line else ["-p", "epochs=2", "-p", "test_size=0.35"]
+        cli(*shlex.split(line)[1:], *short)
+    assert Path("next.csv").read_text().splitlines()[0] == blocks("docs/series.md", "text")[0].splitlines()[0]
 
 
 def test_the_readme_can_be_followed():

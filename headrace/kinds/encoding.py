@@ -118,6 +118,10 @@ class Encoding(ABC, Generic[Info]):
     @abstractmethod
     def stock_network(self, encoded: Any, units: int) -> Any: ...
 
+    def for_prediction(self, model: Any, augment: str) -> Any:
+        """The trained Keras model as it is exported."""
+        return model
+
     def tree_input(self, stored: Any) -> TreeInput | None:
         """In TensorFlow ops. None if trees do not suit the kind."""
         return None

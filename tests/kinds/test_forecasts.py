@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import run_json, write
+from helpers import run_json, sales, write
 
 from headrace import HeadraceError, load_dataset, load_model, save_model
 from headrace.components import compare_models, evaluate, predict, preprocess_series, preprocess_table, train
@@ -14,21 +14,6 @@ from headrace.kinds.series.cutting import fold_splits
 
 STORES = {"label": "sales", "lookback": 14, "horizon": 3, "time": ["day"], "group": "store"}
 QUANTILES = ["quantile_0.1", "quantile_0.5", "quantile_0.9"]
-
-
-def sales(days=400, future=3, seed=0):
-    """Three stores of 20 to 2,000 a day, whose sales double in a promotion. The last days are still to come."""
-    random, dates = np.random.default_rng(seed), pd.date_range("2023-01-02", periods=days + future)
-    frames = []
-    for store, size in {"kiosk": 20, "shop": 200, "market": 2_000}.items():
-        promotion = (random.random(len(dates)) < 0.2) * 1
-        sold = size * np.where(dates.weekday == 5, 1.5, 1) * (1 + promotion) * random.lognormal(0, 0.05, len(dates))
-        sold[days:] = np.nan
-        weather = np.where(np.isnan(sold), np.nan, random.normal(size=len(dates)).round(2))
-        frames.append(
-            pd.DataFrame({"store": store, "day": dates, "promo": promotion, "weather": weather, "sales": sold})
-        )
-    return pd.concat(frames, ignore_index=True)
 
 
 def prepare(frame, **options):
@@ -152,6 +137,9 @@ def test_a_store_that_gets_no_forecast_is_named(planned, said):
     rows = future_of(planned / "model", frame[(frame.store != "shop") | frame.sales.notna()])
     assert set(rows.store) == {"kiosk", "market"} and len(rows) == 6
     assert any("warning: no forecast for store shop" in line for line in said)
+    late = frame.sales.mask((frame.store == "kiosk") & (frame.day == "2024-02-05"))
+    assert future_of(planned / "model", frame.assign(sales=late)).day.min() == "2024-02-05"
+    assert any("the history of store kiosk ends before the others'" in line for line in said)
     assert any("left out 4 future rows beyond the horizon" in line for line in said)
 
 

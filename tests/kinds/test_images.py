@@ -200,3 +200,15 @@ def test_deep_images_keep_their_contrast_in_the_dataset_and_in_the_model(low, hi
     assert len(np.unique(test.features[0])) > 200
     served = decode_images(tf.constant(list(test.blobs("files"))), 32, dataset.info.image.levels)[0].numpy()
     assert np.abs(served.astype(int) - test.features).max() <= 1
+
+
+def test_the_network_for_photographs_learns_the_same_on_any_number_of_devices(tf):
+    colour_folders("data", sides=(64, 70))
+    assert prepare(size=32).info.image.photos
+    for devices in ("1", "3"):
+        train(Path("dataset"), Path(devices), epochs=4, devices=devices, optimizer="sgd", precision="float32")
+    one, three = (load_model(each) for each in ("1", "3"))
+    assert one.manifest["training"]["recipe"] == 2
+    for ours, theirs in zip(one.keras_model().get_weights(), three.keras_model().get_weights(), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    assert list(one.predict(["data/red/0.png", "data/green/0.png"])["label"]) == ["red", "green"]

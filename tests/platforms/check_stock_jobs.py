@@ -7,7 +7,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from graph_cases import TARGETS
-from helpers import customers, run_json
+from helpers import customers, run_json, sales
+from pictures import sound_folders
 
 JOB = ["-p", "label=income", "-p", "epochs=4", "-p", "slices=sex"]
 
@@ -88,6 +89,29 @@ def test_sweep_picks_the_local_winner(site, local_run):
     platform = site.compile("sweep", "-p", f"data={uploaded(site, 'data.csv', Path('data.csv').read_bytes())}", *job)
     assert platform.run(), platform.log
     assert platform.output("evaluate", "metrics") == pytest.approx(local["metrics"], rel=1e-3)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_backtest_pools_as_the_local_one_does(site, local_run):
+    sales(150).to_csv("data.csv", index=False)
+    job = [f"-p{each}" for each in ("label=sales", "time=day", "group=store", "known=promo", "folds=2", "epochs=2")]
+    job += ["-p", "quantiles=0.1,0.9"]
+    local = local_run("backtest", "-p", "data=data.csv", *job)
+    platform = site.compile("backtest", "-p", f"data={uploaded(site, 'data.csv', Path('data.csv').read_bytes())}", *job)
+    assert platform.run(), platform.log
+    assert platform.output("evaluate", "metrics") == pytest.approx(local["metrics"], rel=0.01)
+
+
+@pytest.mark.parametrize("target", ["argo"])
+def test_the_images_read_sounds_that_a_table_labels(site):
+    files = sorted(sound_folders("data", 6).rglob("*.*"))
+    for file in files:
+        site.bucket.put(f"sounds/{file.name}", file.read_bytes())
+    table = "file,label\n" + "".join(f"{each.name},{each.parent.name}\n" for each in files)
+    given = {"data": f"{site.bucket.uri}/sounds/", "labels": uploaded(site, "labels.csv", table.encode()), "epochs": 1}
+    platform = site.compile("audio", *(f"-p{name}={value}" for name, value in given.items()))
+    assert platform.run(), platform.log
+    assert platform.output("preprocess", "classes") == ["a4", "c5", "falling", "rising"]
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -54,6 +54,7 @@ KINDS = {
     "series": (lambda: dated_series([]), "float32"),
     "series with known columns": (lambda: dated_series(["x"]), "float32"),
     "images": (lambda: components.preprocess_images(colour_folders("data"), DATASET, size=16), "float16"),
+    "photos": (lambda: components.preprocess_images(colour_folders("data", sides=(64, 70)), DATASET), "float16"),
     "masks": (lambda: components.preprocess_masks(mask_folders("data"), DATASET, size=18), "float16"),
     "arrays": (lambda: components.preprocess_arrays(tones("data"), DATASET), "float16"),
     "audio": (lambda: components.preprocess_audio(sound_folders("data", 5), DATASET, bands=16), "float16"),

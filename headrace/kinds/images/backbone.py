@@ -25,7 +25,6 @@ class PretrainedEncoding(ImagesEncoding):
 
     dense = True
     gains_from_bfloat16 = False
-    recipe = 1
     draws = 0
     label_smoothing = 0.0
 

@@ -1,4 +1,4 @@
-"""An image's encoding and augmentation, and the stock convolutional network."""
+"""An image's encoding and augmentation."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from headrace.kinds.encoding import Augment, Defaults, Encoding, batch_for, epochs_for, standardise
 from headrace.kinds.images import ops as image_ops
 from headrace.kinds.images.kind import ImagesManifest
+from headrace.kinds.images.networks import over_views, photo_network, plain_network
 
 
 class ImagesEncoding(Encoding[ImagesManifest]):
@@ -33,26 +34,7 @@ class ImagesEncoding(Encoding[ImagesManifest]):
         return standardise(stored, self.info.image)
 
     def stock_network(self, encoded: Any, units: int) -> Any:
-        """No batch normalisation: its statistics would depend on the number of devices."""
-        # A small image cannot spare half its pixels to the first layer.
-        hidden = convolve(encoded, 32, strides=2 if self.size > 32 else 1)
-        for width in (48, 64, 96, 128, 128):
-            if hidden.shape[1] <= 6 and width > 64:
-                break
-            hidden = convolve(keras.layers.MaxPooling2D()(hidden), width)
-        found = [_pool(hidden)]
-        if self.info.image.photos:
-            # A learnt histogram of colours, which a few hundred images are enough to fit.
-            colours = keras.layers.AveragePooling2D(4)(encoded)
-            for width in (32, 64):
-                spread = keras.initializers.RandomNormal(0, 0.5)
-                colours = keras.layers.Dense(width, "relu", kernel_initializer="he_normal", bias_initializer=spread)(
-                    colours
-                )
-            found.append(_pool(colours))
-        else:  # in drawings and scans, position matters
-            found.append(keras.layers.Dense(64, activation="relu")(keras.layers.Flatten()(hidden)))
-        return keras.layers.Dense(units, kernel_initializer="zeros")(keras.layers.Concatenate()(found))
+        return plain_network(encoded, units, self.info.image.photos)
 
     def mirrors(self, augment: str) -> bool:
         """A mirrored photograph shows the same thing; a mirrored digit or arrow does not."""
@@ -63,6 +45,8 @@ class ImagesEncoding(Encoding[ImagesManifest]):
         outside = float(np.mean(self.info.image.mean))
 
         def change(pixels: Any, labels: Any, draws: Any) -> tuple[Any, Any]:
+            if augment == "auto" and not self.label.classes:  # a crop would change a count, and light a brightness
+                return pixels, labels
             boxes = image_ops.crop_boxes(draws, smallest, overhang, self.mirrors(augment))
             return image_ops.relight(image_ops.crop(pixels, boxes, "bilinear", outside, self.on_gpu), draws), labels
 
@@ -77,10 +61,21 @@ class ImagesEncoding(Encoding[ImagesManifest]):
         return PretrainedEncoding(self.kind, preset)
 
 
-def _pool(maps: Any) -> Any:
-    pooled = [keras.layers.GlobalAveragePooling2D()(maps), keras.layers.GlobalMaxPooling2D()(maps)]
-    return keras.layers.LayerNormalization()(keras.layers.Concatenate()(pooled))
+class PhotosEncoding(ImagesEncoding):
+    """Colour photographs in classes or with tags."""
 
+    recipe = 2
 
-def convolve(hidden: Any, width: int, strides: int = 1) -> Any:
-    return keras.layers.Conv2D(width, 3, strides, "same", activation="relu", kernel_initializer="he_normal")(hidden)
+    def defaults(self) -> Defaults:
+        """The batch divides evenly among 2, 3, 4, 6 or 8 devices, whose statistics are then the same."""
+        if self.recipe == 1:
+            return super().defaults()
+        epochs = epochs_for(self.training_examples, 40_000, 20, 160)
+        batch_size = 3 * batch_for(self.training_examples // 3, 8, 32)
+        return Defaults(epochs, batch_size, learning_rate=4e-3, weight_decay=0.3, patience=self.default_patience)
+
+    def stock_network(self, encoded: Any, units: int) -> Any:
+        return super().stock_network(encoded, units) if self.recipe == 1 else photo_network(encoded, units)
+
+    def for_prediction(self, model: Any, augment: str) -> Any:
+        return model if self.recipe == 1 or augment == "none" else over_views(model, self.mirrors(augment))

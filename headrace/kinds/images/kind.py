@@ -53,9 +53,12 @@ class ImagesKind(Kind[ImagesManifest]):
         return {"image": other.image}
 
     def encoding(self) -> "Encoding[ImagesManifest]":
-        from headrace.kinds.images.encoding import ImagesEncoding
+        from headrace.kinds.images.encoding import ImagesEncoding, PhotosEncoding
 
-        return ImagesEncoding(self)
+        image = self.info.image
+        return (
+            PhotosEncoding(self) if image.photos and image.size >= 32 and self.label.classes else ImagesEncoding(self)
+        )
 
     def inputs(self) -> list[TensorInfo]:
         return [TensorInfo(name="image", type="encoded image", dtype="string", shape=[None])]

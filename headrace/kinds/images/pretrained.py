@@ -70,5 +70,5 @@ def _innermost(layer: Any) -> list[Any]:
 
 
 def like(frozen: Encoding[Any], unfrozen: _Encoding) -> _Encoding:
-    unfrozen.on_gpu, unfrozen.recipe = frozen.on_gpu, frozen.recipe
+    unfrozen.on_gpu = frozen.on_gpu
     return unfrozen

@@ -10,8 +10,9 @@ import tensorflow as tf
 
 from headrace.kinds.encoding import Augment, Defaults, Encoding, epochs_for
 from headrace.kinds.images import ops as image_ops
-from headrace.kinds.images.encoding import ImagesEncoding, convolve
+from headrace.kinds.images.encoding import ImagesEncoding
 from headrace.kinds.images.kind import ImagesManifest
+from headrace.kinds.images.networks import convolve
 from headrace.kinds.images.pretrained import Pretrained, like
 from headrace.kinds.kind import Kind
 from headrace.tasks.segmentation.outcome import IGNORED
@@ -97,7 +98,6 @@ class PretrainedMasksEncoding(MasksEncoding):
     """A U-Net on a pretrained encoder. The encoded input is its last maps, at the image's size."""
 
     learns_to_encode = True
-    recipe = 1
 
     def __init__(self, kind: Kind[ImagesManifest], preset: str, trainable: bool) -> None:
         super().__init__(kind)

@@ -76,7 +76,7 @@ class Forecast(RegressionOutcome):
 
     def definitions(self) -> str:
         naive = "the last value" if self._info.season == 1 else f"the value {self._info.season} steps before"
-        mase = f"MASE is each series' mean absolute error, over what {naive} made before the test split."
+        mase = f"MASE is each series' mean absolute error, divided by that of {naive} in its earlier rows."
         return f"{mase if self._naive.any() else ''} {super().definitions()}".strip()
 
     def cautions(self) -> list[str]:

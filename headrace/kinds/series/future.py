@@ -94,12 +94,16 @@ class _Future:
         if not (self._info.time and (cadence := self._cadence()) and cadence.is_even):
             return
         times, places = self.rows.times, self._places[self._is_given]
-        if not len(odd := places[cadence.steps_between(times.moments[places - 1], times.moments[places]) != 1]):
+        ends = times.moments[self.first - 1]
+        if len(early := self.first[cadence.steps_between(ends, ends.max(keepdims=True)) > 0]):
+            events.warn(f"the history of {self._named(early - 1)} ends before the others', and so does its forecast.")
+        steps = cadence.steps_between(times.moments[places - 1], times.moments[places])
+        if not len(odd := places[steps > 1 if "week" in times.parts else steps != 1]):  # week 53 is a short one
             return
         before, after = (moment_text(times.moments[odd[0] + at], is_dated(times.parts)) for at in (-1, 0))
         found = f"in {self._named(odd[:1])}, {after} follows {before}"
         text = f"the future rows must follow the last label step by step, and {found}"
-        if cadence.even == 1:
+        if cadence.even == 1 and np.isin(odd, self.first).any():
             raise HeadraceError(f"{text}.")
         events.warn(f"{text}. It is forecast as the next step.")
 

@@ -34,7 +34,8 @@ def network(inputs: WindowInputs, stored: Any, units: int) -> Any:
     width = max(16, 128 // horizon)
     vectors = keras.layers.Reshape((MEMBERS, horizon, width))(dense(horizon * width)(hidden))
     linear = ops.expand_dims(dense(horizon, kernel_initializer="zeros", dtype="float32")(past), -1)
-    shared = ops.expand_dims(dense(64)(ops.concatenate([linear, *steps], axis=-1)), 1)
+    sizes = [ops.repeat(ops.expand_dims(2 * each, 1), horizon, axis=1) for each in scaled.size]
+    shared = ops.expand_dims(dense(64)(ops.concatenate([linear, *steps, *sizes], axis=-1)), 1)
     hidden = ops.cast(ops.gelu(dense(64, use_bias=False)(vectors) + shared), "float32")
     shape = (MEMBERS, units // horizon, horizon)
     outputs = per_member("bmhi,mio->bmoh", shape, kernel_initializer="zeros", dtype="float32")(hidden)

@@ -84,7 +84,9 @@ def preprocess(
         labelled = starts[TRAIN] + lookback
         weights = _window_weights(table, roles.weight, order, [own + lookback for own in starts])
         label = Label(roles.label, "regression").fitted(values[labelled], weights[TRAIN] if weights else None)
-        label = replace(label, stops_at_zero=stops_at_zero(values[splits == TRAIN]))
+        if stops_at_zero(values[splits == TRAIN]):
+            events.note(f"'{label.name}' is often near zero and never below, so no forecast will be negative")
+            label = replace(label, stops_at_zero=True)
         window = Window(
             lookback=lookback,
             horizon=horizon,

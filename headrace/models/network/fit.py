@@ -241,4 +241,6 @@ def _portable(trained: Any, encoding: Encoding[Any], settings: Settings) -> Any:
         model.set_weights(trained.get_weights())
         if encoding.members:
             model = keras.Model(model.input, keras.ops.mean(model.output, axis=1), name=model.name)
-        return model if encoded is None else build_model(encoding, lambda features, _: model(features), "float32")
+        if encoded is not None:
+            return build_model(encoding, lambda features, _: model(features), "float32")
+        return encoding.for_prediction(model, settings.augment)
