@@ -10,6 +10,9 @@ from headrace.kinds.images import ops as image_ops
 from headrace.kinds.images.kind import ImagesManifest
 from headrace.kinds.images.networks import over_views, photo_network, plain_network
 
+# With fewer, one network's luck matters so much that several are trained.
+_FEW_PHOTOS, _MEMBERS = 2_000, 3
+
 
 class ImagesEncoding(Encoding[ImagesManifest]):
     gains_from_bfloat16 = True
@@ -66,6 +69,10 @@ class PhotosEncoding(ImagesEncoding):
 
     recipe = 2
 
+    @property
+    def members(self) -> int:
+        return _MEMBERS if self.recipe > 1 and self.training_examples < _FEW_PHOTOS else 0
+
     def defaults(self) -> Defaults:
         """The batch divides evenly among 2, 3, 4, 6 or 8 devices, whose statistics are then the same."""
         if self.recipe == 1:
@@ -75,7 +82,9 @@ class PhotosEncoding(ImagesEncoding):
         return Defaults(epochs, batch_size, learning_rate=4e-3, weight_decay=0.3, patience=self.default_patience)
 
     def stock_network(self, encoded: Any, units: int) -> Any:
-        return super().stock_network(encoded, units) if self.recipe == 1 else photo_network(encoded, units)
+        return (
+            super().stock_network(encoded, units) if self.recipe == 1 else photo_network(encoded, units, self.members)
+        )
 
     def for_prediction(self, model: Any, augment: str) -> Any:
         return model if self.recipe == 1 or augment == "none" else over_views(model, self.mirrors(augment))

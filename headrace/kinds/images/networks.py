@@ -23,7 +23,7 @@ def plain_network(encoded: Any, units: int, photos: bool) -> Any:
     return layers.Dense(units, kernel_initializer="zeros")(layers.Concatenate()(found))
 
 
-def photo_network(encoded: Any, units: int) -> Any:
+def photo_network(encoded: Any, units: int, members: int) -> Any:
     """Its first layer is fixed: the cosine transform of each patch, with every part brought to one size. Texture then
     counts as much as brightness, which a few hundred photographs are too few to teach."""
     waves = np.cos(np.pi * (np.arange(3)[:, None] + 0.5) * np.arange(3) / 3)
@@ -31,7 +31,12 @@ def photo_network(encoded: Any, units: int) -> Any:
     transform = layers.Conv2D(27, 3, 1 if encoded.shape[1] <= 64 else 2, "same", use_bias=False, trainable=False)
     hidden = _normalised(transform(encoded), center=False, scale=False, epsilon=0.01)
     transform.kernel.assign(np.einsum("ya,xb,kc->yxkabc", waves, waves, waves).reshape(3, 3, 3, 27))
-    hidden = layers.Conv2D(32, 1, activation="relu", kernel_initializer="he_normal")(hidden)
+    outputs = [_photo_member(encoded, hidden, units) for _ in range(members or 1)]
+    return keras.ops.stack(outputs, axis=1) if members else outputs[0]
+
+
+def _photo_member(encoded: Any, patches: Any, units: int) -> Any:
+    hidden = layers.Conv2D(32, 1, activation="relu", kernel_initializer="he_normal")(patches)
     hidden = layers.MaxPooling2D()(hidden)
     for width in (48, 64, 96, 128, 128):
         if hidden.shape[1] <= 6 and width > 48:
