@@ -59,10 +59,6 @@ def stores(seed: int) -> pd.DataFrame:
 
 CASES = {
     "bike_sharing": Case(bike_sharing, {"label": "cnt", "time": "dteday,hr", "lookback": 24}),
-    "bike_sharing_day": Case(
-        bike_sharing,
-        {"label": "cnt", "time": "dteday,hr", "lookback": 168, "horizon": 24, "known": "workingday,holiday"},
-    ),
     "chicago": Case(
         from_r("modeldata", "Chicago", ["date", "ridership"]),
         {"label": "ridership", "time": "date", "lookback": 28, "horizon": 14},

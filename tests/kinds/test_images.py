@@ -202,6 +202,7 @@ def test_deep_images_keep_their_contrast_in_the_dataset_and_in_the_model(low, hi
     assert np.abs(served.astype(int) - test.features).max() <= 1
 
 
+@pytest.mark.slow
 def test_the_network_for_photographs_learns_the_same_on_any_number_of_devices(tf):
     colour_folders("data", sides=(64, 70))
     assert prepare(size=32).info.image.photos
@@ -212,3 +213,6 @@ def test_the_network_for_photographs_learns_the_same_on_any_number_of_devices(tf
     for ours, theirs in zip(one.keras_model().get_weights(), three.keras_model().get_weights(), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
     assert list(one.predict(["data/red/0.png", "data/green/0.png"])["label"]) == ["red", "green"]
+    train(Path("dataset"), Path("more"), epochs=1, learning_rate=1e-9, start_from=Path("1"))
+    then, now = (load_model(each).keras_model().trainable_weights for each in ("1", "more"))
+    assert all(np.allclose(ours, theirs, atol=1e-6) for ours, theirs in zip(then, now, strict=True))

@@ -1,6 +1,7 @@
 """What training builds for a GPU, run on the CPU and held against TensorFlow's list of GPU kernels."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +74,20 @@ def test_no_stock_training_step_leaves_the_gpu(kind, as_on_a_gpu, tf):
     assert trips_to_the_host(trainer._train_block.get_concrete_function(*arguments)) == set()
     assert load_model("model").manifest["training"]["settings"]["precision"] == precision
     assert {layer.compute_dtype for layer in load_model("model").keras_model().layers} == {"float32"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["images", "masks"])
+def test_no_step_of_finetuning_leaves_the_gpu(kind, as_on_a_gpu, tf):
+    from gpu_kernels import trips_to_the_host
+
+    needs(tf.test.is_built_with_cuda() and find_spec("keras_hub"), "it takes GPU kernels and the backbones extra")
+    hub = import_module("keras_hub")
+    hub.models.ResNetBackbone([64], [3], [64, 16], [1, 1], [1, 2], "basic_block").save_to_preset("preset")
+    KINDS[kind][0]()
+    train(DATASET, Path("model"), epochs=1, backbone="preset", finetune=True, precision="float32")
+    trainer, arguments = as_on_a_gpu
+    assert trips_to_the_host(trainer._train_block.get_concrete_function(*arguments)) == set()
 
 
 def test_the_kernel_check_finds_8_bit_crops_and_int32_classes(tf):

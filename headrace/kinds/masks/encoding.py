@@ -21,12 +21,14 @@ _LARGEST_UNSTRIDED = 128
 
 
 class MasksEncoding(ImagesEncoding):
+    recipe = 2  # the first had fewer epochs
+
     @property
     def output_shape(self) -> tuple[int, ...]:
         return (self.size, self.size)
 
     def defaults(self) -> Defaults:
-        epochs = epochs_for(self.training_examples, 1_800, 15, 100)
+        epochs = epochs_for(self.training_examples, 1_800 if self.recipe == 1 else 7_000, 15, 100)
         batch_size = 2 if self.training_examples < 1_000 else 16
         return Defaults(epochs, batch_size, learning_rate=2e-3, weight_decay=0.01, patience=self.default_patience)
 
@@ -65,10 +67,15 @@ class MasksEncoding(ImagesEncoding):
     def _enlarged(self, maps: Any, height: int, width: int) -> Any:
         if not self.on_gpu:
             return keras.layers.Resizing(height, width, interpolation="nearest")(maps)
-        for axis, size in ((1, height), (2, width)):  # resizing's gradient has no XLA and no deterministic kernel
-            nearest = (np.arange(size) + 0.5) * maps.shape[axis] // size
-            maps = keras.ops.take(maps, nearest.astype(np.int64), axis=axis)
-        return maps
+
+        def gathered(maps: Any) -> Any:  # resizing's gradient has no XLA and no deterministic kernel
+            for axis, size in ((1, height), (2, width)):
+                nearest = (np.arange(size) + 0.5) * maps.shape[axis] // size
+                maps = keras.ops.take(maps, nearest.astype(np.int64), axis=axis)
+            return maps
+
+        # One layer, as on a CPU: Keras orders a model's weights by how deep their layers lie.
+        return keras.layers.Lambda(gathered)(maps)
 
     def augmenter(self, augment: str) -> Augment:
         def change(pixels: Any, masks: Any, draws: Any) -> tuple[Any, Any]:
