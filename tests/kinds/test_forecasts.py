@@ -80,6 +80,14 @@ def test_the_seasonal_baseline_goes_by_time_and_never_looks_into_the_horizon():
     assert not (said % 1 >= test.labels[:, :1] % 1 - 1e-9).any()
 
 
+def test_noise_on_a_short_trend_is_no_season():
+    from headrace.kinds.series.seasons import find_season
+
+    steps, noises = np.arange(50), np.random.default_rng(0).normal(size=(40, 50))
+    for values, season in ((3.0 * steps, 1), (3.0 * steps + 9 * (steps % 4), 4)):
+        assert {find_season(values + each, 0 * steps, steps, None, dated=False) for each in noises} == {season}
+
+
 def test_the_future_is_a_row_for_each_store_and_day_as_the_saved_model_gives_it(planned, tf, said):
     frame = sales()
     rows = future_of(planned / "model", frame.sample(frac=1, random_state=0), keep=["promo"])

@@ -54,11 +54,7 @@ class LabelledFiles:
         if classes is not None:
             self._warn_of_conflicts(keys, classes)
         splits = assign_splits(self.given, units, shares, seed, classes)
-        if self.given is not None or groups is not None:
-            names = [file.name for file in self.files]
-            splits = without_copies(
-                splits, splits if self.given is None or groups is not None else self.given, keys, names, self.noun
-            )
+        splits = without_copies(splits, keys, [file.name for file in self.files], self.noun)
         if self.given is not None and groups is not None:
             report_shared(splits, groups, f"with a '{self.group}' that is also", np.arange(len(keys)))
         what = count(len(np.unique(units)), f"distinct {self.noun}" if groups is None else "group")
@@ -90,10 +86,10 @@ class LabelledFiles:
             events.warn(f"the same {self.noun} stands in two classes {count(len(clashes), 'time')}: {pairs}.")
 
 
-def without_copies(splits: Splits, given: Splits, keys: Keys, names: list[Path], noun: str) -> Splits:
+def without_copies(splits: Splits, keys: Keys, names: list[Path], noun: str) -> Splits:
     """A copy of a training file would flatter the score, so the copy goes."""
-    copies = (given > TRAIN) & np.isin(keys, keys[given == TRAIN])
-    copies |= (given == TEST) & np.isin(keys, keys[given == VALIDATION])
+    copies = (splits > TRAIN) & np.isin(keys, keys[splits == TRAIN])
+    copies |= (splits == TEST) & np.isin(keys, keys[splits == VALIDATION])
     if copies.any():
         shown = listing(names[position] for position in np.flatnonzero(copies))
         events.warn(f"left out {count(int(copies.sum()), noun)} that another split holds too: {shown}.")

@@ -92,9 +92,7 @@ def preprocess(
                 np.where(usable, [each.split for each in pairs], UNUSED).tolist(), bool(given), "image"
             )
             assert own is not None
-            splits = without_copies(
-                assign_splits(own, images.keys, shares, seed, None), own, images.keys, files, "image"
-            )
+            splits = without_copies(assign_splits(own, images.keys, shares, seed, None), images.keys, files, "image")
         label = Label(data.name, "segmentation", _named(legend, source.names))
         check_split(splits, shares, f"{data.name}, with {count(int(usable.sum()), 'pair')},", [], splits)
         image = images.write(writer, splits)

@@ -37,7 +37,8 @@ def _by_correlation(values: np.ndarray, series: np.ndarray) -> int:
         return 1
     found = np.array([changes[lag:] @ changes[:-lag] for lag in [1, *lags, lags[-1] + 1]]) / (changes @ changes)
     peaks = np.where((found[1:-1] > found[:-2]) & (found[1:-1] >= found[2:]), found[1:-1], 0)
-    return int(lags[(peaks >= 0.9 * peaks.max()).argmax()]) if peaks.max() > _CORRELATED else 1
+    beyond_chance = max(_CORRELATED, 4.5 / np.sqrt(len(changes)))
+    return int(lags[(peaks >= 0.9 * peaks.max()).argmax()]) if peaks.max() > beyond_chance else 1
 
 
 def step_positions(series: np.ndarray, times: np.ndarray | None, cadence: Cadence | None) -> np.ndarray:
