@@ -72,6 +72,7 @@ def test_the_commands_for_series_run():
     assert Path("next.csv").read_text().splitlines()[0] == blocks("docs/series.md", "text")[0].splitlines()[0]
 
 
+@pytest.mark.slow
 def test_the_readme_can_be_followed():
     for line in blocks("README.md", "sh")[1].splitlines():
         cli(*shlex.split(line, comments=True)[1:])

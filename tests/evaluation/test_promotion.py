@@ -192,6 +192,7 @@ def test_the_other_kinds_are_compared_registered_and_predicted(kind, make, optio
         assert (made.prediction == truth).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_the_stock_pipelines_never_take_the_registry_from_the_cache(churn):
     job = [
         "retrain",
