@@ -18,6 +18,16 @@ EXTRAS = {
     "lightgbm": "trees",
     "optuna": "tune",
     "onnxruntime": "onnx",
+    "starlette": "serve",
+    "uvicorn": "serve",
+    "httptools": "serve",
+    "uvloop": "serve",
+    "prometheus_client": "serve",
+    "sqlalchemy": "sql",
+    "psycopg": "sql",
+    "pymysql": "sql",
+    "mlflow": "mlflow",
+    "google.cloud.storage": "gcs",
     "boto3": "aws",
     "awswrangler": "aws",
     "azure": "azure",
@@ -72,7 +82,7 @@ def count(number: int, noun: str, plural: str = "") -> str:
 def require(module: str, purpose: str) -> None:
     """Fail with the install line when an optional module is absent. Does not import it."""
     try:
-        missing = find_spec(module if module.startswith("azure.") else module.partition(".")[0]) is None
+        missing = find_spec(module if module.startswith(("azure.", "google.")) else module.partition(".")[0]) is None
     except ModuleNotFoundError:
         missing = True
     if missing:
