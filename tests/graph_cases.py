@@ -36,10 +36,12 @@ EDGES = {
     "empty_folder": {"all": [[], [[], []]]},
     "skipped_loop": {"unequal": "A|B"},
     "companions": {"all": "an array"},
+    "on_exit_error": {"exit": ["failed", "check_word", f"cannot use {TEXT}"]},
     "on_exit_when": {"all": "done"},
     "on_exit_branches": {"exit": "succeeded", "all": "high"},
 }
-GAPS = {("on_exit", "azureml"), ("on_exit_branches", "azureml"), ("on_exit_when", "azureml"), ("secrets", "azureml")}
+FAILING = ("on_exit", "on_exit_error")
+GAPS = {(name, "azureml") for name in EXPECTED | EDGES if name.startswith(("on_exit", "secrets"))}
 
 
 def recorded(state):

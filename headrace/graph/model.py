@@ -14,7 +14,9 @@ from headrace.graph.values import ANY, ValueType, as_text
 
 MAX_ITEMS = 1_000
 EXIT_STEP = "on_exit"
-RUN_FACTS = {name: Port(name, ValueType(str)) for name in ("id", "date", "time", "status")}
+FAILURE_FACTS = ("failed_step", "error")  # empty after a success
+EXIT_FACTS = ("status", *FAILURE_FACTS)  # which only `on_exit` knows
+RUN_FACTS = {name: Port(name, ValueType(str)) for name in ("id", "date", "time", *EXIT_FACTS)}
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,15 @@ class Step:
     @property
     def is_cached(self) -> bool:
         return self.cache and self.component.cache
+
+    @property
+    def is_reusable(self) -> bool:
+        """Whether an earlier result may stand for it. No cache sees what a step does at a Location."""
+        ports = self.component.inputs.values()
+        has_location = any(
+            isinstance(each.type, ValueType) and each.type.is_location and each.required for each in ports
+        )
+        return self.is_cached and not (self.at_exit or has_location)
 
     @property
     def references(self) -> list[Reference]:

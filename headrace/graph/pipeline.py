@@ -104,7 +104,7 @@ class Pipeline:
         return StepHandle("on_exit", spec)
 
     def run_fact(self, name: str) -> Reference:
-        """The run's "id", "date" or "time"; for `on_exit`, also its "status"."""
+        """The run's "id", "date" or "time"; for `on_exit`, also its "status", "failed_step" and "error"."""
         return Reference("run", name)
 
     def output(self, name: str, value: Reference) -> None:

@@ -11,7 +11,7 @@ from headrace.graph import references
 from headrace.graph.component import Component, Port
 from headrace.graph.conditions import Condition
 from headrace.graph.faults import Faults, KeyPath
-from headrace.graph.model import RUN_FACTS, Graph, Loop, Step, count_items, part_of
+from headrace.graph.model import EXIT_FACTS, RUN_FACTS, Graph, Loop, Step, count_items, part_of
 from headrace.graph.nesting import Nested
 from headrace.graph.references import Reference, references_in, substitute
 from headrace.graph.type_checks import UNREADABLE, TypeChecker
@@ -217,7 +217,7 @@ class Wiring:
         if source == "run":
             if name not in RUN_FACTS:
                 raise ValueError(f"a run has no '{name}'.{suggest(name, RUN_FACTS, 'It has')}")
-            if name == "status" and not (self._step and self._step.at_exit):
+            if name in EXIT_FACTS and not (self._step and self._step.at_exit):
                 raise ValueError("only `on_exit` knows how the run ended.")
         elif source == "params":
             if name not in self._params:

@@ -9,6 +9,7 @@ from headrace.graph.model import Step, collect_turns
 from headrace.graph.references import references_in
 from headrace.graph.values import as_text
 from headrace.local.records import RunRecord, StepRecord
+from headrace.storage.store import without_secrets
 
 
 class Agenda:
@@ -16,6 +17,7 @@ class Agenda:
 
     def __init__(self, binding: Binding, run: RunRecord) -> None:
         self._binding = binding
+        self._run = run
         self._records = run.steps
         self._waiting = dict(binding.graph.steps)
         self._needs = {name: step.needs for name, step in self._waiting.items()}
@@ -93,7 +95,7 @@ class Agenda:
             cause = "failed" if statuses[lost[0]] == "failed" else "was skipped"
             return StepRecord(step.name, "skipped", reason=f"{lost[0]} {cause}")
         if step.at_exit:
-            self._binding.run["status"] = "failed" if self._given_up or "failed" in statuses.values() else "succeeded"
+            self._binding.run |= self._outcome([name for name, status in statuses.items() if status == "failed"])
         outputs = {need: self._records[need].outputs for need in needs}
         try:
             for condition in step.when:
@@ -107,6 +109,16 @@ class Agenda:
             self._turns[step.name] = [turn.name for turn in turns]
         self.ready += turns
         return None
+
+    def _outcome(self, failed: list[str]) -> dict[str, str]:
+        """What `on_exit` hears. Of several failures it is the first in the pipeline's order, as on every target."""
+        name, error = "", self._run.error
+        if failed:
+            name = failed[0]
+            records = (self._records[each] for each in (*self._turns.get(name, ()), name))
+            error = next(each.error for each in records if each.status == "failed")
+        status = "failed" if failed or self._given_up else "succeeded"
+        return {"status": status, "failed_step": name, "error": without_secrets(error or "")}
 
     def _collect(self, step: Step) -> StepRecord:
         turns = [self._records[name] for name in self._turns[step.name]]

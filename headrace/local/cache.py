@@ -39,12 +39,7 @@ class Cache:
         """An earlier result for the record's key, or else the reason to run."""
         if not self._enabled:
             return None, "cache off"
-        places = (
-            port
-            for port in step.component.inputs.values()
-            if isinstance(port.type, ValueType) and port.type.is_location
-        )
-        if not step.is_cached or step.at_exit or any(port.required for port in places):
+        if not step.is_reusable:
             return None, "never cached"
         objections = []
         for earlier in self._history.results(record.key):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from wording import shout
 
-from headrace import ArrayManifest, Data, File, Folder, Input, Output, component
+from headrace import ArrayManifest, Data, File, Folder, HeadraceError, Input, Output, component
 
 
 class Scores(NamedTuple):
@@ -58,6 +58,12 @@ def flaky(state: str, hang: bool = False) -> int:
         time.sleep(600 if hang else 0)
         raise ValueError("not this time")
     return number
+
+
+@component
+def check(word: str) -> None:
+    if len(word) > 1:
+        raise HeadraceError(f"cannot use {word}")
 
 
 @component

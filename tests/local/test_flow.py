@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from graph_cases import EXPECTED, GRAPHS, recorded
+from graph_cases import EDGES, EXPECTED, FAILING, GRAPHS, recorded
 from helpers import cli, customers, run_json, statuses, write
 
 import headrace
@@ -18,7 +18,7 @@ def run_graph(name, *arguments, code=0):
 @pytest.mark.parametrize("name", EXPECTED)
 def test_each_small_graph(name, monkeypatch):
     monkeypatch.setenv("API_TOKEN", "open sesame")
-    run_graph(name, code=int(name == "on_exit"))
+    run_graph(name, code=int(name in FAILING))
     assert repr(recorded("state")) == repr({key: EXPECTED[name][key] for key in recorded("state")})
     assert recorded("state") == EXPECTED[name]
 
@@ -65,6 +65,17 @@ def test_a_failed_item_fails_the_step_and_keeps_the_others():
     }
 
 
+def test_on_exit_hears_of_a_failed_turn_of_a_success_and_of_a_run_that_could_not_start():
+    run_graph("on_exit_error", code=1)
+    assert recorded("state") == EDGES["on_exit_error"]
+    run_graph("on_exit_error", "-p", "words=a,b")
+    assert recorded("state") == {"exit": ["succeeded", "", ""]}
+    changes = ["schedule.cron=0 3 * * *", "steps.first.secrets.ABSENT=x"]
+    run_graph("on_exit_error", "--tick", "2027-01-01T03:00", *(f"--set={each}" for each in changes), code=1)
+    status, step, error = recorded("state")["exit"]
+    assert (status, step) == ("failed", "") and error.startswith("the run could not start: step 'first' needs")
+
+
 def test_a_missing_secret_is_named_and_a_given_one_is_not_stored(monkeypatch):
     assert "needs the secret API_TOKEN" in run_graph("secrets", code=2)["error"]
     monkeypatch.setenv("API_TOKEN", "open sesame")
@@ -109,6 +120,7 @@ def test_a_nested_pipeline_finds_its_own_files_and_takes_an_artifact():
         ("with: {text: $item}", "only the inputs of a step with `for_each` have an item"),
         ("with: {text: $score.auc.low}", "has no part 'low'"),
         ("with: {text: $run.status}", "only `on_exit` knows"),
+        ("with: {text: $run.error}", "only `on_exit` knows"),
         ("with: {text: $each.result}", "has type list[int]"),
         ("secrets: {'a b': c}", "must map variables' names"),
     ],

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 from compiling import compiled
-from graph_cases import EDGES, EXPECTED, GAPS, GRAPHS, TARGETS, recorded
+from graph_cases import EDGES, EXPECTED, FAILING, GAPS, GRAPHS, TARGETS, recorded
 from helpers import ROOT, customers, write
 from stand_ins.base import Refused
 
@@ -21,7 +21,7 @@ def test_a_small_graph_does_what_it_does_locally(name, site, shared):
     if (name, site.target) == ("secrets", "sagemaker"):
         site.keep_secret_in_aws()
     platform, expected = site.compile(GRAPHS / f"{name}.yaml", "-p", f"state={shared}"), (EXPECTED | EDGES)[name]
-    assert platform.run() == (name != "on_exit"), platform.log
+    assert platform.run() == (name not in FAILING), platform.log
     assert recorded(shared) == expected, platform.log
     assert repr(recorded(shared).get("all")) == repr(expected.get("all"))  # false is not 0, nor 1 1.0
 
