@@ -18,6 +18,8 @@ from headrace.storage.locations import has_store, schemes
 from headrace.storage.store import S3_ENCRYPTION, S3_KMS_KEY, S3_REQUESTER_PAYS
 from headrace.targets.target import find_target
 
+_TRACKING_SERVER = r"(https?|databricks|azureml)://[^/\s]\S*|databricks|arn:\S+"
+
 
 def matching(pattern: str, demand: str) -> AfterValidator:
     def check(value: str) -> str:
@@ -30,8 +32,8 @@ def matching(pattern: str, demand: str) -> AfterValidator:
 
 def _prefix(value: str) -> str:
     """A platform may keep its own artifacts where no step could read them."""
-    if not re.fullmatch(r"\w+://[^/].*", value) or not (has_store(value) or value.startswith(("minio://", "gs://"))):
-        raise ValueError(f"must be a prefix on {schemes()}, minio:// or gs://")
+    if not re.fullmatch(r"\w+://[^/].*", value) or not (has_store(value) or value.startswith("minio://")):
+        raise ValueError(f"must be a prefix on {schemes()} or minio://")
     return value
 
 
@@ -58,6 +60,8 @@ class Profile(Spec):
     s3_encryption: Literal["AES256", "aws:kms", "aws:kms:dsse"] | None = None
     kms_key: Key | None = None
     requester_pays: bool = False
+    cache: str | None = None
+    mlflow: str | None = None
 
     @property
     def step_env(self) -> dict[str, str]:
@@ -74,6 +78,11 @@ class Profile(Spec):
         """A prefix that steps can write to by themselves, if there is one."""
         return ""
 
+    @property
+    def records_root(self) -> str:
+        """Where the steps of a run leave their records, if they leave any."""
+        return self.steps_root or self.cache or ""
+
     def need(self, key: str, purpose: str) -> Any:
         if not (value := getattr(self, key)):
             raise UsageError(f"{purpose} needs `{key}` in the profile. See {example_profile(self.target)}.")
@@ -83,6 +92,17 @@ class Profile(Spec):
         """Read what is nested, and add a fault for keys that contradict each other. `folder` holds the file."""
         if self.kms_key and self.s3_encryption == "AES256":
             faults.add(("s3_encryption",), "AES256 uses S3's own keys, so it cannot go with 'kms_key'.")
+        # Checked here, where the message does not repeat a value that may hold a password.
+        if self.cache and not (re.fullmatch(r"\w+://[\w.-]+(/[^*?\[@]*)?", self.cache) and has_store(self.cache)):
+            faults.add(("cache",), f"'cache' must be a prefix on {schemes()}, without wildcards or credentials.")
+        if self.mlflow and re.search(r"[@?]", self.mlflow):
+            faults.add(
+                ("mlflow",),
+                "'mlflow' must not hold a password, since it is written into the compiled pipeline. Give "
+                "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN, in 'secrets'.",
+            )
+        elif self.mlflow and not re.fullmatch(_TRACKING_SERVER, self.mlflow):
+            faults.add(("mlflow",), "'mlflow' must name a server that steps can reach, as https://mlflow.example.com.")
 
 
 class BucketProfile(Profile):
