@@ -1,0 +1,174 @@
+"""The process that talks to MLflow. It reads a job from standard input, and answers with lines of JSON."""
+
+import json
+import os
+import re
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from shutil import copyfile
+from typing import Any
+
+from headrace.runtime.tracking import FAILED_TAG
+
+_IDENTITY_TAG = "headrace.identity"
+_CHOSEN_TAG = "headrace.chosen"
+_TIMEOUT, _RETRIES = "MLFLOW_HTTP_REQUEST_TIMEOUT", "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+_BATCH_BYTES = 500_000  # half of what a server takes
+_CHOOSING_SECONDS = 15.0
+
+
+class Session:
+    def __init__(self, job: dict[str, Any]) -> None:
+        from mlflow import MlflowClient
+
+        self._job = job
+        self._own_limits = {name: os.environ[name] for name in (_TIMEOUT, _RETRIES) if name in os.environ}
+        self._set_limits(timeout=5, retries=0)  # MLflow's own would wait for minutes on a server that is down
+        signal.alarm(120)  # for a database, this makes the tables
+        self._plain_client = MlflowClient(job["uri"])
+
+    def log(self) -> None:
+        experiment = self._experiment()
+        self._set_limits(timeout=10, retries=1)  # it is up, so it may be just busy
+        run = self._run(experiment)
+        _answer(run=run.info.run_id, experiment=experiment)
+        try:
+            self._log_values(run)
+        except Exception:
+            self._set_limits(timeout=3, retries=0)
+            raise
+        finally:
+            self._set_status(run.info.run_id)
+        self._log_reports(run.info.run_id)
+
+    @property
+    def _client(self) -> Any:
+        """Each call gets a deadline, for a server that sends a byte now and then, or a bucket that hangs."""
+        signal.alarm((int(os.environ[_TIMEOUT]) + 5) * (int(os.environ[_RETRIES]) + 1))
+        return self._plain_client
+
+    def _set_limits(self, timeout: int, retries: int) -> None:
+        os.environ.update({_TIMEOUT: str(timeout), _RETRIES: str(retries)} | self._own_limits)
+
+    def _experiment(self) -> str:
+        from mlflow.exceptions import MlflowException
+
+        name = self._job["experiment"]
+        if not (found := self._client.get_experiment_by_name(name)):
+            try:
+                return str(self._client.create_experiment(name))
+            except MlflowException:  # another step may have been quicker
+                if not (found := self._client.get_experiment_by_name(name)):
+                    raise
+        if found.lifecycle_stage != "active":
+            raise ValueError(f"the experiment '{name}' is deleted. Restore it, or set MLFLOW_EXPERIMENT_NAME.")
+        return str(found.experiment_id)
+
+    def _run(self, experiment: str) -> Any:
+        tags = {_IDENTITY_TAG: self._job["identity"]}
+        if self._job["failed_tag"]:
+            return self._shared_run(experiment, tags)
+        return self._client.create_run(experiment, self._job["started"], tags, self._job["name"])
+
+    def _shared_run(self, experiment: str, tags: dict[str, str]) -> Any:
+        """MLflow cannot create a run only if there is none. So each step that finds none creates a candidate, all but
+        the lowest withdraw, and the one that finds itself alone is marked as chosen."""
+        mine, query = None, f"tags.`{_IDENTITY_TAG}` = '{self._job['identity']}'"
+        deadline = time.monotonic() + _CHOOSING_SECONDS
+        while True:
+            found = self._client.search_runs([experiment], query)
+            candidates = {each.info.run_id for each in found} | ({mine} if mine else set())
+            if chosen := min((each.info.run_id for each in found if _CHOSEN_TAG in each.data.tags), default=None):
+                break
+            if not candidates:
+                mine = self._client.create_run(experiment, self._job["started"], tags, self._job["name"]).info.run_id
+            elif candidates == {mine} or time.monotonic() > deadline:  # or else a candidate's step has died
+                self._client.set_tag(chosen := min(candidates), _CHOSEN_TAG, "true")
+                break
+            elif mine and mine != min(candidates):
+                self._client.delete_run(mine)
+                mine = None
+            else:
+                time.sleep(0.2)
+        if mine and mine != chosen:
+            self._client.delete_run(mine)
+        return self._client.get_run(chosen)
+
+    def _log_values(self, run: Any) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
+        job, id = self._job, run.info.run_id
+        if job["status"] != "FAILED" and job["failed_tag"] in run.data.tags:  # the platform tried the step again
+            self._client.delete_tag(id, job["failed_tag"])
+        for batch in _batches(job["tags"].items(), 100):
+            self._client.log_batch(id, tags=[RunTag(*each) for each in batch])
+        # A parameter cannot be changed.
+        for batch in _batches((each for each in job["params"].items() if each[0] not in run.data.params), 100):
+            self._client.log_batch(id, params=[Param(*each) for each in batch])
+        for batch in _batches(job["metrics"], 1_000):
+            self._client.log_batch(id, metrics=[Metric(key, value, job["ended"], step) for key, step, value in batch])
+
+    def _set_status(self, id: str) -> None:
+        def another_step_failed() -> bool:
+            tags = self._client.get_run(id).data.tags if self._job["failed_tag"] else {}
+            return any(name.startswith(f"{FAILED_TAG}/") for name in tags)
+
+        status = "FAILED" if another_step_failed() else self._job["status"]
+        self._client.set_terminated(id, status, self._job["ended"])
+        if status != "FAILED" and another_step_failed():  # just now, so its status may have been overwritten
+            self._client.set_terminated(id, "FAILED", self._job["ended"])
+
+    def _log_reports(self, id: str) -> None:
+        for place, path in self._job["reports"].items():
+            folder, _, name = place.rpartition("/")
+            with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
+                self._client.log_artifact(id, str(copyfile(path, Path(scratch, name))), folder)
+
+
+def _batches(items: Any, most: int) -> Iterator[list[Any]]:
+    batch: list[Any] = []
+    size = 0
+    for item in items:
+        length = len(json.dumps(item)) + 100
+        if len(batch) == most or size + length > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(item)
+        size += length
+    if batch:
+        yield batch
+
+
+def _explain(error: Exception) -> str:
+    """The client's words hold several layers of exceptions, or a whole page of HTML."""
+    text = str(error) or type(error).__name__
+    if re.search(r"(?i)timed out|timeout exception", text):
+        return "it does not answer."
+    if found := re.search(r"\[Errno -?\d+\] ([^'\"()]+)", text):
+        return f"{found[1].strip()}."
+    if found := re.search(r"error code (\d{3})|too many (\d{3}) error|(\d{3}) (?:Client|Server) Error", text):
+        status = next(filter(None, found.groups()))
+        fix = " Check MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+        return f"it answered with status {status}.{fix if status in ('401', '403') else ''}"
+    return text
+
+
+def _answer(**facts: str) -> None:
+    print(f"\n{json.dumps(facts)}", flush=True)
+
+
+def main() -> None:
+    job = json.load(sys.stdin)
+    try:
+        Session(job).log()
+    except Exception as error:
+        _answer(error=_explain(error))
+    os._exit(0)  # without waiting for the client's threads
+
+
+if __name__ == "__main__":
+    main()
