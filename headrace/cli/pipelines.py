@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,8 +15,12 @@ from headrace.errors import HeadraceError, count
 if TYPE_CHECKING:
     from headrace.graph.binding import Binding
     from headrace.local.records import RunRecord
+    from headrace.runtime.tracking import Logged
 
 _EXIT_CODES = {"succeeded": 0, "failed": 1, "interrupted": 130}
+mlflow_option = click.option(
+    "--mlflow", metavar="URI", help="Log parameters, curves, metrics and reports to this server."
+)
 
 
 def pipeline_arguments(command: Callable[..., None]) -> Callable[..., None]:
@@ -47,9 +51,10 @@ def bind(source: str, params: tuple[str, ...], overrides: tuple[str, ...], parti
     "outputs",
     multiple=True,
     metavar="[NAME=]PLACE",
-    help="Copy one output, or all, to a path, s3:// or az://.",
+    help="Copy one output, or all, to a path, s3://, gs:// or az://.",
 )
 @click.option("--tick", metavar="TIME", help="Run as the schedule would at this time.")
+@mlflow_option
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 def run(
     pipeline: str,
@@ -61,30 +66,35 @@ def run(
     image: str | None,
     outputs: tuple[str, ...],
     tick: str | None,
+    mlflow: str | None,
     as_json: bool,
 ) -> None:
     """Run a pipeline on this machine.
 
     PIPELINE is a file or a stock name. `headrace check PIPELINE` lists its parameters.
     """
-    from headrace.cli.output import print_json
     from headrace.graph.ticks import read_time
     from headrace.local.display import Display
     from headrace.local.history import History
     from headrace.local.home import Home
     from headrace.local.records import new_run
     from headrace.local.runner import Options, Runner
+    from headrace.local.tracking import log_run
+    from headrace.runtime.tracking import checked_server
     from headrace.scheduling.ledger import Ledger
     from headrace.scheduling.requests import Request, read_pairs
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    server = logged = None
     try:
+        server = None if mlflow is None else checked_server(mlflow)
         all_in_one = len(outputs) == 1 and not re.match(r"[\w-]+=", outputs[0])
         output = outputs[0] if all_in_one else read_pairs(outputs, "--output, given twice,", "NAME") or None
         options = Options(not no_cache, jobs, containers, image, output, scheduled=bool(tick))
         request = Request.from_flags(pipeline, params, overrides)
         moment = read_time(tick, request.schedule()[1].timezone, "--tick") if tick else None
-        record = Runner(request.bind(tick=moment), Home(), Display(), options).run()
+        binding = request.bind(tick=moment)
+        record = Runner(binding, Home(), Display(), options).run()
         if moment:
             Ledger(Home()).record(request.key, moment, record.status, record.id)
     except (HeadraceError, OSError) as error:
@@ -92,18 +102,28 @@ def run(
         if tick:  # its file does not load, so there is no `on_exit` to run either
             failed = replace(new_run(Path(pipeline).stem), status="failed", error=f"the run could not start: {error}")
             History(Home()).save_run(failed)
-        if as_json:
-            print_json(
-                {"run": failed and failed.id, "status": "failed", "error": str(error), "steps": {}, "outputs": {}}
-            )
+            logged = log_run(server, failed, None, Home()) if server else None
+        result = {"run": failed and failed.id, "status": "failed", "error": str(error), "steps": {}, "outputs": {}}
+        _print_result(result, logged, as_json)
         raise
-    if as_json:
-        print_json(record.as_json())
-    _print_closing(record, with_outputs=not as_json)
+    logged = log_run(server, record, binding, Home(), tick=bool(moment)) if server else None
+    _print_result(record.as_json(), logged, as_json)
+    _print_closing(record, with_outputs=not as_json, warned=int(bool(logged and logged.warning)))
     sys.exit(_EXIT_CODES[record.status])
 
 
-def _print_closing(record: "RunRecord", with_outputs: bool) -> None:
+def _print_result(result: dict[str, Any], logged: "Logged | None", as_json: bool) -> None:
+    from headrace.cli.output import print_json
+    from headrace.local.display import printable
+    from headrace.local.tracking import describe
+
+    for line in describe(logged) if logged else ():
+        click.secho(printable(line), err=True, fg="yellow" if line.startswith("warning") else None)
+    if as_json:
+        print_json(result | ({"mlflow": logged.as_json()} if logged else {}))
+
+
+def _print_closing(record: "RunRecord", with_outputs: bool, warned: int) -> None:
     from headrace.cli.output import print_error, print_outputs
 
     if record.error:
@@ -121,7 +141,7 @@ def _print_closing(record: "RunRecord", with_outputs: bool) -> None:
             click.echo("Its outputs so far:")
             print_outputs(record)
     elif with_outputs:
-        warned = sum(len(step.warnings) for step in record.steps.values())
+        warned += sum(len(step.warnings) for step in record.steps.values())
         warnings = f", with {count(warned, 'warning')} above" if warned else ""
         click.secho(f"\nRun succeeded in {record.seconds:.1f} s{warnings}.", bold=True)
         print_outputs(record)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headrace.cli.pipelines import pipeline_arguments
+from headrace.cli.pipelines import mlflow_option, pipeline_arguments
 from headrace.errors import UsageError, count, suggest
 
 if TYPE_CHECKING:
@@ -24,12 +24,18 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def _run_options(command: Callable[..., None]) -> Callable[..., None]:
+    command = mlflow_option(command)
     command = click.option("--image", help="The image for steps that name none.")(command)
     return click.option("--containers", is_flag=True, help="Run each step in its image.")(command)
 
 
-def _run_flags(containers: bool, image: str | None) -> list[str]:
-    return (["--containers"] if containers else []) + ([f"--image={image}"] if image else [])
+def _run_flags(containers: bool, image: str | None, mlflow: str | None) -> list[str]:
+    from headrace.runtime.tracking import checked_server
+
+    if mlflow is not None:
+        checked_server(mlflow)
+    named = {"--image": image, "--mlflow": mlflow}
+    return (["--containers"] if containers else []) + [f"{flag}={value}" for flag, value in named.items() if value]
 
 
 def _ledger() -> "Ledger":
@@ -194,7 +200,9 @@ def next_ticks(pipeline: str, params: Words, overrides: Words, after: str | None
 @click.option("-p", "--param", "params", multiple=True, metavar="NAME=VALUE")
 @click.option("--set", "overrides", multiple=True, metavar="PATH=VALUE")
 @_run_options
-def serve(pipelines: Words, params: Words, overrides: Words, containers: bool, image: str | None) -> None:
+def serve(
+    pipelines: Words, params: Words, overrides: Words, containers: bool, image: str | None, mlflow: str | None
+) -> None:
     """Run schedules on this machine until stopped: these pipelines', or those from `schedule create`.
 
     Across restarts, and with several copies sharing one home, a tick starts once.
@@ -203,12 +211,13 @@ def serve(pipelines: Words, params: Words, overrides: Words, containers: bool, i
 
     if (params or overrides) and not pipelines:
         raise UsageError("-p and --set need a PIPELINE.")
+    flags = _run_flags(containers, image, mlflow)
     ledger, named = _ledger(), {pipeline: _checked(pipeline, params, overrides) for pipeline in pipelines}
     requests = named.copy if named else ledger.schedules
     _say(f"Serving {count(len(requests()), 'schedule')}" + (f": {', '.join(requests())}" if requests() else ""))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        Server(ledger, requests, _say, _run_flags(containers, image)).serve()
+        Server(ledger, requests, _say, flags).serve()
     except KeyboardInterrupt:
         _say("Stopped.")
 
@@ -231,6 +240,7 @@ def backfill(
     again: bool,
     containers: bool,
     image: str | None,
+    mlflow: str | None,
     as_json: bool,
 ) -> None:
     """Run a schedule's past ticks on this machine, oldest first, and skip those that have succeeded."""
@@ -240,7 +250,7 @@ def backfill(
     from headrace.graph.ticks import read_time, ticks_after
     from headrace.scheduling.backfill import backfill
 
-    request = _checked(pipeline, params, overrides)
+    flags, request = _run_flags(containers, image, mlflow), _checked(pipeline, params, overrides)
     _, spec = request.schedule()
     start, end = read_time(first, spec.timezone, "--from"), read_time(last, spec.timezone, "--to")
     end = read_time(f"{last}T23:59:59", spec.timezone, "--to") if len(last) <= len("2027-03-01") else end
@@ -254,7 +264,7 @@ def backfill(
         found = f"more than {_MOST_TICKS:,} ticks" if ticks else "no past tick"
         raise UsageError(f"the schedule '{spec.cron}' has {found} from {first} to {last}.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    results = backfill(_ledger(), request, ticks, spec.timezone, parallel, again, _run_flags(containers, image), _say)
+    results = backfill(_ledger(), request, ticks, spec.timezone, parallel, again, flags, _say)
     statuses = Counter(each["status"] for each in results)
     if as_json:
         print_json(results)

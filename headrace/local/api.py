@@ -1,6 +1,7 @@
 """Running a pipeline from Python."""
 
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,11 +9,13 @@ from headrace.errors import HeadraceError
 from headrace.graph.binding import Binding
 from headrace.graph.pipeline import Pipeline
 from headrace.local.delivery import Destination
-from headrace.local.display import Display
+from headrace.local.display import Display, printable
 from headrace.local.home import Home
 from headrace.local.objects import as_files
 from headrace.local.records import RunRecord
 from headrace.local.runner import Options, Runner
+from headrace.local.tracking import TrackedRun, describe, log_run
+from headrace.runtime.tracking import checked_server
 
 
 class RunFailed(HeadraceError):
@@ -35,17 +38,25 @@ def run(
     output: Destination | Mapping[str, Destination] | None = None,
     home: str | os.PathLike[str] | None = None,
     quiet: bool = False,
+    mlflow: str | None = None,
 ) -> RunRecord:
     """Run a Pipeline, a file or a stock pipeline on this machine.
 
     A parameter may be a pandas or Polars frame in place of a table's file, or a function in place of FILE.py:FUNCTION.
     The result has `id`, `status`, `outputs` and `steps`; each step has `status`, `reason` and `outputs`.
+    With `mlflow`, a tracking URI, the run is logged there, and the result's `mlflow` has `run`, `url` and `warning`.
     """
+    server = None if mlflow is None else checked_server(mlflow)
     if not isinstance(pipeline, Pipeline):
         pipeline = Pipeline.load(pipeline)
     graph = pipeline.check()
     binding = Binding(graph, as_files(params or {}, graph, Home(home)), pipeline.base)
     record = Runner(binding, Home(home), Display(quiet), Options(cache, jobs, containers, image, output)).run()
+    if server:
+        logged = log_run(server, record, binding, Home(home))
+        record = TrackedRun(**vars(record) | {"mlflow": logged})
+        if logged.warning or not quiet:
+            print(printable("\n".join(describe(logged))), file=sys.stderr)
     if record.status == "interrupted":
         raise KeyboardInterrupt
     if record.status == "failed":

@@ -42,6 +42,10 @@ class Entries:
                 self.reports[key(*start, name) + ".html"] = str(value.absolute())
             elif training := _training_of(value):
                 self.add_params(training.get("settings", {}), (*start, name))
+                # An input that a sweep's `settings` has replaced would only mislead.
+                for replaced in inputs["settings"] if isinstance(inputs.get("settings"), dict) else ():
+                    if replaced in training.get("settings", {}):
+                        self.params.pop(key(*start, replaced), None)
                 self._add_points(_curves((*start, name), training))
 
     def add_params(self, values: Mapping[str, Any], start: Names = ()) -> None:
@@ -57,8 +61,9 @@ class Entries:
     def text(self, value: Any) -> str:
         """As MLflow can store it, without credentials."""
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-        for secret in filter(None, self.secrets):
-            text = text.replace(secret, "***")
+        for secret in self.secrets:
+            if len(secret) > 3:  # a shorter one would blot out parts of numbers and names
+                text = text.replace(secret, "***").replace(json.dumps(secret, ensure_ascii=False)[1:-1], "***")
         text = _URL_PASSWORD.sub(r"\1***@", without_secrets(text))
         return shorten(text.replace("\0", "").encode(errors="backslashreplace").decode(), _MAX_TEXT)
 

@@ -36,6 +36,9 @@ def backfill(
             for run in [each for each in runs if each.process.poll() is not None]:
                 runs.remove(run)
                 finish(run.tick, *run.outcome(ledger))
+                if warning := run.warning():
+                    results[run.tick]["warning"] = warning
+                    say(f"{results[run.tick]['tick']}  warning: {warning}")
             if not waiting or len(runs) >= parallel:
                 time.sleep(_POLL_SECONDS)
                 continue

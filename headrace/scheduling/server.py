@@ -64,6 +64,8 @@ class Server:
             self.runs.remove(run)
             status, id, reason = run.outcome(self._ledger)
             self._say(f"{run.label}  {status}" + (f", run {id}" if id else "") + (f": {reason}" if reason else ""))
+            if warning := run.warning():
+                self._say(f"{run.label}  warning: {warning}")
 
     def _schedule(self, request: Request) -> ScheduleSpec | None:
         """The file is read again now and then, so an edit needs no restart."""

@@ -24,9 +24,21 @@ class TickRun:
         status, run = ledger.outcome(self.request.key, self.tick)
         if status in ("started", None):  # it was refused or killed, and could not say so itself
             ledger.record(self.request.key, self.tick, status := "failed")
-        lines = self.log.read_text(errors="replace").splitlines() if status == "failed" else []
+        lines = self._lines() if status == "failed" else []
         said = [line for line in lines if line.startswith("error: ") or "  failed" in line] or lines[-1:]
         return str(status), run, " ".join(said[0].removeprefix("error: ").split()) if said else ""
+
+    def warning(self) -> str:
+        """That MLflow did not get the run, which nobody would otherwise see in a tick that succeeded."""
+        return next(
+            (line.removeprefix("warning: ") for line in self._lines() if line.startswith("warning: MLflow")), ""
+        )
+
+    def _lines(self) -> list[str]:
+        try:
+            return self.log.read_text(errors="replace").splitlines()
+        except FileNotFoundError:
+            return []
 
 
 def start_tick(ledger: Ledger, request: Request, label: str, tick: datetime, flags: list[str]) -> TickRun:

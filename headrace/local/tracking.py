@@ -1,0 +1,100 @@
+"""Logging a run on this machine to MLflow, once it has ended."""
+
+import getpass
+import os
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from headrace.errors import HeadraceError
+from headrace.graph.binding import Binding
+from headrace.graph.model import Step, turn_name
+from headrace.graph.values import ValueType
+from headrace.local.home import Home
+from headrace.local.records import RunRecord
+from headrace.runtime.tracking import FAILED_TAG, Logged, Server, Update, send
+from headrace.runtime.tracking_entries import Entries, key, step_names
+
+_STATUSES = {"succeeded": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
+
+
+@dataclass
+class TrackedRun(RunRecord):
+    """A run, and what MLflow got of it."""
+
+    mlflow: Logged | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | ({"mlflow": self.mlflow.as_json()} if self.mlflow else {})
+
+
+def log_run(server: Server, run: RunRecord, binding: Binding | None, home: Home, tick: bool = False) -> Logged:
+    """Any fault is a warning in the result. There is no binding if the pipeline's file did not load."""
+    try:
+        entries = _entries(run, binding, home)
+        if tick and binding:
+            entries.tags["headrace.tick"] = binding.run["time"]
+        started = datetime.fromisoformat(run.started).timestamp()
+        update = Update(run.pipeline, run.id, _STATUSES[run.status], started, started + run.seconds, entries)
+        return send(server, update)
+    except KeyboardInterrupt:
+        reason = "logging was interrupted."
+    except Exception as error:
+        reason = Entries().text(f"{type(error).__name__}: {error}")
+    return Logged(server.name, warning=f"MLflow at {server.name} may lack this run: {reason}")
+
+
+def describe(logged: Logged) -> list[str]:
+    """Lines for standard error."""
+    place = logged.url or (logged.run and f"run {logged.run} at {logged.server}")
+    return ([f"MLflow: {place}"] if place else []) + ([f"warning: {logged.warning}"] if logged.warning else [])
+
+
+def _entries(run: RunRecord, binding: Binding | None, home: Home) -> Entries:
+    steps = list(binding.graph.steps.values()) if binding else []
+    entries = Entries(secrets=[os.environ.get(name, "") for step in steps for name in step.secrets])
+    entries.add_params(run.params)
+    if isinstance(metrics := run.outputs.get("metrics"), dict):
+        entries.add_metrics(metrics)
+    for step in (turn for each in steps for turn in _turns(each, run)):
+        assert binding
+        record = run.steps.get(step.name)
+        if not record or record.status == "skipped":
+            continue
+        outputs = {
+            name: Path(value) if name in record.fingerprints else value for name, value in record.outputs.items()
+        }
+        entries.add_step(step.name, _value_inputs(step, run, binding), outputs)
+        if record.error:
+            entries.tags[key(FAILED_TAG, *step_names(step.name))] = entries.text(record.error)
+    tags = {
+        "headrace.home": str(home.root),
+        "headrace.host": socket.gethostname(),
+        "headrace.cached": ", ".join(name for name, each in run.steps.items() if each.status == "cached"),
+        "headrace.error": run.error,
+        "mlflow.source.name": run.pipeline,
+    }
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        tags["mlflow.user"] = getpass.getuser()
+    entries.tags |= {name: entries.text(value) for name, value in tags.items() if value}
+    return entries
+
+
+def _turns(step: Step, run: RunRecord) -> list[Step]:
+    """A repeated step that failed before it had any stands for itself."""
+    turns: list[Step] = []
+    while step.loop and turn_name(step.name, len(turns)) in run.steps:
+        turns.append(step.for_item(len(turns)))
+    return turns or [step]
+
+
+def _value_inputs(step: Step, run: RunRecord, binding: Binding) -> dict[str, Any]:
+    outputs, found = {name: each.outputs for name, each in run.steps.items()}, {}
+    for name, port in step.component.inputs.items():
+        if isinstance(port.type, ValueType):
+            with suppress(HeadraceError, KeyError):  # which may be why the step failed
+                found |= binding.arguments(step, outputs, only=[name])
+    return found
