@@ -1,10 +1,12 @@
 """The stock components. Importing them loads neither TensorFlow nor a dataframe library."""
 
 from .compare_models.definition import compare_models
+from .deploy_model.definition import deploy_model
 from .evaluate.definition import evaluate
 from .evaluate_folds.definition import evaluate_folds
 from .import_model.definition import import_model
 from .list_folds.definition import list_folds
+from .notify.definition import notify
 from .predict.definition import predict
 from .preprocess_arrays.definition import preprocess_arrays
 from .preprocess_audio.definition import preprocess_audio
@@ -12,6 +14,7 @@ from .preprocess_images.definition import preprocess_images
 from .preprocess_masks.definition import preprocess_masks
 from .preprocess_series.definition import preprocess_series
 from .preprocess_table.definition import preprocess_table
+from .query_table.definition import query_table
 from .register_model.definition import register_model
 from .select_model.definition import select_model
 from .stop_if.definition import stop_if
@@ -21,10 +24,12 @@ from .validate_data.definition import validate_data
 
 __all__ = [
     "compare_models",
+    "deploy_model",
     "evaluate",
     "evaluate_folds",
     "import_model",
     "list_folds",
+    "notify",
     "predict",
     "preprocess_arrays",
     "preprocess_audio",
@@ -32,6 +37,7 @@ __all__ = [
     "preprocess_masks",
     "preprocess_series",
     "preprocess_table",
+    "query_table",
     "register_model",
     "select_model",
     "stop_if",

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from headrace.errors import HeadraceError, UsageError, suggest
+from headrace.graph.database_urls import database_file, with_database_file
 from headrace.graph.faults import COMMAND_LINE, Faults
 from headrace.graph.model import Graph, Step, count_items
+from headrace.graph.query_checks import query_problems
 from headrace.graph.references import Reference, Template, parse, references_in, resolve
 from headrace.graph.ticks import tick_facts
 from headrace.graph.values import OPTIONAL_TEXT, ValueType, as_text
@@ -53,6 +55,8 @@ class Binding:
             elif not partial:
                 about = f" ({port.description.rstrip('.')})" if port.description else ""
                 problems.append(f"parameter '{name}' is required{about}. Give it as -p {name}=VALUE.")
+        # Here and not with the other arguments, since a run that fails that check is recorded with its parameters.
+        problems += [f"{self.describe(step, name)} {text}" for step, name, text in query_problems(graph, self.params)]
         if problems:
             raise UsageError("\n".join(problems))
 
@@ -118,6 +122,8 @@ class Binding:
             raise HeadraceError(f"{self.describe(step, name)} {error}") from None
         if wanted.is_location and value:
             return self._absolute(value, step, name)
+        if wanted.is_database and value and (file := database_file(value)):
+            return with_database_file(value, self._absolute(file, step, name))
         if wanted.may_be_folder and value and os.path.isdir(folder := self._absolute(value, step, name)):
             return folder
         if wanted.names_code(value):

@@ -13,6 +13,7 @@ from headrace.graph.conditions import Condition
 from headrace.graph.faults import COMMAND_LINE, Faults, KeyPath, PipelineError
 from headrace.graph.model import EXIT_STEP, Graph, Loop
 from headrace.graph.nesting import Nested, flatten
+from headrace.graph.query_checks import check_queries
 from headrace.graph.spec import (
     FORMAT_VERSION,
     PARAM_TYPES,
@@ -62,6 +63,7 @@ def build_graph(document: Any, faults: Faults, base: Path, default_name: str, fi
         faults.add(("steps",), f"with the pipelines that it uses, this one has more than {MAX_STEPS:,} steps.")
     else:
         flatten(graph, base, faults)
+        check_queries(graph, faults)
     faults.raise_any()
     return graph
 

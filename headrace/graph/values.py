@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import AfterValidator, TypeAdapter, ValidationError
 
 from headrace.errors import HeadraceError, shorten, suggest
+from headrace.graph.database_urls import check_url
 from headrace.usercode import split_reference
 
 
@@ -37,6 +38,16 @@ NameOrFolder = Annotated[str, _MAY_BE_FOLDER]
 _IS_LOCATION = "headrace:location"
 # A folder or a URI that the step reads and writes by itself, and that may not exist yet, such as a registry.
 Location = Annotated[str, _IS_LOCATION]
+
+# Marks an input that a secret may be given to by mistake. Errors do not repeat its value, and its validators' own
+# messages stand as they are.
+NEVER_SHOWN = "headrace:never-shown"
+_IS_DATABASE = "headrace:database"
+# A URL without a password. A database that is one file has its path resolved as any other path is.
+Database = Annotated[str, _IS_DATABASE, NEVER_SHOWN, AfterValidator(check_url)]
+_IS_SQL = "headrace:sql"
+# A query. A pipeline cannot paste references into its text.
+Sql = Annotated[str, _IS_SQL]
 
 _FAMILIES: list[tuple[Any, str]] = [
     (bool, "bool"),
@@ -66,6 +77,9 @@ class ValueType:
         self.is_code = False
         self.may_be_folder = False
         self.is_location = False
+        self.is_database = False
+        self.is_sql = False
+        self.never_shown = False
         self.choices: list[Any] = []
         self.families: list[str] = []
         self.item: ValueType | None = None
@@ -77,6 +91,9 @@ class ValueType:
             self.is_code |= any(extra == _IS_CODE for extra in arguments[1:])
             self.may_be_folder |= _MAY_BE_FOLDER in arguments[1:]
             self.is_location |= _IS_LOCATION in arguments[1:]
+            self.is_database |= _IS_DATABASE in arguments[1:]
+            self.is_sql |= _IS_SQL in arguments[1:]
+            self.never_shown |= NEVER_SHOWN in arguments[1:]
             self._unpack(arguments[0])
         elif origin in (Union, UnionType):
             for argument in arguments:
@@ -178,6 +195,8 @@ class ValueType:
 
     def _explain(self, value: Any, error: ValidationError) -> str:
         first = error.errors()[0]
+        if self.never_shown:
+            return str(first["ctx"]["error"]) if first["type"] == "value_error" else f"must be {self.in_words()}."
         shown = "null" if value is None else shorten(repr(value))
         if first["type"] == "literal_error":
             choices = self.choices or (self.item.choices if self.item else [])

@@ -1,0 +1,61 @@
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field
+
+from headrace.graph.artifacts import Input, Model
+from headrace.graph.component import component
+from headrace.graph.values import Location
+
+from ..common import Positive
+
+
+class Deployed(NamedTuple):
+    changed: bool
+    url: str
+
+
+@component(cache=False)
+def deploy_model(
+    model: Input[Model],
+    platform: Literal["sagemaker", "kserve"],
+    name: Annotated[str, Field(pattern=r"^[a-zA-Z0-9]([a-zA-Z0-9-]{0,43}[a-zA-Z0-9])?$")],
+    storage: Location,
+    image: str,
+    replicas: Positive = 1,
+    role: str | None = None,
+    instance_type: str = "ml.m5.large",
+    region: str | None = None,
+    namespace: str | None = None,
+    service_account: str | None = None,
+    cpu: str = "1",
+    memory: str = "2Gi",
+    wait_minutes: Annotated[float, Field(gt=0)] = 30,
+) -> Deployed:
+    """Serve a model from a SageMaker endpoint or a KServe InferenceService, and wait until it answers.
+
+    If the new version does not start, the step fails with the platform's reason, and the old one stays live.
+    Repeating it changes nothing.
+
+    Args:
+        model: What train wrote, a version in a registry, or a registry, which stands for its live version.
+        platform: Where to serve it.
+        name: Of the endpoint or the InferenceService.
+        storage: A prefix in a bucket. The model is copied under it, for the platform to fetch.
+        image: Headrace's cpu or gpu image, or one built on it, in a registry that the platform can pull from.
+        replicas: How many instances or pods serve it.
+        role: For SageMaker, the ARN of the role that the endpoint runs as.
+        instance_type: For SageMaker.
+        region: For SageMaker. By default the AWS SDK's own.
+        namespace: For KServe. By default the step's own, or the kubeconfig's.
+        service_account: For KServe, the account whose secret opens `storage`.
+        cpu: For KServe, what each pod asks for.
+        memory: For KServe, what each pod asks for, and its limit.
+        wait_minutes: How long the new version may take to become ready.
+
+    Returns:
+        changed: False if this model was live already, with these settings.
+        url: Where it answers.
+    """
+    from .work import deploy
+
+    return Deployed(*deploy(**locals()))

@@ -1,0 +1,109 @@
+"""A query's rows from a SQL database, through SQLAlchemy."""
+
+import re
+from collections.abc import Generator
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy
+from sqlalchemy.exc import ArgumentError, NoSuchModuleError
+
+from headrace import events
+from headrace.errors import HeadraceError, require, shorten
+from headrace.formats.tables.result_writer import Rows
+from headrace.graph.database_urls import database_file
+
+from .statement import Statement
+
+_DRIVERS = {"postgresql": "psycopg", "mysql": "pymysql", "mariadb": "pymysql"}
+_BATCH_ROWS, _BATCH_CELLS = 20_000, 400_000
+_TIME_WITH_ZONE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)")
+
+
+def read_rows(database: str, statement: Statement, password: str | None) -> Generator[Rows, None, None]:
+    engine, doing = _engine(database, password), f"cannot connect to {database.partition('?')[0]}"
+    backend, style = engine.url.get_backend_name(), engine.dialect.paramstyle
+    statement = replace(statement, values=[_bindable(each, backend) for each in statement.values])
+    _warn_of_text_times(statement, backend)
+    try:
+        with engine.connect() as connection:  # which rolls back as it closes
+            doing = "the query failed"
+            _only_read(connection, backend)
+            result = connection.exec_driver_sql(
+                statement.text(style), statement.parameters(style), {"stream_results": True}
+            )
+            with result:
+                names = list(result.keys())
+                size = max(1, min(_BATCH_ROWS, _BATCH_CELLS // max(1, len(names))))
+                while rows := result.fetchmany(size):
+                    yield Rows(names, list(zip(*rows, strict=True)))
+    except Exception as error:  # a driver raises errors of any type, and any of them may quote the password
+        raise HeadraceError(f"{doing}: {_reason(error, password)}") from None
+
+
+def _engine(database: str, password: str | None) -> sqlalchemy.Engine:
+    try:
+        url = sqlalchemy.make_url(re.sub(r"^postgres://", "postgresql://", database))
+    except (ArgumentError, ValueError):
+        raise HeadraceError("`database` is not a valid URL. Write it as SCHEME://USER@HOST:PORT/NAME.") from None
+    if driver := _DRIVERS.get(url.drivername):
+        require(driver, f"{url.drivername}://")
+        url = url.set(drivername=f"{url.drivername}+{driver}")
+    if (file := database_file(database)) and not Path(file).is_file():  # or SQLite would make an empty one
+        raise HeadraceError(f"the database {file} does not exist.")
+    options: dict[str, Any] = {"poolclass": sqlalchemy.NullPool}
+    if url.drivername == "postgresql+psycopg":  # JSON stays the text that it is
+        options["json_deserializer"] = lambda text: text if isinstance(text, str) else bytes(text).decode()
+    if password and url.drivername.endswith("+pymysql"):  # which would encode text as Latin-1
+        options["connect_args"] = {"password": password.encode()}
+    try:
+        return sqlalchemy.create_engine(url.set(password=password), **options)
+    except (NoSuchModuleError, ImportError) as error:
+        raise HeadraceError(
+            f"no driver for {url.drivername}:// is installed ({error}). Install its package for SQLAlchemy."
+        ) from None
+    except Exception as error:
+        raise HeadraceError(f"`database` cannot be used: {_reason(error, password)}") from None
+
+
+def _only_read(connection: sqlalchemy.Connection, backend: str) -> None:
+    if backend == "postgresql":
+        connection.exec_driver_sql("SET TRANSACTION READ ONLY")
+    elif backend in ("mysql", "mariadb"):
+        connection.exec_driver_sql("SET time_zone = '+00:00'")  # it sends times without their zone
+        connection.exec_driver_sql("START TRANSACTION READ ONLY")
+    elif backend == "sqlite":
+        connection.exec_driver_sql("PRAGMA query_only = ON")
+
+
+def _bindable(value: Any, backend: str) -> Any:
+    """Text is read as the type that it is compared with, but a column without a zone would ignore a time's offset."""
+    if isinstance(value, list):
+        return [_bindable(each, backend) for each in value]
+    if backend == "sqlite" or not (isinstance(value, str) and _TIME_WITH_ZONE.fullmatch(value)):
+        return value
+    try:
+        return datetime.fromisoformat(value).astimezone(UTC)
+    except ValueError:
+        return value
+
+
+def _warn_of_text_times(statement: Statement, backend: str) -> None:
+    for before, value in zip(statement.pieces, statement.values, strict=False):
+        is_converted = re.search(r"(date|datetime|julianday|unixepoch)\s*\(\s*$", before, re.IGNORECASE)
+        if backend == "sqlite" and isinstance(value, str) and _TIME_WITH_ZONE.fullmatch(value) and not is_converted:
+            events.warn(
+                f"SQLite compares {value} as text, letter by letter. To compare times, write "
+                "datetime(COLUMN) < datetime(:name)."
+            )
+
+
+def _reason(error: Exception, password: str | None) -> str:
+    cause = getattr(error, "orig", None) or error
+    # PostgreSQL's full text quotes the statement as it was sent, inside the declaration of a cursor.
+    details = getattr(cause, "diag", None)
+    parts = [getattr(details, name, None) for name in ("message_primary", "message_hint")]
+    text = ". ".join(filter(None, parts)) or str(cause) or type(cause).__name__
+    return shorten(" ".join((text.replace(password, "***") if password else text).split()), 600)

@@ -1,0 +1,71 @@
+"""Keeping passwords out of database URLs, and pasted values out of SQL, by whatever way they reach a step."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from headrace.errors import HeadraceError
+from headrace.graph import references
+from headrace.graph.database_urls import NO_PASSWORD, holds_password
+from headrace.graph.faults import Faults
+from headrace.graph.model import EXIT_STEP, Graph, Step
+from headrace.graph.references import Reference, Template
+from headrace.graph.values import ValueType
+
+_NO_PASTING = (
+    "must not have ${...} pasted into it. Write :name in the query, and give the value in `values`, "
+    "as in values: {day: $run.date}."
+)
+
+
+def check_queries(graph: Graph, faults: Faults) -> None:
+    """With the parameters' defaults and with the schedule's values, since a compiled file holds both."""
+    defaults = {name: port.default for name, port in graph.params.items()}
+    scheduled = references.parse(graph.schedule.inputs) if graph.schedule else {}
+    for params in (defaults, defaults | scheduled):
+        for step, name, problem in query_problems(graph, params):
+            place = (EXIT_STEP,) if step.at_exit else ("steps", step.name.partition(".")[0])
+            faults.add((*place, "with", name), f"input '{name}' of step '{step.name}' {problem}")
+
+
+def query_problems(graph: Graph, params: Mapping[str, Any]) -> Iterator[tuple[Step, str, str]]:
+    """Also of a step that will be skipped: its values are recorded all the same."""
+    for step in graph.steps.values():
+        for name, value in step.inputs.items():
+            wanted = step.component.inputs[name].type
+            if not isinstance(wanted, ValueType):
+                continue
+            if wanted.is_sql and any(isinstance(each, Template) for each in _texts(value, step, params)):
+                yield step, name, _NO_PASTING
+            if wanted.is_database and any(holds_password(_spelled(each)) for each in _texts(value, step, params, True)):
+                yield step, name, NO_PASSWORD
+
+
+def _texts(value: Any, step: Step, params: Mapping[str, Any], parts: bool = False) -> Iterator[str | Template]:
+    """Every text that a value may turn out to be and, with `parts`, that may be pasted into it."""
+    if isinstance(value, str | Template):
+        yield value
+    inner: list[Any] = []
+    if isinstance(value, Template) and parts:
+        inner = list(references.references_in(value))
+    elif isinstance(value, list | dict):
+        inner = list(value.values() if isinstance(value, dict) else value)
+    elif isinstance(value, Reference) and value.source == "params":
+        inner = [_part(params.get(value.field), value)]
+    elif isinstance(value, Reference) and value.source == "item" and step.loop:
+        items = step.loop.items
+        if isinstance(items, Reference):
+            items = _part(params.get(items.field), items) if items.source == "params" else []
+        inner = [_part(item, value) for item in items] if isinstance(items, list) else []
+    for each in inner:
+        yield from _texts(each, step, params, parts)
+
+
+def _part(value: Any, reference: Reference) -> Any:
+    try:
+        return references.follow(value, reference)
+    except HeadraceError:  # reported when the value is bound
+        return None
+
+
+def _spelled(text: str | Template) -> str:
+    return text if isinstance(text, str) else "".join(part if isinstance(part, str) else "x" for part in text.parts)
