@@ -15,6 +15,7 @@ from headrace.cli.models import models
 from headrace.cli.pipelines import check, run, schema
 from headrace.cli.runs import runs
 from headrace.cli.schedule import backfill, schedule
+from headrace.cli.serve import serve
 from headrace.cli.step import step, train
 from headrace.cli.targets import compile_command, submit
 from headrace.errors import HeadraceError
@@ -30,6 +31,7 @@ from headrace.errors import HeadraceError
         schedule,
         backfill,
         models,
+        serve,
         step,
         train,
         components,

@@ -14,7 +14,7 @@ def _registry(argument: str | None, option: str | None) -> "Registry":
     from headrace.storage.registry import Registry
 
     if not (location := argument or option):
-        raise UsageError("name the registry: a folder, or a prefix on s3:// or az://.")
+        raise UsageError("name the registry: a folder, or a prefix on s3://, gs:// or az://.")
     if not (registry := Registry(location)).numbers():
         raise UsageError(f"{location} holds no versions.")
     return registry

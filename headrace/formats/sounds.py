@@ -14,7 +14,7 @@ from headrace.errors import require
 # The last three cannot be read. They are named as unusable, and not passed over.
 SUFFIXES = {".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".m4a", ".aac", ".wma"}
 _STARTS = (b"fLaC", b"OggS")
-_RATES = range(1_000, 768_001)
+RATES = range(1_000, 768_001)
 _BLOCK = 1 << 18
 _LOUDEST = 1e10
 
@@ -38,7 +38,7 @@ def _opened(source: Path | bytes) -> Iterator[Any]:
 
     try:
         with soundfile.SoundFile(io.BytesIO(source) if isinstance(source, bytes) else os.fsencode(source)) as sound:
-            if sound.samplerate not in _RATES:
+            if sound.samplerate not in RATES:
                 raise Unreadable(f"its sample rate is {sound.samplerate:,}")
             yield sound
     except soundfile.LibsndfileError as error:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Protocol, TypeVar
 
@@ -21,6 +22,7 @@ from headrace.formats.galleries import gallery
 from headrace.formats.tables.columns import UNLESS_EMPTY
 from headrace.formats.tables.delimited import Skip
 from headrace.formats.tables.names import clean_name
+from headrace.kinds.request import Request, as_tensor
 from headrace.tasks.outcome import Outcome, Outputs
 from headrace.tasks.task import Task
 
@@ -137,12 +139,46 @@ class Kind(ABC, Generic[Info]):
         return map(self.task.columns, model.predict_batches(self.feed(request.data)))
 
     def future(self, model: Predictor, data: Any) -> Iterator[pl.DataFrame]:
-        """The rows that `predict` gives with `future`, for a `PredictRequest` or for what `feed` takes."""
+        """The rows that `predict` gives with `future`, for a `PredictRequest`, a `Request` or what `feed` takes."""
         raise HeadraceError(f"`future` is for a forecast, and this model is for data of kind {self.info.kind}.")
 
     def named_columns(self, batch: Batch) -> pl.DataFrame | None:
         """Raw input as a split's `to_polars` gives it, for a model of another make. None if it has no columns."""
         return None
+
+    # Requests to a server. None of these may go through `feed`, which reads a text as a path
+
+    def fields(self) -> list[TensorInfo]:
+        """What a request holds."""
+        return self.inputs()
+
+    def request_batches(self, request: Request) -> Iterator[Batch]:
+        tensors = {
+            each.name: as_tensor(request.field(each.name), each.name, each.dtype, each.shape) for each in self.inputs()
+        }
+        for start in range(0, request.size, size := self.most_in_a_batch):
+            yield {name: values[start : start + size] for name, values in tensors.items()}
+
+    def plain_batch(self, request: Request) -> Batch | None:
+        """The one batch of `request_batches`, if it can be made in microseconds."""
+        return None
+
+    def answer(self, model: Predictor, request: Request) -> Outputs:
+        """The outputs for each of its examples."""
+        return joined(model.predict_batches(self.request_batches(request)))
+
+    def blank_batch(self) -> Batch:
+        """One example, to warm a model up with."""
+        shapes = [(each, [size or 1 for size in each.shape]) for each in self.inputs()]
+        return {
+            each.name: np.full(shape, "", object) if each.dtype == "string" else np.zeros(shape, each.dtype)
+            for each, shape in shapes
+        }
+
+    def in_batches(self, items: Iterable[Any]) -> Iterator[list[Any]]:
+        remaining = iter(items)
+        while batch := list(islice(remaining, self.most_in_a_batch)):
+            yield batch
 
     # The report
 
@@ -170,6 +206,11 @@ class Kind(ABC, Generic[Info]):
             if (picture := self.picture(outcome.split, at))
         ]
         return [*outcome.figures(), *([Figure("The worst mistakes", gallery(tiles), wide=True)] if tiles else [])]
+
+
+def joined(batches: Iterable[Batch]) -> Batch:
+    made = list(batches)
+    return made[0] if len(made) == 1 else {name: np.concatenate([each[name] for each in made]) for name in made[0]}
 
 
 def require_unchanged(what: str, then: object, now: object) -> None:

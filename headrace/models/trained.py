@@ -11,7 +11,7 @@ import polars as pl
 
 import headrace.training  # noqa: F401 (sets what TensorFlow reads as it is imported)
 from headrace.errors import HeadraceError, require
-from headrace.kinds.kind import Batch, Kind
+from headrace.kinds.kind import Batch, Kind, joined
 from headrace.kinds.loading import kind_of, parse_dataset
 from headrace.models.algorithm import Algorithm, find_algorithm
 from headrace.models.manifest import KERAS_FILE, ModelManifest
@@ -55,7 +55,7 @@ class TrainedModel:
         batches = list(self.predict_batches(self.kind.feed(data)))
         if not batches:
             return {each.name: np.zeros([0, *(size or 0 for size in each.shape[1:])]) for each in self.info.outputs}
-        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        return joined(batches)
 
     def predict_batches(self, batches: Iterable[Batch]) -> Iterator[Outputs]:
         predict = self._loaded

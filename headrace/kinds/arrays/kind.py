@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,9 +17,10 @@ from headrace.formats.galleries import TILE
 from headrace.formats.npy import fit_length
 from headrace.formats.tables.source import TableSource
 from headrace.graph.artifacts import ArrayManifest
-from headrace.kinds.arrays.raw_input import arrays_of
+from headrace.kinds.arrays.raw_input import arrays_of, sent_array
 from headrace.kinds.arrays.spectrograms import Spectrogram
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
+from headrace.kinds.request import Request
 from headrace.kinds.table.raw_input import with_kept_columns
 from headrace.runtime.staging import fit_location
 
@@ -49,10 +49,6 @@ class ArrayInfo(Scaling):
     def open_shape(self) -> list[int | None]:
         return [None if axis == self.time_axis else size for axis, size in enumerate(self.shape)]
 
-    @property
-    def serving_batch(self) -> int:
-        return max(1, _SERVING_VALUES // math.prod(self.shape))
-
 
 class ArraysManifest(DatasetManifest):
     array: ArrayInfo
@@ -75,18 +71,28 @@ class ArraysKind(Kind[ArraysManifest]):
 
         return SpectrogramEncoding(self) if self.info.array.spectrogram else ArraysEncoding(self)
 
+    @property
+    def most_in_a_batch(self) -> int:
+        return min(max(1, _SERVING_VALUES // math.prod(self.info.array.shape)), super().most_in_a_batch)
+
     def inputs(self) -> list[TensorInfo]:
         shape = [None, *self.info.array.open_shape]
         return [TensorInfo(name="array", type="array", dtype="float32", shape=shape, missing="NaN")]
 
     def raw_batches(self, split: Split) -> Iterator[Batch]:
-        size = min(self.info.array.serving_batch, self.most_in_a_batch)
+        size = self.most_in_a_batch
         return ({"array": split.features[start : start + size]} for start in range(0, len(split), size))
 
     def feed(self, data: Any) -> Iterator[Batch]:
+        return self._batches(arrays_of(data, self.info.array.path, self.info.array.open_shape))
+
+    def request_batches(self, request: Request) -> Iterator[Batch]:
+        shape = self.info.array.open_shape
+        return self._batches(sent_array(cell, at, shape) for at, cell in enumerate(request.field("array")))
+
+    def _batches(self, arrays: Iterator[np.ndarray]) -> Iterator[Batch]:
         array = self.info.array
-        arrays = arrays_of(data, array.path, array.open_shape)
-        while batch := list(islice(arrays, min(array.serving_batch, self.most_in_a_batch))):
+        for batch in self.in_batches(arrays):
             yield {"array": np.stack([fit_length(each, array.time_axis, array.length) for each in batch])}
 
     def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:

@@ -12,6 +12,7 @@ from headrace.formats.npy import Unusable, as_float32, read_array
 from headrace.formats.tables.columns import as_text
 from headrace.formats.tables.source import TableSource
 from headrace.kinds.arrays.listing import locate
+from headrace.kinds.request import bad_cell, numbers_of, without_padding
 
 
 def arrays_of(data: Any, path_column: str, shape: list[int | None]) -> Iterator[np.ndarray]:
@@ -32,10 +33,22 @@ def arrays_of(data: Any, path_column: str, shape: list[int | None]) -> Iterator[
                 values = read_array(Path(item) if folder is None else locate(item, folder))
             else:
                 values = as_float32(np.asarray(item))
-            if len(values.shape) != len(shape) or any(
-                size not in (None, own) for size, own in zip(shape, values.shape, strict=True)
-            ):
-                raise Unusable(f"its shape is {values.shape}, but the model takes {tuple(shape)}")
+            _require_shape(values, shape)
         except Unusable as error:
             raise HeadraceError(f"{item if named and item else f'array {number}'} cannot be used: {error}.") from None
         yield values
+
+
+def sent_array(cell: Any, at: int, shape: list[int | None]) -> np.ndarray:
+    """From a request."""
+    values = numbers_of(cell, "array", at)
+    try:
+        _require_shape(values, shape)
+        return as_float32(without_padding(values, shape.index(None)))
+    except Unusable as error:
+        raise bad_cell("array", at, f"cannot be used: {error}") from None
+
+
+def _require_shape(values: np.ndarray, shape: list[int | None]) -> None:
+    if values.ndim != len(shape) or any(size not in (None, own) for size, own in zip(shape, values.shape, strict=True)):
+        raise Unusable(f"its shape is {values.shape}, but the model takes {tuple(shape)}")

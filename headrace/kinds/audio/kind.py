@@ -15,9 +15,10 @@ from headrace.formats.npy import fit_length
 from headrace.formats.sounds import resampled
 from headrace.kinds.arrays.kind import ArraysManifest, array_picture
 from headrace.kinds.audio.mel import Mel
-from headrace.kinds.audio.raw_input import SOUNDS, waveforms
+from headrace.kinds.audio.raw_input import SOUNDS, sent_waveforms, waveforms
 from headrace.kinds.files.folders import path_text
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
+from headrace.kinds.request import Request
 
 if TYPE_CHECKING:
     from headrace.kinds.encoding import Encoding
@@ -58,9 +59,18 @@ class AudioKind(Kind[AudioManifest]):
     def feed(self, data: Any) -> Iterator[Batch]:
         return self._batched(waveforms(data, self.info.mel))
 
+    @property
+    def most_in_a_batch(self) -> int:
+        return min(max(1, _SERVING_SAMPLES // self.info.mel.samples), super().most_in_a_batch)
+
+    def request_batches(self, request: Request) -> Iterator[Batch]:
+        """All of one length, so that those of several requests fit in one batch."""
+        mel = self.info.mel
+        for batch in self.in_batches(sent_waveforms(request.field("waveform", "audio"), mel)):
+            yield {"waveform": np.stack([fit_length(samples, 0, mel.samples) for _, samples in batch])}
+
     def _batched(self, sounds: Iterable[tuple[str, np.ndarray]]) -> Iterator[Batch]:
-        remaining, size = iter(sounds), min(max(1, _SERVING_SAMPLES // self.info.mel.samples), self.most_in_a_batch)
-        while batch := list(islice(remaining, size)):
+        for batch in self.in_batches(sounds):
             names, samples = zip(*batch, strict=True)
             longest = max(map(len, samples))
             yield {

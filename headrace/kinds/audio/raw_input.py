@@ -1,7 +1,7 @@
 """From a user's sounds, in any form, to the samples that an exported model takes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,26 +9,50 @@ import numpy as np
 
 from headrace import events
 from headrace.errors import HeadraceError, count, listing
-from headrace.formats.sounds import Unreadable, is_sound, rate_and_seconds, read_sound, resampled
+from headrace.formats.sounds import RATES, Unreadable, is_sound, rate_and_seconds, read_sound, resampled
 from headrace.kinds.audio.mel import Mel
 from headrace.kinds.files.folders import FileType
+from headrace.kinds.request import bad_cell, content_of, is_list, numbers_of, without_padding
 
 SOUNDS = FileType("sound", "WAV, FLAC or OGG", is_sound)
 
 
 def waveforms(data: Any, mel: Mel) -> Iterator[tuple[str, np.ndarray]]:
     """A name and samples for a file, a folder, a file's bytes, samples, (samples, rate), or a list of these."""
+    return _read(_items(data), mel, "sound")
+
+
+def sent_waveforms(cells: Sequence[Any], mel: Mel) -> Iterator[tuple[str, np.ndarray]]:
+    """From a request: a file's content, samples, or {"samples": ..., "rate": ...}."""
+    return _read(((str(at + 1), _sent(cell, at)) for at, cell in enumerate(cells)), mel, "field 'waveform' of example")
+
+
+def _sent(cell: Any, at: int) -> Any:
+    if isinstance(cell, dict) and "samples" in cell:
+        if type(rate := cell.get("rate")) is not int or rate not in RATES:
+            raise bad_cell("waveform", at, f"needs a `rate` from {RATES[0]:,} to {RATES[-1]:,} beside its samples")
+        return _sent_samples(cell["samples"], at), rate
+    return _sent_samples(cell, at) if is_list(cell) else content_of(cell, "waveform", at)
+
+
+def _sent_samples(cell: Any, at: int) -> np.ndarray:
+    values = numbers_of(cell, "waveform", at)
+    return values if values.dtype == np.int16 else without_padding(values.astype(np.float64), 0)
+
+
+def _read(items: Iterator[tuple[str, Any]], mel: Mel, noun: str) -> Iterator[tuple[str, np.ndarray]]:
     cut, dull = [], []
-    for name, item in _items(data):
+    for name, item in items:
         try:
             if isinstance(item, Path | bytes):
                 rate, (samples, is_cut) = rate_and_seconds(item)[0], read_sound(item, mel.sample_rate, mel.samples)
             else:
                 given, rate = item if isinstance(item, tuple) else (item, mel.sample_rate)
-                samples = resampled(_as_samples(np.asarray(given)), rate, mel.sample_rate)
+                heard = (mel.samples + mel.sample_rate) * rate // mel.sample_rate  # and a second more
+                samples = resampled(_as_samples(np.asarray(given))[:heard], rate, mel.sample_rate)
                 is_cut = len(samples) > mel.samples
         except Unreadable as error:
-            what = name if isinstance(item, Path) else f"sound {name}"
+            what = name if isinstance(item, Path) else f"{noun} {name}"
             raise HeadraceError(f"{what} cannot be read: {error}.") from None
         if is_cut:
             cut.append(name)

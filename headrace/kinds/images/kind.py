@@ -1,6 +1,6 @@
 """Images: encoded files in, a class out."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,11 +14,12 @@ from headrace.datasets.manifest import DatasetManifest
 from headrace.datasets.marks import name_marks
 from headrace.errors import HeadraceError
 from headrace.formats.galleries import TILE
-from headrace.formats.pictures import decode
+from headrace.formats.pictures import decode, png_bytes
 from headrace.kinds.files.folders import IMAGES, path_text
 from headrace.kinds.images.decoded import ImageInfo, pixels_key
-from headrace.kinds.images.raw_input import image_contents
+from headrace.kinds.images.raw_input import image_contents, sent_image
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
+from headrace.kinds.request import Request
 from headrace.tasks.outcome import Outputs
 
 if TYPE_CHECKING:
@@ -64,17 +65,23 @@ class ImagesKind(Kind[ImagesManifest]):
         return [TensorInfo(name="image", type="encoded image", dtype="string", shape=[None])]
 
     def raw_batches(self, split: Split) -> Iterator[Batch]:
-        return ({"image": batch} for batch in self._batched(split.blobs("files")))
+        return ({"image": batch} for batch in self.in_batches(split.blobs("files")))
 
     def feed(self, data: Any) -> Iterator[Batch]:
-        for batch in self._batched(image_contents(data, self.info.image.levels)):
+        for batch in self.in_batches(image_contents(data, self.info.image.levels)):
             names, contents = zip(*batch, strict=True)
             yield {"image": list(contents), "+file": np.array(names, dtype=object)}
 
-    def _batched(self, items: Iterable[Any]) -> Iterator[list[Any]]:
-        remaining = iter(items)
-        while batch := list(islice(remaining, int(np.clip(_SERVING_PIXELS // self.info.image.size**2, 1, 32)))):
-            yield batch
+    @property
+    def most_in_a_batch(self) -> int:
+        return int(np.clip(_SERVING_PIXELS // self.info.image.size**2, 1, 32))
+
+    def request_batches(self, request: Request) -> Iterator[Batch]:
+        contents = (sent_image(cell, at, self.info.image.levels) for at, cell in enumerate(request.field("image")))
+        return ({"image": np.array(batch, object)} for batch in self.in_batches(contents))
+
+    def blank_batch(self) -> Batch:
+        return {"image": np.array([png_bytes(np.zeros((8, 8, 3), np.uint8))], object)}
 
     def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:
         for names, batch in self.predicted_files(model, request):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,11 @@ import numpy as np
 from PIL import Image
 
 from headrace.errors import HeadraceError
-from headrace.formats.pictures import Levels, Unreadable, decode, png_bytes, servable_bytes
+from headrace.formats.pictures import Levels, Unreadable, decode, open_image, png_bytes, servable_bytes
 from headrace.kinds.files.folders import IMAGES
+from headrace.kinds.request import bad_cell, content_of, is_list, numbers_of
+
+MOST_SENT_PIXELS = 64_000_000  # a few kilobytes of PNG can hold that many
 
 
 def image_contents(data: Any, levels: Levels) -> Iterator[tuple[str, bytes]]:
@@ -30,6 +34,22 @@ def image_contents(data: Any, levels: Levels) -> Iterator[tuple[str, bytes]]:
             yield str(number), png_bytes(np.asarray(item.convert("RGBA") if isinstance(item, Image.Image) else item))
         else:
             raise HeadraceError(f"image {number} must be a path, encoded bytes, a Pillow image or a uint8 array.")
+
+
+def sent_image(cell: Any, at: int, levels: Levels) -> bytes:
+    """From a request: a file's content, or pixels."""
+    if is_list(cell):
+        pixels = numbers_of(cell, "image", at)
+        pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+        is_picture = pixels.size and pixels.ndim >= 2 and pixels.shape[2:] in ((), (3,), (4,))
+        if not is_picture or pixels.dtype.kind not in "iu" or pixels.min() < 0 or pixels.max() > 255:
+            raise bad_cell("image", at, "must be base64, or whole numbers from 0 to 255 as height × width × colours")
+        return png_bytes(pixels.astype(np.uint8))
+    content = content_of(cell, "image", at)
+    with suppress(Unreadable), open_image(content) as image:
+        if image.width * image.height > MOST_SENT_PIXELS:
+            raise bad_cell("image", at, f"has more than {MOST_SENT_PIXELS:,} pixels")
+    return _checked(f"field 'image' of example {at + 1:,}", content, levels)
 
 
 def _checked(name: str, content: bytes, levels: Levels) -> bytes:

@@ -1,6 +1,5 @@
 """Time series: a window of raw rows in, the next steps out."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -10,14 +9,24 @@ import numpy as np
 import polars as pl
 
 from headrace.datasets.dataset import Split
+from headrace.errors import HeadraceError
 from headrace.formats.charts import Figure
 from headrace.formats.tables.source import TableSource
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
+from headrace.kinds.request import Request
 from headrace.kinds.series.figures import forecast_figures
 from headrace.kinds.series.forecasts import Forecast
 from headrace.kinds.series.future import future_rows
 from headrace.kinds.series.manifest import SeriesManifest
-from headrace.kinds.series.raw_input import forecast_starts, read_rows, row_times, split_windows, window_batches
+from headrace.kinds.series.raw_input import (
+    forecast_starts,
+    read_rows,
+    row_times,
+    split_windows,
+    window_batches,
+    windows_in_a_batch,
+)
+from headrace.kinds.series.requests import holds_windows, sent_windows
 from headrace.kinds.series.windows import WindowSplit, feature_windows, lag_columns, window_keys
 from headrace.kinds.table.decoding import parse_inputs
 from headrace.kinds.table.features import encode
@@ -25,6 +34,7 @@ from headrace.kinds.table.identity import row_identity
 from headrace.kinds.table.kind import COLUMNS_TEMPLATE
 from headrace.kinds.table.raw_input import describe_inputs, with_kept_columns
 from headrace.kinds.table.recoding import recoded, with_earlier_features
+from headrace.kinds.table.requests import describe_fields
 from headrace.tasks.outcome import Outcome, Outputs
 from headrace.tasks.task import Task
 
@@ -104,6 +114,8 @@ class SeriesKind(Kind[SeriesManifest]):
             yield {**batch, "+last_row": rows.order[chosen + self.info.window.lookback - 1]}
 
     def future(self, model: Predictor, data: Any) -> Iterator[pl.DataFrame]:
+        if isinstance(data, Request) and holds_windows(data, self.info):
+            raise HeadraceError("`future` takes rows. An example of lists gets the forecast that follows it anyway.")
         if not isinstance(data, PredictRequest):
             return future_rows(model, data, self.info, [])
         source = TableSource(data.data, data.encoding, data.skip)
@@ -111,17 +123,37 @@ class SeriesKind(Kind[SeriesManifest]):
 
     def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:
         source = TableSource(request.data, request.encoding, request.skip)
-        return with_kept_columns(source, request.keep, self._in_row_order(model, source))
+        return with_kept_columns(source, request.keep, self._for_each_row(model, source))
 
-    def _in_row_order(self, model: Predictor, source: TableSource) -> Iterator[pl.DataFrame]:
+    def _for_each_row(self, model: Predictor, source: TableSource) -> Iterator[pl.DataFrame]:
+        rows = sum(batch.frame.height for batch in source.batches())
+        yield self.task.columns(self._in_row_order(model, source, rows)).fill_nan(None)
+
+    def _in_row_order(self, model: Predictor, data: Any, rows: int) -> Outputs:
         """Windows come in time order. A row with too short a past has no forecast."""
-        shape = (sum(batch.frame.height for batch in source.batches()), self.info.window.horizon)
-        outputs: Outputs = defaultdict(lambda: np.full(shape, np.nan))
-        for batch in model.predict_batches(self.feed(source)):
-            rows = batch.pop("last_row")
+        outputs: Outputs = {}
+        for batch in model.predict_batches(self.feed(data)):
+            places = batch.pop("last_row")
             for name, values in batch.items():
-                outputs[name][rows] = values.reshape(len(rows), -1)
-        yield self.task.columns(outputs).fill_nan(None)
+                if name not in outputs:
+                    outputs[name] = np.full((rows, *values.shape[1:]), np.nan)
+                outputs[name][places] = values
+        return outputs
+
+    @property
+    def most_in_a_batch(self) -> int:
+        return windows_in_a_batch(self.info)
+
+    def fields(self) -> list[TensorInfo]:
+        return describe_fields(self.info.raw_columns, self.info)
+
+    def request_batches(self, request: Request) -> Iterator[Batch]:
+        return sent_windows(request, self.info)
+
+    def answer(self, model: Predictor, request: Request) -> Outputs:
+        if holds_windows(request, self.info):
+            return super().answer(model, request)
+        return self._in_row_order(model, request, request.size)
 
     def outcome(self, split: Split, classes: list[Any], batches: Iterator[Outputs]) -> Outcome:
         assert isinstance(split, WindowSplit)

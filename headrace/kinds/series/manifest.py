@@ -45,6 +45,12 @@ class SeriesManifest(TableManifest):
     def key_columns(self) -> dict[str, Column | None]:
         return {each.name: each for each in [*self.raw_features, *self.time]}
 
+    @property
+    def raw_columns(self) -> list[Column]:
+        """All that a forecast from rows reads."""
+        group = [Column(self.split.group, "category")] if self.split.group else []
+        return list({each.name: each for each in [*group, *self.time, *self.raw_features]}.values())
+
     def rows_of(self, feature: Feature) -> int:
         return self.window.rows if feature.name in self.window.known else self.window.lookback
 

@@ -11,6 +11,7 @@ from headrace import events
 from headrace.datasets.rows import hash_cells
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.columns import Column, as_text
+from headrace.kinds.request import Request
 from headrace.kinds.series.cadence import find_cadence
 from headrace.kinds.series.cutting import after_last_label
 from headrace.kinds.series.manifest import SeriesManifest
@@ -19,6 +20,7 @@ from headrace.kinds.series.windows import Windows, WindowSplit, window_starts
 from headrace.kinds.table.frames import frames_of
 from headrace.kinds.table.notation import as_written_in
 from headrace.kinds.table.reader import InputReader, refuse_other_order
+from headrace.kinds.table.requests import frame_of
 
 _BATCH_CELLS = 500_000
 _CELLS_OF_A_STEP = 16  # a network takes far more memory for a step that it forecasts than for a cell
@@ -47,9 +49,10 @@ class Rows:
 
 
 def read_rows(data: Any, info: SeriesManifest, keep: list[str]) -> Rows:
+    is_sent = isinstance(data, Request)
     group = info.split.group
     names = dict.fromkeys([*info.raw_names, *(each.name for each in info.time), *filter(None, [group]), *keep])
-    frames = list(frames_of(data, list(names)))
+    frames = [frame_of(data, info.raw_columns)] if is_sent else list(frames_of(data, list(names)))
     frame = (
         pl.concat(frames, how="vertical_relaxed") if frames else pl.DataFrame(schema=dict.fromkeys(names, pl.String))
     )
@@ -63,6 +66,8 @@ def read_rows(data: Any, info: SeriesManifest, keep: list[str]) -> Rows:
         [(as_text(each).str.strip_chars().fill_null("") == "").to_numpy() for each in frame]
     )
     if undated := np.flatnonzero(np.isnan(times.moments) & ~is_blank).tolist():
+        if is_sent:
+            raise HeadraceError(f"row {undated[0] + 1:,} has no time in {listing(repr(t.name) for t in info.time)}.")
         events.warn(
             f"{count(len(undated), 'row')} without a time in {listing(each.name for each in info.time)} can have no "
             f"forecast; the first is row {undated[0] + 1:,}."
@@ -70,6 +75,8 @@ def read_rows(data: Any, info: SeriesManifest, keep: list[str]) -> Rows:
     order, _ = in_time_order(np.where(is_blank, np.nan, times.moments), series, is_dated(times.parts))
     if not len(order):
         raise too_short(info)
+    if is_sent:  # before sorting, so that an error names the client's own row
+        InputReader(info, lambda: iter([frame]), strict=True).arrays(frame)
     frame, series = frame[order], series[order]
     times = Times(times.parts, [each[order] for each in times.cells], times.moments[order])
     reader = InputReader(info, lambda: iter([frame]))
@@ -126,9 +133,12 @@ def row_times(info: SeriesManifest, frame: pl.DataFrame) -> Times:
     return Times(parts, values, moments(parts, values))
 
 
+def windows_in_a_batch(info: SeriesManifest) -> int:
+    return max(1, _BATCH_CELLS // (info.window.rows * len(info.features) + _CELLS_OF_A_STEP * info.window.horizon))
+
+
 def window_batches(inputs: Arrays, starts: np.ndarray, info: SeriesManifest) -> Iterator[tuple[Arrays, np.ndarray]]:
-    size = max(1, _BATCH_CELLS // (info.window.rows * len(inputs) + _CELLS_OF_A_STEP * info.window.horizon))
-    for first in range(0, len(starts), size):
+    for first in range(0, len(starts), size := windows_in_a_batch(info)):
         chosen = starts[first : first + size]
         yield {each.input: Windows(inputs[each.input], chosen, info.rows_of(each))[:] for each in info.features}, chosen
 

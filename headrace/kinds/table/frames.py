@@ -52,7 +52,9 @@ def _series(values: Any) -> pl.Series:
         return pl.Series(values)
     # Python lists and pandas' object columns mix text with None and NaN.
     cells = [None if str(cell) in ("nan", "<NA>", "NaT") else cell for cell in values]
-    if len({type(cell) for cell in cells if cell is not None}) > 1:
+    if (types := {type(cell) for cell in cells if cell is not None}) == {int, float}:
+        return pl.Series(cells, dtype=pl.Float64, strict=False)  # as text, 1.234 could be read by a decimal comma
+    if len(types) > 1:
         return pl.Series([as_text(pl.Series([cell]))[0] for cell in cells], dtype=pl.String)
     return pl.Series(cells)
 

@@ -1,6 +1,7 @@
 """Tables: a row is an example, and each column an input."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ import polars as pl
 from headrace.datasets.dataset import ROWS_FILE, Split
 from headrace.formats.tables.source import TableSource
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo
+from headrace.kinds.request import Request
 from headrace.kinds.table.decoding import RARE_FILE, as_columns, decode, parse_inputs
 from headrace.kinds.table.frames import frames_of
 from headrace.kinds.table.identity import row_identity
@@ -17,6 +19,7 @@ from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.raw_input import describe_inputs, with_kept_columns
 from headrace.kinds.table.reader import InputReader
 from headrace.kinds.table.recoding import recoded, with_earlier_features
+from headrace.kinds.table.requests import PlainRows, describe_fields, frame_of
 
 if TYPE_CHECKING:
     from headrace.kinds.encoding import Encoding
@@ -90,8 +93,24 @@ class TableKind(Kind[TableManifest]):
     def feed(self, data: Any) -> Iterator[Batch]:
         return self._batches(lambda: frames_of(data, self.info.raw_names), checked=True)
 
-    def _batches(self, frames: Callable[[], Iterator[pl.DataFrame]], checked: bool) -> Iterator[Batch]:
-        reader, size = InputReader(self.info, frames), self.most_in_a_batch
+    def fields(self) -> list[TensorInfo]:
+        return describe_fields(self.info.raw_features, self.info)
+
+    def request_batches(self, request: Request) -> Iterator[Batch]:
+        frame = frame_of(request, self.info.raw_features)
+        return self._batches(lambda: iter([frame]), checked=True, strict=True)
+
+    def plain_batch(self, request: Request) -> Batch | None:
+        return self._plain_rows.batch(request)
+
+    @cached_property
+    def _plain_rows(self) -> PlainRows:
+        return PlainRows(self.info)
+
+    def _batches(
+        self, frames: Callable[[], Iterator[pl.DataFrame]], checked: bool, strict: bool = False
+    ) -> Iterator[Batch]:
+        reader, size = InputReader(self.info, frames, strict), self.most_in_a_batch
         for frame in frames():
             yield from map(reader.arrays, frame.iter_slices(size))
         reader.warn(of_drift=checked)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from headrace import events
-from headrace.errors import HeadraceError, count, listing
+from headrace.errors import HeadraceError, count, listing, shorten
 from headrace.formats.tables.columns import Column, as_text
 from headrace.formats.tables.date_orders import OTHER_ORDER
 from headrace.formats.tables.dates import parse_dates
@@ -36,8 +36,10 @@ class _Tally:
 
 
 class InputReader:
-    def __init__(self, info: TableManifest, frames: Frames) -> None:
-        self._info, self._frames = info, frames
+    """When `strict`, what would be read by a guess is refused: a server's client may never see a warning."""
+
+    def __init__(self, info: TableManifest, frames: Frames, strict: bool = False) -> None:
+        self._info, self._frames, self._strict = info, frames, strict
         self._formulas = Formulas(info.derive, info.raw_names)
         self._trained = {each.name: each for each in [*info.features, *info.sources]}
         self._raw: list[Feature] = []  # as this data writes them
@@ -56,8 +58,13 @@ class InputReader:
     def _read(self, feature: Feature, cells: pl.Series) -> pl.Series:
         tally = self._tallies[feature.name]
         values = feature.parse(cells)
-        strays = as_text(cells.gather(feature.strays(cells, values)))
+        strays = as_text(cells.gather(places := feature.strays(cells, values)))
         refuse_other_order(feature, strays)
+        if self._strict and len(strays):
+            raise HeadraceError(
+                f"row {self._rows + places[0] + 1:,}: '{feature.name}' must be a {feature.type} or null, and is "
+                f"{shorten(strays[0], 40)!r}."
+            )
         _count_in(tally.strays, strays)
         tally.blank += values.null_count() - len(strays)
         if feature.type == "text":
@@ -78,6 +85,9 @@ class InputReader:
         refuse_infinite(cells, values, lambda at: f"row {self._rows + at + 1:,}", "train with `missing` set to")
         if tally.factor is None and values.count():
             tally.factor = _percent_factor(self._trained[feature.name], cells, values)
+        if self._strict and tally.factor not in (None, 1):
+            form = "a fraction, such as 0.8" if tally.factor == 0.01 else 'a percentage with its sign, such as "80%"'
+            raise HeadraceError(f"'{feature.name}' could be in percent or not. Send it as in training: {form}.")
         values, quantiles = values * (tally.factor or 1), feature.slots[0].quantiles
         tally.outside += int(((values < quantiles[0]) | (values > quantiles[-1])).sum())
         return values

@@ -1,0 +1,74 @@
+"""`headrace serve`."""
+
+import os
+import re
+import signal
+import sys
+
+import click
+
+from headrace.errors import UsageError, require
+
+_PORT = 8080
+
+
+@click.command()
+@click.argument("location", metavar="MODEL_OR_REGISTRY", required=False)
+@click.option("--host", metavar="H", help="The address to listen on. By default 127.0.0.1, this machine alone.")
+@click.option("--port", metavar="N", type=click.IntRange(0, 65_535), help="By default 8080. 0 takes a free one.")
+@click.option("--name", metavar="NAME", default="model", show_default=True, help="The model's name in its paths.")
+@click.option(
+    "--max-body-mb",
+    default=16.0,
+    show_default=True,
+    type=click.FloatRange(0, 2_000, min_open=True),
+    help="A larger request gets 413.",
+)
+@click.option(
+    "--max-queue",
+    default=512,
+    show_default=True,
+    type=click.IntRange(1),
+    help="While this many requests wait for an answer, another gets 503.",
+)
+@click.option(
+    "--poll-seconds",
+    default=2.0,
+    show_default=True,
+    type=click.FloatRange(0.01, 86_400),
+    help="How often to look for a registry's next version.",
+)
+def serve(
+    location: str | None,
+    host: str | None,
+    port: int | None,
+    name: str,
+    max_body_mb: float,
+    max_queue: int,
+    poll_seconds: float,
+) -> None:
+    """Answer requests for predictions over HTTP.
+
+    It speaks TensorFlow Serving's REST predict, the Open Inference Protocol and SageMaker's /invocations. Given a
+    registry, it follows promotions and rollbacks. Given nothing, as SageMaker starts it, it serves /opt/ml/model on
+    every address.
+    """
+    from headrace.runtime.messages import opt_ml
+
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise UsageError("--name may hold only letters, digits, dots, dashes and underscores.")
+    if location is None:
+        if not (folder := opt_ml() / "model").is_dir() or not os.listdir(folder):
+            raise UsageError(f"name a model or a registry to serve. There is none in {folder}.")
+        location, host = str(folder), host or "0.0.0.0"
+        port = int(os.environ.get("SAGEMAKER_BIND_TO_PORT") or _PORT) if port is None else port
+    for module in ("starlette", "uvicorn", "httptools", "uvloop", "prometheus_client", "tensorflow"):
+        require(module, "`headrace serve`")
+    for each in (signal.SIGTERM, signal.SIGINT):  # the server passes these on once it has answered all requests
+        signal.signal(each, lambda *_: sys.exit(0))
+
+    from headrace.serving.predictions import Limits
+    from headrace.serving.server import Server
+
+    limits = Limits(round(max_body_mb * 1e6), max_queue)
+    Server(location, host or "127.0.0.1", _PORT if port is None else port, name, limits, poll_seconds).run()

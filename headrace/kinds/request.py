@@ -1,0 +1,121 @@
+"""The examples in one request to a server, by field. They are data: no text in them is ever taken for a path."""
+
+import base64
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.errors import HeadraceError, count, listing, shorten, suggest
+from headrace.formats.tables.names import clean_name
+
+
+class Request(ABC):
+    """A cell is a JSON value, bytes, or an array."""
+
+    size: int
+
+    @abstractmethod
+    def field(self, name: str, alias: str = "") -> Sequence[Any]:
+        """A cell for each example. Letter case counts only where it must."""
+
+
+class Rows(Request):
+    def __init__(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        self._rows, self.size = rows, len(rows)
+
+    def field(self, name: str, alias: str = "") -> Sequence[Any]:
+        try:
+            return [row[name] for row in self._rows]
+        except KeyError:
+            pass
+        key, cells = name, []
+        for number, row in enumerate(self._rows, 1):
+            key = key if key in row else _key_for(name, alias, row, f"example {number:,}")
+            cells.append(row[key])
+        return cells
+
+
+class Columns(Request):
+    def __init__(self, columns: Mapping[str, Sequence[Any]]) -> None:
+        self._columns, first = columns, next(iter(columns), "")
+        self.size = len(columns.get(first, ()))
+        for name, cells in columns.items():
+            if len(cells) != self.size:
+                raise HeadraceError(
+                    f"'{shorten(name)}' has {count(len(cells), 'example')}, and '{shorten(first)}' has {self.size:,}."
+                )
+
+    def field(self, name: str, alias: str = "") -> Sequence[Any]:
+        return self._columns[name if name in self._columns else _key_for(name, alias, self._columns, "the request")]
+
+
+def _key_for(name: str, alias: str, given: Mapping[str, Any], where: str) -> str:
+    fits = [key for key in given if clean_name(key) == name] or [key for key in given if alias and key == alias]
+    fits = fits or [key for key in given if clean_name(key).casefold() == name.casefold()]
+    if len(fits) > 1:
+        raise HeadraceError(f"{where} has several fields that could be '{name}': {listing(fits)}.")
+    if not fits:
+        near = suggest(name, [shorten(key) for key in list(given)[:1_000]]).replace("Did you mean", "Is it")
+        raise HeadraceError(f"{where} has no field '{name}'.{near} Send null for a value that is missing.")
+    return fits[0]
+
+
+def bad_cell(name: str, at: int, problem: str) -> HeadraceError:
+    return HeadraceError(f"field '{name}' of example {at + 1:,} {problem}.")
+
+
+def is_list(cell: Any) -> bool:
+    return isinstance(cell, list | np.ndarray)
+
+
+def content_of(cell: Any, name: str, at: int) -> bytes:
+    """A file's bytes, sent as they are, as base64, or as TensorFlow Serving's {"b64": ...}."""
+    if isinstance(cell, bytes):
+        return cell
+    text: Any = cell.get("b64") if isinstance(cell, dict) else cell
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)
+    except (AttributeError, ValueError):
+        raise bad_cell(name, at, "must be the file's content in base64. Paths and URLs are not read") from None
+
+
+def numbers_of(cell: Any, name: str, at: int) -> np.ndarray:
+    try:
+        values = np.asarray(cell) if is_list(cell) and not _holds_text(cell) else None
+    except ValueError:
+        raise bad_cell(name, at, "has lists of different lengths") from None
+    if values is None or values.dtype.kind not in "biuf":
+        raise bad_cell(name, at, "must be a list of numbers. Paths and URLs are not read")
+    return values
+
+
+def _holds_text(cell: Any) -> bool:
+    """NumPy would give every value the room of the longest text."""
+    return isinstance(cell, list) and any(isinstance(each, str) or _holds_text(each) for each in cell)
+
+
+def without_padding(values: np.ndarray, axis: int) -> np.ndarray:
+    """A tensor's examples share one length, so the shorter ones end in NaN."""
+    if values.dtype.kind != "f" or values.ndim <= axis:
+        return values
+    used = np.flatnonzero(~np.isnan(values).all(axis=tuple(each for each in range(values.ndim) if each != axis)))
+    return values.take(np.arange(used[-1] + 1), axis) if len(used) else values
+
+
+def as_tensor(cells: Sequence[Any], name: str, dtype: str, shape: list[int | None]) -> np.ndarray:
+    """For a kind that says no more of an input than its type and shape."""
+    for at, cell in enumerate(cells):
+        flat = np.array(cell, object)
+        wanted = (str, bytes) if dtype == "string" else (int, float) if "float" in dtype else (int,)
+        if not all(isinstance(each, wanted) for each in flat.flat):
+            raise bad_cell(name, at, f"must hold {'text' if dtype == 'string' else dtype}")
+        if flat.ndim != len(shape) - 1 or any(a not in (None, b) for a, b in zip(shape[1:], flat.shape, strict=True)):
+            raise bad_cell(name, at, f"has shape {flat.shape}, and the model takes {tuple(shape[1:])}")
+        if flat.shape != np.shape(np.array(cells[0], object)):
+            raise bad_cell(name, at, "differs in shape from the first")
+    try:
+        return np.array(cells, object if dtype == "string" else dtype)
+    except OverflowError:
+        raise HeadraceError(f"field '{name}' holds a number that is too large for {dtype}.") from None

@@ -1,0 +1,58 @@
+"""A server's request whose examples are whole windows, with a list of values for each field."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from headrace.kinds.kind import Batch
+from headrace.kinds.request import Request, bad_cell, is_list
+from headrace.kinds.series.manifest import SeriesManifest
+from headrace.kinds.series.raw_input import window_batches
+from headrace.kinds.table.features import Feature
+from headrace.kinds.table.reader import InputReader
+from headrace.kinds.table.requests import as_series, cells_of
+
+
+def holds_windows(request: Request, info: SeriesManifest) -> bool:
+    return is_list(cells_of(request, info.features[0])[0])
+
+
+def sent_windows(request: Request, info: SeriesManifest) -> Iterator[Batch]:
+    window, label = info.window, info.features[0]
+    pasts = []
+    for at, cell in enumerate(cells_of(request, label)):
+        if not is_list(cell) or len(cell) < window.lookback:
+            raise bad_cell(label.name, at, f"must be a list of at least {window.lookback} values, the oldest first")
+        pasts.append(len(cell))
+    known = {each.input for each in info.features if each.name in window.known}
+    columns, fed = [], info.inputs_by_column
+    for feature in info.raw_features:
+        ahead = window.horizon if known.intersection(fed[feature.name]) else 0
+        cells = [
+            step
+            for at, cell in enumerate(cells_of(request, feature))
+            for step in _steps(cell, feature, at, pasts[at], ahead, info)
+        ]
+        columns.append(as_series(cells, feature, lambda place: place // window.rows))
+    frame = pl.DataFrame(columns)
+    reader = InputReader(info, lambda: iter([frame]), strict=True)
+    inputs = reader.arrays(frame)
+    reader.warn(of_drift=True, blanks_expected=request.size * (window.rows - window.lookback))
+    return (batch for batch, _ in window_batches(inputs, np.arange(request.size) * window.rows, info))
+
+
+def _steps(cell: Any, feature: Feature, at: int, past: int, ahead: int, info: SeriesManifest) -> list[Any]:
+    """The window's rows of one field. A single value holds for all of them."""
+    window, label = info.window, info.features[0].name
+    if not is_list(cell):
+        return [cell] * window.rows
+    if len(cell) != past + ahead:
+        more = f", and {ahead} more for the steps that are forecast" if ahead else ""
+        raise bad_cell(feature.name, at, f"has {len(cell):,} values. It needs {past:,}, as '{label}' has{more}")
+    steps = cell[past - window.lookback :]
+    steps = steps.tolist() if isinstance(steps, np.ndarray) else steps
+    if not feature.missing_share and any(each in (None, "") or each != each for each in steps[window.lookback :]):
+        raise bad_cell(feature.name, at, "must be known for the steps that are forecast, and has a blank there")
+    return [*steps, *[None] * (window.rows - len(steps))]

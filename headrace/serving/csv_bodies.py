@@ -1,0 +1,63 @@
+"""A request's body of CSV, with a header or without."""
+
+import csv
+import io
+from email.message import Message
+from itertools import islice
+from typing import Any
+
+from headrace.errors import HeadraceError, count, listing, shorten
+from headrace.formats.tables.names import clean_name
+from headrace.kinds.kind import Kind
+from headrace.kinds.request import Columns
+from headrace.serving.calls import Refused
+
+_SEPARATORS = ",;\t|"
+csv.field_size_limit(2**31 - 1)  # the body has a limit of its own
+
+
+def read_csv(body: bytes, content_type: str, kind: Kind[Any], most: int) -> Columns:
+    (header := Message())["content-type"] = content_type
+    charset = header.get_content_charset("utf-8")
+    try:
+        text = body.decode(charset).removeprefix("\ufeff").strip("\r\n")
+    except (LookupError, ValueError):
+        raise HeadraceError(
+            f"the body is not text in {shorten(charset)}. Name its encoding, as in text/csv; charset=windows-1252."
+        ) from None
+    needed = [each.name for each in kind.fields()]
+    folded = {name.casefold() for name in needed}
+
+    def named_by(separator: str) -> int:
+        first = next(csv.reader(io.StringIO(text, newline=""), delimiter=separator), [])
+        return len(folded & {clean_name(cell).casefold() for cell in first})
+
+    separator = max(_SEPARATORS, key=named_by)
+    try:
+        lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True)
+        rows = list(islice(lines, most + 2))
+    except csv.Error as error:
+        raise HeadraceError(f"line {lines.line_num:,} is not CSV: {error}.") from None
+    if len(rows) > most + 1:
+        raise Refused(413, f"this model takes at most {count(most, 'example')} in a request.")
+    has_header = named_by(separator) and "header=absent" not in content_type
+    names = rows.pop(0) if has_header else _names_by_position(len(rows[0]), needed, kind) if rows else []
+    if repeated := [name for name in needed if [clean_name(each) for each in names].count(name) > 1]:
+        raise HeadraceError(f"the header has '{repeated[0]}' more than once.")
+    rows = [row or [""] * len(names) for row in rows]
+    for number, row in enumerate(rows, 1):
+        if len(row) != len(names):
+            raise HeadraceError(f"row {number:,} has {count(len(row), 'cell')}, and needs {len(names):,}.")
+    return Columns(dict(zip(names, zip(*rows, strict=True), strict=False)))
+
+
+def _names_by_position(width: int, needed: list[str], kind: Kind[Any]) -> list[str]:
+    """Just what the model needs, or a row of the training file, with its label or without."""
+    whole = [name for name in kind.info.columns if name not in getattr(kind.info, "derive", ())]
+    for names in (needed, [name for name in whole if name != kind.label.name], whole):
+        if len(names) == width and set(needed) <= set(names):
+            return names
+    raise HeadraceError(
+        f"the first row has {count(width, 'cell')} and names none of the model's fields. Send a header, or these "
+        f"{len(needed):,} in this order: {listing(needed, 50)}."
+    )

@@ -1,0 +1,160 @@
+"""The Open Inference Protocol over HTTP, with its extension for binary tensors."""
+
+import io
+import math
+import struct
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from starlette.responses import Response
+
+from headrace.errors import HeadraceError, count, listing, shorten
+from headrace.kinds.kind import TensorInfo
+from headrace.kinds.request import Columns
+from headrace.serving.calls import Call, as_base64, dump_json, holds_bytes, json_reply, parameters_in, parse_json
+from headrace.serving.versions import Served
+from headrace.tasks.outcome import Outputs
+
+_JSON_LENGTH = "inference-header-content-length"
+_DTYPES = {
+    "BOOL": "bool",
+    **{f"{sign}INT{bits}": f"{sign}int{bits}".lower() for sign in ("", "U") for bits in (8, 16, 32, 64)},
+    **{f"FP{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BYTES": "object",
+}
+_DATATYPES = {dtype: datatype for datatype, dtype in _DTYPES.items()}
+_LENGTH = struct.Struct("<I")
+_MOST_AXES = 16
+
+
+def read_call(name: str, body: bytes, headers: Mapping[str, str], query: Mapping[str, str], served: Served) -> Call:
+    length = headers.get(_JSON_LENGTH, str(len(body)))
+    if not (length.isdecimal() and len(length) < 12 and int(length) <= len(body)):
+        raise HeadraceError(f"the header {_JSON_LENGTH} does not fit the body.")
+    content, binary = parse_json(body[: int(length)]), io.BytesIO(body[int(length) :])
+    if not isinstance(content, dict) or not _are_named(content.get("inputs")):
+        raise HeadraceError('the body must be {"inputs": [{"name", "shape", "datatype", "data"}, ...]}.')
+    if not _are_named(wanted := content.get("outputs") or []):
+        raise HeadraceError("'outputs' must be a list of objects, each with a name.")
+    columns = {}
+    for tensor in content["inputs"]:
+        if tensor["name"] in columns:
+            raise HeadraceError(f"input '{shorten(tensor['name'])}' is given twice.")
+        try:
+            columns[tensor["name"]] = _cells(tensor, binary)
+        except HeadraceError as error:
+            raise HeadraceError(f"input '{shorten(tensor['name'])}': {error}") from None
+    parameters = {**query, **parameters_in(content)}
+    all_binary = bool(parameters.get("binary_data_output"))
+    is_binary = {each["name"]: bool(parameters_in(each).get("binary_data", all_binary)) for each in wanted}
+    head = {"model_name": name, "model_version": served.version, "id": str(content.get("id") or "")}
+    return Call(Columns(columns), partial(_reply, head, is_binary, all_binary), parameters, list(is_binary))
+
+
+def _are_named(items: Any) -> bool:
+    return isinstance(items, list) and all(isinstance(each, dict) and type(each.get("name")) is str for each in items)
+
+
+def _cells(tensor: dict[str, Any], binary: io.BytesIO) -> Sequence[Any]:
+    """One for each example. A shape of [n, 1] is a column, as [n] is."""
+    shape, datatype = tensor.get("shape", []), tensor.get("datatype")
+    is_shape = isinstance(shape, list) and 0 < len(shape) <= _MOST_AXES
+    if not is_shape or not all(type(size) is int and 0 < size < 2**40 for size in shape):
+        raise HeadraceError("'shape' must be a list of positive sizes, the first being the number of examples.")
+    if not isinstance(datatype, str) or datatype not in _DTYPES:
+        raise HeadraceError(f"'datatype' must be one of {listing(_DTYPES, 20)}.")
+    size = parameters_in(tensor).get("binary_data_size")
+    flat = _flat(tensor.get("data")) if size is None else _unpacked(binary, size, datatype)
+    if len(flat) != math.prod(shape):
+        raise HeadraceError(f"it has {count(len(flat), 'value')}, and its shape {shape} needs {math.prod(shape):,}.")
+    if shape[1:] in ([], [1]):
+        return _exact(flat) if isinstance(flat, np.ndarray) else flat
+    return (flat if isinstance(flat, np.ndarray) else _as_array(flat, datatype)).reshape(shape)  # type: ignore[return-value]
+
+
+def _exact(values: np.ndarray) -> list[Any]:
+    """A float32 by its shortest decimal, which is what was meant: 0.1 may be a category."""
+    return list((values.astype(str).astype(np.float64) if values.dtype == np.float32 else values).tolist())
+
+
+def _flat(data: Any) -> list[Any]:
+    if not isinstance(data, list):
+        raise HeadraceError("'data' must be a list.")
+    while data and all(isinstance(each, list) for each in data):
+        if len({len(each) for each in data}) > 1:
+            raise HeadraceError("the lists in 'data' differ in length.")
+        data = [value for each in data for value in each]
+    return list(data)
+
+
+def _as_array(values: list[Any], datatype: str) -> np.ndarray:
+    is_float = datatype.startswith("FP")
+    allowed = (str, bytes, type(None)) if datatype == "BYTES" else (int, float, type(None)) if is_float else (int,)
+    try:
+        if all(isinstance(each, allowed) for each in values):
+            return np.array(values, np.float64 if is_float else _DTYPES[datatype])
+    except OverflowError:
+        pass
+    raise HeadraceError(f"'data' holds a value that is no {datatype}.")
+
+
+def _unpacked(binary: io.BytesIO, size: Any, datatype: str) -> np.ndarray | list[bytes]:
+    if type(size) is not int or not 0 <= size < 2**40 or len(content := binary.read(size)) < size:
+        raise HeadraceError("the body has fewer bytes than 'binary_data_size' says.")
+    try:
+        if datatype != "BYTES":
+            return np.frombuffer(content, np.dtype(_DTYPES[datatype]).newbyteorder("<"))
+        texts, end = [], 0
+        while end < size:
+            start = end + _LENGTH.size
+            end = start + _LENGTH.unpack_from(content, end)[0]
+            texts.append(content[start:end])
+        if end == size:
+            return texts
+    except (ValueError, struct.error):
+        pass
+    raise HeadraceError(f"its bytes are not whole values of {datatype}.")
+
+
+def _reply(head: dict[str, Any], is_binary: dict[str, bool], all_binary: bool, outputs: Outputs) -> Response:
+    tensors, pieces = [], []
+    for name, values in outputs.items():
+        datatype = _DATATYPES.get(values.dtype.name, "BYTES")
+        tensor: dict[str, Any] = {"name": name, "shape": values.shape, "datatype": datatype}
+        if is_binary.get(name, all_binary):
+            pieces.append(_packed(values))
+            tensor["parameters"] = {"binary_data_size": len(pieces[-1])}
+        else:
+            tensor["data"] = as_base64(values) if holds_bytes(values) else values.ravel().tolist()
+        tensors.append(tensor)
+    if not pieces:
+        return json_reply(head | {"outputs": tensors})
+    text = dump_json(head | {"outputs": tensors})
+    headers = {_JSON_LENGTH: str(len(text))}
+    return Response(b"".join([text, *pieces]), headers=headers, media_type="application/octet-stream")
+
+
+def _packed(values: np.ndarray) -> bytes:
+    if values.dtype.kind in "biuf":
+        return values.astype(values.dtype.newbyteorder("<")).tobytes()
+    texts = (each if isinstance(each, bytes) else str(each or "").encode() for each in values.flat)
+    return b"".join(_LENGTH.pack(len(each)) + each for each in texts)
+
+
+def metadata(name: str, served: Served) -> dict[str, Any]:
+    model = served.model
+    return {
+        "name": name,
+        "versions": [served.version],
+        "platform": "headrace",
+        "inputs": [_describe(each) for each in model.kind.fields()],
+        "outputs": [_describe(each) for each in model.info.outputs],
+        "parameters": {"kind": model.info.kind, "classes": model.classes, "most_examples": served.most_examples},
+    }
+
+
+def _describe(tensor: TensorInfo) -> dict[str, Any]:
+    shape = [size or -1 for size in tensor.shape]
+    return {"name": tensor.name, "datatype": _DATATYPES.get(tensor.dtype, "BYTES"), "shape": shape}
