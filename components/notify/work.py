@@ -36,7 +36,7 @@ class _NoRedirects(HTTPRedirectHandler):
     def http_error_302(self, *_: Any) -> None:
         """Leaves the answer to be raised as an error."""
 
-    http_error_301 = http_error_303 = http_error_307 = http_error_308 = http_error_302
+    http_error_301 = http_error_303 = http_error_307 = http_error_308 = http_error_302  # type: ignore[assignment]
 
 
 def send(message: str, url: str | None, url_variable: str | None, format: str, fields: dict[str, Any]) -> None:

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import sqlglot
+from sqlglot import Dialect, Token, TokenType, tokenize
 from sqlglot.errors import TokenError
-from sqlglot.tokens import Token, TokenType
 
 from headrace.errors import HeadraceError, listing, shorten, suggest
 
@@ -66,7 +65,7 @@ def _one_query(sql: str, backend: str) -> list[Token]:
         raise HeadraceError(f"{pasted[0]} is not filled in inside a query. Write :name, and give it in `values`.")
     dialect = _DIALECTS.get(backend, backend)
     try:
-        tokens = sqlglot.tokenize(sql, read=dialect if sqlglot.Dialect.get(dialect) else None)
+        tokens = tokenize(sql, read=dialect if Dialect.get(dialect) else None)
     except TokenError as error:
         raise HeadraceError(f"the query has a quote or a comment that is not closed. {error}") from None
     while tokens and tokens[-1].token_type == TokenType.SEMICOLON:

@@ -36,7 +36,8 @@ def query_problems(graph: Graph, params: Mapping[str, Any]) -> Iterator[tuple[St
                 continue
             if wanted.is_sql and any(isinstance(each, Template) for each in _texts(value, step, params)):
                 yield step, name, _NO_PASTING
-            if wanted.is_database and any(holds_password(_spelled(each)) for each in _texts(value, step, params, True)):
+            urls = _texts(value, step, params, parts=True) if wanted.is_database else ()
+            if any(holds_password(_spelled(each, params)) for each in urls):
                 yield step, name, NO_PASSWORD
 
 
@@ -67,5 +68,11 @@ def _part(value: Any, reference: Reference) -> Any:
         return None
 
 
-def _spelled(text: str | Template) -> str:
-    return text if isinstance(text, str) else "".join(part if isinstance(part, str) else "x" for part in text.parts)
+def _spelled(text: str | Template, params: Mapping[str, Any]) -> str:
+    """With an x for each part that only the run will know."""
+
+    def fill(reference: Reference) -> Any:
+        known = _part(params.get(reference.field), reference) if reference.source == "params" else None
+        return known if isinstance(known, str) else "x"
+
+    return str(references.substitute(text, fill))

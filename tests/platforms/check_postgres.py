@@ -96,6 +96,12 @@ def test_the_runs_date_and_time_compare_with_each_type_of_column(postgres, monke
     assert list(pq.read_table(table).to_pylist()[0].values()) == [26, 26, 23, 24, 24, 24, 24]
 
 
+def test_the_url_can_choose_the_zone_of_a_dates_midnight(postgres, query):
+    sql = "SELECT :day::timestamptz AS midnight WHERE :region::text IS NULL"
+    postgres.url += "?options=-c%20timezone%3DEurope/Berlin"
+    assert query(sql, day="2027-03-01", region=None)["midnight"].to_pylist() == [datetime(2027, 2, 28, 23, tzinfo=UTC)]
+
+
 def test_a_query_cannot_write(postgres, query):
     postgres.execute("CREATE TABLE a AS SELECT 1 AS n")
     postgres.execute("CREATE FUNCTION clear() RETURNS int LANGUAGE sql AS 'DELETE FROM a RETURNING n'")

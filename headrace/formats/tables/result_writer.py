@@ -79,7 +79,7 @@ def _as_table(batch: Rows, so_far: Any) -> Any:
 def _type_of(cells: Sequence[Any]) -> Any:
     kinds = []
     for python_type in set(map(type, cells)) - {type(None)}:
-        own = (cell for cell in cells if type(cell) is python_type)
+        own: Iterable[Any] = (cell for cell in cells if type(cell) is python_type)
         if python_type in (int, Decimal):
             kinds.append(_number_type(list(own)))
         elif python_type is datetime:
