@@ -38,7 +38,7 @@ components:
           isOptional: true
           parameterType: STRING
         registry:
-          description: A folder, or a prefix on s3:// or az://. TensorFlow Serving can read a folder as a model's base path.
+          description: A folder, or a prefix on s3://, gs:// or az://. TensorFlow Serving can read a folder as a model's base path.
           parameterType: STRING
     outputDefinitions:
       parameters:
@@ -133,7 +133,7 @@ root:
         isOptional: true
         parameterType: STRING
       registry:
-        description: A folder, or a prefix on s3:// or az://. TensorFlow Serving can read a folder as a model's base path.
+        description: A folder, or a prefix on s3://, gs:// or az://. TensorFlow Serving can read a folder as a model's base path.
         parameterType: STRING
   outputDefinitions:
     parameters:

@@ -25,7 +25,8 @@ def register_model(
     Args:
         model: The candidate.
         verdict: What compare_models wrote for it.
-        registry: A folder, or a prefix on s3:// or az://. TensorFlow Serving can read a folder as a model's base path.
+        registry: A folder, or a prefix on s3://, gs:// or az://. TensorFlow Serving can read a folder as a model's
+            base path.
         code_version: Kept with the version. By default HEADRACE_CODE_VERSION, or the working directory's git commit.
         any_format: Lets a model that is no SavedModel replace one, which TensorFlow Serving then cannot load.
 

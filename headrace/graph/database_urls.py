@@ -32,3 +32,8 @@ def database_file(url: str) -> str | None:
 
 def with_database_file(url: str, path: str) -> str:
     return _SQLITE.sub(lambda match: match[1] + path, url, count=1)
+
+
+def store_behind(url: str) -> str | None:
+    """A location whose credentials open this database too."""
+    return "s3://athena" if url.startswith("athena://") else None

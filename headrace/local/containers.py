@@ -18,6 +18,7 @@ from headrace.containers.project import copy_files
 from headrace.errors import HeadraceError, UsageError
 from headrace.graph.command import Command
 from headrace.graph.component import Component
+from headrace.graph.database_urls import database_file, store_behind
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType
 from headrace.local.imports import SOUGHT
@@ -132,13 +133,29 @@ def _engine_words(component: Component, job: dict[str, Any], arguments: dict[str
 
 def _cloud_settings(component: Component, arguments: dict[str, Any]) -> list[str]:
     """Inputs are downloaded outside, but a step reaches a registry in a bucket by itself."""
-    places = (arguments[name] for name, port in component.inputs.items() if getattr(port.type, "is_location", False))
-    return [name for place in places if place and is_remote(place) for name in Remote.parse(place).settings]
+    places = [arguments[name] for name, port in component.inputs.items() if getattr(port.type, "is_location", False)]
+    places += filter(None, map(store_behind, _databases(component, arguments)))
+    names = (name for place in places if place and is_remote(place) for name in Remote.parse(place).settings)
+    return list(dict.fromkeys(names))
+
+
+def _databases(component: Component, arguments: dict[str, Any]) -> list[str]:
+    urls = (arguments[name] for name, port in component.inputs.items() if getattr(port.type, "is_database", False))
+    return [url for url in urls if url]
+
+
+def _named_files(component: Component, arguments: dict[str, Any]) -> list[Path]:
+    """Files that a step opens by itself: a key that a variable names, and a database with its write-ahead log."""
+    paths = [os.environ[name] for name in _cloud_settings(component, arguments) if name.endswith("_CREDENTIALS")]
+    for file in filter(None, map(database_file, _databases(component, arguments))):
+        paths += [file, f"{file}-wal", f"{file}-shm"]
+    return [Path(os.path.abspath(path)) for path in paths if os.path.isfile(path)]
 
 
 def _mount_inputs(component: Component, job: dict[str, Any], mounts: Mounts) -> dict[str, Any]:
     """An input lies at the path that the step asks for, or else where it lies outside."""
     arguments = dict(job["arguments"])
+    mounts |= {file: (file, False) for file in _named_files(component, arguments)}
     for name, port in component.inputs.items():
         if isinstance(port.type, ValueType):
             if port.type.may_be_folder and arguments[name] and Path(arguments[name]).is_dir():

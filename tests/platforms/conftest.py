@@ -5,12 +5,14 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import uuid
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from gcs_server import front_of
 from helpers import ROOT, needs, wait_until
 from loopback import self_signed
 
@@ -63,6 +65,13 @@ def minio(tmp_path_factory):
 def azurite():
     with serving("azurite-blob", [*AZURITE, "--blobHost", "127.0.0.1"], AZURITE_ACCOUNTS=f"tests:{AZURE_KEY}") as port:
         yield port
+
+
+@pytest.fixture(scope="session")
+def gcs_server():
+    arguments = ["-m", "gcp_storage_emulator", "start", "--host=127.0.0.1", "--port={port}", "--in-memory", "--quiet"]
+    with serving(sys.executable, arguments) as port, front_of(port) as front:
+        yield front
 
 
 class AzureAccount:
@@ -162,13 +171,42 @@ class AzureContainer:
         return list(self.client.list_blob_names())
 
 
+class GcsBucket:
+    """The emulator takes no credentials, so a wrong secret stands for a server that refuses them."""
+
+    secret, wrong_secret = "no-secret-at-all", "wrong-secret-key"
+
+    def __init__(self, port, monkeypatch):
+        from google.cloud.storage import Client
+
+        self.port, self.name, self._set = port, f"b{uuid.uuid4().hex}", monkeypatch.setenv
+        self.uri = f"gs://{self.name}"
+        self.connect(port)
+        self.client = Client(project="tests").create_bucket(self.name)
+
+    def connect(self, port, secret=secret):
+        # With this set, the client is anonymous and looks for no metadata server.
+        self._set("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}{'' if secret == self.secret else '/refusing'}")
+
+    def put(self, key, content):
+        self.client.blob(key).upload_from_string(content)
+
+    def names(self):
+        return [each.name for each in self.client.list_blobs()]
+
+
+@pytest.fixture
+def gs(gcs_server, monkeypatch):
+    return GcsBucket(gcs_server.server_port, monkeypatch)
+
+
 @pytest.fixture
 def s3(minio, monkeypatch):
     return S3Bucket(minio, monkeypatch)
 
 
-@pytest.fixture(params=["s3", "az"])
+@pytest.fixture(params=["s3", "az", "gs"])
 def cloud(request, monkeypatch):
-    if request.param == "s3":
-        return request.getfixturevalue("s3")
+    if request.param != "az":
+        return request.getfixturevalue(request.param)
     return AzureContainer(request.getfixturevalue("azurite"), monkeypatch)
