@@ -103,8 +103,8 @@ def run(
             failed = replace(new_run(Path(pipeline).stem), status="failed", error=f"the run could not start: {error}")
             History(Home()).save_run(failed)
             logged = log_run(server, failed, None, Home()) if server else None
-        result = {"run": failed and failed.id, "status": "failed", "error": str(error), "steps": {}, "outputs": {}}
-        _print_result(result, logged, as_json)
+        result = {"run": failed and failed.id, "status": "failed", "error": str(error)}
+        _print_result({**result, "steps": {}, "outputs": {}}, logged, as_json)
         raise
     logged = log_run(server, record, binding, Home(), tick=bool(moment)) if server else None
     _print_result(record.as_json(), logged, as_json)

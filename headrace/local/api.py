@@ -44,7 +44,7 @@ def run(
 
     A parameter may be a pandas or Polars frame in place of a table's file, or a function in place of FILE.py:FUNCTION.
     The result has `id`, `status`, `outputs` and `steps`; each step has `status`, `reason` and `outputs`.
-    With `mlflow`, a tracking URI, the run is logged there, and the result's `mlflow` has `run`, `url` and `warning`.
+    With `mlflow`, a tracking URI, the run is logged there, and the result's `mlflow` has its `url` or a `warning`.
     """
     server = None if mlflow is None else checked_server(mlflow)
     if not isinstance(pipeline, Pipeline):
@@ -54,7 +54,7 @@ def run(
     record = Runner(binding, Home(home), Display(quiet), Options(cache, jobs, containers, image, output)).run()
     if server:
         logged = log_run(server, record, binding, Home(home))
-        record = TrackedRun(**vars(record) | {"mlflow": logged})
+        record = TrackedRun(**vars(record), mlflow=logged.as_json())
         if logged.warning or not quiet:
             print(printable("\n".join(describe(logged))), file=sys.stderr)
     if record.status == "interrupted":

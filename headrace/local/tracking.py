@@ -4,7 +4,7 @@ import getpass
 import os
 import socket
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -25,10 +25,10 @@ _STATUSES = {"succeeded": "FINISHED", "failed": "FAILED", "interrupted": "KILLED
 class TrackedRun(RunRecord):
     """A run, and what MLflow got of it."""
 
-    mlflow: Logged | None = None
+    mlflow: dict[str, str] = field(default_factory=dict)
 
     def as_json(self) -> dict[str, Any]:
-        return super().as_json() | ({"mlflow": self.mlflow.as_json()} if self.mlflow else {})
+        return super().as_json() | {"mlflow": self.mlflow}
 
 
 def log_run(server: Server, run: RunRecord, binding: Binding | None, home: Home, tick: bool = False) -> Logged:
@@ -92,7 +92,8 @@ def _turns(step: Step, run: RunRecord) -> list[Step]:
 
 
 def _value_inputs(step: Step, run: RunRecord, binding: Binding) -> dict[str, Any]:
-    outputs, found = {name: each.outputs for name, each in run.steps.items()}, {}
+    outputs = {name: each.outputs for name, each in run.steps.items()}
+    found: dict[str, Any] = {}
     for name, port in step.component.inputs.items():
         if isinstance(port.type, ValueType):
             with suppress(HeadraceError, KeyError):  # which may be why the step failed

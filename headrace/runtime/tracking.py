@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from importlib.util import find_spec
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -67,6 +68,8 @@ def checked_server(uri: str) -> Server:
     """What can be known to be wrong without asking the server is an error."""
     server = Server.parse(uri)
     require("mlflow", "logging to MLflow")
+    if uri.lower().startswith(_DATABASES) and not (find_spec("sqlalchemy") and find_spec("alembic")):
+        raise UsageError("logging straight to MLflow's database needs the whole of MLflow: pip install mlflow")
     return server
 
 

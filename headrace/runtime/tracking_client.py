@@ -150,6 +150,9 @@ def _explain(error: Exception) -> str:
         return "it does not answer."
     if found := re.search(r"\[Errno -?\d+\] ([^'\"()]+)", text):
         return f"{found[1].strip()}."
+    if found := re.search(r"\[SSL: (\w+)\]", text):
+        fix = " MLFLOW_TRACKING_SERVER_CERT_PATH names a certificate to trust." if "CERTIFICATE" in found[1] else ""
+        return f"TLS failed ({found[1]}).{fix}"
     if found := re.search(r"error code (\d{3})|too many (\d{3}) error|(\d{3}) (?:Client|Server) Error", text):
         status = next(filter(None, found.groups()))
         fix = " Check MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
@@ -162,6 +165,7 @@ def _answer(**facts: str) -> None:
 
 
 def main() -> None:
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)  # which ends the process
     job = json.load(sys.stdin)
     try:
         Session(job).log()

@@ -15,6 +15,8 @@ from pathlib import Path
 
 import pytest
 import requests
+import yaml
+from compiling import compiled
 from helpers import HEADRACE, cli, customers, run_json, statuses, wait_until, write
 from mlflow_server import running_mlflow
 
@@ -94,7 +96,7 @@ def test_a_sweep_is_logged_whole_and_so_is_its_cached_repeat(mlflow):
     arguments = ["sweep", "-p", "data=data.csv", "-p", "label=churned", "-p", "epochs=3", "-p", "importance=false"]
     arguments += ["-p", 'settings=[{"learning_rate": 0.01}, {"algorithm": "trees"}]', "--mlflow", mlflow.uri]
     results = [run_json(*arguments), run_json(*arguments)]
-    assert set(statuses(results[1]).values()) == {"cached"}
+    assert set(statuses(results[1]).values()) == {"cached"}, results[1]["steps"]
     for result, run in zip(results, mlflow.runs("sweep"), strict=True):
         assert (run["status"], run["run_name"], run["tags"]["headrace.run"]) == ("FINISHED", *[result["run"]] * 2)
         assert result["mlflow"]["url"] == f"{mlflow.uri}/#/experiments/{run['experiment_id']}/runs/{run['run_id']}"
@@ -120,7 +122,7 @@ def test_awkward_names_and_long_values_all_arrive(mlflow, monkeypatch, capfd):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", name := 'it\'s "ours"/größe')
     result = headrace.run(small("awkward"), {"mode": "awkward", "text": "ü" * 9_000}, mlflow=mlflow.uri)
     (run,), said = mlflow.runs(name), capfd.readouterr()
-    assert not result.mlflow.warning and not said.out and f"MLflow: {result.mlflow.url}" in said.err
+    assert "warning" not in result.mlflow and not said.out and f"MLflow: {result.mlflow['url']}" in said.err
     assert sorted(value for key, value in run["metrics"].items() if key.startswith("score/")) == list(range(1, 900))
     assert run["metrics"]["größe"] == 5 and run["params"]["text"] == "ü" * 4_999 + "…"
 
@@ -133,7 +135,7 @@ def test_failed_and_interrupted_runs_say_so(mlflow):
         process.send_signal(signal.SIGTERM)
     failed, killed = mlflow.runs("endings")
     assert (failed["status"], killed["status"], process.returncode) == ("FAILED", "KILLED", 130)
-    assert "a bad day" in failed["tags"]["headrace.failed/score"] and raised.value.run.mlflow.run == failed["run_id"]
+    assert "a bad day" in failed["tags"]["headrace.failed/score"] and raised.value.run.mlflow["run"] == failed["run_id"]
 
 
 def test_a_password_in_the_address_is_sent_and_shown_nowhere(mlflow):
@@ -199,3 +201,18 @@ def test_steps_that_start_together_share_a_run_and_a_failure_stays(mlflow, said)
     (run,) = mlflow.runs("cluster")
     assert run["status"] == "FINISHED" and run["params"] == {f"train/{turn}/seed": str(turn) for turn in range(4)}
     assert all(line.startswith("note: logged to MLflow") for line in said)
+
+
+def test_compiled_steps_log_to_the_server_of_the_profile(mlflow, tmp_path):
+    modes = {"good": "", "bad": "fail"}
+    steps = {name: {"use": "steps.py:score", "with": {"mode": mode}} for name, mode in modes.items()}
+    files = compiled("argo", small("compiled", steps=steps, outputs={}), mlflow=mlflow.uri)
+    templates = {each["name"]: each for each in yaml.safe_load(files["pipeline.yaml"])["spec"]["templates"]}
+    for name, code in (("bad", 1), ("good", 0)):
+        container = templates[name]["container"]
+        words = [each.replace("/tmp/headrace", str(tmp_path)) for each in container["command"][1:] + container["args"]]
+        cli(*(each.replace("{{inputs.parameters.run_id}}", "uid-7") for each in words), code=code)
+    (run,) = mlflow.runs("compiled")
+    assert (run["run_name"], run["status"], run["metrics"]) == ("uid-7", "FAILED", {"good/result/auc": 0.75})
+    assert run["params"]["bad/mode"] == "fail" and "a bad day" in run["tags"]["headrace.failed/bad"]
+    assert mlflow.file(run, "good/report.html") == b"<p>fine</p>"
