@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 def step(name: str, flags: tuple[str, ...]) -> None:
     """Run one component in this process, without cache or history.
 
-    Each input is a flag, and an output's flag takes the place to write it to. A place is a path, s3:// or
-    az://. --mounts NAME=PATH shows an input at that path; --checkpoints PLACE lets training resume.
+    Each input is a flag, and an output's flag takes the place to write it to. A place is a path, s3://, az://
+    or gs://. --mounts NAME=PATH shows an input at that path; --checkpoints PLACE lets training resume.
     """
     from headrace.cli.components import describe
     from headrace.cli.output import print_json
@@ -72,10 +72,12 @@ def train() -> None:
 
 
 def _run_compiled(name: str, flags: dict[str, str], running: list["Component"]) -> None:
+    from headrace import events
     from headrace.cli.output import print_json
     from headrace.runtime.compiled_step import CompiledStep
     from headrace.runtime.contract import contract_of
     from headrace.runtime.plan import PLAN, Plan
+    from headrace.runtime.step_records import CACHED_LINE
     from headrace.runtime.stopping import stopping_on_sigterm
 
     plan = Plan.load(flags[PLAN])
@@ -87,6 +89,8 @@ def _run_compiled(name: str, flags: dict[str, str], running: list["Component"]) 
         compiled = CompiledStep(name, plan, plain, Path(scratch))
         running.append(compiled.component)
         print_json(compiled.run())
+        if compiled.was_cached:
+            events.note(CACHED_LINE)
 
 
 @contextmanager

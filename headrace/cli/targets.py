@@ -8,6 +8,8 @@ import click
 from headrace.cli.pipelines import bind, pipeline_arguments
 from headrace.errors import UsageError
 
+_no_cache = click.option("--no-cache", is_flag=True, help="Neither read nor write the profile's cache.")
+
 
 @click.command("compile")
 @pipeline_arguments
@@ -16,6 +18,7 @@ from headrace.errors import UsageError
 )
 @click.option("--profile", metavar="FILE", help="What differs by site: images, storage, GPU nodes.")
 @click.option("-o", "--output", required=True, metavar="FOLDER", type=click.Path(file_okay=False, path_type=Path))
+@_no_cache
 def compile_command(
     pipeline: str,
     params: tuple[str, ...],
@@ -23,6 +26,7 @@ def compile_command(
     target: str | None,
     profile: str | None,
     output: Path,
+    no_cache: bool,
 ) -> None:
     """Write a pipeline, its rights and any schedule, for Kubeflow, Argo, SageMaker or Azure ML.
 
@@ -32,6 +36,8 @@ def compile_command(
     from headrace.targets.profile import load_profile
 
     site, source = load_profile(profile, target), Path(pipeline)
+    if no_cache:
+        site.cache = None
     for name in ("pipeline.yaml", "schedule.yaml"):
         if any(
             each.is_file() and each.resolve() == (output / name).resolve() for each in (source, Path(profile or ""))
@@ -47,6 +53,7 @@ def compile_command(
 @pipeline_arguments
 @click.option("--profile", required=True, metavar="FILE", help="Names the target, and where to find it.")
 @click.option("--target", hidden=True)
+@_no_cache
 @click.option("--wait", is_flag=True, help="Follow the run, and exit with 1 if it fails.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def submit(
@@ -55,6 +62,7 @@ def submit(
     overrides: tuple[str, ...],
     profile: str,
     target: str | None,
+    no_cache: bool,
     wait: bool,
     as_json: bool,
 ) -> None:
@@ -69,6 +77,8 @@ def submit(
     from headrace.targets.target import find_target
 
     site, binding, out = load_profile(profile, target), bind(pipeline, params, overrides), sys.stdout
+    if no_cache:
+        site.cache = None
     in_definition = find_target(site.target).run_is_definition
     compiled = compile_pipeline(binding, site, as_defaults=in_definition, with_schedule=False)
     parameters = compiled.program.parameters

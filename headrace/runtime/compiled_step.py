@@ -15,14 +15,17 @@ from headrace.graph.component import Component
 from headrace.graph.values import ValueType
 from headrace.runtime.attempts import retry_after
 from headrace.runtime.bundles import unbundle
+from headrace.runtime.caching import StepCache
 from headrace.runtime.command_helpers import CommandInputs, from_plan
-from headrace.runtime.contract import contract_of
-from headrace.runtime.flags import read_call
+from headrace.runtime.contract import CHIEF_RECORD, contract_of
+from headrace.runtime.flags import Call, read_call
 from headrace.runtime.flow import positions
 from headrace.runtime.forks import run_forked
+from headrace.runtime.image_content import PROJECT
 from headrace.runtime.plan import DONE, VALUES, Plan
+from headrace.runtime.reporting import Reporter
 from headrace.runtime.run_context import GPUS_VARIABLE, RUN_VARIABLE
-from headrace.runtime.sources import ONE_FILE, VALUES_FILE, Sources
+from headrace.runtime.sources import ONE_FILE, VALUES_FILE, Sources, turn_index
 from headrace.runtime.standalone import run_standalone
 from headrace.runtime.step import artifact_outputs
 from headrace.runtime.wire import encode
@@ -30,7 +33,6 @@ from headrace.runtime.workers import Team
 from headrace.storage.manifest import EMPTY
 from headrace.storage.publish import publish, writing_to
 
-PROJECT = Path("/project")  # where `headrace image build` puts a project's files
 _EMPTY_VALUES = {"bool": "false", "int": "0", "float": "0", "list": "[]", "dict": "{}"}
 
 
@@ -41,30 +43,42 @@ class CompiledStep:
         self._scratch = scratch
         self._plan = plan
         self._contract = contract_of(plan.target)
-        if PROJECT.is_dir():  # not every platform keeps the image's working directory
-            os.chdir(PROJECT)
-        if plan.code:
-            unbundle(plan.code, scratch / "code")
-        self.component: Component = (
-            from_plan(plan.command, plan.target, scratch / "code")
-            if plan.command
-            else find_component(name, scratch / "code" if plan.code else Path())
-        )
-        self._sources = Sources(plan, flags, scratch)
+        self._reporter = Reporter(plan, flags)
+        self._cache: StepCache | None = None
+        self.was_cached = True  # until a turn is computed, or the step is skipped
+        with self._reporter.preparing(turn_index(flags)):
+            if PROJECT.is_dir():  # not every platform keeps the image's working directory
+                os.chdir(PROJECT)
+            if plan.code:
+                unbundle(plan.code, scratch / "code")
+            self.component: Component = (
+                from_plan(plan.command, plan.target, scratch / "code")
+                if plan.command
+                else find_component(name, scratch / "code" if plan.code else Path())
+            )
+            self._reporter.component = self.component
+            self._sources = Sources(plan, flags, scratch)
 
     def run(self) -> Any:
         plan, sources = self._plan, self._sources
-        if unmet := sources.unmet():
-            events.note(f"skipped: the condition {unmet} is false")
-            self._leave_empty_outputs()
-            return {}
-        os.environ.update(self._contract.fetch_secrets(plan.secrets) if plan.secrets else {})
-        os.environ.update({GPUS_VARIABLE: str(plan.gpus), RUN_VARIABLE: sources.run["id"]})
-        if plan.items is None or sources.index is not None:
-            return self._attempts(partial(self._run_once, ""), forked=False)
-        turns, results = positions(sources.value(plan.items), self.component.name), []
+        with self._reporter.preparing(sources.index):
+            if unmet := sources.unmet():
+                events.note(f"skipped: the condition {unmet} is false")
+                self._leave_empty_outputs()
+                self._reporter.skipped(sources.index, f"the condition {unmet} is false")
+                self.was_cached = False
+                return {}
+            os.environ.update(self._contract.fetch_secrets(plan.secrets) if plan.secrets else {})
+            os.environ.update({GPUS_VARIABLE: str(plan.gpus), RUN_VARIABLE: sources.run["id"]})
+            if plan.cache and not plan.launch:  # a launcher leaves it to its workers, which have the step's image
+                self._cache = StepCache(self._name, self.component, plan)
+            is_loop = plan.items is not None and sources.index is None
+            turns = positions(sources.value(plan.items), self.component.name) if is_loop else []
+        if not is_loop:
+            return self._run_turn("")
+        results = []
         for sources.index in turns:
-            results.append(self._attempts(partial(self._run_once, f"{sources.index}/"), forked=True))
+            results.append(self._run_turn(f"{sources.index}/"))
         return results
 
     def _leave_empty_outputs(self) -> None:
@@ -90,9 +104,37 @@ class CompiledStep:
             events.note(retry.note)
             time.sleep(retry.pause)
 
-    def _run_once(self, subfolder: str) -> dict[str, Any]:
+    def _run_turn(self, subfolder: str) -> dict[str, Any]:
+        """Only the turns of a loop inside this container have a `subfolder`. Each needs a process of its own."""
+        with self._reporter.working(self._sources.index) as report:
+            record, (call, value_files) = report.record, self._read_call(subfolder)
+            report.arguments = call.arguments
+
+            def compute(call: Call) -> dict[str, Any]:
+                return dict(self._attempts(partial(self._run_once, call), forked=bool(subfolder)))
+
+            if self._cache:
+                outputs, is_hit = self._cache.run(call, self._sources.index, compute)
+            else:
+                outputs, is_hit = compute(call), False
+            if chief := outputs.pop(CHIEF_RECORD, None):
+                record.summary, record.warnings, is_hit = chief.summary, chief.warnings, chief.state == "cached"
+            if Team.current().is_chief:
+                self._hand_over(call, outputs, value_files, subfolder)
+            report.outputs = outputs
+            record.values = {name: value for name, value in outputs.items() if name not in call.targets}
+            if self._plan.records:
+                record.artifacts = self._contract.output_uris(self._flags, call.targets)
+            record.state = "cached" if is_hit else "succeeded"
+        self.was_cached &= is_hit
+        if is_hit and subfolder:
+            events.note(f"item {self._sources.index} was served from the cache")
+        return outputs
+
+    def _read_call(self, subfolder: str) -> tuple[Call, dict[str, str]]:
+        """Also the file for each value that the platform takes by itself."""
         component, given = self.component, self._sources.given(self.component)
-        values = {name: port.type for name, port in component.outputs.items() if isinstance(port.type, ValueType)}
+        values = (name for name, port in component.outputs.items() if not port.is_artifact)
         value_files = {name: given.pop(name) for name in values if name in given}
         given |= {name: given[name] + subfolder for name in artifact_outputs(component) if name in given}
         for name, kind in artifact_outputs(component).items():
@@ -103,12 +145,16 @@ class CompiledStep:
         call = read_call(component, given)
         if self._plan.checkpoints:
             call.checkpoints = str(self._sources.value(self._plan.checkpoints))
+        return call, value_files
+
+    def _run_once(self, call: Call) -> dict[str, Any]:
         if self._plan.launch:
-            outputs = self._contract.launch(self._name, component, call, self._plan, self._sources)
-        else:
-            outputs = run_standalone(component, call, {})
-        if not Team.current().is_chief:
-            return {}
+            return self._contract.launch(self._name, self.component, call, self._plan, self._sources)
+        return run_standalone(self.component, call, {})
+
+    def _hand_over(self, call: Call, outputs: dict[str, Any], value_files: dict[str, str], subfolder: str) -> None:
+        component = self.component
+        values = {name: port.type for name, port in component.outputs.items() if isinstance(port.type, ValueType)}
         for name, target in call.targets.items():
             if outputs[name] != target and not artifact_outputs(component)[name].companions:
                 self._put(ONE_FILE, "", target)
@@ -124,7 +170,6 @@ class CompiledStep:
         if DONE in self._flags:
             self._put("done", "true", self._flags[DONE])
         self._contract.finish(self._flags, component, outputs)
-        return outputs
 
     def _put(self, name: str, text: str, target: str) -> None:
         (self._scratch / "written").mkdir(exist_ok=True)

@@ -5,18 +5,21 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from headrace import plugins
 from headrace.errors import HeadraceError
 from headrace.graph.component import Component
 
 if TYPE_CHECKING:
+    from headrace.runtime.failures import Failure
     from headrace.runtime.flags import Call
     from headrace.runtime.plan import Plan
     from headrace.runtime.sources import Sources
 
 Flags = dict[str, str]
+FailureSource = Literal["records", "platform", "definition"]
+CHIEF_RECORD = "headrace.chief"  # among the outputs that `launch` gives, the StepRecord of the first worker
 
 
 class Contract:
@@ -26,6 +29,10 @@ class Contract:
     item_rewrites: re.Pattern[str] | None = None  # the same, of a text in the item that a loop hands over
     lacks_null = False  # so an optional number stands for null by a value that it cannot have
     numbers_are_floats = False  # inside a list or a mapping
+    needs_records = False  # it keeps no step's error, so each step writes a record
+    # How `on_exit` learns which step failed: from the steps' records, from `reported_failure`, or by being compiled
+    # once for each step that could. Only the second also gives the error without records.
+    failure_source: FailureSource = "records"
 
     def alters_argument(self, text: str, computed: bool = False, variables: Collection[str] = ()) -> str | None:
         """Why a text would not reach a program as it is, with no Headrace to decode it. `computed` is by a step."""
@@ -65,6 +72,14 @@ class Contract:
     def values_text(self, values: dict[str, Any], positions: list[int] | None) -> str:
         """A step's values as one file. `positions` are those that the platform is to repeat a step over."""
         return json.dumps(values)
+
+    def reported_failure(self, flags: Flags, steps: Mapping[str, str]) -> "Failure":
+        """For `on_exit`, after a run has failed. `steps` has each job's step, in the pipeline's order."""
+        raise NotImplementedError
+
+    def output_uris(self, flags: Flags, names: Collection[str]) -> dict[str, str]:
+        """Where the platform will keep these artifacts, as far as it tells a step."""
+        return {}
 
     def finish(self, flags: Flags, component: Component, outputs: dict[str, Any]) -> None:
         """Tell the platform more of the outputs."""

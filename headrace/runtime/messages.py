@@ -6,6 +6,7 @@ job if that is not valid UTF-8.
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -44,9 +45,35 @@ def write_shapes(shapes: Any) -> None:
 def write_failure(reason: str) -> None:
     reason = without_secrets(reason).encode(errors="replace")[:MAX_BYTES].decode(errors="ignore")
     _write("failure", reason)
-    while len((text := json.dumps({"error": reason}, ensure_ascii=False)).encode()) > MAX_BYTES:
+    while len((text := _failure_message(reason)).encode()) > MAX_BYTES:
         reason = reason[:-8]
     _write("message", text)
+
+
+def _failure_message(reason: str) -> str:
+    """A platform may pass it on to `on_exit`, and fill in any {{x}} or $(x) on the way. JSON's escapes hide those."""
+    text = json.dumps({"error": reason}, ensure_ascii=False)
+    return re.sub(r"\{(?=\{)|\$(?=[($])", lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def read_failure(message: str) -> str | None:
+    """The reason in a message that `write_failure` left, or None for any other text."""
+    try:
+        return str(json.loads(message)["error"])
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def read_message() -> str:
+    try:
+        return (opt_ml() / "output" / "message").read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
+
+
+def restore_message(text: str) -> None:
+    if text:
+        _write("message", text)
 
 
 def _write(name: str, text: str) -> None:

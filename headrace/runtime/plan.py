@@ -19,6 +19,7 @@ PLAN = "headrace.plan"
 VALUES = "headrace.values"  # a folder for all value outputs, in one file
 DONE = "headrace.done"  # a file to write last, for a platform that can only wait for data
 SOURCE = "in."
+FAILURES = f"{SOURCE}run_failures"  # a file in which the platform tells `on_exit` what failed
 NO_TICK = "now"  # the time of a run that no schedule started
 LONG_DEFAULT = "(the long default)"
 
@@ -41,6 +42,14 @@ class Plan:
     code: str = ""  # the step's own files, where no image holds them
     command: dict[str, Any] = field(default_factory=dict)  # what to run, if it is no Python component
     launch: dict[str, Any] = field(default_factory=dict)  # the workers that the contract is to start
+    cache: str = ""  # a prefix in a bucket
+    setup: str = ""  # for the cache's key: a digest of the image's name and of the settings that change a result
+    records: str = ""  # the root of the steps' records
+    mlflow: str = ""  # a tracking URI
+    pipeline: str = ""  # these three are names, for the record and for MLflow
+    step: str = ""
+    job: str = ""
+    may_fail: list[list[str]] = field(default_factory=list)  # for `on_exit`: each job, and its step, in order
 
     def dump(self) -> str:
         defaults = {

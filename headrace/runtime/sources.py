@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,17 @@ from headrace.graph.spec import PARAM_TYPES
 from headrace.graph.ticks import tick_facts
 from headrace.graph.values import ValueType
 from headrace.runtime.contract import contract_of
+from headrace.runtime.failures import Failure, recorded_failure
 from headrace.runtime.plan import LONG_DEFAULT, NO_TICK, SOURCE, Plan, read_expression
 from headrace.runtime.wire import UNSET, decode
 
 VALUES_FILE = "values.json"
 ONE_FILE = ".headrace-file"  # lies beside a file that a platform could only carry as a folder
+
+
+def turn_index(flags: dict[str, str]) -> int | None:
+    """Where the platform repeats the step."""
+    return int(float(flags[f"{SOURCE}run_index"])) if f"{SOURCE}run_index" in flags else None
 
 
 class Sources:
@@ -30,7 +37,7 @@ class Sources:
         self._contract = contract_of(plan.target)
         self.scratch = scratch
         self._read: dict[str, Any] = {}
-        self.index = int(float(flags[f"{SOURCE}run_index"])) if f"{SOURCE}run_index" in flags else None
+        self.index = turn_index(flags)
         self.run = tick_facts(self._tick(), plan.zone)
         self.run["id"] = flags.get(f"{SOURCE}run_id", "")
         self.run["status"] = "succeeded" if flags.get(f"{SOURCE}run_status", "").lower() == "succeeded" else "failed"
@@ -59,9 +66,17 @@ class Sources:
                 return condition
         return None
 
+    @cached_property
+    def _failure(self) -> Failure:
+        if not self._plan.may_fail or self.run["status"] == "succeeded":
+            return Failure("", "")
+        if self._contract.failure_source == "platform":
+            return self._contract.reported_failure(self._flags, dict(self._plan.may_fail))
+        return recorded_failure(self._plan, self.run["id"], is_known=self._contract.failure_source == "definition")
+
     def _source(self, name: str) -> Any:
         if name == "run":
-            return {**self.run, "index": self.index}
+            return {**self.run, "index": self.index, "failed_step": self._failure.step, "error": self._failure.error}
         if name == "item":
             return self.value(self._plan.items)[self.index]
         how = self._plan.sources[name]

@@ -28,11 +28,11 @@ def run_standalone(component: Component, call: Call, split_outputs: Mapping[str,
         require(module, component.name)
     kinds = artifact_outputs(component)
     for target in [*call.targets.values(), *map(str, split_outputs.values())]:
-        _staging(target).cleanup()  # a place that cannot be written should cost no work
+        staging_folder(target).cleanup()  # a place that cannot be written should cost no work
     with ExitStack() as cleanup:
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="headrace-")))
         staged = {
-            name: Path(cleanup.enter_context(_staging(call.targets.get(name)))) / (name + kind.extension)
+            name: Path(cleanup.enter_context(staging_folder(call.targets.get(name)))) / (name + kind.extension)
             for name, kind in kinds.items()
         }
         arguments = stage_inputs(component, call.arguments, scratch / "downloads", scratch)
@@ -57,7 +57,7 @@ def run_standalone(component: Component, call: Call, split_outputs: Mapping[str,
     return places | values
 
 
-def _staging(target: str | None) -> tempfile.TemporaryDirectory[str]:
+def staging_folder(target: str | None) -> tempfile.TemporaryDirectory[str]:
     """A scratch folder on the target's file system, which may be a mount point."""
     if target is None or is_remote(target):
         return tempfile.TemporaryDirectory(prefix="headrace-")

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from headrace.graph.component import Port
+from headrace.graph.model import FAILURE_FACTS
 from headrace.graph.references import Reference, Template, references_in
 from headrace.graph.spec import PARAM_TYPES
 from headrace.graph.values import OPTIONAL_TEXT, ValueType
@@ -33,7 +34,7 @@ class ArgumentBuilder:
                 Argument(self._name("mounts"), "mounts", "literal", encode(step.mounts, self._target.name))
             )
         if job.positions is not None:
-            self._add_run_fact("index")
+            self.add_run_fact("index")
         if step.loop and (
             self._target.loops_in_container or any(each.source == "item" for each in references_in(step.inputs))
         ):
@@ -43,7 +44,7 @@ class ArgumentBuilder:
             plan.when = [[self.expression(each.value), each.operator, each.literal] for each in conditions]
         self._wait_for_needs()
         if not step.is_cached:  # a step with side effects may want to record the run
-            self._add_run_fact("id")
+            self.add_run_fact("id")
 
     def _build_bare(self, command: Bare) -> None:
         job = self._job
@@ -58,7 +59,7 @@ class ArgumentBuilder:
             tuple(part if isinstance(part, str) else parts[part.name] for part in word) for word in command.words
         ]
         if job.positions is not None:
-            self._add_run_fact("index")
+            self.add_run_fact("index")
         self._wait_for_needs()
 
     def _wait_for_needs(self) -> None:
@@ -149,7 +150,7 @@ class ArgumentBuilder:
         if reference.source == "item":
             return ["item"]
         if reference.source == "run":
-            self._add_run_fact(reference.field)
+            self.add_run_fact(reference.field)
             return ["run", reference.field]
         argument, how = self._plan_source(reference)
         in_folder = how["form"] == "values"
@@ -159,11 +160,13 @@ class ArgumentBuilder:
             self._job.arguments.append(replace(argument, name=name, flag=SOURCE + name))
             self._job.plan.sources[name] = how
             if how.get("ticks"):
-                self._add_run_fact("time")
+                self.add_run_fact("time")
         return [self._sources[key], reference.field] if in_folder else [self._sources[key]]
 
-    def _add_run_fact(self, fact: str) -> None:
-        facts = ("time", "start") if fact in ("date", "time") else (fact,)
+    def add_run_fact(self, fact: str) -> None:
+        facts: tuple[str, ...] = ("time", "start") if fact in ("date", "time") else (fact,)
+        if fact in FAILURE_FACTS:
+            facts = ("status", "failures") if self._target.contract.failure_source == "platform" else ("status",)
         if "time" in facts and (schedule := self._program.graph.schedule):
             self._job.plan.zone = schedule.timezone
         lacking = self._target.lacks_run_facts

@@ -19,6 +19,7 @@ from headrace.targets.parameters import plan_parameters
 from headrace.targets.places import find_places
 from headrace.targets.profile import Profile, with_profile
 from headrace.targets.program import Job, Program, Unsupported, dns_name
+from headrace.targets.reporting import plan_cache, plan_failures, plan_reports
 from headrace.targets.target import Target, find_target
 
 
@@ -54,11 +55,12 @@ def lower(binding: Binding, profile: Profile, as_defaults: bool = True) -> Progr
             else:
                 job.use, job.plan.code = locate_code(step, profile, binding.base)
             _complete(job, program)
-            job.places = find_places(job, binding, profile)
+            job.places[:0] = find_places(job, binding, profile)
         except Unsupported as error:
             problems.append(str(error))
     if problems:
         raise UsageError("\n".join(problems))
+    plan_failures(program)
     return program
 
 
@@ -90,7 +92,12 @@ def _complete(job: Job, program: Program) -> None:
     # A platform's own retries cannot count failures apart from preemptions, or do not follow a failure at all.
     plan.retries = step.retries
     plan.timeout = step.timeout if step.retries else None
+    plan_cache(job, program)
     program.target.complete(job, program, builder)
+    plan_reports(job, program, builder)
+    # A step that the platform ends for its time can report nothing, and the cache's time is not the step's.
+    if plan.cache or plan.records or plan.mlflow:
+        plan.timeout = step.timeout
     if program.target.mounts_as_root and not job.image.endswith("-root"):
         events.warn(
             f"the folders that {profile.target} mounts belong to root, so {job.image} must run as root. "

@@ -8,6 +8,7 @@ from headrace import events
 from headrace.errors import HeadraceError
 from headrace.graph.binding import Binding
 from headrace.graph.component import Port
+from headrace.graph.database_urls import database_file
 from headrace.graph.model import Step
 from headrace.graph.references import Reference, Template, follow, references_in, substitute
 from headrace.graph.values import ANY, OPTIONAL_TEXT, ValueType
@@ -30,11 +31,15 @@ def _places(job: Job, turn: Step, name: str, binding: Binding, profile: Profile)
     """Of one input, in a run started by hand and in a scheduled one."""
     port, value, owner = turn.component.inputs[name], turn.inputs[name], binding.describe(turn, name)
     kind = port.type if isinstance(port.type, ValueType) else ANY
-    if not (port.is_artifact or kind.is_code or kind.may_be_folder or kind.is_location):
+    if not (port.is_artifact or kind.is_code or kind.may_be_folder or kind.is_location or kind.is_database):
         return
     mounted = any(argument.kind == "outside" and argument.flag == name for argument in job.arguments)
     scheduled = binding.params | scheduled_values(binding.graph)
     paths = dict.fromkeys([*_known_paths(port, value, binding.params), *_known_paths(port, value, scheduled)])
+    if kind.is_database:
+        for file in filter(None, map(database_file, paths)):
+            _check_local(job, port, file, owner, profile)
+        return
     for path in (each for each in paths if each not in kind.choices):
         if not (mounted or is_remote(path)):
             _check_local(job, port, path, owner, profile)
@@ -81,11 +86,11 @@ def _check_local(job: Job, port: Port, path: str, owner: str, profile: Profile) 
     in_project = not os.path.isabs(path) or path.startswith("/project/")
     if has_own_image(step, profile) and in_project and not (kind and kind.is_location):
         return
-    if kind and not kind.is_location:
+    if kind and not (kind.is_location or kind.is_database):
         fix = f"{BUILD_HINT} and give the path from the project's folder; or put it at a URI"
     elif os.path.isabs(path) and find_target(profile.target).sees_node_paths:
         events.warn(f"{owner} is the path {path}, which the pod of step '{step.name}' must be able to see.")
         return
     else:
-        fix = "Give a location in a bucket"
+        fix = "Give a database server" if kind and kind.is_database else "Give a location in a bucket"
     raise Unsupported(step, profile.target, f"{owner} is {path}, a path that only this machine has. {fix}.")

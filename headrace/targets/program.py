@@ -20,6 +20,8 @@ from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.targets.target import P, Target, find_target
 
 TICK = "headrace_tick"  # the parameter in which a schedule passes its time
+# Beyond a step's `timeout`, for what its container does before and after the attempts.
+_CACHE_SECONDS, _REPORT_SECONDS = 1_800, 300
 
 
 class Unsupported(UsageError):
@@ -118,7 +120,10 @@ class Job:
         step = self.step
         if step.timeout and self.words:  # each attempt is a container
             return math.ceil(step.timeout)
-        return math.ceil(step.timeout * (step.retries + 1)) + 60 * step.retries if step.timeout else None
+        if not step.timeout:
+            return None
+        aside = _CACHE_SECONDS if self.plan.cache else _REPORT_SECONDS if self.plan.records or self.plan.mlflow else 0
+        return math.ceil(step.timeout * (step.retries + 1)) + 60 * step.retries + aside
 
     @property
     def artifacts(self) -> list[Port]:

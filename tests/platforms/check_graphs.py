@@ -38,6 +38,19 @@ def test_on_exit_runs_once_after_two_failures(site, shared):
     assert [name for name in platform.ended if name.startswith("on-exit")] == ["on-exit-after-a"]
 
 
+@pytest.mark.parametrize("target", ["kfp", "argo"])
+def test_on_exit_names_a_step_that_was_killed(site, shared):
+    last = {"state": "$params.state", "name": "exit", "value": ["$run.failed_step", "$run.error"]}
+    document = {
+        "params": {"state": {"type": "str", "default": str(shared)}},
+        "steps": {"big_one": {"command": ["sh", "-c", "kill -9 $PPID"]}},
+        "on_exit": {"use": f"{GRAPHS}/steps.py:record", "with": last},
+    }
+    assert not site.compile(write("p.yaml", json.dumps(document))).run()
+    step, error = recorded(shared)["exit"]
+    assert step == "big_one" and ("exit code 137" if site.target == "argo" else "ended without saying why") in error
+
+
 @pytest.mark.parametrize("target", ["azureml"])
 def test_an_attempt_that_hangs_is_ended_and_repeated_inside_the_container(site, shared):
     changes = ["--set", "steps.flaky.with.hang=true", "--set", "steps.flaky.timeout=2"]
@@ -99,6 +112,8 @@ def test_argo_s_own_linter_accepts_every_golden_file_and_stock_pipeline(tool):
     for name in stock_pipelines():
         compiled("argo", name)
         folders.append(Path("out").rename(name))
+    compiled("argo", GRAPHS / "on_exit_error.yaml", cache="s3://b/cache", mlflow="https://mlflow.example.com")
+    folders.append(Path("out"))
     assert len(folders) > 10
     for folder in folders:
         files = [each for each in folder.glob("*.yaml") if each.name != "rbac.yaml"]

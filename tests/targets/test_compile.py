@@ -105,19 +105,26 @@ def test_a_gap_names_the_step_and_the_target(name, target):
         ("sagemaker", ["--set", "steps.evaluate.resources.workers=2"], "several workers need a training job"),
         ("kfp", ["--set", "schedule.cron=0 3 * * *"], "would have no data, label"),
         ("argo", ["-p", "data=s3a://b/k"], "cannot read parameter 'data': s3a:// is not supported.* Write it as s3://"),
-        ("kfp", ["-p", "data=gs://b/k"], "gs:// is not supported"),
+        ("kfp", ["-p", "data=ftp://b/k"], "ftp:// is not supported"),
         ("sagemaker", ["-p", "data=https://host/a.csv"], "https:// is not supported"),
         ("sagemaker", ["-p", "data=azureml://datastores/d/paths/a"], "azureml:// is not supported"),
-        ("azureml", ["-p", "data=gs://b/k"], "gs:// is not supported"),
+        ("azureml", ["-p", "data=ftp://b/k"], "ftp:// is not supported"),
         ("azureml", ["-p", "data=https://host/*.csv"], "https:// is not supported"),
-        ("argo", ["-p", "model=gs://b/m.py:build"], "gs:// is not supported"),
-        ("argo", ["--set", "schedule.cron=0 3 * * *", "-p", "data=gs://b/${run.date}/"], "gs:// is not supported"),
+        ("argo", ["-p", "model=ftp://b/m.py:build"], "ftp:// is not supported"),
+        ("argo", ["--set", "schedule.cron=0 3 * * *", "-p", "data=ftp://b/${run.date}/"], "ftp:// is not supported"),
         ("kfp", ["-p", "epochs=0"], "parameter 'epochs' must be greater"),
     ],
 )
 def test_what_would_fail_on_the_platform_is_refused(target, arguments, message):
     with pytest.raises(HeadraceError, match=message):
         compiled(target, "table", *arguments)
+
+
+def test_a_database_that_is_a_file_on_this_machine_is_refused():
+    path = write("p.yaml", "steps: {q: {use: query_table, with: {database: 'sqlite:///shop.db', query: select 1}}}")
+    with pytest.raises(HeadraceError, match=r"shop\.db, a path that only this machine has\. Give a database server"):
+        compiled("argo", path)
+    assert compiled("argo", path, "--set", "steps.q.with.database=postgresql://me@warehouse/shop")
 
 
 def test_conditions_that_do_not_nest_are_refused_for_kubeflow_alone():

@@ -54,7 +54,7 @@ def test_a_ready_account_passes_until_the_pipeline_needs_more(account):
         "storage": "the bucket far is in eu-west-1. s3://far/a.csv does not exist."
     }
     assert doctor(GRAPHS / "secrets.yaml") == {"secrets": "service does not exist."}
-    assert doctor("table", "-p", "data=gs://b/a.csv").keys() == {"pipeline"}
+    assert doctor("table", "-p", "data=ftp://b/a.csv").keys() == {"pipeline"}
     change_profile(
         scheduler_role=None,
         kms_key="1234abcd-12ab-34cd-56ef-1234567890ab",

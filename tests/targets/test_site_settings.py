@@ -272,5 +272,5 @@ def test_a_container_gets_only_the_credentials_of_its_own_store(registry, passed
     for name in names:
         monkeypatch.setenv(name, "hush")
     assert set(_cloud_settings(register_model, {"registry": registry})) & names == passed
-    with pytest.raises(HeadraceError, match="gs:// is not supported"):
-        _cloud_settings(register_model, {"registry": "gs://b/r"})
+    with pytest.raises(HeadraceError, match="ftp:// is not supported"):
+        _cloud_settings(register_model, {"registry": "ftp://b/r"})

@@ -10,7 +10,7 @@ from headrace.graph.conditions import Condition
 from headrace.graph.references import Reference
 from headrace.graph.values import as_text
 from headrace.runtime.command_helpers import INDEX
-from headrace.runtime.plan import NO_TICK, PLAN, VALUES
+from headrace.runtime.plan import FAILURES, NO_TICK, PLAN, VALUES
 from headrace.runtime.stopping import STOPPED_EXIT_CODE
 from headrace.targets.argo.profile import ArgoProfile
 from headrace.targets.commands import file_in_folder
@@ -77,7 +77,11 @@ def container(job: Job, profile: ArgoProfile, program: Program[ArgoProfile] | No
     parameters, artifacts = [], []
     for argument in job.arguments:
         words += [f"--{argument.flag}", _filled(argument, job)]
-        if argument.is_path:
+        if argument.flag == FAILURES:
+            # As a file. It can outgrow an argument, where Kubernetes would also fill in any $(SECRET) from a log.
+            raw = models.RawArtifact(data="{{workflow.failures}}")
+            artifacts.append(models.Artifact(name=argument.name, path=_filled(argument, job), mode=_READABLE, raw=raw))
+        elif argument.is_path:
             stored = (
                 _stored(program.jobs[argument.step], _output_name(argument), argument.turns, profile) if program else {}
             )
@@ -155,7 +159,8 @@ def _filled(part: str | Argument | Port, job: Job) -> str:
         )
     if isinstance(part, str) or part.kind == "literal":
         return part if isinstance(part, str) else str(part.value)
-    return f"{_INPUTS}/{part.name}" if part.is_path else f"{{{{inputs.parameters.{part.name}}}}}"
+    is_file = part.is_path or part.flag == FAILURES
+    return f"{_INPUTS}/{part.name}" if is_file else f"{{{{inputs.parameters.{part.name}}}}}"
 
 
 def _pod_patch(job: Job, profile: ArgoProfile) -> str | None:
@@ -213,7 +218,7 @@ def _task(job: Job, program: Program[ArgoProfile]) -> Task:
         if texts and (argument in texts or argument.kind == "run"):
             key = argument.port.name if argument.port else INDEX
             parameters.append(models.Parameter(name=argument.name, value=f"{{{{item.{key}}}}}"))
-        elif argument.kind == "run":
+        elif argument.kind == "run" and argument.flag != FAILURES:
             parameters.append(models.Parameter(name=argument.name, value=_RUN_FACTS[argument.value]))
         elif argument.kind == "parameter":
             parameters.append(

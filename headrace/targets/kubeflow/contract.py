@@ -3,9 +3,10 @@
 import json
 import os
 import re
+import select
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,8 @@ class KubeflowContract(KubernetesContract):
     item_rewrites = None
     lacks_null = True
     numbers_are_floats = True
+    needs_records = True
+    failure_source = "records"  # its exit handler hears only that some step failed
 
     @contextmanager
     def starting(self, flags: Flags) -> Iterator[Flags]:
@@ -53,6 +56,11 @@ class KubeflowContract(KubernetesContract):
             return super().turns(flags, source, is_path)
         return [each if isinstance(each, str) else json.dumps(each) for each in json.loads(flags[source])]
 
+    def output_uris(self, flags: Flags, names: Collection[str]) -> dict[str, str]:
+        declared = json.loads(flags.get(EXECUTOR, "{}")).get("outputs", {}).get("artifacts", {})
+        uris = {_local_path(each["uri"]): each["uri"] for listed in declared.values() for each in listed["artifacts"]}
+        return {name: uris[flags[name]] for name in names if flags[name] in uris}
+
     def finish(self, flags: Flags, component: Component, outputs: dict[str, Any]) -> None:
         if executor := json.loads(flags.get(EXECUTOR, "{}")):
             _write_executor_output(executor, component, outputs)
@@ -66,11 +74,12 @@ def views(component: Component) -> list[str]:
 
 
 def _artifact_paths(executor: dict[str, Any], name: str) -> list[str]:
-    paths = []
-    for artifact in executor["inputs"]["artifacts"][name]["artifacts"]:
-        scheme, found, rest = artifact["uri"].partition("://")
-        paths.append(f"{_LOCAL_ROOTS[scheme]}/{rest.partition('?')[0]}" if found else scheme)
-    return paths
+    return [_local_path(each["uri"]) for each in executor["inputs"]["artifacts"][name]["artifacts"]]
+
+
+def _local_path(uri: str) -> str:
+    scheme, _, rest = uri.partition("://")
+    return f"{_LOCAL_ROOTS[scheme]}/{rest.partition('?')[0]}" if scheme in _LOCAL_ROOTS else uri
 
 
 def _write_executor_output(executor: dict[str, Any], component: Component, outputs: dict[str, Any]) -> None:
@@ -118,13 +127,27 @@ def _stopping_with_parent() -> Iterator[None]:
     def watch() -> None:
         while not ended.wait(_WATCH_SECONDS):
             if os.getppid() != parent:
-                for stream in (1, 2):  # the launcher read them, and a broken pipe would cost the checkpoint
-                    os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+                _drop_output()
                 os.kill(os.getpid(), signal.SIGTERM)
                 return
 
     threading.Thread(target=watch, daemon=True).start()
+    # An attempt's process gets the signal from this one, but has its own copies of the streams.
+    os.register_at_fork(after_in_child=lambda: threading.Thread(target=_drop_output_once_unread, daemon=True).start())
     try:
         yield
     finally:
         ended.set()
+
+
+def _drop_output() -> None:
+    """The launcher read it, and a broken pipe would cost the checkpoint."""
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+
+
+def _drop_output_once_unread() -> None:
+    errors = select.poll()
+    errors.register(2, select.POLLERR)
+    errors.poll()
+    _drop_output()

@@ -12,10 +12,13 @@ from typing import Any
 from headrace import events
 from headrace.errors import HeadraceError, count, require
 from headrace.graph.component import Component
+from headrace.runtime.contract import CHIEF_RECORD
 from headrace.runtime.flags import Call
 from headrace.runtime.plan import PLAN, SOURCE, VALUES, Plan, write_expression
+from headrace.runtime.reporting import only_a_warning
 from headrace.runtime.sources import ONE_FILE, VALUES_FILE, Sources
 from headrace.runtime.step import artifact_inputs
+from headrace.runtime.step_records import read_records
 from headrace.runtime.wire import encode
 from headrace.storage.locations import Remote, is_remote
 from headrace.storage.publish import publish
@@ -44,6 +47,9 @@ def launch(use: str, component: Component, call: Call, plan: Plan, sources: Sour
         theirs = Plan(
             plan.target, inputs, gpus=plan.gpus, checkpoints=call.checkpoints, code=plan.code, command=plan.command
         )
+        theirs.cache, theirs.setup = plan.cache, plan.setup
+        if plan.cache or plan.records:
+            theirs.records, theirs.step, theirs.job = f"{place}/out", plan.step, plan.job
         flags = {PLAN: theirs.dump(), VALUES: f"{place}/out/values/", f"{SOURCE}run_id": sources.run["id"]}
         flags |= {key: f"{place}/out/{key}/" for key in call.targets}
         flags |= {"mounts": encode(call.mounts, plan.target)} if call.mounts else {}
@@ -55,6 +61,10 @@ def launch(use: str, component: Component, call: Call, plan: Plan, sources: Sour
             if (made / ONE_FILE).exists():
                 made = next(each for each in made.iterdir() if each.name != ONE_FILE)
             outputs[key] = publish(made, target)
+        if theirs.records:
+            with only_a_warning("the workers' record cannot be read"):
+                for record in read_records(theirs.records, sources.run["id"]):
+                    outputs[CHIEF_RECORD] = record
     return dict(outputs)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from headrace import events
 from headrace.errors import HeadraceError, shorten
+from headrace.runtime.messages import read_failure
 from headrace.runtime.stopping import STOPPED_EXIT_CODE
 from headrace.runtime.workers import PORT
 
@@ -214,6 +215,7 @@ def _first_fault(pods: list[Any]) -> str | None:
             if state.waiting and state.waiting.reason in _STUCK:
                 return f"worker {_index(pod)} cannot start: {state.waiting.message or state.waiting.reason}"
             if (end := state.terminated) and end.exit_code not in (0, STOPPED_EXIT_CODE):
-                reason = end.message or f"{end.reason or 'it ended'}, with exit code {end.exit_code}"
+                said = read_failure(end.message or "") or end.message
+                reason = said or f"{end.reason or 'it ended'}, with exit code {end.exit_code}"
                 faults.append((str(end.finished_at), f"worker {_index(pod)} failed: {reason}"))
     return min(faults)[1] if faults else None

@@ -59,6 +59,7 @@ def _refuse_network_use(program: Program[SageMakerProfile]) -> None:
         needs = [
             *(place.owner for place in job.places if not place.mounted),
             *(["its secrets"] if job.plan.secrets else []),
+            *(["the profile's `mlflow`"] if job.plan.mlflow else []),
         ]
         if needs:
             raise Unsupported(
@@ -154,6 +155,8 @@ class _Builder:
         if failed < len(jobs):
             taken = [each.name for each in jobs]
             job, status = replace(job, name=dns_name(f"{job.name}-after-{jobs[failed].name}", 63, taken)), "failed"
+        plan = job.plan
+        job = replace(job, plan=replace(plan, job=plan.job and job.name, may_fail=plan.may_fail[failed : failed + 1]))
 
         def resolve(argument: Argument) -> Any:
             return status if (argument.kind, argument.value) == ("run", "status") else self._resolve(argument)

@@ -25,6 +25,7 @@ URI = "uri."  # a hyperparameter with a channel's URI, which a training job is n
 
 class SageMakerContract(Contract):
     rewrites = re.compile(r"<aws\.")
+    failure_source = "definition"
 
     def alters_argument(self, text: str, computed: bool = False, variables: Collection[str] = ()) -> str | None:
         if len(text) > LONGEST_ARGUMENT:
@@ -65,6 +66,12 @@ class SageMakerContract(Contract):
     def values_text(self, values: dict[str, Any], positions: list[int] | None) -> str:
         """A property file gives only plain values, so a list to repeat over is also given as text."""
         return json.dumps({**values, "positions": json.dumps(list(map(str, positions)))} if positions else values)
+
+    def output_uris(self, flags: Flags, names: Collection[str]) -> dict[str, str]:
+        """A training job is not told."""
+        job = read_json(opt_ml() / "config" / "processingjobconfig.json")
+        outputs = (job.get("ProcessingOutputConfig") or {}).get("Outputs") or []
+        return {each["OutputName"]: f"{each['S3Output']['S3Uri']}/" for each in outputs if each["OutputName"] in names}
 
     def enter_job(self) -> None:
         """Jobs set AWS_REGION, and boto3 reads only AWS_DEFAULT_REGION."""

@@ -1,6 +1,6 @@
 """Argo Workflows 3.6, with its default executor, which runs as root.
 
-Sources: workflow/controller/workflowpod.go and operator.go, workflow/executor/executor.go, and the pages
+Sources: workflow/controller/workflowpod.go, dag.go and operator.go, workflow/executor/executor.go, and the pages
 enhanced-depends-logic.md, retries.md and workflow-rbac.md.
 """
 
@@ -23,6 +23,7 @@ EXECUTOR = {"image": "quay.io/argoproj/argoexec:v3.6.0"}
 class Argo(OnKubernetes):
     def run(self, values=None):
         manifest = yaml.safe_load((self.folder / "pipeline.yaml").read_text())
+        self.uid = str(uuid.uuid4())
         self.spec, self.workflow = manifest["spec"], f"{manifest['metadata']['name']}-{self.uid[:5]}"
         self.apply_rights()
         for file in sorted({"pipeline.yaml", "schedule.yaml"} & {each.name for each in self.folder.iterdir()}):
@@ -35,11 +36,19 @@ class Argo(OnKubernetes):
         given = {each["name"]: each.get("value") for each in self.spec["arguments"]["parameters"]} | (values or {})
         self.tags = {f"workflow.parameters.{name}": value for name, value in given.items()}
         self.tags |= {"workflow.uid": self.uid, "workflow.creationTimestamp": "2030-01-01T00:00:00Z"}
+        self.failures = []
         succeeded = self.dag(self.spec["entrypoint"])
         if "onExit" in self.spec:
             self.tags["workflow.status"] = "Succeeded" if succeeded else "Failed"
+            if not succeeded:
+                self.note_failure(self.workflow, self.spec["entrypoint"], "")
+            self.tags["workflow.failures"] = quoted_json(self.failures[::-1] or None)  # Go's maps have no order
             succeeded &= self.dag(self.spec["onExit"])
         return succeeded
+
+    def note_failure(self, node, template, message):
+        names = {"displayName": node, "message": message, "templateName": template, "phase": "Failed"}
+        self.failures.append(names | {"podName": f"{self.workflow}-1", "finishedAt": "2030-01-01T00:00:01Z"})
 
     def output(self, task, name):
         return json.loads(self.tags[f"tasks.{task}.outputs.parameters.{name}"])
@@ -58,13 +67,22 @@ class Argo(OnKubernetes):
         items = json.loads(fill(task["withParam"], self.tags)) if "withParam" in task else task.get("withItems")
         runs = "when" not in task or evaluate(re.fullmatch(r"\{\{=(.*)\}\}", task["when"])[1], self.tags)
         if items is None:
-            return {"Skipped" if not runs else "Succeeded" if self.attempts(task, dict(self.tags)) else "Failed"}
+            if not runs:
+                return {"Skipped"}
+            return {"Succeeded" if self.attempts(task, dict(self.tags), task["name"]) else "Failed"}
         self.parameters = []
-        ended = [self.attempts(task, self.tags | item_tags(item)) for item in items if runs]
+        ended = [
+            self.attempts(task, self.tags | item_tags(item), turn_node(task["name"], index, item))
+            for index, item in enumerate(items)
+            if runs
+        ]
+        if not all(ended):
+            self.note_failure(task["name"], task["template"], "")
         self.tags[f"tasks.{task['name']}.outputs.parameters"] = json.dumps(self.parameters)
         return {"Succeeded" if all(ended) else "Failed", *(["AnySucceeded"] if any(ended) else [])}
 
-    def attempts(self, task, tags):
+    def attempts(self, task, tags, node):
+        """With a strategy, each attempt is a node below the task's own."""
         template = self.templates[task["template"]]
         strategy = template.get("retryStrategy", {})
         for retries in range(int(strategy.get("limit", 0)) + 1):
@@ -72,9 +90,12 @@ class Argo(OnKubernetes):
             if not code:
                 return True
             last = {"retries": str(retries), "lastRetry.exitCode": str(code)}
-            last["lastRetry.message"] = f"main: Error (exit code {code}): {message}"
+            last["lastRetry.message"] = said = f"main: Error (exit code {code})" + (f": {message}" if message else "")
+            self.note_failure(f"{node}({retries})" if strategy else node, task["template"], said)
             if not evaluate(strategy.get("expression", "True"), last):
                 break
+        if strategy:
+            self.note_failure(node, task["template"], "retryStrategy.expression evaluated to false")
         return False
 
     def pod(self, task, template, tags):
@@ -96,6 +117,11 @@ class Argo(OnKubernetes):
             return found
 
         for artifact in inputs.get("artifacts", []):
+            if "raw" in artifact:
+                keys[artifact["name"]] = uuid.uuid4().hex
+                data = fill(fill(artifact["raw"]["data"], tags), tags)
+                # The executor is given the template in a variable, which Kubernetes expands.
+                (self.storage / keys[artifact["name"]]).write_text(data.replace("$$", "$"))
             mounts[artifact["path"]] = self.load(
                 artifact, keys.get(artifact["name"]) or fill(artifact["s3"]["key"], tags)
             )
@@ -147,6 +173,19 @@ class Argo(OnKubernetes):
                 patch = list(merged.values())
             spec[key] = patch
         return spec
+
+
+def turn_node(task, index, item):
+    text = ",".join(f"{key}:{value}" for key, value in sorted(item.items())) if isinstance(item, dict) else str(item)
+    return f"{task}({index}:{re.sub(r'[()]', '', text)})"
+
+
+def quoted_json(value):
+    """Go's strconv.Quote of its json.Marshal."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    text = re.sub("[<>&\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
+    text = text.replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text) + '"'
 
 
 def item_tags(item):

@@ -48,6 +48,7 @@ class Kubeflow(OnKubernetes):
         except ParseError as error:
             raise Refused(str(error)) from None
         self.apply_rights()
+        self.uid = str(uuid.uuid4())
         self.facts = {"{{$.pipeline_job_uuid}}": self.uid, "{{$.pipeline_job_schedule_time_utc}}": scheduled}
         self.values, self.shown = {}, {}
         declared = self.spec["root"].get("inputDefinitions", {}).get("parameters", {})

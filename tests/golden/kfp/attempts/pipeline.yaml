@@ -36,6 +36,8 @@ components:
       parameters:
         name:
           parameterType: STRING
+        run_id:
+          parameterType: STRING
     outputDefinitions:
       parameters:
         result:
@@ -47,7 +49,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","retries":2,"timeout":600.0}'
+        - '{"target":"kfp","retries":2,"timeout":600.0,"records":"s3://example-bucket/headrace","step":"flaky","job":"flaky"}'
         - --state
         - '{{$.inputs.parameters[''state'']}}'
         - --in.run_id
@@ -65,7 +67,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":[{"@":["flaky_result"]},{"@":["variable_result"]}]},"sources":{"flaky_result":{"form":"int"},"variable_result":{"form":"str"}}}'
+        - '{"target":"kfp","inputs":{"value":[{"@":["flaky_result"]},{"@":["variable_result"]}]},"sources":{"flaky_result":{"form":"int"},"variable_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
         - --state
         - '{{$.inputs.parameters[''state'']}}'
         - --name
@@ -96,9 +98,11 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"variable","job":"variable"}'
         - --name
         - '{{$.inputs.parameters[''name'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --result
         - '{{$.outputs.parameters[''result''].output_file}}'
         - --in.executor
@@ -166,6 +170,9 @@ root:
             name:
               runtimeValue:
                 constant: GREETING
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
         taskInfo:
           name: variable
   inputDefinitions:
@@ -180,7 +187,7 @@ platforms:
     deploymentSpec:
       executors:
         exec-flaky:
-          activeDeadlineSeconds: '1920'
+          activeDeadlineSeconds: '2220'
           securityContext:
             runAsNonRoot: true
             runAsUser: '1000'

@@ -8,6 +8,8 @@ components:
     executorLabel: exec-fixed
     inputDefinitions:
       parameters:
+        run_id:
+          parameterType: STRING
         run_index:
           parameterType: STRING
     outputDefinitions:
@@ -41,6 +43,9 @@ components:
             name: comp-fixed
           inputs:
             parameters:
+              run_id:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               run_index:
                 componentInputParameter: pipelinechannel--loop-item-param-1
           taskInfo:
@@ -83,6 +88,9 @@ components:
             name: comp-write
           inputs:
             parameters:
+              run_id:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               run_index:
                 componentInputParameter: pipelinechannel--write-for-each-Output-loop-item
               score_names:
@@ -129,6 +137,9 @@ components:
             parameters:
               after_write:
                 componentInputParameter: pipelinechannel--for-loop-3-pipelinechannel--write-headrace_done
+              run_id:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               run_index:
                 componentInputParameter: pipelinechannel--write-for-each-Output-loop-item
           taskInfo:
@@ -159,6 +170,9 @@ components:
             schemaTitle: system.Artifact
             schemaVersion: '0.0.1'
           isArtifactList: true
+      parameters:
+        run_id:
+          parameterType: STRING
     outputDefinitions:
       artifacts:
         joined:
@@ -191,6 +205,8 @@ components:
       parameters:
         after_write:
           parameterType: LIST
+        run_id:
+          parameterType: STRING
         run_index:
           parameterType: STRING
     outputDefinitions:
@@ -219,6 +235,8 @@ components:
       parameters:
         given:
           parameterType: STRING
+        run_id:
+          parameterType: STRING
     outputDefinitions:
       artifacts:
         metrics_view:
@@ -238,6 +256,8 @@ components:
     executorLabel: exec-write
     inputDefinitions:
       parameters:
+        run_id:
+          parameterType: STRING
         run_index:
           parameterType: STRING
         score_names:
@@ -262,6 +282,9 @@ components:
             schemaTitle: system.Artifact
             schemaVersion: '0.0.1'
           isArtifactList: true
+      parameters:
+        run_id:
+          parameterType: STRING
     outputDefinitions:
       artifacts:
         folder:
@@ -272,6 +295,8 @@ components:
     executorLabel: exec-write-for-each
     inputDefinitions:
       parameters:
+        run_id:
+          parameterType: STRING
         score_names:
           parameterType: LIST
         step:
@@ -287,9 +312,11 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"text":{"@":["item","text"]},"times":{"@":["item","times"]}},"items":[{"text":{"@text":"1.10"},"times":{"@text":"2"}},{"text":"no","times":{"@text":"1"}}]}'
+        - '{"target":"kfp","inputs":{"text":{"@":["item","text"]},"times":{"@":["item","times"]}},"items":[{"text":{"@text":"1.10"},"times":{"@text":"2"}},{"text":"no","times":{"@text":"1"}}],"records":"s3://example-bucket/headrace","step":"fixed","job":"fixed"}'
         - --in.run_index
         - '{{$.inputs.parameters[''run_index'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --file
         - '{{$.outputs.artifacts[''file''].path}}'
         - --result
@@ -307,7 +334,9 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"files":{"@":["fixed_file"]}},"sources":{"fixed_file":{"form":"path","all":true}}}'
+        - '{"target":"kfp","inputs":{"files":{"@":["fixed_file"]}},"sources":{"fixed_file":{"form":"path","all":true}},"records":"s3://example-bucket/headrace","step":"join","job":"join"}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --joined
         - '{{$.outputs.artifacts[''joined''].path}}'
         - --result
@@ -323,7 +352,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"last","job":"last"}'
         - --state
         - '{{$.inputs.parameters[''state'']}}'
         - --name
@@ -341,11 +370,13 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"file":{"@":["write_file"]}},"sources":{"write_file":{"form":"path","all":true,"pick":true}}}'
+        - '{"target":"kfp","inputs":{"file":{"@":["write_file"]}},"sources":{"write_file":{"form":"path","all":true,"pick":true}},"records":"s3://example-bucket/headrace","step":"read","job":"read"}'
         - --in.write_file
         - '{{$.inputs.artifacts[''write_file''].path}}'
         - --in.run_index
         - '{{$.inputs.parameters[''run_index'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --result
         - '{{$.outputs.parameters[''result''].output_file}}'
         - --in.executor
@@ -359,7 +390,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":[{"@":["write_result"]},{"@":["read_result"]},{"@":["join_result"]}]},"sources":{"write_result":{"form":"int","all":true},"read_result":{"form":"str","all":true},"join_result":{"form":"str"}}}'
+        - '{"target":"kfp","inputs":{"value":[{"@":["write_result"]},{"@":["read_result"]},{"@":["join_result"]}]},"sources":{"write_result":{"form":"int","all":true},"read_result":{"form":"str","all":true},"join_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
         - --state
         - '{{$.inputs.parameters[''state'']}}'
         - --name
@@ -383,9 +414,11 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"score","job":"score"}'
         - --given
         - '{{$.inputs.parameters[''given'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --auc
         - '{{$.outputs.parameters[''auc''].output_file}}'
         - --good
@@ -405,11 +438,13 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"text":{"@join":["<",{"@":["item"]},">"]}},"sources":{"score_names":{"form":"list[str]"}},"items":{"@":["score_names"]}}'
+        - '{"target":"kfp","inputs":{"text":{"@join":["<",{"@":["item"]},">"]}},"sources":{"score_names":{"form":"list[str]"}},"items":{"@":["score_names"]},"records":"s3://example-bucket/headrace","step":"write","job":"write"}'
         - --in.run_index
         - '{{$.inputs.parameters[''run_index'']}}'
         - --in.score_names
         - '{{$.inputs.parameters[''score_names'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --file
         - '{{$.outputs.artifacts[''file''].path}}'
         - --result
@@ -427,7 +462,9 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"artifacts":{"@":["write_file"]}},"sources":{"write_file":{"form":"path","all":true}}}'
+        - '{"target":"kfp","inputs":{"artifacts":{"@":["write_file"]}},"sources":{"write_file":{"form":"path","all":true}},"records":"s3://example-bucket/headrace","step":"write.file.gather","job":"write-file-gather"}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --folder
         - '{{$.outputs.artifacts[''folder''].path}}'
         - --in.executor
@@ -441,11 +478,13 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"items":{"@":["score_names"]}},"sources":{"score_names":{"form":"list[str]"}}}'
+        - '{"target":"kfp","inputs":{"items":{"@":["score_names"]}},"sources":{"score_names":{"form":"list[str]"}},"records":"s3://example-bucket/headrace","step":"write.for_each","job":"write-for-each"}'
         - --in.score_names
         - '{{$.inputs.parameters[''score_names'']}}'
         - --step
         - '{{$.inputs.parameters[''step'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --result
         - '{{$.outputs.parameters[''Output''].output_file}}'
         - --in.executor
@@ -538,6 +577,10 @@ root:
               taskOutputArtifact:
                 outputArtifactKey: pipelinechannel--fixed-file
                 producerTask: for-loop-2
+          parameters:
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
         taskInfo:
           name: join
       last:
@@ -603,6 +646,9 @@ root:
             given:
               runtimeValue:
                 constant: '1.0'
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
         taskInfo:
           name: score
       write-file-gather:
@@ -617,6 +663,10 @@ root:
               taskOutputArtifact:
                 outputArtifactKey: pipelinechannel--write-file
                 producerTask: for-loop-3
+          parameters:
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
         taskInfo:
           name: write.file.gather
       write-for-each:
@@ -627,6 +677,9 @@ root:
         - score
         inputs:
           parameters:
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             score_names:
               taskOutputParameter:
                 outputParameterKey: names

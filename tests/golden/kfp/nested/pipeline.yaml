@@ -16,6 +16,9 @@ components:
           artifactType:
             schemaTitle: system.Artifact
             schemaVersion: '0.0.1'
+      parameters:
+        run_id:
+          parameterType: STRING
     outputDefinitions:
       parameters:
         result:
@@ -26,6 +29,8 @@ components:
       parameters:
         params_words:
           parameterType: LIST
+        run_id:
+          parameterType: STRING
         step:
           parameterType: STRING
     outputDefinitions:
@@ -41,6 +46,8 @@ components:
             schemaTitle: system.Artifact
             schemaVersion: '0.0.1'
       parameters:
+        run_id:
+          parameterType: STRING
         run_index:
           parameterType: STRING
     outputDefinitions:
@@ -53,6 +60,8 @@ components:
       parameters:
         params_words:
           parameterType: LIST
+        run_id:
+          parameterType: STRING
         run_index:
           parameterType: STRING
         times:
@@ -88,6 +97,9 @@ components:
                   outputArtifactKey: file
                   producerTask: each-write
             parameters:
+              run_id:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               run_index:
                 componentInputParameter: pipelinechannel--each-for-each-Output-loop-item
           taskInfo:
@@ -100,6 +112,9 @@ components:
             parameters:
               params_words:
                 componentInputParameter: pipelinechannel--words
+              run_id:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               run_index:
                 componentInputParameter: pipelinechannel--each-for-each-Output-loop-item
               times:
@@ -127,6 +142,9 @@ components:
           artifactType:
             schemaTitle: system.Artifact
             schemaVersion: '0.0.1'
+      parameters:
+        run_id:
+          parameterType: STRING
     outputDefinitions:
       parameters:
         result:
@@ -135,6 +153,8 @@ components:
     executorLabel: exec-one-write
     inputDefinitions:
       parameters:
+        run_id:
+          parameterType: STRING
         text:
           parameterType: STRING
         times:
@@ -171,9 +191,11 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"again","job":"again"}'
         - --file
         - '{{$.inputs.artifacts[''file''].path}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --result
         - '{{$.outputs.parameters[''result''].output_file}}'
         - --in.executor
@@ -187,11 +209,13 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"items":{"@":["params_words"]}},"sources":{"params_words":{"form":"list[str]"}}}'
+        - '{"target":"kfp","inputs":{"items":{"@":["params_words"]}},"sources":{"params_words":{"form":"list[str]"}},"records":"s3://example-bucket/headrace","step":"each.for_each","job":"each-for-each"}'
         - --in.params_words
         - '{{$.inputs.parameters[''params_words'']}}'
         - --step
         - '{{$.inputs.parameters[''step'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --result
         - '{{$.outputs.parameters[''Output''].output_file}}'
         - --in.executor
@@ -205,11 +229,13 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"each.read","job":"each-read"}'
         - --file
         - '{{$.inputs.artifacts[''file''].path}}'
         - --in.run_index
         - '{{$.inputs.parameters[''run_index'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --result
         - '{{$.outputs.parameters[''result''].output_file}}'
         - --in.executor
@@ -223,13 +249,15 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"text":{"@join":[{"@":["item"]},"!"]}},"sources":{"params_words":{"form":"list[str]"}},"items":{"@":["params_words"]}}'
+        - '{"target":"kfp","inputs":{"text":{"@join":[{"@":["item"]},"!"]}},"sources":{"params_words":{"form":"list[str]"}},"items":{"@":["params_words"]},"records":"s3://example-bucket/headrace","step":"each.write","job":"each-write"}'
         - --times
         - '{{$.inputs.parameters[''times'']}}'
         - --in.run_index
         - '{{$.inputs.parameters[''run_index'']}}'
         - --in.params_words
         - '{{$.inputs.parameters[''params_words'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --file
         - '{{$.outputs.artifacts[''file''].path}}'
         - --result
@@ -245,9 +273,11 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"one.read","job":"one-read"}'
         - --file
         - '{{$.inputs.artifacts[''file''].path}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --result
         - '{{$.outputs.parameters[''result''].output_file}}'
         - --in.executor
@@ -261,11 +291,13 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"one.write","job":"one-write"}'
         - --text
         - '{{$.inputs.parameters[''text'']}}'
         - --times
         - '{{$.inputs.parameters[''times'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --file
         - '{{$.outputs.artifacts[''file''].path}}'
         - --result
@@ -281,7 +313,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":{"one":{"@":["one_read_result"]},"each":{"@":["each_read_result"]},"again":{"@":["again_result"]}}},"sources":{"one_read_result":{"form":"str"},"each_read_result":{"form":"str","all":true},"again_result":{"form":"str"}}}'
+        - '{"target":"kfp","inputs":{"value":{"one":{"@":["one_read_result"]},"each":{"@":["each_read_result"]},"again":{"@":["again_result"]}}},"sources":{"one_read_result":{"form":"str"},"each_read_result":{"form":"str","all":true},"again_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
         - --state
         - '{{$.inputs.parameters[''state'']}}'
         - --name
@@ -330,6 +362,10 @@ root:
               taskOutputArtifact:
                 outputArtifactKey: file
                 producerTask: one-write
+          parameters:
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
         taskInfo:
           name: again
       each-for-each:
@@ -340,6 +376,9 @@ root:
           parameters:
             params_words:
               componentInputParameter: words
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             step:
               runtimeValue:
                 constant: each
@@ -378,6 +417,10 @@ root:
               taskOutputArtifact:
                 outputArtifactKey: file
                 producerTask: one-write
+          parameters:
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
         taskInfo:
           name: one.read
       one-write:
@@ -386,6 +429,9 @@ root:
           name: comp-one-write
         inputs:
           parameters:
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             text:
               runtimeValue:
                 constant: a!

@@ -84,7 +84,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"flaky","job":"flaky"}'
         - --state
         - '{{$.inputs.parameters[''state'']}}'
         - --in.run_id
@@ -102,7 +102,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"never","job":"never"}'
         - --state
         - '{{$.inputs.parameters[''state'']}}'
         - --name
@@ -120,7 +120,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":{"@":["run","status"]}}}'
+        - '{"target":"kfp","inputs":{"value":{"@":["run","status"]}},"records":"s3://example-bucket/headrace","step":"on_exit","job":"on-exit-step"}'
         - --state
         - '{{$.inputs.parameters[''state'']}}'
         - --name

@@ -22,6 +22,8 @@ components:
       parameters:
         name:
           parameterType: STRING
+        run_id:
+          parameterType: STRING
     outputDefinitions:
       parameters:
         result:
@@ -33,7 +35,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":{"@":["variable_result"]}},"sources":{"variable_result":{"form":"str"}}}'
+        - '{"target":"kfp","inputs":{"value":{"@":["variable_result"]}},"sources":{"variable_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
         - --state
         - '{{$.inputs.parameters[''state'']}}'
         - --name
@@ -53,9 +55,11 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"variable","job":"variable"}'
         - --name
         - '{{$.inputs.parameters[''name'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --result
         - '{{$.outputs.parameters[''result''].output_file}}'
         - --in.executor
@@ -102,6 +106,9 @@ root:
             name:
               runtimeValue:
                 constant: API_TOKEN
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
         taskInfo:
           name: variable
   inputDefinitions:

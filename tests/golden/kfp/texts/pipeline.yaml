@@ -13,6 +13,8 @@ components:
     executorLabel: exec-empty
     inputDefinitions:
       parameters:
+        run_id:
+          parameterType: STRING
         text:
           parameterType: STRING
     outputDefinitions:
@@ -23,6 +25,8 @@ components:
     executorLabel: exec-literal
     inputDefinitions:
       parameters:
+        run_id:
+          parameterType: STRING
         text:
           parameterType: STRING
     outputDefinitions:
@@ -57,6 +61,8 @@ components:
     executorLabel: exec-same
     inputDefinitions:
       parameters:
+        run_id:
+          parameterType: STRING
         text:
           parameterType: STRING
     outputDefinitions:
@@ -70,9 +76,11 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"empty","job":"empty"}'
         - --text
         - '{{$.inputs.parameters[''text'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --result
         - '{{$.outputs.parameters[''result''].output_file}}'
         - --in.executor
@@ -86,9 +94,11 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"literal","job":"literal"}'
         - --text
         - '{{$.inputs.parameters[''text'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --result
         - '{{$.outputs.parameters[''result''].output_file}}'
         - --in.executor
@@ -102,7 +112,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":[{"@":["same_result"]},{"@join":["<",{"@":["same_result"]},">"]},{"@":["literal_result"]},{"@":["empty_result"]},{"@":["params_long"]},{"@":["params_flag"]},{"@":["params_none"]},{"@":["params_odd"]},"null","12",12]},"sources":{"same_result":{"form":"str"},"literal_result":{"form":"str"},"empty_result":{"form":"str"},"params_long":{"form":"str"},"params_flag":{"form":"bool"},"params_none":{"form":"int","null":true},"params_odd":{"form":"dict"}}}'
+        - '{"target":"kfp","inputs":{"value":[{"@":["same_result"]},{"@join":["<",{"@":["same_result"]},">"]},{"@":["literal_result"]},{"@":["empty_result"]},{"@":["params_long"]},{"@":["params_flag"]},{"@":["params_none"]},{"@":["params_odd"]},"null","12",12]},"sources":{"same_result":{"form":"str"},"literal_result":{"form":"str"},"empty_result":{"form":"str"},"params_long":{"form":"str"},"params_flag":{"form":"bool"},"params_none":{"form":"int","null":true},"params_odd":{"form":"dict"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
         - --state
         - '{{$.inputs.parameters[''state'']}}'
         - --name
@@ -134,9 +144,11 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"same","job":"same"}'
         - --text
         - '{{$.inputs.parameters[''text'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --result
         - '{{$.outputs.parameters[''result''].output_file}}'
         - --in.executor
@@ -158,6 +170,9 @@ root:
           name: comp-empty
         inputs:
           parameters:
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             text:
               runtimeValue:
                 constant: 'percent:'
@@ -169,6 +184,9 @@ root:
           name: comp-literal
         inputs:
           parameters:
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             text:
               runtimeValue:
                 constant: percent:--text%20%27%24%28x%29%27%20%7B%7By%7D%7D%200123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789
@@ -220,6 +238,9 @@ root:
           name: comp-same
         inputs:
           parameters:
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             text:
               componentInputParameter: text
         taskInfo:

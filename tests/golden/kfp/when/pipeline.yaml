@@ -26,6 +26,8 @@ components:
           parameterType: STRING
         operator:
           parameterType: STRING
+        run_id:
+          parameterType: STRING
         score_good:
           parameterType: BOOLEAN
     outputDefinitions:
@@ -128,6 +130,9 @@ components:
             name: comp-low
           inputs:
             parameters:
+              run_id:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               text:
                 runtimeValue:
                   constant: low
@@ -169,6 +174,9 @@ components:
             name: comp-high
           inputs:
             parameters:
+              run_id:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               text:
                 runtimeValue:
                   constant: high
@@ -217,6 +225,8 @@ components:
     executorLabel: exec-high
     inputDefinitions:
       parameters:
+        run_id:
+          parameterType: STRING
         text:
           parameterType: STRING
     outputDefinitions:
@@ -231,6 +241,8 @@ components:
           parameterType: STRING
         operator:
           parameterType: STRING
+        run_id:
+          parameterType: STRING
         score_auc:
           parameterType: NUMBER_DOUBLE
     outputDefinitions:
@@ -241,6 +253,8 @@ components:
     executorLabel: exec-low
     inputDefinitions:
       parameters:
+        run_id:
+          parameterType: STRING
         text:
           parameterType: STRING
     outputDefinitions:
@@ -255,6 +269,8 @@ components:
           parameterType: STRING
         operator:
           parameterType: STRING
+        run_id:
+          parameterType: STRING
         score_metrics:
           parameterType: STRUCT
     outputDefinitions:
@@ -267,6 +283,8 @@ components:
       parameters:
         given:
           parameterType: NUMBER_DOUBLE
+        run_id:
+          parameterType: STRING
     outputDefinitions:
       artifacts:
         metrics_view:
@@ -299,7 +317,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":{"@":["high_result"]}},"sources":{"high_result":{"form":"str"}}}'
+        - '{"target":"kfp","inputs":{"value":{"@":["high_result"]}},"sources":{"high_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"after_high","job":"after-high"}'
         - --state
         - '{{$.inputs.parameters[''state'']}}'
         - --name
@@ -319,13 +337,15 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":{"@":["score_good"]}},"sources":{"score_good":{"form":"bool"}}}'
+        - '{"target":"kfp","inputs":{"value":{"@":["score_good"]}},"sources":{"score_good":{"form":"bool"}},"records":"s3://example-bucket/headrace","step":"after_high.when","job":"after-high-when"}'
         - --in.score_good
         - '{{$.inputs.parameters[''score_good'']}}'
         - --operator
         - '{{$.inputs.parameters[''operator'']}}'
         - --literal
         - '{{$.inputs.parameters[''literal'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --result
         - '{{$.outputs.parameters[''Output''].output_file}}'
         - --in.executor
@@ -339,7 +359,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":{"@":["low_result"]}},"sources":{"low_result":{"form":"str"}}}'
+        - '{"target":"kfp","inputs":{"value":{"@":["low_result"]}},"sources":{"low_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"after_low","job":"after-low"}'
         - --state
         - '{{$.inputs.parameters[''state'']}}'
         - --name
@@ -359,7 +379,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"also","job":"also"}'
         - --state
         - '{{$.inputs.parameters[''state'']}}'
         - --name
@@ -377,9 +397,11 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"high","job":"high"}'
         - --text
         - '{{$.inputs.parameters[''text'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --result
         - '{{$.outputs.parameters[''result''].output_file}}'
         - --in.executor
@@ -393,13 +415,15 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":{"@":["score_auc"]}},"sources":{"score_auc":{"form":"float"}}}'
+        - '{"target":"kfp","inputs":{"value":{"@":["score_auc"]}},"sources":{"score_auc":{"form":"float"}},"records":"s3://example-bucket/headrace","step":"high.when","job":"high-when"}'
         - --in.score_auc
         - '{{$.inputs.parameters[''score_auc'']}}'
         - --operator
         - '{{$.inputs.parameters[''operator'']}}'
         - --literal
         - '{{$.inputs.parameters[''literal'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --result
         - '{{$.outputs.parameters[''Output''].output_file}}'
         - --in.executor
@@ -413,9 +437,11 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"low","job":"low"}'
         - --text
         - '{{$.inputs.parameters[''text'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --result
         - '{{$.outputs.parameters[''result''].output_file}}'
         - --in.executor
@@ -429,13 +455,15 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":{"@":["score_metrics","auc"]}},"sources":{"score_metrics":{"form":"dict"}}}'
+        - '{"target":"kfp","inputs":{"value":{"@":["score_metrics","auc"]}},"sources":{"score_metrics":{"form":"dict"}},"records":"s3://example-bucket/headrace","step":"low.when","job":"low-when"}'
         - --in.score_metrics
         - '{{$.inputs.parameters[''score_metrics'']}}'
         - --operator
         - '{{$.inputs.parameters[''operator'']}}'
         - --literal
         - '{{$.inputs.parameters[''literal'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --result
         - '{{$.outputs.parameters[''Output''].output_file}}'
         - --in.executor
@@ -449,9 +477,11 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"score","job":"score"}'
         - --given
         - '{{$.inputs.parameters[''given'']}}'
+        - --in.run_id
+        - '{{$.inputs.parameters[''run_id'']}}'
         - --auc
         - '{{$.outputs.parameters[''auc''].output_file}}'
         - --good
@@ -471,7 +501,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"wished","job":"wished"}'
         - --state
         - '{{$.inputs.parameters[''state'']}}'
         - --name
@@ -505,6 +535,9 @@ root:
             operator:
               runtimeValue:
                 constant: '=='
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             score_good:
               taskOutputParameter:
                 outputParameterKey: good
@@ -577,6 +610,9 @@ root:
             operator:
               runtimeValue:
                 constant: '>='
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             score_auc:
               taskOutputParameter:
                 outputParameterKey: auc
@@ -597,6 +633,9 @@ root:
             operator:
               runtimeValue:
                 constant: '<'
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             score_metrics:
               taskOutputParameter:
                 outputParameterKey: metrics
@@ -611,6 +650,9 @@ root:
           parameters:
             given:
               componentInputParameter: auc
+            run_id:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
         taskInfo:
           name: score
   inputDefinitions:

@@ -1,0 +1,112 @@
+"""Telling others how a compiled step goes: its record in a bucket, and the user's MLflow server."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from headrace import events
+from headrace.errors import Stopped
+from headrace.graph.component import Component
+from headrace.graph.model import turn_name
+from headrace.runtime.listening import Said, listening
+from headrace.runtime.plan import SOURCE, Plan
+from headrace.runtime.step import artifact_outputs, explain
+from headrace.runtime.step_records import StepRecord, now, write_record
+from headrace.runtime.workers import Team
+from headrace.storage.store import without_secrets
+
+
+@dataclass
+class Report:
+    """Of one turn. The step fills in what it knows as it goes."""
+
+    record: StepRecord
+    arguments: dict[str, Any] = field(default_factory=dict)
+    outputs: dict[str, Any] = field(default_factory=dict)
+    started: float = field(default_factory=time.time)
+
+
+@contextmanager
+def only_a_warning(consequence: str) -> Iterator[None]:
+    """Around work that a step can do without."""
+    try:
+        yield
+    except Stopped:
+        raise
+    except Exception as error:
+        events.warn(f"{consequence}: {without_secrets(explain(error, None))}")
+
+
+class Reporter:
+    def __init__(self, plan: Plan, flags: dict[str, str]) -> None:
+        self._plan = plan
+        self._run = flags.get(f"{SOURCE}run_id", "")
+        self._is_chief = Team.current().is_chief
+        self.component: Component | None = None  # once it is loaded
+
+    @contextmanager
+    def preparing(self, turn: int | None) -> Iterator[None]:
+        """Around what comes before the work, of which only a failure is news."""
+        report = self._new_report(turn)
+        try:
+            yield
+        except Exception as error:
+            self._end(report, error)
+            raise
+
+    def skipped(self, turn: int | None, reason: str) -> None:
+        record = self._new_report(turn).record
+        record.state, record.summary, record.ended = "skipped", reason, now()
+        self._write(record)
+
+    @contextmanager
+    def working(self, turn: int | None) -> Iterator[Report]:
+        report, said, failure = self._new_report(turn), Said(), None
+        try:
+            self._write(report.record)
+            with listening() as said:
+                yield report
+        except BaseException as error:  # a component may call sys.exit
+            failure = error
+            raise
+        finally:
+            report.record.summary = report.record.summary or said.summary
+            report.record.warnings += said.warnings
+            self._end(report, failure)
+
+    def _new_report(self, turn: int | None) -> Report:
+        return Report(StepRecord(self._plan.step, self._plan.job, turn, started=now()))
+
+    def _end(self, report: Report, error: BaseException | None) -> None:
+        record = report.record
+        record.ended = now()
+        if error:
+            record.state, record.error = "failed", without_secrets(explain(error, self.component))
+        self._write(record)
+        if self._plan.mlflow and self._is_chief:
+            with only_a_warning("MLflow did not get this step"):
+                self._track(report)
+
+    def _write(self, record: StepRecord) -> None:
+        if self._plan.records and self._run and self._is_chief:
+            with only_a_warning("this step's record was not written"):
+                write_record(self._plan.records, self._run, record)
+
+    def _track(self, report: Report) -> None:
+        from headrace.runtime.tracking import log_step
+
+        record, component = report.record, self.component
+        ports, artifacts = (component.inputs, artifact_outputs(component)) if component else ({}, {})
+        log_step(
+            self._plan.mlflow,
+            pipeline=self._plan.pipeline,
+            run=self._run,
+            step=record.step if record.turn is None else turn_name(record.step, record.turn),
+            inputs={name: value for name, value in report.arguments.items() if not ports[name].is_artifact},
+            outputs={name: Path(value) if name in artifacts else value for name, value in report.outputs.items()},
+            error=record.error if record.state == "failed" else None,
+            started=report.started,
+        )

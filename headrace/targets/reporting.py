@@ -1,0 +1,67 @@
+"""What a step's plan needs for the profile's cache, for its record, for MLflow, and for `on_exit` to name a failure."""
+
+from headrace.graph.model import FAILURE_FACTS, Step
+from headrace.runtime.cache_key import digest
+from headrace.runtime.command_helpers import CommandInputs, CommandValues
+from headrace.runtime.flow import gather, holds, positions
+from headrace.runtime.step_records import records_folder
+from headrace.storage.locations import schemes
+from headrace.targets.arguments import ArgumentBuilder
+from headrace.targets.commands import needs_headrace
+from headrace.targets.program import Job, Place, Program, Unsupported
+
+
+def is_added(step: Step) -> bool:
+    """By the compiler, as against declared by the user."""
+    return step.component in (gather, holds, positions) or isinstance(step.component, CommandInputs | CommandValues)
+
+
+def declared_name(step: Step) -> str:
+    """Of the user's step that this one is, is a copy of, or was added for."""
+    suffixes = 2 if step.component is gather else 1 if is_added(step) else 0
+    return step.name.rsplit(".", suffixes)[0].partition("[")[0]
+
+
+def plan_cache(job: Job, program: Program) -> None:
+    """Before a target has changed the job's image or resources for a launcher's."""
+    step, cache = job.step, program.profile.cache
+    if cache and step.is_reusable and not is_added(step):
+        settings = [sorted(step.env.items()), sorted(step.secrets.items()), step.resources.workers, step.resources.gpus]
+        job.plan.cache, job.plan.setup = cache, digest([job.image, *settings])
+        job.places.append(Place(cache, "the profile's `cache`", writes=True, mounted=False))
+
+
+def plan_reports(job: Job, program: Program, builder: ArgumentBuilder) -> None:
+    step, plan, profile, contract = job.step, job.plan, program.profile, program.target.contract
+    wanted = _failure_facts(program)
+    if contract.failure_source == "definition":
+        wanted -= {"failed_step"}
+    for_exit = bool(wanted) and contract.failure_source != "platform"
+    if for_exit and step.at_exit and not profile.records_root:
+        reason = f"$run.{min(wanted)} needs a `storage_root` on {schemes()} in the profile, for the steps' records."
+        raise Unsupported(step, profile.target, reason)
+    # With a cache, a record is how `runs show` learns that a step was served from it.
+    if profile.records_root and (for_exit or contract.needs_records or plan.cache):
+        plan.records = profile.records_root
+        job.places.append(Place(records_folder(plan.records), "the steps' records", writes=True, mounted=False))
+    if profile.mlflow and not is_added(step):
+        plan.mlflow, plan.pipeline = profile.mlflow, program.graph.name
+    if plan.records or plan.mlflow:
+        plan.step, plan.job = step.name, job.name
+        builder.add_run_fact("id")
+
+
+def plan_failures(program: Program) -> None:
+    """Once every job has its name."""
+    jobs, wanted = program.jobs.values(), _failure_facts(program)
+    if "failed_step" in wanted and program.target.contract.failure_source == "records":
+        for job in (job for job in jobs if job.words):
+            raise needs_headrace(job.step, program.target.name, "being named by $run.failed_step")
+    for last in (job for job in jobs if job.step.at_exit and wanted):
+        last.plan.may_fail = [[job.name, declared_name(job.step)] for job in jobs if job is not last]
+
+
+def _failure_facts(program: Program) -> set[str]:
+    """Those that `on_exit` uses."""
+    references = (each for step in program.graph.steps.values() for each in step.references)
+    return {each.field for each in references if each.source == "run" and each.field in FAILURE_FACTS}

@@ -1,0 +1,75 @@
+"""A compiled step in this process, with a folder in the place of s3://."""
+
+import json
+import shutil
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+from click.testing import CliRunner
+
+from headrace import HeadraceError
+from headrace.cli.step import step
+from headrace.runtime.plan import Plan
+from headrace.runtime.step_records import read_records
+from headrace.storage.fingerprint import fingerprint_file
+from headrace.storage.store import Entry
+
+
+class FolderStore:
+    """`refused` has the names of the methods that fail."""
+
+    def __init__(self, folder):
+        self.folder, self.refused = folder, set()
+
+    def stat(self, key):
+        path = self.folder / key
+        return Entry(key, path.stat().st_size, fingerprint_file(path)) if path.is_file() else None
+
+    def list(self, prefix):
+        self._allow("list")
+        keys = sorted(path.relative_to(self.folder).as_posix() for path in self.folder.rglob("*") if path.is_file())
+        return (self.stat(key) for key in keys if key.startswith(prefix))
+
+    def read(self, entry, start, length):
+        return (self.folder / entry.key).read_bytes()[start : start + length]
+
+    def upload(self, path, key):
+        self._allow("upload")
+        (self.folder / key).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, self.folder / key)
+
+    def _allow(self, method):
+        if method in self.refused:
+            raise HeadraceError("access denied.")
+
+
+@contextmanager
+def image_and_bucket(monkeypatch):
+    """The image's packages are those in site-packages/, and its project is project/."""
+    store = FolderStore(Path("bucket").absolute())
+    monkeypatch.setattr("headrace.storage.locations._open_store", lambda *_: store)
+    python = SimpleNamespace(version=sys.version, path=["site-packages"])
+    monkeypatch.setattr("headrace.runtime.image_content.sys", python)
+    monkeypatch.setattr("headrace.runtime.image_content.PROJECT", Path("project").absolute())
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setenv("HEADRACE_OPT_ML", str(Path("ml").absolute()))
+    for variable in ("HEADRACE_GPUS", "HEADRACE_RUN"):  # which a step sets
+        monkeypatch.setenv(variable, "")
+    yield store
+
+
+def run_step(use, flags=(), target="argo", **plan):
+    """With out/ and ml/ as a new container has them. It gives the run's records, the log, and what was printed."""
+    for folder in ("out", "ml", "bucket/headrace-runs"):
+        shutil.rmtree(folder, ignore_errors=True)
+    plan = Plan(target, **{"records": "s3://b", "step": "my_step", "job": "my-step"} | plan)
+    words = [word for name, text in ({"in.run_id": "r1"} | dict(flags)).items() for word in (f"--{name}", str(text))]
+    done = CliRunner().invoke(step, [use, "--headrace.plan", plan.dump(), *words])
+    outputs = None if done.exit_code else json.loads(done.stdout)
+    return SimpleNamespace(log=done.stderr, outputs=outputs, error=done.exception, records=_records)
+
+
+def _records():
+    return read_records("s3://b", "r1")

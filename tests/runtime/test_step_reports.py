@@ -1,0 +1,113 @@
+"""What a compiled step tells others: its record, MLflow, and `on_exit`."""
+
+import json
+from pathlib import Path
+
+import pytest
+from compiled_steps import image_and_bucket, run_step
+from graph_cases import GRAPHS, TEXT, recorded
+from helpers import write
+
+from headrace import HeadraceError
+from headrace.runtime.messages import write_failure
+from headrace.runtime.step_records import StepRecord, read_records, write_record
+from headrace.targets.kubernetes.failures import first_failure
+
+STEPS = GRAPHS / "steps.py"
+
+
+@pytest.fixture(autouse=True)
+def store(monkeypatch):
+    with image_and_bucket(monkeypatch) as found:
+        yield found
+
+
+@pytest.mark.parametrize(
+    ("use", "flags", "plan", "expected"),
+    [
+        ("same", {"text": "a"}, {}, {"state": "succeeded", "values": {"result": "a"}, "turn": None}),
+        ("check", {"word": "no", "in.run_index": 3}, {}, {"state": "failed", "error": "cannot use no", "turn": 3}),
+        ("check", {"word": "test-secret-key"}, {"retries": 1}, {"state": "failed", "error": "cannot use ***"}),
+        ("check", {}, {}, {"state": "failed", "error": "check needs --word (str)."}),
+        ("absent", {}, {}, {"state": "failed"}),
+        ("check", {}, {"when": [[1, ">", 2]]}, {"state": "skipped", "summary": "the condition 1 > 2 is false"}),
+    ],
+)
+def test_a_record_says_how_the_step_ended(use, flags, plan, expected):
+    (record,) = run_step(f"{STEPS}:{use}", flags, **plan).records()
+    assert vars(record).items() >= (expected | {"step": "my_step", "job": "my-step"}).items()
+    assert record.started <= record.ended
+
+
+def test_a_record_that_cannot_be_written_is_a_warning(store):
+    store.refused.add("upload")
+    done = run_step(f"{STEPS}:same", {"text": "a"})
+    assert done.outputs == {"result": "a"} and "warning: this step's record was not written: access" in done.log
+
+
+def test_a_newer_record_is_refused_and_an_unknown_key_is_not():
+    write("bucket/headrace-runs/r/a.json", json.dumps({"version": 1, "step": "a", "job": "a", "later": 1}))
+    write_record("s3://b", "r2", StepRecord("other run", "b"))
+    assert read_records("s3://b/", "r") == [StepRecord("a", "a")]
+    write("bucket/headrace-runs/r/a.json", '{"version": 2}')
+    with pytest.raises(HeadraceError, match="newer Headrace"):
+        read_records("s3://b", "r")
+
+
+def test_mlflow_hears_of_a_result_a_hit_and_a_failure(monkeypatch):
+    calls = []
+    monkeypatch.setattr("headrace.runtime.tracking.log_step", lambda uri, started, **named: calls.append((uri, named)))
+    plan = {"mlflow": "http://127.0.0.1:9", "pipeline": "p", "cache": "s3://b/cache"}
+    for _ in range(2):
+        run_step(f"{STEPS}:write", {"text": "a", "file": "out/file", "in.run_index": 1}, **plan)
+    run_step(f"{STEPS}:check", {"word": "no"}, **plan)
+    run = {"pipeline": "p", "run": "r1"}
+    outputs = {"file": Path("out/file").absolute(), "result": 1}
+    worked = run | {"step": "my_step[1]", "inputs": {"text": "a", "times": 1}, "outputs": outputs, "error": None}
+    failed = run | {"step": "my_step", "inputs": {"word": "no"}, "outputs": {}, "error": "cannot use no"}
+    assert calls == [(plan["mlflow"], each) for each in (worked, worked, failed)]
+
+
+@pytest.mark.parametrize(
+    ("target", "status", "records", "expected"),
+    [
+        ("kfp", "COMPLETE", {"b": "failed"}, ("", "")),
+        ("kfp", "FAILED", {"b": "failed", "a": "failed"}, ("first", "a said no")),
+        ("kfp", "FAILED", {"a": "running", "b": "failed"}, ("second", "b said no")),
+        ("kfp", "FAILED", {"a": "succeeded", "on-exit": "running"}, ("", "no reason was recorded")),
+        ("kfp", "FAILED", None, ("", "the reason is not known")),
+        ("sagemaker", "failed", {}, ("first", "no reason was recorded")),
+    ],
+)
+def test_on_exit_finds_the_failure_in_the_records(target, status, records, expected, store):
+    for job, state in (records or {}).items():
+        write_record("s3://b/root", "r1", StepRecord(job, job, None, state, f"{job} said no" * (state == "failed")))
+    store.refused = {"list"} if records is None else set()
+    facts = {"value": [{"@": ["run", "failed_step"]}, {"@": ["run", "error"]}]}
+    plan = {"inputs": facts, "may_fail": [["a", "first"], ["b", "second"]], "records": "s3://b/root"}
+    run_step(f"{STEPS}:record", {"state": ".", "name": "exit", "in.run_status": status}, target, **plan)
+    step, error = recorded(".")["exit"]
+    assert step == expected[0] and error.startswith(expected[1]) and bool(error) == bool(expected[1])
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ({"a(0)": "pod deleted", "b(0)": "no", "b": "No more retries left"}, ("second", "no")),
+        ({"b": "late", "a(10)": "last", "a(9)": "earlier", "a": "No more retries left"}, ("first", "last")),
+        ({"a": "", "a(0:0)(0)": "pod deleted", "a(10:10)": "ten", "a(2:x:2,y:z)": "two"}, ("first", "two")),
+        ({"a": "main: OOMKilled (exit code 137): {}"}, ("first", "main: OOMKilled (exit code 137): {}")),
+        ({"a": 'Error (exit code 1): {"error": "as 3.5 has it"}'}, ("first", "as 3.5 has it")),
+        ({"p-x1": "Max duration limit exceeded"}, ("", "Max duration limit exceeded")),
+    ],
+)
+def test_argo_s_failures_include_attempts_that_were_made_good(nodes, expected):
+    listed = [{"displayName": name, "message": message} for name, message in nodes.items()]
+    found = first_failure(json.dumps(json.dumps(listed)), {"a": "first", "b": "second"})
+    assert (found.step, found.error) == expected
+
+
+def test_a_termination_message_holds_nothing_that_argo_or_kubernetes_would_fill_in():
+    write_failure(reason := f"{TEXT} {{{{{{x $$$(y) \\$(z)")
+    message = Path("ml/output/message").read_text()
+    assert json.loads(message) == {"error": reason} and not any(each in message for each in ("{{", "$(", "$$"))

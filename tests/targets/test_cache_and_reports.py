@@ -1,0 +1,93 @@
+"""What compiling makes of a profile's `cache` and `mlflow`, and of an `on_exit` that asks what failed."""
+
+import json
+
+import pytest
+import yaml
+from compiling import compiled, sagemaker_requests
+from graph_cases import GRAPHS
+from helpers import write
+
+from headrace import HeadraceError
+from headrace.runtime.plan import Plan
+
+pytestmark = pytest.mark.usefixtures("only_loopback")
+CACHE, MLFLOW = "s3://shared/cache", "https://mlflow.example.com"
+PIPELINE = f"""
+params: {{x: {{type: int, default: 1}}}}
+steps:
+  score: {{use: {GRAPHS}/steps.py:score, with: {{given: 1}}, timeout: 10}}
+  each: {{use: {GRAPHS}/steps.py:same, for_each: $score.names, with: {{text: $item}}}}
+  fresh: {{use: {GRAPHS}/steps.py:same, cache: false, with: {{text: a}}}}
+  bare: {{image: registry.example.com/tool:1, command: [tool, $outputs.n], outputs: {{n: int}}}}
+on_exit: {{use: {GRAPHS}/steps.py:same, with: {{text: $run.failed_step}}}}
+outputs: {{n: $bare.n}}
+"""
+
+
+def argo_plans(*arguments, **site):
+    files = compiled("argo", write("p.yaml", PIPELINE), *arguments, **site)
+    containers = {
+        each["name"]: each.get("container") for each in yaml.safe_load(files["pipeline.yaml"])["spec"]["templates"]
+    }
+    return {
+        name: Plan.load(each["args"][1])
+        for name, each in containers.items()
+        if each and each["command"][0] == "headrace"
+    }
+
+
+def test_only_the_user_s_own_steps_are_cached_and_logged_and_on_exit_knows_the_others_by_them():
+    plans = argo_plans(cache=CACHE, mlflow=MLFLOW)
+    assert {name for name, plan in plans.items() if plan.cache == CACHE} == {"score", "each"}
+    assert {plan.step for plan in plans.values() if plan.mlflow == MLFLOW} == {"score", "each", "fresh", "on_exit"}
+    assert plans["score"].timeout == 10
+    steps = dict(plans["on-exit"].may_fail)
+    assert (steps["each-for-each"], steps["bare-values"], steps["bare"]) == ("each", "bare", "bare")
+    assert not any(plan.cache or plan.records for plan in argo_plans("--no-cache", cache=CACHE).values())
+
+
+def test_the_key_follows_the_settings_that_change_a_result():
+    changes = ["retries=2", "resources.memory=2Gi", "env.A=b", "image=cpu", "secrets.A=b", "resources.workers=2"]
+    usual = argo_plans(cache=CACHE)["score"].setup
+    same = [argo_plans("--set", f"steps.score.{each}", cache=CACHE)["score"].setup == usual for each in changes]
+    assert same == [True, True, False, False, False, False]
+
+
+def test_sagemaker_s_role_may_write_the_cache_and_records_only_where_they_are_used():
+    def written(fact, **site):
+        files = compiled("sagemaker", write("p.yaml", PIPELINE.replace("failed_step", fact)), **site)
+        arguments = sagemaker_requests(files)["on-exit-after-fresh"]["AppSpecification"]["ContainerArguments"]
+        plan = "".join(text for flag, text in zip(arguments[::2], arguments[1::2], strict=True) if "plan" in flag)
+        assert Plan.load(plan).may_fail == [["fresh", "fresh"]]
+        statements = {each["Sid"]: each["Resource"] for each in json.loads(files["iam-policy.json"])["Statement"]}
+        return {each.split("/")[-2] for each in statements["WriteOutputs"]}
+
+    assert written("failed_step") == {"p"}
+    assert written("error") == {"p", "headrace-runs"}
+    assert written("failed_step", cache=CACHE) == {"p", "headrace-runs", "cache"}
+
+
+@pytest.mark.parametrize(
+    ("target", "site", "message"),
+    [
+        ("kfp", {"storage_root": None}, r"step 'on_exit'.*\$run.error needs a `storage_root`"),
+        ("sagemaker", {"storage_root": None}, r"step 'on_exit'.*\$run.error needs a `storage_root`"),
+        ("sagemaker", {"network_isolation": True}, "the steps' records by itself, which `network_isolation` forbids"),
+        ("argo", {"cache": "/mnt/cache"}, "'cache' must be a prefix on s3://"),
+        ("argo", {"cache": "s3://id:hush@bucket/cache"}, "'cache' must be a prefix"),
+        ("argo", {"mlflow": "https://me:hush@mlflow.example.com"}, "'mlflow' must not hold a password"),
+        ("argo", {"mlflow": "sqlite:///mlflow.db"}, "'mlflow' must name a server that steps can reach"),
+    ],
+)
+def test_what_could_not_work_is_refused(target, site, message):
+    with pytest.raises(HeadraceError, match=message) as raised:
+        compiled(target, GRAPHS / "on_exit_error.yaml", **site)
+    assert "hush" not in str(raised.value)
+
+
+def test_kubeflow_cannot_name_a_failed_command_without_headrace_nor_an_isolated_job_reach_mlflow():
+    with pytest.raises(HeadraceError, match=r"step 'bare'.*being named by \$run.failed_step needs Headrace"):
+        compiled("kfp", write("p.yaml", PIPELINE))
+    with pytest.raises(HeadraceError, match="the profile's `mlflow` by itself"):
+        compiled("sagemaker", GRAPHS / "attempts.yaml", network_isolation=True, mlflow=MLFLOW)
