@@ -13,6 +13,10 @@ gpu_node_selector: {nvidia.com/gpu.present: "true"}
 gpu_tolerations:
   - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 
+# To reuse what earlier runs computed, and to log each step to MLflow.
+# cache: s3://example-bucket/headrace-cache
+# mlflow: https://mlflow.example.com
+
 # For every step that uses this component, where the pipeline does not say otherwise.
 defaults:
   train:

@@ -12,6 +12,10 @@ computes:
 # The stock images, pushed as registry.example.com/ml/headrace-{base,cpu,gpu}:VERSION-root.
 images: registry.example.com/ml/headrace
 
+# To reuse what earlier runs computed, and to log each step to MLflow.
+# cache: az://example-container/headrace-cache
+# mlflow: https://mlflow.example.com
+
 # For every step that uses this component, where the pipeline does not say otherwise.
 defaults:
   train:

@@ -14,6 +14,10 @@ spot: false # true trains on spot instances, and resumes from checkpoints
 # The stock images, pushed to ECR in the same region as headrace-{base,cpu,gpu}:VERSION-root.
 images: 123456789012.dkr.ecr.us-east-1.amazonaws.com/headrace
 
+# To reuse what earlier runs computed, and to log each step to MLflow.
+# cache: s3://example-bucket/headrace-cache
+# mlflow: https://mlflow.example.com
+
 # For every step that uses this component, where the pipeline does not say otherwise.
 defaults:
   train:
