@@ -25,6 +25,7 @@ _MODULES = {
     "targets.profile": "Profile",
     "targets.program": "Unsupported",
     "targets.client": "Client Progress Scheduled Started",
+    "targets.runs": "RemoteRun RemoteStep RunReader",
     "runtime.contract": "Contract",
     # Stores
     "storage.store": "Entry NotFound Store",

@@ -17,8 +17,15 @@ def check_request(name, operation, request):
     check(request, service(name).operation_model(operation).input_shape, operation)
 
 
+def check_response(name, operation, response):
+    check(response, service(name).operation_model(operation).output_shape, operation)
+
+
 def check(value, shape, path):
     limits = shape.metadata
+    if shape.type_name == "timestamp":  # as it is sent
+        assert isinstance(value, int | float), f"{path} is {value!r}"
+        return
     assert isinstance(value, TYPES[shape.type_name]), f"{path} is {value!r}"
     if shape.type_name == "structure":
         assert set(shape.required_members) <= value.keys() <= shape.members.keys(), path

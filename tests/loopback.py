@@ -5,15 +5,29 @@ import json
 import ssl
 import threading
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 
+class Query(dict):
+    """A request's query, with its `headers`."""
+
+
+@dataclass
+class Reply:
+    """An answer with a status or headers of its own."""
+
+    status: int
+    content: object = b""
+    headers: dict = field(default_factory=dict)
+
+
 @contextmanager
 def json_server(answer, certificate=None, needs=None):
-    """`answer(method, path, query, body)` gives JSON data, bytes, or None for 404. Yields the server's URL.
+    """`answer(method, path, query, body)` gives JSON data, bytes, a Reply, or None for 404. Yields the server's URL.
 
     A request without the headers that it `needs` gets a sign-in page.
     """
@@ -21,19 +35,23 @@ def json_server(answer, certificate=None, needs=None):
     class Handler(BaseHTTPRequestHandler):
         def respond(self):
             url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length") or 0))
+            query = Query(parse_qsl(url.query))
+            query.headers = self.headers
             found = answer(
                 self.command,
                 unquote(url.path),
-                dict(parse_qsl(url.query)),
+                query,
                 json.loads(body) if body[:1] == b"{" else body,
             )
             if any(self.headers[name] != value for name, value in (needs or {}).items()):
                 found = b"<html>Sign in</html>"
             missing = {"code": 5, "message": "not found", "error": {"code": "NotFound", "message": "not found"}}
-            content = found if isinstance(found, bytes) else json.dumps(missing if found is None else found).encode()
-            self.send_response(404 if found is None else 200)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(content)))
+            reply = found if isinstance(found, Reply) else Reply(404, missing) if found is None else Reply(200, found)
+            content = reply.content if isinstance(reply.content, bytes) else json.dumps(reply.content).encode()
+            self.send_response(reply.status)
+            usual = {"Content-Type": "application/json", "Content-Length": str(len(content))}
+            for name, value in (usual | reply.headers).items():
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write(content)
 
@@ -42,7 +60,10 @@ def json_server(answer, certificate=None, needs=None):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128  # or a client with many threads waits a second for each refused connection
+
+    with Server(("127.0.0.1", 0), Handler) as server:
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificate)

@@ -120,7 +120,7 @@ class AzureApi(Api):
                 "id": path,
                 "name": name,
                 "location": "here",
-                "properties": {"workspaceId": "w", "discoveryUrl": ""},
+                "properties": {"workspaceId": "w", "discoveryUrl": f"{self.url}/discovery"},
             }
         if "/computes/" in path and name != "absent":
             return {
@@ -157,18 +157,25 @@ class SageMakerApi:
 
 
 @contextmanager
-def serving_api(target, request, monkeypatch, tmp_path):
-    """Also writes site.yaml, the example profile pointed at the server."""
+def serving_api(target, request, monkeypatch, tmp_path, found=None):
+    """Also writes site.yaml, the example profile pointed at the server. `found` takes the usual API's place."""
     profile = yaml.safe_load((ROOT / f"pipelines/profiles/{target}.yaml").read_text())
     with ExitStack() as servers:
-        if target == "sagemaker":
+        if target == "sagemaker" and found:
+            url = servers.enter_context(json_server(found))
+            for service in ("SAGEMAKER", "SCHEDULER", "CLOUDWATCH_LOGS"):
+                monkeypatch.setenv(f"AWS_ENDPOINT_URL_{service}", url)
+        elif target == "sagemaker":
             request.getfixturevalue("moto")
             found = SageMakerApi()
         elif target == "azureml":
             from azure.ai.ml import _azure_environments as clouds
+            from azure.ai.ml.constants._common import STORAGE_ACCOUNT_URLS
             from azure.core.credentials import AccessToken
 
-            url = servers.enter_context(json_server(found := AzureApi(), certificate := self_signed("server.pem")))
+            found, certificate = found or AzureApi(), self_signed("server.pem")
+            url = found.url = servers.enter_context(json_server(found, certificate))
+            monkeypatch.setitem(STORAGE_ACCOUNT_URLS, "AzureBlob", url + "/{}")
             monkeypatch.setitem(
                 clouds._environments, "Loopback", dict.fromkeys(clouds._environments["AzureCloud"], url)
             )
@@ -179,9 +186,8 @@ def serving_api(target, request, monkeypatch, tmp_path):
             credential = SimpleNamespace(get_token=lambda *_, **__: token)
             monkeypatch.setattr("azure.identity.DefaultAzureCredential", lambda: credential)
         else:
-            profile["host"] = servers.enter_context(
-                json_server(found := (KubeflowApi if target == "kfp" else ArgoApi)())
-            )
+            found = found or (KubeflowApi if target == "kfp" else ArgoApi)()
+            profile["host"] = servers.enter_context(json_server(found))
         Path("site.yaml").write_text(
             yaml.safe_dump(profile | ({"timezone": "Europe/Berlin"} if target == "kfp" else {}))
         )

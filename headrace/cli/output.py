@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,6 +14,10 @@ from headrace.errors import shorten
 from headrace.graph.faults import PipelineError
 from headrace.local.display import printable
 from headrace.local.records import RunRecord
+from headrace.storage.locations import is_remote
+
+if TYPE_CHECKING:
+    from headrace.targets.runs import RemoteRun
 
 
 def print_json(value: Any) -> None:
@@ -27,21 +31,32 @@ def print_error(error: Exception) -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        click.echo(indent + printable("  ".join(cells).rstrip()))
+        below = "\n" + indent + " " * sum(width + 2 for width in widths[:-1])  # an error may have several lines
+        click.echo(indent + "  ".join(cells).rstrip().replace("\n", below))
 
 
-def print_outputs(run: RunRecord) -> None:
+def outputs_by_step(run: "RunRecord | RemoteRun") -> dict[str, Any]:
+    return {f"{step.name}.{name}": value for step in run.steps.values() for name, value in step.outputs.items()}
+
+
+def print_outputs(run: "RunRecord | RemoteRun") -> None:
     """The pipeline's outputs or, where it names none, those of its steps."""
-    by_step = {f"{step.name}.{name}": value for step in run.steps.values() for name, value in step.outputs.items()}
-    outputs = run.outputs | run.delivered if run.sources else by_step
+    delivered = run.delivered if isinstance(run, RunRecord) else {}
+    outputs = run.outputs | delivered if run.sources else outputs_by_step(run)
     print_table([(name, brief(value)) for name, value in outputs.items()], indent="  ")
 
 
 def local_time(stamp: str) -> str:
     return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M}"
+
+
+def short_id(run: str) -> str:
+    """An id that is a path, such as an ARN, by its last part."""
+    return run.rpartition("/")[2]
 
 
 def near_path(path: str) -> str:
@@ -51,7 +66,7 @@ def near_path(path: str) -> str:
 
 def brief(value: Any) -> str:
     if isinstance(value, str):
-        return near_path(value) if os.path.isabs(value) else shorten(value, 200)
+        return near_path(value) if os.path.isabs(value) else value if is_remote(value) else shorten(value, 200)
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
     if isinstance(value, dict) and all(isinstance(item, dict) and "features" in item for item in value.values()):

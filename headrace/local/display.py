@@ -1,11 +1,12 @@
 """A run's progress on standard error: bars on a terminal, plain lines elsewhere."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from headrace.events import Event
 from headrace.local.records import RunRecord, StepRecord
@@ -16,8 +17,23 @@ if TYPE_CHECKING:
 _PLAIN_PROGRESS_SECONDS = 10.0
 _STYLES = {"ran": "green", "cached": "cyan", "skipped": "dim", "failed": "bold red", "warning": "yellow"}
 
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 
-def step_line(record: StepRecord) -> str:
+
+class Shown(Protocol):
+    """A step of a local run, or of one on a platform."""
+
+    reason: str
+    seconds: float
+    error: str | None
+    summary: str
+    attempts: int
+
+    @property
+    def status(self) -> str: ...
+
+
+def step_line(record: Shown) -> str:
     took = f" {record.seconds:.1f} s" if record.attempts else ""
     attempts = f", {record.attempts} attempts" if record.attempts > 1 else ""
     reason = f" ({record.reason})" if record.reason and not record.error else ""
@@ -28,6 +44,12 @@ def step_line(record: StepRecord) -> str:
 def printable(text: str) -> str:
     """Text from data must not be able to send commands to the terminal."""
     return "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in text)
+
+
+def log_line(line: str) -> str:
+    """As `printable`, but tabs stay, colours go, and what a progress bar wrote over is shown on lines of its own."""
+    plain = _COLOURS.sub("", line).strip("\r").replace("\r", "\n")
+    return plain if plain.isprintable() else "\t".join(map(printable, plain.split("\t")))
 
 
 class Display:

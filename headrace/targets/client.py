@@ -1,4 +1,4 @@
-"""What `submit` and `schedule` need of a platform."""
+"""What `submit`, `schedule` and `runs` need of a platform."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from headrace.errors import HeadraceError, UsageError, shorten
 from headrace.storage.store import without_secrets
 from headrace.targets.compiler import Compiled
 from headrace.targets.profile import Profile
+from headrace.targets.runs import RunReader
 from headrace.targets.target import P, find_target
 
 _LONGEST_PAUSE = 15.0
@@ -66,6 +67,13 @@ class Client(ABC, Generic[P]):
     @abstractmethod
     def delete_schedule(self, name: str) -> None: ...
 
+    def runs(self) -> RunReader:
+        """For `headrace runs`. A target need not have one."""
+        raise UsageError(
+            f"the target '{self.profile.target}' cannot read its runs: its client has no `runs`. "
+            "Look at them on the platform, or upgrade the plug-in."
+        )
+
     def credential(self, key: str, variable: str) -> str | None:
         """From the file that the profile names, or else from the environment."""
         file = self.profile_file(key)
@@ -114,7 +122,14 @@ def explaining(prefix: str = "") -> Iterator[None]:
     except HeadraceError:
         raise
     except Exception as error:
-        said = " ".join(str(getattr(error, "body", None) or error).split())
-        with suppress(ValueError, KeyError, TypeError):
-            said = str(json.loads(said)["message"])
-        raise HeadraceError(f"{prefix}{type(error).__name__}: {shorten(without_secrets(said), 600)}") from error
+        raise HeadraceError(prefix + explained(error)) from error
+
+
+def explained(error: Exception) -> str:
+    if isinstance(error, HeadraceError):
+        return str(error)
+    body = getattr(error, "body", None)
+    said = " ".join((body.decode(errors="replace") if isinstance(body, bytes) else str(body or error)).split())
+    with suppress(ValueError, KeyError, TypeError):
+        said = str(json.loads(said)["message"])
+    return f"{type(error).__name__}: {shorten(without_secrets(said), 600)}"

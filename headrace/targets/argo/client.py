@@ -8,11 +8,14 @@ from hera.workflows import WorkflowsService, models
 
 from headrace.targets.argo.compiler import MANAGED
 from headrace.targets.argo.profile import ArgoProfile
+from headrace.targets.argo.reader import ArgoReader
 from headrace.targets.client import Client, Progress, Scheduled, Started, name_beside_schedule
 from headrace.targets.compiler import Compiled
+from headrace.targets.run_names import KEY, Names
 
 _ENDS = {"Succeeded": True, "Failed": False, "Error": False}
 _LOCATIONS = "headrace-locations"
+_LONGEST_NAMES = 50_000  # all of an object's annotations may take 256 KB
 
 
 class ArgoClient(Client[ArgoProfile]):
@@ -43,6 +46,9 @@ class ArgoClient(Client[ArgoProfile]):
         status = self._argo.get_workflow(run).status
         phase = (status and status.phase) or "Pending"
         return Progress(phase, _ENDS.get(phase), (status and status.message) or "")
+
+    def runs(self) -> ArgoReader:
+        return ArgoReader(self._argo)
 
     def put_schedule(self, compiled: Compiled[ArgoProfile], locations: str) -> None:
         name = self._upload(compiled, compiled.program.name)
@@ -84,6 +90,8 @@ class ArgoClient(Client[ArgoProfile]):
     def _upload(self, compiled: Compiled[ArgoProfile], name: str) -> str:
         template = models.WorkflowTemplate.model_validate(yaml.safe_load(compiled.files["pipeline.yaml"]))
         template.metadata.name = name
+        names = {KEY: Names.of(compiled.program).dump(_LONGEST_NAMES)}
+        template.spec.workflow_metadata = models.WorkflowMetadata(labels=MANAGED, annotations=names)
         try:
             template.metadata.resource_version = self._argo.get_workflow_template(name).metadata.resource_version
         except NotFound:

@@ -12,10 +12,13 @@ from azure.ai.ml.entities._load_functions import load_schedule
 
 from headrace.targets.azureml.compiler import MANAGED
 from headrace.targets.azureml.profile import AzureProfile
+from headrace.targets.azureml.reader import AzureReader
 from headrace.targets.client import Client, Progress, Scheduled, Started
 from headrace.targets.compiler import Compiled
+from headrace.targets.run_names import KEY, Names
 
 _LOCATIONS = "headrace-locations"
+_LONGEST_PROPERTY = 3_000
 _ENDS = {"Completed": True, "Failed": False, "Canceled": False, "NotResponding": False}
 
 
@@ -34,12 +37,16 @@ class AzureClient(Client[AzureProfile]):
                 compiled.write(Path(folder))[0],
                 params_override=[{f"inputs.{name}": value} for name, value in values.items()],
             )
+            _add_names(job, compiled)
             made = self.azure.jobs.create_or_update(job)
         return Started(made.name, made.studio_url or "")
 
     def progress(self, run: str) -> Progress:
         state = self.azure.jobs.get(run).status
         return Progress(state, _ENDS.get(state))
+
+    def runs(self) -> AzureReader:
+        return AzureReader(self.profile, self.azure)
 
     def put_schedule(self, compiled: Compiled[AzureProfile], locations: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -49,6 +56,7 @@ class AzureClient(Client[AzureProfile]):
             assert spec
             schedule._is_enabled = not spec.paused  # the SDK drops this key as it loads the file
             schedule.tags = {**schedule.tags, _LOCATIONS: locations}
+            _add_names(schedule.create_job, compiled)
             start = datetime.now(ZoneInfo(spec.timezone)) + timedelta(seconds=30)
             schedule.trigger.start_time = f"{start:%Y-%m-%dT%H:%M:%S}"
             self.azure.schedules.begin_create_or_update(schedule).result()
@@ -69,3 +77,7 @@ class AzureClient(Client[AzureProfile]):
     def delete_schedule(self, name: str) -> None:
         self.azure.schedules.begin_disable(name).result()  # one that is enabled cannot be deleted
         self.azure.schedules.begin_delete(name).result()
+
+
+def _add_names(job: Any, compiled: Compiled[AzureProfile]) -> None:
+    job.properties = {**(job.properties or {}), KEY: Names.of(compiled.program).dump(_LONGEST_PROPERTY)}

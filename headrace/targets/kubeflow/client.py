@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import warnings
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,12 @@ from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.targets.client import Client, Progress, Scheduled, Started
 from headrace.targets.compiler import Compiled
 from headrace.targets.kubeflow.profile import KubeflowProfile
+from headrace.targets.kubeflow.reader import KubeflowReader
+from headrace.targets.run_names import Names
 
 _MADE_HERE = "Made by Headrace: "
 _FOR = ", for "
+_LONGEST_DESCRIPTION = 2_000  # it is sent in the URL
 _ENDS = {"SUCCEEDED": True, "SKIPPED": True, "FAILED": False, "CANCELED": False}
 
 
@@ -24,6 +28,7 @@ class KubeflowClient(Client[KubeflowProfile]):
     def __init__(self, profile: KubeflowProfile) -> None:
         super().__init__(profile)
         self._host = profile.need("host", "working with Kubeflow").rstrip("/")
+        warnings.filterwarnings("ignore", "This client only works with", FutureWarning)  # said of every server
         self._kfp = kfp.Client(
             self._host,
             namespace=profile.namespace or "kubeflow",
@@ -53,6 +58,9 @@ class KubeflowClient(Client[KubeflowProfile]):
     def progress(self, run: str) -> Progress:
         found = self._kfp.get_run(run)
         return Progress(found.state or "PENDING", _ENDS.get(found.state), found.error.message if found.error else "")
+
+    def runs(self) -> KubeflowReader:
+        return KubeflowReader(self._kfp._run_api.api_client, self._host, self._namespace)
 
     def put_schedule(self, compiled: Compiled[KubeflowProfile], locations: str) -> None:
         """A recurring run cannot be edited, so one that differs is replaced."""
@@ -95,7 +103,8 @@ class KubeflowClient(Client[KubeflowProfile]):
     def _upload(self, compiled: Compiled[KubeflowProfile]) -> dict[str, Any]:
         """The version is named by its content, so the same pipeline is uploaded once."""
         name, text = compiled.program.name, compiled.files["pipeline.yaml"]
-        version_name = f"{name}-{fingerprint_bytes(text.encode())[:10]}"
+        names = Names.of(compiled.program).dump(_LONGEST_DESCRIPTION)
+        version_name = f"{name}-{fingerprint_bytes((text + names).encode())[:10]}"
         pipelines = self._kfp.list_pipelines(filter=_named(name), namespace=self._namespace).pipelines
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "pipeline.yaml")).write_text(text, encoding="utf-8")
@@ -108,7 +117,7 @@ class KubeflowClient(Client[KubeflowProfile]):
             version = (
                 versions[0]
                 if versions
-                else self._kfp.upload_pipeline_version(str(path), version_name, pipeline.pipeline_id)
+                else self._kfp.upload_pipeline_version(str(path), version_name, pipeline.pipeline_id, description=names)
             )
         experiment = self._kfp.create_experiment(self.profile.experiment or name, namespace=self._namespace)
         return {

@@ -9,18 +9,21 @@ from botocore.exceptions import ClientError
 from headrace.errors import UsageError
 from headrace.targets.client import Client, Progress, Scheduled, Started, name_beside_schedule
 from headrace.targets.compiler import Compiled
+from headrace.targets.run_names import Names
 from headrace.targets.sagemaker.images import unpullable
 from headrace.targets.sagemaker.profile import SageMakerProfile
+from headrace.targets.sagemaker.reader import SageMakerReader
 from headrace.targets.sagemaker.runs import DESCRIPTION, parameter_list, tag_list
 
 _ENDS = {"Succeeded": True, "Failed": False, "Stopped": False, "CompletedWithFailures": False}
 _FOR = " For "
+_LONGEST_DESCRIPTION = 3_072
 
 
 class SageMakerClient(Client[SageMakerProfile]):
     def __init__(self, profile: SageMakerProfile) -> None:
         super().__init__(profile)
-        session = boto3.Session(region_name=profile.region)
+        self._session = session = boto3.Session(region_name=profile.region)
         self._sagemaker, self._scheduler = session.client("sagemaker"), session.client("scheduler")
 
     def start(self, compiled: Compiled[SageMakerProfile], values: dict[str, Any]) -> Started:
@@ -37,6 +40,9 @@ class SageMakerClient(Client[SageMakerProfile]):
         found = self._sagemaker.describe_pipeline_execution(PipelineExecutionArn=run)
         state = found["PipelineExecutionStatus"]
         return Progress(state, _ENDS.get(state), found.get("FailureReason", ""))
+
+    def runs(self) -> SageMakerReader:
+        return SageMakerReader(self._session)
 
     def put_schedule(self, compiled: Compiled[SageMakerProfile], locations: str) -> None:
         self._upload(compiled, compiled.program.name)
@@ -75,7 +81,10 @@ class SageMakerClient(Client[SageMakerProfile]):
         self.profile.need("storage_root", "working with SageMaker")
         if problem := unpullable(compiled.program, self._sagemaker.meta.region_name):
             raise UsageError(problem)
-        definition = json.dumps(json.loads(compiled.files["pipeline.json"]))
+        content = json.loads(compiled.files["pipeline.json"])
+        # On a step, since an execution keeps its own definition, and not the pipeline's description.
+        content["Steps"][0]["Description"] = Names.of(compiled.program).dump(_LONGEST_DESCRIPTION)
+        definition = json.dumps(content)
         request, tags = (
             {"PipelineName": name, "PipelineDefinition": definition, "RoleArn": role},
             tag_list(self.profile),

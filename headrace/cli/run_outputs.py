@@ -1,0 +1,142 @@
+"""Copying a past run's outputs into a folder, from the local history or from a platform."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from headrace.cli.output import outputs_by_step
+from headrace.errors import HeadraceError, UsageError, listing, suggest
+from headrace.graph.artifacts import ArrayManifest
+from headrace.graph.values import as_text
+from headrace.local.records import RunRecord, StepRecord
+from headrace.storage.publish import publish
+from headrace.targets.client import explained
+from headrace.targets.runs import Download, RemoteRun
+
+
+def fetch_outputs(run: RunRecord | RemoteRun, wanted: Sequence[str], folder: Path, replace: bool) -> dict[str, Path]:
+    """Where each output went. Nothing appears in the folder unless all of them arrived."""
+    outputs, downloads = _choose(run, wanted), _downloads(run)
+    names = {name: _file_name(name) for name in outputs}
+    _refuse_existing([folder / name for name in names.values()], replace)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".fetching-", dir=folder) as scratch:
+        arrived: dict[str, Path] = {}
+        for name, value in outputs.items():
+            try:
+                arrived[name] = _bring(value, downloads, Path(tempfile.mkdtemp(dir=scratch)))
+            except Exception as error:
+                where = f" from {value}" if isinstance(value, str) else ""
+                raise HeadraceError(f"cannot fetch '{name}'{where}: {explained(error)}") from error
+        places = {name: folder / (names[name] + _extension(path)) for name, path in arrived.items()}
+        if len(set(places.values())) < len(places):
+            raise UsageError(f"two of {listing(places)} would get the same file name. Fetch them one at a time.")
+        _refuse_existing(list(places.values()), replace)
+        for name, place in places.items():
+            if os.path.lexists(place):  # it goes with the scratch folder, and a link is not followed
+                place.rename(Path(tempfile.mkdtemp(dir=scratch), "replaced"))
+            arrived[name].rename(place)
+    return places
+
+
+def _choose(run: RunRecord | RemoteRun, wanted: Sequence[str]) -> dict[str, Any]:
+    """By the pipeline's name for it, as STEP.OUTPUT, or by a step's name for it where only one step has that."""
+    own, by_step = run.outputs, outputs_by_step(run)
+    whole = {name: value for name, value in by_step.items() if "]." not in name}  # a loop's step has its turns'
+    if not wanted and not (own if run.sources else whole):
+        raise HeadraceError(f"run {run.id} has no outputs{' yet' if run.status == 'running' else ''}.")
+    chosen = {} if wanted else own if run.sources else whole
+    for name in wanted:
+        fitting = [each for each in whole if each.rpartition(".")[2] == name]
+        if name in own or name in by_step:
+            chosen[name] = own[name] if name in own else by_step[name]
+        elif name in run.sources or name.rpartition(".")[0] in run.steps:
+            raise _absent(run, name)
+        elif len(fitting) > 1:
+            raise UsageError(f"several steps have an output '{name}'. Name one of {listing(fitting)}.")
+        elif fitting:
+            chosen[name] = whole[fitting[0]]
+        else:
+            raise UsageError(f"run {run.id} has no output '{name}'.{suggest(name, [*own, *whole], 'It has')}")
+    return chosen
+
+
+def _absent(run: RunRecord | RemoteRun, name: str) -> HeadraceError:
+    source, output = run.sources[name][:2] if name in run.sources else name.rsplit(".", 1)
+    step = run.steps.get(source)
+    if step and step.status not in ("ran", "cached"):
+        state = {"failed": "failed", "skipped": "was skipped"}.get(step.status, "has not ended")
+        return HeadraceError(f"run {run.id} has no '{name}': step '{source}' {state}.")
+    if name in run.sources:
+        return HeadraceError(f"'{name}' of run {run.id} is not known: step '{source}' does not give it.")
+    return UsageError(
+        f"step '{source}' has no output '{output}'.{suggest(output, step.outputs if step else (), 'It has')}"
+    )
+
+
+def _downloads(run: RunRecord | RemoteRun) -> dict[str, Download]:
+    """By location."""
+    if isinstance(run, RemoteRun):
+        return {location: download for step in run.steps.values() for location, download in step.downloads.items()}
+    return {
+        step.outputs[name]: partial(_copy, step, Path(step.outputs[name]))
+        for step in run.steps.values()
+        for name in step.fingerprints
+    }
+
+
+def _copy(step: StepRecord, source: Path, folder: Path) -> Path:
+    if not source.exists():
+        raise HeadraceError("it has been deleted.")
+    if source.is_dir():
+        return Path(shutil.copytree(source, folder / "output"))
+    # A list of arrays lies beside the files that it names, which are no output by themselves.
+    own = {Path(step.outputs[name]) for name in step.fingerprints}
+    arrays = [path for path in source.parent.rglob(f"*{ArrayManifest.companions}") if own.isdisjoint(path.parents)]
+    if not (arrays := [path for path in arrays if path not in own]):
+        return Path(shutil.copyfile(source, folder / source.name))
+    for path in (source, *arrays):
+        publish(path, str(folder / "output" / path.relative_to(source.parent)))
+    return folder / "output"
+
+
+def _bring(value: Any, downloads: Mapping[str, Download], scratch: Path) -> Path:
+    """A repeated step's artifacts become one folder, by number."""
+
+    def is_artifact(each: Any) -> bool:
+        return isinstance(each, str) and each in downloads
+
+    if is_artifact(value):
+        return downloads[value](scratch)
+    if value and isinstance(value, list) and all(map(is_artifact, value)):
+        (folder := scratch / "items").mkdir()
+        for number, location in enumerate(value):
+            path = downloads[location](Path(tempfile.mkdtemp(dir=scratch)))
+            path.rename(folder / f"{number}{_extension(path)}")
+        return folder
+    path = scratch / ("value.txt" if isinstance(value, str) else "value.json")
+    path.write_text(as_text(value), encoding="utf-8", errors="replace")
+    return path
+
+
+def _extension(path: Path) -> str:
+    return path.suffix if path.is_file() and re.fullmatch(r"\.\w+", path.suffix) else ""
+
+
+def _file_name(output: str) -> str:
+    """train[0].model as train.0.model."""
+    name = output.replace("[", ".").replace("]", "")
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise HeadraceError(f"the run names an output '{output}', which cannot be a file's name.")
+    return name
+
+
+def _refuse_existing(places: list[Path], replace: bool) -> None:
+    if not replace and (taken := [place for place in places if os.path.lexists(place)]):
+        verb = "exists" if len(taken) == 1 else "exist"
+        raise UsageError(f"{listing(taken)} already {verb}. Name another folder, or give --replace.")

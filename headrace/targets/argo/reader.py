@@ -1,0 +1,277 @@
+"""Runs on Argo: workflows, live or archived, with their pods' logs and their artifacts."""
+
+import html
+import json
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import quote
+
+import requests
+from hera.workflows import WorkflowsService
+
+from headrace.errors import HeadraceError, shorten
+from headrace.runtime.sources import VALUES_FILE
+from headrace.storage.retries import TIMEOUT_SECONDS, in_parallel
+from headrace.targets.argo.compiler import MANAGED
+from headrace.targets.kubernetes.nodes import Node, job_run, nodes_of, pod_name, pods_in
+from headrace.targets.run_files import as_values, as_written, inside
+from headrace.targets.run_jobs import WHEN_IS_FALSE, JobRun, JobSpec, complete_jobs, noting_gap, plan_in
+from headrace.targets.run_names import KEY, Names
+from headrace.targets.run_steps import EXIT, add_steps
+from headrace.targets.runs import RemoteRun, RunReader, RunStatus, seconds_between, time_text
+
+_PAGE = 500
+_LISTED = "metadata,items.metadata,items.spec.workflowTemplateRef"
+_LABEL = "workflows.argoproj.io/"
+_ENDS: dict[str, RunStatus] = {"Succeeded": "succeeded", "Failed": "failed", "Error": "failed"}
+_ALL_VALUES, _SAVED_LOG = "all-values", "main-logs"
+# After the workflow's name: the task, any item as (INDEX:ITEM), and any attempt as (NUMBER).
+_NODE = re.compile(r"(?:\(\d+\))?(?:\.onExit(?:\(\d+\))?)?\.([a-z0-9-]+)(?:\((\d+):[^()]*\))?(?:\(\d+\))?")
+_HELPER_ENDING = re.compile(r"(.+?)-(when(?:-too)*|for-each|inputs|values|[a-z0-9]+-gather)")
+
+
+class ArgoReader(RunReader):
+    """It asks for plain JSON: Hera's models are slow on a large workflow, and its logs and files are not streamed."""
+
+    def __init__(self, service: WorkflowsService) -> None:
+        self._service = service
+        self._host, self._namespace = service.host.rstrip("/"), str(service.namespace)
+        self._uids: dict[str, str] = {}
+
+    def ids(self) -> Iterator[str]:
+        selector = ",".join(map("=".join, MANAGED.items()))
+        path = f"api/v1/workflow-templates/{self._namespace}"
+        listed = self._get(path, {"listOptions.labelSelector": selector}, missing=(403, 404))
+        templates = {each["metadata"]["name"] for each in (listed and listed.json().get("items")) or ()}
+        for workflow in self._newest_first():
+            metadata = workflow["metadata"]
+            # A schedule's workflows do not get its labels.
+            if MANAGED.items() <= (metadata.get("labels") or {}).items() or _template_name(workflow) in templates:
+                self._uids[metadata["name"]] = metadata["uid"]
+                yield metadata["name"]
+
+    def read(self, run: str, thorough: bool) -> RemoteRun | None:
+        if not re.fullmatch(r"[a-z0-9][a-z0-9.-]*", run):
+            return None
+        answer = self._get(f"api/v1/workflows/{self._namespace}/{run}")
+        if not answer and run in self._uids:
+            answer = self._get(f"api/v1/archived-workflows/{self._uids[run]}", {"namespace": self._namespace})
+        if not answer:
+            return None
+        workflow = answer.json()
+        metadata, status = workflow["metadata"], workflow.get("status") or {}
+        spec = status.get("storedWorkflowTemplateSpec") or workflow["spec"]
+        names = Names.load(((spec.get("workflowMetadata") or {}).get("annotations") or {}).get(KEY))
+        parameters = [each for part in (spec, workflow["spec"]) for each in _listed(part, "arguments", "parameters")]
+        state = _ENDS.get(status.get("phase", ""), "running")
+        found = RemoteRun(
+            run,
+            names.pipeline or _template_name(workflow) or run,
+            "interrupted" if state == "failed" and workflow["spec"].get("shutdown") else state,
+            time_text(metadata.get("creationTimestamp")),
+            seconds_between(status.get("startedAt"), status.get("finishedAt")),
+            names.values("params", {each["name"]: each.get("value") for each in parameters}),
+            error=status.get("message") or None,
+            link=f"{self._host}/workflows/{self._namespace}/{run}",
+        )
+        templates = {each["name"]: each for each in spec.get("templates") or ()}
+        specs, nodes = _job_specs(templates, names), None
+        found.sources = names.outputs or _sources(templates.get("main", {}), specs)
+        with noting_gap(found, "the steps"):
+            nodes = nodes_of(workflow)
+        if nodes is not None:
+            jobs = self._jobs(workflow, nodes, {each.name: each for each in specs}, names)
+            complete_jobs(found, metadata["uid"], specs, jobs, thorough)
+            add_steps(found, specs, jobs, names)
+        return found
+
+    def _newest_first(self) -> Iterator[dict[str, Any]]:
+        """The server gives the live workflows in any order, and after them the archived ones, newest first."""
+        waiting: list[dict[str, Any]] = []
+        seen: set[str] = set()
+        token, offset = "", 0
+        while True:
+            query = {"listOptions.limit": str(_PAGE), "listOptions.continue": token, "fields": _LISTED}
+            page = self._need(f"api/v1/workflows/{self._namespace}", query).json()
+            items, offset = page.get("items") or [], offset + len(page.get("items") or [])
+            new = {each["metadata"]["uid"]: each for each in items if each["metadata"]["uid"] not in seen}
+            seen |= new.keys()
+            waiting = sorted([*waiting, *new.values()], key=_created)
+            # The token is an offset, which some versions leave out while only live workflows remain.
+            token = (page.get("metadata") or {}).get("continue") or (str(offset) if len(items) == _PAGE else "")
+            if not (token and new):
+                yield from reversed(waiting)
+                return
+            archived = [_created(each) for each in items if _is_archived(each)]
+            while archived and waiting and _created(waiting[-1]) >= min(archived):
+                yield waiting.pop()
+
+    def _jobs(
+        self, workflow: dict[str, Any], nodes: list[Node], specs: dict[str, JobSpec], names: Names
+    ) -> list[JobRun]:
+        groups: dict[tuple[str, int | None], list[Node]] = defaultdict(list)
+        for node in nodes:
+            found = _NODE.fullmatch(node["name"].removeprefix(workflow["metadata"]["name"]))
+            if found and found[1] in specs:
+                groups[found[1], int(found[2]) if found[2] else None].append(node)
+        jobs = []
+        for (name, turn), own in groups.items():
+            jobs.append(job := job_run(name, turn, own, partial(self._log, workflow)))
+            if own[0].get("phase") == "Skipped":
+                job.reason = WHEN_IS_FALSE
+            if job.status == "ran" and (pods := pods_in(own)):
+                self._add_outputs(job, workflow, pods[-1], specs[name].step, names)
+        return jobs
+
+    def _add_outputs(self, job: JobRun, workflow: dict[str, Any], pod: Node, step: str, names: Names) -> None:
+        for artifact in _listed(pod, "outputs", "artifacts"):
+            path = self._artifact_path(workflow, pod, artifact["name"])
+            if artifact["name"] == _ALL_VALUES:
+                job.read_values = partial(self._values, f"{path}/{VALUES_FILE}")
+            elif artifact["name"] != _SAVED_LOG:
+                extension = PurePosixPath(artifact.get("path", "")).suffix
+                location = _bucket_uri(workflow, artifact) or f"{self._host}/{path}"
+                job.add_artifact(names.port(step, artifact["name"]), location, partial(self._download, path, extension))
+        texts = {each["name"]: each["value"] for each in _listed(pod, "outputs", "parameters") if "value" in each}
+        job.outputs |= names.values(step, texts)
+
+    def _values(self, path: str) -> dict[str, Any]:
+        return as_values(self._need(path).content)
+
+    def _log(self, workflow: dict[str, Any], pod: Node) -> Iterator[str]:
+        """From the pod, or once that is gone from the copy that `archiveLogs` keeps."""
+        query = {"podName": pod_name(workflow, pod), "logOptions.container": "main"}
+        path, is_empty = f"api/v1/workflows/{self._namespace}/{workflow['metadata']['name']}/log", True
+        answer = None if _is_archived(workflow) else self._get(path, query)
+        for line in filter(None, answer.iter_lines()) if answer else ():
+            if error := (entry := json.loads(line)).get("error"):
+                raise HeadraceError(f"Argo cannot give the log of pod {query['podName']}: {error.get('message')}")
+            is_empty = False
+            yield entry["result"].get("content", "")
+        if is_empty and any(each["name"] == _SAVED_LOG for each in _listed(pod, "outputs", "artifacts")):
+            content = self._need(self._artifact_path(workflow, pod, _SAVED_LOG)).content
+            yield from content.decode(errors="replace").removesuffix("\n").split("\n")
+        elif is_empty and pod.get("phase") != "Running":
+            raise HeadraceError(f"pod {query['podName']} printed nothing, or is gone and Argo has no `archiveLogs`.")
+
+    def _artifact_path(self, workflow: dict[str, Any], pod: Node, name: str) -> str:
+        metadata = workflow["metadata"]
+        owner = f"archived-workflows/{metadata['uid']}" if _is_archived(workflow) else f"workflows/{metadata['name']}"
+        return f"artifact-files/{self._namespace}/{owner}/{pod['id']}/outputs/{quote(name, safe='')}"
+
+    def _download(self, path: str, extension: str, folder: Path) -> Path:
+        """The server redirects a folder to a page that lists it."""
+        if not (answer := self._need(path)).is_redirect:
+            return _save(answer, folder / f"output{extension}")
+        (root := folder / "output").mkdir()
+        files, folders = list[str](), [""]
+        for below in folders:
+            if (page := self._need(f"{path}/{quote(below)}")).is_redirect:
+                raise HeadraceError("Argo's server lists no folder that holds an index.html. Copy it from the bucket.")
+            for text in re.findall(r'<li><a href="[^"]*">([^<]*)</a></li>', page.content.decode())[1:]:  # after ..
+                name = below + html.unescape(text)
+                if name not in folders:
+                    inside(root, name.removesuffix("/"))
+                    (folders if name.endswith("/") else files).append(name)
+        if not files:
+            raise HeadraceError("nothing is stored there any more.")
+        in_parallel(lambda name: _save(self._need(f"{path}/{quote(name)}"), root / name), files, "downloading")
+        return as_written(root)
+
+    def _need(self, path: str, query: dict[str, str] | None = None) -> requests.Response:
+        answer = self._get(path, query, missing=())
+        assert answer is not None
+        return answer
+
+    def _get(
+        self, path: str, query: dict[str, str] | None = None, missing: tuple[int, ...] = (404,)
+    ) -> requests.Response | None:
+        answer = self._service.session.get(
+            f"{self._host}/{path}",
+            params=query,
+            headers={"Authorization": self._service.token},
+            verify=self._service.verify_ssl,
+            allow_redirects=False,
+            stream=True,
+            timeout=TIMEOUT_SECONDS,
+        )
+        if answer.status_code in missing:
+            answer.close()
+            return None
+        is_page = path.startswith("api/") and (answer.is_redirect or "html" in answer.headers.get("Content-Type", ""))
+        if answer.status_code == 401 or (answer.ok and is_page):
+            raise HeadraceError(f"{self._host} asks for a sign-in. Give `token_file` in the profile, or ARGO_TOKEN.")
+        if not answer.ok:
+            said = answer.json().get("message", "") if answer.text.startswith('{"') else answer.text
+            raise HeadraceError(f"Argo answers {answer.status_code} for /{path}: {shorten(said.strip(), 400)}")
+        return answer
+
+
+def _save(answer: requests.Response, path: Path) -> Path:
+    answer.raw.decode_content = True
+    with answer, path.open("wb") as file:
+        shutil.copyfileobj(answer.raw, file)
+    return path
+
+
+def _listed(holder: dict[str, Any], section: str, kind: str) -> list[dict[str, Any]]:
+    return (holder.get(section) or {}).get(kind) or []
+
+
+def _created(workflow: dict[str, Any]) -> str:
+    return str(workflow["metadata"].get("creationTimestamp") or "")
+
+
+def _is_archived(workflow: dict[str, Any]) -> bool:
+    """Of one that is still live too, the label says Archived."""
+    return (workflow["metadata"].get("labels") or {}).get(f"{_LABEL}workflow-archiving-status") == "Persisted"
+
+
+def _template_name(workflow: dict[str, Any]) -> str:
+    """A listing has no spec for an archived workflow. A schedule has its template's name."""
+    labels = workflow["metadata"].get("labels") or {}
+    named = ((workflow.get("spec") or {}).get("workflowTemplateRef") or {}).get("name")
+    return str(named or labels.get(f"{_LABEL}workflow-template") or labels.get(f"{_LABEL}cron-workflow") or "")
+
+
+def _job_specs(templates: dict[str, Any], names: Names) -> list[JobSpec]:
+    specs = []
+    for dag in ("main", "main-exit"):
+        for task in _listed(templates.get(dag, {}), "dag", "tasks"):
+            name, container = task["name"], templates.get(task.get("template"), {}).get("container", {})
+            plan = plan_in(container.get("args") or [])
+            step = names.steps.get(name) or plan.get("step") or (EXIT if dag == "main-exit" else name)
+            is_helper = container.get("command", [""])[-1].startswith("headrace.runtime.flow:") or (
+                plan.get("command", {}).keys() & {"slots", "values"}
+            )
+            if is_helper and step == name and (found := _HELPER_ENDING.fullmatch(name)):
+                step = f"{found[1]}.{found[2].replace('for-each', 'for_each').replace('-gather', '.gather')}"
+            needs = re.findall(r"([\w-]+)\.Succeeded", task.get("depends", ""))
+            specs.append(JobSpec(name, step, needs, plan))
+    return specs
+
+
+def _sources(main: dict[str, Any], specs: list[JobSpec]) -> dict[str, list[Any]]:
+    """The outputs that the template declares."""
+    steps, sources = {spec.name: spec.step for spec in specs}, {}
+    for output in (*_listed(main, "outputs", "parameters"), *_listed(main, "outputs", "artifacts")):
+        tag = output.get("from") or (output.get("valueFrom") or {}).get("parameter", "")
+        if (found := re.fullmatch(r"\{\{tasks\.([\w-]+)\.outputs\.\w+\.(\w+)\}\}", tag)) and found[1] in steps:
+            sources[output["name"]] = [steps[found[1]], found[2]]
+    return sources
+
+
+def _bucket_uri(workflow: dict[str, Any], artifact: dict[str, Any]) -> str | None:
+    """A node has only the key, where the bucket is the artifact repository's."""
+    repository = (workflow["status"].get("artifactRepositoryRef") or {}).get("artifactRepository") or {}
+    stores = {"s3": ("s3", "bucket", "key"), "gcs": ("gs", "bucket", "key"), "azure": ("az", "container", "blob")}
+    for store, (scheme, bucket, key) in stores.items():
+        own = artifact.get(store) or {}
+        if own.get(key) and (name := own.get(bucket) or repository.get(store, {}).get(bucket)):
+            return f"{scheme}://{name}/{own[key]}"
+    return None

@@ -1,0 +1,217 @@
+"""Runs on Azure ML: pipeline jobs, their children in the run history, and those children's outputs and logs.
+
+It calls the SDK's REST clients. The SDK's own `jobs.list` gives only the first page of a job's children, without their
+times or errors, and `jobs.download` takes several calls for each file and holds it whole in memory.
+"""
+
+import re
+import shlex
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
+
+import requests
+from azure.ai.ml._artifacts._artifact_utilities import get_datastore_info
+from azure.ai.ml._utils._storage_utils import AzureMLDatastorePathUri
+from azure.core.exceptions import ResourceNotFoundError
+from azure.core.rest import HttpRequest
+from azure.storage.blob import ContainerClient
+
+from headrace.errors import HeadraceError
+from headrace.runtime.sources import VALUES_FILE
+from headrace.storage.azure import AzureStore
+from headrace.storage.files import natural
+from headrace.storage.retries import TIMEOUT_SECONDS, in_parallel
+from headrace.targets.azureml.compiler import MANAGED
+from headrace.targets.azureml.profile import AzureProfile
+from headrace.targets.run_files import as_values, from_store, read_object
+from headrace.targets.run_jobs import JobRun, JobSpec, complete_jobs, noting_gap, plan_in
+from headrace.targets.run_names import KEY, Names
+from headrace.targets.run_steps import add_steps
+from headrace.targets.runs import RemoteRun, RunReader, RunStatus, StepStatus, seconds_between, time_text
+
+_ENDS: dict[str, RunStatus] = {
+    "Completed": "succeeded",
+    "Failed": "failed",
+    "NotResponding": "failed",
+    "Canceled": "interrupted",
+}
+_STATUSES: dict[str, StepStatus] = {
+    **dict.fromkeys(("Running", "Finalizing", "CancelRequested"), "running"),
+    **dict.fromkeys(("Failed", "NotResponding", "Canceled"), "failed"),
+    "Completed": "ran",
+}
+_ALL_VALUES, _CHECKPOINTS = "headrace_values", "headrace_checkpoints"
+
+
+class _Datastore(AzureStore):
+    """A workspace's container, with the credential that the workspace gives for it."""
+
+    def __init__(self, info: dict[str, Any]) -> None:
+        self._name = info["container_name"]
+        self._container = ContainerClient(
+            info["account_url"].replace(".dfs.", ".blob."), self._name, info["credential"]
+        )
+
+
+class AzureReader(RunReader):
+    def __init__(self, profile: AzureProfile, azure: Any) -> None:
+        self._profile, self._azure = profile, azure
+        self._scope = {"resource_group_name": profile.resource_group, "workspace_name": profile.workspace}
+        self._jobs = azure.jobs.service_client_01_2024_preview_arm.jobs
+        self._history, self._assets = azure.jobs._runs_operations, azure.jobs._dataset_dataplane_operations
+        self._component, self._datastore = cache(self._read_component), cache(self._open_datastore)
+
+    def ids(self) -> Iterator[str]:
+        for job in self._jobs.list(**self._scope, job_type="Pipeline", tag=next(iter(MANAGED))):
+            if MANAGED.items() <= (job["properties"].get("tags") or {}).items():
+                yield job["name"]
+
+    def read(self, run: str, thorough: bool) -> RemoteRun | None:
+        if not re.fullmatch(r"[a-zA-Z0-9][\w-]{0,254}", run, re.ASCII):
+            return None
+        try:
+            job = self._jobs.get(id=run, **self._scope).as_dict().get("properties") or {}
+        except ResourceNotFoundError:
+            return None
+        if job.get("jobType") != "Pipeline":
+            return None
+        own, names = self._history.get_run(run).as_dict(), Names.load((job.get("properties") or {}).get(KEY))
+        nodes, began = job.get("jobs") or {}, own.get("startTimeUtc") or own.get("createdUtc")
+        found = RemoteRun(
+            run,
+            names.pipeline or job.get("displayName") or run,
+            _ENDS.get(job.get("status", ""), "running"),
+            time_text(own.get("createdUtc")),
+            seconds_between(began, own.get("endTimeUtc")),
+            names.values("params", _parameters(job, names)),
+            error=_error(own),
+            link=(job.get("services") or {}).get("Studio", {}).get("endpoint", ""),
+        )
+        specs = in_parallel(lambda node: self._spec(found, node, nodes[node], names), nodes, "reading components")
+        by_node = dict(zip(nodes, specs, strict=True))
+        found.sources = names.outputs or _sources(nodes, by_node)
+        children = sorted(self._children(run), key=lambda child: child.get("createdUtc", ""))
+        latest = {child["displayName"]: child for child in children if child.get("displayName") in nodes}
+        jobs = in_parallel(lambda node: self._runs(found, by_node[node], latest[node], names), latest, "reading jobs")
+        flat = [each for turns in jobs for each in turns]
+        complete_jobs(found, run, specs, flat, thorough)
+        add_steps(found, specs, flat, names)
+        return found
+
+    def _spec(self, run: RemoteRun, name: str, node: dict[str, Any], names: Names) -> JobSpec:
+        job = name.replace("_", "-")
+        needs = re.findall(r"parent\.jobs\.(\w+)\.outputs", str(node.get("inputs")))
+        spec = JobSpec(job, names.steps.get(job, name), [need.replace("_", "-") for need in dict.fromkeys(needs)])
+        with noting_gap(run, f"the component of {spec.step}"):
+            component = self._component(node["componentId"])
+            spec.step = names.steps.get(job) or component.display_name or name
+            spec.plan = plan_in(shlex.split(component.command))
+        return spec
+
+    def _read_component(self, component_id: str) -> Any:
+        """Runs of one pipeline share their components."""
+        name, _, version = component_id.rpartition("/components/")[2].replace("/versions/", ":").rpartition(":")
+        return self._azure.components.get(name.removeprefix("azureml:"), version)
+
+    def _children(self, run: str) -> Iterator[dict[str, Any]]:
+        profile, client = self._profile, self._history._operation._client
+        workspace = (
+            f"subscriptions/{profile.subscription}/resourceGroups/{profile.resource_group}"
+            f"/providers/Microsoft.MachineLearningServices/workspaces/{profile.workspace}"
+        )
+        url, query = f"{self._azure.jobs._api_url}/history/v1.0/{workspace}/runs/{run}/children", dict[str, str]()
+        while True:
+            answer = client.send_request(HttpRequest("GET", url, params=query))
+            answer.raise_for_status()
+            yield from (page := answer.json()).get("value") or ()
+            if not page.get("continuationToken"):
+                return
+            query = {"$continuationtoken": page["continuationToken"]}
+
+    def _runs(self, run: RemoteRun, spec: JobSpec, child: dict[str, Any], names: Names) -> list[JobRun]:
+        """The job, and then the turns that its container went through."""
+        state = child.get("status", "NotStarted")
+        job = JobRun(spec.name, _STATUSES.get(state, "pending"), attempts=1, log=partial(self._log, child["runId"]))
+        job.seconds = seconds_between(child.get("startTimeUtc"), child.get("endTimeUtc"))
+        if state in ("NotStarted", "Canceled") and not child.get("startTimeUtc") and run.status != "running":
+            return []
+        if job.status == "pending":
+            job.reason, job.log = (child.get("queueingInfo") or {}).get("message") or state, None
+        elif job.status == "failed":
+            job.error = _error(child) or ("it was cancelled." if state == "Canceled" else f"its job is {state}.")
+            job.said_why = bool(re.search(r"exited with status code [12]\b", job.error))
+        elif job.status == "ran":
+            with noting_gap(run, f"the outputs of {spec.step}"):
+                return [job, *self._add_outputs(job, spec, self._output_uris(child), names)]
+        return [job]
+
+    def _add_outputs(self, job: JobRun, spec: JobSpec, uris: dict[str, str], names: Names) -> list[JobRun]:
+        values, turns = uris.get(_ALL_VALUES), list[JobRun]()
+        if values and "items" in spec.plan:
+            place = AzureMLDatastorePathUri(values)
+            keys = (each.key.removeprefix(place.path) for each in self._datastore(place.datastore).list(place.path))
+            numbers = [found[1] for key in keys if (found := re.fullmatch(rf"(\d+)/{VALUES_FILE}", key))]
+            turns = [JobRun(job.name, "ran", turn=int(number)) for number in numbers]
+        for each in turns or [job]:
+            below = "" if each.turn is None else f"{each.turn}/"
+            for name, uri in uris.items():
+                place = AzureMLDatastorePathUri(uri + below)
+                if name == _ALL_VALUES and spec.plan:
+                    each.read_values = partial(self._values, place.datastore, place.path + VALUES_FILE)
+                elif name not in (_ALL_VALUES, _CHECKPOINTS):
+                    download = from_store(partial(self._datastore, place.datastore), place.path)
+                    each.add_artifact(names.port(spec.step, name), uri + below, download)
+        return turns
+
+    def _output_uris(self, child: dict[str, Any]) -> dict[str, str]:
+        """Each with a slash at its end."""
+        outputs = child.get("outputs") or self._history.get_run_data(child["runId"]).run_metadata.get("outputs") or {}
+        assets = {name: output["assetId"] for name, output in outputs.items() if name != "default"}
+        if not assets:
+            raise HeadraceError(f"the job {child['runId']} has not registered them.")
+        resolved = self._assets.get_batch_dataset_uris(list(assets.values())).values_property
+        return {name: resolved[asset].uri.rstrip("/") + "/" for name, asset in assets.items()}
+
+    def _open_datastore(self, name: str) -> _Datastore:
+        return _Datastore(get_datastore_info(self._azure.datastores, name))
+
+    def _values(self, datastore: str, key: str) -> dict[str, Any]:
+        return as_values(read_object(self._datastore(datastore), key))
+
+    def _log(self, child: str) -> Iterator[str]:
+        files = self._history.get_run_details(child).log_files or {}
+        own = sorted((name for name in files if re.fullmatch(r"user_logs/std_log.*\.txt", name)), key=natural)
+        if not own:
+            raise HeadraceError(f"the job {child} has no log: its command has not started.")
+        for name in own:
+            if len(own) > 1:
+                yield f"--- {name.removeprefix('user_logs/')}"
+            answer = requests.get(files[name], timeout=TIMEOUT_SECONDS)  # a signed URL, which needs no token
+            if not answer.ok:
+                raise HeadraceError(f"the workspace's storage answers {answer.status_code} for {name} of {child}.")
+            yield from answer.content.decode(errors="replace").removesuffix("\n").split("\n")
+
+
+def _error(run: dict[str, Any]) -> str | None:
+    return (((run.get("error") or {}).get("error") or {}).get("message") or "").strip() or None
+
+
+def _parameters(job: dict[str, Any], names: Names) -> dict[str, Any]:
+    """The SDK sends a boolean as Python spells it."""
+    given = {name: each.get("value", each.get("uri")) for name, each in (job.get("inputs") or {}).items()}
+    texts = names.texts.get("params", ())
+    return {
+        name: value.lower() if value in ("True", "False") and names.port("params", name) not in texts else value
+        for name, value in given.items()
+    }
+
+
+def _sources(nodes: dict[str, Any], specs: dict[str, JobSpec]) -> dict[str, list[Any]]:
+    """The artifacts that the job declares as its outputs."""
+    sources = {}
+    for name, node in nodes.items():
+        for output, binding in (node.get("outputs") or {}).items():
+            if found := re.search(r"parent\.outputs\.(\w+)", str(binding)):
+                sources[found[1]] = [specs[name].step, output]
+    return sources

@@ -1,0 +1,219 @@
+"""Runs on Kubeflow Pipelines. Its API has states and logs, and the steps' records have values and artifacts."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+
+from kfp_server_api.exceptions import ApiException
+
+from headrace.errors import HeadraceError, shorten
+from headrace.runtime.wire import UNSET
+from headrace.storage.retries import TIMEOUT_SECONDS
+from headrace.targets.kubeflow.definition import Definition, Task
+from headrace.targets.kubernetes.nodes import STATUSES, Node, job_run, nodes_of, pod_name
+from headrace.targets.run_files import from_bucket
+from headrace.targets.run_jobs import WHEN_IS_FALSE, JobRun, complete_jobs
+from headrace.targets.run_steps import add_steps
+from headrace.targets.runs import RemoteRun, RunReader, RunStatus, StepStatus, seconds_between, time_text
+
+_PAGE = 100
+_ENDS: dict[str, RunStatus] = {
+    "SUCCEEDED": "succeeded",
+    "SKIPPED": "succeeded",
+    "FAILED": "failed",
+    "CANCELED": "interrupted",
+}
+_STATES: dict[str, StepStatus] = {
+    "SUCCEEDED": "ran",
+    "SKIPPED": "skipped",
+    "FAILED": "failed",
+    "CANCELED": "failed",
+    "RUNNING": "running",
+    "CANCELING": "running",
+}
+_SCHEMES = {"minio": "s3", "s3": "s3", "gcs": "gs"}  # by the folder in which the launcher keeps each store's files
+
+
+class KubeflowReader(RunReader):
+    """It asks for plain JSON, since the SDK has no call for logs or for a run's workflow."""
+
+    def __init__(self, api: Any, host: str, namespace: str | None) -> None:
+        self._api, self._host, self._namespace = api, host, namespace
+        self._version = cache(self._read_version)
+
+    def ids(self) -> Iterator[str]:
+        query = {"sort_by": "created_at desc", "page_size": _PAGE, "namespace": self._namespace}
+        while True:
+            page = json.loads(self._get("/apis/v2beta1/runs", query))
+            for run in page.get("runs") or ():
+                if (definition := self._definition(run)) and definition.is_ours:
+                    yield run["run_id"]
+            if not page.get("next_page_token"):
+                return
+            query["page_token"] = page["next_page_token"]
+
+    def read(self, run: str, thorough: bool) -> RemoteRun | None:
+        if not (re.fullmatch(r"[\w-]+", run, re.ASCII) and (own := self._find(f"/apis/v2beta1/runs/{run}"))):
+            return None
+        if not (definition := self._definition(own)):
+            raise HeadraceError(f"the pipeline version of run {run} has been deleted, so its steps are not known.")
+        given = definition.defaults | ((own.get("runtime_config") or {}).get("parameters") or {})
+        given = {name: None if name in definition.unset and value == UNSET else value for name, value in given.items()}
+        workflow = self._workflow(run)
+        state = _ENDS.get(own.get("state", ""), "running")
+        # A run that is terminated is given a deadline of nothing, and then counts as failed.
+        was_stopped = any(each.get("state") == "CANCELING" for each in own.get("state_history") or ())
+        found = RemoteRun(
+            run,
+            definition.name,
+            "interrupted" if state == "failed" and was_stopped else state,
+            time_text(own.get("created_at")),
+            seconds_between(own.get("created_at"), own.get("finished_at")),
+            definition.names.values("params", given),
+            definition.sources,
+            error=(own.get("error") or {}).get("message") or (workflow and workflow["status"].get("message")) or None,
+            link=f"{self._host}/#/runs/details/{run}",
+        )
+        jobs = self._from_nodes(run, workflow, definition) if workflow else self._from_details(own, definition)
+        for job in jobs:
+            if job.status == "ran" and job.log and definition.tasks[job.name].reports:
+                job.read_values = partial(_printed_outputs, job, definition.tasks[job.name])
+        complete_jobs(found, run, definition.specs, jobs, thorough)
+        for job in jobs:
+            for name, extension in definition.tasks[job.name].artifacts.items():
+                if (location := job.outputs.get(name)) in job.downloads:
+                    job.downloads[location] = from_bucket(location, extension)
+        add_steps(found, definition.specs, jobs, definition.names)
+        return found
+
+    def _definition(self, run: dict[str, Any]) -> Definition | None:
+        if run.get("pipeline_spec"):
+            return Definition(run["pipeline_spec"], "")
+        version = run.get("pipeline_version_reference") or {}
+        return self._version(version.get("pipeline_id"), version.get("pipeline_version_id"))
+
+    def _read_version(self, pipeline: str | None, version: str | None) -> Definition | None:
+        found = pipeline and version and self._find(f"/apis/v2beta1/pipelines/{pipeline}/versions/{version}")
+        return Definition(found.get("pipeline_spec") or {}, found.get("description", "")) if found else None
+
+    def _workflow(self, run: str) -> dict[str, Any] | None:
+        """Only the older API gives it, and only it says why a pod failed or waits."""
+        with suppress(ApiException, HeadraceError, ValueError, KeyError):
+            detail = json.loads(self._get(f"/apis/v1beta1/runs/{run}"))
+            workflow = dict(json.loads(detail["pipeline_runtime"]["workflow_manifest"]))
+            return workflow if nodes_of(workflow) else None
+        return None
+
+    def _from_nodes(self, run: str, workflow: dict[str, Any], definition: Definition) -> list[JobRun]:
+        """A node's name is the path of tasks to it, such as W.root.for-loop-2.iteration-iterations(1:1).[…].train."""
+        own: dict[tuple[str, int | None], list[Node]] = defaultdict(list)
+        drivers: dict[tuple[str, int | None], list[Node]] = defaultdict(list)
+        blocks: dict[str, Node] = {}
+        for node in sorted(nodes_of(workflow), key=lambda each: -len(each["name"])):
+            path = re.sub(r"\([^()]*\)", "", node["name"]).removesuffix(".executor")
+            item, last = re.search(r"\((\d+):", node["name"]), path.rpartition(".")[2]
+            turn = int(item[1]) if item else None
+            if last in definition.tasks:
+                own[last, turn].append(node)
+            elif last.removesuffix("-driver") in definition.tasks:
+                drivers[last.removesuffix("-driver"), turn].append(node)
+            elif turn is None:
+                blocks[last] = node  # the outermost comes last
+
+        def read_log(pod: Node) -> list[str]:
+            return self._log(run, pod_name(workflow, pod))
+
+        jobs = {key: job_run(*key, nodes, read_log) for key, nodes in own.items()}
+        for key, nodes in drivers.items():  # a driver works out the step's pod, and may fail before there is one
+            driver = job_run(*key, nodes, read_log)
+            if driver.status in ("failed", "pending") and (key not in jobs or jobs[key].status == "skipped"):
+                driver.error = driver.error and f"Kubeflow's driver failed: {driver.error}"
+                jobs[key], driver.said_why = driver, False
+        for name, task in definition.tasks.items():
+            phases = {block: blocks.get(block, {}).get("phase", "") for block in task.blocks}
+            if "Skipped" in phases.values():
+                jobs[name, None] = JobRun(name, "skipped", WHEN_IS_FALSE)
+            elif task.loop and STATUSES.get(phases[task.loop]) == "running" and any(job == name for job, _ in own):
+                jobs[name, None] = JobRun(name, "running")
+        return list(jobs.values())
+
+    def _from_details(self, run: dict[str, Any], definition: Definition) -> list[JobRun]:
+        """These name tasks and states, but no reasons and no turns, and a pod only by its node's id."""
+        details: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        for each in (run.get("run_details") or {}).get("task_details") or ():
+            details[each.get("display_name", "")].append(each)
+        jobs = []
+        for name, task in definition.tasks.items():
+            if any(each.get("state") == "SKIPPED" for block in task.conditions for each in details[block]):
+                jobs.append(JobRun(name, "skipped", WHEN_IS_FALSE))
+                continue
+            turns = details[name] or [each for each in details[f"{name}-driver"] if each.get("state") == "FAILED"]
+            if not turns:
+                continue
+            statuses = {_STATES.get(each.get("state", ""), "pending") for each in turns}
+            order: list[StepStatus] = ["running", "pending", "failed", "skipped", "ran"]
+            jobs.append(job := JobRun(name, min(statuses, key=order.index)))
+            if job.status == "failed":
+                errors = (each["error"].get("message") for each in turns if each.get("error"))
+                job.error, job.said_why = next(errors, None) or "Kubeflow gives no reason. Look at its pod.", True
+            if job.status != "skipped" and not task.loop:
+                job.attempts, job.seconds = 1, seconds_between(turns[0].get("start_time"), turns[0].get("end_time"))
+                job.log = partial(self._log_of_children, run["run_id"], turns[0])
+        return jobs
+
+    def _log_of_children(self, run: str, task: dict[str, Any]) -> list[str]:
+        for child in task.get("child_tasks") or ():
+            workflow, _, number = child.get("pod_name", "").rpartition("-")
+            for pod in (f"{workflow}-system-container-impl-{number}", f"{workflow}-{number}"):
+                with suppress(HeadraceError):
+                    return self._log(run, pod)
+        raise HeadraceError("Kubeflow does not name its pod, or that is gone.")
+
+    def _log(self, run: str, pod: str) -> list[str]:
+        try:
+            text = self._get(f"/apis/v1alpha1/runs/{run}/nodes/{pod}/log").decode(errors="replace")
+        except ApiException as error:
+            text = error.body.decode(errors="replace") if isinstance(error.body, bytes) else str(error.body)
+            if not text.startswith('{"error_message"'):
+                raise HeadraceError(f"Kubeflow answers {error.status} for the log of pod {pod}.") from None
+        if text.startswith('{"error_message"'):  # it may have sent the status 200 before it looked for the pod
+            said = shorten(json.loads(text)["error_message"], 300)
+            raise HeadraceError(f"Kubeflow cannot give the log of pod {pod}: {said}")
+        return text.removesuffix("\n").split("\n") if text else []
+
+    def _find(self, path: str) -> dict[str, Any] | None:
+        try:
+            return dict(json.loads(self._get(path)))
+        except ApiException as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def _get(self, path: str, query: dict[str, Any] | None = None) -> bytes:
+        answer = self._api.call_api(
+            path,
+            "GET",
+            query_params=[(name, value) for name, value in (query or {}).items() if value],
+            auth_settings=["Bearer"],
+            _return_http_data_only=True,
+            _preload_content=False,
+            _request_timeout=TIMEOUT_SECONDS,
+        )
+        return bytes(answer.data)
+
+
+def _printed_outputs(job: JobRun, task: Task) -> dict[str, Any]:
+    """A step ends by printing its outputs, which serves where it has left no record."""
+    assert job.log
+    if not (printed := re.findall(r"(?ms)^\{$.*?^\}$", "\n".join(job.log()))):
+        raise HeadraceError("it left no record, and its log does not end with its outputs.")
+    outputs = dict(json.loads(printed[-1]))
+    for name in task.artifacts.keys() & outputs.keys():
+        if found := re.fullmatch(rf"/(minio|s3|gcs)/(.+/{name})(/[^/]*)?", outputs.pop(name)):
+            location = f"{_SCHEMES[found[1]]}://{found[2]}"
+            job.add_artifact(name, location, from_bucket(location))
+    return outputs

@@ -1,0 +1,93 @@
+"""The nodes of an Argo workflow's status. Kubeflow runs its pipelines as such workflows too."""
+
+import base64
+import gzip
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from headrace.errors import HeadraceError
+from headrace.targets.run_jobs import JobRun, own_error
+from headrace.targets.runs import Log, StepStatus, seconds_between
+
+Node = dict[str, Any]
+STATUSES: dict[str, StepStatus] = {
+    "Running": "running",
+    "Succeeded": "ran",
+    "Skipped": "skipped",
+    "Omitted": "skipped",
+    "Failed": "failed",
+    "Error": "failed",
+}
+
+
+def nodes_of(workflow: dict[str, Any]) -> list[Node]:
+    status = workflow.get("status") or {}
+    if not status.get("nodes") and status.get("compressedNodes"):
+        return list(json.loads(gzip.decompress(base64.b64decode(status["compressedNodes"]))).values())
+    if not status.get("nodes") and status.get("offloadNodeStatusVersion"):
+        raise HeadraceError("they are offloaded to a database, and the server did not read them from there.")
+    return list((status.get("nodes") or {}).values())
+
+
+def pod_name(workflow: dict[str, Any], node: Node) -> str:
+    metadata = workflow["metadata"]
+    if (metadata.get("annotations") or {}).get("workflows.argoproj.io/pod-name-format") == "v1":
+        return str(node["id"])
+    template = node.get("templateName") or node.get("templateRef", {}).get("template")
+    return f"{metadata['name']}-{template}-{node['id'].rpartition('-')[2]}"
+
+
+def pods_in(nodes: Iterable[Node]) -> list[Node]:
+    """In the order of their attempts."""
+
+    def order(node: Node) -> tuple[str, list[int]]:
+        return node.get("startedAt") or "~", [int(each) for each in re.findall(r"\((\d+)\)", node["name"])]
+
+    return sorted((node for node in nodes if node.get("type") == "Pod"), key=order)
+
+
+def job_run(name: str, turn: int | None, nodes: list[Node], read_log: Callable[[Node], Iterable[str]]) -> JobRun:
+    """From all the nodes of one job and turn. The outermost has its state, and the last pod the reason for that."""
+    outer, pods = min(nodes, key=lambda node: len(node["name"])), pods_in(nodes)
+    job = JobRun(name, STATUSES.get(outer.get("phase", ""), "pending"), turn=turn, attempts=len(pods))
+    last = pods[-1] if pods else outer
+    message = " ".join((last.get("message") or "").split("\n")).strip()
+    job.seconds = sum(seconds_between(pod.get("startedAt"), pod.get("finishedAt")) for pod in pods)
+    job.notes = [
+        f"attempt {number} ended: {_reason(pod.get('message') or pod.get('phase', ''))}"
+        for number, pod in enumerate(pods[:-1], 1)
+    ]
+    job.log = _joined_log(pods, read_log) if pods else None
+    if job.status == "failed":
+        job.error = _reason(message) or outer.get("message") or "the platform gives no reason."
+        job.said_why = bool(re.search(r"\(exit code [12]\)", message)) and not own_error(message)
+    elif job.status in ("pending", "running") and last.get("phase", "Pending") == "Pending":
+        job.status, job.reason = "pending", message
+    elif job.status == "running" and STATUSES.get(last["phase"]) == "failed":
+        job.status, job.reason = "pending", f"to be tried again, after: {_reason(message)}"
+    return job
+
+
+def _reason(message: str) -> str:
+    """A step's own words count only where it ended by itself: one that was stopped leaves a message too."""
+    said = own_error(message)
+    if said and re.search(r"Error \(exit code [12]\)", message):
+        return said
+    return message[: message.index('{"error":')] + said if said else message
+
+
+def _joined_log(pods: list[Node], read_log: Callable[[Node], Iterable[str]]) -> Log:
+    def lines() -> Iterator[str]:
+        for number, pod in enumerate(pods, 1):
+            if len(pods) > 1:
+                yield f"--- attempt {number} of {len(pods)}"
+            try:
+                yield from read_log(pod) if pod.get("phase") != "Pending" else ()
+            except HeadraceError as error:
+                if number == len(pods):
+                    raise
+                yield f"({error})"  # as after a preemption, which takes the pod away
+
+    return lines

@@ -1,0 +1,92 @@
+"""Bringing a remote step's artifacts here, as the step wrote them."""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from headrace.errors import HeadraceError, shorten
+from headrace.runtime.sources import ONE_FILE
+from headrace.storage.files import FOLDER_MARK
+from headrace.storage.locations import Remote
+from headrace.storage.manifest import EMPTY, INCOMPLETE
+from headrace.storage.retries import in_parallel
+from headrace.storage.store import Entry, Store
+from headrace.targets.runs import Download
+
+_PART_BYTES = 8 << 20
+
+
+def inside(folder: Path, name: str) -> Path:
+    """The place for a file that the platform names."""
+    if {"", ".", ".."} & set(name.split("/")) or "\0" in name:
+        raise HeadraceError(f"the platform names a file '{shorten(name)}', which would not lie in the output's folder.")
+    (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def as_written(path: Path) -> Path:
+    """Without the marks by which a file, or an empty folder, crosses a platform."""
+    if not path.is_dir():
+        return path
+    if (path / INCOMPLETE).exists():
+        raise HeadraceError("it was not written whole, or is still being written.")
+    (path / EMPTY).unlink(missing_ok=True)
+    if (path / ONE_FILE).is_file():
+        (path / ONE_FILE).unlink()
+        if len(held := os.listdir(path)) == 1:
+            return path / held[0]
+    return path
+
+
+def from_bucket(uri: str, extension: str = "") -> Download:
+    return lambda folder: from_store(lambda: Remote.parse(uri).store, Remote.parse(uri).key, extension)(folder)
+
+
+def from_store(open_store: Callable[[], Store], key: str, extension: str = "") -> Download:
+    """One object, which gets the `extension`, or all that lies under the key."""
+
+    def download(folder: Path) -> Path:
+        store, prefix = open_store(), key.rstrip("/") + "/"
+        entries = {
+            each.key.removeprefix(prefix): each
+            for each in store.list(prefix)
+            if not each.key.endswith(("/", FOLDER_MARK))
+        }
+        if entries:
+            _copy(store, {inside(folder / "output", name): entry for name, entry in entries.items()})
+            return as_written(folder / "output")
+        if not (entry := store.stat(key.rstrip("/"))):
+            raise HeadraceError("nothing is stored there any more.")
+        _copy(store, {(path := folder / f"output{extension}"): entry})
+        return path
+
+    return download
+
+
+def read_object(store: Store, key: str) -> bytes:
+    if not (entry := store.stat(key)):
+        raise HeadraceError(f"{key} is not in the bucket.")
+    return store.read(entry, 0, entry.size) if entry.size else b""
+
+
+def as_values(content: bytes) -> dict[str, Any]:
+    try:
+        return dict(json.loads(content))
+    except (ValueError, TypeError):
+        raise HeadraceError("the file of its values is not a JSON object.") from None
+
+
+def _copy(store: Store, entries: dict[Path, Entry]) -> None:
+    def copy(part: tuple[Path, int]) -> None:
+        path, start = part
+        content = store.read(entries[path], start, min(_PART_BYTES, entries[path].size - start))
+        with path.open("r+b") as file:
+            file.seek(start)
+            file.write(content)
+
+    for path in entries:
+        path.write_bytes(b"")
+    parts = [(path, start) for path, entry in entries.items() for start in range(0, entry.size, _PART_BYTES)]
+    in_parallel(copy, parts, "downloading")

@@ -1,0 +1,50 @@
+"""A platform's runs, found as those of the local history are."""
+
+from itertools import islice
+
+from headrace.errors import UsageError, listing, suggest
+from headrace.storage.retries import in_parallel
+from headrace.targets.client import connected, explaining
+from headrace.targets.profile import Profile
+from headrace.targets.runs import RemoteRun
+
+SEARCHED = 1_000  # of the newest runs, for a part of an id
+
+
+class RemoteHistory:
+    def __init__(self, profile: Profile) -> None:
+        self.target = profile.target
+        with connected(profile) as client:
+            self._reader = client.runs()
+        self._ids: dict[str, str] | None = None  # as `runs list` shows each: an ARN by its last part
+
+    def recent(self, limit: int) -> list[RemoteRun]:
+        with explaining(f"{self.target}: "):
+            ids = islice(self._reader.ids(), limit)
+            found = in_parallel(lambda each: self._reader.read(each, False), ids, "reading runs")
+        return [run for run in found if run]  # one may have been deleted since it was listed
+
+    def find(self, name: str, thorough: bool = True) -> RemoteRun:
+        """A run by its id, a part of its id that fits no other, or `last`."""
+        with explaining(f"{self.target}: "):
+            if name and name != "last" and (run := self._reader.read(name, thorough)):
+                return run
+            if run := self._reader.read(whole := self._whole_id(name), thorough):
+                return run
+        raise UsageError(f"run {whole} is no longer on {self.target}.")
+
+    def _whole_id(self, name: str) -> str:
+        if name == "last":
+            if last := next(self._reader.ids(), None):
+                return last
+            raise UsageError(f"there are no runs yet on {self.target}.")
+        if self._ids is None:
+            self._ids = {each: each.rpartition("/")[2] for each in islice(self._reader.ids(), SEARCHED)}
+        fitting = [each for each, short in self._ids.items() if name in short]
+        if len(fitting) > 1:
+            raise UsageError(f"'{name}' fits several runs: {listing(self._ids[each] for each in fitting)}.")
+        if fitting:
+            return fitting[0]
+        if len(self._ids) == SEARCHED:
+            raise UsageError(f"none of the {SEARCHED:,} newest runs on {self.target} fits '{name}'. Give a whole id.")
+        raise UsageError(f"there is no run '{name}' on {self.target}.{suggest(name, self._ids.values())}")

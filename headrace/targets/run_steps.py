@@ -1,0 +1,150 @@
+"""From a remote run's jobs to the steps of the user's pipeline: lowering, read backwards."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import fields, replace
+
+from headrace.errors import count, listing
+from headrace.graph.model import collect_turns, turn_name
+from headrace.runtime.command_helpers import ALL_VALUES
+from headrace.targets.run_jobs import JobRun, JobSpec
+from headrace.targets.run_names import Names
+from headrace.targets.runs import RemoteRun, RemoteStep
+
+EXIT = "on_exit"
+_HELPER = re.compile(r"(.+?)\.(when(?:-too)*|for_each|inputs|values|[^.]+\.gather)")
+_HELPING = {"for_each": "counting its items", "inputs": "preparing its inputs", "values": "reading its values"}
+_DONE = ("ran", "cached")
+
+
+def add_steps(run: RemoteRun, specs: list[JobSpec], jobs: list[JobRun], names: Names) -> None:
+    """Also keeps the run's `error` only where no step has one."""
+    order = {step: position for position, step in enumerate(names.steps.values())}
+    layout = _Layout(sorted(specs, key=lambda spec: order.get(spec.step, len(order))))
+    runs: dict[str, dict[int | None, RemoteStep]] = defaultdict(dict)
+    for job in jobs:
+        own = {each.name: getattr(job, each.name) for each in fields(RemoteStep)}
+        runs[layout.step_of[job.name]][job.turn] = RemoteStep(**own)
+    for helper, (owner, role) in layout.helpers.items():
+        for turn, step in runs[helper].items():
+            _fold_helper(step, role, runs[owner], turn)
+    ended: dict[str, RemoteStep] = {}
+    for name in layout.order:
+        turns = runs[name]
+        whole = turns.pop(None, None)
+        named = [replace(turns[turn], name=turn_name(name, turn or 0)) for turn in sorted(turns, key=lambda n: n or 0)]
+        if all(step.status == "skipped" for step in named):  # a platform may skip each item by itself
+            whole, named = named[0] if named else whole, []
+        step = _collect(name, named, whole) if named else _explained(name, whole, layout, ended, run)
+        ended[name] = step
+        run.steps |= {each.name: each for each in (step, *named)}
+    _collect_copies(run)
+    run.sources = {
+        name: [layout.helpers.get(source, (source,))[0], *rest] for name, (source, *rest) in run.sources.items()
+    }
+    if run.status == "succeeded" or (run.status == "failed" and any(step.error for step in run.steps.values())):
+        run.error = None
+
+
+class _Layout:
+    """The user's steps, each after those it needs, and the helpers that the compiler put around them."""
+
+    def __init__(self, specs: list[JobSpec]) -> None:
+        self.step_of = {spec.name: spec.step for spec in specs}
+        self._needs = {spec.step: [self.step_of[need] for need in spec.needs if need in self.step_of] for spec in specs}
+        self.helpers = {name: found for name in self._needs if (found := _helped(name, self._needs))}
+        self.order: list[str] = []
+        for name in sorted(self._needs, key=lambda each: each == EXIT):
+            self._place(name)
+
+    def needs(self, name: str) -> list[str]:
+        """Through any helpers. `on_exit` runs whatever became of the others."""
+        direct = [] if name == EXIT else self._needs[name]
+        return [each for need in direct for each in (self.needs(need) if need in self.helpers else [need])]
+
+    def _place(self, name: str) -> None:
+        if name not in self.order and name not in self.helpers:
+            for need in self.needs(name):
+                self._place(need)
+            self.order.append(name)
+
+
+def _helped(name: str, steps: Collection[str]) -> tuple[str, str] | None:
+    """A nested pipeline's step has a dot in its name too, but what comes before that dot is no step."""
+    if not (found := _HELPER.fullmatch(name)):
+        return None
+    owner, role = found.groups()
+    if role == "for_each" and owner not in steps:  # a nested pipeline's loop
+        inner = (each for each in steps if each.startswith(f"{owner}.") and not _HELPER.fullmatch(each))
+        owner = next(inner, owner)
+    return (owner, role) if owner in steps else None
+
+
+def _fold_helper(helper: RemoteStep, role: str, turns: dict[int | None, RemoteStep], turn: int | None) -> None:
+    owner = turns.get(turn)
+    if helper.status == "failed" and helper.error:
+        doing = _HELPING.get(role, "deciding its `when`" if role.startswith("when") else "gathering its outputs")
+        turns[turn] = replace(helper, error=f"{doing} failed: {helper.error}")
+    elif helper.status == "pending" and not owner:
+        turns[turn] = helper
+    elif role == "values" and helper.status in _DONE and owner:
+        owner.outputs = {name: value for name, value in owner.outputs.items() if name != ALL_VALUES} | helper.outputs
+
+
+def _explained(
+    name: str, step: RemoteStep | None, layout: _Layout, ended: dict[str, RemoteStep], run: RemoteRun
+) -> RemoteStep:
+    """A step that did not start, or was skipped, with the reason that a local run would give."""
+    if step and step.status != "skipped":
+        return replace(step, name=name)
+    needs = [ended[need] for need in layout.needs(name)]
+    log = step.log if step else None
+    if lost := next((need for need in needs if need.status in ("failed", "skipped")), None):
+        cause = "failed" if lost.status == "failed" else "was skipped"
+        return RemoteStep(name, "skipped", f"{lost.name} {cause}", log=log)
+    if step and step.reason:
+        return RemoteStep(name, "skipped", step.reason, log=log)
+    if run.status != "running":
+        return RemoteStep(name, "skipped", "the run ended before it started")
+    awaited = dict.fromkeys(need.name for need in needs if need.status not in _DONE)
+    return RemoteStep(name, "pending", f"it waits for {listing(awaited)}" if awaited else "")
+
+
+def _collect(name: str, turns: list[RemoteStep], loop: RemoteStep | None) -> RemoteStep:
+    """`loop` is what the platform says of the turns together. It may not have started them all."""
+    step = RemoteStep(name, "ran", log=loop.log if loop else None)
+    step.seconds = sum(turn.seconds for turn in turns) or (loop.seconds if loop else 0.0)
+    statuses = {turn.status for turn in turns}
+    if statuses & {"pending", "running"} or (loop and loop.status in ("pending", "running")):
+        step.status = "running"
+    elif failed := [turn.name for turn in turns if turn.status == "failed"]:
+        step.status, step.error = "failed", f"{listing(failed)} failed."
+    elif loop and loop.status == "failed":
+        step.status, step.error = "failed", loop.error or "not all of its items ran."
+    elif "skipped" in statuses or turns[-1].name != turn_name(name, len(turns) - 1):
+        step.status, step.reason = "skipped", "not all of its items ran"
+    else:
+        shared = [output for output in turns[0].outputs if all(output in turn.outputs for turn in turns)]
+        step.outputs = collect_turns([turn.outputs for turn in turns], shared)
+        step.status, step.summary = "cached" if statuses == {"cached"} else "ran", count(len(turns), "item")
+    return step
+
+
+def _collect_copies(run: RemoteRun) -> None:
+    """A loop that the compiler wrote out has only its turns as jobs."""
+    copies: dict[str, dict[int, RemoteStep]] = defaultdict(dict)
+    for name, step in run.steps.items():
+        if (found := re.fullmatch(r"(.+)\[(\d+)\]", name)) and found[1] not in run.steps:
+            copies[found[1]][int(found[2])] = step
+    steps: dict[str, RemoteStep] = {}
+    for name, step in run.steps.items():
+        if (loop := name.rpartition("[")[0]) not in copies:
+            steps[name] = step
+        elif loop not in steps:
+            turns = [copies[loop][turn] for turn in sorted(copies[loop])]
+            if all(turn.status == "skipped" for turn in turns):
+                steps[loop] = replace(turns[0], name=loop)
+            else:
+                steps |= {each.name: each for each in (_collect(loop, turns, None), *turns)}
+    run.steps = steps

@@ -1,0 +1,325 @@
+"""`runs --profile`, with each platform's real client against a server on loopback.
+
+What the containers leave is written by hand here. tests/platforms/check_runs.py reads what real ones leave.
+"""
+
+import io
+import json
+import tarfile
+from pathlib import Path
+
+import boto3
+import pytest
+from graph_cases import GRAPHS, TARGETS
+from helpers import in_process, statuses, write
+from loopback import Reply, json_server
+from platform_apis import change_profile, serving_api
+from run_apis import RUN_APIS, Started
+
+from headrace import HeadraceError
+from headrace.runtime.step_records import CACHED_LINE, StepRecord, write_record
+from headrace.targets.client import Client
+
+pytestmark = pytest.mark.usefixtures("only_loopback")
+SLOW_BUT_ARGO = [each if each == "argo" else pytest.param(each, marks=pytest.mark.slow) for each in TARGETS]
+ESCAPE = "\x1b]0;a title\x07"
+
+
+def step(function, given, **more):
+    return {"use": f"{GRAPHS}/steps.py:{function}", "with": given, **more}
+
+
+PIPELINE = {
+    "name": "churn",
+    "params": {"auc": {"type": "float", "default": 0.5}},
+    "steps": {
+        "first_score": step("score", {"given": "$params.auc"}),
+        "each": step("same", {"text": "$item"}, for_each="$first_score.names"),
+        "last": step("record", {"state": "s", "name": "n"}, after="each"),
+    },
+    "outputs": {"metrics": "$first_score.metrics"},
+}
+
+
+@pytest.fixture
+def api(target, request, monkeypatch, tmp_path):
+    if target == "sagemaker":
+        request.getfixturevalue("moto")
+        boto3.client("s3").create_bucket(Bucket="example-bucket")
+    with serving_api(target, request, monkeypatch, tmp_path, RUN_APIS[target]()) as found:
+        found.target = target
+        if target in ("kfp", "argo"):
+            change_profile(storage_root=None)
+        yield found
+
+
+def submit(pipeline=PIPELINE, *arguments):
+    assert in_process("submit", write("p.yaml", json.dumps(pipeline)), "--profile", "site.yaml", *arguments)[0] == 0
+
+
+def runs(*arguments, code=0):
+    found, said = in_process("runs", *arguments, "--profile", "site.yaml")
+    assert found == code, said
+    return said
+
+
+def shown(*arguments):
+    return json.loads(runs("show", *arguments, "--json"))
+
+
+def succeeded(api, job, values, uid="", turn=None, log=""):
+    """A container that left these values where its platform keeps them."""
+    container, text = Started(job, turn, log=log + json.dumps(values, indent=2) + "\n"), json.dumps(values)
+    folder = write(f"stored/{uid}{job}{turn}/values.json", text).parent
+    if api.target == "argo" and turn is None:
+        container.parameters = {
+            name: each if isinstance(each, str) else json.dumps(each) for name, each in values.items()
+        }
+    elif api.target == "sagemaker":
+        key = "/".join(map(str, ["headrace/churn", uid, job, "all-values", *([] if turn is None else [turn])]))
+        boto3.client("s3").put_object(Bucket="example-bucket", Key=f"{key}/values.json", Body=text)
+    container.outputs = {"headrace_values" if api.target == "azureml" else "all-values": folder}
+    return container
+
+
+def scored(api, auc, uid):
+    return succeeded(api, "first-score", {"metrics": {"auc": auc}, "names": ["a", "b"]}, uid)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_step_that_fails_waits_or_is_killed_says_why(target, api):
+    submit()
+    error = f"no column 'x'{ESCAPE}"
+    log = f"\x1b[1mreading\x1b[0m{ESCAPE}\nerror: {error}\n"
+    failed = api.play([Started("first-score", end="error", log=log, message=json.dumps({"error": error}))])
+    killed = api.play([Started("first-score", end="memory", log="error: an earlier line of its own\n")])
+    waiting = api.play([Started("first-score", end="waiting")])
+
+    run = shown(failed)
+    assert statuses(run) == {"first_score": "failed", "each": "skipped", "last": "skipped"}
+    assert (run["status"], run["steps"]["first_score"]["error"], run.get("error")) == ("failed", error, None)
+    assert [run["steps"][name]["reason"] for name in ("each", "last")] == ["first_score failed", "each was skipped"]
+    assert "\x1b" not in runs("show", failed) and "no column 'x'\\x1b]0;" in runs("show", failed)
+    assert runs("logs", failed, "first_score").startswith("reading\\x1b]0;a title\\x07\nerror: no column")
+    with pytest.raises(HeadraceError, match="has no 'metrics': step 'first_score' failed"):
+        runs("fetch", failed, "metrics", "--to", "out")
+
+    reason = shown(killed)["steps"]["first_score"]["error"]
+    assert ("OOMKilled" if target in ("argo", "kfp") else "memory") in reason
+
+    run = shown()
+    assert (run["run"], run["status"], set(statuses(run).values())) == (waiting, "running", {"pending"})
+    words = {"sagemaker": "waits for an instance", "azureml": "scale up"}.get(target, "ImagePullBackOff")
+    assert words in run["steps"]["first_score"]["reason"] and run["steps"]["last"]["reason"] == "it waits for each"
+
+
+@pytest.mark.parametrize("target", SLOW_BUT_ARGO)
+def test_runs_are_listed_newest_first_found_by_a_part_and_compared(target, api, monkeypatch):
+    monkeypatch.setattr("headrace.targets.argo.reader._PAGE", 4)
+    submit()
+    assert runs("list") == f"No runs yet on {target}.\n"
+    ids = [api.play([scored(api, n / 100, f"uid{n:02}x")], uid=f"uid{n:02}x") for n in range(21)]
+    submit(PIPELINE, "-p", "auc=0.25")
+    ids.append(api.play([scored(api, 0.99, "uid21x")], uid="uid21x"))
+    for name in ids[:14] if target == "argo" else ():
+        api.archive(name)
+
+    api.calls.clear()
+    listed = json.loads(runs("list", "--json"))
+    assert len(api.calls) <= 10 * 20
+    assert [each["run"] for each in listed] == ids[:1:-1] and not any("gaps" in each for each in listed)
+    assert [each["headline"]["value"] for each in listed] == [0.99, *(n / 100 for n in range(20, 1, -1))]
+    assert runs("list", "-n", "1").splitlines()[1].split()[1:3] == ["churn", "succeeded"]
+
+    table = json.loads(runs("compare", ids[1][-4:], "last", "--json"))
+    assert (table["params"], table["metrics"]) == ({"auc": [0.5, 0.25]}, {"auc": [0.01, 0.99]})
+    with pytest.raises(HeadraceError, match="'x' fits several runs"):
+        runs("show", "x")
+    with pytest.raises(HeadraceError, match=f"there is no run '../other' on {target}"):
+        runs("show", "../other")
+
+
+@pytest.mark.parametrize("target", ["argo", "kfp", pytest.param("sagemaker", marks=pytest.mark.slow)])
+def test_turns_attempts_and_helpers(target, api):
+    submit()
+    before = [scored(api, 0.9, "u1"), succeeded(api, "each-for-each", {"result": [0, 1]}, "u1")]
+    first = succeeded(api, "each", {"result": "a"}, "u1", turn=0, log="the second pod\n")
+    turns = [Started("each", 0, "preempted"), first, Started("each", 1, "deadline", log="slow\n")]
+    run = shown(api.play([*before, *turns], uid="u1"))
+    assert statuses(run) == {
+        "first_score": "ran",
+        "each": "failed",
+        "each[0]": "ran",
+        "each[1]": "failed",
+        "last": "skipped",
+    }
+    assert (run["steps"]["each[0]"]["attempts"], run["steps"]["each[0]"]["outputs"]) == (2, {"result": "a"})
+    assert ("stopped" if target == "sagemaker" else "deadline") in run["steps"]["each[1]"]["error"]
+    said = runs("logs", "last", "each")
+    assert (
+        said.index("each[0] (ran)") < said.index("the second pod") < said.index("each[1] (failed)") < said.index("slow")
+    )
+
+    run = shown(api.play([*before, first, Started("each", 1, "running")], uid="u1" if target != "sagemaker" else "u2"))
+    assert (run["steps"]["each"]["status"], run["steps"]["each"]["outputs"]) == ("running", {})
+
+    refusal = "`for_each` of step 'each' has no items"
+    helper = Started("each-for-each", end="error", log=f"error: {refusal}\n", message=json.dumps({"error": refusal}))
+    run = shown(api.play([before[0], helper], uid="u3"))
+    assert list(run["steps"]) == ["first_score", "each", "last"]
+    assert run["steps"]["each"]["error"] == f"counting its items failed: {refusal}"
+
+
+@pytest.mark.parametrize("target", ["argo"])
+def test_argo_without_the_names_that_submit_stores_and_after_its_pods_are_gone(api):
+    submit()
+    del api.pipelines()[0]["spec"]["workflowMetadata"]  # as `kubectl apply` leaves it
+    own = api.play([scored(api, 0.9, ""), Started("each-for-each", end="waiting")])
+    api.live[own]["metadata"]["labels"] = {"workflows.argoproj.io/cron-workflow": "churn"}
+    other = api.live[api.play([])]
+    other["metadata"]["labels"], other["spec"] = {}, {"entrypoint": "theirs"}
+    api.archive(own)
+    (run,) = json.loads(runs("list", "--json"))
+    assert statuses(run) == {"first-score": "ran", "each": "pending", "last": "pending"}
+    assert run["outputs"] == {"metrics": {"auc": 0.9}} and '"auc": 0.9' in runs("logs", "last", "first-score")
+
+    offloaded = api.live[api.play([scored(api, 0.9, "")])]["status"]
+    offloaded |= {"nodes": None, "offloadNodeStatusVersion": "fnv:1"}
+    assert shown()["steps"] == {} and "offloaded" in shown()["gaps"][0]
+
+
+@pytest.mark.parametrize("target", ["argo"])
+def test_a_command_without_headrace_is_one_step(api):
+    command = {"image": "registry.example/tool:1", "command": ["tool", "$inputs.n", "$outputs.rows"]}
+    command |= {"inputs": {"n": "float"}, "outputs": {"rows": "int"}, "with": {"n": "$params.auc"}}
+    copies = {"image": "registry.example/tool:1", "command": ["tool"], "for_each": [1, 2]}
+    submit(PIPELINE | {"steps": {"count": command, "twice": copies}, "outputs": {"rows": "$count.rows"}})
+    file = write("rows", "12\n")
+    containers = [
+        Started("count-inputs", outputs={"headrace_files": file}),
+        Started("count", outputs={"rows": file}),
+        Started("count-values", parameters={"rows": "12"}),
+        Started("twice-0"),
+        Started("twice-1", end="memory"),
+    ]
+    run = shown(api.play(containers))
+    assert statuses(run) == {"count": "ran", "twice": "failed", "twice[0]": "ran", "twice[1]": "failed"}
+    assert run["outputs"] == {"rows": 12}
+
+
+FOLDER = {"name": "churn", "steps": {"make": step("nothing", {})}, "outputs": {"folder": "$make.folder"}}
+
+
+@pytest.mark.parametrize("target", ["argo", pytest.param("azureml", marks=pytest.mark.slow)])
+def test_a_name_from_the_platform_cannot_leave_the_folder(target, api):
+    submit(FOLDER)
+    container = succeeded(api, "make", {})
+    container.outputs["folder"] = write("made/fine.txt", "fine").parent
+    api.play([container])
+    objects = api.objects if target == "argo" else api.blobs
+    key = next(each for each in objects if each.endswith("fine.txt"))
+    objects[key.replace("fine.txt", "../../../escaped.txt")] = b"escaped"
+    with pytest.raises(HeadraceError, match=r"cannot fetch 'folder' from .*would not lie in the output's folder"):
+        runs("fetch", "--to", "out/here")
+    assert not [*Path("out/here").iterdir(), *Path().rglob("escaped.txt")]
+    objects.popitem()
+    runs("fetch", "--to", "out/here")
+    assert Path("out/here/folder/fine.txt").read_text() == "fine"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["kfp"])
+def test_kubeflow_s_records_and_what_is_left_without_its_older_api(api, moto):
+    boto3.client("s3").create_bucket(Bucket="example-bucket")
+    change_profile(storage_root=(root := "s3://example-bucket/headrace"))
+    submit()
+    api.has_older_api = api.retries_everything = False
+    turns = [Started("each", 0), Started("each", 1, "memory")]
+    run = api.play([Started("first-score", log="scoring\n"), Started("each-for-each"), *turns])
+    for record in (
+        StepRecord("first_score", "first-score", state="cached", warnings=["few rows"], values={"metrics": {"auc": 1}}),
+        StepRecord("each.for_each", "each-for-each", state="succeeded"),
+        StepRecord("each", "each", 0, "succeeded", values={"result": "a"}),
+        StepRecord("each", "each", 1),
+    ):
+        write_record(root, run, record)
+    found = shown()
+    assert list(statuses(found).values()) == ["cached", "failed", "ran", "failed", "skipped"]
+    assert (found["outputs"], found["steps"]["first_score"]["warnings"]) == ({"metrics": {"auc": 1}}, ["few rows"])
+    assert runs("logs", "last", "first_score") == "scoring\n"
+    api.logs.clear()
+    assert runs("logs", "last", "first_score", code=1) == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["sagemaker"])
+def test_a_training_job_and_a_bucket_that_cannot_be_read(api):
+    def archive(key, name, text):
+        with tarfile.open(fileobj=(content := io.BytesIO()), mode="w:gz") as packed:
+            packed.add(write(name, text), name)
+        boto3.client("s3").put_object(Bucket="example-bucket", Key=f"job/output/{key}", Body=content.getvalue())
+
+    api.pipelines["someone-elses"] = json.dumps({"Steps": []})
+    theirs = "arn:aws:sagemaker:us-east-1:123456789012:pipeline/someone-elses/execution/1"
+    api.executions[theirs] = {"pipeline": "someone-elses", "began": 2e9, "state": "Executing"}
+    assert (
+        in_process("submit", "table", "--profile", "site.yaml", "-p", "data=s3://in/a.csv", "-p", "label=2020")[0] == 0
+    )
+    archive("model.tar.gz", "manifest.json", "{}")
+    archive("output.tar.gz", "values.json", json.dumps({"validation": {"auc": 0.8}}))
+    model = {"model": "s3://example-bucket/job/output/model.tar.gz"}
+    api.play([Started("preprocess"), Started("train", outputs=model), Started("evaluate", end="running")])
+    run = shown()
+    assert statuses(run) == {"preprocess": "ran", "train": "ran", "evaluate": "running"}
+    assert run["steps"]["train"]["outputs"] == model | {"validation": {"auc": 0.8}}
+    assert (run["params"]["label"], run["params"]["group"]) == ("2020", None)
+    assert run["gaps"][0].startswith("cannot read the values of preprocess")
+    runs("fetch", "last", "model", "--to", "out")
+    assert Path("out/model/manifest.json").read_text() == "{}"
+    for end, key, words in [
+        ("error", "error", "the loss is NaN."),
+        ("deadline", "error", "it was stopped: MaxRuntimeExceeded."),
+        ("waiting", "reason", "Training job waiting for capacity"),
+    ]:
+        api.play([Started("preprocess"), Started("train", end=end, message=json.dumps({"error": words}))])
+        assert shown()["steps"]["train"][key] == words
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["azureml"])
+def test_a_step_is_known_to_be_cached_from_its_log_where_its_record_cannot_be_read(api, moto):
+    change_profile(cache="s3://no-such-bucket/cache")
+    submit()
+    api.play([succeeded(api, "first-score", {"metrics": {"auc": 1}}, log=f"{CACHED_LINE}\n")])
+    run = shown()
+    assert run["steps"]["first_score"]["status"] == "cached" and "the steps' records" in run["gaps"][0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["azureml"])
+def test_an_azure_schedule_s_runs_have_the_names_too(api):
+    in_process("schedule", "create", GRAPHS / "scheduled.yaml", "--profile", "site.yaml")
+    (schedule,) = api.listed("schedules")
+    assert "scheduled" in schedule["properties"]["action"]["jobDefinition"]["properties"]["headrace-names"]
+
+
+@pytest.mark.parametrize("target", ["argo"])
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        (Reply(401, {"code": 16, "message": "token not valid"}), "asks for a sign-in. Give `token_file`"),
+        (Reply(200, b"<html>Sign in</html>", {"Content-Type": "text/html"}), "asks for a sign-in"),
+        (Reply(403, {"code": 7, "message": "Permission denied"}), "Argo answers 403 for .*: Permission denied"),
+    ],
+)
+def test_a_refusal_is_not_taken_for_an_empty_list(api, reply, message):
+    with json_server(lambda *_: reply) as url, pytest.raises(HeadraceError, match=message):
+        change_profile(host=url)
+        runs("list")
+
+
+@pytest.mark.parametrize("target", ["argo"])
+def test_a_target_that_cannot_read_runs_says_so(api, monkeypatch):
+    monkeypatch.setattr("headrace.targets.argo.client.ArgoClient.runs", Client.runs)
+    with pytest.raises(HeadraceError, match="the target 'argo' cannot read its runs"):
+        runs("list")
