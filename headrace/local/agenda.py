@@ -1,6 +1,7 @@
 """Which steps of a run can start, which are skipped, and what a repeated step gives when its turns end."""
 
 import inspect
+import os
 from collections.abc import Iterator
 
 from headrace.errors import HeadraceError, count, listing
@@ -112,13 +113,16 @@ class Agenda:
 
     def _outcome(self, failed: list[str]) -> dict[str, str]:
         """What `on_exit` hears. Of several failures it is the first in the pipeline's order, as on every target."""
-        name, error = "", self._run.error
+        name, error = "", self._run.error or ""
         if failed:
             name = failed[0]
             records = (self._records[each] for each in (*self._turns.get(name, ()), name))
-            error = next(each.error for each in records if each.status == "failed")
+            error = next(each.error or "" for each in records if each.status == "failed")
+            for variable in self._binding.graph.steps[name].secrets:
+                if len(secret := os.environ.get(variable, "")) > 5:  # a shorter one is any text's part by chance
+                    error = error.replace(secret, "***")
         status = "failed" if failed or self._given_up else "succeeded"
-        return {"status": status, "failed_step": name, "error": without_secrets(error or "")}
+        return {"status": status, "failed_step": name, "error": without_secrets(error)}
 
     def _collect(self, step: Step) -> StepRecord:
         turns = [self._records[name] for name in self._turns[step.name]]

@@ -69,6 +69,8 @@ class CompiledStep:
                 self.was_cached = False
                 return {}
             os.environ.update(self._contract.fetch_secrets(plan.secrets) if plan.secrets else {})
+            for variable in plan.hidden:  # `without_secrets` knows a secret by its variable's name
+                os.environ[f"HEADRACE_SECRET_{variable}"] = os.environ.get(variable, "")
             os.environ.update({GPUS_VARIABLE: str(plan.gpus), RUN_VARIABLE: sources.run["id"]})
             if plan.cache and not plan.launch:  # a launcher leaves it to its workers, which have the step's image
                 self._cache = StepCache(self._name, self.component, plan)

@@ -76,6 +76,12 @@ def test_on_exit_hears_of_a_failed_turn_of_a_success_and_of_a_run_that_could_not
     assert (status, step) == ("failed", "") and error.startswith("the run could not start: step 'first' needs")
 
 
+def test_on_exit_is_not_told_a_secret_that_the_error_repeats(monkeypatch):
+    monkeypatch.setenv("ADDRESS", "open sesame")
+    run_graph("on_exit_error", "-p", "words=open sesame", "--set", "steps.check_word.secrets.ADDRESS=x", code=1)
+    assert recorded("state")["exit"][2] == "cannot use ***"
+
+
 def test_a_missing_secret_is_named_and_a_given_one_is_not_stored(monkeypatch):
     assert "needs the secret API_TOKEN" in run_graph("secrets", code=2)["error"]
     monkeypatch.setenv("API_TOKEN", "open sesame")

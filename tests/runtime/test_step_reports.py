@@ -39,6 +39,13 @@ def test_a_record_says_how_the_step_ended(use, flags, plan, expected):
     assert record.started <= record.ended
 
 
+def test_neither_a_record_nor_the_platform_s_message_repeats_a_step_s_secret(monkeypatch):
+    monkeypatch.setenv("ADDRESS", "open sesame")
+    monkeypatch.setenv("HEADRACE_SECRET_ADDRESS", "")
+    (record,) = run_step(f"{STEPS}:check", {"word": "open sesame"}, hidden=["ADDRESS"]).records()
+    assert record.error == json.loads(Path("ml/output/message").read_text())["error"] == "cannot use ***"
+
+
 def test_a_record_that_cannot_be_written_is_a_warning(store):
     store.refused.add("upload")
     done = run_step(f"{STEPS}:same", {"text": "a"})

@@ -121,7 +121,7 @@ def test_what_would_fail_on_the_platform_is_refused(target, arguments, message):
 
 
 def test_a_database_that_is_a_file_on_this_machine_is_refused():
-    path = write("p.yaml", "steps: {q: {use: query_table, with: {database: 'sqlite:///shop.db', query: select 1}}}")
+    path = write("p.yaml", "steps: {q: {use: query_table, with: {database: 'sqlite:///shop.db', sql: select 1}}}")
     with pytest.raises(HeadraceError, match=r"shop\.db, a path that only this machine has\. Give a database server"):
         compiled("argo", path)
     assert compiled("argo", path, "--set", "steps.q.with.database=postgresql://me@warehouse/shop")

@@ -55,7 +55,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"variable","job":"variable"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","hidden":["API_TOKEN"],"step":"variable","job":"variable"}'
         - --name
         - '{{$.inputs.parameters[''name'']}}'
         - --in.run_id
