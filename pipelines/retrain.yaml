@@ -4,7 +4,7 @@ name: retrain
 description: Checks a table, trains on it, and makes the model live if it is shown to be better.
 params:
   data: {type: uri, description: 'CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.'}
-  registry: {type: uri, description: 'A folder, or a prefix on s3:// or az://. TensorFlow Serving can read a folder as a model''s base path.'}
+  registry: {type: uri, description: 'A folder, or a prefix on s3://, gs:// or az://. TensorFlow Serving can read a folder as a model''s base path.'}
   label: {type: str, description: The column to predict.}
   warn: {type: dict, default: {}, description: 'Sizes above which a difference is a warning, by rule, such as drift=0.05. null turns one off.'}
   stop: {type: dict, default: {}, description: Sizes above which a difference is a problem.}

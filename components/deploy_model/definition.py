@@ -1,4 +1,4 @@
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -29,6 +29,8 @@ def deploy_model(
     service_account: str | None = None,
     cpu: str = "1",
     memory: str = "2Gi",
+    gpus: Annotated[int, Field(ge=0)] = 0,
+    extra: dict[str, Any] = {},
     wait_minutes: Annotated[float, Field(gt=0)] = 30,
 ) -> Deployed:
     """Serve a model from a SageMaker endpoint or a KServe InferenceService, and wait until it answers.
@@ -48,14 +50,25 @@ def deploy_model(
         region: For SageMaker. By default the AWS SDK's own.
         namespace: For KServe. By default the step's own, or the kubeconfig's.
         service_account: For KServe, the account whose secret opens `storage`.
-        cpu: For KServe, what each pod asks for.
-        memory: For KServe, what each pod asks for, and its limit.
+        cpu: For KServe, what each pod is given.
+        memory: For KServe, what each pod is given.
+        gpus: For KServe, what each pod is given.
+        extra: More keys in the platform's own words: for SageMaker's endpoint configuration, with the model's
+            VpcConfig and EnableNetworkIsolation; or for KServe's predictor.
         wait_minutes: How long the new version may take to become ready.
 
     Returns:
         changed: False if this model was live already, with these settings.
         url: Where it answers.
     """
-    from .work import deploy
+    from .deployment import Deployment
 
-    return Deployed(*deploy(**locals()))
+    deployment = Deployment(name, model, storage, image, replicas, extra, wait_minutes)
+    if platform == "sagemaker":
+        from .sagemaker import Endpoint
+
+        return Deployed(*Endpoint(deployment, role, instance_type, region).deploy())
+    from .kserve import InferenceService
+
+    resources = {"cpu": cpu, "memory": memory} | ({"nvidia.com/gpu": str(gpus)} if gpus else {})
+    return Deployed(*InferenceService(deployment, namespace, service_account, resources).deploy())

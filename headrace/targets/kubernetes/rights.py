@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from headrace.targets.deployments import deployments
 from headrace.targets.files import dump_yaml
 from headrace.targets.kubernetes.profile import P
 from headrace.targets.program import Program
@@ -20,6 +21,8 @@ def rules(program: Program[P]) -> list[dict[str, Any]]:
             rule("", "pods/log", "get"),
             rule("", "events", "list"),
         ]
+    if deployments(program, "kserve"):
+        found += [rule("serving.kserve.io", "inferenceservices", "create get patch"), rule("", "pods", "list")]
     return found
 
 

@@ -5,11 +5,14 @@ from typing import Any
 
 from headrace.graph.spec import split_secret
 from headrace.storage.locations import Remote
+from headrace.targets.deployments import deployments
 from headrace.targets.program import Program
 from headrace.targets.sagemaker.images import EcrImage
 from headrace.targets.sagemaker.profile import SageMakerProfile
 
 POLICY_FILE, SCHEDULER_POLICY_FILE = "iam-policy.json", "iam-scheduler-policy.json"
+_TO_SAGEMAKER = {"Condition": {"StringEquals": {"iam:PassedToService": "sagemaker.amazonaws.com"}}}
+_DEPLOYED = ("model", "endpoint-config", "endpoint")
 _NETWORK_INTERFACES = (
     "CreateNetworkInterface CreateNetworkInterfacePermission DeleteNetworkInterface DeleteNetworkInterfacePermission "
     "DescribeDhcpOptions DescribeNetworkInterfaces DescribeSecurityGroups DescribeSubnets DescribeVpcs"
@@ -37,8 +40,7 @@ class Policies:
                 "AddTags " + " ".join(f"{verb}{kind}Job" for kind in kinds for verb in ("Create", "Describe", "Stop")),
                 [self._arn("sagemaker", f"{kind.lower()}-job/pipelines-*") for kind in kinds],
             ),
-            _allow("PassOwnRole", "iam", "PassRole", [self._role])
-            | {"Condition": {"StringEquals": {"iam:PassedToService": "sagemaker.amazonaws.com"}}},
+            _allow("PassOwnRole", "iam", "PassRole", [self._role]) | _TO_SAGEMAKER,
             _allow(
                 "WriteLogs",
                 "logs",
@@ -57,6 +59,7 @@ class Policies:
                 ],
             ),
             *self._storage(),
+            *self._deploying(),
             _allow(
                 "ReadSecrets",
                 "secretsmanager",
@@ -94,6 +97,22 @@ class Policies:
                 "AbortMultipartUpload DeleteObject GetObject PutObject",
                 list(map(self._objects, written)),
             ),
+        ]
+
+    def _deploying(self) -> list[dict[str, Any]]:
+        """A live endpoint's configuration and model are read, whoever made them."""
+        found = deployments(self._program, "sagemaker")
+        own = [self._arn("sagemaker", f"{kind}/{(each.name or '').lower()}*") for each in found for kind in _DEPLOYED]
+        anyone_s = [self._arn("sagemaker", f"{kind}/*") for _ in found for kind in _DEPLOYED]
+        return [
+            _allow(
+                "Deploy",
+                "sagemaker",
+                "CreateModel CreateEndpointConfig CreateEndpoint UpdateEndpoint DeleteEndpoint",
+                own,
+            ),
+            _allow("SeeEndpoints", "sagemaker", "DescribeModel DescribeEndpointConfig DescribeEndpoint", anyone_s),
+            _allow("PassEndpointRole", "iam", "PassRole", [each.role or self._role for each in found]) | _TO_SAGEMAKER,
         ]
 
     def _objects(self, uri: str) -> str:

@@ -1,0 +1,51 @@
+"""What both platforms share: the model's copy in a bucket, a name for the content, and waiting."""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from headrace.errors import HeadraceError
+from headrace.storage.directories import open_directory
+from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
+from headrace.storage.locations import Remote, is_remote
+from headrace.storage.manifest import INCOMPLETE, MANIFEST, read_manifest
+from headrace.storage.publish import publish
+
+_LONGEST_PAUSE = 10.0
+
+
+@dataclass(frozen=True)
+class Deployment:
+    name: str
+    model: Path
+    storage: str
+    image: str
+    replicas: int
+    extra: dict[str, Any]
+    wait_minutes: float
+
+    def copy_model(self, platform: str, schemes: tuple[str, ...]) -> str:
+        """Under its fingerprint, so that a live version's files never change."""
+        if not is_remote(self.storage) or Remote.parse(self.storage).scheme not in schemes:
+            wanted = " or ".join(f"{each}://" for each in schemes)
+            raise HeadraceError(f"`storage` is {self.storage}, and {platform} needs a prefix on {wanted}.")
+        read_manifest(self.model, "model")
+        place = f"{self.storage.rstrip('/')}/{self.name}/{fingerprint(self.model)}/"
+        if not (copy := open_directory(place)).has(MANIFEST) or copy.has(INCOMPLETE):
+            publish(self.model, place)
+        return place
+
+    def polls(self) -> Iterator[None]:
+        """Ends when the time is up."""
+        deadline, pause = time.monotonic() + 60 * self.wait_minutes, 0.05
+        yield
+        while (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(pause := min(2 * pause, _LONGEST_PAUSE), left))
+            yield
+
+
+def digest(*settings: Any) -> str:
+    return fingerprint_bytes(json.dumps(settings, sort_keys=True).encode())[:16]
