@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup bytecode demo test test-slow test-install test-platforms images lint bench bench-gpu quality docs lock clean
+.PHONY: setup bytecode demo test test-slow test-install test-platforms images lint bench bench-serving bench-gpu quality docs lock clean
 
 setup: $(READY)
 
@@ -40,7 +40,7 @@ images: setup
 	$(BIN)/python images/build.py $(if $(BASE_IMAGE),--base-image $(BASE_IMAGE)) $(FLAVORS)
 
 test-platforms: FLAVORS = base cpu gpu
-test-platforms: bytecode images
+test-platforms: bytecode images .tools/kserve/.ready
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/platforms/check_*.py
 
 lint: setup
@@ -52,6 +52,15 @@ lint: setup
 bench: setup
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scale.py
+
+bench-serving: setup .tools/kserve/.ready .tools/mlserver/.ready
+	$(BIN)/python benchmarks/serving.py
+
+# Other model servers, each in an environment of its own.
+.tools/%/.ready: requirements/%.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .tools/$*
+	$(BIN)/uv pip install --quiet --python .tools/$*/bin/python --compile-bytecode -r $<
+	touch $@
 
 bench-gpu: setup
 	$(BIN)/python benchmarks/speed.py gpu-mlp gpu-cnn
@@ -71,6 +80,10 @@ lock: | $(BIN)/uv
 		pyproject.toml requirements/dev.in -o requirements/dev.txt
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--constraints requirements/dev.txt requirements/quality.in -o requirements/quality.txt
+	for peer in kserve mlserver; do \
+		$(BIN)/uv pip compile --quiet --python-version 3.11 --no-header --no-annotate \
+			requirements/$$peer.in -o requirements/$$peer.txt || exit; \
+	done
 	for flavor in base cpu gpu; do \
 		$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 			--no-emit-package libclang --constraints requirements/dev.txt \

@@ -7,7 +7,9 @@ import pytest
 from helpers import ROOT, SHARED_DATA, customers, in_process, needs
 
 # Before any cloud SDK is imported: no metadata service, no real account, nothing beyond loopback.
-for variable in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "KUBERNETES_", "HEADRACE_OPT_ML"))]:
+for variable in [
+    name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "KUBERNETES_", "HEADRACE_OPT_ML"))
+]:
     del os.environ[variable]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -17,6 +19,8 @@ os.environ.update(
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    STORAGE_EMULATOR_HOST="http://127.0.0.1:9",
+    NO_GCE_CHECK="true",
     KUBECONFIG=os.devnull,
     ORT_DISABLE_TELEMETRY="1",
     MLFLOW_DISABLE_TELEMETRY="true",

@@ -107,7 +107,7 @@ def sales(days=400, future=3, seed=0):
     frames = []
     for store, size in {"kiosk": 20, "shop": 200, "market": 2_000}.items():
         promotion = (random.random(len(dates)) < 0.2) * 1
-        sold = size * np.where(dates.weekday == 5, 1.5, 1) * (1 + promotion) * random.lognormal(0, 0.05, len(dates))
+        sold = size * np.where(dates.day_of_week == 5, 1.5, 1) * (1 + promotion) * random.lognormal(0, 0.05, len(dates))
         sold[days:] = np.nan
         weather = np.where(np.isnan(sold), np.nan, random.normal(size=len(dates)).round(2))
         frames.append(

@@ -67,6 +67,8 @@ def serve(
     for each in (signal.SIGTERM, signal.SIGINT):  # the server passes these on once it has answered all requests
         signal.signal(each, lambda *_: sys.exit(0))
 
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
     from headrace.serving.predictions import Limits
     from headrace.serving.server import Server
 

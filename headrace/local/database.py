@@ -10,6 +10,7 @@ from headrace.errors import HeadraceError
 
 @contextmanager
 def connect(path: Path, schema: str, newest: int) -> Iterator[sqlite3.Connection]:
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as connection:
             (version,) = connection.execute("PRAGMA user_version").fetchone()

@@ -113,7 +113,7 @@ def _plain_reader(feature: Feature) -> Callable[[Any], Any]:
     if feature.type == "number":
         return _never if feature.unit == "%" else partial(_number, frozenset(feature.marker_numbers))
     if feature.type == "date":
-        return _never if feature.markers or feature.date_order == "time" else _date
+        return _never if feature.date_order == "time" else partial(_date, frozenset(feature.markers))
     if feature.type == "text":
         return partial(_text, frozenset(feature.missing_texts))
     spellings = BOOLEAN_SPELLINGS if feature.type == "boolean" else {each: each for each in feature.vocabulary}
@@ -143,8 +143,8 @@ def _word(words: dict[str, str], cell: Any) -> str:
     return word
 
 
-def _date(cell: Any) -> str:
-    if type(cell) is not str or not _ISO_DATE.fullmatch(cell):
+def _date(markers: frozenset[str], cell: Any) -> str:
+    if type(cell) is not str or cell in markers or not _ISO_DATE.fullmatch(cell):
         raise _NotPlain
     try:
         return datetime.fromisoformat(cell).isoformat()
