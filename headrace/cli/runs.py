@@ -109,7 +109,7 @@ def show(name: str, profile: str | None, as_json: bool) -> None:
         print_json(run.as_json())
         return
     click.secho(printable(f"Run {run.id} of {run.pipeline}, {local_time(run.started)}: {run.status}"), bold=True)
-    for line in filter(None, (run.error, getattr(run, "link", ""))):
+    for line in filter(None, (run.error, getattr(run, "link", ""), run.mlflow.get("url"), run.mlflow.get("warning"))):
         click.echo(printable(line))
     if run.params:
         click.echo("\nParameters:")

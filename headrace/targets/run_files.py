@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from headrace.storage.store import Entry, Store
 from headrace.targets.runs import Download
 
 _PART_BYTES = 8 << 20
+_opening = threading.Lock()
 
 
 def inside(folder: Path, name: str) -> Path:
@@ -40,8 +42,14 @@ def as_written(path: Path) -> Path:
     return path
 
 
+def store_of(uri: str) -> Store:
+    """Opened once, however many threads ask at the same moment: each client takes long to make."""
+    with _opening:
+        return Remote.parse(uri).store
+
+
 def from_bucket(uri: str, extension: str = "") -> Download:
-    return lambda folder: from_store(lambda: Remote.parse(uri).store, Remote.parse(uri).key, extension)(folder)
+    return lambda folder: from_store(lambda: store_of(uri), Remote.parse(uri).key, extension)(folder)
 
 
 def from_store(open_store: Callable[[], Store], key: str, extension: str = "") -> Download:

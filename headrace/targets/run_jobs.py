@@ -12,7 +12,7 @@ from headrace.runtime.plan import PLAN
 from headrace.runtime.step_records import CACHED_LINE, StepRecord, read_records
 from headrace.storage.retries import in_parallel
 from headrace.targets.client import explained
-from headrace.targets.run_files import from_bucket
+from headrace.targets.run_files import from_bucket, store_of
 from headrace.targets.runs import RemoteRun, RemoteStep, StepStatus, seconds_between
 
 WHEN_IS_FALSE = "its `when` is false"
@@ -70,6 +70,7 @@ def complete_jobs(run: RemoteRun, run_id: str, specs: list[JobSpec], jobs: list[
     by_name, records = {spec.name: spec for spec in specs}, dict[tuple[str, int | None], StepRecord]()
     if jobs and (root := next(filter(None, (spec.plan.get("records") for spec in specs)), None)):
         with noting_gap(run, f"the steps' records under {root}"):
+            store_of(root)
             records = {(each.job, each.turn): each for each in read_records(root, run_id)}
     known = {(job.name, job.turn): job for job in jobs}
     for (name, turn), record in records.items():

@@ -100,6 +100,8 @@ class AzureRuns(AzureApi):
         _, run, *part = path.split("/")
         if part == ["children"]:
             children = [each for each in self.history.values() if each.get("parentRunId") == run][::-1]
+            # The SDK does not count on their outputs being listed, so here every other one lacks them.
+            children[::2] = [each | {"outputs": None} for each in children[::2]]
             end = (start := int(query.get("$continuationtoken", 0))) + PAGE
             return {"value": children[start:end], "continuationToken": str(end) if children[end:] else None}
         if part == ["details"]:

@@ -170,6 +170,18 @@ def test_turns_attempts_and_helpers(target, api):
     assert run["steps"]["each"]["error"] == f"counting its items failed: {refusal}"
 
 
+@pytest.mark.parametrize("target", ["argo", "kfp", pytest.param("sagemaker", marks=pytest.mark.slow)])
+def test_on_exit_is_one_step_and_may_skip_itself(target, api):
+    last = step("record", {"state": "s", "name": "n"}, when="$run.status == succeeded")
+    submit(PIPELINE | {"on_exit": last})
+    job = "on-exit-after-first-score" if target == "sagemaker" else "on-exit"
+    skipped = succeeded(api, job, {}, "u1", log="skipped: the condition failed == succeeded is false\n")
+    api.play([Started("first-score", end="memory"), skipped], uid="u1")
+    (run,) = json.loads(runs("list", "--json"))
+    assert list(run["steps"]) == ["first_score", "each", "last", "on_exit"] and "gaps" not in run
+    assert run["steps"]["on_exit"]["reason"] == "the condition failed == succeeded is false"
+
+
 @pytest.mark.parametrize("target", ["argo"])
 def test_argo_without_the_names_that_submit_stores_and_after_its_pods_are_gone(api):
     submit()

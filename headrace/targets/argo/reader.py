@@ -194,7 +194,7 @@ class ArgoReader(RunReader):
         answer = self._service.session.get(
             f"{self._host}/{path}",
             params=query,
-            headers={"Authorization": self._service.token},
+            headers={"Authorization": self._service.token} if self._service.token else {},
             verify=self._service.verify_ssl,
             allow_redirects=False,
             stream=True,
@@ -243,7 +243,7 @@ def _job_specs(templates: dict[str, Any], names: Names) -> list[JobSpec]:
     specs = []
     for dag in ("main", "main-exit"):
         for task in _listed(templates.get(dag, {}), "dag", "tasks"):
-            name, container = task["name"], templates.get(task.get("template"), {}).get("container", {})
+            name, container = task["name"], templates.get(task.get("template", ""), {}).get("container", {})
             plan = plan_in(container.get("args") or [])
             step = names.steps.get(name) or plan.get("step") or (EXIT if dag == "main-exit" else name)
             is_helper = container.get("command", [""])[-1].startswith("headrace.runtime.flow:") or (

@@ -6,9 +6,10 @@ times or errors, and `jobs.download` takes several calls for each file and holds
 
 import re
 import shlex
+import threading
 from collections.abc import Iterator
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import requests
 from azure.ai.ml._artifacts._artifact_utilities import get_datastore_info
@@ -22,6 +23,7 @@ from headrace.runtime.sources import VALUES_FILE
 from headrace.storage.azure import AzureStore
 from headrace.storage.files import natural
 from headrace.storage.retries import TIMEOUT_SECONDS, in_parallel
+from headrace.storage.store import Store
 from headrace.targets.azureml.compiler import MANAGED
 from headrace.targets.azureml.profile import AzureProfile
 from headrace.targets.run_files import as_values, from_store, read_object
@@ -60,7 +62,9 @@ class AzureReader(RunReader):
         self._scope = {"resource_group_name": profile.resource_group, "workspace_name": profile.workspace}
         self._jobs = azure.jobs.service_client_01_2024_preview_arm.jobs
         self._history, self._assets = azure.jobs._runs_operations, azure.jobs._dataset_dataplane_operations
-        self._component, self._datastore = cache(self._read_component), cache(self._open_datastore)
+        self._component = cache(self._read_component)
+        self._datastores: dict[str, Store] = {}
+        self._opening = threading.Lock()
 
     def ids(self) -> Iterator[str]:
         for job in self._jobs.list(**self._scope, job_type="Pipeline", tag=next(iter(MANAGED))):
@@ -173,8 +177,11 @@ class AzureReader(RunReader):
         resolved = self._assets.get_batch_dataset_uris(list(assets.values())).values_property
         return {name: resolved[asset].uri.rstrip("/") + "/" for name, asset in assets.items()}
 
-    def _open_datastore(self, name: str) -> _Datastore:
-        return _Datastore(get_datastore_info(self._azure.datastores, name))
+    def _datastore(self, name: str) -> Store:
+        with self._opening:
+            if name not in self._datastores:
+                self._datastores[name] = cast(Store, _Datastore(get_datastore_info(self._azure.datastores, name)))
+            return self._datastores[name]
 
     def _values(self, datastore: str, key: str) -> dict[str, Any]:
         return as_values(read_object(self._datastore(datastore), key))

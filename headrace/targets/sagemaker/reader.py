@@ -22,7 +22,7 @@ from headrace.storage.archives import unpack
 from headrace.storage.files import natural
 from headrace.storage.locations import Remote
 from headrace.storage.retries import THREADS, in_parallel
-from headrace.targets.run_files import as_values, from_bucket, read_object
+from headrace.targets.run_files import as_values, from_bucket, read_object, store_of
 from headrace.targets.run_jobs import WHEN_IS_FALSE, JobRun, JobSpec, complete_jobs, noting_gap, own_error, plan_in
 from headrace.targets.run_names import MARK, Names
 from headrace.targets.run_steps import add_steps
@@ -214,7 +214,7 @@ class _Definition:
     def _add(self, steps: list[dict[str, Any]], outer_needs: list[str]) -> None:
         for step in steps:
             name, arguments, before = step["Name"], step.get("Arguments", {}), len(self.specs)
-            needs = [each if isinstance(each, str) else each["StepName"] for each in step.get("DependsOn", [])]
+            needs = [each if isinstance(each, str) else each["Step"] for each in step.get("DependsOn", [])]
             if step["Type"] == "Condition":
                 self._add(arguments["IfSteps"], [])
                 self.branches[name] = [spec.name for spec in self.specs[before:]]
@@ -251,14 +251,13 @@ def _explain(job: JobRun, kind: str, described: dict[str, Any]) -> None:
         said = own_error(described.get("ExitMessage", ""))
         own = re.fullmatch(r"AlgorithmError: (.+), exit code: [12]", reason, re.DOTALL) if kind == "Training" else None
         job.error = said or (own[1] if own else reason)
-        job.said_why = not (said or own)
+        job.said_why = not (said or own or re.search(r"exit code: (?![12]$)", reason))
     else:
         job.error = reason or job.error
 
 
 def _values(uri: str) -> dict[str, Any]:
-    remote = Remote.parse(uri)
-    return _without_positions(as_values(read_object(remote.store, remote.key)))
+    return _without_positions(as_values(read_object(store_of(uri), Remote.parse(uri).key)))
 
 
 def _training_values(uri: str) -> dict[str, Any]:
