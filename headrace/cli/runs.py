@@ -103,13 +103,15 @@ def show(name: str, profile: str | None, as_json: bool) -> None:
     from headrace.cli.output import brief, local_time, print_json, print_outputs, print_table
     from headrace.graph.values import as_text
     from headrace.local.display import printable, step_line
+    from headrace.local.records import RunRecord
 
     (run,) = _find([name], profile, thorough=True)
     if as_json:
         print_json(run.as_json())
         return
     click.secho(printable(f"Run {run.id} of {run.pipeline}, {local_time(run.started)}: {run.status}"), bold=True)
-    for line in filter(None, (run.error, getattr(run, "link", ""), run.mlflow.get("url"), run.mlflow.get("warning"))):
+    links = [run.mlflow.get("url"), run.mlflow.get("warning")] if isinstance(run, RunRecord) else [run.link]
+    for line in filter(None, (run.error, *links)):
         click.echo(printable(line))
     if run.params:
         click.echo("\nParameters:")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-from kfp_server_api.exceptions import ApiException  # type: ignore[import-untyped]
+from kfp_server_api.exceptions import ApiException
 
 from headrace.errors import HeadraceError, shorten
 from headrace.runtime.wire import UNSET
