@@ -11,7 +11,7 @@ import click
 def inspect(location: str, as_json: bool, encoding: str | None, s3_select: bool) -> None:
     """Count a table's rows and columns, or describe an artifact.
 
-    It takes a file, a folder or a glob, on disk, at s3:// or at az://.
+    It takes a file, a folder or a glob, on disk or at s3://, gs:// or az://.
     """
     from headrace.cli.output import brief, print_json, print_table
     from headrace.datasets.inspection import inspect_location

@@ -67,7 +67,7 @@ def serve(
     for each in (signal.SIGTERM, signal.SIGINT):  # the server passes these on once it has answered all requests
         signal.signal(each, lambda *_: sys.exit(0))
 
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # its faults come as exceptions too
 
     from headrace.serving.predictions import Limits
     from headrace.serving.server import Server

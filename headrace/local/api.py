@@ -14,7 +14,7 @@ from headrace.local.home import Home
 from headrace.local.objects import as_files
 from headrace.local.records import RunRecord
 from headrace.local.runner import Options, Runner
-from headrace.local.tracking import TrackedRun, describe, log_run
+from headrace.local.tracking import describe, log_run
 from headrace.runtime.tracking import checked_server
 
 
@@ -54,7 +54,6 @@ def run(
     record = Runner(binding, Home(home), Display(quiet), Options(cache, jobs, containers, image, output)).run()
     if server:
         logged = log_run(server, record, binding, Home(home))
-        record = TrackedRun(**vars(record), mlflow=logged.as_json())
         if logged.warning or not quiet:
             print(printable("\n".join(describe(logged))), file=sys.stderr)
     if record.status == "interrupted":

@@ -51,6 +51,7 @@ class RunRecord:
     steps: dict[str, StepRecord] = field(default_factory=dict)
     delivered: dict[str, str] = field(default_factory=dict)  # where outputs were copied to
     error: str | None = None  # one that is no step's
+    mlflow: dict[str, str] = field(default_factory=dict)  # the server, and any run, url and warning
 
     @property
     def outputs(self) -> dict[str, Any]:
@@ -80,6 +81,7 @@ class RunRecord:
             "outputs": self.outputs,
             **({"delivered": self.delivered} if self.delivered else {}),
             **({"error": self.error} if self.error else {}),
+            **({"mlflow": self.mlflow} if self.mlflow else {}),
         }
 
 

@@ -4,7 +4,6 @@ import getpass
 import os
 import socket
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from headrace.errors import HeadraceError
 from headrace.graph.binding import Binding
 from headrace.graph.model import Step, turn_name
 from headrace.graph.values import ValueType
+from headrace.local.history import History
 from headrace.local.home import Home
 from headrace.local.records import RunRecord
 from headrace.runtime.tracking import FAILED_TAG, Logged, Server, Update, send
@@ -21,18 +21,16 @@ from headrace.runtime.tracking_entries import Entries, key, step_names
 _STATUSES = {"succeeded": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 
 
-@dataclass
-class TrackedRun(RunRecord):
-    """A run, and what MLflow got of it."""
-
-    mlflow: dict[str, str] = field(default_factory=dict)
-
-    def as_json(self) -> dict[str, Any]:
-        return super().as_json() | {"mlflow": self.mlflow}
-
-
 def log_run(server: Server, run: RunRecord, binding: Binding | None, home: Home, tick: bool = False) -> Logged:
-    """Any fault is a warning in the result. There is no binding if the pipeline's file did not load."""
+    """What became of it is kept with the run. There is no binding if the pipeline's file did not load."""
+    logged = _send_run(server, run, binding, home, tick)
+    run.mlflow = logged.as_json()
+    History(home).save_run(run)
+    return logged
+
+
+def _send_run(server: Server, run: RunRecord, binding: Binding | None, home: Home, tick: bool) -> Logged:
+    """Any fault is a warning in the result."""
     try:
         entries = _entries(run, binding, home)
         if tick and binding:

@@ -58,7 +58,7 @@ def dump_json(content: Any) -> bytes:
 
 
 def json_reply(content: Any, status: int = 200) -> Response:
-    return Response(dump_json(content), status, media_type="application/json")
+    return Response(dump_json(content) + b"\n", status, media_type="application/json")
 
 
 def holds_bytes(values: np.ndarray) -> bool:

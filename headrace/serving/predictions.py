@@ -106,8 +106,9 @@ class Predictions:
             return call
 
         call = read_checked() if len(body) <= _SMALL_BODY else await loop.run_in_executor(self._readers, read_checked)
+        warnings = _reading.warnings = list[str]()
         if not call.future and (batch := served.model.kind.plain_batch(call.request)):
-            return call.reply(_chosen(await served.batcher.run(batch), call.outputs))
+            return self._reply(call, await served.batcher.run(batch), warnings)
         model = FromThread(served.batcher, loop)
         return await loop.run_in_executor(self._readers, self._answer_in_thread, call, served, model)
 
@@ -118,10 +119,14 @@ class Predictions:
             outputs = {each.name: _as_output(each) for each in pl.concat(kind.future(model, call.request))}
         else:
             outputs = kind.answer(model, call.request)
+        return self._reply(call, outputs, warnings)
+
+    def _reply(self, call: Call, outputs: Outputs, warnings: list[str]) -> Response:
         reply = call.reply(_chosen(outputs, call.outputs))
         for text in warnings[:_SHOWN_WARNINGS]:
             reply.headers.append("x-model-warning", shorten(text.encode("unicode_escape").decode(), 400).rstrip("…"))
-        self._metrics.warned.inc(bool(warnings))
+        if warnings:
+            self._metrics.warned.inc()
         return reply
 
 

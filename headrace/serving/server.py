@@ -46,11 +46,11 @@ class Server:
         stopped = threading.Event()
         follower = threading.Thread(target=self._versions.follow, args=(self._poll_seconds, stopped))
         with self._listener, events.sending_to(collect_or_print):
-            _import_tensorflow()
+            device = _start_tensorflow()
             self._versions.load_first()
             self._listener.listen(self._uvicorn.config.backlog)
             which = f"version {self._versions.current.version} of " if self._versions.current else ""
-            events.note(f"Serving {which}'{self._name}' at {self.address}")
+            events.note(f"Serving {which}'{self._name}' on the {device} at {self.address}")
             follower.start()
             try:
                 self._uvicorn.run([self._listener])
@@ -73,8 +73,11 @@ def _bound(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _import_tensorflow() -> None:
+def _start_tensorflow() -> str:
+    import tensorflow as tf
+
     from headrace.training.devices import share_gpu_memory
 
     share_gpu_memory()
     gc.freeze()  # or each full collection would walk the libraries' objects, and stall every request
+    return "GPU" if tf.config.list_physical_devices("GPU") else "CPU"

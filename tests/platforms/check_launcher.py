@@ -89,7 +89,7 @@ def test_two_workers_train_in_two_containers_and_go_on_after_a_preemption(target
     assert f"[worker 0] epoch {settings['epochs']}:" in launcher
     assert ("was preempted" in launcher) == ("[worker 0] going on from a checkpoint" in launcher) == (target == "argo")
     assert not listed(platform, "jobs") and not listed(platform, "services")
-    assert all(name.startswith("dataset/") for name in site.bucket.names())
+    assert all(name.startswith(("dataset/", "runs/headrace-runs/")) for name in site.bucket.names())
     train(churn / "dataset", Path("alone"), **settings)
     made = next(platform.storage.rglob("model.keras")).parent
     ours, alone = (load_model(each).keras_model().get_weights()[0] for each in (made, "alone"))
@@ -101,7 +101,7 @@ def test_a_worker_s_failure_is_reported_and_ends_the_others(site):
     platform = waiting(site, "second worker fails", resources={"workers": 2})
     with running(platform) as run:
         assert not run.result(120)
-    assert 'worker 1 failed: {"error": "no good"}' in platform.containers[0].log
+    assert "worker 1 failed: no good" in platform.containers[0].log
     assert len(platform.containers) == 3 and not listed(platform, "jobs")
     wait_until(lambda: not platform.running)
 

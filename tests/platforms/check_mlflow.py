@@ -165,7 +165,7 @@ def test_a_server_that_hangs_is_one_quick_warning():
     assert time.monotonic() - began < 45
     warnings = [line for line in done.stderr.splitlines() if "MLflow" in line]
     assert warnings == [f"warning: MLflow at {uri} did not get this run: it does not answer."]
-    assert "with 1 warning above" in done.stdout
+    assert "with 1 warning above" in done.stdout and "it does not answer." in cli("runs", "show").stdout
 
 
 def test_a_backfill_shows_that_the_server_is_down():

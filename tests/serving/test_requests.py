@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from servers import INFER, PREDICT, rows_of, running
 
-from headrace import HeadraceError, load_dataset, load_model
+from headrace import HeadraceError, events, load_dataset, load_model
 from headrace.components import predict, preprocess_table
 from headrace.kinds.loading import kind_of
 from headrace.kinds.request import Rows
@@ -222,9 +222,10 @@ def awkward(tmp_path_factory):
         }
     )
     kinds = {}
-    for name, columns in {"plain": frame.drop(columns="share"), "percent": frame[["share", "size", "y"]]}.items():
-        columns.to_csv(folder / "data.csv", index=False, sep=";", decimal=",")
-        types = {"note": "text"} if name == "plain" else {}
+    plain = frame.drop(columns="share")
+    for name, columns in {"plain": plain, "point": plain, "percent": frame[["share", "size", "y"]]}.items():
+        columns.to_csv(folder / "data.csv", index=False, sep=";", decimal="." if name == "point" else ",")
+        types = {"note": "text"} if "note" in columns else {}
         preprocess_table(folder / "data.csv", folder / name, "y", missing=["-999"], types=types)
         kinds[name] = kind_of(load_dataset(folder / name).info)
     return kinds
@@ -233,8 +234,12 @@ def awkward(tmp_path_factory):
 PLAIN = {"size": 1.5, "code": 2, "flag": 1, "day": "2021-03-04", "note": "a"}
 ANY_CELL = st.one_of(st.none(), st.booleans(), st.integers(-1_000, 3), st.floats(), st.text(max_size=4))
 CELLS = {
-    "size": st.one_of(st.floats(-5, 5), st.sampled_from([1.234, 1, -999, None, 1e29])),
-    "code": st.sampled_from([1, 2.0, 2.5, "2", "North", "north", True, None, " North"]),
+    "size": st.one_of(
+        st.floats(-5, 5), st.sampled_from([1.234, 1, -999, None, 1e29, "1.234", "-999.0", "?", "007", "1,5"])
+    ),
+    "code": st.sampled_from(
+        [1, 2.0, 2.5, "2", "North", "north", True, None, " North", "Mars 2", "02", 7, "NA", "-999"]
+    ),
     "flag": st.sampled_from([True, False, 1, 0.0, "yes", "Y", None]),
     "day": st.one_of(
         st.dates().map(str), st.datetimes().map(lambda at: f"{at:%Y-%m-%d %H:%M:%S}"), st.just("2021-03-04")
@@ -243,15 +248,25 @@ CELLS = {
 }
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
+@pytest.mark.slow
+@pytest.mark.parametrize("which", ["plain", "point"])
+@settings(max_examples=25, derandomize=True, deadline=None)
 @given(st.lists(st.fixed_dictionaries(CELLS), min_size=1, max_size=2), st.sampled_from([*CELLS, *"abc"]), ANY_CELL)
-def test_the_quick_reader_agrees_with_the_full_one(awkward, rows, name, cell):
-    rows[0][name] = cell
-    for request in [Rows(rows), *(Rows([PLAIN | {key: row[key]}]) for row in rows for key in CELLS)]:
-        if quick := awkward["plain"].plain_batch(request):
-            (full,) = awkward["plain"].request_batches(request)
+def test_the_quick_reader_agrees_with_the_full_one(awkward, which, rows, name, cell):
+    rows[0][name], kind = cell, awkward[which]
+    for request in [
+        Rows(rows),
+        Rows([PLAIN | {"size": rows[0]["size"]}] * 20),
+        *(Rows([PLAIN | {key: row[key]}]) for row in rows for key in CELLS),
+    ]:
+        with events.collecting_warnings() as quick_warnings:
+            quick = kind.plain_batch(request)
+        if quick:
+            with events.collecting_warnings() as warnings:
+                (full,) = kind.request_batches(request)
             for key, values in full.items():
                 np.testing.assert_array_equal(quick[key], values, key, strict=True)
+            assert quick_warnings == [each for each in warnings if "no word that training saw" not in each]
 
 
 def test_numbers_are_never_read_by_training_s_decimal_comma_and_a_bare_percentage_is_not_guessed(awkward):

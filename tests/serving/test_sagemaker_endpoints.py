@@ -7,7 +7,7 @@ import pytest
 import yaml
 from aws_shapes import check_request
 from compiling import compiled
-from helpers import ROOT, write
+from helpers import ROOT, run_json, write
 from loopback import Reply, json_server
 
 from headrace import HeadraceError, load_model
@@ -140,3 +140,11 @@ def test_only_a_pipeline_that_deploys_there_is_given_the_rights(target, file):
     own, other = ("sagemaker", "kserve") if target == "sagemaker" else ("kserve", "sagemaker")
     for right in ("sagemaker:UpdateEndpoint", "endpoint/churn*", ROLE) if target == own else ("inferenceservices",):
         assert right in rights(own) and right not in rights(other)
+
+
+@pytest.mark.slow
+def test_in_a_pipeline_a_registry_stands_for_its_live_version_on_each_run(sagemaker):
+    step = {"use": "deploy_model", "with": SITE | {"model": str(MODEL.parent)}}
+    write("p.yaml", yaml.safe_dump({"steps": {"deploy": step}, "outputs": {"changed": "$deploy.changed"}}))
+    assert [run_json("p.yaml")["outputs"]["changed"] for _ in range(2)] == [True, False]
+    assert not deploy_model(MODEL, **SITE).changed

@@ -16,10 +16,11 @@ from headrace.kinds.table.decoding import RARE_FILE, as_columns, decode, parse_i
 from headrace.kinds.table.frames import frames_of
 from headrace.kinds.table.identity import row_identity
 from headrace.kinds.table.manifest import TableManifest
+from headrace.kinds.table.plain_rows import PlainRows
 from headrace.kinds.table.raw_input import describe_inputs, with_kept_columns
 from headrace.kinds.table.reader import InputReader
 from headrace.kinds.table.recoding import recoded, with_earlier_features
-from headrace.kinds.table.requests import PlainRows, describe_fields, frame_of
+from headrace.kinds.table.requests import describe_fields, frame_of
 
 if TYPE_CHECKING:
     from headrace.kinds.encoding import Encoding

@@ -1,13 +1,13 @@
 """From raw rows to the arrays that an exported model takes, with a check of each column against training's."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from headrace import events
-from headrace.errors import HeadraceError, count, listing, shorten
+from headrace.errors import HeadraceError, count, shorten
 from headrace.formats.tables.columns import Column, as_text
 from headrace.formats.tables.date_orders import OTHER_ORDER
 from headrace.formats.tables.dates import parse_dates
@@ -16,23 +16,10 @@ from headrace.formats.tables.typed import refuse_infinite
 from headrace.kinds.table.features import Feature
 from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.notation import Frames, as_written_in
+from headrace.kinds.table.tallies import Tally, commonest, warn_of_drift
 from headrace.kinds.table.terms import term_codes
 
-_MORE_BLANK, _MORE_UNSEEN, _OUT_OF_RANGE = 0.25, 0.1, 0.9  # shares of the rows, beyond training's, that are warned of
-_FEWEST_FOR_RANGE = 20
 _TEXTS_CHECKED = 200
-
-
-@dataclass
-class _Tally:
-    blank: int = 0
-    outside: int = 0
-    strays: Counter[str] = field(default_factory=Counter)
-    unseen: Counter[str] = field(default_factory=Counter)
-    respelt: dict[str, str | None] = field(default_factory=dict)
-    factor: float | None = None
-    texts: int = 0  # those that were looked into
-    foreign: int = 0  # of them, without a known word
 
 
 class InputReader:
@@ -43,7 +30,7 @@ class InputReader:
         self._formulas = Formulas(info.derive, info.raw_names)
         self._trained = {each.name: each for each in [*info.features, *info.sources]}
         self._raw: list[Feature] = []  # as this data writes them
-        self._tallies = {name: _Tally() for name in self._trained}
+        self._tallies = {name: Tally() for name in self._trained}
         self._rows = 0
 
     def arrays(self, frame: pl.DataFrame) -> dict[str, np.ndarray]:
@@ -99,37 +86,13 @@ class InputReader:
             if tally.strays:
                 events.warn(
                     f"column '{name}' has {count(tally.strays.total(), 'cell')} without a {feature.type}, such as "
-                    f"{_examples(tally.strays)}, treated as missing."
+                    f"{commonest(tally.strays)}, treated as missing."
                 )
             if tally.factor not in (None, 1):
                 now, then = ("percentages", "fractions") if tally.factor == 0.01 else ("fractions", "percentages")
                 events.warn(f"column '{name}' holds {now}, and training had {then}, so 80% is taken as 0.8.")
             if of_drift and self._rows:
-                self._warn_of_drift(feature, replace(tally, blank=max(0, tally.blank - blanks_expected)))
-
-    def _warn_of_drift(self, feature: Feature, tally: _Tally) -> None:
-        name, rows = feature.name, self._rows
-        if tally.respelt:
-            pairs = listing((f"{new!r} as {old!r}" for new, old in tally.respelt.items()), 3)
-            events.note(f"column '{name}' is spelt otherwise than in training: read {pairs}")
-        if _is_more(tally.blank, rows, feature.missing_share, _MORE_BLANK):
-            events.warn(
-                f"column '{name}' is blank in {tally.blank / rows:.0%} of the rows, against "
-                f"{feature.missing_share:.0%} in training."
-            )
-        if _is_more(tally.unseen.total(), rows, feature.unseen_share, _MORE_UNSEEN):
-            events.warn(
-                f"column '{name}' holds categories that training never saw in {tally.unseen.total() / rows:.0%} of the "
-                f"rows, such as {_examples(tally.unseen)}."
-            )
-        if tally.foreign > tally.texts / 2:
-            events.warn(f"most texts in column '{name}' hold no word that training saw. Are they in another language?")
-        if rows >= _FEWEST_FOR_RANGE and tally.outside > _OUT_OF_RANGE * rows:
-            low, *_, high = feature.slots[0].quantiles
-            events.warn(
-                f"column '{name}' lies outside training's range, {low:.6g} to {high:.6g}, in "
-                f"{tally.outside / rows:.0%} of the rows. Is it in the same unit?"
-            )
+                warn_of_drift(feature, replace(tally, blank=max(0, tally.blank - blanks_expected)), self._rows)
 
 
 def refuse_other_order(column: Column, strays: pl.Series) -> None:
@@ -158,20 +121,11 @@ def _percent_factor(trained: Feature, cells: pl.Series, values: pl.Series) -> fl
     )
 
 
-def _is_more(found: int, rows: int, usual: float, margin: float) -> bool:
-    """Well above the usual share, or all of them; and too many for chance."""
-    return (found / rows > usual + margin or found == rows) and usual**found < 0.01
-
-
 def _count_in(counter: Counter[str], texts: pl.Series) -> None:
     """Exact in total, and bounded in its keys."""
     counter.update(texts.head(shown := 100 if len(counter) < 1_000 else 0))
     if len(texts) > shown:
         counter[next(iter(counter))] += len(texts) - shown
-
-
-def _examples(counter: Counter[str]) -> str:
-    return listing((repr(text) for text, _ in counter.most_common(3)), 3)
 
 
 def _as_input(feature: Feature, values: pl.Series) -> np.ndarray:
