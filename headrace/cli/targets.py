@@ -70,6 +70,7 @@ def submit(
     from datetime import UTC, datetime
 
     from headrace.cli.output import print_json
+    from headrace.local.display import printable
     from headrace.targets.client import connected
     from headrace.targets.compiler import compile_pipeline
     from headrace.targets.profile import load_profile
@@ -99,5 +100,6 @@ def submit(
         status = "started" if not ended else "succeeded" if ended.succeeded else "failed"
         print_json({"run": started.id, "link": started.link, "status": status})
     if ended:
-        click.echo(f"{ended.state}{': ' + ended.message if ended.message else ''}", err=as_json or not ended.succeeded)
+        said = f"{ended.state}: {ended.message}" if ended.message else ended.state
+        click.echo(printable(said), err=as_json or not ended.succeeded)
         sys.exit(0 if ended.succeeded else 1)

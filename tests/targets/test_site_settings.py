@@ -194,7 +194,7 @@ from typing import TYPE_CHECKING
 import numpy, helper
 from headrace import component
 if TYPE_CHECKING:
-    import pandas
+    import seaborn
 try:
     import ujson
 except ImportError:

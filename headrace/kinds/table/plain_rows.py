@@ -97,7 +97,7 @@ class _PlainColumn:
         if word is None or word in self._blanks:
             raise _NotPlain
         if self.feature.type == "boolean":
-            if (word := BOOLEAN_SPELLINGS.get(word.lower() if word.isascii() else word)) in self._known:
+            if (word := BOOLEAN_SPELLINGS.get(word.lower() if word.isascii() else word, "")) in self._known:
                 return word
         elif word in self._known or (_ONLY_CASE_FOLDS.fullmatch(word) and word.lower() not in self.feature.spellings):
             return word
