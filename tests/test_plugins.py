@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, cli, run_json, write
+from servers import started
 
 import headrace.extensions
 from headrace import plugins
@@ -122,6 +123,11 @@ def test_the_example_package_adds_a_kind_and_a_store(monkeypatch):
     assert sum(one == other for one, other in zip(truth, said, strict=True)) > 0.95 * len(truth)
     (report,) = Path(os.environ["HEADRACE_HOME"]).glob("runs/*/evaluate/report.html")
     assert "Classifying sequences by class" in report.read_text() and "By length" in report.read_text()
+
+    with started("sqlite://models/dna") as server:
+        first = "".join(Path("genes.fasta").read_text().split(">")[1].splitlines()[1:])
+        assert server.predict([first])["label"] == said[:1]
+        assert "field 'sequence' of example 1 must hold text" in server.refusal({"instances": [{"sequence": 3}]})
 
     model = next(Path(os.environ["HEADRACE_HOME"]).glob("runs/*/train/model"))
     monkeypatch.delenv("PYTHONPATH")

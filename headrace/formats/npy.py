@@ -1,7 +1,7 @@
 """Reading .npy files safely, and bringing them to one shape."""
 
+import io
 import math
-import os
 from collections import Counter
 from pathlib import Path
 
@@ -16,10 +16,10 @@ class Unusable(Exception):
     """An array that cannot be used. The text says why."""
 
 
-def read_array(path: Path) -> np.ndarray:
+def read_array(source: Path | bytes) -> np.ndarray:
     """As float32 in C order; complex numbers as their magnitude."""
     try:
-        with path.open("rb") as file:
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
             version = np.lib.format.read_magic(file)
             read_header = (
                 np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
@@ -29,9 +29,14 @@ def read_array(path: Path) -> np.ndarray:
                 raise Unusable("it holds pickled objects, which are refused because loading them runs code")
             if math.prod(shape) > MAX_VALUES:
                 raise Unusable(f"it has more than {MAX_VALUES:,} values")
-            if math.prod(shape) * dtype.itemsize > os.fstat(file.fileno()).st_size - file.tell():
+            size = len(source) if isinstance(source, bytes) else source.stat().st_size
+            if math.prod(shape) * dtype.itemsize > size - file.tell():
                 raise Unusable("it is cut short")
-            values = np.fromfile(file, dtype, math.prod(shape)).reshape(shape, order="F" if fortran_order else "C")
+            if isinstance(source, bytes):
+                flat = np.frombuffer(source, dtype, math.prod(shape), file.tell())
+            else:
+                flat = np.fromfile(file, dtype, math.prod(shape))
+            values = flat.reshape(shape, order="F" if fortran_order else "C")
     except FileNotFoundError:
         raise Unusable("it does not exist") from None
     except OSError as error:

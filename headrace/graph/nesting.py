@@ -9,6 +9,7 @@ from typing import Any
 from headrace.errors import HeadraceError
 from headrace.graph.component import Component, Port
 from headrace.graph.conditions import Condition
+from headrace.graph.database_urls import database_file, with_database_file
 from headrace.graph.faults import COMMAND_LINE, Faults
 from headrace.graph.model import Graph, Loop, Step
 from headrace.graph.references import Reference, Template, follow, references_in, substitute
@@ -140,14 +141,19 @@ def _inlined(outer: Step, base: Path, faults: Faults) -> list[Step]:
 
 def _rebased(value: Any, port: Port, own: Path, outer: Path) -> Any:
     """A path that the inner file gave starts at that file's folder."""
-    if own == outer or (isinstance(port.type, ValueType) and not (port.type.is_code or port.type.is_location)):
-        return value
-    if isinstance(port.type, ValueType) and value in port.type.choices:
+    kind = port.type if isinstance(port.type, ValueType) else None
+    if own == outer or (kind and (value in kind.choices or not (kind.is_code or kind.is_location or kind.is_database))):
         return value
     if isinstance(value, list):
         return [_rebased(each, port, own, outer) for each in value]
     if isinstance(value, Template):
         return Template((_rebased(value.parts[0], port, own, outer), *value.parts[1:]))
-    if isinstance(value, str) and value and not is_remote(value) and not value.startswith("~"):
-        return os.path.join(os.path.relpath(own, outer), value)
-    return value
+    if not (isinstance(value, str) and value):
+        return value
+    if kind and kind.is_database:
+        return with_database_file(value, _rebased_path(file, own, outer)) if (file := database_file(value)) else value
+    return _rebased_path(value, own, outer)
+
+
+def _rebased_path(path: str, own: Path, outer: Path) -> str:
+    return path if is_remote(path) or path.startswith("~") else os.path.join(os.path.relpath(own, outer), path)

@@ -87,7 +87,7 @@ def numbers_of(cell: Any, name: str, at: int) -> np.ndarray:
     except ValueError:
         raise bad_cell(name, at, "has lists of different lengths") from None
     if values is None or values.dtype.kind not in "biuf":
-        raise bad_cell(name, at, "must be a list of numbers. Paths and URLs are not read")
+        raise bad_cell(name, at, "must be a list of numbers")
     return values
 
 

@@ -28,14 +28,18 @@ def read_csv(body: bytes, content_type: str, kind: Kind[Any], most: int) -> Colu
     needed = [each.name for each in kind.fields()]
     folded = {name.casefold() for name in needed}
 
+    def first_row(separator: str) -> list[str]:
+        return next(csv.reader(io.StringIO(text, newline=""), delimiter=separator), [])
+
     def named_by(separator: str) -> int:
-        first = next(csv.reader(io.StringIO(text, newline=""), delimiter=separator), [])
-        return len(folded & {clean_name(cell).casefold() for cell in first})
+        return len(folded & {clean_name(cell).casefold() for cell in first_row(separator)})
 
     separator = max(_SEPARATORS, key=named_by)
+    keeps_blank_lines = len(first_row(separator)) == 1  # as `predict` does
+    lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True)
     try:
-        lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True)
-        rows = list(islice(lines, most + 2))
+        kept = (row or [""] for row in lines if len(row) > 1 or keeps_blank_lines or "".join(row).strip())
+        rows = list(islice(kept, most + 2))
     except csv.Error as error:
         raise HeadraceError(f"line {lines.line_num:,} is not CSV: {error}.") from None
     if len(rows) > most + 1:
@@ -44,7 +48,6 @@ def read_csv(body: bytes, content_type: str, kind: Kind[Any], most: int) -> Colu
     names = rows.pop(0) if has_header else _names_by_position(len(rows[0]), needed, kind) if rows else []
     if repeated := [name for name in needed if [clean_name(each) for each in names].count(name) > 1]:
         raise HeadraceError(f"the header has '{repeated[0]}' more than once.")
-    rows = [row or [""] * len(names) for row in rows]
     for number, row in enumerate(rows, 1):
         if len(row) != len(names):
             raise HeadraceError(f"row {number:,} has {count(len(row), 'cell')}, and needs {len(names):,}.")

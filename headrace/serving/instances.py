@@ -30,7 +30,7 @@ from headrace.serving.versions import Served
 from headrace.tasks.outcome import Outputs
 
 _JSON_LINES = ("application/jsonlines", "application/x-jsonlines", "application/jsonl", "application/x-ndjson")
-_FILES = ("image/", "audio/", "application/x-image")
+_FILES = ("image/", "audio/", "application/x-image", "application/x-npy")
 
 
 def read_call(body: bytes, headers: Mapping[str, str], query: Mapping[str, str], served: Served) -> Call:

@@ -9,6 +9,8 @@ import boto3
 import pyarrow.parquet as pq
 import pytest
 import requests
+from compiling import compiled
+from helpers import write
 
 from headrace import HeadraceError
 from headrace.components import query_table
@@ -88,3 +90,11 @@ def test_a_failed_query_gives_athenas_reason(athena, monkeypatch):
     monkeypatch.setattr("awswrangler.athena._executions.get_query_execution", lambda **_: {"Status": status})
     with pytest.raises(HeadraceError, match="the query failed: COLUMN_NOT_FOUND: line 1:8"):
         query()
+
+
+@pytest.mark.parametrize("database", ["athena://shop", "postgresql://db.example/shop"])
+def test_only_a_query_on_athena_gets_its_rights_on_sagemaker(database):
+    write("p.yaml", f"steps: {{q: {{use: query_table, with: {{database: '{database}', sql: SELECT 1}}}}}}")
+    policy = compiled("sagemaker", "p.yaml")["iam-policy.json"]
+    for right in ("athena:StartQueryExecution", "workgroup/primary", "table/shop/*"):
+        assert (right in policy) == database.startswith("athena")

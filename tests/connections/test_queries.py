@@ -155,7 +155,8 @@ def test_a_pipeline_finds_its_files_beside_it_and_queries_every_time(shop):
     assert run_json(write("project/p.yaml", pipeline))["outputs"]["rows"] == rows
     with closing(sqlite3.connect("project/shop.db")) as connection, connection:
         connection.execute("INSERT INTO customers (region, joined) VALUES ('north', '2020-01-01')")
-    assert run_json("project/p.yaml")["outputs"]["rows"] == rows + 1
+    write("outer.yaml", "steps: {inner: {use: project/p.yaml}}\noutputs: {rows: $inner.rows}")
+    assert run_json("outer.yaml")["outputs"]["rows"] == run_json("project/p.yaml")["outputs"]["rows"] == rows + 1
 
 
 def step(database="sqlite:///a.db", sql="SELECT 1", more=""):

@@ -17,7 +17,7 @@ from PIL import Image
 from servers import PREDICT, promote, rows_of, running
 
 from headrace import __version__, load_dataset, load_model, save_model
-from headrace.components import predict, preprocess_audio, preprocess_series, preprocess_table, train
+from headrace.components import import_model, predict, preprocess_audio, preprocess_series, preprocess_table, train
 
 KSERVE = ROOT / ".tools/kserve/bin/python"
 
@@ -64,13 +64,21 @@ def table_model(make):
         features, labels = (dataset := load_dataset("dataset"))["train"].to_pandas()
         fitted = HistGradientBoostingClassifier(max_iter=5).fit(features.drop(columns="joined"), labels)
         save_model(Path("model"), fitted, dataset)
+    elif make == "ONNX":
+        from skl2onnx import to_onnx
+        from sklearn.linear_model import LogisticRegression
+
+        features, labels = load_dataset("dataset")["train"].to_pandas()
+        mass = np.float32(features[["Body Mass (g)"]])
+        Path("model.onnx").write_bytes(to_onnx(LogisticRegression().fit(mass, labels), mass).SerializeToString())
+        import_model(Path("dataset"), Path("model.onnx"), Path("model"), columns=["Body Mass (g)"])
     else:
         train(Path("dataset"), Path("model"), **({"algorithm": "trees"} if make == "trees" else {"epochs": 2}))
     return frame.head(30).drop(columns=options["label"])
 
 
 @pytest.mark.parametrize(
-    "make", ["network", "trees", "scikit-learn", "regression with derived columns", "tags from text"]
+    "make", ["network", "trees", "scikit-learn", "ONNX", "regression with derived columns", "tags from text"]
 )
 def test_tables(make, tf):
     new = table_model(make)
@@ -144,11 +152,15 @@ def test_arrays_of_any_length(released, tf):
     alike = [each.take(range(shortest), axis) for each in arrays]
     with running(released["arrays"]["model"]) as server:
         assert_all_clients_get(server, [{"array": each.tolist()} for each in alike], model.predict(alike))
+        reply = server.send("/invocations", files[0].read_bytes(), content_type="application/x-npy")
+        assert reply.json["predictions"][0]["probabilities"] == pytest.approx(
+            model.predict(files[0])["probabilities"][0]
+        )
+        np.save("pickled.npy", np.array([{}]))
+        assert "pickled objects" in server.refusal({"instances": [b64(Path("pickled.npy").read_bytes())]})
         arrays[0] = arrays[0].take(range(2), axis)
         assert_same(server.predict([each.tolist() for each in arrays]), model.predict(arrays))
-        assert "must be a list of numbers. Paths and URLs are not read" in server.refusal(
-            {"instances": [str(files[0])]}
-        )
+        assert "Paths and URLs are not read" in server.refusal({"instances": [str(files[0])]})
         assert "'array' of example 1 cannot be used: its shape" in server.refusal({"instances": [[[[1.0]]]]})
 
 

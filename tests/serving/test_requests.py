@@ -78,6 +78,7 @@ def test_every_form_of_request_gets_the_answers_of_predict(server, expected):
         ({"sep": ";", "decimal": ",", "lineterminator": "\r\n"}, "windows-1252"),
         ({"sep": "\t"}, "utf-16"),
         ({"quoting": csv.QUOTE_ALL, "columns": list(NEW)[::-1]}, "utf-8"),
+        ({"lineterminator": "\n \n\n"}, "utf-8"),
         ({"header": False}, "utf-8"),
         ({"header": False, "columns": list(ROW)}, "utf-8"),
     ],

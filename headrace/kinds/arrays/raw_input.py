@@ -12,7 +12,7 @@ from headrace.formats.npy import Unusable, as_float32, read_array
 from headrace.formats.tables.columns import as_text
 from headrace.formats.tables.source import TableSource
 from headrace.kinds.arrays.listing import locate
-from headrace.kinds.request import bad_cell, numbers_of, without_padding
+from headrace.kinds.request import bad_cell, content_of, is_list, numbers_of, without_padding
 
 
 def arrays_of(data: Any, path_column: str, shape: list[int | None]) -> Iterator[np.ndarray]:
@@ -40,9 +40,9 @@ def arrays_of(data: Any, path_column: str, shape: list[int | None]) -> Iterator[
 
 
 def sent_array(cell: Any, at: int, shape: list[int | None]) -> np.ndarray:
-    """From a request."""
-    values = numbers_of(cell, "array", at)
+    """From a request: numbers, or a .npy file's content."""
     try:
+        values = numbers_of(cell, "array", at) if is_list(cell) else read_array(content_of(cell, "array", at))
         _require_shape(values, shape)
         return as_float32(without_padding(values, shape.index(None)))
     except Unusable as error:

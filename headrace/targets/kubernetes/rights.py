@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from headrace.targets.deployments import deployments
 from headrace.targets.files import dump_yaml
 from headrace.targets.kubernetes.profile import P
 from headrace.targets.program import Program
+from headrace.targets.stock_steps import deployments
 
 RIGHTS_FILE = "rbac.yaml"
 

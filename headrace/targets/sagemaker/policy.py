@@ -5,10 +5,10 @@ from typing import Any
 
 from headrace.graph.spec import split_secret
 from headrace.storage.locations import Remote
-from headrace.targets.deployments import deployments
 from headrace.targets.program import Program
 from headrace.targets.sagemaker.images import EcrImage
 from headrace.targets.sagemaker.profile import SageMakerProfile
+from headrace.targets.stock_steps import athena_queries, deployments
 
 POLICY_FILE, SCHEDULER_POLICY_FILE = "iam-policy.json", "iam-scheduler-policy.json"
 _TO_SAGEMAKER = {"Condition": {"StringEquals": {"iam:PassedToService": "sagemaker.amazonaws.com"}}}
@@ -60,6 +60,7 @@ class Policies:
             ),
             *self._storage(),
             *self._deploying(),
+            *self._querying(),
             _allow(
                 "ReadSecrets",
                 "secretsmanager",
@@ -102,7 +103,9 @@ class Policies:
     def _deploying(self) -> list[dict[str, Any]]:
         """A live endpoint's configuration and model are read, whoever made them."""
         found = deployments(self._program, "sagemaker")
-        own = [self._arn("sagemaker", f"{kind}/{(each.name or '').lower()}*") for each in found for kind in _DEPLOYED]
+        own = [
+            self._arn("sagemaker", f"{kind}/{(each['name'] or '').lower()}*") for each in found for kind in _DEPLOYED
+        ]
         anyone_s = [self._arn("sagemaker", f"{kind}/*") for _ in found for kind in _DEPLOYED]
         return [
             _allow(
@@ -112,7 +115,23 @@ class Policies:
                 own,
             ),
             _allow("SeeEndpoints", "sagemaker", "DescribeModel DescribeEndpointConfig DescribeEndpoint", anyone_s),
-            _allow("PassEndpointRole", "iam", "PassRole", [each.role or self._role for each in found]) | _TO_SAGEMAKER,
+            _allow("PassEndpointRole", "iam", "PassRole", [each.get("role") or self._role for each in found])
+            | _TO_SAGEMAKER,
+        ]
+
+    def _querying(self) -> list[dict[str, Any]]:
+        """Where a table's files lie is known only to the catalog, so the right to read them is the user's to add."""
+        workgroups, tables = [], []
+        for each in athena_queries(self._program):
+            name = str(each["database"]).removeprefix("athena://").rstrip("/")
+            workgroups.append(f"workgroup/{each.get('workgroup', 'primary') or '*'}")
+            workgroups.append(f"datacatalog/{each.get('catalog', 'AwsDataCatalog') or '*'}")
+            tables += ["catalog", f"database/{name}", f"table/{name}/*"]
+        running = "GetDataCatalog GetQueryExecution GetQueryResults GetWorkGroup StartQueryExecution"
+        reading = "BatchGetPartition GetDatabase GetPartition GetPartitions GetTable"
+        return [
+            _allow("RunQueries", "athena", running, [self._arn("athena", each) for each in workgroups]),
+            _allow("ReadCatalog", "glue", reading, [self._arn("glue", each) for each in tables]),
         ]
 
     def _objects(self, uri: str) -> str:
