@@ -47,8 +47,10 @@ class InferenceService:
             service = {"apiVersion": _API, "kind": "InferenceService", "metadata": {"name": self._name}, "spec": spec}
             if not (changed := bool(self._call("POST", self._services, service))):
                 raise HeadraceError(f"the cluster has no KServe, or no namespace '{self._namespace}'.")
+        label, earlier_revision = spec["predictor"]["labels"][LABEL], _revisions(before).get("latestCreatedRevision")
+        needed = max(spec["predictor"].get("minReplicas", 1), 1 if changed else 0)  # `extra` may let it scale to zero
         try:
-            url = self._wait(spec["predictor"]["labels"][LABEL], _revisions(before).get("latestCreatedRevision"))
+            url = self._wait(label, needed, earlier_revision)
         except HeadraceError as error:
             if not (before and changed):
                 raise
@@ -98,14 +100,14 @@ class InferenceService:
             raise HeadraceError(f"InferenceService {self._name} was deleted meanwhile.")
         return made
 
-    def _wait(self, label: str, earlier_revision: str | None) -> str:
+    def _wait(self, label: str, needed: int, earlier_revision: str | None) -> str:
         selector = f"serving.kserve.io/inferenceservice={self._name},{LABEL}={label}"
         for _ in self._deployment.polls():
             if not (service := self._call("GET", self._path)):
                 raise HeadraceError(f"InferenceService {self._name} was deleted meanwhile.")
             listed = self._call("GET", f"/api/v1/namespaces/{self._namespace}/pods", labelSelector=selector) or {}
             pods = [pod for pod in listed.get("items", []) if "deletionTimestamp" not in pod["metadata"]]
-            if _is_ready(service, pods, self._deployment.replicas):
+            if _is_ready(service, pods, needed):
                 return str(service["status"].get("url", ""))
             if fault := next(filter(None, [*map(_pod_fault, pods), _revision_fault(service, earlier_revision)]), None):
                 raise HeadraceError(f"the new version did not start: {fault.strip().rstrip('.')}.")

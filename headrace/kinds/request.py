@@ -31,7 +31,8 @@ class Rows(Request):
         except KeyError:
             pass
         key, cells = name, []
-        for number, row in enumerate(self._rows, 1):
+        for number, given in enumerate(self._rows, 1):
+            row = _flat(given) if "." in name and key not in given else given
             key = key if key in row else _key_for(name, alias, row, f"example {number:,}")
             cells.append(row[key])
         return cells
@@ -49,6 +50,14 @@ class Columns(Request):
 
     def field(self, name: str, alias: str = "") -> Sequence[Any]:
         return self._columns[name if name in self._columns else _key_for(name, alias, self._columns, "the request")]
+
+
+def _flat(row: Mapping[str, Any], outer: str = "") -> dict[str, Any]:
+    """A nested record's fields are named outer.inner, as in a file of JSON lines."""
+    cells = {}
+    for key, cell in row.items():
+        cells |= _flat(cell, f"{outer}{key}.") if isinstance(cell, dict) else {outer + key: cell}
+    return cells
 
 
 def _key_for(name: str, alias: str, given: Mapping[str, Any], where: str) -> str:

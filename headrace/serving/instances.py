@@ -82,7 +82,7 @@ def _from_json(content: Any, kind: Kind[Any]) -> tuple[Request, bool]:
 
 
 def _from_list(examples: list[Any], kind: Kind[Any]) -> Request:
-    if all(isinstance(each, dict) and "b64" not in each for each in examples):
+    if all(isinstance(each, dict) and each.keys() != {"b64"} for each in examples):
         return Rows(examples)
     return Columns({_only_field(kind, "an example without names"): examples})
 

@@ -277,3 +277,8 @@ def test_numbers_are_never_read_by_training_s_decimal_comma_and_a_bare_percentag
         np.testing.assert_allclose(batch["size"], [1, 1.234])
     with pytest.raises(HeadraceError, match="'share' could be in percent or not"):
         list(kind.request_batches(Rows([{"share": 0.5, "size": 1}])))
+
+
+def test_a_nested_record_gives_the_columns_that_its_file_gave():
+    rows = Rows([{"user": {"home": {"City": "Oslo"}}}, {"user.home.city": "Rome"}])
+    assert rows.field("user.home.city") == ["Oslo", "Rome"]
