@@ -32,6 +32,7 @@ class Server:
             http="httptools",
             ws="none",
             lifespan="off",
+            log_config=None,  # its own would close every other library's handlers
             log_level="warning",
             access_log=False,
             proxy_headers=False,
