@@ -41,7 +41,7 @@ images: setup
 
 test-platforms: FLAVORS = base cpu gpu
 test-platforms: bytecode images .tools/kserve/.ready
-	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/platforms/check_*.py
+	$(BIN)/pytest --numprocesses 3 --dist loadfile tests/platforms/check_*.py
 
 lint: setup
 	$(BIN)/ruff check .

@@ -6,9 +6,9 @@ ARG FLAVOR=base
 FROM ${BASE_IMAGE} AS base-libraries
 ENV PATH=/opt/headrace/bin:$PATH PYTHONUNBUFFERED=1 LANG=C.UTF-8
 COPY images/install.sh /opt/headrace-install.sh
-COPY images/requirements-base.txt /tmp/
+COPY images/requirements-base.txt images/shrink.sh /tmp/
 RUN --mount=type=secret,id=ca python3 -m venv /opt/headrace \
-    && sh /opt/headrace-install.sh -r /tmp/requirements-base.txt \
+    && sh /opt/headrace-install.sh -r /tmp/requirements-base.txt && sh /tmp/shrink.sh \
     && useradd --uid 1000 --gid 0 --create-home headrace && chmod g=u /home/headrace \
     && install -d -o 1000 -g 0 -m 775 /work /opt/ml /opt/ml/output
 

@@ -3,6 +3,7 @@
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,17 +15,30 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 
-def preprocess(data: str, folder: Path) -> None:
-    frame = pd.read_csv(data)
-    rest, test = train_test_split(frame, test_size=0.2, random_state=0, stratify=frame.label)
-    training, validation = train_test_split(rest, test_size=0.125, random_state=0, stratify=rest.label)
-    encoder = make_column_transformer(
+def make_encoder() -> Any:
+    return make_column_transformer(
         (make_pipeline(SimpleImputer(), StandardScaler()), make_column_selector(dtype_include="number")),
         (
             OneHotEncoder(handle_unknown="ignore", sparse_output=False, dtype=np.float32),
             make_column_selector(dtype_exclude="number"),
         ),
     )
+
+
+def make_model(shape: tuple[int, ...]) -> Any:
+    import keras
+
+    layers = [keras.layers.Dense(128, "relu"), keras.layers.Dense(64, "relu"), keras.layers.Dense(1, "sigmoid")]
+    model = keras.Sequential([keras.Input(shape), *layers])
+    model.compile("adam", "binary_crossentropy", metrics=["accuracy"])
+    return model
+
+
+def preprocess(data: str, folder: Path) -> None:
+    frame = pd.read_csv(data)
+    rest, test = train_test_split(frame, test_size=0.2, random_state=0, stratify=frame.label)
+    training, validation = train_test_split(rest, test_size=0.125, random_state=0, stratify=rest.label)
+    encoder = make_encoder()
     for name, part in (("train", training), ("validation", validation), ("test", test)):
         transform = encoder.fit_transform if name == "train" else encoder.transform
         np.savez(folder / name, x=transform(part.drop(columns="label")).astype(np.float32), y=part.label.to_numpy())
@@ -32,12 +46,8 @@ def preprocess(data: str, folder: Path) -> None:
 
 
 def train(folder: Path) -> object:
-    import keras
-
     training, validation = np.load(folder / "train.npz"), np.load(folder / "validation.npz")
-    layers = [keras.layers.Dense(128, "relu"), keras.layers.Dense(64, "relu"), keras.layers.Dense(1, "sigmoid")]
-    model = keras.Sequential([keras.Input(training["x"].shape[1:]), *layers])
-    model.compile("adam", "binary_crossentropy", metrics=["accuracy"])
+    model = make_model(training["x"].shape[1:])
     model.fit(training["x"], training["y"], 256, 3, verbose=0, validation_data=(validation["x"], validation["y"]))
     model.export(folder / "saved_model", verbose=False)
     return model

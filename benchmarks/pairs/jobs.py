@@ -81,9 +81,21 @@ def preprocessing(folder: Path) -> tuple[Side, Side]:
     return lambda: timed(ours, folder)[0], lambda: timed(theirs, folder)[0]
 
 
+def batch_prediction(folder: Path) -> tuple[Side, Side]:
+    known, data = write_table(folder / "known.csv", 100_000), write_table(folder / "data.csv", 3_000_000)
+    model = json.loads(timed(job(known), folder)[1])["outputs"]["model"]
+    timed([BIN / "python", BASELINES / "predict_script.py", "fit", known], folder)
+    ours = [BIN / "headrace", "step", "predict", "--model", model, "--data", data, "--predictions", "ours.csv"]
+    theirs = [BIN / "python", BASELINES / "predict_script.py", "predict", data]
+    return lambda: timed(ours, folder)[0], lambda: timed(theirs, folder)[0]
+
+
 PAIRS = {
     "job": Pair(f"{STANDARD}, cold", "one pandas and Keras script", 1.25, against_script, "s"),
     "job-kfp": Pair(f"{STANDARD}, cold", "kfp.local, three Python components", 2.5, against_kfp(cached=False), "s"),
     "cached": Pair(f"{STANDARD}, again", "kfp.local with its cache", 1.5, against_kfp(cached=True), "s"),
     "preprocess": Pair("preprocessing 3 million rows", "pandas and scikit-learn", 3, preprocessing, "s"),
+    "predict": Pair(
+        "predicting 3 million rows, from CSV to CSV", "pandas and Keras' predict", 5, batch_prediction, "s"
+    ),
 }

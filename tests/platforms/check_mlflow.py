@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -17,7 +18,7 @@ import pytest
 import requests
 import yaml
 from compiling import compiled
-from helpers import HEADRACE, cli, customers, run_json, statuses, wait_until, write
+from helpers import HEADRACE, cli, customers, needs, run_json, statuses, wait_until, write
 from mlflow_server import running_mlflow
 
 import headrace
@@ -216,3 +217,16 @@ def test_compiled_steps_log_to_the_server_of_the_profile(mlflow, tmp_path):
     assert (run["run_name"], run["status"], run["metrics"]) == ("uid-7", "FAILED", {"good/result/auc": 0.75})
     assert run["params"]["bad/mode"] == "fail" and "a bad day" in run["tags"]["headrace.failed/bad"]
     assert mlflow.file(run, "good/report.html") == b"<p>fine</p>"
+
+
+def test_the_base_image_can_log_a_step(mlflow):
+    script = (
+        "import sys, pathlib; from headrace.runtime.tracking import log_step;"
+        "(page := pathlib.Path('report.html')).write_text('<p>fine</p>');"
+        "log_step(sys.argv[1], pipeline='in-image', run='r', step='s', inputs={}, outputs={'auc': 0.5, 'report': page})"
+    )
+    command = ["podman", "run", "--rm", "--timeout=200", "--memory=1g", "--network=host", "--entrypoint=python"]
+    needs(shutil.which("podman"), "podman is not installed")
+    subprocess.run([*command, f"localhost/headrace-base:{headrace.__version__}", "-c", script, mlflow.uri], check=True)
+    (run,) = mlflow.runs("in-image")
+    assert (run["metrics"], mlflow.file(run, "s/report.html")) == ({"s/auc": 0.5}, b"<p>fine</p>")
