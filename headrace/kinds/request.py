@@ -54,7 +54,7 @@ class Columns(Request):
 
 def _flat(row: Mapping[str, Any], outer: str = "") -> dict[str, Any]:
     """A nested record's fields are named outer.inner, as in a file of JSON lines."""
-    cells = {}
+    cells: dict[str, Any] = {}
     for key, cell in row.items():
         cells |= _flat(cell, f"{outer}{key}.") if isinstance(cell, dict) else {outer + key: cell}
     return cells

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from email.message import Message
 from itertools import islice
 from typing import Any
@@ -44,9 +45,12 @@ def read_csv(body: bytes, content_type: str, kind: Kind[Any], most: int) -> Colu
         raise HeadraceError(f"line {lines.line_num:,} is not CSV: {error}.") from None
     if len(rows) > most + 1:
         raise Refused(413, f"this model takes at most {count(most, 'example')} in a request.")
-    has_header = named_by(separator) and "header=absent" not in content_type
-    names = rows.pop(0) if has_header else _names_by_position(len(rows[0]), needed, kind) if rows else []
-    if repeated := [name for name in needed if [clean_name(each) for each in names].count(name) > 1]:
+    if not rows:
+        return Columns({})
+    has_header = header.get_param("header", "present" if named_by(separator) else "absent") == "present"
+    names = rows.pop(0) if has_header else _names_by_position(len(rows[0]), needed, kind)
+    times = Counter(map(clean_name, names))
+    if repeated := [name for name in needed if times[name] > 1]:
         raise HeadraceError(f"the header has '{repeated[0]}' more than once.")
     for number, row in enumerate(rows, 1):
         if len(row) != len(names):

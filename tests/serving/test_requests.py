@@ -279,6 +279,12 @@ def test_numbers_are_never_read_by_training_s_decimal_comma_and_a_bare_percentag
         list(kind.request_batches(Rows([{"share": 0.5, "size": 1}])))
 
 
+def test_the_content_type_can_say_whether_there_is_a_header(server):
+    body = "4100,1.5,region,yes,2021-02-03"  # a value that is also a field's name
+    assert "holds no examples" in server.refusal(body, "/invocations", content_type="text/csv")
+    assert len(server.send("/invocations", body, content_type="text/csv; header=absent").json["predictions"]) == 1
+
+
 def test_a_nested_record_gives_the_columns_that_its_file_gave():
     rows = Rows([{"user": {"home": {"City": "Oslo"}}}, {"user.home.city": "Rome"}])
     assert rows.field("user.home.city") == ["Oslo", "Rome"]
