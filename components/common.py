@@ -1,5 +1,7 @@
 """Types that several components share."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
@@ -7,6 +9,8 @@ from pydantic import Field
 
 if TYPE_CHECKING:
     from headrace.datasets.manifest import DatasetManifest
+    from headrace.engines.destination import Destination
+    from headrace.engines.engine import Engine
 
 TestSize = Annotated[float, Field(gt=0, lt=1)]
 ValSize = Annotated[float, Field(ge=0, lt=1)]
@@ -32,6 +36,8 @@ MetricName = Literal[
 ]
 Metric = Literal["auto", MetricName]
 
+EngineName = Literal["local", "ray"]
+
 TENSORFLOW = ("headrace.components.preload", "tensorflow", "keras")
 
 
@@ -46,3 +52,18 @@ class Prepared(NamedTuple):
 
 def given_data(val_data: Path | None, test_data: Path | None) -> dict[str, Path]:
     return {name: path for name, path in (("val_data", val_data), ("test_data", test_data)) if path}
+
+
+def read_by_nodes(arguments: Mapping[str, Any]) -> tuple[str, ...]:
+    """A component's `reads_in_place`: on Ray, the data does not pass through the step."""
+    return ("data", "val_data", "test_data") if arguments["engine"] == "ray" else ()
+
+
+@contextmanager
+def preprocessing(engine: str, dataset: Path, shards: str | None) -> Iterator[tuple["Engine", "Destination"]]:
+    from headrace.engines.destination import Destination
+    from headrace.engines.opening import open_engine
+
+    destination = Destination.of("dataset", dataset, shards)
+    with open_engine(engine, destination.folder) as running:
+        yield running, destination

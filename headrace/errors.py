@@ -18,6 +18,7 @@ EXTRAS = {
     "lightgbm": "trees",
     "optuna": "tune",
     "onnxruntime": "onnx",
+    "ray": "ray",
     "starlette": "serve",
     "uvicorn": "serve",
     "httptools": "serve",
@@ -54,6 +55,20 @@ class UsageError(HeadraceError):
 
 class Stopped(HeadraceError):
     """The step was asked to end, or lost a fellow worker. It did nothing wrong itself."""
+
+
+class RowError(HeadraceError):
+    """A fault in one row. Work on a block counts from the block's first, and the rows before it are added later."""
+
+    def __init__(self, row: int, fault: str) -> None:
+        super().__init__(row, fault)
+        self.row, self.fault = row, fault
+
+    def __str__(self) -> str:
+        return f"row {self.row + 1:,}: {self.fault}"
+
+    def after(self, rows: int) -> "RowError":
+        return RowError(self.row + rows, self.fault)
 
 
 def suggest(name: str, options: Iterable[str], what: str = "") -> str:

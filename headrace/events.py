@@ -102,6 +102,14 @@ def collecting_warnings() -> Iterator[list[str]]:
         _warning_lists.pop()
 
 
+def repeat(event: Event) -> None:
+    """Pass on what was said in another process."""
+    if event["event"] == "warning":
+        warn(event["text"])
+    else:
+        _emit(event)
+
+
 def _emit(event: Event) -> None:
     with _lock:
         _sink(event)

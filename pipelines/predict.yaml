@@ -11,6 +11,8 @@ params:
   escape_formulas: {type: bool, default: true, description: 'In CSV, puts an apostrophe before kept text that a spreadsheet would run, such as @bob.'}
   skip_rows: {type: str, choices: [auto, none], default: auto, description: 'auto leaves out, and reports, titles, units, repeated headers and remarks under the table.'}
   future: {type: bool, default: false, description: 'For a series, write only the steps after its last label, as a row for each series and time. Rows at the end with a blank label give their times and the known columns.'}
+  engine: {type: str, choices: [local, ray], default: local, description: 'ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.'}
+  shards: {type: uri, default: null, description: A bucket prefix or a shared folder that gets the predictions as many files. `predictions` then lists them.}
 steps:
   predict:
     use: predict
@@ -23,6 +25,8 @@ steps:
       escape_formulas: $params.escape_formulas
       skip_rows: $params.skip_rows
       future: $params.future
+      engine: $params.engine
+      shards: $params.shards
 outputs:
   predictions: $predict.predictions
   masks: $predict.masks

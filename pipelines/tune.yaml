@@ -27,6 +27,8 @@ params:
   weight: {type: str, default: null, description: 'A column of sample weights, for training and for the metrics. It is not learnt from.'}
   derive: {type: dict, default: {}, description: 'New columns as SQL expressions over one row, such as {"ratio": "charges / months"}.'}
   tag_separator: {type: str, default: null, description: 'What parts a row''s tags, where that is not the only one of | ; and , in the label.'}
+  engine: {type: str, choices: [local, ray], default: local, description: 'ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.'}
+  shards: {type: uri, default: null, description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.}
   space: {type: dict, default: {}, description: 'For each of train''s inputs, a list of choices or a range, as {"learning_rate": {"low": 0.001, "high": 0.01, "log": true}, "batch_size": [64, 256]}. By default, one that suits the algorithm.'}
   trials: {type: int, default: 20, description: How many to run.}
   metric: {type: str, choices: [auto, auc, accuracy, loss, rmse, mae, r2, mean_iou, foreground_iou, precision, recall, f1, pr_auc, cost, mase], default: auto, description: 'What decides. auto is AUC, accuracy, RMSE or mean IoU, as the task suits.'}
@@ -80,6 +82,8 @@ steps:
       weight: $params.weight
       derive: $params.derive
       tag_separator: $params.tag_separator
+      engine: $params.engine
+      shards: $params.shards
   tune:
     use: tune
     with:

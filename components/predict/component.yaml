@@ -5,11 +5,13 @@
 # Inputs:
 #    data: system.Artifact
 #    encoding: str [Default: 'null']
+#    engine: str [Default: 'local']
 #    escape_formulas: bool [Default: True]
 #    format: str [Default: 'csv']
 #    future: bool [Default: False]
 #    keep: list [Default: []]
 #    model: system.Model
+#    shards: str [Default: 'null']
 #    skip_rows: str [Default: 'auto']
 # Outputs:
 #    masks: system.Artifact
@@ -36,6 +38,11 @@ components:
           description: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
           isOptional: true
           parameterType: STRING
+        engine:
+          defaultValue: local
+          description: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+          isOptional: true
+          parameterType: STRING
         escape_formulas:
           defaultValue: true
           description: In CSV, puts an apostrophe before kept text that a spreadsheet would run, such as @bob.
@@ -56,6 +63,11 @@ components:
           description: Columns of the table or manifest to copy beside the predictions, such as an id.
           isOptional: true
           parameterType: LIST
+        shards:
+          defaultValue: 'null'
+          description: A bucket prefix or a shared folder that gets the predictions as many files. `predictions` then lists them.
+          isOptional: true
+          parameterType: STRING
         skip_rows:
           defaultValue: auto
           description: auto leaves out, and reports, titles, units, repeated headers and remarks under the table.
@@ -97,6 +109,10 @@ deploymentSpec:
         - '{{$.inputs.parameters[''skip_rows'']}}'
         - --future
         - '{{$.inputs.parameters[''future'']}}'
+        - --engine
+        - '{{$.inputs.parameters[''engine'']}}'
+        - --shards
+        - '{{$.inputs.parameters[''shards'']}}'
         - --predictions
         - '{{$.outputs.artifacts[''predictions''].path}}'
         - --masks
@@ -144,6 +160,8 @@ root:
           parameters:
             encoding:
               componentInputParameter: encoding
+            engine:
+              componentInputParameter: engine
             escape_formulas:
               componentInputParameter: escape_formulas
             format:
@@ -152,6 +170,8 @@ root:
               componentInputParameter: future
             keep:
               componentInputParameter: keep
+            shards:
+              componentInputParameter: shards
             skip_rows:
               componentInputParameter: skip_rows
         taskInfo:
@@ -174,6 +194,11 @@ root:
         description: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
         isOptional: true
         parameterType: STRING
+      engine:
+        defaultValue: local
+        description: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+        isOptional: true
+        parameterType: STRING
       escape_formulas:
         defaultValue: true
         description: In CSV, puts an apostrophe before kept text that a spreadsheet would run, such as @bob.
@@ -194,6 +219,11 @@ root:
         description: Columns of the table or manifest to copy beside the predictions, such as an id.
         isOptional: true
         parameterType: LIST
+      shards:
+        defaultValue: 'null'
+        description: A bucket prefix or a shared folder that gets the predictions as many files. `predictions` then lists them.
+        isOptional: true
+        parameterType: STRING
       skip_rows:
         defaultValue: auto
         description: auto leaves out, and reports, titles, units, repeated headers and remarks under the table.

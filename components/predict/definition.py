@@ -2,8 +2,9 @@ from typing import Literal, NamedTuple
 
 from headrace.graph.artifacts import Data, File, Folder, Input, Model, Output
 from headrace.graph.component import component
+from headrace.graph.values import Location
 
-from ..common import TENSORFLOW
+from ..common import TENSORFLOW, EngineName, read_by_nodes
 
 
 class Predicted(NamedTuple):
@@ -22,6 +23,8 @@ def predict(
     escape_formulas: bool = True,
     skip_rows: Literal["auto", "none"] = "auto",
     future: bool = False,
+    engine: EngineName = "local",
+    shards: Location | None = None,
 ) -> Predicted:
     """Stream raw data through a model, and write a row for each input, in the input's order.
 
@@ -37,13 +40,20 @@ def predict(
         skip_rows: auto leaves out, and reports, titles, units, repeated headers and remarks under the table.
         future: For a series, write only the steps after its last label, as a row for each series and time. Rows at the
             end with a blank label give their times and the known columns.
+        engine: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+        shards: A bucket prefix or a shared folder for the predictions as many files. `predictions` then lists them.
 
     Returns:
         rows: How many were written.
     """
+    from headrace.engines.destination import Destination
     from headrace.kinds.kind import PredictRequest
 
     from .work import write_predictions
 
     request = PredictRequest(data, keep, encoding, masks, "headers" if skip_rows == "auto" else "none")
-    return Predicted(write_predictions(model, request, predictions, format, escape_formulas, future))
+    destination = Destination.of("predictions", predictions, shards)
+    return Predicted(write_predictions(model, request, destination, format, escape_formulas, future, engine))
+
+
+predict.reads_in_place = read_by_nodes

@@ -1,22 +1,36 @@
 """Raw data of any kind, through a model, to a table of predictions."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from headrace import events
+from headrace.engines.destination import Destination
+from headrace.engines.opening import open_engine
 from headrace.errors import HeadraceError, count
-from headrace.formats.tables.output import write_table
+from headrace.formats.tables.parts import TableOutput
 from headrace.kinds.kind import PredictRequest
+from headrace.models.sharing import shared
 from headrace.models.trained import load_model
-from headrace.training.devices import share_gpu_memory
 
 
 def write_predictions(
-    folder: Path, request: PredictRequest, path: Path, format: str, escape: bool, future: bool
+    folder: Path,
+    request: PredictRequest,
+    destination: Destination,
+    format: str,
+    escape: bool,
+    future: bool,
+    engine: str,
 ) -> int:
     model = load_model(folder)
-    share_gpu_memory()
-    frames = model.kind.future(model, request) if future else model.kind.predictions(model, request)
-    if not (rows := write_table(frames, path, format, escape)):
-        raise HeadraceError(f"{request.data.name} has a header but no rows.")
+    with (
+        open_engine(engine, destination.beside) as running,
+        shared(model, running) as predictor,
+        TableOutput(destination, format, escape, running) as output,
+    ):
+        request = replace(request, data=running.reachable(request.data))
+        model.kind.write_predictions(predictor, request, output, future)
+        if not (rows := output.finish()):
+            raise HeadraceError(f"{request.data.name} has a header but no rows.")
     events.summarize(count(rows, "prediction"))
     return rows

@@ -10,6 +10,7 @@
 #    derive: dict [Default: {}]
 #    drop: list [Default: []]
 #    encoding: str [Default: 'null']
+#    engine: str [Default: 'local']
 #    group: str [Default: 'null']
 #    id: str [Default: 'null']
 #    label: str
@@ -17,6 +18,7 @@
 #    missing: list [Default: []]
 #    not_missing: list [Default: []]
 #    seed: int [Default: 0.0]
+#    shards: str [Default: 'null']
 #    shuffle: bool [Default: True]
 #    skip_rows: str [Default: 'auto']
 #    split: str [Default: 'null']
@@ -73,6 +75,11 @@ components:
           description: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
           isOptional: true
           parameterType: STRING
+        engine:
+          defaultValue: local
+          description: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+          isOptional: true
+          parameterType: STRING
         group:
           defaultValue: 'null'
           description: A column whose rows stay in one split, such as a customer. It is not learnt from.
@@ -106,6 +113,11 @@ components:
           description: Chooses the split.
           isOptional: true
           parameterType: NUMBER_INTEGER
+        shards:
+          defaultValue: 'null'
+          description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
+          isOptional: true
+          parameterType: STRING
         shuffle:
           defaultValue: true
           description: 'false splits in file order: train, validation, test.'
@@ -229,6 +241,10 @@ deploymentSpec:
         - '{{$.inputs.parameters[''derive'']}}'
         - --tag_separator
         - '{{$.inputs.parameters[''tag_separator'']}}'
+        - --engine
+        - '{{$.inputs.parameters[''engine'']}}'
+        - --shards
+        - '{{$.inputs.parameters[''shards'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -284,6 +300,8 @@ root:
               componentInputParameter: drop
             encoding:
               componentInputParameter: encoding
+            engine:
+              componentInputParameter: engine
             group:
               componentInputParameter: group
             id:
@@ -298,6 +316,8 @@ root:
               componentInputParameter: not_missing
             seed:
               componentInputParameter: seed
+            shards:
+              componentInputParameter: shards
             shuffle:
               componentInputParameter: shuffle
             skip_rows:
@@ -360,6 +380,11 @@ root:
         description: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
         isOptional: true
         parameterType: STRING
+      engine:
+        defaultValue: local
+        description: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+        isOptional: true
+        parameterType: STRING
       group:
         defaultValue: 'null'
         description: A column whose rows stay in one split, such as a customer. It is not learnt from.
@@ -393,6 +418,11 @@ root:
         description: Chooses the split.
         isOptional: true
         parameterType: NUMBER_INTEGER
+      shards:
+        defaultValue: 'null'
+        description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
+        isOptional: true
+        parameterType: STRING
       shuffle:
         defaultValue: true
         description: 'false splits in file order: train, validation, test.'

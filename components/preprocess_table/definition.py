@@ -2,8 +2,9 @@ from typing import Literal
 
 from headrace.graph.artifacts import Data, Dataset, Input, Output
 from headrace.graph.component import component
+from headrace.graph.values import Location
 
-from ..common import Prepared, Seed, TestSize, ValSize, given_data
+from ..common import EngineName, Prepared, Seed, TestSize, ValSize, given_data, preprocessing, read_by_nodes
 
 
 @component
@@ -34,6 +35,8 @@ def preprocess_table(
     weight: str | None = None,
     derive: dict[str, str] = {},
     tag_separator: str | None = None,
+    engine: EngineName = "local",
+    shards: Location | None = None,
 ) -> Prepared:
     """Read a table, split it, and fit its encoding on the training split.
 
@@ -66,6 +69,8 @@ def preprocess_table(
         weight: A column of sample weights, for training and for the metrics. It is not learnt from.
         derive: New columns as SQL expressions over one row, such as {"ratio": "charges / months"}.
         tag_separator: What parts a row's tags, where that is not the only one of | ; and , in the label.
+        engine: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+        shards: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
 
     Returns:
         shapes: The sizes of each split's features and labels. Columns are counted before encoding.
@@ -80,9 +85,15 @@ def preprocess_table(
     from headrace.kinds.table.roles import Roles
 
     shares = Shares(test_size, val_size)
-    source = TableSource(data, encoding, skip_rows, given_data(val_data, test_data))
     options = ReadOptions(types, missing, decimal, date_order, not_missing)
-    roles = Roles.find(source, label, drop, group, id, split, weight, derive)
-    columns = [*source.columns, *roles.formulas.sql]
-    rule = LeakRule(leaks == "stop", [find_column(name, columns, "allow_leaks", source.name) for name in allow_leaks])
-    return Prepared.of(preprocess(source, dataset, roles, options, task, shares, shuffle, seed, rule, tag_separator))
+    with preprocessing(engine, dataset, shards) as (running, destination):
+        source = TableSource(data, encoding, skip_rows, given_data(val_data, test_data), running)
+        roles = Roles.find(source, label, drop, group, id, split, weight, derive)
+        columns = [*source.columns, *roles.formulas.sql]
+        allowed = [find_column(name, columns, "allow_leaks", source.name) for name in allow_leaks]
+        rule = LeakRule(leaks == "stop", allowed)
+        made = preprocess(source, destination, roles, options, task, shares, shuffle, seed, rule, tag_separator)
+    return Prepared.of(made)
+
+
+preprocess_table.reads_in_place = read_by_nodes

@@ -51,9 +51,7 @@ def validate(
         kept[label] = "category"  # tags such as 1,2 are no decimals
     options = replace(options, types=kept | {found: options.types[name] for name, found in types.items()})
     with read_typed(source, options, unused, label) as table:
-        profiler = Profiler(table, [name for name in table.columns if name not in unused])
-        for _, frame in table.frames():
-            profiler.add(frame)
+        profiler = Profiler(table, [name for name in table.columns if name not in unused]).read_all()
         now, sample = profiler.finish(), profiler.sample
     write_profile(now, profile_path)
     found = (

@@ -1,9 +1,7 @@
 """Reading a dataset that a preprocess component wrote."""
 
 import mmap
-import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -12,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.datasets.manifest import DatasetManifest
+from headrace.datasets.shards import INDEX_FILE, Shards, exceeds_memory, read_index
 from headrace.datasets.splits import SPLITS
 from headrace.errors import HeadraceError, require, suggest
 from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
@@ -33,63 +32,92 @@ class Split:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.features: Any = self.array("features")
-        self.labels: Any = self.array("labels")
+        if not self.shards:  # damage shows at once
+            self.features, self.labels = self.array("features"), self.array("labels")
+
+    @cached_property
+    def shards(self) -> Shards | None:
+        return Shards(self.folder) if (self.folder / INDEX_FILE).is_file() else None
+
+    @cached_property
+    def features(self) -> Any:
+        return self.array("features")
+
+    @cached_property
+    def labels(self) -> Any:
+        return self.array("labels")
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self._unjoined("labels"))
 
     def has(self, name: str) -> bool:
-        return (self.folder / f"{name}.npy").is_file()
+        return self.shards.has(name) if self.shards else (self.folder / f"{name}.npy").is_file()
 
     def array(self, name: str) -> np.ndarray:
+        if self.shards:
+            return self.shards.array(name).joined
         path = self.folder / f"{name}.npy"
         try:
             mapped = np.load(path, mmap_mode="r", allow_pickle=False)
         except (OSError, ValueError, EOFError) as error:
             raise HeadraceError(f"the dataset is damaged: cannot read {path} ({error}).") from None
-        if name == "features" and mapped.nbytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2:
-            mapped.base.madvise(mmap.MADV_RANDOM)  # reading ahead of each shuffled example would thrash
+        if name == "features" and exceeds_memory(mapped.nbytes):
+            mapped.base.madvise(mmap.MADV_RANDOM)
         return np.asarray(mapped)
+
+    def parts(self, name: str) -> list[np.ndarray]:
+        """An array as its shards hold it, without the copy that joining them takes."""
+        return self.shards.array(name).parts if self.shards else [self.array(name)]
 
     def blob(self, name: str, at: int) -> bytes:
         return next(self.blobs(name, at))
 
     def blobs(self, name: str, first: int = 0) -> Iterator[bytes]:
-        content, ends = self.array(name), self.array(f"{name}_ends")
-        return (content[ends[at - 1] if at else 0 : ends[at]].tobytes() for at in range(first, len(ends)))
+        for content, ends in zip(self.parts(name), self.parts(f"{name}_ends"), strict=True):
+            yield from (content[ends[at - 1] if at else 0 : ends[at]].tobytes() for at in range(first, len(ends)))
+            first = max(0, first - len(ends))
 
     def gather(self, indices: NDArray[np.int64]) -> tuple[np.ndarray, np.ndarray]:
         """Features and labels for an array of example numbers, of any shape."""
-        return self.features.take(indices, axis=0), self.labels.take(indices, axis=0)
+        return self._unjoined("features").take(indices, axis=0), self._unjoined("labels").take(indices, axis=0)
+
+    def _unjoined(self, name: str) -> Any:
+        """The shards' own, unless the array has been joined or replaced."""
+        return getattr(self, name) if name in vars(self) or not self.shards else self.shards.array(name)
+
+    def tables(self, name: str) -> Iterator[Path]:
+        """The Parquet files of this name, in order."""
+        if self.shards:
+            return self.shards.tables(name)
+        return iter([self.folder / name] if (self.folder / name).is_file() else [])
 
     def rows(self, columns: list[str] | None = None) -> "pl.DataFrame":
         """The source's rows for these examples, with every column. Kept for validation and test."""
         import polars as pl
 
-        with self._rows_file() as file:
-            return pl.DataFrame(file.read(columns))
+        return pl.concat([pl.DataFrame(file.read(columns)) for file in self._rows_files()])
 
     def row_batches(self, columns: list[str], size: int) -> Iterator["pl.DataFrame"]:
         import polars as pl
         import pyarrow
 
-        with self._rows_file() as file:
+        for file in self._rows_files():
             if absent := [name for name in columns if name not in file.schema_arrow.names]:
                 raise HeadraceError(f"the model needs the column '{absent[0]}', which the dataset's source lacks.")
             for batch in file.iter_batches(size, columns=columns):
                 yield pl.DataFrame(pyarrow.Table.from_batches([batch]))
 
-    @contextmanager
-    def _rows_file(self) -> Iterator[Any]:
+    def _rows_files(self) -> Iterator[Any]:
         import pyarrow.parquet
 
-        if not (self.folder / ROWS_FILE).is_file():
+        path = None
+        for path in self.tables(ROWS_FILE):
+            with path.open("rb") as file:
+                yield pyarrow.parquet.ParquetFile(file)
+        if path is None:
             raise HeadraceError(
                 f"rows are not kept for {self.folder.name}. Its `source_rows` gives their numbers in the source."
             )
-        with (self.folder / ROWS_FILE).open("rb") as file:
-            yield pyarrow.parquet.ParquetFile(file)
 
     @property
     def source_rows(self) -> np.ndarray:
@@ -179,7 +207,7 @@ class StoredDataset:
 
     @cached_property
     def learnt_fingerprints(self) -> list[str]:
-        return [fingerprint(self.folder / split) for split in self.learnt_splits]
+        return [_fingerprint(self.folder / split) for split in self.learnt_splits]
 
     @property
     def learnt_fingerprint(self) -> str:
@@ -194,6 +222,14 @@ class StoredDataset:
         if not self.has(split):
             raise HeadraceError(f"the dataset's {split} folder is not in {self.folder}.")
         return self._open_split(self.folder / split)
+
+
+def _fingerprint(split: Path) -> str:
+    """Shards are named for their content, so none is read."""
+    if not (split / INDEX_FILE).is_file():
+        return fingerprint(split)
+    names = "".join(shard.name for shard in read_index(split).shards)
+    return fingerprint_bytes((split / MANIFEST_COPY).read_bytes() + names.encode())
 
 
 def find_manifest(folder: Path) -> Manifest:

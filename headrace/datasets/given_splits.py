@@ -2,14 +2,31 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from headrace import events
 from headrace.datasets.keys import Keys
-from headrace.datasets.splits import SPLITS, TEST, TRAIN, VALIDATION, Shares, Splits, split_by_key, split_in_order
+from headrace.datasets.splits import (
+    SPLITS,
+    TEST,
+    TRAIN,
+    UNUSED,
+    VALIDATION,
+    Pool,
+    Shares,
+    Splits,
+    count_splits,
+    draw_by_key,
+    draw_in_order,
+    pool_of,
+)
+from headrace.engines.blocks import Block, Blocks, Read, in_memory, kept
+from headrace.engines.by_key import lowest_by_key
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.columns import as_text
 from headrace.formats.tables.source import TableSource
@@ -47,13 +64,14 @@ def partition_that_splits(source: TableSource) -> list[str]:
     return next(([key[1]] for key in keys if key and key[1] in source.columns), [])
 
 
-def given_splits(source: TableSource, table: TypedTable, column: str | None) -> Splits | None:
+def given_splits(source: TableSource, table: TypedTable, column: str | None) -> Read | None:
     """Each row's split, where the user has chosen any. A split that they left out is still to be drawn."""
     by_file = [SPLIT_OF_INPUT[origin] for origin in source.origins]
     if column and column in table.columns:
         if len(source.locations) > 1:
             raise HeadraceError("give either a `split` column, or `test_data` and `val_data`, and not both.")
-        return _from_column(table.column(column))
+        table.blocks.run(lambda block: block.keep("given", _from_column(block.column(column), block.rows.start)))
+        return kept("given")
     own = [file.name for file, origin in zip(source.files, source.origins, strict=True) if not origin]
     if not column and (named := splits_by_name(own)):
         for name, split in SPLIT_OF_INPUT.items():
@@ -65,20 +83,27 @@ def given_splits(source: TableSource, table: TypedTable, column: str | None) -> 
             events.warn(f"the names of {listing(others, 3)} say nothing of a split, so their rows are trained on.")
         by_file[: len(own)] = [split or TRAIN for split in named]
         events.note(f"the names of the files give the split. To merge them, set `split` to {NO_SPLIT}")
-        return with_a_test_split(np.repeat(np.array(by_file, np.int8), table.rows_by_file), len(source.locations) == 1)
+        splits = np.where(table.rows_by_file > 0, by_file, UNUSED).astype(np.int8)
+        return _by_file(with_a_test_split(splits, len(source.locations) == 1))
     for name in source.locations:
         if not table.rows_by_file[np.array(source.origins) == name].sum():
             raise HeadraceError(f"`{name or 'data'}` has a header but no rows.")
-    return np.repeat(np.array(by_file, np.int8), table.rows_by_file) if len(source.locations) > 1 else None
+    return _by_file(np.array(by_file, np.int8)) if len(source.locations) > 1 else None
 
 
-def _from_column(values: pl.Series) -> Splits:
+def _by_file(splits: Splits) -> Read:
+    return lambda block: splits[block.file_numbers]
+
+
+def _from_column(values: pl.Series, rows_before: int) -> Splits:
     words = as_text(values).str.strip_chars().str.to_lowercase()
     splits = words.replace_strict(SPLIT_NAMES, default=None, return_dtype=pl.Int8)
     if splits.null_count():
         at = splits.is_null().arg_true()[0]
         found = "is blank" if words[at] is None else f"holds '{as_text(values)[at]}'"
-        raise HeadraceError(f"split '{values.name}' {found} in row {at + 1:,}. It takes train, validation and test.")
+        raise HeadraceError(
+            f"split '{values.name}' {found} in row {rows_before + at + 1:,}. It takes train, validation and test."
+        )
     return np.array(splits.to_numpy())
 
 
@@ -93,52 +118,83 @@ def with_a_test_split(splits: Splits, from_validation: bool) -> Splits:
 def complete(given: Splits, shares: Shares, draw: Callable[[np.ndarray, Shares], Splits]) -> Splits:
     """Take each split that is wanted and not given from the training examples. `draw` splits those in a mask."""
     splits, training = given.copy(), given == TRAIN
-    if not training.any():
-        raise HeadraceError("the split that is given has no training examples.")
-    wanted = [split for split in shares.splits if split not in given]
-    if len(wanted) == 2:
-        splits[training] = draw(training, shares)
-    elif wanted:
-        share = shares.test if wanted == [TEST] else shares.validation
-        splits[training] = np.where(draw(training, Shares(share, 0)) == TEST, wanted[0], TRAIN)
-    for split in wanted:
-        events.note(f"the {SPLITS[split]} split is drawn from the training examples")
+    if lacking := _still_to_draw([split in given for split in range(len(SPLITS))], shares):
+        splits[training] = lacking.meaning[draw(training, lacking.shares)]
     return splits
 
 
-def assign_splits(
-    given: Splits | None, units: Keys, shares: Shares, seed: int, classes: np.ndarray | None, shuffle: bool = True
-) -> Splits:
-    """Without `shuffle`, what is drawn is drawn from the end, and `units` are groups, or all different."""
+class _Lacking(NamedTuple):
+    shares: Shares
+    meaning: Splits  # the split that each drawn one stands for
 
-    def draw(chosen: np.ndarray | slice, shares: Shares) -> Splits:
-        if not shuffle:
-            return split_in_order(len(units[chosen]), shares, units[chosen])
-        return split_by_key(units[chosen], shares, seed, None if classes is None else classes[chosen])
+
+def _still_to_draw(is_given: Sequence[bool], shares: Shares) -> _Lacking | None:
+    if not is_given[TRAIN]:
+        raise HeadraceError("the split that is given has no training examples.")
+    wanted = [split for split in shares.splits if not is_given[split]]
+    for split in wanted:
+        events.note(f"the {SPLITS[split]} split is drawn from the training examples")
+    if len(wanted) == 1:
+        share = shares.test if wanted == [TEST] else shares.validation
+        return _Lacking(Shares(share, 0), np.array([TRAIN, TRAIN, wanted[0]], np.int8))
+    return _Lacking(shares, np.arange(len(SPLITS), dtype=np.int8)) if wanted else None
+
+
+def choose_splits(
+    blocks: Blocks[Block], given: Read | None, pool: Pool, shares: Shares, seed: int, shuffle: bool = True
+) -> Read:
+    """Without `shuffle`, what is drawn is drawn from the end. An example outside the pool is UNUSED."""
+
+    def draw(among: Pool, shares: Shares) -> Read:
+        return draw_by_key(blocks, among, shares, seed) if shuffle else draw_in_order(blocks, among, shares)
+
+    def within_pool(splits: Read) -> Read:
+        return lambda block: np.where(pool.chosen(block), splits(block), np.int8(UNUSED))
 
     if given is None:
-        return draw(slice(None), shares)
-    if classes is not None and TEST in given and not np.isin(classes[given == TEST], classes[given == TRAIN]).any():
+        return within_pool(draw(pool, shares))
+    counts = count_splits(blocks, pool, given)
+    if pool.classes and counts[TEST].any() and not (counts[TEST] * counts[TRAIN]).any():
         raise HeadraceError("the test examples have none of the training classes. Are the labels spelt alike in both?")
-    return complete(given, shares, draw)
+    if not (lacking := _still_to_draw([bool(each.any()) for each in counts], shares)):
+        return within_pool(given)
+    drawn = draw(replace(pool, chosen=lambda block: pool.chosen(block) & (given(block) == TRAIN)), lacking.shares)
+    return within_pool(lambda block: np.where((own := given(block)) == TRAIN, lacking.meaning[drawn(block)], own))
+
+
+def assign_splits(given: Splits | None, units: Keys, shares: Shares, seed: int, classes: np.ndarray | None) -> Splits:
+    """As `choose_splits`, for examples that are at hand."""
+    blocks, pool = pool_of(units, classes)
+    return blocks.joined(choose_splits(blocks, None if given is None else lambda _: given, pool, shares, seed))
+
+
+def warn_of_shared(blocks: Blocks[Block], splits: Read, keys: Read, what: str, rows: Read) -> None:
+    """`what` completes "12 test rows …", and `rows` has each example's position in its source."""
+    lowest_by_key(blocks, keys, lambda block: np.where((own := splits(block)) == UNUSED, TEST, own), "lowest")
+
+    def look(block: Block) -> dict[int, tuple[int, int, np.ndarray]]:
+        own, found = splits(block), {}
+        for split in (TEST, VALIDATION):
+            shared = (own == split) & (block["lowest"] < split)
+            found[split] = int((own == split).sum()), int(shared.sum()), rows(block)[shared][:1]
+        return found
+
+    found = list(blocks.map(look))
+    for split, where in ((TEST, "training or validation"), (VALIDATION, "training")):
+        sizes, counts, firsts = zip(*(each[split] for each in found), strict=True)
+        if shared := sum(counts):
+            events.warn(
+                f"found on both sides: {count(shared, f'{SPLITS[split]} row')} ({shared / sum(sizes):.1%}) {what} in "
+                f"{where}, first row {np.concatenate(firsts)[0] + 1:,}. They are kept, and flatter the score."
+            )
 
 
 def report_shared(splits: Splits, keys: Keys, what: str, rows: np.ndarray) -> None:
-    """`what` completes "12 test rows …", and `rows` has each example's position in its source."""
-    for split in (TEST, VALIDATION):
-        if (shared := (splits == split) & np.isin(keys, keys[(splits >= TRAIN) & (splits < split)])).any():
-            share, where = (
-                shared.sum() / (splits == split).sum(),
-                "training or validation" if split == TEST else "training",
-            )
-            found = count(int(shared.sum()), f"{SPLITS[split]} row")
-            events.warn(
-                f"found on both sides: {found} ({share:.1%}) {what} in {where}, "
-                f"first row {rows[shared][0] + 1:,}. They are kept, and flatter the score."
-            )
+    """As `warn_of_shared`, for examples that are at hand."""
+    warn_of_shared(in_memory(splits=splits, keys=keys, rows=rows), kept("splits"), kept("keys"), what, kept("rows"))
 
 
-def rows_in_their_source(source: TableSource, table: TypedTable) -> np.ndarray:
+def rows_in_their_source(source: TableSource, table: TypedTable) -> Read:
     """Each row's position in the input that it came from."""
-    sizes = [table.rows_by_file[np.array(source.origins) == name].sum() for name in source.locations]
-    return np.concatenate([np.arange(size) for size in sizes])
+    starts = np.cumsum([0, *(table.rows_by_file[np.array(source.origins) == name].sum() for name in source.locations)])
+    return lambda block: block.positions - starts[np.searchsorted(starts, block.positions, "right") - 1]

@@ -47,6 +47,8 @@ def inspect_location(location: str, encoding: str | None = None, s3_select: bool
         if not single and not (file.size if isinstance(file, RemoteFile) else file.stat().st_size):
             return "", [], 0
         table = open_table_file(TextFile(file, encoding), name)
+        if isinstance(table, JsonLinesFile):
+            table.add_measured(*table.measure())
         rows = table.rows if isinstance(table, ParquetFile | JsonLinesFile) else None
         if select and isinstance(table, DelimitedFile) and isinstance(file, RemoteFile):
             rows = select.count(file, table)

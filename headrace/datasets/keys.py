@@ -33,12 +33,9 @@ def hash_numbers(numbers: NDArray[np.float64]) -> Keys:
     return mix(rounded.view(np.uint64))
 
 
-def number_repeats(keys: Keys) -> Keys:
-    """Mix in each key's occurrence number. Appending rows leaves the earlier ones' unchanged."""
-    order = np.argsort(keys, kind="stable")
-    occurrence = np.empty(len(keys), np.uint64)
-    occurrence[order] = ranks_within(keys[order])
-    return mix(keys + mix(occurrence))
+def with_occurrence(keys: Keys, earlier: np.ndarray) -> Keys:
+    """Mix in how often each key has come before. Appending rows leaves the earlier ones' unchanged."""
+    return mix(keys + mix(earlier.astype(np.uint64)))
 
 
 def ranks_within(sorted_values: np.ndarray) -> NDArray[np.int64]:

@@ -1,5 +1,6 @@
 """What a model is to predict."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
@@ -39,15 +40,45 @@ class Label:
         return np.array(self.weights or self.counts)
 
     def fitted(self, labels: np.ndarray, weights: np.ndarray | None = None) -> "Label":
+        return self.with_sums([self.sums(labels, weights)])
+
+    def sums(self, labels: np.ndarray, weights: np.ndarray | None) -> "LabelSums":
+        """Of some training examples."""
+        found = LabelSums(len(labels), None if weights is None else float(weights.sum()))
         if self.has_tags:
             counts = labels.sum(axis=0)
-            sums = (
-                counts if weights is None else np.array([weights[each > 0].sum() for each in labels.T]) / weights.mean()
-            )
-            return replace(self, counts=counts.tolist(), shares=(sums / len(labels)).tolist())
+            weighted = counts if weights is None else np.array([weights[each > 0].sum() for each in labels.T])
+            return replace(found, counts=counts, weighted=weighted)
         if self.classes:
-            sums = [] if weights is None else np.bincount(labels, weights / weights.mean(), len(self.classes)).tolist()
-            return replace(self, counts=np.bincount(labels, minlength=len(self.classes)).tolist(), weights=sums)
+            counts, weighted = (np.bincount(labels, each, len(self.classes)) for each in (None, weights))
+            return replace(found, counts=counts, weighted=weighted)
+        if not len(labels):
+            return found
         if np.abs(labels).max() > _LARGEST_VALUE:
             raise HeadraceError(f"label '{self.name}' has values beyond {_LARGEST_VALUE:g}. Rescale or mend them.")
-        return replace(self, mean=float(np.average(labels, weights=weights)), std=float(labels.std()) or 1.0)
+        weighted = (labels if weights is None else labels * weights).sum()
+        return replace(found, weighted=weighted, mean=float(labels.mean()), variance=float(labels.var()))
+
+    def with_sums(self, sums: Sequence["LabelSums"]) -> "Label":
+        sizes = np.array([each.examples for each in sums])
+        has_weights = sums[0].weight is not None
+        total = sum(each.weight or 0 for each in sums) if has_weights else sizes.sum()
+        counts = np.sum([each.counts for each in sums], axis=0)
+        shares = np.sum([each.weighted for each in sums], axis=0) / total
+        if self.has_tags:
+            return replace(self, counts=counts.tolist(), shares=shares.tolist())
+        if self.classes:
+            return replace(self, counts=counts.tolist(), weights=(shares * sizes.sum()).tolist() if has_weights else [])
+        parts, means = sizes / sizes.sum(), np.array([each.mean for each in sums])
+        variance = parts @ (np.array([each.variance for each in sums]) + (means - parts @ means) ** 2)
+        return replace(self, mean=float(shares), std=float(np.sqrt(variance)) or 1.0)
+
+
+@dataclass(frozen=True)
+class LabelSums:
+    examples: int
+    weight: float | None
+    counts: Any = 0  # by class
+    weighted: Any = 0.0  # by class, or of the values
+    mean: float = 0.0
+    variance: float = 0.0

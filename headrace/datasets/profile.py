@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
+from headrace.engines.blocks import Block, uniform_from
 from headrace.formats.tables.coding import spelt_out
 from headrace.formats.tables.typed import TypedTable
 from headrace.storage.manifest import VERSIONS, parse_manifest
@@ -19,20 +21,41 @@ _EDGES, _CATEGORIES = 100, 1_000
 Profile = dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Sampler:
+    """What a profile needs of one block."""
+
+    names: list[str]
+    share: float
+
+    def __call__(self, block: Block, frame: pl.DataFrame) -> tuple[list[int], pl.DataFrame]:
+        own = pl.DataFrame([frame[name] for name in self.names])
+        chosen = uniform_from(block.rows.start, frame.height) < self.share
+        return [each.null_count() for each in own], spelt_out(own.filter(chosen)) if own.width else own
+
+
 class Profiler:
     """Missing cells are counted in every row, and the rest in a sample from all over the table."""
 
     def __init__(self, table: TypedTable, names: Collection[str]) -> None:
         self._table = table
         self._missing = {name: 0 for name in names if name not in table.derived}
-        self._share = max(2_000, min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(1, len(names)))) / table.rows
-        self._random = np.random.default_rng(0)
+        share = max(2_000, min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(1, len(names)))) / table.rows
+        self.sampler = Sampler(list(dict.fromkeys(names)), share)
         self._pieces: list[pl.DataFrame] = []
 
-    def add(self, frame: pl.DataFrame) -> None:
-        for name in self._missing:
-            self._missing[name] += frame[name].null_count()
-        self._pieces.append(spelt_out(frame.filter(self._random.random(frame.height) < self._share)))
+    def add(self, missing: list[int], sample: pl.DataFrame) -> None:
+        """What the sampler gave, in the blocks' order."""
+        for name, cells in zip(self.sampler.names, missing, strict=True):
+            if name in self._missing:
+                self._missing[name] += cells
+        self._pieces.append(sample)
+
+    def read_all(self) -> Self:
+        sampler = self.sampler
+        for found in self._table.blocks.map(lambda block: sampler(block, block.frame(sampler.names))):
+            self.add(*found)
+        return self
 
     @property
     def sample(self) -> pl.DataFrame:

@@ -1,16 +1,20 @@
 """Facts about whole rows: their stable keys, and whether equal rows are copies or separate observations."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
 from headrace import events
-from headrace.datasets.keys import Keys, hash_numbers, hash_texts, mix, number_repeats
+from headrace.datasets.keys import Keys, hash_numbers, hash_texts, mix, with_occurrence
+from headrace.engines.blocks import Read, kept
+from headrace.engines.by_key import count_distinct, count_earlier
 from headrace.errors import HeadraceError, count
 from headrace.formats.tables.coding import by_word
 from headrace.formats.tables.columns import as_text
 from headrace.formats.tables.typed import TypedTable
+from headrace.formats.tables.typed_blocks import TableBlock
 
 _MAX_LEVELS = 100
 
@@ -33,43 +37,61 @@ def _hash_plain(values: pl.Series) -> Keys:
     return keys
 
 
-def row_keys(table: TypedTable, features: list[str], marks: dict[str, np.ndarray] | None = None) -> tuple[Keys, bool]:
+def row_keys(table: TypedTable, features: list[str], marked: Sequence[str] = ()) -> tuple[Read, bool]:
     """One key a row, from its features alone, and whether repeats were given keys of their own.
 
-    Cells are summed, so neither the order of the columns nor an empty new one moves a row. The arrays in `marks` get
-    one byte of each cell's key.
+    Cells are summed, so neither the order of the columns nor an empty new one moves a row. Each block keeps as "marks"
+    one byte of each cell's key, with a row for each column in `marked`.
     """
-    keys = np.zeros(table.rows, np.uint64)
 
-    def add_cells(rows: slice, frame: pl.DataFrame) -> pl.DataFrame:
+    def add_cells(block: TableBlock) -> dict[str, set[object]] | None:
+        frame, keys = block.frame(features), np.zeros(len(block), np.uint64)
+        marks = np.empty((len(marked), len(block)), np.uint8)
         for values in frame:
-            keys[rows] += (cells := hash_cells(values))
-            if marks and values.name in marks:
-                marks[values.name][rows] = cells
-        return frame
+            keys += (cells := hash_cells(values))
+            if values.name in marked:
+                marks[marked.index(values.name)] = cells
+        block.keep("row_keys", keys)
+        if marked:
+            block.keep("marks", marks)
+        return _levels(frame)
 
     levels: dict[str, set[object]] | None = {name: set() for name in features}
-    for values in (each for frame in table.map(add_cells, features) for each in frame):
-        if levels is not None:
-            levels[values.name].update(values.unique().head(_MAX_LEVELS + 1))
-            if len(levels[values.name]) > _MAX_LEVELS:
-                levels = None
+    for own in table.blocks.map(add_cells, "hashing rows"):
+        if levels is not None and own is not None:
+            levels = {name: each | own[name] for name, each in levels.items()}
+        if levels is None or own is None or any(len(each) > _MAX_LEVELS for each in levels.values()):
+            levels = None
+    keys = kept("row_keys")
     if levels is None:
         return keys, False
     # With few possible rows, equal ones arise by chance; keeping them together would hide whole cases.
-    distinct, possible = pl.Series(keys).n_unique(), math.prod(map(len, levels.values()))
+    distinct, possible = count_distinct(table.blocks, keys), math.prod(map(len, levels.values()))
     by_chance = possible <= 10 * table.rows or (distinct < 50 and distinct * 10 < table.rows)
     if distinct <= table.rows / 2 and by_chance:
-        return number_repeats(keys), True
+        count_earlier(table.blocks, keys, "earlier")
+        return lambda block: with_occurrence(keys(block), block["earlier"]), True
     return keys, False
 
 
-def group_keys(table: TypedTable, name: str, own_keys: Keys) -> Keys:
+def _levels(frame: pl.DataFrame) -> dict[str, set[object]] | None:
+    """Each column's values, unless one has many."""
+    if any(values.head(1_000).n_unique() > _MAX_LEVELS for values in frame):
+        return None
+    return {values.name: set(values.unique().head(_MAX_LEVELS + 1)) for values in frame}
+
+
+def group_keys(table: TypedTable, name: str, own_keys: Read) -> Read:
     """Each row's group as a key. A row without a group stands alone, under its own key."""
-    keys = np.concatenate([hash_cells(frame.to_series()) for _, frame in table.frames([name])])
-    if alone := int((keys == 0).sum()):
+
+    def add_groups(block: TableBlock) -> int:
+        keys = hash_cells(block.frame([name]).to_series())
+        block.keep("groups", np.where(keys == 0, own_keys(block), keys))
+        return int((keys == 0).sum())
+
+    if alone := sum(table.blocks.map(add_groups)):
         events.warn(f"group '{name}' is missing in {count(alone, 'row')}; each is taken as a group of its own.")
-    return np.where(keys == 0, own_keys, keys)
+    return kept("groups")
 
 
 def hash_ids(ids: pl.Series) -> Keys:
@@ -77,13 +99,15 @@ def hash_ids(ids: pl.Series) -> Keys:
     return hash_texts(as_text(ids).str.strip_chars().str.replace(r"^0*([0-9]+)(\.0+)?$", "$1").fill_null("").to_list())
 
 
-def id_keys(table: TypedTable, name: str) -> Keys:
-    pieces = []
-    for rows, frame in table.frames([name]):
-        if (ids := frame.to_series()).null_count():
-            raise HeadraceError(f"id '{name}' is missing in row {rows.start + ids.is_null().arg_true()[0] + 1:,}.")
-        pieces.append(hash_ids(ids))
-    keys = np.concatenate(pieces)
-    if repeats := len(keys) - pl.Series(keys).n_unique():
+def id_keys(table: TypedTable, name: str) -> Read:
+    def add_ids(block: TableBlock) -> None:
+        if (ids := block.column(name)).null_count():
+            raise HeadraceError(
+                f"id '{name}' is missing in row {block.rows.start + ids.is_null().arg_true()[0] + 1:,}."
+            )
+        block.keep("ids", hash_ids(ids))
+
+    table.blocks.run(add_ids, "hashing ids")
+    if repeats := table.rows - count_distinct(table.blocks, kept("ids")):
         events.warn(f"id '{name}' repeats in {count(repeats, 'row')}. Rows that share an id stay in one split.")
-    return keys
+    return kept("ids")

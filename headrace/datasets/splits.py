@@ -1,13 +1,18 @@
 """Assigning examples to train, validation and test."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from headrace import events
 from headrace.datasets.keys import Keys, mix, ranks_within
+from headrace.engines.blocks import Block, Blocks, Read, in_memory, kept
+from headrace.engines.by_key import lowest_by_key
 from headrace.errors import HeadraceError, count, listing
 
 SPLITS = ("train", "validation", "test")
@@ -16,6 +21,7 @@ UNUSED = -1
 
 # Below this many distinct keys, chance alone would leave a class's splits lopsided or empty.
 SMALL = 50
+_FIRST_LOOK = 2_000
 
 Splits = NDArray[np.int8]
 
@@ -47,30 +53,78 @@ class Shares:
         return test.astype(np.int64), np.where(wants_validation, validation, 0).astype(np.int64)
 
 
+@dataclass(frozen=True)
+class Pool:
+    """The examples among which splits are drawn. Those with one key, a unit, share a split."""
+
+    chosen: Read  # a mask
+    units: Read | None  # None where each example stands alone, which is for a split in order
+    classes: Read | None = None
+    class_count: int = 1
+
+    def of(self, block: Block) -> tuple[NDArray[np.bool_], np.ndarray]:
+        """The mask, and the classes of those in it."""
+        chosen = self.chosen(block)
+        classes = self.classes(block)[chosen] if self.classes else np.zeros(np.count_nonzero(chosen), np.int32)
+        return chosen, classes
+
+    def counts(self, block: Block, splits: Splits) -> np.ndarray:
+        """By split and class."""
+        chosen, classes = self.of(block)
+        return _counted(splits[chosen], classes, self.class_count)
+
+
 def split_by_key(keys: Keys, shares: Shares, seed: int, classes: NDArray[np.int32] | None = None) -> Splits:
     """Examples with one key share a split, which depends on nothing but that key and the seed.
 
     The exceptions are small classes and small tables: their keys are ranked and dealt out.
     """
-    drawn = _drawn(keys, seed)
-    splits = _by_threshold(drawn, shares)
+    blocks, pool = pool_of(keys, classes)
+    return blocks.joined(draw_by_key(blocks, pool, shares, seed))
+
+
+def pool_of(keys: Keys, classes: np.ndarray | None) -> tuple[Blocks[Block], Pool]:
+    """For examples that are at hand."""
+    blocks = in_memory(keys=keys, all=np.ones(len(keys), bool))
     if classes is None:
-        classes = np.zeros(len(keys), np.int32)
-    needy = _needy_classes(drawn, classes, splits, shares)
-    if not needy.any():
+        return blocks, Pool(kept("all"), kept("keys"))
+    return blocks, Pool(kept("all"), kept("keys"), lambda _: classes, int(classes.max(initial=0)) + 1)
+
+
+def draw_by_key(blocks: Blocks[Block], pool: Pool, shares: Shares, seed: int) -> Read:
+    """As `split_by_key`. What it gives for an example outside the pool means nothing."""
+    keys = pool.units
+    assert keys
+    needy = _needy_classes(blocks, pool, shares, seed)
+    units, unit_splits = np.zeros(0, np.uint64), np.zeros(0, np.int8)
+
+    def needy_pairs(block: Block) -> pl.DataFrame:
+        chosen, classes = pool.of(block)
+        return _pairs(_drawn(keys(block)[chosen], seed), classes).filter(needy[classes]).unique()
+
+    def splits_of(block: Block) -> Splits:
+        splits = _by_threshold(drawn := _drawn(keys(block), seed), shares)
+        if len(units):
+            places = np.searchsorted(units, drawn).clip(max=len(units) - 1)
+            splits = np.where(units[places] == drawn, unit_splits[places], splits)
         return splits
-    # A unit is all that shares a key. Only units that hold a needy class are looked at again.
-    involved = np.isin(drawn, drawn[needy[classes]])
-    units, unit_of = np.unique(drawn[involved], return_inverse=True)
-    pair_unit, pair_class = np.divmod(np.unique(unit_of * len(needy) + classes[involved]), len(needy))
-    pair_unit, pair_class = pair_unit[needy[pair_class]], pair_class[needy[pair_class]]
-    unit_splits = _by_threshold(units, shares)
-    _deal(unit_splits, pair_unit, pair_class, shares)
-    _fill_empty_splits(unit_splits, pair_unit, pair_class, shares)
-    splits[involved] = unit_splits[unit_of]
-    if not np.isin(shares.splits, splits).all() and classes.any():
-        return split_by_key(keys, shares, seed)  # every class is tiny
-    return splits
+
+    if needy.any():  # only units that hold a needy class are looked at again
+        pairs = reduce(lambda one, other: pl.concat([one, other]).unique(), blocks.map(needy_pairs)).sort(
+            "unit", "class"
+        )
+        units, pair_unit = np.unique(pairs["unit"].to_numpy(), return_inverse=True)
+        unit_splits, pair_class = _by_threshold(units, shares), pairs["class"].to_numpy()
+        _deal(unit_splits, pair_unit, pair_class, shares)
+        _fill_empty_splits(unit_splits, pair_unit, pair_class, shares)
+        if pool.classes and not count_splits(blocks, pool, splits_of)[shares.splits].any(axis=1).all():
+            return draw_by_key(blocks, Pool(pool.chosen, keys), shares, seed)  # every class is tiny
+    return splits_of
+
+
+def count_splits(blocks: Blocks[Block], pool: Pool, splits: Read) -> np.ndarray:
+    """By split and class."""
+    return np.asarray(sum(blocks.map(lambda block: pool.counts(block, splits(block)))))
 
 
 def drawn_for_test(keys: Keys, share: float, seed: int) -> NDArray[np.bool_]:
@@ -82,13 +136,25 @@ def _drawn(keys: Keys, seed: int) -> Keys:
     return mix(keys ^ mix(np.array([seed], np.uint64)))
 
 
-def split_in_order(rows: int, shares: Shares, groups: Keys | None = None) -> Splits:
-    """Train, then validation, then test. Groups are taken whole, in the order they first appear."""
-    if groups is not None:
-        _, first, group_of = np.unique(groups, return_index=True, return_inverse=True)
-        return split_in_order(len(first), shares)[np.argsort(np.argsort(first))][group_of]
-    (test,), (validation,) = shares.counts(np.array([rows]))
-    return np.repeat(np.array([TRAIN, VALIDATION, TEST], np.int8), [rows - test - validation, validation, test])
+def draw_in_order(blocks: Blocks[Block], pool: Pool, shares: Shares) -> Read:
+    """Train, then validation, then test. Units are taken whole, in the order they first appear."""
+    if pool.units:
+        end = blocks.rows
+        lowest_by_key(blocks, pool.units, lambda block: np.where(pool.chosen(block), block.positions, end), "first")
+
+    def first_of_unit(block: Block) -> np.ndarray:
+        return block["first"] if pool.units else block.positions
+
+    def firsts(block: Block) -> np.ndarray:
+        return np.asarray(block.positions[pool.chosen(block) & (first_of_unit(block) == block.positions)])
+
+    before = np.cumsum([0, *blocks.map(lambda block: len(firsts(block)))])
+    (test,), (validation,) = shares.counts(before[-1:])
+    cuts = []
+    for rank in (before[-1] - test - validation, before[-1] - test):
+        at = int(np.searchsorted(before, rank, "right")) - 1
+        cuts.append(firsts(blocks.each[at])[rank - before[at]] if rank < before[-1] else blocks.rows)
+    return lambda block: np.searchsorted(cuts, first_of_unit(block), "right").astype(np.int8)
 
 
 def check_split(splits: Splits, shares: Shares, what: str, classes: list[Any], labels: np.ndarray) -> None:
@@ -96,17 +162,32 @@ def check_split(splits: Splits, shares: Shares, what: str, classes: list[Any], l
 
     `labels` are positions in `classes`, which is empty unless each example has one class.
     """
+    used = splits != UNUSED
+    codes = labels[used] if classes else np.zeros(np.count_nonzero(used), np.int32)
+    check_counts(_counted(splits[used], codes, len(classes) or 1), shares, lambda: what, classes)
+
+
+def check_counts(counts: np.ndarray, shares: Shares, what: Callable[[], str], classes: list[Any]) -> None:
+    """As `check_split`, from the counts by split and class."""
     for split in shares.splits:
-        if not (splits == split).any():
-            raise HeadraceError(f"{what} cannot be split: nothing is left for {SPLITS[split]}.")
+        if not counts[split].any():
+            raise HeadraceError(f"{what()} cannot be split: nothing is left for {SPLITS[split]}.")
     for split in shares.splits if classes else ():
-        counts = np.bincount(labels[splits == split], minlength=len(classes))
-        if split == TRAIN and np.count_nonzero(counts) < 2:
-            only = classes[counts.argmax()]
+        if split == TRAIN and np.count_nonzero(counts[split]) < 2:
+            only = classes[counts[split].argmax()]
             raise HeadraceError(f"the training split holds only the class '{only}'. Is the data sorted by class?")
-        if absent := [classes[code] for code in np.flatnonzero(counts == 0)]:
+        if absent := [classes[code] for code in np.flatnonzero(counts[split] == 0)]:
             lacking = count(len(absent), "class", "classes")
             events.warn(f"the {SPLITS[split]} split has no example of {lacking}: {listing(absent)}.")
+
+
+def _counted(splits: Splits, classes: np.ndarray, class_count: int) -> np.ndarray:
+    cells = splits * np.int64(class_count) + classes
+    return np.bincount(cells, minlength=len(SPLITS) * class_count).reshape(len(SPLITS), class_count)
+
+
+def _pairs(units: Keys, classes: np.ndarray) -> pl.DataFrame:
+    return pl.DataFrame({"unit": units, "class": classes.astype(np.int64)})
 
 
 def _by_threshold(drawn: Keys, shares: Shares) -> Splits:
@@ -116,15 +197,30 @@ def _by_threshold(drawn: Keys, shares: Shares) -> Splits:
     return splits
 
 
-def _needy_classes(drawn: Keys, classes: NDArray[np.int32], splits: Splits, shares: Shares) -> NDArray[np.bool_]:
+def _needy_classes(blocks: Blocks[Block], pool: Pool, shares: Shares, seed: int) -> NDArray[np.bool_]:
     """Classes with few distinct keys, or with none in some split."""
-    total = int(classes.max()) + 1
-    per_split = np.bincount(classes * np.int64(3) + splits, minlength=total * 3).reshape(total, 3)
-    needy: NDArray[np.bool_] = (per_split[:, shares.splits] == 0).any(axis=1)
-    by_class = np.split(np.argsort(classes, kind="stable"), np.cumsum(per_split.sum(axis=1))[:-1])
-    for code, members in enumerate(by_class):
-        needy[code] |= len(np.unique(drawn[members[:1_000]])) < SMALL and len(np.unique(drawn[members])) < SMALL
-    return needy
+    keys = pool.units
+    assert keys
+
+    def few_of(pairs: pl.DataFrame) -> pl.DataFrame:
+        return pairs.unique().group_by("class").head(SMALL).select("unit", "class")
+
+    def units_in(pairs: pl.DataFrame) -> np.ndarray:
+        return np.bincount(pairs["class"].to_numpy(), minlength=pool.class_count)
+
+    def look(block: Block) -> tuple[np.ndarray, pl.DataFrame]:
+        chosen, classes = pool.of(block)
+        drawn = _drawn(keys(block)[chosen], seed)
+        counts, pairs = _counted(_by_threshold(drawn, shares), classes, pool.class_count), _pairs(drawn, classes)
+        few = few_of(pairs.head(_FIRST_LOOK))  # which nearly always settles it
+        return counts, few if (units_in(few) >= SMALL)[counts.any(axis=0)].all() else few_of(pairs)
+
+    counts, few = np.zeros((len(SPLITS), pool.class_count), np.int64), _pairs(np.zeros(0, np.uint64), np.zeros(0))
+    for own_counts, own in blocks.map(look):
+        counts += own_counts
+        if (wanted := (units_in(few) < SMALL)[own["class"].to_numpy()]).any():
+            few = few_of(pl.concat([few, own.filter(wanted)]))
+    return np.asarray(counts.any(axis=0) & ((counts[shares.splits] == 0).any(axis=0) | (units_in(few) < SMALL)))
 
 
 def _deal(unit_splits: Splits, pair_unit: np.ndarray, pair_class: np.ndarray, shares: Shares) -> None:

@@ -2,26 +2,45 @@
 
 import numpy as np
 
-from headrace.datasets.splits import SPLITS, UNUSED, Splits
+from headrace.datasets.splits import SPLITS, Splits
+from headrace.engines.blocks import Block, Blocks, Read, in_memory, kept
 from headrace.errors import HeadraceError
 from headrace.formats.tables.typed import TypedTable
+from headrace.formats.tables.typed_blocks import TableBlock
 
 _LARGEST = 1e30
 
 
-def read_weights(table: TypedTable, name: str, used: np.ndarray) -> np.ndarray:
+def read_weights(table: TypedTable, name: str, used: Read) -> Read:
     """One for each row. Only the rows in the mask `used` need to have one."""
-    weights = table.column(name).to_numpy()
-    if (wrong := used & ~((weights >= 0) & (weights < _LARGEST))).any():
-        at = int(wrong.argmax())
-        found = "missing" if np.isnan(weights[at]) else f"{weights[at]:g}"
-        raise HeadraceError(
-            f"weight '{name}' is {found} in row {at + 1:,}. Each must be a number from 0 to {_LARGEST:g}."
-        )
-    return weights
+
+    def weights_of(block: TableBlock) -> np.ndarray:
+        return block.column(name).to_numpy()
+
+    def check(block: TableBlock) -> None:
+        weights = weights_of(block)
+        if (wrong := used(block) & ~((weights >= 0) & (weights < _LARGEST))).any():
+            at = int(wrong.argmax())
+            found = "missing" if np.isnan(weights[at]) else f"{weights[at]:g}"
+            raise HeadraceError(
+                f"weight '{name}' is {found} in row {block.rows.start + at + 1:,}. Each must be a number from 0 to "
+                f"{_LARGEST:g}."
+            )
+
+    table.blocks.run(check)
+    return weights_of
+
+
+def require_some_weight(blocks: Blocks[Block], weights: Read, splits: Read, name: str) -> None:
+    def look(block: Block) -> np.ndarray:
+        own, positive = splits(block), weights(block) > 0
+        return np.array([[(own == split).any(), positive[own == split].any()] for split in range(len(SPLITS))])
+
+    for split, (has_examples, has_weight) in zip(SPLITS, np.any(list(blocks.map(look)), axis=0), strict=True):
+        if has_examples and not has_weight:
+            raise HeadraceError(f"weight '{name}' is 0 throughout the {split} split.")
 
 
 def check_weights(weights: np.ndarray, splits: Splits, name: str) -> None:
-    for split in np.unique(splits[splits != UNUSED]):
-        if not weights[splits == split].any():
-            raise HeadraceError(f"weight '{name}' is 0 throughout the {SPLITS[split]} split.")
+    """As `require_some_weight`, for examples that are at hand."""
+    require_some_weight(in_memory(weights=weights, splits=splits), kept("weights"), kept("splits"), name)

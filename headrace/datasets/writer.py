@@ -1,4 +1,4 @@
-"""Writing a dataset: .npy files that grow by appending, rows for reports, and the manifest last."""
+"""Writing a dataset: as .npy files that grow by appending or as shards, and the manifest last."""
 
 import json
 from collections.abc import Mapping
@@ -11,73 +11,65 @@ import polars as pl
 import pyarrow.parquet
 
 from headrace import events
+from headrace.datasets.appending import Appender, parquet_writer
 from headrace.datasets.dataset import ROWS_FILE
 from headrace.datasets.manifest import DatasetManifest, Shapes
-from headrace.datasets.splits import SPLITS, TRAIN, Splits
-from headrace.formats.tables.coding import spelt_out
+from headrace.datasets.shard_writer import ShardPlace, Written
+from headrace.datasets.shards import INDEX_FILE, Index, Shard, write_index
+from headrace.datasets.splits import SPLITS, Splits
+from headrace.engines.destination import Destination
+from headrace.engines.engine import Engine
 from headrace.storage.manifest import write_manifest
 
-Dealt = dict[str, tuple[dict[str, np.ndarray], pl.DataFrame | None]]
 
+class DatasetWriter(Appender, ExitStack):
+    """Either append to it in this process, or have blocks write to its `shards` and give it what they return."""
 
-def deal(splits: Splits, arrays: Mapping[str, np.ndarray], rows: pl.DataFrame | None) -> Dealt:
-    """Each split's share of the examples. Readable `rows` are kept for validation and test."""
-    dealt = {}
-    for number, split in enumerate(SPLITS):
-        chosen = splits == number
-        own = {name: values.compress(chosen, axis=0) for name, values in arrays.items()}
-        dealt[split] = own, None if rows is None or number == TRAIN else spelt_out(rows.filter(chosen))
-    return dealt
-
-
-class DatasetWriter(ExitStack):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path | Destination) -> None:
         super().__init__()
-        self._folder = folder
+        self._destination = folder if isinstance(folder, Destination) else Destination(folder)
+        self.folder = self._destination.path
         self._arrays: dict[Path, _GrowingArray] = {}
         self._rows: dict[Path, pyarrow.parquet.ParquetWriter] = {}
+        self._shards: dict[str, list[Shard]] = {}  # by split
         self.counts = dict.fromkeys(SPLITS, 0)
         for split in SPLITS:
-            (folder / split).mkdir(parents=True, exist_ok=True)
+            (self.folder / split).mkdir(parents=True, exist_ok=True)
+            (self.folder / split / INDEX_FILE).unlink(missing_ok=True)  # an earlier dataset's
 
     def add(self, splits: Splits, arrays: Mapping[str, np.ndarray], rows: pl.DataFrame | None = None) -> None:
-        """Send each example to its split."""
-        self.add_dealt(deal(splits, arrays, rows))
+        super().add(splits, arrays, rows)
+        for number, split in enumerate(SPLITS if "features" in arrays else ()):
+            self.counts[split] += int(np.count_nonzero(splits == number))
 
-    def add_dealt(self, dealt: Dealt) -> None:
-        for split, (arrays, rows) in dealt.items():
-            self.counts[split] += len(arrays.get("features", ()))
-            for name, values in arrays.items():
-                self.append(split, name, values)
-            if rows is not None:
-                self.append_rows(split, rows)
-
-    def append(self, split: str, name: str, values: np.ndarray) -> None:
-        path = self._folder / split / f"{name}.npy"
+    def append(self, split: str, name: str, values: np.ndarray) -> int:
+        path = self.folder / split / f"{name}.npy"
         if path not in self._arrays:
             self._arrays[path] = _GrowingArray(self.enter_context(path.open("wb")), values)
         self._arrays[path].append(values)
-
-    def append_blob(self, split: str, name: str, content: bytes) -> None:
-        """Blobs lie end to end in one array, and another holds where each ends."""
-        self.append(split, name, np.frombuffer(content, np.uint8))
-        self.append(split, f"{name}_ends", np.array([self._arrays[self._folder / split / f"{name}.npy"].length]))
+        return self._arrays[path].length
 
     def append_rows(self, split: str, rows: pl.DataFrame, name: str = ROWS_FILE) -> None:
-        table, path = rows.to_arrow(), self._folder / split / name
-        if path not in self._rows:
-            file = self.enter_context(path.open("wb"))
-            # Dictionaries and compression for numbers, and statistics that nothing reads, would take most of the time.
-            words = [name for name, dtype in rows.schema.items() if dtype == pl.String]
-            writer = pyarrow.parquet.ParquetWriter(
-                file,
-                table.schema,
-                use_dictionary=words,
-                compression=dict.fromkeys(words, "snappy") or "none",
-                write_statistics=False,
-            )
-            self._rows[path] = self.enter_context(writer)
-        self._rows[path].write_table(table)
+        if (path := self.folder / split / name) not in self._rows:
+            self._rows[path] = self.enter_context(parquet_writer(self.enter_context(path.open("wb")), rows))
+        self._rows[path].write_table(rows.to_arrow())
+
+    def shards(self, blocks: int, engine: Engine) -> ShardPlace:
+        """For this many blocks, each of which writes one shard of every split."""
+        wanted = self._destination
+        if blocks == 1 and not wanted.shards and (engine.is_local or not wanted.bucket):
+            return ShardPlace(engine.reachable(self.folder), is_whole=True)
+        self._shards = {split: [] for split in SPLITS}
+        if isinstance(wanted.folder, Path):
+            wanted.folder.mkdir(parents=True, exist_ok=True)
+        return ShardPlace(engine.reachable(wanted.folder), is_whole=False)
+
+    def add_shards(self, written: Written) -> None:
+        """In the blocks' order."""
+        for split, shard in written.items():
+            self.counts[split] += shard.arrays["features"].shape[0] if "features" in shard.arrays else 0
+            if self._shards and (shard.arrays or shard.tables):
+                self._shards[split].append(shard)
 
     def shapes(self, features: list[int], labels: list[int]) -> dict[str, Shapes]:
         """Each split's, from one example's shapes as the user would count them."""
@@ -87,8 +79,15 @@ class DatasetWriter(ExitStack):
         for array in self._arrays.values():
             array.write_header()
         self.close()
-        (self._folder / "shapes.json").write_text(json.dumps(manifest.shapes_as_json()))
-        write_manifest(self._folder, "dataset", manifest.dump(), copies=[self._folder / split for split in SPLITS])
+        apart, delivered = self._destination.shards, []
+        for split, shards in self._shards.items():
+            write_index(self.folder / split, Index(location=str(apart / split) if apart else None, shards=shards))
+            if self._destination.bucket and not apart:
+                delivered += [f"{split}/{file}" for shard in shards for file in shard.files]
+        (self.folder / "shapes.json").write_text(json.dumps(manifest.shapes_as_json()))
+        # Without shards it is in the first format, which earlier releases read too.
+        content = manifest.dump() if self._shards else {"version": 1, **manifest.dump()}
+        write_manifest(self.folder, "dataset", content, [self.folder / split for split in SPLITS], delivered)
         sizes = {split: "×".join(f"{size:,}" for size in each.features) for split, each in manifest.shapes.items()}
         events.summarize(", ".join(map(" ".join, sizes.items())))
         return manifest

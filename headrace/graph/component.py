@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import update_wrapper, wraps
 from pathlib import Path
@@ -68,6 +68,8 @@ class Component:
         self.cache = cache
         # Takes some of the inputs by name, and raises what the step would. A local run calls it as soon as they exist.
         self.precheck: Callable[..., None] | None = None
+        # From the arguments, the names of the inputs that it reads in their bucket, so that they are not downloaded.
+        self.reads_in_place: Callable[[Mapping[str, Any]], Collection[str]] = lambda _: ()
         self.summary, self._descriptions = _read_docstring(inspect.getdoc(function) or "")
         self.inputs: dict[str, Port] = {}
         self.outputs: dict[str, Port] = {}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -22,7 +22,9 @@ from headrace.formats.galleries import gallery
 from headrace.formats.tables.columns import UNLESS_EMPTY
 from headrace.formats.tables.delimited import Skip
 from headrace.formats.tables.names import clean_name
+from headrace.formats.tables.parts import Part, TableOutput
 from headrace.kinds.request import Request, as_tensor
+from headrace.storage.opening import local_path
 from headrace.tasks.outcome import Outcome, Outputs
 from headrace.tasks.task import Task
 
@@ -56,10 +58,10 @@ class Predictor(Protocol):
 class PredictRequest:
     """The `predict` component's inputs."""
 
-    data: Path
+    data: Any  # a Path; on Ray, `write_predictions` may be given a BucketPath
     keep: list[str]
     encoding: str | None
-    files: Path  # a folder for predictions that are files
+    files: Any  # the same, of a folder for predictions that are files
     skip: Skip = "headers"  # a blank row or a row of totals gets a prediction, so that none shifts
 
 
@@ -137,6 +139,16 @@ class Kind(ABC, Generic[Info]):
         if request.keep:
             raise HeadraceError(f"`keep` names columns, and data of kind {self.info.kind} has none.")
         return map(self.task.columns, model.predict_batches(self.feed(request.data)))
+
+    def write_predictions(self, model: Predictor, request: PredictRequest, output: TableOutput, future: bool) -> None:
+        """The `predict` component's work. A kind that can part its input overrides this, to use `output.engine`."""
+        parts = output.parts
+
+        def predict(_: None) -> Part:
+            here = replace(request, data=local_path(request.data))
+            return parts.write(0, self.future(model, here) if future else self.predictions(model, here))
+
+        output.add(*output.engine.map(predict, [None]))
 
     def future(self, model: Predictor, data: Any) -> Iterator[pl.DataFrame]:
         """The rows that `predict` gives with `future`, for a `PredictRequest`, a `Request` or what `feed` takes."""

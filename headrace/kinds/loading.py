@@ -1,14 +1,17 @@
 """From a stored manifest to its kind."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from headrace import plugins
 from headrace.datasets.dataset import StoredDataset, find_manifest
 from headrace.datasets.manifest import DatasetManifest
+from headrace.datasets.shards import open_remote
 from headrace.kinds.kind import Kind
 from headrace.storage.manifest import Manifest
 from headrace.storage.opening import local_folder
+from headrace.storage.places import BucketPath, as_place
 
 
 def parse_dataset(manifest: Manifest) -> DatasetManifest:
@@ -27,9 +30,11 @@ def _kind_type(name: str) -> type[Kind[Any]]:
     return found
 
 
-def load_dataset(path: str | os.PathLike[str]) -> StoredDataset:
-    """Open the `dataset` output of a preprocess step."""
-    folder = local_folder(path)
+def load_dataset(path: str | os.PathLike[str] | BucketPath) -> StoredDataset:
+    """Open the `dataset` output of a preprocess step. Shards in a bucket are fetched when they are first used."""
+    place = as_place(path)
+    folder = local_folder(place if isinstance(place, Path) else open_remote(str(place)))
     manifest = find_manifest(folder)
-    info = parse_dataset(manifest)
+    # A model carries the manifest, and needs no list of thousands of shards.
+    info = parse_dataset(manifest if manifest["version"] == 1 else {**manifest, "files": []})
     return StoredDataset(folder, manifest, info, kind_of(info).open_split)

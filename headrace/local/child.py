@@ -39,7 +39,8 @@ def run_job(channel: socket.socket, imports_since_ns: int) -> None:
 
     def work(component: Component) -> events.Event:
         scratch = Path(job["scratch"])
-        arguments = stage_inputs(component, job["arguments"], Path(job["downloads"]), scratch)
+        mounts = component.inputs if job["container"] else job["mounts"]
+        arguments = stage_inputs(component, job["arguments"], Path(job["downloads"]), scratch, mounts)
         if job["container"] and isinstance(component, Command):
             return _execute(*command_in_container(component, {**job, "arguments": arguments}), job, dict)
         if job["container"]:

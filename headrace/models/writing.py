@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from headrace.datasets.dataset import StoredDataset
-from headrace.datasets.marks import MARKS_FILE
+from headrace.datasets.marks import MARKS_FILE, copy_marks
 from headrace.datasets.profile import PROFILE_FILE
 from headrace.kinds.kind import Kind
 from headrace.models.algorithm import Fitted
@@ -44,6 +44,7 @@ def _keep_provenance(dataset: StoredDataset, kind: Kind[Any], folder: Path) -> N
         files["groups"] = GROUPS_FILE
     for name, file in files.items():
         np.save(folder / file, np.concatenate([split.array(name) for split in splits if split.has(name)]))
-    for name in (PROFILE_FILE, MARKS_FILE):
-        if (dataset.folder / "train" / name).is_file():
-            shutil.copyfile(dataset.folder / "train" / name, folder / name)
+    if (profile := dataset.folder / "train" / PROFILE_FILE).is_file():
+        shutil.copyfile(profile, folder / PROFILE_FILE)
+    if splits[0].has("marks"):
+        copy_marks(splits[0], folder / MARKS_FILE)

@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ def input_content(port: Port, value: Any) -> Any:
     """Of a staged argument. Where it lies does not count."""
     kind = port.type
     if not isinstance(kind, ValueType):
-        return port.map(lambda path: fingerprint(Path(path), kind.companions), value)
+        return port.map(partial(_content, companions=kind.companions), value)
     if kind.may_be_folder and value and os.path.isdir(value):
         return {"folder": fingerprint(Path(value))}
     if kind.may_be_folder and value and has_store(value):
@@ -46,6 +47,12 @@ def input_content(port: Port, value: Any) -> Any:
         file, function = split_reference(value)
         return {"function": function, "code": _with_imports(Path(file))}
     return {"value": value}
+
+
+def _content(location: str, companions: str) -> str:
+    if has_store(location):
+        return list_remote(location, companions).identity
+    return fingerprint(Path(location), companions)
 
 
 def cache_key(identity: str, contents: Mapping[str, Any], mounts: Mapping[str, str]) -> str:

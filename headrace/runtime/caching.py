@@ -83,7 +83,7 @@ class StepCache:
             if reason := self._objection(call):
                 events.note(f"not cached: {reason}")
                 return None, None
-            staged = stage_inputs(component, call.arguments, scratch / "downloads", scratch)
+            staged = stage_inputs(component, call.arguments, scratch / "downloads", scratch, call.mounts)
             contents = {name: input_content(port, staged[name]) for name, port in component.inputs.items()}
         except Stopped:
             raise

@@ -23,6 +23,7 @@ class Context:
     run: str = ""
     worker: int = 0
     workers: int = 1
+    buckets: dict[str, str] = field(default_factory=dict)  # the URI of each output that is published to one
 
 
 _current = Context()

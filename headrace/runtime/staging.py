@@ -3,7 +3,7 @@
 import fcntl
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -25,8 +25,13 @@ from headrace.usercode import split_reference
 _LINKS = "headrace-mounts"
 
 
-def stage_inputs(component: Component, arguments: Mapping[str, Any], downloads: Path, scratch: Path) -> dict[str, Any]:
-    """The arguments, with every artifact and model file as an absolute local path."""
+def stage_inputs(
+    component: Component, arguments: Mapping[str, Any], downloads: Path, scratch: Path, mounts: Collection[str]
+) -> dict[str, Any]:
+    """The arguments, with every artifact and model file as an absolute local path.
+
+    One that the component reads in its bucket stays a URI, unless it is among `mounts`.
+    """
 
     def stage(kind: type[Artifact], location: str) -> str:
         location = live_model(location) if issubclass(kind, Model) else location
@@ -37,9 +42,11 @@ def stage_inputs(component: Component, arguments: Mapping[str, Any], downloads: 
         archive = find_archive(path) if issubclass(kind, Model) else None
         return str(unpack(archive, Path(tempfile.mkdtemp(dir=scratch))) if archive else path)
 
-    staged = dict(arguments)
+    staged, in_place = dict(arguments), set(component.reads_in_place(arguments)) - set(mounts)
     for name, port in component.inputs.items():
         value = arguments[name]
+        if name in in_place and is_remote(value):
+            continue
         if not isinstance(port.type, ValueType):
             staged[name] = port.map(partial(stage, port.type), value)
         elif port.type.names_code(value) and is_remote(value):

@@ -35,12 +35,13 @@ def run_standalone(component: Component, call: Call, split_outputs: Mapping[str,
             name: Path(cleanup.enter_context(staging_folder(call.targets.get(name)))) / (name + kind.extension)
             for name, kind in kinds.items()
         }
-        arguments = stage_inputs(component, call.arguments, scratch / "downloads", scratch)
+        arguments = stage_inputs(component, call.arguments, scratch / "downloads", scratch, call.mounts)
         is_chief, checkpoints = Team.current().is_chief, Path(call.checkpoints) if call.checkpoints else None
         if call.checkpoints and is_remote(call.checkpoints):
             checkpoints = cleanup.enter_context(mirrored(call.checkpoints, scratch)) if is_chief else scratch / "unused"
         with mounted(component, arguments, call.mounts, scratch) as arguments:
-            values = execute(component, arguments, staged, checkpoints)
+            buckets = {name: target for name, target in call.targets.items() if is_remote(target)}
+            values = execute(component, arguments, staged, checkpoints, {} if split_outputs else buckets)
         if not is_chief:
             return {}
         for name in (name for name, kind in kinds.items() if issubclass(kind, Dataset)):

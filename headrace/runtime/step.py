@@ -17,26 +17,33 @@ from headrace.runtime.commands import MAX_VALUE_BYTES, run_command
 from headrace.runtime.messages import write_shapes
 from headrace.runtime.run_context import RUN_VARIABLE, Context, within
 from headrace.runtime.workers import Team
+from headrace.storage.places import as_place
 from headrace.usercode import describe_exception
 
 
 def execute(
-    component: Component, arguments: Mapping[str, Any], outputs: Mapping[str, Path], checkpoints: Path | None
+    component: Component,
+    arguments: Mapping[str, Any],
+    outputs: Mapping[str, Path],
+    checkpoints: Path | None,
+    buckets: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Call a component and return its value outputs as JSON data.
 
-    `arguments` holds every input, and `outputs` a path for every artifact it writes.
+    `arguments` holds every input, and `outputs` a path for every artifact it writes. `buckets` has the URI of each
+    output that will be published to one.
     """
     keywords: dict[str, Any] = dict(outputs)
     for name, port in component.inputs.items():
         value = arguments[name]
-        keywords[name] = port.type.load(value) if isinstance(port.type, ValueType) else port.map(Path, value)
+        keywords[name] = port.type.load(value) if isinstance(port.type, ValueType) else port.map(as_place, value)
     kinds = artifact_outputs(component)
     for name, kind in kinds.items():
         (outputs[name] if kind.layout == "folder" else outputs[name].parent).mkdir(parents=True, exist_ok=True)
     inputs = {name: keywords[name] for name in artifact_inputs(component) if isinstance(keywords[name], Path)}
     team = Team.current()
-    with within(Context(inputs, dict(outputs), checkpoints, os.environ.get(RUN_VARIABLE, ""), team.index, team.size)):
+    run = os.environ.get(RUN_VARIABLE, "")
+    with within(Context(inputs, dict(outputs), checkpoints, run, team.index, team.size, dict(buckets or {}))):
         returned = run_command(component, keywords) if isinstance(component, Command) else component(**keywords)
     if not team.is_chief:
         return {}

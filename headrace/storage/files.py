@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from headrace.errors import HeadraceError, suggest
+from headrace.storage.manifest import SCRATCH
 
 FOLDER_MARK = "_$folder$"  # ends the empty object that Hadoop writes for a folder
 # Never data, and they change by themselves.
-_STATE_FOLDERS = {".git", ".headrace", "__pycache__"}
+_STATE_FOLDERS = {".git", ".headrace", SCRATCH, "__pycache__"}
 
 
 def is_glob(location: Path) -> bool:

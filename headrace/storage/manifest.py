@@ -13,19 +13,26 @@ MANIFEST_COPY = "dataset.json"  # in each of a dataset's splits, which a platfor
 SERVING_COPY = "1"  # of the SavedModel, in a model that a SageMaker training job wrote
 EMPTY = ".headrace-empty"  # stands in a folder without files, for which a bucket would keep no object
 INCOMPLETE = ".headrace-incomplete"  # lies in a folder or under a prefix for as long as it is being written
-# The version that each format is written in. Every earlier one must stay readable.
-VERSIONS = {"dataset": 1, "model": 1, "evaluation": 1, "registry": 1, "profile": 1, "verdict": 1}
+SCRATCH = ".headrace-scratch"  # where a cluster's nodes keep what a running step has half done
+# The newest version of each format. Every earlier one must stay readable.
+VERSIONS = {"dataset": 2, "model": 1, "evaluation": 1, "registry": 1, "profile": 1, "verdict": 1}
 
 Manifest = dict[str, Any]
 
 
-def write_manifest(folder: Path, format: str, content: Manifest, copies: Iterable[Path] = ()) -> None:
-    """Call this last: a folder without its manifest is not an artifact. Each of `copies` can stand alone."""
+def write_manifest(
+    folder: Path, format: str, content: Manifest, copies: Iterable[Path] = (), delivered: Iterable[str] = ()
+) -> None:
+    """Call this last: a folder without its manifest is not an artifact. Each of `copies` can stand alone.
+
+    `delivered` names files that are already where the folder will be published.
+    """
     manifest = {"format": format, "version": VERSIONS[format], "headrace": __version__, **content}
     for part in copies:
         _write(part / MANIFEST_COPY, manifest)
-    files = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
-    _write(folder / MANIFEST, {**manifest, "files": [name for name in files if name != MANIFEST]})
+    files = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+    own = (name for name in [*files, *delivered] if name != MANIFEST and not name.startswith(f"{SCRATCH}/"))
+    _write(folder / MANIFEST, {**manifest, "files": sorted(own)})
 
 
 def _write(path: Path, manifest: Manifest) -> None:

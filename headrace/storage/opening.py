@@ -7,22 +7,23 @@ import tempfile
 from pathlib import Path
 
 from headrace.storage.archives import find_archive, unpack
-from headrace.storage.locations import is_remote
+from headrace.storage.places import BucketPath, as_place
 from headrace.storage.remote import download, list_remote
 
 
-def local_path(location: str | os.PathLike[str]) -> Path:
+def local_path(location: str | os.PathLike[str] | BucketPath) -> Path:
     """A download lasts until the process ends."""
-    return download(list_remote(str(location)), _scratch()) if is_remote(location) else Path(location)
+    place = as_place(location)
+    return place if isinstance(place, Path) else download(list_remote(str(place)), lasting_scratch())
 
 
 def local_folder(location: str | os.PathLike[str]) -> Path:
     path = local_path(location)
     archive = find_archive(path)
-    return unpack(archive, _scratch()) if archive else path
+    return unpack(archive, lasting_scratch()) if archive else path
 
 
-def _scratch() -> Path:
+def lasting_scratch() -> Path:
     folder = tempfile.mkdtemp(prefix="headrace-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)

@@ -59,7 +59,8 @@ def writing_to(folder: Path | str) -> Iterator[None]:
 def _publish_folder(source: Path, target: "_Folder | _Prefix") -> None:
     names = sorted(path.relative_to(source).as_posix() for path in source.rglob("*") if path.is_file())
     manifests = [name for name in names if PurePosixPath(name).name in (MANIFEST, MANIFEST_COPY)]
-    stale = _own_files(target.read(MANIFEST)) - set(names)
+    delivered = _own_files((source / MANIFEST).read_bytes()) if MANIFEST in names else set()
+    stale = _own_files(target.read(MANIFEST)) - set(names) - delivered
     with tempfile.NamedTemporaryFile() as marker:
         target.mark(Path(marker.name))
         if names or isinstance(target, _Folder):

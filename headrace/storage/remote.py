@@ -15,7 +15,7 @@ from headrace.errors import HeadraceError
 from headrace.storage.files import FOLDER_MARK
 from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.storage.locations import Remote
-from headrace.storage.manifest import INCOMPLETE
+from headrace.storage.manifest import INCOMPLETE, SCRATCH
 from headrace.storage.retries import in_parallel
 from headrace.storage.store import Entry
 
@@ -69,7 +69,11 @@ def _below(remote: Remote, folder: str) -> dict[str, Entry]:
     folders = {""} | {name[:slash] for name in entries for slash, letter in enumerate(name) if letter == "/"}
     if both := [name for name in folders & entries.keys() if entries[name].size]:
         raise HeadraceError(f"{remote} holds both an object and a folder named '{both[0]}'.")
-    return {name: each for name, each in entries.items() if name not in folders and not name.endswith(FOLDER_MARK)}
+    return {
+        name: each
+        for name, each in entries.items()
+        if name not in folders and not name.endswith(FOLDER_MARK) and SCRATCH not in name.split("/")
+    }
 
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from headrace import HeadraceError
 from headrace.datasets.keys import hash_numbers, hash_texts, mix
-from headrace.datasets.splits import TEST, TRAIN, VALIDATION, Shares, split_by_key, split_in_order
+from headrace.datasets.splits import TEST, TRAIN, VALIDATION, Pool, Shares, draw_in_order, split_by_key
+from headrace.engines.blocks import in_memory, kept
 
 SHARES = Shares(0.2, 0.1)
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
@@ -59,6 +60,12 @@ def test_few_groups_are_dealt_out():
     groups = np.repeat(keys(6), 200)
     sides = split_by_key(groups, Shares(0.1, 0.1), 0, (np.arange(1_200) % 10).astype(np.int32))
     assert np.bincount(sides).tolist() == [800, 200, 200]
+
+
+def split_in_order(rows, shares, groups=None):
+    blocks = in_memory(groups=np.zeros(rows) if groups is None else groups)
+    pool = Pool(lambda block: np.ones(rows, bool), None if groups is None else kept("groups"))
+    return blocks.joined(draw_in_order(blocks, pool, shares))
 
 
 def test_in_order():

@@ -209,11 +209,11 @@ def test_a_block_that_is_parsed_straight_to_numbers_reads_as_its_text_would(monk
         try:
             with read_typed(TableSource(Path("t.csv")), ReadOptions()) as table:
                 return [row for _, frame in table.frames() for row in frame.rows()], [
-                    each for each in said if "rows read" not in each
+                    each for each in said if not each.startswith("progress")
                 ]
         except HeadraceError as error:
             return str(error)
 
     quick = outcome()
-    monkeypatch.setattr("headrace.formats.tables.typed.TypedTable._plain_decimals", lambda *_: [])
+    monkeypatch.setattr("headrace.formats.tables.typed.plain_decimals", lambda *_: [])
     assert quick == outcome()

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import customers
+from scattered import contents
 
 from headrace import HeadraceError, load_dataset
 from headrace.components import preprocess_table
@@ -95,12 +96,10 @@ def test_nothing_is_fitted_on_validation_or_test_rows():
 
 
 def test_the_dataset_does_not_depend_on_how_the_stream_is_cut(monkeypatch):
-    whole = prepare(customers(2_000), name="whole")
+    prepare(customers(2_000), name="whole")
     monkeypatch.setattr(text, "BLOCK_BYTES", 5_000)
-    pieces = prepare(customers(2_000), name="pieces")
-    assert pieces.manifest == whole.manifest
-    np.testing.assert_array_equal(pieces["train"].features, whole["train"].features)
-    assert pieces["test"].rows().equals(whole["test"].rows())
+    prepare(customers(2_000), name="pieces")
+    assert contents("pieces") == contents("whole")
 
 
 def test_missing_markers_and_missing_labels(said):
@@ -148,9 +147,7 @@ def test_the_shortcuts_for_large_files_change_nothing(monkeypatch):
 
     def stored(name):
         preprocess_table(Path("t.csv"), Path(name), "churned", drop=["region"])
-        dataset = load_dataset(name)
-        arrays = {path.relative_to(name): path.read_bytes() for path in Path(name).glob("*/*.npy")}
-        return arrays, dataset.manifest, dataset["test"].rows(dataset.manifest["columns"]).rows()
+        return contents(name)
 
     with monkeypatch.context() as patch:
         patch.setattr("headrace.formats.tables.coding._MOST_WORDS", 0)

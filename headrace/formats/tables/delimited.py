@@ -1,19 +1,20 @@
 """CSV and its relatives, as frames of text, without the rows that are not data."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from itertools import chain, pairwise
 from typing import Literal
 
-import numpy as np
 import polars as pl
 
+from headrace.engines.threads import read_ahead
 from headrace.errors import HeadraceError, count, shorten
-from headrace.formats.parallel import read_ahead
 from headrace.formats.tables.csv_parser import find_stray_quote, parse_frame, parse_rows, without_padding
 from headrace.formats.tables.layout import Layout, find_layout
 from headrace.formats.tables.markers import NOT_A_NUMBER
+from headrace.formats.tables.remarks import Remarks
+from headrace.formats.tables.spans import Span
+from headrace.formats.tables.text import count_bytes
 
 _LAYOUT_BYTES = 1 << 20
 _LAST_BYTES = 1 << 20
@@ -27,46 +28,58 @@ Skip = Literal["auto", "headers", "none"]
 
 
 class DelimitedFile:
-    def __init__(self, name: str, blocks: Blocks, skip: Skip) -> None:
-        self.name = name
+    def __init__(self, name: str, blocks: Blocks, skip: Skip, is_sheet: bool = False) -> None:
+        self.name, self.is_sheet = name, is_sheet
         self._blocks = blocks
         self._skip = skip
         self.layout: Layout = find_layout(next(blocks(_LAYOUT_BYTES), b""), name, skip != "none")
         self.separator = self.layout.separator
-        self._skipped: Counter[str] = Counter()
-        self._remarks: dict[str, None] = {}
         # A nameless column counts, as in pandas' index, unless it only trails the table.
         named = max(position for position, each in enumerate(self.layout.names) if each) + 1
         self.names = [each or f"column_{position + 1}" for position, each in enumerate(self.layout.names[:named])]
 
-    @property
-    def notes(self) -> list[str]:
-        """Whole only once the file has been read."""
+    def notes(self, remarks: Remarks) -> list[str]:
         skipped = [count(self.layout.title_rows, "row") + " above the header"] if self.layout.title_rows else []
         skipped += ["the row of units under the header"] if self.layout.units_row else []
-        skipped += [what if "'" in what else count(times, what) for what, times in self._skipped.items() if times]
+        skipped += [what if "'" in what else count(times, what) for what, times in remarks.skipped.items() if times]
         said = [f"skipped {', '.join(skipped)} (`skip_rows` set to none keeps every row)"] if skipped else []
-        return [f"{self.name}: {text}" for text in [*said, *self._remarks]]
+        return [f"{self.name}: {text}" for text in [*said, *remarks.said]]
 
-    def frames(self, numbers: Collection[int] = ()) -> Iterator[pl.DataFrame]:
+    def frames(
+        self, span: Span | None = None, numbers: Collection[int] = (), remarks: Remarks | None = None
+    ) -> Iterator[pl.DataFrame]:
         """The columns at the positions in `numbers` come already parsed, from each block in which that is plain."""
-        line, to_skip = 1, self.layout.first_data_line - 1
-        self._skipped = Counter()
-        for block, following in pairwise(chain(read_ahead(_ending_small(self._blocks(None))), [None])):
+        reader = _Reader(self, self._skip, remarks or Remarks())
+        if span is None:
+            return reader.frames(read_ahead(_ending_small(self._blocks(None))), 1, True, numbers)
+        blocks = iter([span.read()])
+        return reader.frames(_ending_small(blocks) if span.is_last else blocks, span.line, span.is_last, numbers)
+
+
+class _Reader:
+    def __init__(self, file: DelimitedFile, skip: Skip, remarks: Remarks) -> None:
+        self.name, self.names, self.layout, self.separator = file.name, file.names, file.layout, file.separator
+        self._skip, self._skipped, self._remarks = skip, remarks.skipped, remarks.said
+
+    def frames(
+        self, blocks: Iterator[bytes], line: int, to_the_end: bool, numbers: Collection[int]
+    ) -> Iterator[pl.DataFrame]:
+        to_skip = max(0, self.layout.first_data_line - line)
+        for block, following in pairwise(chain(blocks, [None])):
             assert block is not None
             if to_skip:
                 *skipped, block = block.split(b"\n", to_skip)
                 if len(skipped) < to_skip:
                     block = b""
                 line, to_skip = line + len(skipped), to_skip - len(skipped)
-            lines = _count(block, b"\n")
+            lines, last = count_bytes(block, b"\n"), to_the_end and following is None
             # A footer is told by its text, so the last block stays text.
-            frame = self._read(block, line, lines, numbers if following else (), last=following is None)
+            frame = self._read(block, line, lines, () if last else numbers, last)
             if self._skip != "none":
                 frame = self._without_headers(frame)
             if self._skip == "auto":
                 frame = self._without_blanks(frame)
-            yield self._without_footer(frame) if following is None and self._skip != "none" else frame
+            yield self._without_footer(frame) if last and self._skip != "none" else frame
             line += lines
 
     def _read(self, block: bytes, line: int, lines: int, numbers: Collection[int], last: bool) -> pl.DataFrame:
@@ -78,7 +91,7 @@ class DelimitedFile:
         frame = parse_frame(block, self.separator, width, numbers) if numbers and width > 1 else None
         if frame is None and block:  # in a table of one column, an empty line is a missing value
             frame = parse_frame(block, self.separator, width, empty_lines=width == 1)
-        if b'"' in block and (frame is None or frame.height != lines or _count(block, b'"') % 2):
+        if b'"' in block and (frame is None or frame.height != lines or count_bytes(block, b'"') % 2):
             if (stray := find_stray_quote(block, self.separator)) is not None:
                 raise HeadraceError(
                     f"{self.name}, line {line + stray:,}: a quote is opened, and not closed at the end of a cell. "
@@ -167,12 +180,6 @@ def _ending_small(blocks: Iterator[bytes]) -> Iterator[bytes]:
             yield block[:end]
             block = block[end:]
         yield block
-
-
-def _count(block: bytes, character: bytes) -> int:
-    """Faster than bytes.count, in pieces that fit the processor's cache."""
-    pieces = np.array_split(np.frombuffer(block, np.uint8), 1 + len(block) // 200_000)
-    return sum(int(np.count_nonzero(piece == ord(character))) for piece in pieces)
 
 
 def _is_footer(first_cell: str) -> bool:

@@ -21,8 +21,6 @@ class TableFile(Protocol):
 
     @property
     def names(self) -> list[str]: ...
-    @property
-    def notes(self) -> list[str]: ...
 
     def frames(self) -> Iterator[pl.DataFrame]:
         """With the columns in the order of `names`, under any names."""
@@ -38,7 +36,7 @@ def open_table_file(text: TextFile, name: str, skip: Skip = "auto", notes: list[
         return ParquetFile(path, name)
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         sheet = sheet_as_csv(path, name, [] if notes is None else notes)
-        return DelimitedFile(name, lambda _: iter([sheet]), skip)
+        return DelimitedFile(name, lambda _: iter([sheet]), skip, is_sheet=True)
     start = text.start()[:4_096].lstrip()
     if len(re.findall(rb"[\x00-\x08\x0e-\x19]", start)) > max(2, len(start) / 50):
         raise HeadraceError(f"{name} is not a table: it is not CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx.")

@@ -9,6 +9,7 @@ import polars as pl
 from headrace.errors import HeadraceError, shorten
 from headrace.formats.tables.columns import as_text, flatten
 from headrace.formats.tables.names import MAX_COLUMNS, too_many_columns
+from headrace.formats.tables.spans import Span
 from headrace.formats.tables.text import TextFile
 
 # Python writes these, though JSON has none of them. A text is matched too, so that it is passed over.
@@ -21,21 +22,26 @@ class JsonLinesFile:
 
     def __init__(self, text: TextFile, name: str) -> None:
         self.name = name
-        self.notes: list[str] = []
+        self.rows = 0
+        self.names: list[str] = []
         self._text = text
-        # A key may first appear on the last line, so finding the columns takes a pass of its own.
-        shapes = [(frame.height, frame.columns) for frame in self._blocks()]
-        self.rows = sum(height for height, _ in shapes)
-        self.names = list(dict.fromkeys(column for _, columns in shapes for column in columns))
 
-    def frames(self) -> Iterator[pl.DataFrame]:
-        for frame in self._blocks():
+    def measure(self, span: Span | None = None) -> tuple[int, list[str]]:
+        """A key may first appear on the last line, so finding the columns takes a pass of its own."""
+        shapes = [(frame.height, frame.columns) for frame in self._blocks(span)]
+        return sum(height for height, _ in shapes), list(dict.fromkeys(name for _, names in shapes for name in names))
+
+    def add_measured(self, rows: int, names: list[str]) -> None:
+        self.rows, self.names = self.rows + rows, list(dict.fromkeys([*self.names, *names]))
+
+    def frames(self, span: Span | None = None) -> Iterator[pl.DataFrame]:
+        for frame in self._blocks(span):
             absent, own = pl.Series([None] * frame.height), set(frame.columns)
             yield pl.DataFrame({str(at): frame[each] if each in own else absent for at, each in enumerate(self.names)})
 
-    def _blocks(self) -> Iterator[pl.DataFrame]:
-        line = 1
-        for block in self._text.blocks(quoted=False):
+    def _blocks(self, span: Span | None) -> Iterator[pl.DataFrame]:
+        line = span.line if span else 1
+        for block in [span.read()] if span else self._text.blocks(quoted=False):
             if (keys := block.count(b'":', 0, block.find(b"\n") % (len(block) + 1))) > 5 * MAX_COLUMNS:
                 raise too_many_columns(f"a line of {self.name}", keys)
             if b"NaN" in block or b"Infinity" in block:

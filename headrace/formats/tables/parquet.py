@@ -28,7 +28,6 @@ class ParquetFile:
         import pyarrow.parquet
 
         self.name = name
-        self.notes: list[str] = []
         self._path = path
         try:
             with path.open("rb") as file:
@@ -37,17 +36,27 @@ class ParquetFile:
             raise self._damaged(error) from None
         schema = footer.schema.to_arrow_schema()
         self.rows: int = footer.num_rows
+        self._group_rows = [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
         self._fields = [each for each in schema.names if not each.startswith("__index_level_")]
         self.names = _as_frame(pa.Table.from_batches([], schema).select(self._fields)).columns
 
-    def frames(self) -> Iterator[pl.DataFrame]:
+    def spans(self) -> list[range]:
+        """Runs of row groups, each of about one frame where the groups are small."""
+        found, first, cells = [], 0, 0
+        for group, rows in enumerate(self._group_rows, 1):
+            if (cells := cells + rows * len(self.names)) >= _CELLS_PER_FRAME or group == len(self._group_rows):
+                found.append(range(first, group))
+                first, cells = group, 0
+        return found
+
+    def frames(self, span: range | None = None) -> Iterator[pl.DataFrame]:
         import pyarrow.parquet
 
         rows = max(100, _CELLS_PER_FRAME // max(1, len(self.names)))
         try:
             with self._path.open("rb") as file:
                 reader = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
-                for batch in reader.iter_batches(rows, columns=self._fields):
+                for batch in reader.iter_batches(rows, None if span is None else list(span), columns=self._fields):
                     yield _as_frame(pa.Table.from_batches([batch]))
         except (pa.ArrowException, OSError) as error:
             raise self._damaged(error) from None

@@ -3,6 +3,7 @@
 import bz2
 import codecs
 import gzip
+import io
 import lzma
 import math
 import re
@@ -12,6 +13,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO, Literal, Protocol
 
 import charset_normalizer
+import numpy as np
 
 from headrace.errors import HeadraceError
 
@@ -29,8 +31,10 @@ _ENCODINGS = {
     **dict.fromkeys(["utf_16", "utf_16_le", "utf_16_be"], "UTF-16"),
     "cp1252": "Windows-1252",
 }
-_NOT_ASCII = re.compile(rb"[\x00\x80-\xff]")
+NOT_ASCII = re.compile(rb"[\x00\x80-\xff]")
 _SAMPLE_BYTES = 100_000
+_PACKED_BYTES = 1 << 20
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class Readable(Protocol):
@@ -50,7 +54,8 @@ def open_bytes(path: Readable) -> Iterator[BinaryIO]:
             magic = raw.read(8)
             raw.seek(0)
             opener = next((each for start, each in _OPENERS.items() if magic.startswith(start)), None)
-            yield opener(raw, "rb") if opener else raw
+            # An unpacker reads a few kilobytes at a time, and in a bucket each read is a request.
+            yield opener(io.BufferedReader(raw, _PACKED_BYTES), "rb") if opener else raw
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise HeadraceError(f"cannot read {path.name}: {getattr(error, 'strerror', None) or error}.") from None
 
@@ -69,12 +74,12 @@ class TextFile:
         rest = b""
         for piece in self._pieces(size or BLOCK_BYTES):
             if end := _last_row_end(rest, quoted):
-                yield _unix_lines(rest[:end])
+                yield unix_lines(rest[:end])
             elif len(rest) > MAX_ROW_BYTES:
-                raise HeadraceError(f"{self.path.name} has a row of more than {MAX_ROW_BYTES >> 20} MB.")
+                raise self.too_long()
             rest = rest[end:] + piece
         if rest:
-            yield _unix_lines(rest)
+            yield unix_lines(rest)
 
     def _pieces(self, size: int) -> Iterator[bytes]:
         """ASCII passes as it is, so the encoding is judged where the first other byte comes."""
@@ -84,7 +89,7 @@ class TextFile:
                 while piece := file.read(size):
                     if decoder is None and (name or not piece.isascii() or b"\0" in piece):
                         piece += file.read(_SAMPLE_BYTES)
-                        if not name or piece.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                        if not name or piece.startswith(_MARKS):
                             name = self._encoding_of(piece)
                         decoder = codecs.getincrementaldecoder(name)()
                         yield decoder.decode(piece).removeprefix("\ufeff").encode()
@@ -95,11 +100,32 @@ class TextFile:
             except LookupError:
                 raise HeadraceError(f"'{name}' is not an encoding. Examples: cp1251, shift_jis, gb18030.") from None
             except UnicodeError:
-                shown = _ENCODINGS.get(name or "", name)
-                raise HeadraceError(f"{self.path.name} is not valid {shown} text throughout. Set `encoding`.") from None
+                raise self.not_valid(name or "") from None
+
+    def is_packed(self) -> bool:
+        with self.path.open("rb") as file:
+            return file.read(8).startswith(tuple(_OPENERS))
+
+    def encoding(self, first_other: int | None) -> str:
+        """Of a file that is not packed, from the place of its first byte that is not ASCII."""
+        if first_other is None:
+            return self._given or "utf_8"
+        with open_bytes(self.path) as file:
+            file.seek(max(0, first_other - 1) // 4 * 4)
+            piece = file.read(_SAMPLE_BYTES + 4)
+        return (
+            self._given if self._given and (first_other or not piece.startswith(_MARKS)) else self._encoding_of(piece)
+        )
+
+    def too_long(self) -> HeadraceError:
+        return HeadraceError(f"{self.path.name} has a row of more than {MAX_ROW_BYTES >> 20} MB.")
+
+    def not_valid(self, encoding: str) -> HeadraceError:
+        shown = _ENCODINGS.get(encoding, encoding)
+        return HeadraceError(f"{self.path.name} is not valid {shown} text throughout. Set `encoding`.")
 
     def _encoding_of(self, piece: bytes) -> str:
-        first = _NOT_ASCII.search(piece)
+        first = NOT_ASCII.search(piece)
         sample = piece[max(0, first.start() - 1) // 4 * 4 if first else 0 :][:_SAMPLE_BYTES]
         sample = sample[: sample.rfind(b"\n") + 1 or None] if len(sample) == _SAMPLE_BYTES else sample
         # A table's cells are not prose, so no reading is ruled out as untidy: the one that gives lines is taken.
@@ -135,5 +161,11 @@ def _last_row_end(text: bytes, quoted: bool) -> int:
     return end
 
 
-def _unix_lines(text: bytes) -> bytes:
+def unix_lines(text: bytes) -> bytes:
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+
+
+def count_bytes(block: bytes, character: bytes) -> int:
+    """Faster than bytes.count, in pieces that fit the processor's cache."""
+    pieces = np.array_split(np.frombuffer(block, np.uint8), 1 + len(block) // 200_000)
+    return sum(int(np.count_nonzero(piece == ord(character))) for piece in pieces)

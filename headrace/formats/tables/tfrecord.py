@@ -60,39 +60,52 @@ class _Feature:
 
 
 class TFRecordFile:
-    """Only the records say which features there are, so they are parsed once, into scratch files."""
+    """Only the records say which features there are, so they are parsed once, into scratch files.
+
+    Another process cannot reach those, and parses the records again.
+    """
 
     separator = ""
 
     def __init__(self, path: Readable, name: str) -> None:
-        self.name = name
-        self.notes: list[str] = []
+        self.name, self._path = name, path
         self.features: dict[str, _Feature] = defaultdict(_Feature)
-        self._scratch = tempfile.TemporaryDirectory(prefix="headrace-")
+        self._scratch: tempfile.TemporaryDirectory[str] | None = tempfile.TemporaryDirectory(prefix="headrace-")
         self._chunks: list[tuple[Path, int]] = []
-        records, size = [], 0
-        for record in self._records(path):
-            records.append(record)
-            if (size := size + len(record) + HEADER.size) >= _CHUNK_BYTES:
-                self._parse(records)
-                records, size = [], 0
-        self._parse(records)
+        for frame, rows in self._parsed():
+            frame.write_ipc(chunk := Path(self._scratch.name, str(len(self._chunks))))
+            self._chunks.append((chunk, rows))
         if self._chunks and not self.features:
             raise HeadraceError(f"{name} is a TFRecord file, but no record in it is a tf.train.Example with features.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_scratch": None, "_chunks": []}
 
     @property
     def names(self) -> list[str]:
         return [column for name, each in sorted(self.features.items()) for column in each.columns(name)]
 
     def frames(self) -> Iterator[pl.DataFrame]:
-        for path, rows in self._chunks:
-            stored, absent, columns = pl.read_ipc(path), pl.Series([None] * rows, dtype=pl.List(pl.Null)), []
+        for stored, rows in (
+            ((pl.read_ipc(path), rows) for path, rows in self._chunks) if self._scratch else self._parsed()
+        ):
+            absent, columns = pl.Series([None] * rows, dtype=pl.List(pl.Null)), []
             for name, feature in sorted(self.features.items()):
                 columns += feature.cells(name, stored.get_column(f"/{name}", default=absent))
             yield pl.DataFrame([each.alias(str(at)) for at, each in enumerate(columns)])
 
-    def _records(self, path: Readable) -> Iterator[bytes]:
-        with open_bytes(path) as file:
+    def _parsed(self) -> Iterator[tuple[pl.DataFrame, int]]:
+        records, size, before = [], 0, 0
+        for record in self._records():
+            records.append(record)
+            if (size := size + len(record) + HEADER.size) >= _CHUNK_BYTES:
+                yield self._parse(records, before), len(records)
+                records, size, before = [], 0, before + len(records)
+        if records:
+            yield self._parse(records, before), len(records)
+
+    def _records(self) -> Iterator[bytes]:
+        with open_bytes(self._path) as file:
             number = 0
             while header := file.read(HEADER.size):
                 number += 1
@@ -105,11 +118,11 @@ class TFRecordFile:
                     raise HeadraceError(f"{self.name} is cut short or damaged at record {number:,}.")
                 yield record
 
-    def _parse(self, records: list[bytes]) -> None:
+    def _parse(self, records: list[bytes], before: int) -> pl.DataFrame:
         from google.protobuf.message import DecodeError
 
         found: dict[tuple[str, str], list[Any]] = defaultdict(lambda: [None] * len(records))
-        before, parse = sum(rows for _, rows in self._chunks), _example_type().FromString
+        parse = _example_type().FromString
         for row, record in enumerate(records):
             try:
                 example = parse(record)
@@ -131,9 +144,7 @@ class TFRecordFile:
                 if name in columns:  # whole numbers in some records, and floats in others
                     lists = lists.cast(pl.List(pl.Float64)).fill_null(columns[name].cast(pl.List(pl.Float64)))
                 columns[name] = lists
-        if records:
-            pl.DataFrame(list(columns.values())).write_ipc(path := Path(self._scratch.name, str(len(self._chunks))))
-            self._chunks.append((path, len(records)))
+        return pl.DataFrame(list(columns.values()))
 
     def _noted(self, name: str, kind: str, lengths: set[int], lists: pl.Series) -> pl.Series:
         _merge(self.features[name], _Feature({kind}, lengths), name, self.name)

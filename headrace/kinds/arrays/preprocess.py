@@ -51,15 +51,22 @@ def preprocess(
         roles.read(source, options, as_text, roles.label) as table,
         DatasetWriter(folder) as writer,
     ):
-        label, labels, labelled = read_labels(table, roles.label, listing.task)
+        label, *reads = read_labels(table, roles.label, listing.task)
+        labels, labelled = map(table.blocks.joined, reads)
         names, used = table.column(column).to_list(), np.flatnonzero(labelled)
-        folders = [source.locations[origin].parent for origin in np.repeat(source.origins, table.rows_by_file)]
+        folders = [
+            Path(str(source.locations[origin].parent)) for origin in np.repeat(source.origins, table.rows_by_file)
+        ]
         keys, shapes = _survey(names, used, folders)
-        keys = id_keys(table, roles.id) if roles.id else keys
+        keys = table.blocks.joined(id_keys(table, roles.id)) if roles.id else keys
         axis, fixed = find_time_axis({names[row]: shapes[row] for row in used}, time_axis)
-        groups = group_keys(table, roles.group, keys) if roles.group else None
+        groups = (
+            table.blocks.joined(group_keys(table, roles.group, lambda block: keys[block.rows])) if roles.group else None
+        )
         units, splits = (keys if groups is None else groups)[used], np.full(table.rows, UNUSED, np.int8)
-        given, positions = given_splits(source, table, roles.split), rows_in_their_source(source, table)
+        read_given = given_splits(source, table, roles.split)
+        given = table.blocks.joined(read_given) if read_given else None
+        positions = table.blocks.joined(rows_in_their_source(source, table))
         classes = labels[used] if label.classes else None
         splits[used] = assign_splits(None if given is None else given[used], units, shares, seed, classes)
         what = count(len(np.unique(units)), "group" if roles.group else "distinct array")
@@ -72,7 +79,7 @@ def preprocess(
             {} if groups is None else {"groups": groups}
         )
         if roles.weight:
-            others["weights"] = read_weights(table, roles.weight, labelled)
+            others["weights"] = table.blocks.joined(read_weights(table, roles.weight, reads[1]))
             check_weights(others["weights"], splits, roles.weight)
 
         lengths = np.array([shapes[row][axis] for row in used])

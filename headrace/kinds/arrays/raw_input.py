@@ -21,7 +21,7 @@ def arrays_of(data: Any, path_column: str, shape: list[int | None]) -> Iterator[
     if isinstance(data, str | os.PathLike) and Path(data).suffix.lower() != ".npy":
         data = TableSource(Path(data))
     if isinstance(data, TableSource):
-        source, folder = data, data.location.parent
+        source, folder = data, Path(str(data.locations[""])).parent
         column = source.find(path_column, "the column of file names")
         data = (name for batch in source.batches() for name in as_text(batch.frame[column]).str.strip_chars())
     elif isinstance(data, str | os.PathLike) or getattr(data, "ndim", 0) == len(shape):

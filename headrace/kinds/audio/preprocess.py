@@ -15,8 +15,8 @@ from headrace.datasets.marks import name_marks, write_marks
 from headrace.datasets.moments import Moments
 from headrace.datasets.splits import SPLITS, TRAIN, UNUSED, Shares, Splits
 from headrace.datasets.writer import DatasetWriter
+from headrace.engines.engine import LOCAL
 from headrace.errors import HeadraceError, count, listing
-from headrace.formats.parallel import map_in_order
 from headrace.formats.sounds import Unreadable, rate_and_seconds, read_sound
 from headrace.kinds.arrays.kind import ArrayInfo
 from headrace.kinds.arrays.spectrograms import SpectrogramSample
@@ -57,7 +57,7 @@ def preprocess(
 ) -> DatasetManifest:
     with events.collecting_warnings() as warnings, DatasetWriter(folder) as writer:
         found = labelled_files(data, given, SOUNDS, source)
-        checked = list(map_in_order(_checked, [file.path for file in found.files], "checking sounds"))
+        checked = list(LOCAL.map_each(_checked, [file.path for file in found.files], "checking sounds"))
         faults = {
             str(file.name): each for file, each in zip(found.files, checked, strict=True) if isinstance(each, str)
         }
@@ -128,7 +128,7 @@ def _write_sounds(writer: DatasetWriter, paths: list[Path], splits: Splits, mel:
         return samples, mel.spectrogram(samples)
 
     moments, sample, used = Moments(), SpectrogramSample(), np.flatnonzero(splits != UNUSED).tolist()
-    for at, (samples, values) in zip(used, map_in_order(one, used, "spectrograms"), strict=True):
+    for at, (samples, values) in zip(used, LOCAL.map_each(one, used, "spectrograms"), strict=True):
         writer.add(splits[at : at + 1], {"features": values[None]})
         if splits[at] == TRAIN:
             moments.add(heard := values[~np.isnan(values[:, 0])])

@@ -90,14 +90,18 @@ def _from_table(
     )
     options = label_options(table, roles.label, source.task, roles.spelt(ReadOptions(), table))
     with roles.read(table, options, [name for name in table.columns if name != roles.label], roles.label) as typed:
-        label, labels, labelled = read_labels(typed, roles.label, source.task)
+        label, *reads = read_labels(typed, roles.label, source.task)
+        labels, labelled = map(typed.blocks.joined, reads)
         names = as_text(typed.column(column)).fill_null("").to_list()
         arrays = {"labels": labels}
         if roles.group:
-            arrays["groups"] = group_keys(typed, roles.group, hash_texts(names))
+            arrays["groups"] = typed.blocks.joined(
+                group_keys(typed, roles.group, lambda block: hash_texts(names[block.rows]))
+            )
         if roles.weight:
-            arrays["weights"] = read_weights(typed, roles.weight, labelled)
-        splits, rows = given_splits(table, typed, roles.split), pl.concat(frame for _, frame in typed.frames())
+            arrays["weights"] = typed.blocks.joined(read_weights(typed, roles.weight, reads[1]))
+        given = given_splits(table, typed, roles.split)
+        splits, rows = typed.blocks.joined(given) if given else None, pl.concat(frame for _, frame in typed.frames())
     row_of, problems = _match_rows(names, labelled, labels, index, found, table.name)
     if not row_of:
         raise HeadraceError(f"no {noun} has a name that '{column}' of {table.name} gives, such as {listing(names, 2)}.")

@@ -12,7 +12,7 @@ from headrace import events
 from headrace.datasets.moments import Moments, Scaling
 from headrace.datasets.splits import SPLITS, TRAIN, Splits
 from headrace.datasets.writer import DatasetWriter
-from headrace.formats.parallel import map_in_order
+from headrace.engines.engine import LOCAL
 from headrace.formats.pictures import (
     FULL_RANGE,
     FULL_WHITE,
@@ -96,7 +96,7 @@ class DecodedImages:
         self.orientations: list[int] = []
         kept, keys, extents, self._coloured = [], [], [], 0
         self._scratch.seek(0)
-        for position, result in enumerate(map_in_order(attempt, self._paths, "decoding")):
+        for position, result in enumerate(LOCAL.map_each(attempt, self._paths, "decoding")):
             if isinstance(result, Unreadable):
                 self.problems[position] = str(result)
                 continue
@@ -130,7 +130,7 @@ class DecodedImages:
             moments.add(pixels[splits[rows] == TRAIN, ::stride, ::stride].reshape(-1, 3))
         held_out = np.flatnonzero(splits > TRAIN)
         paths = [self._paths[position] for position in self.kept[held_out]]
-        files = map_in_order(lambda path: servable_bytes(path.read_bytes(), self.levels), paths, "writing")
+        files = LOCAL.map_each(lambda path: servable_bytes(path.read_bytes(), self.levels), paths, "writing")
         for split, content in zip(splits[held_out], files, strict=True):
             writer.append_blob(SPLITS[split], "files", content)
         if max(moments.fitted()["std"]) < 2:

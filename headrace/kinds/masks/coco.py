@@ -9,9 +9,9 @@ from PIL import Image
 from headrace import events
 from headrace.datasets.given_splits import splits_by_name
 from headrace.datasets.splits import TRAIN
+from headrace.engines.engine import LOCAL
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.coco import CocoImage, coco_files, object_mask, read_coco
-from headrace.formats.parallel import map_in_order
 from headrace.formats.pictures import MAX_PIXELS, Unreadable, open_image
 from headrace.kinds.files.folders import IMAGES, FoundFile, find_files
 from headrace.kinds.files.names import FileNames
@@ -40,7 +40,7 @@ def coco_pairs(data: Path, given: Mapping[str, Path], labels: Path, scratch: Pat
 
     by_file = dict(zip(files, splits_by_name(list(files)) or [], strict=False))
     in_folders, pairs = given or len({found[at].split for at in matched}) > 1, []
-    for at, problem in zip(sorted(matched), map_in_order(draw, sorted(matched), "drawing masks"), strict=True):
+    for at, problem in zip(sorted(matched), LOCAL.map_each(draw, sorted(matched), "drawing masks"), strict=True):
         file = found[at]
         split = file.split if in_folders else (by_file[matched[at].source] or TRAIN) if by_file else None
         if problem:

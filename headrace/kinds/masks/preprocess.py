@@ -17,8 +17,8 @@ from headrace.datasets.manifest import DatasetManifest, SplitRule
 from headrace.datasets.marks import name_marks, write_marks
 from headrace.datasets.splits import SPLITS, TRAIN, UNUSED, Shares, check_split, split_by_key
 from headrace.datasets.writer import DatasetWriter
+from headrace.engines.engine import LOCAL
 from headrace.errors import HeadraceError, count, listing
-from headrace.formats.parallel import map_in_order
 from headrace.formats.pictures import ORIENTATION, Unreadable, png_bytes
 from headrace.kinds.files.folders import file_columns, report_unusable
 from headrace.kinds.files.labelled import split_by_folders, without_copies
@@ -149,7 +149,7 @@ def _survey(masks: list[Path], images: DecodedImages, by_colour: bool) -> tuple[
         return Census.of(mask), turn > 1 and mask.orientation == 1 and (turn < 5 or width == height)
 
     census, faults, unsure = Census(), {}, []
-    for at, result in enumerate(map_in_order(one, range(len(masks)), "masks")):
+    for at, result in enumerate(LOCAL.map_each(one, range(len(masks)), "masks")):
         if isinstance(result, str):
             faults[at] = result
         else:
@@ -171,7 +171,7 @@ def _write_masks(
         )
 
     counts, used = np.zeros(IGNORED + 1, np.int64), np.flatnonzero(splits != UNUSED).tolist()
-    for at, (small, full) in zip(used, map_in_order(convert, used, "writing"), strict=True):
+    for at, (small, full) in zip(used, LOCAL.map_each(convert, used, "writing"), strict=True):
         writer.add(splits[at : at + 1], {"labels": small[None]})
         if splits[at] == TRAIN:
             counts += np.bincount(small.ravel(), minlength=IGNORED + 1)

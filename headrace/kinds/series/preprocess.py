@@ -35,7 +35,8 @@ from headrace.kinds.series.scales import fit_scale, stops_at_zero, typical_chang
 from headrace.kinds.series.seasons import earlier_values, find_season, mean_by_series, seasonal_lags, step_positions
 from headrace.kinds.series.timeline import is_dated
 from headrace.kinds.series.windows import window_keys
-from headrace.kinds.table.features import Feature, Slot, encode, fit_features, fit_sources
+from headrace.kinds.table.features import Feature, Slot, encode
+from headrace.kinds.table.fitting import fit_features, fit_sources
 from headrace.kinds.table.reporting import CONSTANT, announce_columns
 from headrace.kinds.table.roles import Roles, readable_rows
 
@@ -67,7 +68,9 @@ def preprocess(
         if table.columns[roles.label].type != "number":
             holds = listing(table.column(roles.label).drop_nulls().head(1_000).unique(maintain_order=True), 3)
             raise HeadraceError(f"a forecast needs numbers, but label '{roles.label}' holds {holds or 'no values'}.")
-        given, positions = given_splits(source, table, roles.split), rows_in_their_source(source, table)
+        read_given = given_splits(source, table, roles.split)
+        given = table.blocks.joined(read_given) if read_given else None
+        positions = table.blocks.joined(rows_in_their_source(source, table))
         by_file = None if roles.split in table.columns else given  # a column must not reorder the rows
         ordered = arrange(table, roles.label, roles.group, framing.time, by_file)
         order, series, values = ordered.order, ordered.series, ordered.values
@@ -103,13 +106,13 @@ def preprocess(
         learnt = [each.name for each in features]
         raw = roles.raw_columns(learnt)
         named = list(dict.fromkeys([*raw, *framing.time]))
-        keys = (id_keys(table, roles.id) if roles.id else row_keys(table, named)[0])[order]
+        keys = table.blocks.joined(id_keys(table, roles.id) if roles.id else row_keys(table, named)[0])[order]
         for split, own in zip(SPLITS, starts, strict=True):
             rows, first = covered_rows(own, lookback + horizon, len(order)), own + lookback
             for frame in table.take(order[rows]):
                 writer.append(split, "features", encode(features, frame))
                 if split != "train":
-                    writer.append_rows(split, readable_rows(table, frame))
+                    writer.append_rows(split, readable_rows(table.columns, frame))
             seen = (splits == TRAIN) | ((splits == VALIDATION) & (split != "train"))
             sizes = typical_changes(values, series, seen) * label.std / (window.typical_change or label.std)
             arrays = {
@@ -127,9 +130,7 @@ def preprocess(
             for name, array in arrays.items():
                 writer.append(split, name, array)
             writer.counts[split] = len(own)
-        profiler = Profiler(table, raw)
-        for _, frame in table.frames(raw):
-            profiler.add(frame)
+        profiler = Profiler(table, raw).read_all()
         write_profile(profiler.finish(), folder / "train" / PROFILE_FILE)
         manifest = SeriesManifest(
             kind="series",
@@ -146,7 +147,9 @@ def preprocess(
             features=features,
             left_out=left_out,
             derive=roles.formulas_for(learnt),
-            sources=fit_sources(table, [name for name in raw if name not in learnt], training),
+            sources=fit_sources(
+                table, [name for name in raw if name not in learnt], lambda block: training[block.rows]
+            ),
             weight=roles.weight,
             warnings=warnings,
         )
@@ -162,7 +165,7 @@ def _window_weights(
     splits = np.full(table.rows, UNUSED, np.int8)
     for split, first in enumerate(firsts):
         splits[order[first]] = split
-    weights = read_weights(table, name, splits != UNUSED)
+    weights = table.blocks.joined(read_weights(table, name, lambda block: splits[block.rows] != UNUSED))
     check_weights(weights, splits, name)
     return [weights[order[first]] for first in firsts]
 
@@ -230,8 +233,7 @@ def _fit(
         if name == framing.time[0] and table.columns[name].type == "number" and name != roles.label:
             names, left_out[name] = [each for each in names if each != name], "the time"
     names = [roles.label, *names]
-    frames = (frame.filter(training[rows]) for rows, frame in table.frames(names))
-    features, constant = fit_features([table.columns[name] for name in names], frames, int(training.sum()))
+    features, constant = fit_features(table, names, lambda block: training[block.rows])
     if roles.label in constant:
         raise HeadraceError(f"label '{roles.label}' never changes in the training split, so there is nothing to learn.")
     left_out |= dict.fromkeys(constant, CONSTANT)

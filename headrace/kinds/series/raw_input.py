@@ -18,7 +18,7 @@ from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.series.timeline import in_time_order, is_dated, moments, span_text, time_parts
 from headrace.kinds.series.windows import Windows, WindowSplit, window_starts
 from headrace.kinds.table.frames import frames_of
-from headrace.kinds.table.notation import as_written_in
+from headrace.kinds.table.notation import as_written_in, searching
 from headrace.kinds.table.reader import InputReader, refuse_other_order
 from headrace.kinds.table.requests import frame_of
 
@@ -124,7 +124,7 @@ def forecast_starts(rows: Rows, info: SeriesManifest) -> np.ndarray:
 
 
 def row_times(info: SeriesManifest, frame: pl.DataFrame) -> Times:
-    columns, values = as_written_in(info.time, frame, lambda: iter([frame])), []
+    columns, values = as_written_in(info.time, frame, searching(lambda: iter([frame]))), []
     for column in columns:
         cells = frame[column.name]
         values.append((parsed := column.parse(cells)).to_numpy())

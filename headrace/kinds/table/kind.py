@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from headrace.datasets.dataset import ROWS_FILE, Split
+from headrace.formats.tables.parts import TableOutput
 from headrace.formats.tables.source import TableSource
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo
 from headrace.kinds.request import Request
@@ -17,7 +18,8 @@ from headrace.kinds.table.frames import frames_of
 from headrace.kinds.table.identity import row_identity
 from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.plain_rows import PlainRows
-from headrace.kinds.table.raw_input import describe_inputs, with_kept_columns
+from headrace.kinds.table.predictions import write_predictions
+from headrace.kinds.table.raw_input import describe_inputs
 from headrace.kinds.table.reader import InputReader
 from headrace.kinds.table.recoding import recoded, with_earlier_features
 from headrace.kinds.table.requests import describe_fields, frame_of
@@ -43,12 +45,11 @@ class TableSplit(Split):
         else:
             values = pl.Series(label.classes).gather(self.labels) if label.classes else pl.Series(self.labels)
             labels = values.alias(label.name)
-        if (self.folder / ROWS_FILE).is_file() and len(self):  # exactly what evaluation will give a model
+        if any(self.tables(ROWS_FILE)) and len(self):  # exactly what evaluation will give a model
             typed = pl.concat([parse_inputs(features, batch) for batch in self._kind.raw_batches(self)])
             return as_columns(features, typed), labels
-        rare = self.folder / RARE_FILE
-        words = pl.read_parquet(rare.read_bytes()) if rare.is_file() else None
-        return decode(features, self.features, words), labels
+        rare = [pl.read_parquet(file.read_bytes()) for file in self.tables(RARE_FILE)]
+        return decode(features, self.features, pl.concat(rare) if rare else None), labels
 
 
 class TableKind(Kind[TableManifest]):
@@ -116,10 +117,19 @@ class TableKind(Kind[TableManifest]):
             yield from map(reader.arrays, frame.iter_slices(size))
         reader.warn(of_drift=checked)
 
-    def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:
-        source = TableSource(request.data, request.encoding, request.skip)
-        frames = map(self.task.columns, model.predict_batches(self.feed(source)))
-        return with_kept_columns(source, request.keep, frames)
+    def write_predictions(self, model: Predictor, request: PredictRequest, output: TableOutput, future: bool) -> None:
+        if future:
+            self.future(model, request)
+
+        def predict(reader: InputReader, frame: pl.DataFrame) -> pl.DataFrame:
+            arrays, size = reader.arrays(frame), self.most_in_a_batch
+            batches = (
+                {name: each[at : at + size] for name, each in arrays.items()} for at in range(0, len(frame), size)
+            )
+            return pl.concat(map(self.task.columns, model.predict_batches(batches)))
+
+        source = TableSource(request.data, request.encoding, request.skip, engine=output.engine)
+        write_predictions(self.info, source, request.keep, predict, output)
 
     def shuffled_columns(self, split: Split, chosen: np.ndarray, order: np.ndarray) -> Iterator[tuple[str, Batch]]:
         """What is derived from a column is computed anew."""

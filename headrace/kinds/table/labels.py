@@ -4,21 +4,24 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from headrace import events
 from headrace.datasets.label import MAX_CLASSES, Label
+from headrace.engines.blocks import Read, kept
 from headrace.errors import HeadraceError, count, listing
-from headrace.formats.tables.coding import spelt_out
+from headrace.formats.tables.coding import by_word
 from headrace.formats.tables.columns import Column, as_text
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.markers import BOOLEANS, MISSING
-from headrace.formats.tables.source import Batch, TableSource
+from headrace.formats.tables.pieces import Batch
+from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import TypedTable
+from headrace.formats.tables.typed_blocks import TableBlock
 from headrace.kinds.table.tags import look_like_tags, read_tags
 
 TaskChoice = Literal["auto", "classification", "regression", "multilabel"]
@@ -36,10 +39,13 @@ def label_options(source: TableSource, name: str, task: TaskChoice, options: Rea
     if not (first.frame[name].dtype == pl.String or first.frame[name].dtype.is_integer()):
         return options
     most = MAX_CLASSES if task == "classification" else _MAX_NUMBERED_CLASSES + 2
-    words = _distinct_words([first], name, most)
+    words = _distinct_words([first], name, most) or set()
     if not any(re.fullmatch(r"NA|-?\d+\.\d+|-?\d{16,}", word) for word in words):
         return options
-    words = _distinct_words(source.batches(), name, most)
+    words = set()
+    for own in source.map(lambda _, batches: _distinct_words(batches, name, most)):
+        if own is None or len(words := words | own) > most:
+            return options
     known = words - set(MISSING) - set(options.missing)
     if known and _needs_text(known, task):
         events.note(f"label '{name}' is read as text, since numbers would not keep its classes apart")
@@ -53,13 +59,13 @@ def label_options(source: TableSource, name: str, task: TaskChoice, options: Rea
     return options
 
 
-def _distinct_words(batches: Iterable[Batch], name: str, most: int) -> set[str]:
-    """Empty if there are more than `most`."""
+def _distinct_words(batches: Iterable[Batch], name: str, most: int) -> set[str] | None:
+    """None if there are more than `most`."""
     words: set[str] = set()
     for batch in batches:
         words.update(as_text(batch.frame[name].unique()).str.strip_chars().fill_null("").head(2 * most))
         if len(words) > most:
-            return set()
+            return None
     return words
 
 
@@ -77,7 +83,7 @@ def _needs_text(words: set[str], task: TaskChoice) -> bool:
 
 def read_labels(
     table: TypedTable, name: str, task: TaskChoice, separator: str | None = None
-) -> tuple[Label, np.ndarray, NDArray[np.bool_]]:
+) -> tuple[Label, Read, Read]:
     """The label, each row's class number or value, and which rows have one."""
     if task == "multilabel":
         label, labels, labelled = read_tags(table, name, separator)
@@ -85,21 +91,32 @@ def read_labels(
         return label, labels, labelled
     if separator:
         raise HeadraceError("`tag_separator` is for tags, so set `task` to multilabel.")
-    label, labels = _read(table, name, task)
-    labelled = labels >= 0 if label.classes else ~np.isnan(labels)
-    if unlabelled := table.rows - int(labelled.sum()):
+    label, values = _describe(table, name, task)
+
+    def add_labels(block: TableBlock) -> tuple[int, np.ndarray]:
+        cells = block.frame([name]).to_series()
+        block.keep("labels", cells.to_numpy() if values is None else by_word(cells, partial(_class_numbers, values)))
+        return cells.null_count(), block.positions[cells.is_null().to_numpy()][:1]
+
+    blanks, firsts = zip(*table.blocks.map(add_labels), strict=True)
+    if unlabelled := sum(blanks):
         hint = " If a word such as NA is a class, name it in `not_missing`." if table.columns[name].is_string else ""
-        first = labelled.argmin() + 1
+        first = np.concatenate(firsts)[0] + 1
         events.warn(f"left out {count(unlabelled, 'row')} without a label; the first is row {first:,}.{hint}")
-    return label, labels, labelled
+    return label, kept("labels"), lambda block: block["labels"] >= 0 if label.classes else ~np.isnan(block["labels"])
 
 
-def _read(table: TypedTable, name: str, task: TaskChoice) -> tuple[Label, np.ndarray]:
+def _class_numbers(values: pl.Series, cells: pl.Series) -> np.ndarray:
+    return cells.replace_strict(values, pl.Series(range(len(values)), dtype=pl.Int32), default=-1).to_numpy()
+
+
+def _describe(table: TypedTable, name: str, task: TaskChoice) -> tuple[Label, pl.Series | None]:
+    """Also the parsed value of each class."""
     column = table.columns[name]
     distinct = pl.Series(dtype=pl.String if column.is_string else pl.Float64)
-    for _, frame in table.frames([name]):
-        if len(distinct) <= MAX_CLASSES:
-            distinct = pl.concat([distinct, frame.to_series().drop_nulls().unique()]).unique()
+    for own in table.blocks.map(lambda block: block.column(name).drop_nulls().unique().sort().head(MAX_CLASSES + 1)):
+        if len(distinct := pl.concat([distinct, own]).unique()) > MAX_CLASSES:
+            break
     if len(distinct) < 2:
         holds = f"only the value '{distinct[0]}'" if len(distinct) else "no values"
         raise HeadraceError(f"label '{name}' has {holds} in {table.name}, so there is nothing to learn.")
@@ -109,7 +126,7 @@ def _read(table: TypedTable, name: str, task: TaskChoice) -> tuple[Label, np.nda
         raise HeadraceError(f"regression needs numbers, but label '{name}' holds {listing(distinct.sort())}.")
     if task == "regression" or (task == "auto" and not _looks_like_classes(column, distinct, table.rows)):
         _announce(task, f"regression on '{name}'")
-        return Label(name, "regression"), table.column(name).to_numpy()
+        return Label(name, "regression"), None
     if task == "auto" and column.is_string and look_like_tags(distinct):
         examples = listing(distinct.sort().gather_every(1 + len(distinct) // 3), 3)
         events.warn(
@@ -127,9 +144,7 @@ def _read(table: TypedTable, name: str, task: TaskChoice) -> tuple[Label, np.nda
         f"classification of '{name}' into {count(len(values), 'class', 'classes')}: {listing(label.classes, 10)}",
     )
     _warn_of_lookalikes(label)
-    numbers = pl.Series(range(len(values)), dtype=pl.Int32)
-    codes = table.map(lambda _, frame: spelt_out(frame).to_series().replace_strict(values, numbers, default=-1), [name])
-    return label, pl.concat(list(codes)).to_numpy()
+    return label, values
 
 
 def _announce(task: TaskChoice, text: str) -> None:

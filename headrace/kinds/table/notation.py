@@ -14,11 +14,16 @@ from headrace.formats.tables.numbers import decimal_evidence
 from headrace.formats.tables.typed import cells_throughout
 
 Frames = Callable[[], Iterator[pl.DataFrame]]  # each call reads the data anew
+Throughout = Callable[[str], pl.Series]  # different cells from all over a column
 _Column = TypeVar("_Column", bound=Column)
 _SAMPLE_ROWS = 20_000
 
 
-def as_written_in(columns: list[_Column], first: pl.DataFrame, frames: Frames) -> list[_Column]:
+def searching(frames: Frames) -> Throughout:
+    return lambda name: cells_throughout(frames(), name)
+
+
+def as_written_in(columns: list[_Column], first: pl.DataFrame, throughout: Throughout) -> list[_Column]:
     """Columns that read this data's decimal mark, units and date order. Where none of its rows settles one, the
     training file's holds."""
     wanted = [each for each in columns if not each.is_string and first[each.name].dtype == pl.String]
@@ -37,7 +42,7 @@ def as_written_in(columns: list[_Column], first: pl.DataFrame, frames: Frames) -
             changed[column.name] = _adapted(column, sample[column.name], inference)
         except Ambiguous:
             try:
-                changed[column.name] = _adapted(column, cells := cells_throughout(frames(), column.name), inference)
+                changed[column.name] = _adapted(column, cells := throughout(column.name), inference)
             except Ambiguous as error:
                 orders = fit_orders(cells.str.strip_chars()).orders if column.type == "date" else None
                 if orders and (column.date_order not in orders or "yy" in set(orders) - {column.date_order}):

@@ -2,37 +2,43 @@
 
 from collections.abc import Sized
 from contextlib import ExitStack
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from headrace import events
-from headrace.datasets.given_splits import assign_splits, given_splits, report_shared, rows_in_their_source
-from headrace.datasets.keys import Keys
+from headrace.datasets.given_splits import choose_splits, given_splits, rows_in_their_source, warn_of_shared
+from headrace.datasets.label import Label, LabelSums
 from headrace.datasets.manifest import DatasetManifest, SplitRule
-from headrace.datasets.marks import MOST_MARKS, write_marks
+from headrace.datasets.marks import MOST_MARKS, with_splits
 from headrace.datasets.profile import PROFILE_FILE, Profiler, write_profile
 from headrace.datasets.rows import group_keys, id_keys, row_keys
-from headrace.datasets.splits import TRAIN, UNUSED, Shares, check_split
-from headrace.datasets.weights import check_weights, read_weights
-from headrace.datasets.writer import DatasetWriter, Dealt, deal
+from headrace.datasets.shard_writer import Written
+from headrace.datasets.splits import TRAIN, Pool, Shares, check_counts
+from headrace.datasets.weights import read_weights, require_some_weight
+from headrace.datasets.writer import DatasetWriter
+from headrace.engines.blocks import Read, kept
+from headrace.engines.by_key import count_distinct
+from headrace.engines.destination import Destination
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import TypedTable
+from headrace.formats.tables.typed_blocks import TableBlock
 from headrace.kinds.table.decoding import RARE_FILE, rare_words
-from headrace.kinds.table.features import encode, fit_features, fit_sources
+from headrace.kinds.table.features import Feature, encode
+from headrace.kinds.table.fitting import fit_features, fit_sources
 from headrace.kinds.table.labels import TaskChoice, label_options, read_labels
 from headrace.kinds.table.leaks import LeakRule, check_leaks
 from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.reporting import CONSTANT, announce_columns
 from headrace.kinds.table.roles import Roles, readable_rows
+from headrace.storage.places import delete_folder
 
 
 def preprocess(
     source: TableSource,
-    folder: Path,
+    destination: Destination,
     roles: Roles,
     options: ReadOptions,
     task: TaskChoice,
@@ -42,86 +48,60 @@ def preprocess(
     leaks: LeakRule,
     tag_separator: str | None,
 ) -> DatasetManifest:
-    with (
-        events.collecting_warnings() as warnings,
-        ExitStack() as stack,
-        DatasetWriter(folder) as writer,
-    ):
+    with events.collecting_warnings() as warnings, ExitStack() as stack, DatasetWriter(destination) as writer:
         options = roles.spelt(options, source)
         if roles.label in source.columns:
             options = label_options(source, roles.label, task, options)
         table = stack.enter_context(roles.read(source, options, roles.not_learnt, roles.label))
+        blocks = table.blocks
         label, labels, labelled = read_labels(table, roles.label, task, tag_separator)
         names, left_out = roles.choose_features(table, options, takes_text=True)
         _require_features(names, table, left_out)
         _check_derived_label(roles, names)
         raw = roles.raw_columns(names)
-        marks = {} if roles.id else {name: np.zeros(table.rows, np.uint8) for name in _most_varied(table, raw)}
-        keys, repeats_apart = (id_keys(table, roles.id), False) if roles.id else row_keys(table, raw, marks)
+        marked = [] if roles.id else _most_varied(table, raw)
+        keys, repeats_apart = (id_keys(table, roles.id), False) if roles.id else row_keys(table, raw, marked)
         groups = group_keys(table, roles.group, keys) if roles.group else None
         if repeats_apart and shuffle and groups is None:
             events.note("the table has few distinct rows, so equal rows count as separate observations")
 
         given, positions = given_splits(source, table, roles.split), rows_in_their_source(source, table)
-        splits = np.full(table.rows, UNUSED, np.int8)
-        units = (groups if groups is not None else keys if shuffle else np.arange(table.rows, dtype=np.uint64))[
-            labelled
-        ]
         exclusive = [] if label.has_tags else label.classes
-        classes = labels[labelled] if exclusive else None
-        splits[labelled] = assign_splits(
-            None if given is None else given[labelled], units, shares, seed, classes, shuffle
-        )
-        check_split(splits, shares, _describe_units(table, units, roles), exclusive, labels)
-        if given is not None and not repeats_apart:
-            report_shared(splits, keys, f"with the same {'id' if roles.id else 'features'} as a row", positions)
-        if given is not None and groups is not None:
-            report_shared(splits, groups, f"with a '{roles.group}' that is also", positions)
-        optional = {} if groups is None else {"groups": groups}
+        pool = Pool(labelled, groups or (keys if shuffle else None), labels if exclusive else None, len(exclusive) or 1)
+        splits = choose_splits(blocks, given, pool, shares, seed, shuffle)
+        counts = _keep_splits(table, pool, splits)
+        splits = kept("splits")
+        check_counts(counts, shares, lambda: _describe_units(table, pool, roles, int(counts.sum())), exclusive)
+        if given and not repeats_apart:
+            warn_of_shared(
+                blocks, splits, keys, f"with the same {'id' if roles.id else 'features'} as a row", positions
+            )
+        if given and groups:
+            warn_of_shared(blocks, splits, groups, f"with a '{roles.group}' that is also", positions)
+        arrays = {"labels": labels, "keys": keys, "source_rows": positions} | ({"groups": groups} if groups else {})
         if roles.weight:
-            optional["weights"] = read_weights(table, roles.weight, labelled)
-            check_weights(optional["weights"], splits, roles.weight)
+            arrays["weights"] = read_weights(table, roles.weight, labelled)
+            require_some_weight(blocks, arrays["weights"], splits, roles.weight)
 
-        training = splits == TRAIN
-        label = label.fitted(labels[training], optional["weights"][training] if roles.weight else None)
-        frames = table.map(lambda rows, frame: frame.filter(training[rows]), names)
-        features, constant = fit_features([table.columns[name] for name in names], frames, int(training.sum()))
+        features, constant = fit_features(table, names, _is_training)
         left_out |= dict.fromkeys(constant, CONSTANT)
         _require_features(features, table, left_out)
         announce_columns(features, left_out)
-
         learnt, derive = [each.name for each in features], roles.formulas_for(names)
         used = roles.raw_columns(derive)
-        sources = fit_sources(table, [name for name in used if name not in learnt], training)
+        sources = fit_sources(table, [name for name in used if name not in learnt], _is_training)
+
         profiler = Profiler(table, [*learnt, *used, roles.label])
-
-        def prepare(rows: slice, frame: pl.DataFrame) -> tuple[int, pl.DataFrame, Dealt, pl.DataFrame]:
-            arrays = {
-                "features": encode(features, frame),
-                "labels": labels[rows],
-                "keys": keys[rows],
-                "source_rows": positions[rows],
-                **{name: values[rows] for name, values in optional.items()},
-            }
-            rare = rare_words(features, arrays["features"], frame, training[rows])
-            return rows.stop, frame, deal(splits[rows], arrays, readable_rows(table, frame)), rare
-
-        for done, frame, dealt, rare in table.map(prepare, last=True):
-            profiler.add(frame)
-            writer.add_dealt(dealt)
-            if rare.height:
-                writer.append_rows("train", rare, RARE_FILE)
-            events.progress(done, table.rows, "writing")
+        marks = [at for at, name in enumerate(marked) if name not in constant]
+        label = _write(table, writer, features, label, arrays, marks, profiler)
         check_leaks(pl.DataFrame([profiler.sample[name] for name in [*learnt, roles.label]]), label, leaks)
-        if marks := {name: each for name, each in marks.items() if name not in constant}:
-            write_marks(folder, marks.values(), splits)
-        write_profile(profiler.finish(roles.label), folder / "train" / PROFILE_FILE)
+        write_profile(profiler.finish(roles.label), writer.folder / "train" / PROFILE_FILE)
         manifest = TableManifest(
             kind="table",
-            shapes=writer.shapes([len(features)], list(labels.shape[1:])),
+            shapes=writer.shapes([len(features)], [len(label.classes)] if label.has_tags else []),
             label=label,
             split=SplitRule(
-                by="given" if given is not None else "key" if shuffle else "order",
+                by="given" if given else "key" if shuffle else "order",
                 group=roles.group,
                 id=roles.id,
                 seed=seed,
@@ -129,7 +109,7 @@ def preprocess(
             columns=list(table.columns),
             features=features,
             left_out=left_out,
-            marked=list(marks),
+            marked=[marked[at] for at in marks],
             repeats_apart=repeats_apart,
             derive=derive,
             sources=sources,
@@ -137,6 +117,55 @@ def preprocess(
             warnings=warnings,
         )
         return writer.finish(manifest)
+
+
+def _keep_splits(table: TypedTable, pool: Pool, splits: Read) -> np.ndarray:
+    """Returns the counts by split and class."""
+
+    def keep(block: TableBlock) -> np.ndarray:
+        block.keep("splits", own := splits(block))
+        return pool.counts(block, own)
+
+    return np.asarray(sum(table.blocks.map(keep, "splitting")))
+
+
+def _is_training(block: TableBlock) -> np.ndarray:
+    return np.asarray(block["splits"] == TRAIN)
+
+
+def _write(
+    table: TypedTable,
+    writer: DatasetWriter,
+    features: list[Feature],
+    label: Label,
+    arrays: dict[str, Read],
+    marks: list[int],
+    profiler: Profiler,
+) -> Label:
+    """A shard for each block. The same pass serves the profile, and fits the label."""
+    place, frees_disk = writer.shards(len(table.blocks.each), table.blocks.engine), table.blocks.engine.is_local
+    columns, sampler = table.columns, profiler.sampler
+
+    def write(block: TableBlock) -> tuple[Written, LabelSums, tuple[list[int], pl.DataFrame]]:
+        frame, splits, shard = block.frame(), block["splits"], place.new(block.number)
+        own = {"features": encode(features, frame)} | {name: read(block) for name, read in arrays.items()}
+        training = splits == TRAIN
+        sums = label.sums(own["labels"][training], own["weights"][training] if "weights" in own else None)
+        shard.add(splits, own, readable_rows(columns, frame))
+        if (rare := rare_words(features, own["features"], frame, training)).height:
+            shard.append_rows("train", rare, RARE_FILE)
+        if marks:
+            shard.append("train", "marks", with_splits(block["marks"][marks], splits))
+        if frees_disk:  # elsewhere the block may be worked on again
+            delete_folder(block.folder)
+        return shard.write(), sums, sampler(block, frame)
+
+    found = []
+    for written, sums, sampled in table.blocks.map(write, "writing"):
+        writer.add_shards(written)
+        profiler.add(*sampled)
+        found.append(sums)
+    return label.with_sums(found)
 
 
 def _check_derived_label(roles: Roles, names: list[str]) -> None:
@@ -152,12 +181,13 @@ def _check_derived_label(roles: Roles, names: list[str]) -> None:
 def _most_varied(table: TypedTable, names: list[str]) -> list[str]:
     if len(names) <= MOST_MARKS:
         return names
-    first = next(table.frames(names))[1].head(2_000)
+    first = table.blocks.each[0].frame(names).head(2_000)
     return sorted(names, key=lambda name: -first[name].n_unique())[:MOST_MARKS]
 
 
-def _describe_units(table: TypedTable, units: Keys, roles: Roles) -> str:
-    distinct = len(np.unique(units)) if roles.group else len(np.unique(units[:100_000]))
+def _describe_units(table: TypedTable, pool: Pool, roles: Roles, examples: int) -> str:
+    units = pool.units
+    distinct = count_distinct(table.blocks, lambda block: units(block)[pool.chosen(block)]) if units else examples
     return f"{table.name}, with {count(distinct, 'group' if roles.group else 'distinct row')},"
 
 

@@ -1,7 +1,7 @@
 """From raw rows to the arrays that an exported model takes, with a check of each column against training's."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -12,44 +12,69 @@ from headrace.formats.tables.columns import Column, as_text
 from headrace.formats.tables.date_orders import OTHER_ORDER
 from headrace.formats.tables.dates import parse_dates
 from headrace.formats.tables.formulas import Formulas
-from headrace.formats.tables.typed import refuse_infinite
+from headrace.formats.tables.parsing import infinite_cell
 from headrace.kinds.table.features import Feature
 from headrace.kinds.table.manifest import TableManifest
-from headrace.kinds.table.notation import Frames, as_written_in
-from headrace.kinds.table.tallies import Tally, commonest, warn_of_drift
+from headrace.kinds.table.notation import Frames, as_written_in, searching
+from headrace.kinds.table.tallies import MOST_KEPT, Tally, commonest, warn_of_drift
 from headrace.kinds.table.terms import term_codes
 
 _TEXTS_CHECKED = 200
 
 
+@dataclass(frozen=True)
+class Notation:
+    """How some data writes its columns. It is settled once, so that all its blocks are read alike."""
+
+    columns: list[Feature]
+    factors: dict[str, float]  # see `_percent_factor`
+
+
 class InputReader:
     """When `strict`, what would be read by a guess is refused: a server's client may never see a warning."""
 
-    def __init__(self, info: TableManifest, frames: Frames, strict: bool = False) -> None:
+    def __init__(self, info: TableManifest, frames: Frames | Notation, strict: bool = False) -> None:
         self._info, self._frames, self._strict = info, frames, strict
         self._formulas = Formulas(info.derive, info.raw_names)
         self._trained = {each.name: each for each in [*info.features, *info.sources]}
         self._raw: list[Feature] = []  # as this data writes them
-        self._tallies = {name: Tally() for name in self._trained}
-        self._rows = 0
+        self.tallies = {name: Tally() for name in self._trained}
+        self.rows = 0
+        if isinstance(frames, Notation):
+            self._raw = frames.columns
+            self.tallies |= {name: Tally(factor=factor) for name, factor in frames.factors.items()}
+
+    def add(self, rows: int, tallies: dict[str, Tally]) -> None:
+        """What the reader of a later block found."""
+        self.rows += rows
+        for name, tally in tallies.items():
+            self.tallies[name].add(tally)
 
     def arrays(self, frame: pl.DataFrame) -> dict[str, np.ndarray]:
-        self._raw = self._raw or as_written_in(self._info.raw_features, frame, self._frames)
+        return {
+            each.input: _as_input(each, values)
+            for each, values in zip(self._info.features, self.parsed(frame), strict=True)
+        }
+
+    def parsed(self, frame: pl.DataFrame) -> list[pl.Series]:
+        """Each feature's values."""
+        if not (self._raw or isinstance(self._frames, Notation)):
+            self._raw = as_written_in(self._info.raw_features, frame, searching(self._frames))
         values = {each.name: self._read(each, frame[each.name]) for each in self._raw}
         for cells in self._formulas.compute((self._trained[name], values[name]) for name in self._formulas.sources):
             if cells.name in self._trained:
                 values[cells.name] = self._read(self._trained[cells.name], cells)
-        self._rows += frame.height
-        return {each.input: _as_input(each, values[each.name]) for each in self._info.features}
+        self.rows += frame.height
+        return [values[each.name] for each in self._info.features]
 
     def _read(self, feature: Feature, cells: pl.Series) -> pl.Series:
-        tally = self._tallies[feature.name]
+        tally = self.tallies[feature.name]
         values = feature.parse(cells)
         strays = as_text(cells.gather(places := feature.strays(cells, values)))
         refuse_other_order(feature, strays)
         if self._strict and len(strays):
             raise HeadraceError(
-                f"row {self._rows + places[0] + 1:,}: '{feature.name}' must be a {feature.type} or null, and is "
+                f"row {self.rows + places[0] + 1:,}: '{feature.name}' must be a {feature.type} or null, and is "
                 f"{shorten(strays[0], 40)!r}."
             )
         _count_in(tally.strays, strays)
@@ -69,7 +94,8 @@ class InputReader:
             return known
         if feature.type == "date" or not feature.slots:
             return values
-        refuse_infinite(cells, values, lambda at: f"row {self._rows + at + 1:,}", "train with `missing` set to")
+        if error := infinite_cell(cells, values, "train with `missing` set to"):
+            raise error.after(self.rows)
         if tally.factor is None and values.count():
             tally.factor = _percent_factor(self._trained[feature.name], cells, values)
         if self._strict and tally.factor not in (None, 1):
@@ -82,7 +108,7 @@ class InputReader:
     def warn(self, of_drift: bool, blanks_expected: int = 0) -> None:
         """Once all rows are read."""
         for name, feature in self._trained.items():
-            tally = self._tallies[name]
+            tally = self.tallies[name]
             if tally.strays:
                 events.warn(
                     f"column '{name}' has {count(tally.strays.total(), 'cell')} without a {feature.type}, such as "
@@ -91,8 +117,8 @@ class InputReader:
             if tally.factor not in (None, 1):
                 now, then = ("percentages", "fractions") if tally.factor == 0.01 else ("fractions", "percentages")
                 events.warn(f"column '{name}' holds {now}, and training had {then}, so 80% is taken as 0.8.")
-            if of_drift and self._rows:
-                warn_of_drift(feature, replace(tally, blank=max(0, tally.blank - blanks_expected)), self._rows)
+            if of_drift and self.rows:
+                warn_of_drift(feature, replace(tally, blank=max(0, tally.blank - blanks_expected)), self.rows)
 
 
 def refuse_other_order(column: Column, strays: pl.Series) -> None:
@@ -123,7 +149,7 @@ def _percent_factor(trained: Feature, cells: pl.Series, values: pl.Series) -> fl
 
 def _count_in(counter: Counter[str], texts: pl.Series) -> None:
     """Exact in total, and bounded in its keys."""
-    counter.update(texts.head(shown := 100 if len(counter) < 1_000 else 0))
+    counter.update(texts.head(shown := 100 if len(counter) < MOST_KEPT else 0))
     if len(texts) > shown:
         counter[next(iter(counter))] += len(texts) - shown
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from headrace.datasets.given_splits import NO_SPLIT, partition_that_splits
 from headrace.errors import HeadraceError
+from headrace.formats.tables.columns import Column
 from headrace.formats.tables.formulas import Formulas
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.names import find_column
@@ -111,5 +112,5 @@ class Roles:
         return {name: sql for name, sql in self.formulas.sql.items() if name in needed}
 
 
-def readable_rows(table: TypedTable, frame: pl.DataFrame) -> pl.DataFrame:
-    return pl.DataFrame([table.columns[values.name].readable(values) for values in frame])
+def readable_rows(columns: Mapping[str, Column], frame: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame([columns[values.name].readable(values) for values in frame])

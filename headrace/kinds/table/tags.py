@@ -3,53 +3,79 @@
 import ast
 import json
 import re
-from collections.abc import Iterable
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from headrace import events
 from headrace.datasets.label import Label
+from headrace.engines.blocks import Read, kept
 from headrace.errors import HeadraceError, count, listing, shorten
 from headrace.formats.tables.typed import TypedTable
+from headrace.formats.tables.typed_blocks import TableBlock
 
 MAX_TAGS = 1_000
 _SEPARATORS = "|;,"
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 
 
-def read_tags(table: TypedTable, name: str, separator: str | None) -> tuple[Label, np.ndarray, NDArray[np.bool_]]:
+def read_tags(table: TypedTable, name: str, separator: str | None) -> tuple[Label, Read, Read]:
     """The label, a row of zeros and ones for each of the table's, and which rows have a label."""
-    cells = table.column(name)
-    distinct = cells.drop_nulls().unique(maintain_order=True)
-    are_lists = len(distinct) > 0 and all(map(_is_list, distinct))
-    if are_lists:
-        lists, separator = [_items(cell) for cell in distinct], separator or "|"
-    else:
-        separator = separator or _separator(name, distinct)
-        lists = [_items(cell) if _is_list(cell) else _clean(cell.split(separator)) for cell in distinct]
-    tags = sorted({tag for each in lists for tag in each})
-    if not 2 <= len(tags) <= MAX_TAGS:
+    blanks, all_lists, examples = zip(*table.blocks.map(lambda block: _look_at(block.column(name))), strict=True)
+    blank = sum(blanks)
+    are_lists = blank < table.rows and all(all_lists)
+    mark = separator or ("|" if are_lists else _separator(name, examples))
+
+    def distinct_lists(cells: pl.Series) -> tuple[pl.Series, list[list[str]]]:
+        distinct = cells.drop_nulls().unique(maintain_order=True)
+        return distinct, [_items(cell) if _is_list(cell) else _clean(cell.split(mark)) for cell in distinct]
+
+    def find_tags(block: TableBlock) -> tuple[set[str], int]:
+        _, lists = distinct_lists(block.column(name))
+        return {tag for each in lists for tag in each}, max(map(len, lists), default=0)
+
+    found, longest = set[str](), 0
+    for own, length in table.blocks.map(find_tags):
+        found, longest = found | own, max(longest, length)
+        if len(found) > 100 * MAX_TAGS:
+            break
+    if not 2 <= len(tags := sorted(found)) <= MAX_TAGS:
         raise HeadraceError(
             f"label '{name}' has {count(len(tags), 'tag')}, and may have 2 to {MAX_TAGS:,}: {listing(tags) or 'none'}."
         )
-    if max(map(len, lists)) < 2:
+    if longest < 2:
         events.warn(f"no row of label '{name}' has two tags. If spaces part them, set `tag_separator` to ' '.")
     codes = {tag: code for code, tag in enumerate(tags)}
-    combinations = np.zeros((len(lists) + 1, len(tags)), np.uint8)
-    for at, each in enumerate(lists):
-        combinations[at, [codes[tag] for tag in each]] = 1
-    rows = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(len(lists)).to_numpy()
+
+    def add_tags(block: TableBlock) -> None:
+        distinct, lists = distinct_lists(cells := block.column(name))
+        combinations = np.zeros((len(lists) + 1, len(tags)), np.uint8)
+        for at, each in enumerate(lists):
+            combinations[at, [codes[tag] for tag in each]] = 1
+        rows = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(len(lists)).to_numpy()
+        block.keep("labels", combinations[rows])
+        block.keep("labelled", cells.is_not_null().to_numpy() if are_lists else np.ones(len(cells), bool))
+
+    table.blocks.run(add_tags)
     events.note(f"task: multilabel, with {count(len(tags), 'tag')} in '{name}': {listing(tags, 10)}")
-    if blank := cells.null_count():
-        if are_lists:
-            events.warn(f"left out {count(blank, 'row')} without a label. An empty list is a row without tags.")
-        else:
-            events.note(f"'{name}' is blank in {count(blank, 'row')}, which are taken to have no tags")
-    label = Label(name, "multilabel", tags, separator=separator)
-    return label, combinations[rows], cells.is_not_null().to_numpy() if are_lists else np.ones(len(cells), bool)
+    if blank and are_lists:
+        events.warn(f"left out {count(blank, 'row')} without a label. An empty list is a row without tags.")
+    elif blank:
+        events.note(f"'{name}' is blank in {count(blank, 'row')}, which are taken to have no tags")
+    return Label(name, "multilabel", tags, separator=mark), kept("labels"), kept("labelled")
+
+
+def _look_at(cells: pl.Series) -> tuple[int, bool, dict[str, str]]:
+    """How many are blank, whether all others are lists, and the first with each separator."""
+    distinct = cells.drop_nulls().unique(maintain_order=True)
+    plain = distinct.filter(~distinct.str.starts_with("["))
+    examples = {
+        mark: some[0] for mark in _SEPARATORS if len(some := plain.filter(plain.str.contains(mark, literal=True)))
+    }
+    return cells.null_count(), all(map(_is_list, distinct)), examples
 
 
 def look_like_tags(classes: Iterable[str]) -> bool:
@@ -82,11 +108,9 @@ def _clean(tags: Iterable[str]) -> list[str]:
     return [tag for tag in map(str.strip, tags) if tag]
 
 
-def _separator(name: str, cells: pl.Series) -> str:
-    cells = cells.filter(~cells.str.starts_with("["))
-    examples = {
-        mark: some[0] for mark in _SEPARATORS if len(some := cells.filter(cells.str.contains(mark, literal=True)))
-    }
+def _separator(name: str, by_block: Sequence[dict[str, str]]) -> str:
+    firsts = ChainMap(*by_block)
+    examples = {mark: firsts[mark] for mark in _SEPARATORS if mark in firsts}
     if len(examples) > 1:
         both = " and ".join(f"'{mark}', as in {shorten(cell, 40)!r}" for mark, cell in examples.items())
         raise HeadraceError(f"label '{name}' holds {both}. Set `tag_separator` to the one that parts its tags.")

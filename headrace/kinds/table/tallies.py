@@ -9,6 +9,7 @@ from headrace.kinds.table.features import Feature
 
 _MORE_BLANK, _MORE_UNSEEN, _OUT_OF_RANGE = 0.25, 0.1, 0.9  # shares of the rows, beyond training's, that are warned of
 FEWEST_FOR_RANGE = 20
+MOST_KEPT = 1_000  # different texts in a tally
 
 
 @dataclass
@@ -21,6 +22,17 @@ class Tally:
     factor: float | None = None
     texts: int = 0  # those that were looked into
     foreign: int = 0  # of them, without a known word
+
+    def add(self, later: "Tally") -> None:
+        self.blank += later.blank
+        self.outside += later.outside
+        for own, more in ((self.strays, later.strays), (self.unseen, later.unseen)):
+            for text, times in more.items():  # exact in total, and bounded in its keys
+                own[text if text in own or len(own) < MOST_KEPT else next(iter(own))] += times
+        if len(self.respelt) < 10:
+            self.respelt |= later.respelt
+        self.texts += later.texts
+        self.foreign += later.foreign
 
 
 def warn_of_drift(feature: Feature, tally: Tally, rows: int) -> None:

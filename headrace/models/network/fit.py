@@ -17,6 +17,7 @@ from headrace.errors import HeadraceError, count
 from headrace.kinds.encoding import Encoding
 from headrace.kinds.kind import Kind
 from headrace.models.algorithm import Fitted
+from headrace.models.network.batches import open_batches
 from headrace.models.network.building import Network, build_model, make_optimizer
 from headrace.models.network.earlier import EarlierNetwork, earlier_network
 from headrace.models.network.export import export_network
@@ -27,7 +28,6 @@ from headrace.runtime.run_context import context
 from headrace.tasks.task import PerExample
 from headrace.training.checkpoints import Checkpoints
 from headrace.training.devices import deterministic_ops, has_fast_bfloat16, make_strategy, uses_gpus
-from headrace.training.input import Blocks
 from headrace.training.loop import Trainer, can_compile, worth_compiling
 from headrace.training.schedule import Schedule
 from headrace.training.tensorboard import TensorBoardLogs
@@ -138,18 +138,8 @@ def _train_stage(
     with ExitStack() as stack:
         if settings.deterministic:
             stack.enter_context(deterministic_ops())
-        examples = stack.enter_context(encoding.examples(dataset["train"], settings.augment))
-        shuffle = dataset.info.split.shuffle_training
-        # An encoding may give each example several times over, as it is and mirrored.
-        weights = None if (own := dataset["train"].weights) is None else np.resize(own, len(examples))
-        varied = settings.epochs * (1 - encoding.unvaried_share)
-        training = Blocks(examples, settings.batch_size, settings.seed, shuffle, encoding.draws, weights, varied)
-        validation = None
-        if dataset.has("validation") and len(dataset["validation"]):
-            held_out = stack.enter_context(encoding.examples(dataset["validation"], "none"))
-            size = training.batch_size * (4 if encoding.dense else 1)
-            validation = Blocks(held_out, size, 0, shuffle=False, weights=dataset["validation"].weights)
-        elif settings.patience:
+        training, validation = stack.enter_context(open_batches(dataset, encoding, settings))
+        if not validation and settings.patience:
             events.note("there is no validation split, so early stopping is off")
 
         suits_xla = (encoding.dense or encoding.on_gpu) and can_compile(model)

@@ -1,0 +1,208 @@
+"""A split that is many shards: their index, and reading them from a disk or a bucket.
+
+A shard is a folder that is laid out as a whole split is. Its name ends in a hash of its content, so a new dataset
+never overwrites what an old one still reads, and the index stands for the content.
+"""
+
+import ctypes
+import json
+import math
+import mmap
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+import pyarrow
+from pydantic import Field
+
+from headrace.datasets.manifest import Record
+from headrace.errors import HeadraceError
+from headrace.storage.opening import lasting_scratch
+from headrace.storage.places import BucketPath, Place, as_place, read_range, writing
+from headrace.storage.remote import download, list_remote
+from headrace.storage.retries import in_parallel
+
+INDEX_FILE = "shards.json"
+SHARD_NAME = r"\d{5,}-[0-9a-f]{16}"
+_JOINED_IN_MEMORY = 64 << 20
+
+
+class StoredArray(Record):
+    dtype: str
+    shape: list[int]
+    offset: int  # of the values in its .npy file. An empty array has no file
+
+    @property
+    def row_bytes(self) -> int:
+        return np.dtype(self.dtype).itemsize * math.prod(self.shape[1:])
+
+
+class Shard(Record):
+    name: Annotated[str, Field(pattern=f"^{SHARD_NAME}$")]
+    arrays: dict[str, StoredArray]
+    tables: list[str]  # the names of Parquet files
+
+    @property
+    def files(self) -> list[str]:
+        own = [*(f"{name}.npy" for name, each in self.arrays.items() if math.prod(each.shape)), *self.tables]
+        return [f"{self.name}/{file}" for file in own]
+
+
+class Index(Record):
+    location: str | None = None  # of the shards, unless they lie beside the index
+    shards: list[Shard]
+
+
+def read_index(folder: Path) -> Index:
+    try:
+        content = json.loads((folder / INDEX_FILE).read_bytes())
+    except ValueError as error:
+        raise HeadraceError(f"the dataset is damaged: cannot read {folder / INDEX_FILE} ({error}).") from None
+    return Index.parse(content, str(folder / INDEX_FILE))
+
+
+def open_remote(location: str) -> Path:
+    """A local copy of a dataset in a bucket, without its shards."""
+    whole = list_remote(location)
+    light = {name: each for name, each in whole.entries.items() if not re.search(f"/{SHARD_NAME}/", name)}
+    folder = download(replace(whole, entries=light), lasting_scratch())
+    for split in (each.parent for each in folder.glob(f"*/{INDEX_FILE}")):
+        if not (index := read_index(split)).location:
+            write_index(split, Index(location=f"{location.rstrip('/')}/{split.name}", shards=index.shards))
+    return folder
+
+
+def write_index(folder: Path, index: Index) -> None:
+    (folder / INDEX_FILE).write_text(index.model_dump_json(), encoding="utf-8")
+
+
+class Shards:
+    """What lies in a bucket is fetched when it is first used, and kept until the process ends."""
+
+    def __init__(self, folder: Path) -> None:
+        index = read_index(folder)
+        self.each = index.shards
+        is_beside = not index.location or any((folder / shard.name).is_dir() for shard in self.each)
+        self.root: Place = folder if is_beside else as_place(index.location or "")
+        self._arrays: dict[str, ShardedArray] = {}
+
+    def has(self, name: str) -> bool:
+        return any(name in shard.arrays for shard in self.each)
+
+    def array(self, name: str) -> "ShardedArray":
+        if name not in self._arrays:
+            if not self.has(name):
+                raise HeadraceError(f"the dataset is damaged: no shard in {self.root} has '{name}'.")
+            self._arrays[name] = ShardedArray(self, name)
+        return self._arrays[name]
+
+    def tables(self, name: str) -> Iterator[Path]:
+        return (self.local(f"{shard.name}/{name}") for shard in self.each if name in shard.tables)
+
+    def local(self, file: str) -> Path:
+        place = self.root / file
+        path = place if isinstance(place, Path) else _downloads() / file
+        if not path.is_file():
+            if not (isinstance(place, BucketPath) and place.is_file()):
+                raise self.lost(file)
+            with writing(path) as copy:
+                copy.write(place.read_bytes())
+        return path
+
+    def lost(self, file: str) -> HeadraceError:
+        return HeadraceError(
+            f"the dataset is damaged: its shard {self.root / file} is gone or cut short. Preprocess the data again, "
+            "with --no-cache."
+        )
+
+
+class ShardedArray:
+    """One array's parts, end to end."""
+
+    def __init__(self, shards: Shards, name: str) -> None:
+        self._shards = shards
+        found = [(f"{each.name}/{name}.npy", each.arrays[name]) for each in shards.each if name in each.arrays]
+        self.stored = [each for each in found if math.prod(each[1].shape)] or found[:1]
+        self.starts = np.cumsum([0, *(each.shape[0] for _, each in self.stored)])  # and last, the end
+        self.dtype, self.shape = np.dtype(found[0][1].dtype), (int(self.starts[-1]), *found[0][1].shape[1:])
+        self.nbytes = self.dtype.itemsize * math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def part(self, number: int) -> np.ndarray:
+        """Memory-mapped. NumPy's own maps each keep a file open, and there may be thousands."""
+        file, stored = self.stored[number]
+        if not math.prod(stored.shape):
+            return np.zeros(stored.shape, self.dtype)
+        with pyarrow.memory_map(os.fsencode(self._shards.local(file))) as mapped:
+            content = mapped.read_buffer()
+        if content.size != stored.offset + stored.shape[0] * stored.row_bytes:
+            raise self._shards.lost(file)
+        if exceeds_memory(self.nbytes):
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(content.address), ctypes.c_size_t(content.size), mmap.MADV_RANDOM)
+        return np.frombuffer(content, self.dtype, offset=stored.offset).reshape(stored.shape)
+
+    @cached_property
+    def parts(self) -> list[np.ndarray]:
+        numbers = range(len(self.stored))
+        if isinstance(self._shards.root, Path):
+            return list(map(self.part, numbers))
+        return in_parallel(self.part, numbers, f"downloading {self._shards.root}")
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """These rows alone are fetched, and nothing is kept."""
+        content = bytearray()
+        for number in range(np.searchsorted(self.starts, start, "right") - 1, np.searchsorted(self.starts, stop)):
+            file, stored = self.stored[number]
+            first, last = (int(np.clip(each - self.starts[number], 0, stored.shape[0])) for each in (start, stop))
+            size = (last - first) * stored.row_bytes
+            content += (piece := read_range(self._shards.root / file, stored.offset + first * stored.row_bytes, size))
+            if len(piece) != size:
+                raise self._shards.lost(file)
+        return np.frombuffer(content, self.dtype).reshape(stop - start, *self.shape[1:])
+
+    def take(self, indices: np.ndarray, axis: Literal[0] = 0) -> np.ndarray:
+        flat = np.asarray(indices).reshape(-1)
+        flat = np.where(flat < 0, flat + len(self), flat)
+        if len(flat) and not 0 <= flat.min() <= flat.max() < len(self):
+            raise IndexError(f"an index is out of bounds for {len(self):,} examples")
+        owners = (np.searchsorted(self.starts, flat, "right") - 1).astype(np.min_scalar_type(len(self.stored)))
+        order = np.argsort(owners, kind="stable")
+        local = (flat - self.starts[owners])[order]
+        bounds = np.searchsorted(owners[order], np.arange(len(self.stored) + 1))
+        taken = np.empty((len(flat), *self.shape[1:]), self.dtype)
+        for number in np.flatnonzero(np.diff(bounds)):
+            own = slice(bounds[number], bounds[number + 1])
+            taken[order[own]] = self.parts[number].take(local[own], axis=0)
+        return taken.reshape(*np.shape(indices), *self.shape[1:])
+
+    @cached_property
+    def joined(self) -> np.ndarray:
+        """As one array that cannot be written to. A large one is copied to a scratch file, and memory-mapped."""
+        if len(self.parts) == 1:
+            return self.parts[0]
+        if self.nbytes <= _JOINED_IN_MEMORY:
+            whole = np.concatenate(self.parts)
+            whole.flags.writeable = False
+            return whole
+        with tempfile.TemporaryFile() as file:
+            file.writelines(part.reshape(-1).data for part in self.parts)
+            file.flush()
+            return np.asarray(np.memmap(file, self.dtype, "r", shape=self.shape))
+
+
+def exceeds_memory(size: int) -> bool:
+    """Reading ahead of each shuffled example would then thrash."""
+    return size > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
+
+
+@cache
+def _downloads() -> Path:
+    return lasting_scratch()

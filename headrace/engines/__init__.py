@@ -1,0 +1,1 @@
+"""Work on blocks of data, in this process or on a Ray cluster."""

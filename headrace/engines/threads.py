@@ -1,0 +1,53 @@
+"""Work on many items at once, in order and in bounded memory.
+
+Threads suffice: decoding, reading, NumPy and Polars all release the interpreter's lock.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import polars as pl
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_BYTES_FOR_A_THREAD = 400 << 20
+
+
+@cache
+def usable_cores() -> int:
+    """Polars counts those that a container is given. A container with little memory uses fewer."""
+    with suppress(OSError, ValueError):
+        memory = int(Path("/sys/fs/cgroup/memory.max").read_text())
+        return max(1, min(pl.thread_pool_size(), memory // _BYTES_FOR_A_THREAD))
+    return pl.thread_pool_size()
+
+
+def in_threads(work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int) -> Iterator[_Result]:
+    if threads == 1:
+        yield from map(work, items)
+        return
+    pending: deque[Future[_Result]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def read_ahead(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """The next block is read, and unpacked, while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, blocks, None)
+            yield block

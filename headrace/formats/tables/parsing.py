@@ -1,0 +1,149 @@
+"""Parsing a block of a table into typed columns, with a tally of the cells that do not fit."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from headrace.engines.threads import in_threads
+from headrace.errors import RowError
+from headrace.formats.tables import text
+from headrace.formats.tables.coding import coded_if_few
+from headrace.formats.tables.columns import Column
+from headrace.formats.tables.inference import LEADING_ZERO
+from headrace.formats.tables.pieces import Batch
+from headrace.formats.tables.spelling import WHOLE
+from headrace.formats.tables.typed_blocks import PARSED, store
+from headrace.storage.places import Place
+
+
+@dataclass
+class Tally:
+    present: int = 0
+    strays: int = 0
+    stray_texts: Counter[str] = field(default_factory=Counter)
+    first_stray: int | None = None  # its row
+    distinct: int = 0  # at least
+    whole: bool = True
+    leading_zeros: bool = False
+
+    def add(self, later: "Tally", rows_before: int) -> None:
+        self.present += later.present
+        self.strays += later.strays
+        if len(self.stray_texts) < 100:
+            self.stray_texts.update(later.stray_texts)
+        if self.first_stray is None and later.first_stray is not None:
+            self.first_stray = rows_before + later.first_stray
+        self.distinct = max(self.distinct, later.distinct)
+        self.whole &= later.whole
+        self.leading_zeros |= later.leading_zeros
+
+
+@dataclass
+class Part:
+    """What was stored in one folder. Its rows count from its own first."""
+
+    folder: Place
+    files: list[tuple[int, int]] = field(default_factory=list)
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    error: RowError | None = None
+
+    @property
+    def rows(self) -> int:
+        return sum(rows for _, rows in self.files)
+
+
+@dataclass(frozen=True)
+class _Parsed:
+    file_number: int
+    frame: pl.DataFrame
+    tallies: dict[str, Tally]
+    error: RowError | None
+
+
+@dataclass(frozen=True)
+class Parser:
+    columns: dict[str, Column]
+    tallied: Collection[str]
+    codes: Collection[str]  # columns of whole numbers, which one gap may have turned into 1.0 and 2.0
+    label: str | None
+    folder: Place
+    threads: int  # for a block of many batches, as a packed file is
+    part_bytes: int = field(default_factory=lambda: 2 * text.BLOCK_BYTES)
+
+    def __call__(self, number: int, batches: Iterator[Batch]) -> list[Part]:
+        parts: list[Part] = []
+        for held in self._grouped(in_threads(self._parse, batches, self.threads)):
+            parts.append(self._store(held, f"{number}-{len(parts)}"))
+            if parts[-1].error:
+                break
+        return parts
+
+    def _grouped(self, batches: Iterator[_Parsed]) -> Iterator[list[_Parsed]]:
+        held, size = list[_Parsed](), 0.0
+        for parsed in batches:
+            if held and (held[-1].error or size + parsed.frame.estimated_size() > self.part_bytes):
+                yield held
+                held, size = [], 0
+            held.append(parsed)
+            size += parsed.frame.estimated_size()
+        if held:
+            yield held
+
+    def _parse(self, batch: Batch) -> _Parsed:
+        parsed, tallies, error = [], {}, None
+        for name, column in self.columns.items():
+            cells = batch.frame[name]
+            parsed.append(
+                values := column.parse(_whole(cells) if name in self.codes else cells, True, name == self.label)
+            )
+            if name in self.tallied:
+                tallies[name] = _tally(column, cells, values)
+                if column.type == "number":
+                    error = error or infinite_cell(cells, values, "treat it as missing with `missing` set to")
+        return _Parsed(batch.file_number, pl.DataFrame(parsed), tallies, error)
+
+    def _store(self, held: list[_Parsed], name: str) -> Part:
+        part = Part(self.folder / name, tallies={name: Tally() for name in self.tallied})
+        for parsed in held:
+            for column, tally in parsed.tallies.items():
+                part.tallies[column].add(tally, part.rows)
+            part.error = parsed.error and parsed.error.after(part.rows)
+            part.files.append((parsed.file_number, parsed.frame.height))
+        store([_joined(each.frame[column] for each in held) for column in self.columns], part.folder / PARSED)
+        return part
+
+
+def _joined(pieces: Iterable[pl.Series]) -> pl.Series:
+    first, *others = pieces
+    if not others or first.dtype == pl.Float64:
+        return pl.concat([first, *others])
+    words = pl.concat([each.cast(pl.String) for each in (first, *others)])
+    return coded_if_few(words, words.unique().drop_nulls()) if isinstance(first.dtype, pl.Enum) else words
+
+
+def _tally(column: Column, cells: pl.Series, values: pl.Series) -> Tally:
+    strays = column.strays(cells, values)
+    tally = Tally(values.count() + len(strays), len(strays))
+    if len(strays):
+        tally.first_stray = strays[0]
+        tally.stray_texts.update(cells.gather(strays.head(100)).str.strip_chars())
+    if column.type == "number":
+        first = values.head(1_000)
+        tally.distinct = first.n_unique()
+        tally.whole = all((each == each.floor()).all() for each in (first, values))
+        tally.leading_zeros = tally.whole and cells.dtype == pl.String and bool(cells.str.contains(LEADING_ZERO).any())
+    return tally
+
+
+def infinite_cell(cells: pl.Series, values: pl.Series, remedy: str) -> RowError | None:
+    if not (infinite := values.is_infinite()).any():
+        return None
+    row = infinite.arg_true()[0]
+    return RowError(row, f"column '{values.name}' is infinite. Mend the cell, or {remedy} {str(cells[row]).strip()}.")
+
+
+def _whole(cells: pl.Series) -> pl.Series:
+    has_points = cells.dtype == pl.String and cells.str.contains(".", literal=True).any()
+    return cells.str.replace(WHOLE, "$1") if has_points else cells

@@ -1,0 +1,61 @@
+"""One block of a table, parsed and kept in a scratch folder."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow
+import pyarrow.ipc
+
+from headrace.engines.blocks import Block
+from headrace.storage.places import Place, writing
+
+PARSED, DERIVED = "parsed.arrow", "derived.arrow"
+Stored = dict[str, tuple[str, int]]  # each column's file, and its position there
+
+
+class TableBlock(Block):
+    folder: Place
+
+    def __init__(self, number: int, rows: slice, folder: Place, stored: Stored, files: list[tuple[int, int]]) -> None:
+        super().__init__(number, rows, folder)
+        self._stored = stored
+        self._files = files  # the number of each that it has rows of, and how many
+
+    def frame(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """Its text may be coded."""
+        wanted = {name: self._stored[name] for name in columns or self._stored}
+        frames = {
+            file: _read(self.folder / file, sorted(at for own, at in wanted.values() if own == file))
+            for file in {file for file, _ in wanted.values()}
+        }
+        return pl.DataFrame([frames[file][str(at)].alias(name) for name, (file, at) in wanted.items()])
+
+    def column(self, name: str) -> pl.Series:
+        """Never coded."""
+        values = self.frame([name]).to_series()
+        return values.cast(pl.String) if isinstance(values.dtype, pl.Enum) else values
+
+    @property
+    def file_numbers(self) -> np.ndarray:
+        """Of each row."""
+        return np.repeat(*np.array(self._files).T)
+
+
+def store(columns: list[pl.Series], file: Place) -> None:
+    """Under positions: Polars reads some names, such as *, as patterns."""
+    with writing(file) as opened:
+        pl.DataFrame([each.alias(str(at)) for at, each in enumerate(columns)]).write_ipc(opened)
+
+
+def _read(file: Place, positions: list[int]) -> pl.DataFrame:
+    if isinstance(file, Path):
+        with pyarrow.memory_map(os.fsencode(file)) as mapped:
+            return pl.DataFrame(pyarrow.ipc.open_file(mapped).read_all().select(positions))
+    options = pyarrow.ipc.IpcReadOptions(included_fields=positions, use_threads=False)
+    with file.open("rb") as opened:
+        reader = pyarrow.ipc.open_file(opened, options=options)
+        batches = [reader.get_batch(at) for at in range(reader.num_record_batches)]
+    return pl.DataFrame(pyarrow.Table.from_batches(batches))

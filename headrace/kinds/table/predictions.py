@@ -1,0 +1,98 @@
+"""A table through a model, block by block."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from headrace import events
+from headrace.errors import HeadraceError, RowError
+from headrace.formats.tables.names import find_column
+from headrace.formats.tables.parts import Part, TableOutput
+from headrace.formats.tables.pieces import Batch
+from headrace.formats.tables.source import TableSource
+from headrace.formats.tables.typed import cells_throughout, plain_decimals
+from headrace.kinds.table.manifest import TableManifest
+from headrace.kinds.table.notation import as_written_in
+from headrace.kinds.table.reader import InputReader, Notation
+from headrace.kinds.table.tallies import Tally
+
+_FIRST_ROWS = 8_192
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The model's columns, under the names that the data has for them."""
+
+    names: dict[str, str]
+
+    @classmethod
+    def find(cls, needed: list[str], source: TableSource) -> "Selection":
+        return cls({name: find_column(name, source.columns, "the model's input", source.name) for name in needed})
+
+    def __call__(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame([frame[own].alias(name) for name, own in self.names.items()])
+
+
+def write_predictions(
+    info: TableManifest,
+    source: TableSource,
+    keep: list[str],
+    predict: Callable[[InputReader, pl.DataFrame], pl.DataFrame],
+    output: TableOutput,
+) -> None:
+    select, parts = Selection.find(info.raw_names, source), output.parts
+    kept = list(dict.fromkeys(source.find(name, "keep") for name in keep))
+    notation = settle_notation(info, source, select)
+    plain = plain_decimals(notation.columns, select(source.first_batch.frame.head(_FIRST_ROWS)))
+    numbers = {select.names[name] for name in plain} - set(kept)
+    del source.first_batch
+
+    def work(number: int, batches: Iterator[Batch]) -> tuple[Part, dict[str, Tally]]:
+        reader = InputReader(info, notation)
+        frames = (beside(batch.frame, kept, predict(reader, select(batch.frame))) for batch in batches)
+        return parts.write(number, frames), reader.tallies
+
+    total = InputReader(info, notation)
+    try:
+        for part, tallies in source.map(work, numbers, "predicting"):
+            output.add(part)
+            total.add(part.rows, tallies)
+    except RowError as error:
+        raise error.after(total.rows) from None
+    for note in source.new_notes():
+        events.note(note)
+    total.warn(of_drift=True)
+
+
+def beside(rows: pl.DataFrame, kept: list[str], predictions: pl.DataFrame) -> pl.DataFrame:
+    if clashes := [name for name in kept if name in predictions.columns]:
+        raise HeadraceError(f"`keep` names '{clashes[0]}', which is also a column of the predictions.")
+    return pl.DataFrame([*(rows[name] for name in kept), *predictions])
+
+
+def settle_notation(info: TableManifest, source: TableSource, select: Selection) -> Notation:
+    """From the first rows. A column that is blank there is settled by its first values, wherever they come."""
+    first = select(source.first_batch.frame.head(_FIRST_ROWS))
+    columns = as_written_in(
+        info.raw_features, first, lambda name: cells_throughout(source, select.names[name]).alias(name)
+    )
+
+    def factors_in(frames: Iterator[pl.DataFrame]) -> tuple[int, dict[str, float]]:
+        reader = InputReader(info, Notation(columns, {}))
+        for frame in frames:
+            reader.parsed(frame)
+        return reader.rows, {name: each.factor for name, each in reader.tallies.items() if each.factor is not None}
+
+    _, factors = factors_in(iter([first]))
+    wanted = {each.name for each in [*info.features, *info.sources] if each.type == "number" and each.slots}
+    if wanted - factors.keys():
+        before = 0
+        try:
+            for rows, found in source.map(lambda _, batches: factors_in(select(each.frame) for each in batches)):
+                before, factors = before + rows, found | factors
+                if wanted <= factors.keys():
+                    break
+        except RowError as error:
+            raise error.after(before) from None
+    return Notation(columns, factors)
