@@ -1,8 +1,10 @@
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from headrace.graph.artifacts import Dataset, Input, Model, Output
 from headrace.graph.component import component, with_fields_as_inputs
 from headrace.models.settings import Settings
+from headrace.storage.locations import is_remote
 
 from ..common import TENSORFLOW
 
@@ -28,3 +30,16 @@ def train(dataset: Input[Dataset], model: Output[Model], settings: Settings) -> 
     from .work import train_model
 
     return Trained(train_model(dataset, model, settings.overridden()))
+
+
+def read_by_shard(arguments: Mapping[str, Any]) -> tuple[str, ...]:
+    """Training needs only some of a dataset's shards, and fetches those itself."""
+    if not is_remote(location := arguments["dataset"]):
+        return ()
+    from headrace.datasets.shards import is_sharded
+    from headrace.storage.places import as_place
+
+    return ("dataset",) if arguments["stream"] or is_sharded(as_place(location)) else ()
+
+
+train.reads_in_place = read_by_shard

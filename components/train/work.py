@@ -1,6 +1,7 @@
 """From a dataset and settings to a model's folder."""
 
 import tempfile
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,11 +15,15 @@ from headrace.models.continuing import in_encoding_of
 from headrace.models.settings import Settings
 from headrace.models.trained import TrainedModel, load_model
 from headrace.models.writing import finish_model
+from headrace.runtime.workers import Team
+from headrace.storage.places import Place
+from headrace.training.streamed_split import streamed
 
 _MOST_LEARNT = 0.05  # of the test split: the rows of a small class may change sides as the data grows
 
 
-def train_model(dataset_folder: Path, folder: Path, settings: Settings) -> dict[str, float]:
+def train_model(dataset_folder: Place, folder: Path, settings: Settings) -> dict[str, float]:
+    check_streaming(settings)
     dataset = load_dataset(dataset_folder)
     if settings.start_from:
         require_unseen_test(load_model(settings.start_from), dataset)
@@ -30,7 +35,10 @@ def fit_model(dataset: StoredDataset, folder: Path, settings: Settings) -> dict[
     algorithm = find_algorithm(settings.algorithm)
     earlier = load_model(settings.start_from) if settings.start_from else None
     algorithm.check(settings)
-    with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
+    check_streaming(settings)
+    with tempfile.TemporaryDirectory(prefix="headrace-") as scratch, ExitStack() as stack:
+        if settings.stream:
+            dataset = stack.enter_context(streamed(dataset, Team.current().size))
         if earlier:
             if (then := earlier.info.training.algorithm) != settings.algorithm:
                 raise HeadraceError(
@@ -44,6 +52,13 @@ def fit_model(dataset: StoredDataset, folder: Path, settings: Settings) -> dict[
             return {}
         finish_model(dataset, kind, fitted, folder, earlier)
     return fitted.validation
+
+
+def check_streaming(settings: Settings) -> None:
+    if settings.stream and settings.algorithm != "network":
+        raise HeadraceError(f"`stream` is for a network. The algorithm {settings.algorithm} reads the whole split.")
+    if settings.stream and settings.start_from:
+        raise HeadraceError("`stream` does not work with `start_from`, which encodes the whole split anew.")
 
 
 def _with_quantiles(dataset: StoredDataset, settings: Settings, earlier: TrainedModel | None) -> StoredDataset:

@@ -29,6 +29,7 @@
 #    settings: dict [Default: {}]
 #    space: dict [Default: {}]
 #    start_from: str [Default: 'null']
+#    stream: bool [Default: False]
 #    tensorboard: str [Default: 'null']
 #    threshold: str [Default: 'null']
 #    tree_args: dict [Default: {}]
@@ -175,6 +176,11 @@ components:
           description: A model, or a registry for its live version, to go on training. Its encoding is kept.
           isOptional: true
           parameterType: STRING
+        stream:
+          defaultValue: false
+          description: Whether each worker fetches only its own share of the dataset, while it trains. The data may then be larger than the disk, but the weights depend on the number of workers.
+          isOptional: true
+          parameterType: BOOLEAN
         tensorboard:
           defaultValue: 'null'
           description: A folder or a prefix to write TensorBoard logs to as it trains. The model keeps a copy anyway.
@@ -282,6 +288,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''quantiles'']}}'
         - --finetune
         - '{{$.inputs.parameters[''finetune'']}}'
+        - --stream
+        - '{{$.inputs.parameters[''stream'']}}'
         - --model
         - '{{$.outputs.artifacts[''model''].path}}'
         - --best
@@ -381,6 +389,8 @@ root:
               componentInputParameter: space
             start_from:
               componentInputParameter: start_from
+            stream:
+              componentInputParameter: stream
             tensorboard:
               componentInputParameter: tensorboard
             threshold:
@@ -526,6 +536,11 @@ root:
         description: A model, or a registry for its live version, to go on training. Its encoding is kept.
         isOptional: true
         parameterType: STRING
+      stream:
+        defaultValue: false
+        description: Whether each worker fetches only its own share of the dataset, while it trains. The data may then be larger than the disk, but the weights depend on the number of workers.
+        isOptional: true
+        parameterType: BOOLEAN
       tensorboard:
         defaultValue: 'null'
         description: A folder or a prefix to write TensorBoard logs to as it trains. The model keeps a copy anyway.

@@ -9,6 +9,7 @@ from headrace.models.settings import Settings, read_input
 from headrace.models.space import Space
 
 from ..common import TENSORFLOW, Metric
+from ..train.definition import read_by_shard
 
 
 class Tuned(NamedTuple):
@@ -49,3 +50,6 @@ def tune(
     from .work import search
 
     return Tuned(*search(dataset, model, read_input("space", Space, space), trials, metric, settings.overridden()))
+
+
+tune.reads_in_place = read_by_shard

@@ -18,9 +18,10 @@ from headrace.models.settings import Settings
 from headrace.models.space import default_space, with_point
 from headrace.models.trained import load_model
 from headrace.runtime.run_context import context
+from headrace.storage.places import Place
 from headrace.training.watching import watching
 
-from ..train.work import fit_model, require_unseen_test
+from ..train.work import check_streaming, fit_model, require_unseen_test
 from .study import Study, Trial
 
 _NOT_COMPARABLE = ("class_weights", "algorithm", "epochs")  # trials that differ in these cannot be judged midway
@@ -28,7 +29,7 @@ _WARM_UP = 5  # epochs or rounds
 
 
 def search(
-    dataset_folder: Path, folder: Path, given: dict[str, Any], trials: int, metric: str, settings: Settings
+    dataset_folder: Place, folder: Path, given: dict[str, Any], trials: int, metric: str, settings: Settings
 ) -> tuple[dict[str, Any], float, list[dict[str, Any]]]:
     dataset, space = load_dataset(dataset_folder), given or default_space(settings)
     _check(dataset, space, settings)
@@ -70,6 +71,7 @@ def _check(dataset: StoredDataset, space: dict[str, Any], settings: Settings) ->
         raise HeadraceError("`tune` runs its trials on one machine, so its step cannot have several workers.")
     if not space:
         raise HeadraceError("there is nothing to search. Name some settings in `space`.")
+    check_streaming(settings)
     if settings.start_from:
         require_unseen_test(load_model(settings.start_from), dataset)
 

@@ -69,6 +69,10 @@ class Split:
         """An array as its shards hold it, without the copy that joining them takes."""
         return self.shards.array(name).parts if self.shards else [self.array(name)]
 
+    def pieces(self, name: str) -> Iterator[np.ndarray]:
+        """As `parts`, for one pass: what lies in a bucket is not kept."""
+        return self.shards.array(name).pieces() if self.shards else iter([self.array(name)])
+
     def blob(self, name: str, at: int) -> bytes:
         return next(self.blobs(name, at))
 

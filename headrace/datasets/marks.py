@@ -39,7 +39,7 @@ def copy_marks(training: Split, path: Path) -> None:
     marks, done = training.shards.array("marks"), 0
     shape = (marks.stored[0][1].shape[0], sum(each.shape[1] for _, each in marks.stored))
     joined = np.lib.format.open_memmap(path, "w+", np.uint8, shape)
-    for part in marks.parts:
+    for part in marks.pieces():
         joined[:, done : done + part.shape[1]] = part
         done += part.shape[1]
     joined.flush()

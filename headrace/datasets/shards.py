@@ -12,6 +12,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -26,7 +27,7 @@ from headrace.errors import HeadraceError
 from headrace.storage.opening import lasting_scratch
 from headrace.storage.places import BucketPath, Place, as_place, read_range, writing
 from headrace.storage.remote import download, list_remote
-from headrace.storage.retries import in_parallel
+from headrace.storage.retries import THREADS, in_parallel
 
 INDEX_FILE = "shards.json"
 SHARD_NAME = r"\d{5,}-[0-9a-f]{16}"
@@ -78,6 +79,10 @@ def open_remote(location: str) -> Path:
     return folder
 
 
+def is_sharded(dataset: Place) -> bool:
+    return (dataset / "train" / INDEX_FILE).is_file()
+
+
 def write_index(folder: Path, index: Index) -> None:
     (folder / INDEX_FILE).write_text(index.model_dump_json(), encoding="utf-8")
 
@@ -91,6 +96,11 @@ class Shards:
         is_beside = not index.location or any((folder / shard.name).is_dir() for shard in self.each)
         self.root: Place = folder if is_beside else as_place(index.location or "")
         self._arrays: dict[str, ShardedArray] = {}
+        self._found: dict[str, Place] = {}
+
+    @property
+    def is_remote(self) -> bool:
+        return isinstance(self.root, BucketPath)
 
     def has(self, name: str) -> bool:
         return any(name in shard.arrays for shard in self.each)
@@ -114,6 +124,16 @@ class Shards:
             with writing(path) as copy:
                 copy.write(place.read_bytes())
         return path
+
+    def read(self, file: str, start: int, length: int) -> bytes:
+        """Each file is looked up once, and not before every read."""
+        if file not in self._found:
+            if not (found := _found(self.root / file)):
+                raise self.lost(file)
+            self._found[file] = found
+        if len(content := read_range(self._found[file], start, length)) != length:
+            raise self.lost(file)
+        return content
 
     def lost(self, file: str) -> HeadraceError:
         return HeadraceError(
@@ -152,7 +172,7 @@ class ShardedArray:
     @cached_property
     def parts(self) -> list[np.ndarray]:
         numbers = range(len(self.stored))
-        if isinstance(self._shards.root, Path):
+        if not self._shards.is_remote:
             return list(map(self.part, numbers))
         return in_parallel(self.part, numbers, f"downloading {self._shards.root}")
 
@@ -162,11 +182,23 @@ class ShardedArray:
         for number in range(np.searchsorted(self.starts, start, "right") - 1, np.searchsorted(self.starts, stop)):
             file, stored = self.stored[number]
             first, last = (int(np.clip(each - self.starts[number], 0, stored.shape[0])) for each in (start, stop))
-            size = (last - first) * stored.row_bytes
-            content += (piece := read_range(self._shards.root / file, stored.offset + first * stored.row_bytes, size))
-            if len(piece) != size:
-                raise self._shards.lost(file)
+            if size := (last - first) * stored.row_bytes:
+                content += self._shards.read(file, stored.offset + first * stored.row_bytes, size)
         return np.frombuffer(content, self.dtype).reshape(stop - start, *self.shape[1:])
+
+    def pieces(self) -> Iterator[np.ndarray]:
+        """The parts in turn. A few are fetched at a time, and none is kept."""
+
+        def fetch(number: int) -> np.ndarray:
+            file, stored = self.stored[number]
+            size = stored.shape[0] * stored.row_bytes
+            content = self._shards.read(file, stored.offset, size) if size else b""
+            return np.frombuffer(content, self.dtype).reshape(stored.shape)
+
+        numbers = range(len(self.stored))
+        with ThreadPoolExecutor(THREADS) as pool:
+            for first in numbers[::THREADS]:
+                yield from pool.map(fetch, numbers[first : first + THREADS])
 
     def take(self, indices: np.ndarray, axis: Literal[0] = 0) -> np.ndarray:
         flat = np.asarray(indices).reshape(-1)
@@ -196,6 +228,13 @@ class ShardedArray:
             file.writelines(part.reshape(-1).data for part in self.parts)
             file.flush()
             return np.asarray(np.memmap(file, self.dtype, "r", shape=self.shape))
+
+
+def _found(file: Place) -> Place | None:
+    if isinstance(file, Path):
+        return file if file.is_file() else None
+    entry = file.remote.store.stat(file.remote.key)
+    return replace(file, entry=entry) if entry else None
 
 
 def exceeds_memory(size: int) -> bool:

@@ -11,6 +11,7 @@ from headrace.errors import HeadraceError
 from headrace.graph.artifacts import Input, Model
 from headrace.graph.values import Code, Location, NameOrFolder, ValueType
 from headrace.models.trees.arguments import TreeArguments
+from headrace.runtime.workers import Team
 from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
 from headrace.storage.manifest import MANIFEST
 from headrace.usercode import split_reference
@@ -130,6 +131,8 @@ class Settings:
         quantiles: For a number or a forecast, quantiles to predict beside the mean, such as 0.1,0.5,0.9.
         finetune: Whether to go on and train the `backbone` too, once the head has settled. `epochs`, `batch_size`,
             `learning_rate` and `patience` are then for that second stage.
+        stream: Whether each worker fetches only its own share of the dataset, while it trains. The data may then be
+            larger than the disk, but the weights depend on the number of workers.
     """
 
     epochs: Annotated[int, Field(ge=1)] | None = None
@@ -159,6 +162,7 @@ class Settings:
     tree_args: TreeArguments = field(default_factory=dict)
     quantiles: Quantiles = field(default_factory=list)
     finetune: bool = False
+    stream: bool = False
 
     def overridden(self) -> Self:
         """With `settings` applied. Those that have several spellings are read here too, for a call from Python."""
@@ -181,6 +185,8 @@ class Settings:
         used = {name: value for name, value in asdict(self).items() if name not in _NOT_RECORDED}
         paths = [each.name for each in fields(self) if (kind := ValueType(each.type)).is_code or kind.may_be_folder]
         used["start_from"] = self._start_fingerprint
+        if not self.stream:
+            del used["stream"]
         return used | {name: Path(used[name]).name for name in paths if (used[name] or "").startswith("/")}
 
     @property
@@ -195,6 +201,8 @@ class Settings:
         values |= {"start_from": self._start_fingerprint, **{name: defaults[name] for name in _AFTER_TRAINING}}
         changed = sorted(name for name in values if values[name] != defaults[name] and name not in _ALWAYS_IN_IDENTITY)
         decisive = {name: values[name] for name in [*_ALWAYS_IN_IDENTITY, *changed]}
+        if self.stream:  # a position in the data then holds only for as many workers
+            decisive["workers"] = Team.current().size
         for each in fields(self):
             if ValueType(each.type).names_code(values[each.name]):
                 file, function = split_reference(values[each.name])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.datasets.dataset import StoredDataset
+from headrace.datasets.dataset import Split, StoredDataset
 from headrace.datasets.marks import MARKS_FILE, copy_marks
 from headrace.datasets.profile import PROFILE_FILE
 from headrace.kinds.kind import Kind
@@ -43,8 +43,19 @@ def _keep_provenance(dataset: StoredDataset, kind: Kind[Any], folder: Path) -> N
     if dataset.info.split.group and kind.holds_out_groups:
         files["groups"] = GROUPS_FILE
     for name, file in files.items():
-        np.save(folder / file, np.concatenate([split.array(name) for split in splits if split.has(name)]))
+        _save_joined([split for split in splits if split.has(name)], name, folder / file)
     if (profile := dataset.folder / "train" / PROFILE_FILE).is_file():
         shutil.copyfile(profile, folder / PROFILE_FILE)
     if splits[0].has("marks"):
         copy_marks(splits[0], folder / MARKS_FILE)
+
+
+def _save_joined(splits: list[Split], name: str, path: Path) -> None:
+    """A shard at a time, since there is a value for every example."""
+    arrays = [split.shards.array(name) if split.shards else split.array(name) for split in splits]
+    dtype = np.result_type(*(each.dtype for each in arrays))
+    header = {"descr": dtype.str, "fortran_order": False, "shape": (sum(map(len, arrays)), *arrays[0].shape[1:])}
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        for split in splits:
+            file.writelines(np.ascontiguousarray(each, dtype).reshape(-1).data for each in split.pieces(name))

@@ -45,7 +45,7 @@ class Blocks:
         self.batch_size = min(batch_size, len(examples))
         self.steps_per_epoch = math.ceil(len(examples) / self.batch_size)
         self._seed = seed
-        self._samples = self._gather(np.zeros(1, np.int64))
+        self._samples = self._gather(examples, np.zeros(1, np.int64))
         batch_bytes = self.batch_size * sum(each.nbytes for each in examples.gather(np.zeros(1, np.int64)))
         most = min(max(1, _BLOCK_BYTES // batch_bytes), _MAX_STEPS_PER_BLOCK)
         self.steps_per_block = math.ceil(self.steps_per_epoch / math.ceil(self.steps_per_epoch / most))
@@ -128,21 +128,29 @@ class Blocks:
         sizes = self.batch_sizes(position)[:, None]
         # Dealt in turn, so that a short batch is spread evenly.
         seats = np.arange(math.ceil(self.batch_size / replicas)) * replicas + replica
-        starts = (position * self.steps_per_block + np.arange(self.steps_per_block)[:, None]) * self.batch_size
-        places = np.where(sizes > 0, starts + seats % np.maximum(sizes, 1), 0)
+        places = np.where(sizes > 0, self._batch_starts(position) + seats % np.maximum(sizes, 1), 0)
         indices = self._order(epoch)[places] if self._shuffle else places
-        # Drawn for the example and the epoch, so that augmentation too is the same on any devices.
+        weights = (seats < sizes).astype(np.float32)
+        weights = weights if self._weights is None else weights * self._weights[indices]
+        return *self._gather(self.examples, indices), weights, self._draw(epoch, places)
+
+    def _batch_starts(self, position: int) -> NDArray[np.int64]:
+        """Where in the epoch each batch of a block starts, as a column."""
+        return (position * self.steps_per_block + np.arange(self.steps_per_block)[:, None]) * self.batch_size
+
+    def _draw(self, epoch: int, places: NDArray[np.int64]) -> np.ndarray:
+        """For the example and the epoch, so that augmentation too is the same on any devices."""
         numbers = (epoch * len(self.examples) + places)[..., None] * self._draws + np.arange(self._draws)
         draws = ((mix(numbers.astype(np.uint64) ^ np.uint64(self._seed << 32)) >> np.uint64(40)) / 2**24).astype(
             np.float32
         )
         draws *= epoch < self._varied_epochs
-        weights = (seats < sizes).astype(np.float32)
-        return *self._gather(indices), weights if self._weights is None else weights * self._weights[indices], draws
+        return draws
 
-    def _gather(self, indices: NDArray[np.int64]) -> tuple[np.ndarray, np.ndarray]:
+    @staticmethod
+    def _gather(examples: Examples, indices: NDArray[np.int64]) -> tuple[np.ndarray, np.ndarray]:
         """TensorFlow keeps int32 tensors on the host, even for a GPU, so classes travel as int64."""
-        features, labels = self.examples.gather(indices)
+        features, labels = examples.gather(indices)
         return features, labels.astype(np.int64) if labels.dtype == np.int32 else labels
 
     def _make_order(self, epoch: int) -> NDArray[np.int64]:
