@@ -1,13 +1,13 @@
 """What the stock components' fork server imports.
 
-Keras imports these libraries wherever they are installed, for parts of it that those components never use. That is a
-quarter of its import time, so they are hidden until it is done. They import as usual afterwards.
+Keras and TensorBoard import these libraries wherever they are installed, for parts that those components never use.
+That is a quarter of the import time, so they are hidden until it is done. They import as usual afterwards.
 """
 
 import sys
 from importlib import import_module
 
-_UNUSED = ("matplotlib", "pandas", "scipy", "sklearn")
+_UNUSED = ("IPython", "boto3", "fsspec", "matplotlib", "pandas", "scipy", "sklearn")
 
 import_module("headrace.training")  # sets what TensorFlow reads as it is imported
 _hidden = [name for name in _UNUSED if name not in sys.modules]
@@ -17,4 +17,5 @@ try:
 finally:
     for _name in _hidden:
         del sys.modules[_name]
-import_module("headrace.kinds.table.encoding")  # with Polars: once, and not in each step
+for _name in ("kinds.table.encoding", "kinds.table.kind", "models.saved_model", "models.trained"):
+    import_module(f"headrace.{_name}")  # with Polars: once, and not in each step

@@ -4,6 +4,7 @@ import re
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from headrace.errors import HeadraceError, count
+from headrace.memory import importing
 
 if TYPE_CHECKING:
     from headrace.graph.binding import Binding
@@ -73,16 +75,21 @@ def run(
 
     PIPELINE is a file or a stock name. `headrace check PIPELINE` lists its parameters.
     """
-    from headrace.graph.ticks import read_time
-    from headrace.local.display import Display
-    from headrace.local.history import History
-    from headrace.local.home import Home
-    from headrace.local.records import new_run
-    from headrace.local.runner import Options, Runner
-    from headrace.local.tracking import log_run
-    from headrace.runtime.tracking import checked_server
-    from headrace.scheduling.ledger import Ledger
-    from headrace.scheduling.requests import Request, read_pairs
+    from headrace.local.servers import Servers
+
+    servers = click.get_current_context().with_resource(closing(Servers()))
+    servers.start_spare()
+    with importing():
+        from headrace.graph.ticks import read_time
+        from headrace.local.display import Display
+        from headrace.local.history import History
+        from headrace.local.home import Home
+        from headrace.local.records import new_run
+        from headrace.local.runner import Options, Runner
+        from headrace.local.tracking import log_run
+        from headrace.runtime.tracking import checked_server
+        from headrace.scheduling.ledger import Ledger
+        from headrace.scheduling.requests import Request, read_pairs
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     server = logged = None
@@ -94,7 +101,7 @@ def run(
         request = Request.from_flags(pipeline, params, overrides)
         moment = read_time(tick, request.schedule()[1].timezone, "--tick") if tick else None
         binding = request.bind(tick=moment)
-        record = Runner(binding, Home(), Display(), options).run()
+        record = Runner(binding, Home(), Display(), options, servers).run()
         if moment:
             Ledger(Home()).record(request.key, moment, record.status, record.id)
     except (HeadraceError, OSError) as error:

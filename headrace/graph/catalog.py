@@ -12,7 +12,7 @@ from headrace.usercode import describe_exception, load_object
 
 
 def is_installed(name: str) -> bool:
-    return name in installed("components")
+    return ":" not in name and name in installed("components")  # which reads every package's metadata
 
 
 def installed_name(component: Component) -> str | None:

@@ -2,11 +2,11 @@
 
 It must only import: after one TensorFlow op or Polars query, a forked child hangs.
 
-The runner passes it one socket for each attempt at a step. The child reads its job from that socket and
-writes events to it; the server adds the child's exit status. When the runner goes, so does everything here.
+The runner names the modules in one line, and then passes one socket for each attempt at a step. The child reads its job
+from that socket and writes events to it; the server adds the child's exit status. When the runner goes, so does
+everything here.
 """
 
-import gc
 import json
 import os
 import select
@@ -18,7 +18,7 @@ import traceback
 from contextlib import suppress
 from importlib import import_module
 
-from headrace.runtime.forks import die_with_parent
+from headrace.memory import importing
 from headrace.usercode import ignore_stale_bytecode
 
 
@@ -33,20 +33,25 @@ def _tell(channel: socket.socket, **event: object) -> None:
         channel.sendall(b"\n" + json.dumps(event).encode() + b"\n")
 
 
-def serve(control: socket.socket, modules: list[str]) -> None:
+def serve(control: socket.socket) -> None:
+    with importing():
+        from headrace.graph.values import OPTIONAL_TEXT
+        from headrace.local.child import run_job
+        from headrace.runtime.forks import die_with_parent
+
     die_with_parent(signal.SIGTERM)
+    OPTIONAL_TEXT.parse("")  # pydantic's first use searches every installed package for plug-ins
+    with control.makefile("rb", buffering=0) as reader:
+        if not (modules := reader.readline()):
+            return
     started_ns = time.time_ns()
     ignore_stale_bytecode()
-    gc.disable()  # imports make little garbage, and collecting during them costs a fifth of their time
-    for module in modules:
-        try:
-            import_module(module)
-        except Exception:
-            traceback.print_exc()  # the step meets the same error, and reports it
-    from headrace.local.child import run_job
-
-    gc.freeze()
-    gc.enable()
+    with importing():
+        for module in json.loads(modules):
+            try:
+                import_module(module)
+            except Exception:
+                traceback.print_exc()  # the step meets the same error, and reports it
     children: dict[int, socket.socket] = {}
     wakeup, wakeup_writer = socket.socketpair()
     wakeup_writer.setblocking(False)
@@ -68,6 +73,7 @@ def serve(control: socket.socket, modules: list[str]) -> None:
                 pid = os.fork()
                 if pid == 0:
                     try:
+                        die_with_parent(signal.SIGKILL)
                         _detach([control, wakeup, wakeup_writer, *children.values()])
                         run_job(channel, started_ns)
                         os._exit(0)  # skips TensorFlow's slow teardown
@@ -85,7 +91,6 @@ def serve(control: socket.socket, modules: list[str]) -> None:
 def _detach(inherited: list[socket.socket]) -> None:
     """Give a child its own process group, so that whatever it starts can be ended with it."""
     os.setpgid(0, 0)
-    die_with_parent(signal.SIGKILL)
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGCHLD, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
@@ -106,5 +111,5 @@ def _reap(children: dict[int, socket.socket]) -> None:
 
 
 if __name__ == "__main__":
-    serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[2:])
+    serve(socket.socket(fileno=int(sys.argv[1])))
     os._exit(0)

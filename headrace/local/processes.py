@@ -1,66 +1,16 @@
-"""The runner's side of the fork servers: starting attempts, hearing from them, and ending them."""
+"""The runner's side of an attempt at a step: hearing from its process, and ending it."""
 
 import json
-import os
 import socket
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from headrace.events import Event
-from headrace.graph.model import Step
 from headrace.local.forkserver import kill_group
-from headrace.runtime.attempts import GRACE_SECONDS, Deadline
+from headrace.runtime.attempts import Deadline
 from headrace.runtime.forks import explain_exit
-
-
-class Servers:
-    """One fork server for each set of preloaded modules and environment variables."""
-
-    def __init__(self) -> None:
-        self._servers: dict[Any, tuple[subprocess.Popen[bytes], socket.socket]] = {}
-
-    def warm(self, step: Step, preload: tuple[str, ...]) -> socket.socket:
-        """Start the step's server if need be. It imports while earlier steps run."""
-        key = (preload, tuple(sorted(step.env.items())))
-        if key in self._servers and self._servers[key][0].poll() is not None:
-            self._servers.pop(key)[1].close()
-        if key not in self._servers:
-            ours, theirs = socket.socketpair()
-            command = [sys.executable, "-P", "-u", "-m", "headrace.local.forkserver", str(theirs.fileno())]
-            with theirs, tempfile.TemporaryFile() as noise:
-                process = subprocess.Popen(
-                    [*command, *preload],
-                    env={"PYTHONIOENCODING": "utf-8:backslashreplace", **os.environ, **step.env},
-                    stdin=subprocess.DEVNULL,
-                    stdout=noise,
-                    stderr=noise,
-                    pass_fds=[theirs.fileno()],
-                    start_new_session=True,  # Ctrl-C reaches the runner alone, which ends things in order
-                )
-            self._servers[key] = (process, ours)
-        return self._servers[key][1]
-
-    def start(self, step: Step, preload: tuple[str, ...], job: dict[str, Any]) -> "Attempt":
-        ours, theirs = socket.socketpair()
-        with theirs, suppress(OSError):  # a server that has just died shows as an attempt that ends at once
-            socket.send_fds(self.warm(step, preload), [b"j"], [theirs.fileno()])
-        return Attempt(ours, job, step.timeout)
-
-    def close(self) -> None:
-        for process, control in self._servers.values():
-            control.close()
-            process.terminate()
-        for process, _ in self._servers.values():
-            try:
-                process.wait(GRACE_SECONDS)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
 
 
 class Attempt:

@@ -22,10 +22,11 @@ from headrace.local.delivery import Destination, deliver, plan_delivery
 from headrace.local.display import Display
 from headrace.local.history import History
 from headrace.local.home import Home
-from headrace.local.processes import Servers
+from headrace.local.processes import Attempt
 from headrace.local.records import RunRecord, StepRecord, new_run
 from headrace.local.running_step import RunningStep
 from headrace.local.serialization import pack
+from headrace.local.servers import Servers
 from headrace.runtime.attempts import retry_after
 from headrace.runtime.staging import fit_location, pin_models
 from headrace.runtime.step import explain
@@ -45,7 +46,9 @@ class Options:
 
 
 class Runner:
-    def __init__(self, binding: Binding, home: Home, display: Display, options: Options) -> None:
+    def __init__(
+        self, binding: Binding, home: Home, display: Display, options: Options, servers: Servers | None = None
+    ) -> None:
         self._options = options
         self._containers: dict[str, dict[str, Any]] = {}
         self._binding = binding
@@ -55,7 +58,7 @@ class Runner:
         self._history = History(home)
         self._cache = Cache(self._history, graph.name, options.cache)
         self._jobs = options.jobs or max(4, os.cpu_count() or 1)
-        self._servers = Servers()
+        self._servers = servers or Servers()
         self._running: dict[str, RunningStep] = {}
         sources = {name: [each.source, each.field, *each.keys] for name, each in graph.outputs.items()}
         self._run = replace(new_run(graph.name), params=binding.params, sources=sources)
@@ -146,7 +149,8 @@ class Runner:
                     self._start_or_reuse(self._agenda.ready.pop(0))
         for running in self._running.values():
             if running.attempt is None and time.monotonic() >= running.retry_at:
-                running.attempt = self._servers.start(running.step, self._preload(running.step), running.next_job())
+                step, job = running.step, running.next_job()
+                running.attempt = Attempt(self._servers.fork(self._preload(step), step.env), job, step.timeout)
 
     def _start_or_reuse(self, step: Step) -> None:
         record, done = StepRecord(step.name, "running"), self._run.steps
@@ -170,9 +174,10 @@ class Runner:
             reused = replace(earlier, name=step.name, status="cached", ingredients=record.ingredients)
             self._finish(replace(reused, reason="", seconds=0.0, attempts=0, imports={}))
             return
-        for later in self._graph.downstream(declared):
+        # Slow imports first: they get the server that has a head start.
+        for later in sorted(self._graph.downstream(declared), key=lambda each: not self._preload(each)):
             if later.name == declared or self._preload(later):
-                self._servers.warm(later, self._preload(later))
+                self._servers.warm(self._preload(later), later.env)
         log = self._home.log(self._run.id, step.name)
         log.parent.mkdir(parents=True, exist_ok=True)
         record.log = str(log)

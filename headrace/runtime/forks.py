@@ -4,20 +4,21 @@ The caller must not yet have run a TensorFlow op or a Polars query, or the forks
 """
 
 import ctypes
-import multiprocessing
 import os
 import signal
 import sys
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from multiprocessing.connection import Connection, wait
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from headrace.errors import HeadraceError, Stopped
 from headrace.graph.component import Component
 from headrace.runtime.attempts import Deadline
 from headrace.runtime.step import explain
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 _PR_SET_PDEATHSIG = 1
 
@@ -29,6 +30,9 @@ def die_with_parent(number: int) -> None:
 
 def run_forked(works: Sequence[Callable[[], Any]], component: Component, timeout: float | None = None) -> list[Any]:
     """Each work's result. The first failure ends the rest, and SIGTERM is passed on."""
+    import multiprocessing
+    from multiprocessing.connection import wait
+
     context, asked_to_stop = multiprocessing.get_context("fork"), []
     processes, pipes = [], []
     for work in works:
@@ -72,7 +76,7 @@ def run_forked(works: Sequence[Callable[[], Any]], component: Component, timeout
     return [results[number] for number in range(len(works))]
 
 
-def _hear(pipe: Connection, process: Any) -> tuple[str | None, Any]:
+def _hear(pipe: "Connection", process: Any) -> tuple[str | None, Any]:
     try:
         error, result = pipe.recv()
         return error, result
@@ -81,7 +85,7 @@ def _hear(pipe: Connection, process: Any) -> tuple[str | None, Any]:
         return explain_exit(process.exitcode), None
 
 
-def _serve(work: Callable[[], Any], component: Component, pipe: Connection) -> None:
+def _serve(work: Callable[[], Any], component: Component, pipe: "Connection") -> None:
     die_with_parent(signal.SIGKILL)
     outcome: tuple[str | None, Any]
     try:

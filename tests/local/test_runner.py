@@ -286,3 +286,11 @@ def test_a_wrong_call_gets_one_line_and_exit_code_2(arguments, message):
     (line,) = done.stderr.splitlines()
     assert message in line
     assert json.loads(done.stdout)["status"] == "failed"
+
+
+def test_a_step_sees_a_variable_that_another_file_set_as_it_loaded():
+    """The command starts its first fork server before it reads any file."""
+    write("first.py", "import os, headrace\n@headrace.component\ndef look() -> str:\n    return os.environ['SITE']\n")
+    write("second.py", "import os, headrace\nos.environ['SITE'] = 'x'\n@headrace.component\ndef idle() -> None: ...\n")
+    write("p.yaml", "steps: {look: {use: first.py:look}, idle: {use: second.py:idle}}\noutputs: {site: $look.result}")
+    assert run_json("p.yaml")["outputs"] == {"site": "x"}
