@@ -33,11 +33,12 @@ class Bootstrap:
         self._weights = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(np.float64)
 
     def samples(self, terms: Terms) -> dict[str, Floats]:
-        pooled = {
-            name: np.add.reduceat(each[self._order], self._starts, dtype=np.float64)
-            for name, each in terms.terms.items()
-        }
-        return terms.evaluate({name: self._weights @ sums for name, sums in pooled.items()})
+        pooled = [np.add.reduceat(each[self._order], self._starts, dtype=np.float64) for each in terms.terms.values()]
+        # One product for all terms, since each one reads all the weights and wakes BLAS's threads.
+        sums = self._weights @ np.column_stack(pooled)
+        parts = np.split(sums, np.cumsum([each[0].size for each in pooled])[:-1], axis=1)
+        shaped = (part.reshape(RESAMPLES, *each.shape[1:]) for part, each in zip(parts, pooled, strict=True))
+        return terms.evaluate(dict(zip(terms.terms, shaped, strict=True)))
 
     def interval(self, metric: Metric, terms: Terms, samples: Floats, value: float) -> Interval | None:
         """A bootstrap is too sure of itself on few units, and certain where all of them agree."""

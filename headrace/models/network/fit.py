@@ -142,7 +142,8 @@ def _train_stage(
         if not validation and settings.patience:
             events.note("there is no validation split, so early stopping is off")
 
-        suits_xla = (encoding.dense or encoding.on_gpu) and can_compile(model)
+        # On a CPU, XLA makes a bfloat16 step about five times slower.
+        suits_xla = (encoding.on_gpu or (encoding.dense and settings.precision != "bfloat16")) and can_compile(model)
         xla, scale_loss = suits_xla and worth_compiling(strategy, training, schedule), settings.precision == "float16"
         metrics = encoding.kind.task.running_metrics()
         trainer = Trainer(strategy, model, optimizer, loss, metrics, augment, xla, scale_loss, encoding.members)

@@ -11,9 +11,9 @@ _SIGNIFICANT = 3.3  # in log-likelihood: what a parameter gains by chance one ti
 _MOST_VALUES = 1_000_000
 
 
-def log_softmax(logits: np.ndarray) -> np.ndarray:
-    shifted = logits - logits.max(axis=-1, keepdims=True)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
+def log_softmax(logits: np.ndarray, axis: int = -1) -> np.ndarray:
+    shifted = logits - logits.max(axis=axis, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True)))
 
 
 def fit_calibration(scored: Scored, direction: np.ndarray, shift: float) -> tuple[float, float]:
@@ -25,21 +25,26 @@ def fit_calibration(scored: Scored, direction: np.ndarray, shift: float) -> tupl
     if not len(scored.labels):
         return 1.0, shift
     every = slice(None, None, 1 + scored.outputs.size // _MOST_VALUES)
-    logits, labels, weights = scored.outputs[every].astype(np.float64), scored.labels[every], scored.weights[every]
-    inputs, start = np.stack([logits, np.broadcast_to(direction, logits.shape)], axis=-1), np.array([1.0, shift])
+    labels, weights = scored.labels[every], scored.weights[every]
+    # Classes × examples: NumPy is many times slower along a short last axis.
+    logits = np.ascontiguousarray(scored.outputs[every].T, np.float64)
+    inputs, start = np.stack([logits, np.broadcast_to(direction[:, None], logits.shape)]), np.array([1.0, shift])
     rows = np.arange(len(labels))
+
+    def log_chances(at: np.ndarray) -> np.ndarray:
+        return log_softmax(at[0] * inputs[0] + at[1] * inputs[1], axis=0)
 
     def loss(at: np.ndarray) -> float:
         # The penalty keeps the scale finite where every example is right.
-        return float(-weights @ log_softmax(inputs @ at)[rows, labels] + ((at - start) ** 2).sum() / 2)
+        return float(-(weights * log_chances(at)[labels, rows]).sum() + ((at - start) ** 2).sum() / 2)
 
     def likeliest(free: list[int]) -> np.ndarray:
         at = start
         for _ in range(_STEPS if free else 0):
-            chances, own = np.exp(log_softmax(inputs @ at))[..., None], inputs[..., free]
+            chances, own = np.exp(log_chances(at)), inputs[free]
             centred, step = own - (chances * own).sum(axis=1, keepdims=True), np.zeros(2)
-            slope = (at - start)[free] - weights @ centred[rows, labels]
-            curvature = np.tensordot(centred * chances * weights[:, None, None], centred, ([0, 1], [0, 1]))
+            slope = (at - start)[free] - (weights * centred[:, labels, rows]).sum(axis=1)
+            curvature = np.einsum("icn,jcn->ij", centred * (chances * weights), centred)
             step[free] = np.linalg.solve(curvature + np.eye(len(free)), slope)
             if np.abs(step).max() < 1e-4:
                 break
