@@ -7,19 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import networks
 import numpy as np
+from networks import COLUMNS, plain_mlp
 
 from .base import Pair, Side
 
-ROWS, COLUMNS, BATCH, EPOCHS = 200_000, 20, 256, 3
+ROWS, BATCH, EPOCHS = 200_000, 256, 3
 WHOLE_EPOCHS = 20
-
-
-def build() -> Any:
-    import keras
-
-    layers = [keras.layers.Dense(128, "relu"), keras.layers.Dense(64, "relu"), keras.layers.Dense(2)]
-    return keras.Sequential([keras.Input((COLUMNS,)), *layers])
 
 
 def fit_rate(model: Any, dataset: Any, examples: int, epochs: int) -> float:
@@ -42,7 +37,7 @@ def tuned_for_fit(features: np.ndarray, labels: np.ndarray) -> tuple[Any, Any]:
     import keras
     import tensorflow as tf
 
-    model, loss = build(), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model, loss = plain_mlp(), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile("adam", loss, metrics=["accuracy"], steps_per_execution=32)
     held = tf.constant(features), tf.constant(labels)
     batches = tf.data.Dataset.range(len(labels)).shuffle(len(labels)).batch(BATCH, drop_remainder=True)
@@ -68,7 +63,7 @@ def prepare(folder: Path, replicas: int = 1, tuned: bool = False) -> tuple[Side,
 
     def ours() -> float:
         with strategy.scope():
-            model, optimizer = build(), keras.optimizers.Adam()
+            model, optimizer = plain_mlp(), keras.optimizers.Adam()
         task, schedule = Classification(Label("y", "classification", [0, 1])), Schedule(EPOCHS, 0, 1e-3)
         blocks = Blocks(Split(folder), BATCH, seed=0)
         xla = worth_compiling(strategy, blocks, schedule)
@@ -79,7 +74,7 @@ def prepare(folder: Path, replicas: int = 1, tuned: bool = False) -> tuple[Side,
 
     def theirs() -> float:
         with strategy.scope():
-            model = build()
+            model = plain_mlp()
             model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), metrics=["accuracy"])
         dataset = tf.data.Dataset.from_tensor_slices((features, labels)).shuffle(10_000).batch(BATCH)
         return fit_rate(model, dataset.prefetch(tf.data.AUTOTUNE), ROWS, EPOCHS)
@@ -90,7 +85,7 @@ def prepare(folder: Path, replicas: int = 1, tuned: bool = False) -> tuple[Side,
     return ours, theirs_tuned if tuned else theirs
 
 
-def through_train(folder: Path) -> tuple[Side, Side]:
+def through_train(folder: Path, **settings: Any) -> tuple[Side, Side]:
     """Whole calls, each with its tracing, validation and export."""
     import pandas as pd
 
@@ -107,9 +102,8 @@ def through_train(folder: Path) -> tuple[Side, Side]:
 
     def ours() -> float:
         began = time.perf_counter()
-        found = train(
-            folder / "dataset", Path(tempfile.mkdtemp(dir=folder)), epochs=WHOLE_EPOCHS, batch_size=BATCH, patience=0
-        )
+        model = Path(tempfile.mkdtemp(dir=folder))
+        found = train(folder / "dataset", model, epochs=WHOLE_EPOCHS, batch_size=BATCH, patience=0, **settings)
         assert found.validation["accuracy"] > 0.85
         return time.perf_counter() - began
 
@@ -137,6 +131,13 @@ WORK, PLAIN = (
 TUNED = "Keras fit with a gather for each batch and steps_per_execution=32"
 PAIRS = {
     "mlp-train": Pair(f"{WORK}, {WHOLE_EPOCHS} epochs through the train component", TUNED, 4, through_train, "s"),
+    "mlp-train-same": Pair(
+        f"{WORK}, {WHOLE_EPOCHS} epochs through the train component, given the baseline's network",
+        TUNED,
+        4,
+        partial(through_train, model_fn=f"{networks.__file__}:mlp_of_table", optimizer="adam"),
+        "s",
+    ),
     "mlp": Pair(f"{WORK}, one replica", PLAIN, 8, prepare),
     "mlp-2": Pair(f"{WORK}, two replicas", PLAIN, 8, partial(prepare, replicas=2)),
     "mlp-tuned": Pair(

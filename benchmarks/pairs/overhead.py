@@ -27,6 +27,6 @@ def help_text(folder: Path) -> tuple[Side, Side]:
 
 
 PAIRS = {
-    "no-ops": Pair("ten no-op steps in a row, cold", "kfp.local with install_kfp_package=False", 2, no_ops, "s"),
+    "no-ops": Pair("ten no-op steps in a row, cold", "kfp.local with install_kfp_package=False", 4, no_ops, "s"),
     "help": Pair("headrace --help", "kfp --help", 2.5, help_text, "s"),
 }
