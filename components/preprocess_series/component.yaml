@@ -9,6 +9,7 @@
 #    derive: dict [Default: {}]
 #    drop: list [Default: []]
 #    encoding: str [Default: 'null']
+#    engine: str [Default: 'local']
 #    fold: str [Default: 'null']
 #    group: str [Default: 'null']
 #    horizon: int [Default: 1.0]
@@ -20,6 +21,7 @@
 #    not_missing: list [Default: []]
 #    season: int [Default: -1.0]
 #    seed: int [Default: 0.0]
+#    shards: str [Default: 'null']
 #    shuffle: bool [Default: True]
 #    skip_rows: str [Default: 'auto']
 #    split: str [Default: 'null']
@@ -68,6 +70,11 @@ components:
         encoding:
           defaultValue: 'null'
           description: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
+          isOptional: true
+          parameterType: STRING
+        engine:
+          defaultValue: local
+          description: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
           isOptional: true
           parameterType: STRING
         fold:
@@ -123,6 +130,11 @@ components:
           description: Has no effect on a split in time; taken so that all preprocess steps are called alike.
           isOptional: true
           parameterType: NUMBER_INTEGER
+        shards:
+          defaultValue: 'null'
+          description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
+          isOptional: true
+          parameterType: STRING
         shuffle:
           defaultValue: true
           description: Whether training takes its windows in random order. The split is always in time order.
@@ -245,6 +257,10 @@ deploymentSpec:
         - '{{$.inputs.parameters[''season'']}}'
         - --fold
         - '{{$.inputs.parameters[''fold'']}}'
+        - --engine
+        - '{{$.inputs.parameters[''engine'']}}'
+        - --shards
+        - '{{$.inputs.parameters[''shards'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -298,6 +314,8 @@ root:
               componentInputParameter: drop
             encoding:
               componentInputParameter: encoding
+            engine:
+              componentInputParameter: engine
             fold:
               componentInputParameter: fold
             group:
@@ -320,6 +338,8 @@ root:
               componentInputParameter: season
             seed:
               componentInputParameter: seed
+            shards:
+              componentInputParameter: shards
             shuffle:
               componentInputParameter: shuffle
             skip_rows:
@@ -375,6 +395,11 @@ root:
         description: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
         isOptional: true
         parameterType: STRING
+      engine:
+        defaultValue: local
+        description: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+        isOptional: true
+        parameterType: STRING
       fold:
         defaultValue: 'null'
         description: 'For a backtest, such as 2/5: tests on the second of five periods of the test split, and learns from what comes before it.'
@@ -428,6 +453,11 @@ root:
         description: Has no effect on a split in time; taken so that all preprocess steps are called alike.
         isOptional: true
         parameterType: NUMBER_INTEGER
+      shards:
+        defaultValue: 'null'
+        description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
+        isOptional: true
+        parameterType: STRING
       shuffle:
         defaultValue: true
         description: Whether training takes its windows in random order. The split is always in time order.

@@ -4,8 +4,9 @@ from typing import Literal
 from headrace.errors import HeadraceError
 from headrace.graph.artifacts import Data, Dataset, Input, Output
 from headrace.graph.component import component
+from headrace.graph.values import Location
 
-from ..common import Positive, Prepared, Seed, TestSize, ValSize, given_data
+from ..common import EngineName, Positive, Prepared, Seed, TestSize, ValSize, given_data, preprocessing, read_by_nodes
 
 
 def _fold_numbers(fold: str) -> tuple[int, int]:
@@ -45,6 +46,8 @@ def preprocess_series(
     known: list[str] = [],
     season: Positive | None = None,
     fold: str | None = None,
+    engine: EngineName = "local",
+    shards: Location | None = None,
 ) -> Prepared:
     """Cut a table in time order into windows, each with the steps after it as its label.
 
@@ -82,6 +85,8 @@ def preprocess_series(
             default, found from the data.
         fold: For a backtest, such as 2/5: tests on the second of five periods of the test split, and learns from
             what comes before it.
+        engine: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+        shards: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
 
     Returns:
         shapes: Each split's windows × lookback × columns, and its labels.
@@ -94,16 +99,21 @@ def preprocess_series(
     from headrace.kinds.series.preprocess import Framing, preprocess
     from headrace.kinds.table.roles import Roles
 
-    source = TableSource(data, encoding, skip_rows, given_data(val_data, test_data))
-    roles = Roles.find(source, label, drop, group, id, split, weight, derive)
-    framing = Framing(
-        [source.find(name, "time") for name in time],
-        lookback,
-        horizon,
-        shuffle,
-        find_known(known, source, roles),
-        season,
-        _fold_numbers(fold) if fold else None,
-    )
     options = ReadOptions(types, missing, decimal, date_order, not_missing)
-    return Prepared.of(preprocess(source, dataset, roles, framing, options, Shares(test_size, val_size)))
+    with preprocessing(engine, dataset, shards) as (running, destination):
+        source = TableSource(data, encoding, skip_rows, given_data(val_data, test_data), running)
+        roles = Roles.find(source, label, drop, group, id, split, weight, derive)
+        framing = Framing(
+            [source.find(name, "time") for name in time],
+            lookback,
+            horizon,
+            shuffle,
+            find_known(known, source, roles),
+            season,
+            _fold_numbers(fold) if fold else None,
+        )
+        made = preprocess(source, destination, roles, framing, options, Shares(test_size, val_size))
+    return Prepared.of(made)
+
+
+preprocess_series.reads_in_place = read_by_nodes

@@ -25,7 +25,6 @@ from headrace.memory import keep_freed_memory
 from headrace.storage.places import Place, delete_folder
 
 _SAMPLE_ROWS = 20_000
-_CELLS_PER_TAKE = 8_000_000
 _CELLS_FROM_A_BATCH, _CELLS_THROUGHOUT = 5_000, 500_000
 
 
@@ -73,19 +72,6 @@ class TypedTable:
         """Each frame with the rows of the table that it holds, read in this process."""
         for block in self.blocks.each:
             yield block.rows, spelt_out(block.frame(columns))
-
-    def take(self, rows: np.ndarray) -> Iterator[pl.DataFrame]:
-        """These rows in this order, in frames of bounded size."""
-        size = max(1_000, _CELLS_PER_TAKE // len(self.columns))
-        for start in range(0, len(rows), size):
-            order = np.argsort(rows[start : start + size], kind="stable")
-            wanted = rows[start + order]
-            pieces = [
-                spelt_out(block.frame()[inside - block.rows.start])
-                for block in self.blocks.each
-                if len(inside := wanted[slice(*np.searchsorted(wanted, [block.rows.start, block.rows.stop]))])
-            ]
-            yield pl.concat(pieces)[np.argsort(order)]
 
     def derive(self, formulas: Formulas) -> None:
         """Add a column for each formula."""

@@ -11,6 +11,7 @@ import polars as pl
 from headrace.datasets.dataset import Split
 from headrace.errors import HeadraceError
 from headrace.formats.charts import Figure
+from headrace.formats.tables.parts import TableOutput
 from headrace.formats.tables.source import TableSource
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
 from headrace.kinds.request import Request
@@ -18,12 +19,13 @@ from headrace.kinds.series.figures import forecast_figures
 from headrace.kinds.series.forecasts import Forecast
 from headrace.kinds.series.future import future_rows
 from headrace.kinds.series.manifest import SeriesManifest
+from headrace.kinds.series.predictions import write_forecasts, write_future
 from headrace.kinds.series.raw_input import (
-    forecast_starts,
+    check_windows,
     read_rows,
+    row_batches,
     row_times,
     split_windows,
-    window_batches,
     windows_in_a_batch,
 )
 from headrace.kinds.series.requests import holds_windows, sent_windows
@@ -32,7 +34,7 @@ from headrace.kinds.table.decoding import parse_inputs
 from headrace.kinds.table.features import encode
 from headrace.kinds.table.identity import row_identity
 from headrace.kinds.table.kind import COLUMNS_TEMPLATE
-from headrace.kinds.table.raw_input import describe_inputs, with_kept_columns
+from headrace.kinds.table.raw_input import describe_inputs
 from headrace.kinds.table.recoding import recoded, with_earlier_features
 from headrace.kinds.table.requests import describe_fields
 from headrace.tasks.outcome import Outcome, Outputs
@@ -109,25 +111,20 @@ class SeriesKind(Kind[SeriesManifest]):
         return split_windows(split, self.info)
 
     def feed(self, data: Any) -> Iterator[Batch]:
-        rows = read_rows(data, self.info, [])
-        for batch, chosen in window_batches(rows.inputs, forecast_starts(rows, self.info), self.info):
-            yield {**batch, "+last_row": rows.order[chosen + self.info.window.lookback - 1]}
+        rows = read_rows(data, self.info)
+        check_windows(rows.extents, self.info)
+        yield from row_batches(rows, self.info)
 
     def future(self, model: Predictor, data: Any) -> Iterator[pl.DataFrame]:
         if isinstance(data, Request) and holds_windows(data, self.info):
             raise HeadraceError("`future` takes rows. An example of lists gets the forecast that follows it anyway.")
-        if not isinstance(data, PredictRequest):
-            return future_rows(model, data, self.info, [])
-        source = TableSource(data.data, data.encoding, data.skip)
-        return future_rows(model, source, self.info, [source.find(name, "keep") for name in data.keep])
+        return future_rows(model, data, self.info)
 
-    def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:
-        source = TableSource(request.data, request.encoding, request.skip)
-        return with_kept_columns(source, request.keep, self._for_each_row(model, source))
-
-    def _for_each_row(self, model: Predictor, source: TableSource) -> Iterator[pl.DataFrame]:
-        rows = sum(batch.frame.height for batch in source.batches())
-        yield self.task.columns(self._in_row_order(model, source, rows)).fill_nan(None)
+    def write_predictions(self, model: Predictor, request: PredictRequest, output: TableOutput, future: bool) -> None:
+        source = TableSource(request.data, request.encoding, request.skip, engine=output.engine)
+        keep = list(dict.fromkeys(source.find(name, "keep") for name in request.keep))
+        with output.engine.scratch() as folder:
+            (write_future if future else write_forecasts)(model, self.info, source, keep, folder, output)
 
     def _in_row_order(self, model: Predictor, data: Any, rows: int) -> Outputs:
         """Windows come in time order. A row with too short a past has no forecast."""

@@ -32,7 +32,7 @@ def arrange(table: TypedTable, label: str, group: str | None, time: list[str], g
     """Without the rows that have no time, and those after a series' last label."""
     series, times, parts = np.zeros(table.rows, np.int64), None, []
     if group:
-        series = np.unique(hash_cells(table.column(group)), return_inverse=True)[1]
+        series = _series_numbers(table, group)
         events.note(f"{count(int(series.max()) + 1, 'series', 'series')}, told apart by '{group}'")
     if time:
         cells = [table.column(name).to_numpy() for name in time]
@@ -52,3 +52,8 @@ def arrange(table: TypedTable, label: str, group: str | None, time: list[str], g
     if not past.all():
         events.note(f"left out {count(int((~past).sum()), 'row')} after the last label of a series, as its future")
     return Ordered(order[past], series[order[past]], values[past], None if times is None else times[past], parts)
+
+
+def _series_numbers(table: TypedTable, group: str) -> np.ndarray:
+    keys = table.blocks.joined(lambda block: hash_cells(block.frame([group]).to_series()))
+    return np.searchsorted(np.unique(keys), keys)

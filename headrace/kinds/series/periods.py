@@ -1,6 +1,5 @@
 """A `time` column that looks like numbers and is months, such as 01.2020 or 2020.1."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import polars as pl
@@ -19,7 +18,7 @@ _MOST_MONTHS = 10_000
 def with_months_as_dates(options: ReadOptions, source: TableSource, time: list[str]) -> ReadOptions:
     if len(time) != 1 or options.types.get(name := time[0], "date") != "date":
         return options
-    words = _distinct(batch.frame[name] for batch in source.batches())
+    words = _months_throughout(source, name)
     if len(words) and words.str.contains(_MONTH_FIRST).all() and words.str.contains(r"\.\d{4}$").any():
         lost = words.filter(~words.str.contains(r"\.\d{4}$"))
     elif len(words) and words.str.contains(_YEAR_FIRST).all() and words.str.contains(r"\.1\d$").any():
@@ -35,13 +34,20 @@ def with_months_as_dates(options: ReadOptions, source: TableSource, time: list[s
     return replace(options, types={**options.types, name: "date"})
 
 
-def _distinct(pieces: Iterable[pl.Series]) -> pl.Series:
-    """Empty as soon as one is no month."""
+def _months_throughout(source: TableSource, name: str) -> pl.Series:
+    """The different cells. Empty as soon as one is no month, which the first rows mostly show."""
     found = pl.Series(dtype=pl.String)
-    for cells in pieces:
-        words = as_text(cells.unique().head(_MOST_MONTHS)).str.strip_chars().drop_nulls()
-        words = words.filter(~words.is_in(NOT_A_NUMBER))
-        if not words.str.contains(f"{_MONTH_FIRST}|{_YEAR_FIRST}").all():
-            return found.clear()
-        found = pl.concat([found, words]).unique(maintain_order=True)
+    if _months(source.first_batch.frame[name]) is None:
+        return found
+    for block in source.map(lambda _, batches: [_months(batch.frame[name]) for batch in batches]):
+        for words in block:
+            if words is None:
+                return found.clear()
+            found = pl.concat([found, words]).unique(maintain_order=True)
     return found
+
+
+def _months(cells: pl.Series) -> pl.Series | None:
+    words = as_text(cells.unique().head(_MOST_MONTHS)).str.strip_chars().drop_nulls()
+    words = words.filter(~words.is_in(NOT_A_NUMBER))
+    return words if words.str.contains(f"{_MONTH_FIRST}|{_YEAR_FIRST}").all() else None

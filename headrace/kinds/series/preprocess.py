@@ -1,9 +1,12 @@
-"""From a table to windows: order the rows, cut them in time, fit, write."""
+"""From a table to windows: order the rows, cut them in time, fit, write.
+
+This process orders and cuts by a few numbers for each row. The table's other columns stay with its blocks.
+"""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from headrace import events
 from headrace.datasets.given_splits import given_splits, rows_in_their_source
@@ -14,6 +17,8 @@ from headrace.datasets.rows import id_keys, row_keys
 from headrace.datasets.splits import SPLITS, TEST, TRAIN, UNUSED, VALIDATION, Shares, Splits
 from headrace.datasets.weights import check_weights, read_weights
 from headrace.datasets.writer import DatasetWriter
+from headrace.engines.blocks import Read, kept
+from headrace.engines.destination import Destination
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
@@ -35,10 +40,11 @@ from headrace.kinds.series.scales import fit_scale, stops_at_zero, typical_chang
 from headrace.kinds.series.seasons import earlier_values, find_season, mean_by_series, seasonal_lags, step_positions
 from headrace.kinds.series.timeline import is_dated
 from headrace.kinds.series.windows import window_keys
-from headrace.kinds.table.features import Feature, Slot, encode
+from headrace.kinds.series.writing import StoredSplit, write_splits
+from headrace.kinds.table.features import Feature, Slot
 from headrace.kinds.table.fitting import fit_features, fit_sources
 from headrace.kinds.table.reporting import CONSTANT, announce_columns
-from headrace.kinds.table.roles import Roles, readable_rows
+from headrace.kinds.table.roles import Roles
 
 _CYCLE_DAYS = {"hour": 1, "weekday": 7, "day": 365, "month": 365}
 
@@ -55,7 +61,7 @@ class Framing:
 
 
 def preprocess(
-    source: TableSource, folder: Path, roles: Roles, framing: Framing, options: ReadOptions, shares: Shares
+    source: TableSource, destination: Destination, roles: Roles, framing: Framing, options: ReadOptions, shares: Shares
 ) -> DatasetManifest:
     options = with_months_as_dates(roles.spelt(options, source), source, framing.time)
     unread = [name for name in roles.not_learnt if name not in framing.time]
@@ -63,14 +69,11 @@ def preprocess(
     with (
         events.collecting_warnings() as warnings,
         roles.read(source, options, unread, None) as table,
-        DatasetWriter(folder) as writer,
+        DatasetWriter(destination) as writer,
     ):
-        if table.columns[roles.label].type != "number":
-            holds = listing(table.column(roles.label).drop_nulls().head(1_000).unique(maintain_order=True), 3)
-            raise HeadraceError(f"a forecast needs numbers, but label '{roles.label}' holds {holds or 'no values'}.")
+        _require_numbers(table, roles.label)
         read_given = given_splits(source, table, roles.split)
         given = table.blocks.joined(read_given) if read_given else None
-        positions = table.blocks.joined(rows_in_their_source(source, table))
         by_file = None if roles.split in table.columns else given  # a column must not reorder the rows
         ordered = arrange(table, roles.label, roles.group, framing.time, by_file)
         order, series, values = ordered.order, ordered.series, ordered.values
@@ -80,8 +83,7 @@ def preprocess(
         starts = cut_windows(series, splits, values, lookback, horizon, shares)
         _report_losses(series[splits != UNUSED], values[splits != UNUSED], lookback + horizon)
 
-        training = np.zeros(table.rows, bool)
-        training[order[splits == TRAIN]] = True
+        training = _mark(table, "training", order[splits == TRAIN])
         features, left_out = _fit(table, roles, framing, options, training)
         announce_columns(features, left_out)
         labelled = starts[TRAIN] + lookback
@@ -107,31 +109,31 @@ def preprocess(
         raw = roles.raw_columns(learnt)
         named = list(dict.fromkeys([*raw, *framing.time]))
         keys = table.blocks.joined(id_keys(table, roles.id) if roles.id else row_keys(table, named)[0])[order]
+        positions = table.blocks.joined(rows_in_their_source(source, table))
+        stored = {}
         for split, own in zip(SPLITS, starts, strict=True):
             rows, first = covered_rows(own, lookback + horizon, len(order)), own + lookback
-            for frame in table.take(order[rows]):
-                writer.append(split, "features", encode(features, frame))
-                if split != "train":
-                    writer.append_rows(split, readable_rows(table.columns, frame))
             seen = (splits == TRAIN) | ((splits == VALIDATION) & (split != "train"))
             sizes = typical_changes(values, series, seen) * label.std / (window.typical_change or label.std)
-            arrays = {
+            by_row = {
                 "values": values[rows],
+                **({} if split == "train" else {"season_values": earlier[rows], "season_lags": lags[rows]}),
+            }
+            by_window = {
                 "starts": np.searchsorted(rows, own),
                 "source_rows": positions[order[first]],
                 "keys": window_keys(keys, first),
                 "groups": bootstrap_blocks(series[own], lookback),
                 "series": series[own],
                 "naive_errors": mean_by_series(np.abs(values - earlier), series, seen)[series[own]],
-                **({} if split == "train" else {"season_values": earlier[rows], "season_lags": lags[rows]}),
                 **({"sizes": sizes[series[own]]} if series[0] != series[-1] else {}),
                 **({"weights": weights[SPLITS.index(split)]} if weights else {}),
             }
-            for name, array in arrays.items():
-                writer.append(split, name, array)
-            writer.counts[split] = len(own)
+            stored[split] = StoredSplit(rows, own, by_row, by_window)
+        del keys, positions, earlier, lags
+        write_splits(table, writer, features, order, stored)
         profiler = Profiler(table, raw).read_all()
-        write_profile(profiler.finish(), folder / "train" / PROFILE_FILE)
+        write_profile(profiler.finish(), writer.folder / "train" / PROFILE_FILE)
         manifest = SeriesManifest(
             kind="series",
             shapes=writer.shapes([window.rows, len(features)], [horizon] if horizon > 1 else []),
@@ -147,13 +149,27 @@ def preprocess(
             features=features,
             left_out=left_out,
             derive=roles.formulas_for(learnt),
-            sources=fit_sources(
-                table, [name for name in raw if name not in learnt], lambda block: training[block.rows]
-            ),
+            sources=fit_sources(table, [name for name in raw if name not in learnt], training),
             weight=roles.weight,
             warnings=warnings,
         )
         return writer.finish(manifest)
+
+
+def _require_numbers(table: TypedTable, label: str) -> None:
+    if table.columns[label].type != "number":
+        first = pl.concat(table.blocks.map(lambda block: block.column(label).drop_nulls().head(1_000)))
+        holds = listing(first.head(1_000).unique(maintain_order=True), 3)
+        raise HeadraceError(f"a forecast needs numbers, but label '{label}' holds {holds or 'no values'}.")
+
+
+def _mark(table: TypedTable, name: str, rows: np.ndarray) -> Read:
+    """Have each block keep a mask of these rows."""
+    mask = np.zeros(table.rows, bool)
+    mask[rows] = True
+    handed = [(block, mask[block.rows]) for block in table.blocks.each]
+    list(table.blocks.engine.map(lambda each: each[0].keep(name, each[1]), handed))
+    return kept(name)
 
 
 def _window_weights(
@@ -165,7 +181,7 @@ def _window_weights(
     splits = np.full(table.rows, UNUSED, np.int8)
     for split, first in enumerate(firsts):
         splits[order[first]] = split
-    weights = table.blocks.joined(read_weights(table, name, lambda block: splits[block.rows] != UNUSED))
+    weights = table.blocks.joined(read_weights(table, name, _mark(table, "weighed", splits != UNUSED)))
     check_weights(weights, splits, name)
     return [weights[order[first]] for first in firsts]
 
@@ -224,7 +240,7 @@ def _report_losses(series: np.ndarray, values: np.ndarray, needed: int) -> None:
 
 
 def _fit(
-    table: TypedTable, roles: Roles, framing: Framing, options: ReadOptions, training: np.ndarray
+    table: TypedTable, roles: Roles, framing: Framing, options: ReadOptions, training: Read
 ) -> tuple[list[Feature], dict[str, str]]:
     """The label comes first among the features."""
     names, left_out = roles.choose_features(table, options)
@@ -233,7 +249,7 @@ def _fit(
         if name == framing.time[0] and table.columns[name].type == "number" and name != roles.label:
             names, left_out[name] = [each for each in names if each != name], "the time"
     names = [roles.label, *names]
-    features, constant = fit_features(table, names, lambda block: training[block.rows])
+    features, constant = fit_features(table, names, training)
     if roles.label in constant:
         raise HeadraceError(f"label '{roles.label}' never changes in the training split, so there is nothing to learn.")
     left_out |= dict.fromkeys(constant, CONSTANT)

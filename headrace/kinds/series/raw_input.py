@@ -1,7 +1,8 @@
 """From raw rows to the windows that an exported forecaster takes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from headrace.datasets.rows import hash_cells
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.columns import Column, as_text
 from headrace.kinds.request import Request
-from headrace.kinds.series.cadence import find_cadence
+from headrace.kinds.series.cadence import Cadence, find_cadence
 from headrace.kinds.series.cutting import after_last_label
+from headrace.kinds.series.extents import Extents
 from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.series.timeline import in_time_order, is_dated, moments, span_text, time_parts
 from headrace.kinds.series.windows import Windows, WindowSplit, window_starts
@@ -38,7 +40,7 @@ class Times:
 
 @dataclass(frozen=True)
 class Rows:
-    """A user's rows, sorted as in training."""
+    """A user's rows, sorted as in training: all of them, or a part with those around it that its windows reach."""
 
     frame: pl.DataFrame
     order: np.ndarray  # their places in the data
@@ -46,32 +48,37 @@ class Rows:
     times: Times
     inputs: Arrays
     is_future: np.ndarray
+    own: slice  # the part
+    offset: int = 0  # how many sorted rows come before the first
+
+    @cached_property
+    def extents(self) -> Extents:
+        return Extents.of(self.series, self.is_future)
+
+    def owns(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray((rows >= self.own.start) & (rows < self.own.stop))
+
+    def cadence(self) -> Cadence | None:
+        return find_cadence(self.times.moments, self.series, is_dated(self.times.parts))
 
 
-def read_rows(data: Any, info: SeriesManifest, keep: list[str]) -> Rows:
-    is_sent = isinstance(data, Request)
-    group = info.split.group
-    names = dict.fromkeys([*info.raw_names, *(each.name for each in info.time), *filter(None, [group]), *keep])
-    frames = [frame_of(data, info.raw_columns)] if is_sent else list(frames_of(data, list(names)))
+def read_rows(data: Any, info: SeriesManifest) -> Rows:
+    """In memory. `sorted_parts` does the same for a table of any size."""
+    is_sent, names = isinstance(data, Request), names_to_read(info)
+    frames = [frame_of(data, info.raw_columns)] if is_sent else list(frames_of(data, names))
     frame = (
         pl.concat(frames, how="vertical_relaxed") if frames else pl.DataFrame(schema=dict.fromkeys(names, pl.String))
     )
     series = np.zeros(frame.height, np.int64)
-    if group:
-        keys = hash_cells(Column(group, "category").parse(frame[group]))
-        _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    if info.split.group:
+        _, first, inverse = np.unique(series_keys(info, frame), return_index=True, return_inverse=True)
         series = first[inverse]
     times = row_times(info, frame) if info.time and frame.height else Times([], [], np.zeros(frame.height))
-    is_blank = np.logical_and.reduce(
-        [(as_text(each).str.strip_chars().fill_null("") == "").to_numpy() for each in frame]
-    )
-    if undated := np.flatnonzero(np.isnan(times.moments) & ~is_blank).tolist():
+    is_blank = blank_rows(frame)
+    if len(undated := np.flatnonzero(np.isnan(times.moments) & ~is_blank)):
         if is_sent:
             raise HeadraceError(f"row {undated[0] + 1:,} has no time in {listing(repr(t.name) for t in info.time)}.")
-        events.warn(
-            f"{count(len(undated), 'row')} without a time in {listing(each.name for each in info.time)} can have no "
-            f"forecast; the first is row {undated[0] + 1:,}."
-        )
+        warn_of_undated(info, len(undated), undated[0])
     order, _ = in_time_order(np.where(is_blank, np.nan, times.moments), series, is_dated(times.parts))
     if not len(order):
         raise too_short(info)
@@ -82,55 +89,89 @@ def read_rows(data: Any, info: SeriesManifest, keep: list[str]) -> Rows:
     reader = InputReader(info, lambda: iter([frame]))
     inputs = reader.arrays(frame)
     is_future = after_last_label(series, inputs[info.features[0].input])
-    # Most cells of the future are blank, which is no drift.
-    reader.warn(of_drift=True, blanks_expected=int(is_future.sum()))
-    _warn_of_other_step(info, times, series)
-    return Rows(frame, order, series, times, inputs, is_future)
+    rows = Rows(frame, order, series, times, inputs, is_future, slice(0, len(order)))
+    warn_of_changes(info, reader, int(is_future.sum()), times.parts, rows.cadence)
+    return rows
+
+
+def names_to_read(info: SeriesManifest) -> list[str]:
+    return list(dict.fromkeys([*info.raw_names, *(each.name for each in info.time), *filter(None, [info.split.group])]))
+
+
+def series_keys(info: SeriesManifest, frame: pl.DataFrame) -> np.ndarray:
+    group = info.split.group
+    return hash_cells(Column(group, "category").parse(frame[group])) if group else np.zeros(frame.height, np.uint64)
+
+
+def blank_rows(frame: pl.DataFrame) -> np.ndarray:
+    blanks = [(as_text(each).str.strip_chars().fill_null("") == "").to_numpy() for each in frame]
+    return np.asarray(np.logical_and.reduce(blanks))
+
+
+def warn_of_undated(info: SeriesManifest, rows: int, first: int) -> None:
+    events.warn(
+        f"{count(rows, 'row')} without a time in {listing(each.name for each in info.time)} can have no "
+        f"forecast; the first is row {first + 1:,}."
+    )
 
 
 def too_short(info: SeriesManifest) -> HeadraceError:
     return HeadraceError(f"the model looks back {info.window.lookback} rows, and no series in the data is that long.")
 
 
-def _warn_of_other_step(info: SeriesManifest, times: Times, series: np.ndarray) -> None:
-    if not (info.cadence and info.cadence.is_even and times.parts):
+def warn_of_changes(
+    info: SeriesManifest, reader: InputReader, future: int, parts: list[str], cadence: Callable[[], Cadence | None]
+) -> None:
+    """Where the columns, or the step in time, are unlike training's."""
+    reader.warn(of_drift=True, blanks_expected=future)  # most cells of the future are blank, which is no drift
+    if not (info.cadence and info.cadence.is_even and parts):
         return
-    found = find_cadence(times.moments, series, dated := is_dated(times.parts))
-    if found and found.is_even and not 2 / 3 < found.step / info.cadence.step < 3 / 2:
-        now, then = (span_text(each.step, dated) for each in (found, info.cadence))
+    if (found := cadence()) and found.is_even and not 2 / 3 < found.step / info.cadence.step < 3 / 2:
+        now, then = (span_text(each.step, is_dated(parts)) for each in (found, info.cadence))
         events.warn(f"the rows are {now} apart, and the model learnt from rows that are {then} apart.")
 
 
-def forecast_starts(rows: Rows, info: SeriesManifest) -> np.ndarray:
-    """Every window that ends in a series' history, and has the rows that its known columns need after it."""
+def check_windows(series: Extents, info: SeriesManifest) -> None:
+    """Say which rows no forecast will follow, and fail if that is all of them."""
     window = info.window
-    if not len(starts := window_starts(rows.series, window.lookback)):
+    if series.lengths.max() < window.lookback:
         raise too_short(info)
-    starts = starts[~rows.is_future[starts + window.lookback - 1]]
-    if future := int(rows.is_future.sum()):
+    if future := int(series.future.sum()):
         events.warn(
             f"no forecast follows the {count(future, 'row')} after the last label of a series, which are its future. "
             "`future` gives a forecast for each of them."
         )
-    whole = starts[np.isin(starts, window_starts(rows.series, window.rows))]
-    if len(whole) < len(starts):
+    if not (has_past := series.history >= window.lookback).any():
+        raise too_short(info)
+    if (series.future[has_past] < window.rows - window.lookback).any():
         needs = f"the model needs {listing(window.known)} for the {count(window.horizon, 'step')} that it forecasts"
-        if not len(whole):
+        if series.lengths[has_past].max() < window.rows:
             raise HeadraceError(f"{needs}. Add a row for each, with a blank label.")
         events.note(f"{needs}, so no forecast follows the last rows of a series")
-    if not len(whole):
-        raise too_short(info)
-    return np.asarray(whole)
+
+
+def row_batches(rows: Rows, info: SeriesManifest) -> Iterator[Arrays]:
+    """Every window that ends in a series' history, and has the rows that its known columns need after it."""
+    starts, reach = window_starts(rows.series, info.window.rows), info.window.lookback - 1
+    starts = starts[rows.owns(starts + reach) & ~rows.is_future[starts + reach]]
+    for batch, chosen in window_batches(rows.inputs, starts, info):
+        yield {**batch, "+last_row": rows.order[chosen + reach]}
 
 
 def row_times(info: SeriesManifest, frame: pl.DataFrame) -> Times:
-    columns, values = as_written_in(info.time, frame, searching(lambda: iter([frame]))), []
+    columns = as_written_in(info.time, frame, searching(lambda: iter([frame])))
+    values = time_cells(columns, frame)
+    parts = info.time_parts or time_parts(columns, values)
+    return Times(parts, values, moments(parts, values))
+
+
+def time_cells(columns: list[Column], frame: pl.DataFrame) -> list[np.ndarray]:
+    values = []
     for column in columns:
         cells = frame[column.name]
         values.append((parsed := column.parse(cells)).to_numpy())
         refuse_other_order(column, as_text(cells.gather(column.strays(cells, parsed))))
-    parts = info.time_parts or time_parts(columns, values)
-    return Times(parts, values, moments(parts, values))
+    return values
 
 
 def windows_in_a_batch(info: SeriesManifest) -> int:

@@ -37,6 +37,15 @@ def time_parts(columns: list[Column], values: list[np.ndarray]) -> list[str]:
     )
 
 
+def telling_rows(values: list[np.ndarray]) -> np.ndarray:
+    """A few rows from which, with those of other blocks, `time_parts` concludes what it would from all."""
+    filled = [np.where(np.isnan(each), np.nanmax(each, initial=-np.inf), each) for each in values]
+    rows = [*(each.argmin() for each in filled), *(np.nan_to_num(each, nan=-np.inf).argmax() for each in values)]
+    no_dates = np.isnan(_compact(values[0])) & ~np.isnan(values[0])
+    no_months = _firsts(*values[:2]).is_null().to_numpy() if len(values) > 1 else no_dates
+    return np.array([*rows, no_dates.argmax(), no_months.argmax()])
+
+
 def is_dated(parts: list[str]) -> bool:
     return parts not in ([], ["number"], ["clock"])
 
@@ -115,16 +124,30 @@ def in_time_order(times: np.ndarray, series: np.ndarray, dated: bool) -> tuple[n
     for rows in (known, known[::-1]) if dated else ():
         order = rows[np.argsort(series[rows], kind="stable")]
         own, inside = times[order], np.diff(series[order]) == 0
-        back = np.flatnonzero(inside & (np.diff(own) < 0))
-        in_the_night = (own[back] - own[back + 1] <= 3_600) & ((own[back + 1] + 3_600) % DAY < 5 * 3_600)
-        if len(back) and in_the_night.all() and len(back) < len(own) / 4:
-            events.note(f"the clock goes back at {moment_text(own[back[0] + 1], True)}, so the rows keep their order")
+        before, after = own[:-1][inside], own[1:][inside]
+        if is_the_clock(count_falls(before, after), len(own)):
+            note_clock_change(after[(after < before).argmax()])
             rising = pl.DataFrame({"time": own, "series": series[order]}).select(
                 pl.col("time").cum_max().over("series")
             )
             return order, rising.to_series().to_numpy()
     order = known[np.lexsort((times[known], series[known]))]
     return order, times[order]
+
+
+def count_falls(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Of neighbouring rows' times: how often the second is earlier, and how often a change of clocks explains it."""
+    before, after = before[fell := after < before], after[fell]
+    return np.array([len(after), np.count_nonzero((before - after <= 3_600) & ((after + 3_600) % DAY < 5 * 3_600))])
+
+
+def is_the_clock(falls: np.ndarray, rows: int) -> bool:
+    """Whether the rows are in order but for changes of clocks, given their `count_falls`."""
+    return bool(0 < falls[0] == falls[1] and falls[0] < rows / 4)
+
+
+def note_clock_change(moment: float) -> None:
+    events.note(f"the clock goes back at {moment_text(moment, True)}, so the rows keep their order")
 
 
 def report_irregularities(times: np.ndarray, series: np.ndarray, dated: bool, grouped: bool) -> None:

@@ -1,0 +1,82 @@
+"""The columns that a forecast reads, as they came, in blocks in a scratch folder."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import polars as pl
+
+from headrace import events
+from headrace.engines.blocks import Block, Blocks
+from headrace.formats.tables.columns import Column, as_text
+from headrace.formats.tables.date_orders import distinct_days
+from headrace.formats.tables.pieces import Batch
+from headrace.formats.tables.source import TableSource
+from headrace.formats.tables.typed import cells_throughout
+from headrace.formats.tables.typed_blocks import PARSED, TableBlock, store
+from headrace.kinds.table.notation import as_written_in
+from headrace.storage.places import Place
+
+_FIRST_ROWS = 20_000
+_Column = TypeVar("_Column", bound=Column)
+
+
+class RawBlock(Block):
+    def __init__(self, number: int, rows: slice, folder: Place, types: dict[str, pl.DataType]) -> None:
+        super().__init__(number, rows, folder)
+        self._types = types
+        self._stored = TableBlock(number, rows, folder, {name: (PARSED, at) for at, name in enumerate(types)}, [])
+
+    def frame(self, names: list[str]) -> pl.DataFrame:
+        """With the types that the table has as a whole: those of its files, or of its JSON lines, may differ."""
+        return pl.DataFrame([each.cast(self._types[each.name]) for each in self._stored.frame(names)])
+
+
+def store_blocks(source: TableSource, names: list[str], most_rows: int, folder: Place) -> Blocks[RawBlock]:
+    def work(number: int, batches: Iterator[Batch]) -> list[tuple[Place, int, pl.Schema]]:
+        frames = (pl.DataFrame([each.frame[name].alias(str(at)) for at, name in enumerate(names)]) for each in batches)
+        stored = []
+        for at, frame in enumerate(_regrouped(frames, most_rows)):
+            store(frame.get_columns(), (own := folder / f"{number}-{at}") / PARSED)
+            stored.append((own, frame.height, frame.schema))
+        return stored
+
+    found, widest, rows = [], list[pl.DataFrame](), 0
+    for own, size, schema in (each for stored in source.map(work, text="reading") for each in stored):
+        widest = [pl.concat([*widest, pl.DataFrame(schema=schema)], how="vertical_relaxed")]
+        found.append((slice(rows, rows + size), own))
+        rows += size
+    for note in source.new_notes():
+        events.note(note)
+    types = dict(zip(names, widest[0].dtypes, strict=True)) if widest else {}
+    return Blocks(source.engine, [RawBlock(at, *each, types) for at, each in enumerate(found)])
+
+
+def _regrouped(frames: Iterator[pl.DataFrame], most_rows: int) -> Iterator[pl.DataFrame]:
+    held, rows = list[pl.DataFrame](), 0
+    for frame in (piece for each in frames for piece in each.iter_slices(most_rows)):
+        if rows + frame.height > most_rows:
+            yield pl.concat(held, how="vertical_relaxed")
+            held, rows = [], 0
+        held.append(frame)
+        rows += frame.height
+    if held:
+        yield pl.concat(held, how="vertical_relaxed")
+
+
+def as_written(columns: list[_Column], blocks: Blocks[Any], names: dict[str, str]) -> list[_Column]:
+    """`as_written_in`, for blocks that have a `frame`, whose `names` for the columns may be others."""
+
+    def head(block: Any) -> pl.DataFrame:
+        frame = block.frame([names[each.name] for each in columns]).head(_FIRST_ROWS - block.rows.start)
+        return pl.DataFrame([frame[names[each.name]].alias(each.name) for each in columns])
+
+    def throughout(name: str) -> pl.Series:
+        def distinct(block: Any) -> pl.DataFrame:
+            return distinct_days(as_text(block.frame([names[name]]).to_series()).drop_nulls()).alias(name).to_frame()
+
+        return cells_throughout(blocks.map(distinct), name)
+
+    if not columns:
+        return []
+    first = pl.concat(blocks.engine.map(head, [each for each in blocks.each if each.rows.start < _FIRST_ROWS]))
+    return as_written_in(columns, first, throughout)

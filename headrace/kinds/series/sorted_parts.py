@@ -1,0 +1,83 @@
+"""Raw rows in order of series and time, as parts in a scratch folder."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from headrace.engines.blocks import Block, Blocks
+from headrace.engines.exchange import Inbox, Receipt, as_bytes, from_bytes, inboxes, key_order, range_numbers, send
+from headrace.kinds.series.manifest import Window
+from headrace.kinds.series.raw_blocks import RawBlock
+from headrace.kinds.series.sort_keys import Sorting
+from headrace.kinds.series.timeline import note_clock_change
+from headrace.kinds.table.predictions import Selection
+from headrace.storage.places import Place, delete_folder, write_file
+
+_Moment = tuple[int, float]  # a row's series and time
+
+
+class SortedPart(Block):
+    """Its files hold the data's columns under their positions, and "series", "time", "row" and "cell 0" and so on."""
+
+    folder: Place
+
+    def __init__(self, number: int, rows: slice, folder: Place, names: list[str]) -> None:
+        super().__init__(number, rows, folder)
+        self._names = names
+
+    def read(self, piece: str = "whole") -> pl.DataFrame:
+        """Its "head" and its "tail" are what its neighbours' windows reach."""
+        return from_bytes((self.folder / piece).read_bytes())
+
+    def named(self, stored: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame([stored[str(at)].alias(name) for at, name in enumerate(self._names)])
+
+    def frame(self, names: list[str]) -> pl.DataFrame:
+        whole = self.named(self.read())
+        return pl.DataFrame([whole[name] for name in names])
+
+
+@dataclass(frozen=True)
+class _Sorted:
+    rows: int
+    first: _Moment
+    last: _Moment
+    fall: float | None  # the first time that is earlier than the one before it
+
+
+def sort_blocks(
+    blocks: Blocks[RawBlock], select: Selection, sorting: Sorting, window: Window, folder: Place
+) -> Blocks[SortedPart]:
+    names, mail = list(select.names.values()), folder / "mail"
+
+    def scatter(block: RawBlock) -> Receipt:
+        series, times, rows = sorting.numbers(block["hashes"]), block["times"], block.positions
+        own = {"series": series, "time": times, "row": rows}
+        own |= {f"cell {at}": each for at, each in enumerate(block["cells"])}
+        cells = [each.alias(str(at)) for at, each in enumerate(select(block.frame(names)))]
+        addressees = range_numbers(sorting.keys(series, times, rows), sorting.firsts)
+        return send(mail, block.number, pl.DataFrame(own).hstack(cells), np.where(np.isnan(times), -1, addressees))
+
+    def gather(addressed: tuple[int, Inbox]) -> _Sorted:
+        number, frame = addressed[0], pl.concat(addressed[1].frames(), rechunk=True)
+        frame = frame[key_order(sorting.keys(*(frame[name].to_numpy() for name in ("series", "time", "row"))))]
+        falls = frame["time"].filter((frame["time"].diff() < 0) & (frame["series"].diff() == 0))
+        pieces = {"whole": frame, "head": frame.head(window.horizon), "tail": frame.tail(window.lookback)}
+        for name, piece in pieces.items():
+            write_file(folder / str(number) / name, as_bytes(piece))
+        first, last = ((frame["series"][at], frame["time"][at]) for at in (0, -1))
+        return _Sorted(frame.height, first, last, falls[0] if len(falls) else None)
+
+    addressed = inboxes(mail, blocks.map(scatter, "sorting"), 1 + sorting.firsts.shape[1])
+    found = list(blocks.engine.map(gather, list(enumerate(addressed)), "sorting"))
+    if blocks.engine.is_local:
+        delete_folder(mail)
+    parts, falls, start, last = [], [], 0, (-1, 0.0)
+    for number, each in enumerate(found):
+        parts.append(SortedPart(number, slice(start, start + each.rows), folder / str(number), [*select.names]))
+        falls += [each.first[1] if each.first < last else None, each.fall]
+        start, last = start + each.rows, each.last
+    if sorting.direction:
+        note_clock_change(next(each for each in falls if each is not None))
+    return Blocks(blocks.engine, parts)

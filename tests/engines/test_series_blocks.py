@@ -1,0 +1,283 @@
+"""A series gives one dataset and one set of forecasts, wherever its blocks end and whatever runs them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from helpers import write
+from polars.testing import assert_frame_equal
+from scattered import Scattered, contents, in_place_of_ray
+
+from headrace import HeadraceError, events, load_dataset, load_model
+from headrace.components import compare_models, evaluate, predict, preprocess_series, train
+from headrace.engines.destination import Destination
+from headrace.engines.engine import LOCAL
+from headrace.formats.tables.parts import TableOutput
+from headrace.kinds.kind import PredictRequest, joined
+from headrace.kinds.loading import kind_of
+from headrace.kinds.series.backtest import Backtest
+from headrace.tasks.regression.outcome import predicted_columns
+
+
+def shrink(monkeypatch, size=4_000, rows=70):
+    in_place_of_ray(monkeypatch)
+    monkeypatch.setattr("headrace.formats.tables.text.BLOCK_BYTES", size)
+    monkeypatch.setattr("headrace.formats.tables.text._SAMPLE_BYTES", 1_000)
+    monkeypatch.setattr("headrace.kinds.series.predictions._MOST_ROWS", rows)
+
+
+def shops(lengths=(90, 4, 60, 75), future=(3, 0, 5, 3), start="2024-10-25"):
+    """Hours of several shops, each ending in rows without a label. The second is too short for a window."""
+    random, frames = np.random.default_rng(0), []
+    for number, (length, ahead) in enumerate(zip(lengths, future, strict=True)):
+        rows = length + ahead
+        frame = {
+            "shop": f"shop {9 - number}",
+            "when": pd.date_range(start, periods=rows, freq="h"),
+            "y": np.append(random.normal(20, 5, length).round(2), [np.nan] * ahead),
+            "price": random.normal(5, 1, rows).round(2),
+            "sky": random.choice(["sun", "rain"], rows),
+            "weight": random.integers(1, 4, rows),
+            "part": np.where(np.arange(rows) < 0.7 * length, "train", "test"),
+        }
+        frames.append(pd.DataFrame(frame))
+    return pd.concat(frames, ignore_index=True).rename_axis("id").reset_index()
+
+
+def changed(rows, column, value):
+    frame = shops().astype({column: object})
+    frame.loc[rows, column] = value
+    return frame
+
+
+def autumn(again=50):
+    """In local time, which steps back at night."""
+    frame = shops()
+    hour = frame.groupby("shop").cumcount()
+    return frame.assign(when=pd.Timestamp("2024-10-26 14:30") + (hour - 4 * (hour >= again)) * pd.Timedelta("15min"))
+
+
+TABLES = {
+    "by series": shops,
+    "by time": lambda: shops().sort_values("when", kind="stable"),
+    "reversed": lambda: shops()[::-1],
+    "shuffled": lambda: shops().sample(frac=1, random_state=0),
+    "gaps": lambda: shops().drop([20, 21, 22, 120]).sample(frac=1, random_state=1),
+    "blank labels": lambda: changed([*range(15, 62), 130], "y", None),
+    "no times": lambda: changed([7, 150, 151], "when", None),
+    "one time twice": lambda: pd.concat([shops(), shops()[30:33].assign(y=1.0)]),
+    "long future": lambda: shops((60, 4, 90), (95, 50, 0)),
+    "autumn": autumn,
+    "autumn by time": lambda: (frame := autumn()).iloc[np.argsort(frame.groupby("shop").cumcount(), kind="stable")],
+    "autumn reversed": lambda: autumn()[::-1],
+}
+COMMON = {"label": "y", "lookback": 6, "horizon": 3, "group": "shop", "time": ["when"], "drop": ["part", "id"]}
+SETTINGS = {
+    "plain": {},
+    "known": {"known": ["price", "sky"], "derive": {"dear": "price * 2"}},
+    "one series": {"group": None, "time": [], "horizon": 1, "lookback": 50},
+    "given": {"split": "part", "weight": "weight", "id": "id", "drop": []},
+    "fold": {"fold": "1/2", "test_size": 0.3},
+}
+DATASETS = [(table, "plain") for table in ("blank labels", "no times", "autumn reversed")]
+DATASETS += [("gaps", "known"), ("by series", "one series"), ("by time", "given"), ("reversed", "fold")]
+
+
+def told(work):
+    """What it returns or the error that it raises, and what it says."""
+    said = []
+    with events.sending_to(said.append):
+        try:
+            result = work()
+        except HeadraceError as error:
+            result = str(error)
+    return result, [each["text"] for each in said if each["event"] in ("note", "warning")]
+
+
+@pytest.mark.parametrize(("table", "settings"), DATASETS)
+def test_blocks_and_engines_give_the_dataset_of_one_block(table, settings, monkeypatch):
+    TABLES[table]().to_csv("t.csv", index=False)
+
+    def made(name, **more):
+        _, said = told(lambda: preprocess_series(Path("t.csv"), Path(name), **COMMON | SETTINGS[settings], **more))
+        return contents(name), said
+
+    whole = made("whole")
+    shrink(monkeypatch)
+    assert made("local") == made("ray", engine="ray", shards="apart") == whole
+    one, sharded = (load_dataset(name)["train"] for name in ("whole", "ray"))
+    assert len(sharded.shards.each) > 2 and not one.shards
+    np.testing.assert_equal(sharded.gather(np.arange(len(sharded))), (one.features[:], one.labels[:]))
+
+
+def test_a_split_may_be_empty_and_months_may_look_like_numbers(monkeypatch):
+    months = pd.date_range("1990-01-01", periods=400, freq="MS").strftime("%m.%Y")
+    pd.DataFrame({"month": months, "y": np.arange(400) % 7}).to_csv("t.csv", index=False)
+    shrink(monkeypatch, 1_200)
+    preprocess_series(Path("t.csv"), Path("dataset"), "y", 3, time=["month"], val_size=0, engine="ray")
+    dataset = load_dataset("dataset")
+    assert dataset.info.cadence.months == 1 and dataset["validation"].features[:].shape[0] == 0
+    assert np.append(dataset["train"].labels, dataset["test"].labels).tolist() == (np.arange(3, 400) % 7).tolist()
+
+
+class Checksum:
+    """A forecaster in which every cell of a window counts, and its place."""
+
+    def __init__(self, horizon):
+        self.horizon = horizon
+
+    def predict_batches(self, batches):
+        for batch in batches:
+            total = 0
+            for cells in (each for name, each in batch.items() if name[0] != "+"):
+                numbers = np.vectorize(lambda text: sum(text.encode()))(cells) if cells.dtype == object else cells
+                total += (np.nan_to_num(numbers, nan=-1) * np.arange(1, cells.shape[1] + 1)).sum(axis=1)
+            passed = {name[1:]: each for name, each in batch.items() if name[0] == "+"}
+            yield {"value": np.float32(total[:, None] + np.arange(self.horizon)), **passed}
+
+
+@pytest.fixture(scope="module")
+def kinds(tmp_path_factory):
+    folder, found = tmp_path_factory.mktemp("kinds"), {}
+    shops((200, 200), (0, 0)).to_csv(folder / "t.csv", index=False)
+    for name in ("plain", "known", "one series"):
+        preprocess_series(folder / "t.csv", folder / name, **COMMON | SETTINGS[name])
+        found[name] = kind_of(load_dataset(folder / name).info)
+    return found
+
+
+def written(kind, path, future, engine):
+    with TableOutput(Destination(Path("out.parquet")), "parquet", False, engine) as output:
+        request = PredictRequest(Path(path), [], None, None)
+        kind.write_predictions(Checksum(kind.info.window.horizon), request, output, future)
+        output.finish()
+    return pl.read_parquet(Path("out.parquet").read_bytes())
+
+
+def in_memory(kind, path, future, rows):
+    model = Checksum(kind.info.window.horizon)
+    if future:
+        return pl.concat(kind.future(model, path))
+    outputs = joined(model.predict_batches(kind.feed(path)))
+    values = np.full((rows, model.horizon), np.nan)
+    values[outputs["last_row"]] = outputs["value"]
+    return pl.DataFrame(predicted_columns({"value": values})).fill_nan(None)
+
+
+def check_alike(kind, frame, monkeypatch, rows=70, path="t.csv", engine=None):
+    """Returns all that was said, errors too."""
+    if path == "t.csv":
+        frame.to_csv(path, index=False)
+    expected = [told(lambda future=future: in_memory(kind, path, future, len(frame))) for future in (False, True)]
+    shrink(monkeypatch, rows=rows)
+    for future, (wanted, said) in enumerate(expected):
+        found = told(lambda future=future: written(kind, path, future, engine or Scattered()))
+        assert found[1] == said
+        if isinstance(wanted, str):
+            assert found[0] == wanted
+        else:
+            assert_frame_equal(found[0], wanted, check_exact=True)
+    return "\n".join(line for result, said in expected for line in [*said, result] if isinstance(line, str))
+
+
+@pytest.mark.parametrize(("table", "model"), list(zip(TABLES, ["known", "plain"] * 6, strict=True)))
+def test_forecasts_in_blocks_are_those_made_in_memory(table, model, kinds, monkeypatch):
+    said = check_alike(kinds[model], TABLES[table](), monkeypatch)
+    assert ("the clock goes back at 2024-10-27 02:00" in said) == table.startswith("autumn")
+
+
+def test_threads_give_the_same_forecasts(kinds, monkeypatch):
+    check_alike(kinds["known"], TABLES["shuffled"](), monkeypatch, engine=LOCAL)
+
+
+def test_a_window_may_span_many_parts(kinds, monkeypatch):
+    check_alike(kinds["one series"], shops((60,), (2,)), monkeypatch, rows=16)
+    check_alike(kinds["known"], shops((7,), (4,)).sample(frac=1, random_state=0), monkeypatch, rows=2)
+
+
+def test_the_clock_may_go_back_where_a_part_ends(kinds, monkeypatch):
+    frame = autumn()[43:53].assign(y=[*range(8), None, None])
+    assert "the clock goes back" in check_alike(kinds["plain"], frame, monkeypatch, rows=1)
+
+
+FAULTS = {
+    "no series in the data is that long": lambda: shops((5, 4, 5), (0, 0, 0)),
+    "Add a row for each": lambda: shops((7, 8), (0, 0)),
+    "shop 6, shop 5 and 3 more, with fewer than 6 rows": lambda: shops([3] * 8 + [50], [3] * 9),
+    "is blank in 2 future rows, first in row 92": lambda: changed([91, 238], "price", None),
+    "must follow the last label step by step": lambda: shops().drop(157),
+    "row 201: column 'price' is infinite": lambda: changed([200], "price", np.inf),
+    "the rows are 1 day apart": lambda: shops().assign(when=pd.date_range("2024-01-01", periods=240)),
+    "has 2 cells without a number": lambda: changed([3, 200], "price", "dear"),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_what_is_said_of_all_series_is_said_once(message, kinds, monkeypatch):
+    assert message in check_alike(kinds["known"], FAULTS[message](), monkeypatch)
+
+
+def test_a_long_table_has_its_step_found_from_a_sample(kinds, monkeypatch):
+    monkeypatch.setattr("headrace.kinds.series.stretches._ROWS_FOR_CADENCE", 60)
+    assert "1 day apart" in check_alike(kinds["plain"], FAULTS["the rows are 1 day apart"](), monkeypatch)
+
+
+def test_files_may_differ_in_their_types(kinds, monkeypatch):
+    Path("files").mkdir()
+    (frame := shops())[:100].assign(price=5).to_parquet("files/a.parquet")
+    frame[100:].to_parquet("files/b.parquet")
+    check_alike(kinds["known"], frame, monkeypatch, path="files")
+
+
+def test_a_model_that_does_not_record_what_its_time_columns_hold(monkeypatch):
+    frame = pd.DataFrame({"year": np.arange(104) // 52 + 2021, "n": np.arange(104) % 52 + 1, "y": np.arange(104) % 5})
+    frame.to_csv("t.csv", index=False)
+    preprocess_series(Path("t.csv"), Path("dataset"), "y", 3, time=["year", "n"])
+    info = load_dataset("dataset").info.model_copy(update={"time_parts": [], "cadence": None})
+    assert not check_alike(kind_of(info), frame, monkeypatch, rows=10)
+
+
+def test_percentages_are_read_alike_in_all_parts(kinds, monkeypatch):
+    info = kinds["plain"].info
+    features = [replace(each, unit="%") if each.name == "price" else each for each in info.features]
+    frame = changed(range(100), "price", 0.01)
+    check_alike(kind_of(info.model_copy(update={"features": features})), frame, monkeypatch)
+
+
+def test_a_sharded_series_is_trained_on_scored_and_predicted(tf, monkeypatch):
+    (frame := TABLES["shuffled"]()).to_csv("t.csv", index=False)
+    settings = COMMON | {"known": ["price"], "test_size": 0.3}
+    for name in ("whole", "sharded"):
+        for fold in (1, 2):
+            preprocess_series(Path("t.csv"), Path(f"{name}{fold}"), **settings, fold=f"{fold}/2")
+        shrink(monkeypatch)
+    write("m.py", "import keras\ndef build(x, units): return keras.layers.Dense(units)(keras.layers.Flatten()(x))")
+    train(Path("sharded1"), Path("model"), epochs=1, model_fn="m.py:build")
+
+    def scores(name):
+        folds, model, outputs = [Path(f"{name}{fold}") for fold in (1, 2)], Path("model"), Path(name)
+        outputs.mkdir()
+        one = evaluate(folds[0], model, outputs, outputs / "one.html", ["sky"], importance=False)
+        gate = compare_models(folds[1], model, "model", outputs / "verdict", outputs / "gate.html")
+        outcomes = []
+        for dataset in map(load_dataset, folds):
+            kind, test = kind_of(dataset.info), dataset["test"]
+            outcomes.append(kind.outcome(test, [], Checksum(3).predict_batches(kind.raw_batches(test))))
+        backtest = Backtest(dataset.info, outcomes)
+        return one, gate, backtest.folds, backtest.outcome.details()
+
+    assert scores("sharded") == scores("whole")
+
+    def predicted(**settings):
+        predict(Path("model"), Path("t.csv"), Path("out.csv"), Path("masks"), ["id"], engine="ray", **settings)
+        return pd.read_csv("out.csv")
+
+    model, rows, future = load_model("model"), predicted(), predicted(future=True)
+    expected = model.predict("t.csv")
+    assert rows["id"].tolist() == frame["id"].tolist() and rows["prediction"].count() == len(expected["value"])
+    np.testing.assert_allclose(rows.iloc[expected["last_row"], 1:], expected["value"], rtol=1e-5)
+    np.testing.assert_allclose(future["prediction"], model.predict("t.csv", future=True)["prediction"], rtol=1e-5)
+    assert sorted(future["id"]) == [90, 91, 92, 157, 158, 159, 237, 238, 239]
