@@ -65,7 +65,7 @@ components:
           parameterType: LIST
         shards:
           defaultValue: 'null'
-          description: A bucket prefix or a shared folder that gets the predictions as many files. `predictions` then lists them.
+          description: A bucket prefix or a shared folder for the predictions as many files. `predictions` then lists them.
           isOptional: true
           parameterType: STRING
         skip_rows:
@@ -221,7 +221,7 @@ root:
         parameterType: LIST
       shards:
         defaultValue: 'null'
-        description: A bucket prefix or a shared folder that gets the predictions as many files. `predictions` then lists them.
+        description: A bucket prefix or a shared folder for the predictions as many files. `predictions` then lists them.
         isOptional: true
         parameterType: STRING
       skip_rows:

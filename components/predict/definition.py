@@ -32,7 +32,7 @@ def predict(
         model: What train wrote, a version in a registry, or a registry, which stands for its live version.
         data: A table, a folder of images or sounds, or a manifest of arrays or its folder. No label is needed.
         predictions: `prediction`, and each class's probability. For a series, the forecast that follows the row.
-        masks: For segmentation, a PNG for each image. Otherwise it is empty.
+        masks: For segmentation, a PNG for each image, unless `shards` gets them. Otherwise it is empty.
         keep: Columns of the table or manifest to copy beside the predictions, such as an id.
         format: What `predictions` is written as.
         encoding: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.

@@ -7,6 +7,7 @@
 #    data: system.Artifact
 #    decimal: str [Default: 'auto']
 #    encoding: str [Default: 'null']
+#    engine: str [Default: 'local']
 #    group: str [Default: 'null']
 #    id: str [Default: 'null']
 #    label: str [Default: 'label']
@@ -14,6 +15,7 @@
 #    not_missing: list [Default: []]
 #    path: str [Default: 'null']
 #    seed: int [Default: 0.0]
+#    shards: str [Default: 'null']
 #    skip_rows: str [Default: 'auto']
 #    split: str [Default: 'null']
 #    task: str [Default: 'auto']
@@ -53,6 +55,11 @@ components:
           description: Needed only if the manifest is not UTF-8, UTF-16 or Windows-1252.
           isOptional: true
           parameterType: STRING
+        engine:
+          defaultValue: local
+          description: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+          isOptional: true
+          parameterType: STRING
         group:
           defaultValue: 'null'
           description: A column whose arrays stay in one split, such as a speaker.
@@ -88,6 +95,11 @@ components:
           description: Chooses the split.
           isOptional: true
           parameterType: NUMBER_INTEGER
+        shards:
+          defaultValue: 'null'
+          description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
+          isOptional: true
+          parameterType: STRING
         skip_rows:
           defaultValue: auto
           description: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
@@ -191,6 +203,10 @@ deploymentSpec:
         - '{{$.inputs.parameters[''weight'']}}'
         - --content
         - '{{$.inputs.parameters[''content'']}}'
+        - --engine
+        - '{{$.inputs.parameters[''engine'']}}'
+        - --shards
+        - '{{$.inputs.parameters[''shards'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -240,6 +256,8 @@ root:
               componentInputParameter: decimal
             encoding:
               componentInputParameter: encoding
+            engine:
+              componentInputParameter: engine
             group:
               componentInputParameter: group
             id:
@@ -254,6 +272,8 @@ root:
               componentInputParameter: path
             seed:
               componentInputParameter: seed
+            shards:
+              componentInputParameter: shards
             skip_rows:
               componentInputParameter: skip_rows
             split:
@@ -297,6 +317,11 @@ root:
         description: Needed only if the manifest is not UTF-8, UTF-16 or Windows-1252.
         isOptional: true
         parameterType: STRING
+      engine:
+        defaultValue: local
+        description: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+        isOptional: true
+        parameterType: STRING
       group:
         defaultValue: 'null'
         description: A column whose arrays stay in one split, such as a speaker.
@@ -332,6 +357,11 @@ root:
         description: Chooses the split.
         isOptional: true
         parameterType: NUMBER_INTEGER
+      shards:
+        defaultValue: 'null'
+        description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
+        isOptional: true
+        parameterType: STRING
       skip_rows:
         defaultValue: auto
         description: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.

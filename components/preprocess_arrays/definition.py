@@ -2,8 +2,9 @@ from typing import Literal
 
 from headrace.graph.artifacts import ArrayManifest, Dataset, Input, Output
 from headrace.graph.component import component
+from headrace.graph.values import Location
 
-from ..common import Positive, Prepared, Seed, TestSize, ValSize, given_data
+from ..common import EngineName, Positive, Prepared, Seed, TestSize, ValSize, given_data, preprocessing, read_by_nodes
 
 
 @component
@@ -29,6 +30,8 @@ def preprocess_arrays(
     split: str | None = None,
     weight: str | None = None,
     content: Literal["auto", "spectrogram", "other"] = "auto",
+    engine: EngineName = "local",
+    shards: Location | None = None,
 ) -> Prepared:
     """Gather the .npy files that a manifest names, such as spectrograms, bring them to one length, and split them.
 
@@ -55,6 +58,8 @@ def preprocess_arrays(
         weight: A column of sample weights, for training and for the metrics. It is not learnt from.
         content: A spectrogram is normalised and augmented as sound is. auto takes arrays for spectrograms where they
             have 16 channels or more, and each goes with the next.
+        engine: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+        shards: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
 
     Returns:
         shapes: Each split's arrays and labels.
@@ -63,15 +68,19 @@ def preprocess_arrays(
     from headrace.datasets.splits import Shares
     from headrace.formats.tables.inference import ReadOptions
     from headrace.formats.tables.source import TableSource
+    from headrace.kinds.arrays.listing import ArrayFiles
     from headrace.kinds.arrays.preprocess import Listing, preprocess
     from headrace.kinds.table.roles import Roles
 
-    source = TableSource(data, encoding, skip_rows, given_data(val_data, test_data))
-    listing = Listing(
-        source,
-        Roles.find(source, label, [], group, id, split, weight, {}),
-        path,
-        ReadOptions(decimal=decimal, not_missing=not_missing),
-        task,
-    )
-    return Prepared.of(preprocess(listing, dataset, time_axis, length, content, Shares(test_size, val_size), seed))
+    shares, options = Shares(test_size, val_size), ReadOptions(decimal=decimal, not_missing=not_missing)
+    with preprocessing(engine, dataset, shards) as (running, destination):
+        given = {name: ArrayFiles.find(each, running) for name, each in given_data(val_data, test_data).items()}
+        own = ArrayFiles.find(data, running)
+        source = TableSource(own.manifest, encoding, skip_rows, {name: each.manifest for name, each in given.items()})
+        roles = Roles.find(source, label, [], group, id, split, weight, {})
+        listing = Listing(source, {"": own, **given}, roles, path, options, task)
+        made = preprocess(listing, running, destination, time_axis, length, content, shares, seed)
+    return Prepared.of(made)
+
+
+preprocess_arrays.reads_in_place = read_by_nodes

@@ -6,6 +6,7 @@
 #    bands: int [Default: 64.0]
 #    data: system.Artifact
 #    encoding: str [Default: 'null']
+#    engine: str [Default: 'local']
 #    group: str [Default: 'null']
 #    label: str [Default: 'null']
 #    labels: str [Default: 'null']
@@ -14,6 +15,7 @@
 #    sample_rate: int [Default: -1.0]
 #    seconds: float [Default: -1.0]
 #    seed: int [Default: 0.0]
+#    shards: str [Default: 'null']
 #    split: str [Default: 'null']
 #    task: str [Default: 'auto']
 #    test_data: str [Default: 'null']
@@ -44,6 +46,11 @@ components:
         encoding:
           defaultValue: 'null'
           description: Needed only if the table is not UTF-8, UTF-16 or Windows-1252.
+          isOptional: true
+          parameterType: STRING
+        engine:
+          defaultValue: local
+          description: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
           isOptional: true
           parameterType: STRING
         group:
@@ -86,6 +93,11 @@ components:
           description: Chooses the split.
           isOptional: true
           parameterType: NUMBER_INTEGER
+        shards:
+          defaultValue: 'null'
+          description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
+          isOptional: true
+          parameterType: STRING
         split:
           defaultValue: 'null'
           description: Its column that says train, validation or test.
@@ -175,6 +187,10 @@ deploymentSpec:
         - '{{$.inputs.parameters[''weight'']}}'
         - --encoding
         - '{{$.inputs.parameters[''encoding'']}}'
+        - --engine
+        - '{{$.inputs.parameters[''engine'']}}'
+        - --shards
+        - '{{$.inputs.parameters[''shards'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -222,6 +238,8 @@ root:
               componentInputParameter: bands
             encoding:
               componentInputParameter: encoding
+            engine:
+              componentInputParameter: engine
             group:
               componentInputParameter: group
             label:
@@ -238,6 +256,8 @@ root:
               componentInputParameter: seconds
             seed:
               componentInputParameter: seed
+            shards:
+              componentInputParameter: shards
             split:
               componentInputParameter: split
             task:
@@ -270,6 +290,11 @@ root:
       encoding:
         defaultValue: 'null'
         description: Needed only if the table is not UTF-8, UTF-16 or Windows-1252.
+        isOptional: true
+        parameterType: STRING
+      engine:
+        defaultValue: local
+        description: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
         isOptional: true
         parameterType: STRING
       group:
@@ -312,6 +337,11 @@ root:
         description: Chooses the split.
         isOptional: true
         parameterType: NUMBER_INTEGER
+      shards:
+        defaultValue: 'null'
+        description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
+        isOptional: true
+        parameterType: STRING
       split:
         defaultValue: 'null'
         description: Its column that says train, validation or test.

@@ -5,8 +5,9 @@ from pydantic import Field
 from headrace.errors import require
 from headrace.graph.artifacts import Data, Dataset, Folder, Input, Output
 from headrace.graph.component import component
+from headrace.graph.values import Location
 
-from ..common import Prepared, Seed, Share, TestSize, ValSize, given_data
+from ..common import EngineName, Prepared, Seed, Share, TestSize, ValSize, given_data, preprocessing, read_by_nodes
 
 
 @component
@@ -30,6 +31,8 @@ def preprocess_audio(
     split: str | None = None,
     weight: str | None = None,
     encoding: str | None = None,
+    engine: EngineName = "local",
+    shards: Location | None = None,
 ) -> Prepared:
     """Bring WAV, FLAC and OGG files of any sample rate to log-mel spectrograms of one size, and split them.
 
@@ -54,6 +57,8 @@ def preprocess_audio(
         split: Its column that says train, validation or test.
         weight: Its column of sample weights, for training and for the metrics.
         encoding: Needed only if the table is not UTF-8, UTF-16 or Windows-1252.
+        engine: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+        shards: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
 
     Returns:
         shapes: Each split's sounds × frames × bands, and its labels.
@@ -67,6 +72,10 @@ def preprocess_audio(
 
     source = LabelSource(labels, label, path, task, group, split, weight, encoding)
     given, framing = given_data(val_data, test_data), Framing(sample_rate, seconds, bands)
-    return Prepared.of(
-        preprocess(data, given, source, dataset, framing, max_unusable, Shares(test_size, val_size), seed)
-    )
+    shares = Shares(test_size, val_size)
+    with preprocessing(engine, dataset, shards) as (running, destination):
+        made = preprocess(data, given, source, running, destination, framing, max_unusable, shares, seed)
+    return Prepared.of(made)
+
+
+preprocess_audio.reads_in_place = lambda arguments: (*names, "labels") if (names := read_by_nodes(arguments)) else ()

@@ -6,12 +6,14 @@
 #    backbone: str [Default: 'null']
 #    data: system.Artifact
 #    encoding: str [Default: 'null']
+#    engine: str [Default: 'local']
 #    group: str [Default: 'null']
 #    label: str [Default: 'null']
 #    labels: str [Default: 'null']
 #    max_unusable: float [Default: 0.1]
 #    path: str [Default: 'null']
 #    seed: int [Default: 0.0]
+#    shards: str [Default: 'null']
 #    size: int [Default: -1.0]
 #    split: str [Default: 'null']
 #    task: str [Default: 'auto']
@@ -45,6 +47,11 @@ components:
           description: Needed only if the table is not UTF-8, UTF-16 or Windows-1252.
           isOptional: true
           parameterType: STRING
+        engine:
+          defaultValue: local
+          description: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+          isOptional: true
+          parameterType: STRING
         group:
           defaultValue: 'null'
           description: Its column whose files stay in one split, such as a patient. With class folders it can be subfolder, the folder inside the class's.
@@ -75,6 +82,11 @@ components:
           description: Chooses the split.
           isOptional: true
           parameterType: NUMBER_INTEGER
+        shards:
+          defaultValue: 'null'
+          description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
+          isOptional: true
+          parameterType: STRING
         size:
           defaultValue: -1.0
           description: Images are stretched to this many pixels square. By default 64, less if they are smaller, and 224 with a backbone.
@@ -167,6 +179,10 @@ deploymentSpec:
         - '{{$.inputs.parameters[''weight'']}}'
         - --encoding
         - '{{$.inputs.parameters[''encoding'']}}'
+        - --engine
+        - '{{$.inputs.parameters[''engine'']}}'
+        - --shards
+        - '{{$.inputs.parameters[''shards'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -214,6 +230,8 @@ root:
               componentInputParameter: backbone
             encoding:
               componentInputParameter: encoding
+            engine:
+              componentInputParameter: engine
             group:
               componentInputParameter: group
             label:
@@ -226,6 +244,8 @@ root:
               componentInputParameter: path
             seed:
               componentInputParameter: seed
+            shards:
+              componentInputParameter: shards
             size:
               componentInputParameter: size
             split:
@@ -262,6 +282,11 @@ root:
         description: Needed only if the table is not UTF-8, UTF-16 or Windows-1252.
         isOptional: true
         parameterType: STRING
+      engine:
+        defaultValue: local
+        description: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+        isOptional: true
+        parameterType: STRING
       group:
         defaultValue: 'null'
         description: Its column whose files stay in one split, such as a patient. With class folders it can be subfolder, the folder inside the class's.
@@ -292,6 +317,11 @@ root:
         description: Chooses the split.
         isOptional: true
         parameterType: NUMBER_INTEGER
+      shards:
+        defaultValue: 'null'
+        description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
+        isOptional: true
+        parameterType: STRING
       size:
         defaultValue: -1.0
         description: Images are stretched to this many pixels square. By default 64, less if they are smaller, and 224 with a backbone.

@@ -2,8 +2,20 @@ from typing import Literal
 
 from headrace.graph.artifacts import Data, Dataset, Folder, Input, Output
 from headrace.graph.component import component
+from headrace.graph.values import Location
 
-from ..common import Prepared, Seed, Share, Side, TestSize, ValSize, given_data
+from ..common import (
+    EngineName,
+    Prepared,
+    Seed,
+    Share,
+    Side,
+    TestSize,
+    ValSize,
+    given_data,
+    preprocessing,
+    read_by_nodes,
+)
 
 
 @component
@@ -26,6 +38,8 @@ def preprocess_images(
     split: str | None = None,
     weight: str | None = None,
     encoding: str | None = None,
+    engine: EngineName = "local",
+    shards: Location | None = None,
 ) -> Prepared:
     """Decode a folder of images once, and split them.
 
@@ -50,6 +64,8 @@ def preprocess_images(
         split: Its column that says train, validation or test.
         weight: Its column of sample weights, for training and for the metrics.
         encoding: Needed only if the table is not UTF-8, UTF-16 or Windows-1252.
+        engine: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+        shards: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
 
     Returns:
         shapes: Each split's images × height × width × 3, and its labels.
@@ -59,15 +75,12 @@ def preprocess_images(
     from headrace.kinds.files.labels import LabelSource
     from headrace.kinds.images.preprocess import preprocess
 
-    return Prepared.of(
-        preprocess(
-            data,
-            given_data(val_data, test_data),
-            LabelSource(labels, label, path, task, group, split, weight, encoding),
-            dataset,
-            size or (224 if backbone else None),
-            max_unusable,
-            Shares(test_size, val_size),
-            seed,
-        )
-    )
+    source = LabelSource(labels, label, path, task, group, split, weight, encoding)
+    given, shares = given_data(val_data, test_data), Shares(test_size, val_size)
+    size = size or (224 if backbone else None)
+    with preprocessing(engine, dataset, shards) as (running, destination):
+        made = preprocess(data, given, source, running, destination, size, max_unusable, shares, seed)
+    return Prepared.of(made)
+
+
+preprocess_images.reads_in_place = lambda arguments: (*names, "labels") if (names := read_by_nodes(arguments)) else ()

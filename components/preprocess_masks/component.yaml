@@ -4,11 +4,13 @@
 # Description: Pair images with their masks, find the classes, and split them.
 # Inputs:
 #    data: system.Artifact
+#    engine: str [Default: 'local']
 #    ignore: str [Default: 'null']
 #    labels: str [Default: 'null']
 #    mask_values: str [Default: 'auto']
 #    max_unusable: float [Default: 0.1]
 #    seed: int [Default: 0.0]
+#    shards: str [Default: 'null']
 #    size: int [Default: -1.0]
 #    test_data: str [Default: 'null']
 #    test_size: float [Default: 0.2]
@@ -29,6 +31,11 @@ components:
             schemaVersion: '0.0.1'
           description: A folder that holds images/ and masks/, or Pascal VOC's folders. With `labels`, any folder of images.
       parameters:
+        engine:
+          defaultValue: local
+          description: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+          isOptional: true
+          parameterType: STRING
         ignore:
           defaultValue: 'null'
           description: 'The value of unlabelled pixels, such as 255 or #e0e0c0. They are neither learnt nor scored.'
@@ -54,6 +61,11 @@ components:
           description: Chooses the split.
           isOptional: true
           parameterType: NUMBER_INTEGER
+        shards:
+          defaultValue: 'null'
+          description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
+          isOptional: true
+          parameterType: STRING
         size:
           defaultValue: -1.0
           description: Both are stretched to this many pixels square. By default 256, or less if they are smaller.
@@ -119,6 +131,10 @@ deploymentSpec:
         - '{{$.inputs.parameters[''val_data'']}}'
         - --labels
         - '{{$.inputs.parameters[''labels'']}}'
+        - --engine
+        - '{{$.inputs.parameters[''engine'']}}'
+        - --shards
+        - '{{$.inputs.parameters[''shards'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -162,6 +178,8 @@ root:
             data:
               componentInputArtifact: data
           parameters:
+            engine:
+              componentInputParameter: engine
             ignore:
               componentInputParameter: ignore
             labels:
@@ -172,6 +190,8 @@ root:
               componentInputParameter: max_unusable
             seed:
               componentInputParameter: seed
+            shards:
+              componentInputParameter: shards
             size:
               componentInputParameter: size
             test_data:
@@ -192,6 +212,11 @@ root:
           schemaVersion: '0.0.1'
         description: A folder that holds images/ and masks/, or Pascal VOC's folders. With `labels`, any folder of images.
     parameters:
+      engine:
+        defaultValue: local
+        description: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+        isOptional: true
+        parameterType: STRING
       ignore:
         defaultValue: 'null'
         description: 'The value of unlabelled pixels, such as 255 or #e0e0c0. They are neither learnt nor scored.'
@@ -217,6 +242,11 @@ root:
         description: Chooses the split.
         isOptional: true
         parameterType: NUMBER_INTEGER
+      shards:
+        defaultValue: 'null'
+        description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
+        isOptional: true
+        parameterType: STRING
       size:
         defaultValue: -1.0
         description: Both are stretched to this many pixels square. By default 256, or less if they are smaller.

@@ -2,8 +2,20 @@ from typing import Literal
 
 from headrace.graph.artifacts import Data, Dataset, Folder, Input, Output
 from headrace.graph.component import component
+from headrace.graph.values import Location
 
-from ..common import Prepared, Seed, Share, Side, TestSize, ValSize, given_data
+from ..common import (
+    EngineName,
+    Prepared,
+    Seed,
+    Share,
+    Side,
+    TestSize,
+    ValSize,
+    given_data,
+    preprocessing,
+    read_by_nodes,
+)
 
 
 @component
@@ -20,6 +32,8 @@ def preprocess_masks(
     test_data: Input[Folder] | None = None,
     val_data: Input[Folder] | None = None,
     labels: Input[Data] | None = None,
+    engine: EngineName = "local",
+    shards: Location | None = None,
 ) -> Prepared:
     """Pair images with their masks, find the classes, and split them.
 
@@ -37,6 +51,8 @@ def preprocess_masks(
         test_data: Your own test split, in the same form as `data`.
         val_data: Your own validation split. Without it, that is drawn from `data`.
         labels: A COCO file to draw the masks from; or a folder or a glob of several, such as one for each split.
+        engine: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+        shards: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
 
     Returns:
         shapes: Each split's images × height × width × 3, and its masks.
@@ -46,17 +62,12 @@ def preprocess_masks(
     from headrace.datasets.splits import Shares
     from headrace.kinds.masks.preprocess import preprocess
 
-    return Prepared.of(
-        preprocess(
-            data,
-            given_data(val_data, test_data),
-            labels,
-            dataset,
-            size,
-            mask_values,
-            ignore,
-            max_unusable,
-            Shares(test_size, val_size),
-            seed,
+    given, shares = given_data(val_data, test_data), Shares(test_size, val_size)
+    with preprocessing(engine, dataset, shards) as (running, destination):
+        made = preprocess(
+            data, given, labels, running, destination, size, mask_values, ignore, max_unusable, shares, seed
         )
-    )
+    return Prepared.of(made)
+
+
+preprocess_masks.reads_in_place = lambda arguments: (*names, "labels") if (names := read_by_nodes(arguments)) else ()

@@ -1,10 +1,13 @@
 """Means and spreads by channel, gathered a batch at a time."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from headrace.datasets.manifest import Record
+
+_VALUES_AT_ONCE = 250_000
 
 
 class Scaling(Record):
@@ -21,12 +24,21 @@ class Moments:
 
     def add(self, values: np.ndarray) -> None:
         """`values` is [observations, channels...]."""
-        if len(values):
-            self._origin = values.mean(axis=0, dtype=np.float64) if self._origin is None else self._origin
-            shifted = values - self._origin
-            self._count += len(values)
+        step = max(1, _VALUES_AT_ONCE // math.prod(values.shape[1:]))
+        for batch in (values[start : start + step] for start in range(0, len(values), step)):
+            self._origin = batch.mean(axis=0, dtype=np.float64) if self._origin is None else self._origin
+            shifted = batch - self._origin
+            self._count += len(batch)
             self._sum = self._sum + shifted.sum(axis=0)
             self._squares = self._squares + (shifted * shifted).sum(axis=0)
+
+    def merge(self, other: "Moments") -> None:
+        if other._origin is not None:
+            self._origin = other._origin if self._origin is None else self._origin
+            apart = other._origin - self._origin
+            self._count += other._count
+            self._sum = self._sum + other._sum + other._count * apart
+            self._squares = self._squares + other._squares + apart * (2 * other._sum + other._count * apart)
 
     def fitted(self) -> dict[str, Any]:
         """Scaling's fields. A channel that barely varies is not blown up to the size of the others."""

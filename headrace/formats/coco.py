@@ -10,7 +10,8 @@ from pydantic import BaseModel, ValidationError
 
 from headrace.errors import HeadraceError, require
 from headrace.formats.pictures import Unreadable
-from headrace.storage.files import is_hidden, list_files
+from headrace.storage.files import is_hidden
+from headrace.storage.places import Place, files_in, size_of
 
 MAX_BYTES = 1 << 30
 
@@ -48,19 +49,18 @@ class CocoImage:
     objects: list[tuple[str, Annotation]]  # each with its category's name
 
 
-def coco_files(location: Path) -> dict[str, Path]:
+def coco_files(location: Place) -> dict[str, Place]:
     """The .json files of a file, a folder or a glob."""
-    root, paths = list_files(location)
-    found = {name.as_posix(): root / name for path in paths if not is_hidden(name := path.relative_to(root))}
-    return {name: path for name, path in found.items() if path.suffix.lower() == ".json"}
+    found = files_in(location).items()
+    return {name: file for name, file in found if file.suffix.lower() == ".json" and not is_hidden(Path(name))}
 
 
-def read_coco(files: dict[str, Path]) -> list[CocoImage]:
+def read_coco(files: dict[str, Place]) -> list[CocoImage]:
     return [image for name, path in files.items() for image in _read(name, path)]
 
 
-def _read(name: str, path: Path) -> list[CocoImage]:
-    if path.stat().st_size > MAX_BYTES:
+def _read(name: str, path: Place) -> list[CocoImage]:
+    if size_of(path) > MAX_BYTES:
         raise HeadraceError(f"{name} is larger than {MAX_BYTES >> 30} GB. Split it into several COCO files.")
     try:
         file = _File.model_validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))

@@ -2,7 +2,9 @@
 
 import io
 import math
+import threading
 from collections import Counter
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from headrace.errors import HeadraceError, count
 
 MAX_VALUES = 250_000_000
+_parsing = threading.Lock()  # Python 3.11's parser of literals is not safe in threads
 
 
 class Unusable(Exception):
@@ -20,11 +23,11 @@ def read_array(source: Path | bytes) -> np.ndarray:
     """As float32 in C order; complex numbers as their magnitude."""
     try:
         with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
-            version = np.lib.format.read_magic(file)
-            read_header = (
-                np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+            width = 2 if np.lib.format.read_magic(file) == (1, 0) else 4
+            length = file.read(width)
+            shape, fortran_order, dtype = _parse_header(
+                length + file.read(min(int.from_bytes(length, "little"), 1 << 16)), width
             )
-            shape, fortran_order, dtype = read_header(file)
             if dtype.hasobject:
                 raise Unusable("it holds pickled objects, which are refused because loading them runs code")
             if math.prod(shape) > MAX_VALUES:
@@ -44,6 +47,14 @@ def read_array(source: Path | bytes) -> np.ndarray:
     except (ValueError, TypeError, EOFError):
         raise Unusable("it is not a .npy file; pickles and archives are refused") from None
     return as_float32(values)
+
+
+@lru_cache(maxsize=1_024)
+def _parse_header(header: bytes, width: int) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """It takes longer than reading a small array does, and many files have the same."""
+    read = np.lib.format.read_array_header_1_0 if width == 2 else np.lib.format.read_array_header_2_0
+    with _parsing:
+        return read(io.BytesIO(header))
 
 
 def as_float32(values: np.ndarray) -> np.ndarray:

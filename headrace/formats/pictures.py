@@ -4,10 +4,12 @@ import io
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+
+from headrace.errors import HeadraceError
 
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF")
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".heic", ".avif"}
@@ -50,13 +52,12 @@ class Picture:
     extent: Extent | None
 
 
-def is_image(path: Path) -> bool:
-    """By content; a file that is named as an image counts too, so that a broken one gets reported."""
-    if path.suffix.lower() in SUFFIXES:
-        return True
+def starts_as_image(file: IO[bytes]) -> bool:
     try:
-        with Image.open(path, formats=FORMATS):
+        with Image.open(file, formats=FORMATS):
             return True
+    except HeadraceError:  # the bucket's fault, and not the file's
+        raise
     except Exception:
         return False
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -23,11 +23,8 @@ class Unreadable(Exception):
     """A sound that cannot be used. The text says why."""
 
 
-def is_sound(path: Path) -> bool:
-    if path.suffix.lower() in SUFFIXES:
-        return True
-    with path.open("rb") as file:
-        start = file.read(12)
+def starts_as_sound(file: IO[bytes]) -> bool:
+    start = file.read(12)
     return start.startswith(_STARTS) or start[8:] == b"WAVE"
 
 

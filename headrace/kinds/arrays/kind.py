@@ -2,27 +2,31 @@
 
 import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 from PIL import Image, ImageDraw
 
+from headrace import events
 from headrace.datasets.dataset import Split
 from headrace.datasets.manifest import DatasetManifest
 from headrace.datasets.marks import name_marks
 from headrace.datasets.moments import Scaling
 from headrace.datasets.rows import hash_ids
 from headrace.formats.galleries import TILE
-from headrace.formats.npy import fit_length
+from headrace.formats.npy import fit_length, read_array
+from headrace.formats.tables.parts import Part, TableOutput
 from headrace.formats.tables.source import TableSource
-from headrace.graph.artifacts import ArrayManifest
-from headrace.kinds.arrays.raw_input import arrays_of, sent_array
+from headrace.kinds.arrays.listing import ArrayFiles
+from headrace.kinds.arrays.raw_input import arrays_of, names_in, naming, require_shape, sent_array
 from headrace.kinds.arrays.spectrograms import Spectrogram
+from headrace.kinds.files.blocks import Reader, map_blocks, numbered
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
 from headrace.kinds.request import Request
-from headrace.kinds.table.raw_input import with_kept_columns
-from headrace.runtime.staging import fit_location
+from headrace.kinds.table.predictions import beside
+from headrace.storage.places import Place
 
 if TYPE_CHECKING:
     from headrace.kinds.encoding import Encoding
@@ -80,8 +84,8 @@ class ArraysKind(Kind[ArraysManifest]):
         return [TensorInfo(name="array", type="array", dtype="float32", shape=shape, missing="NaN")]
 
     def raw_batches(self, split: Split) -> Iterator[Batch]:
-        size = self.most_in_a_batch
-        return ({"array": split.features[start : start + size]} for start in range(0, len(split), size))
+        for start in range(0, len(split), size := self.most_in_a_batch):
+            yield {"array": split.gather(np.arange(start, min(start + size, len(split))))[0]}
 
     def feed(self, data: Any) -> Iterator[Batch]:
         return self._batches(arrays_of(data, self.info.array.path, self.info.array.open_shape))
@@ -95,18 +99,44 @@ class ArraysKind(Kind[ArraysManifest]):
         for batch in self.in_batches(arrays):
             yield {"array": np.stack([fit_length(each, array.time_axis, array.length) for each in batch])}
 
-    def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:
-        source = TableSource(
-            fit_location(ArrayManifest, request.data), request.encoding, "none" if request.skip == "none" else "auto"
-        )
-        keep = [source.find(self.info.array.path, "the column of file names"), *request.keep]
-        return with_kept_columns(source, keep, map(self.task.columns, model.predict_batches(self.feed(source))))
+    def write_predictions(self, model: Predictor, request: PredictRequest, output: TableOutput, future: bool) -> None:
+        if future:
+            self.future(model, request)  # which refuses
+        files, parts = ArrayFiles.find(request.data, output.engine), output.parts
+        source = TableSource(files.manifest, request.encoding, "none" if request.skip == "none" else "auto")
+        column = source.find(self.info.array.path, "the column of file names")
+        kept = list(dict.fromkeys([column, *(source.find(name, "keep") for name in request.keep)]))
+
+        def read(content: Path | bytes, name: str) -> np.ndarray:
+            with naming(name, 0):
+                require_shape(values := read_array(content), self.info.array.open_shape)
+            return values
+
+        def predict(reader: Reader, block: tuple[int, pl.DataFrame, list[Place]]) -> Part:
+            number, rows, own = block
+            batches = self._batches(reader.map(read, own, names_in(rows[column])))
+            found = pl.concat(map(self.task.columns, model.predict_batches(batches)))
+            return parts.write(number, [beside(rows, kept, found)])
+
+        # A block of the manifest names far more than a block of arrays, so it is read here and cut again.
+        rows_before = blocks_before = 0
+        for batch in source.batches():
+            rows, located = pl.DataFrame([batch.frame[name] for name in kept]), []
+            for number, name in enumerate(names_in(rows[column]), rows_before):
+                with naming(name, number):
+                    located.append(files.locate(name))
+            blocks = numbered(self.most_in_a_batch, rows, located, first=blocks_before)
+            for part in map_blocks(output.engine, predict, blocks, "predicting"):
+                output.add(part)
+            rows_before, blocks_before = rows_before + len(rows), blocks_before + len(blocks)
+        for note in source.new_notes():
+            events.note(note)
 
     def file_names(self, split: Split) -> pl.Series:
         return split.rows([self.info.array.path]).to_series()
 
     def picture(self, split: Split, at: int) -> Image.Image:
-        steps = np.moveaxis(split.features[at], self.info.array.time_axis, 0)
+        steps = np.moveaxis(split.gather(np.array([at]))[0][0], self.info.array.time_axis, 0)
         return array_picture(steps.reshape(len(steps), -1))
 
 

@@ -1,38 +1,46 @@
 """From a manifest and its .npy files to a dataset. Files are read twice: to check them, then to store them."""
 
+import math
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import polars as pl
 import xxhash
 
 from headrace import events
 from headrace.datasets.given_splits import assign_splits, given_splits, report_shared, rows_in_their_source
 from headrace.datasets.keys import Keys
 from headrace.datasets.manifest import DatasetManifest, SplitRule
-from headrace.datasets.marks import name_marks, write_marks
-from headrace.datasets.moments import Moments
+from headrace.datasets.marks import name_marks
 from headrace.datasets.rows import group_keys, id_keys
-from headrace.datasets.splits import TRAIN, UNUSED, Shares, check_split
+from headrace.datasets.shard_writer import ShardWriter
+from headrace.datasets.splits import TRAIN, UNUSED, Shares, Splits, check_split
 from headrace.datasets.weights import check_weights, read_weights
 from headrace.datasets.writer import DatasetWriter
+from headrace.engines.destination import Destination
+from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError, count
 from headrace.formats.npy import MAX_VALUES, Unusable, find_time_axis, fit_length, read_array, refuse
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
+from headrace.kinds.arrays.frames import Frames, Sampling
 from headrace.kinds.arrays.kind import ArrayInfo, ArraysManifest
-from headrace.kinds.arrays.listing import find_path_column, locate
+from headrace.kinds.arrays.listing import ArrayFiles, find_path_column
+from headrace.kinds.arrays.raw_input import naming
 from headrace.kinds.arrays.spectrograms import Spectrogram, SpectrogramSample
+from headrace.kinds.files.blocks import Reader, map_files
+from headrace.kinds.files.storing import Facts, write_shards
 from headrace.kinds.table.labels import TaskChoice, label_options, read_labels
 from headrace.kinds.table.roles import Roles
-
-_BATCH_VALUES = 4_000_000
+from headrace.storage.places import Place
 
 
 @dataclass(frozen=True)
 class Listing:
     source: TableSource
+    files: dict[str, ArrayFiles]  # by the source's locations
     roles: Roles
     path: str | None
     options: ReadOptions
@@ -40,7 +48,14 @@ class Listing:
 
 
 def preprocess(
-    listing: Listing, folder: Path, time_axis: int | None, length: int | None, content: str, shares: Shares, seed: int
+    listing: Listing,
+    engine: Engine,
+    destination: Destination,
+    time_axis: int | None,
+    length: int | None,
+    content: str,
+    shares: Shares,
+    seed: int,
 ) -> DatasetManifest:
     source, roles = listing.source, listing.roles
     column = find_path_column(source, listing.path)
@@ -49,17 +64,15 @@ def preprocess(
     with (
         events.collecting_warnings() as warnings,
         roles.read(source, options, as_text, roles.label) as table,
-        DatasetWriter(folder) as writer,
+        DatasetWriter(destination) as writer,
     ):
         label, *reads = read_labels(table, roles.label, listing.task)
         labels, labelled = map(table.blocks.joined, reads)
         names, used = table.column(column).to_list(), np.flatnonzero(labelled)
-        folders = [
-            Path(str(source.locations[origin].parent)) for origin in np.repeat(source.origins, table.rows_by_file)
-        ]
-        keys, shapes = _survey(names, used, folders)
+        folders = [listing.files[origin] for origin in np.repeat(source.origins, table.rows_by_file)]
+        files, keys, shapes = _survey(names, used, folders, engine)
         keys = table.blocks.joined(id_keys(table, roles.id)) if roles.id else keys
-        axis, fixed = find_time_axis({names[row]: shapes[row] for row in used}, time_axis)
+        axis, fixed = find_time_axis({names[row]: shape for row, shape in shapes.items()}, time_axis)
         groups = (
             table.blocks.joined(group_keys(table, roles.group, lambda block: keys[block.rows])) if roles.group else None
         )
@@ -82,7 +95,7 @@ def preprocess(
             others["weights"] = table.blocks.joined(read_weights(table, roles.weight, reads[1]))
             check_weights(others["weights"], splits, roles.weight)
 
-        lengths = np.array([shapes[row][axis] for row in used])
+        lengths = np.array([each[axis] for each in shapes.values()])
         length = length or int(np.quantile(lengths[splits[used] == TRAIN], 0.99, method="higher"))
         shape = [length if each == axis else size for each, size in enumerate(shapes[used[0]])]
         if np.prod(shape, dtype=float) > MAX_VALUES:
@@ -92,18 +105,19 @@ def preprocess(
                 f"axis {axis} runs from {lengths.min():,} to {lengths.max():,} long and is brought to {length:,}: "
                 f"{(lengths < length).sum():,} padded, {(lengths > length).sum():,} cropped"
             )
-        moments, sample, step = Moments(), SpectrogramSample(), max(1, _BATCH_VALUES // int(np.prod(shape)))
-        for start in range(0, len(used), step):
-            rows = used[start : start + step]
-            arrays = np.stack([fit_length(read_array(locate(names[row], folders[row])), axis, length) for row in rows])
-            steps = np.moveaxis(arrays[splits[rows] == TRAIN], axis + 1, 1).reshape(-1, int(np.prod(shape)) // length)
-            moments.add(steps := steps[~np.isnan(steps[:, 0])])
-            sample.add(steps)
-            writer.add(splits[rows], {"features": arrays} | {name: values[rows] for name, values in others.items()})
-            events.progress(start, len(used), "writing")
-        for held, frame in table.frames():
-            writer.add(splits[held], {}, frame)
-        write_marks(folder, name_marks(name or "" for name in names), splits)
+        stored, frames = np.zeros(table.rows, np.int64), Frames()
+        stored[used] = np.minimum(lengths, length)
+        sampling = Sampling.of(stored, splits, math.prod(shape) // length)
+        rows = pl.concat(frame for _, frame in table.frames())
+        for own in write_shards(
+            writer,
+            engine,
+            Facts(splits, others, rows, name_marks(name or "" for name in names)),
+            np.full(table.rows, 4 * math.prod(shape)),
+            lambda chosen: ([files[row] for row in chosen], sampling[chosen]),
+            partial(_store, shape, axis),
+        ):
+            frames.merge(own)
         manifest = ArraysManifest(
             kind="arrays",
             shapes=writer.shapes(shape, []),
@@ -114,8 +128,8 @@ def preprocess(
                 time_axis=axis,
                 fixed=fixed,
                 path=column,
-                spectrogram=_spectrogram(content, shape, axis, sample),
-                **moments.fitted(),
+                spectrogram=_spectrogram(content, shape, axis, SpectrogramSample(frames.sample)),
+                **frames.moments.fitted(),
             ),
             columns=list(table.columns),
             weight=roles.weight,
@@ -136,14 +150,43 @@ def _spectrogram(content: str, shape: list[int], axis: int, sample: SpectrogramS
     return sample.fitted(sample.holds_powers)
 
 
-def _survey(names: list[str], rows: np.ndarray, folders: list[Path]) -> tuple[Keys, dict[Any, tuple[int, ...]]]:
-    keys, shapes, problems = np.zeros(len(names), np.uint64), {}, {}
-    for done, row in enumerate(rows):
+def _survey(
+    names: list[str], rows: np.ndarray, folders: list[ArrayFiles], engine: Engine
+) -> tuple[dict[int, Place], Keys, dict[int, tuple[int, ...]]]:
+    """Each row's file, key and shape."""
+    files, keys, shapes, problems = {}, np.zeros(len(names), np.uint64), {}, {}
+    for row in rows.tolist():
         try:
-            values = read_array(locate(names[row], folders[row]))
-            keys[row], shapes[row] = xxhash.xxh3_64_intdigest(values.tobytes()), values.shape
+            files[row] = folders[row].locate(names[row])
         except Unusable as error:
-            problems[f"{names[row] or ''} (row {row + 1:,})".strip()] = str(error)
-        events.progress(done, len(rows), "checking arrays")
-    refuse(problems)
-    return keys, shapes
+            problems[row] = str(error)
+    for row, found in zip(files, map_files(engine, _checked, list(files.values()), "checking arrays"), strict=True):
+        if isinstance(found, str):
+            problems[row] = found
+        else:
+            keys[row], shapes[row] = found
+    refuse({f"{names[row] or ''} (row {row + 1:,})".strip(): problems[row] for row in sorted(problems)})
+    return files, keys, shapes
+
+
+def _checked(source: Path | bytes) -> tuple[int, tuple[int, ...]] | str:
+    try:
+        values = read_array(source)
+    except Unusable as error:
+        return str(error)
+    return xxhash.xxh3_64_intdigest(values.tobytes()), values.shape
+
+
+def _store(
+    shape: list[int], axis: int, reader: Reader, shard: ShardWriter, splits: Splits, block: tuple[list[Place], Sampling]
+) -> Frames:
+    def one(source: Path | bytes, file: Place) -> np.ndarray:
+        with naming(file, 0):
+            return fit_length(read_array(source), axis, shape[axis])
+
+    files, sampling = block
+    features = np.empty((len(files), *shape), np.float32)
+    for at, values in enumerate(reader.map(one, files, files)):
+        features[at] = values
+    shard.add(splits, {"features": features})
+    return Frames.of(features, axis, splits, sampling)

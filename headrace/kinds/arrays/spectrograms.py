@@ -5,7 +5,6 @@ import numpy as np
 from headrace.datasets.manifest import Record
 
 _BANDS = range(16, 1_026)
-_SAMPLE_CELLS = 2_000_000
 _NEIGHBOURS_ALIKE, _MORE_THAN_OTHERS = 0.7, 0.15  # correlations
 _RANGE_OF_POWERS = 0.05  # their median, as a share of their 99th percentile
 
@@ -19,20 +18,11 @@ class Spectrogram(Record):
 class SpectrogramSample:
     """Frames from all over the training split."""
 
-    def __init__(self) -> None:
-        self._pieces: list[np.ndarray] = []
-        self._cells, self._every, self._seen = 0, 1, 0
-
-    def add(self, frames: np.ndarray) -> None:
-        piece = frames[-self._seen % self._every :: self._every].copy()
-        self._pieces.append(piece)
-        self._cells, self._seen = self._cells + piece.size, self._seen + len(frames)
-        if self._cells > max(_SAMPLE_CELLS, 2 * frames.shape[1]):
-            self._pieces = [np.concatenate(self._pieces)[::2].copy()]
-            self._cells, self._every = self._pieces[0].size, 2 * self._every
+    def __init__(self, pieces: list[np.ndarray]) -> None:
+        self._frames = np.concatenate(pieces)
 
     def _values(self, logarithm: bool) -> tuple[np.ndarray, float | None]:
-        values = np.concatenate(self._pieces).astype(np.float64)
+        values = self._frames.astype(np.float64)
         if not logarithm:
             return values, None
         offset = float(np.quantile(values[values > 0], 0.02))
@@ -41,13 +31,13 @@ class SpectrogramSample:
     @property
     def holds_powers(self) -> bool:
         """Never negative, and with a few values far above the rest."""
-        values = np.concatenate(self._pieces)
+        values = self._frames
         return bool(values.min() >= 0 and np.median(values) < _RANGE_OF_POWERS * np.quantile(values, 0.99))
 
     @property
     def looks_like_one(self) -> bool:
         """Its channels have an order: each goes with the next far more than with a distant one."""
-        if self._pieces[0].shape[1] not in _BANDS:
+        if self._frames.shape[1] not in _BANDS:
             return False
         values = self._values(self.holds_powers)[0]
         values = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-12)

@@ -1,7 +1,6 @@
 """Sounds: files or waveforms in, a class, tags or a number out."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,12 +12,15 @@ from headrace.datasets.marks import name_marks
 from headrace.errors import HeadraceError
 from headrace.formats.npy import fit_length
 from headrace.formats.sounds import resampled
+from headrace.formats.tables.parts import Part, TableOutput
 from headrace.kinds.arrays.kind import ArraysManifest, array_picture
 from headrace.kinds.audio.mel import Mel
-from headrace.kinds.audio.raw_input import SOUNDS, sent_waveforms, waveforms
+from headrace.kinds.audio.raw_input import SOUNDS, Unheard, hear, sent_waveforms, waveforms
+from headrace.kinds.files.blocks import Reader, map_blocks, numbered
 from headrace.kinds.files.folders import path_text
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
 from headrace.kinds.request import Request
+from headrace.storage.places import Place
 
 if TYPE_CHECKING:
     from headrace.kinds.encoding import Encoding
@@ -78,16 +80,32 @@ class AudioKind(Kind[AudioManifest]):
                 "+file": np.array(names, object),
             }
 
-    def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:
+    def write_predictions(self, model: Predictor, request: PredictRequest, output: TableOutput, future: bool) -> None:
+        if future:
+            self.future(model, request)  # which refuses
         if request.keep:
             raise HeadraceError("`keep` names columns, and sounds have none. Each row has its file's name.")
-        root, names = SOUNDS.find(request.data)
-        remaining = map(path_text, names)
-        for batch in model.predict_batches(self.feed([root / name for name in names])):
-            yield pl.DataFrame({"file": list(islice(remaining, len(batch["file"])))}).hstack(self.task.columns(batch))
+        files, parts, mel = SOUNDS.find(request.data, output.engine), output.parts, self.info.mel
+
+        def predict(reader: Reader, block: tuple[int, list[str], list[Place]]) -> tuple[Part, Unheard]:
+            (number, names, own), unheard = block, Unheard()
+
+            def sounds() -> Iterator[tuple[str, np.ndarray]]:
+                for samples, lost in reader.map(lambda source, name: hear(source, name, name, mel), own, map(str, own)):
+                    unheard.add(lost)
+                    yield "", samples
+
+            found = pl.concat(map(self.task.columns, model.predict_batches(self._batched(sounds()))))
+            return parts.write(number, [pl.DataFrame({"file": names}).hstack(found)]), unheard
+
+        blocks, total = numbered(self.most_in_a_batch, list(map(path_text, files)), list(files.values())), Unheard()
+        for part, unheard in map_blocks(output.engine, predict, blocks, "predicting"):
+            output.add(part)
+            total.add(unheard)
+        total.warn(mel)
 
     def file_names(self, split: Split) -> pl.Series:
         return split.rows(["file"]).to_series()
 
     def picture(self, split: Split, at: int) -> Image.Image:
-        return array_picture(split.features[at])
+        return array_picture(split.gather(np.array([at]))[0][0])

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,20 +12,26 @@ import xxhash
 
 from headrace import events
 from headrace.datasets.manifest import DatasetManifest
-from headrace.datasets.marks import name_marks, write_marks
-from headrace.datasets.moments import Moments
-from headrace.datasets.splits import SPLITS, TRAIN, UNUSED, Shares, Splits
+from headrace.datasets.marks import name_marks
+from headrace.datasets.shard_writer import ShardWriter
+from headrace.datasets.splits import SPLITS, TRAIN, Shares, Splits
 from headrace.datasets.writer import DatasetWriter
-from headrace.engines.engine import LOCAL
+from headrace.engines.destination import Destination
+from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.sounds import Unreadable, rate_and_seconds, read_sound
+from headrace.kinds.arrays.frames import Frames, Sampling
 from headrace.kinds.arrays.kind import ArrayInfo
 from headrace.kinds.arrays.spectrograms import SpectrogramSample
 from headrace.kinds.audio.kind import AudioManifest
 from headrace.kinds.audio.mel import Mel
 from headrace.kinds.audio.raw_input import SOUNDS
+from headrace.kinds.files.blocks import Reader, map_files
 from headrace.kinds.files.folders import report_unusable
 from headrace.kinds.files.labels import LabelSource, labelled_files
+from headrace.kinds.files.storing import Facts, write_shards
+from headrace.kinds.files.tree import Tree, trees_at
+from headrace.storage.places import Place
 
 _MIXED_RATE = 16_000
 _LONGEST_DEFAULT = 30  # seconds, which is also how much of a sound its key is made from
@@ -46,18 +53,20 @@ class _Sound:
 
 
 def preprocess(
-    data: Path,
-    given: Mapping[str, Path],
+    data: Place,
+    given: Mapping[str, Place],
     source: LabelSource,
-    folder: Path,
+    engine: Engine,
+    destination: Destination,
     framing: Framing,
     max_unusable: float,
     shares: Shares,
     seed: int,
 ) -> DatasetManifest:
-    with events.collecting_warnings() as warnings, DatasetWriter(folder) as writer:
-        found = labelled_files(data, given, SOUNDS, source)
-        checked = list(LOCAL.map_each(_checked, [file.path for file in found.files], "checking sounds"))
+    with events.collecting_warnings() as warnings, DatasetWriter(destination) as writer:
+        folder = Tree.at(data, engine)
+        found = labelled_files(folder, trees_at(given, engine), SOUNDS, source)
+        checked = map_files(engine, _checked, [file.path for file in found.files], "checking sounds")
         faults = {
             str(file.name): each for file, each in zip(found.files, checked, strict=True) if isinstance(each, str)
         }
@@ -66,14 +75,13 @@ def preprocess(
         files, sounds = found.only(kept), [each for each in checked if isinstance(each, _Sound)]
         keys = np.array([each.key for each in sounds], np.uint64)
         rates, seconds = np.array([each.rate for each in sounds]), np.array([each.seconds for each in sounds])
-        splits = files.split(keys, shares, seed, data.name)
+        splits = files.split(keys, shares, seed, folder.name)
         mel = _fit_mel(framing, rates[splits == TRAIN], seconds[splits == TRAIN])
         _announce(mel, rates, seconds)
-        array = _write_sounds(writer, [file.path for file in files.files], splits, mel)
         rows = files.rows_with({"seconds": seconds, "sample_rate": rates})
         own = {"keys": keys, "source_rows": kept, "rates": np.full(len(kept), mel.sample_rate)}
-        writer.add(splits, files.arrays | own, rows)
-        write_marks(folder, name_marks(rows["file"]), splits)
+        facts = Facts(splits, files.arrays | own, rows, name_marks(rows["file"]))
+        array = _write_sounds(writer, engine, facts, [file.path for file in files.files], seconds, mel)
         manifest = AudioManifest(
             kind="audio",
             shapes=writer.shapes(array.shape, list(files.arrays["labels"].shape[1:])),
@@ -86,10 +94,10 @@ def preprocess(
         return writer.finish(manifest)
 
 
-def _checked(path: Path) -> _Sound | str:
+def _checked(source: Path | bytes) -> _Sound | str:
     try:
-        rate, seconds = rate_and_seconds(path)
-        samples, has_more = read_sound(path, rate, _LONGEST_DEFAULT * rate)
+        rate, seconds = rate_and_seconds(source)
+        samples, has_more = read_sound(source, rate, _LONGEST_DEFAULT * rate)
     except Unreadable as error:
         return str(error)
     return _Sound(xxhash.xxh3_64_intdigest(samples.tobytes()), rate, seconds if has_more else len(samples) / rate)
@@ -119,21 +127,42 @@ def _announce(mel: Mel, rates: np.ndarray, seconds: np.ndarray) -> None:
         events.note(text)
 
 
-def _write_sounds(writer: DatasetWriter, paths: list[Path], splits: Splits, mel: Mel) -> ArrayInfo:
-    def one(at: int) -> tuple[np.ndarray, np.ndarray]:
+def _write_sounds(
+    writer: DatasetWriter, engine: Engine, facts: Facts, files: list[Place], seconds: np.ndarray, mel: Mel
+) -> ArrayInfo:
+    samples = np.minimum(np.round(seconds * mel.sample_rate), mel.samples).astype(np.int64)
+    sampling, frames = Sampling.of(-(-samples // mel.hop), facts.splits, mel.bands), Frames()
+    for own in write_shards(
+        writer,
+        engine,
+        facts,
+        4 * (mel.frames * mel.bands + np.where(facts.splits > TRAIN, samples, 0)),
+        lambda chosen: ([files[at] for at in chosen], sampling[chosen]),
+        partial(_store, mel),
+        "spectrograms",
+    ):
+        frames.merge(own)
+    shape, spectrogram = [mel.frames, mel.bands], SpectrogramSample(frames.sample).fitted(logarithm=False)
+    return ArrayInfo(
+        shape=shape, time_axis=0, fixed=False, path="file", spectrogram=spectrogram, **frames.moments.fitted()
+    )
+
+
+def _store(mel: Mel, reader: Reader, shard: ShardWriter, splits: Splits, block: tuple[list[Place], Sampling]) -> Frames:
+    """Validation and test keep their waveforms too."""
+
+    def one(source: Path | bytes, file: Place) -> tuple[np.ndarray, np.ndarray]:
         try:
-            samples = read_sound(paths[at], mel.sample_rate, mel.samples)[0]
+            samples = read_sound(source, mel.sample_rate, mel.samples)[0]
         except Unreadable as error:
-            raise HeadraceError(f"{paths[at]} cannot be read: {error}.") from None
+            raise HeadraceError(f"{file} cannot be read: {error}.") from None
         return samples, mel.spectrogram(samples)
 
-    moments, sample, used = Moments(), SpectrogramSample(), np.flatnonzero(splits != UNUSED).tolist()
-    for at, (samples, values) in zip(used, LOCAL.map_each(one, used, "spectrograms"), strict=True):
-        writer.add(splits[at : at + 1], {"features": values[None]})
-        if splits[at] == TRAIN:
-            moments.add(heard := values[~np.isnan(values[:, 0])])
-            sample.add(heard)
-        else:
-            writer.append_blob(SPLITS[splits[at]], "waveforms", samples.tobytes())
-    shape, spectrogram = [mel.frames, mel.bands], sample.fitted(logarithm=False)
-    return ArrayInfo(shape=shape, time_axis=0, fixed=False, path="file", spectrogram=spectrogram, **moments.fitted())
+    files, sampling = block
+    features = np.empty((len(files), mel.frames, mel.bands), np.float32)
+    for at, (samples, values) in enumerate(reader.map(one, files, files)):
+        features[at] = values
+        if splits[at] != TRAIN:
+            shard.append_blob(SPLITS[splits[at]], "waveforms", samples.tobytes())
+    shard.add(splits, {"features": features})
+    return Frames.of(features, 0, splits, sampling)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,21 @@ import numpy as np
 
 from headrace import events
 from headrace.errors import HeadraceError, count, listing
-from headrace.formats.sounds import RATES, Unreadable, is_sound, rate_and_seconds, read_sound, resampled
+from headrace.formats.sounds import (
+    RATES,
+    SUFFIXES,
+    Unreadable,
+    rate_and_seconds,
+    read_sound,
+    resampled,
+    starts_as_sound,
+)
 from headrace.kinds.audio.mel import Mel
 from headrace.kinds.files.folders import FileType
+from headrace.kinds.files.tree import Tree
 from headrace.kinds.request import bad_cell, content_of, is_list, numbers_of, without_padding
 
-SOUNDS = FileType("sound", "WAV, FLAC or OGG", is_sound)
+SOUNDS = FileType("sound", "WAV, FLAC or OGG", SUFFIXES, starts_as_sound)
 
 
 def waveforms(data: Any, mel: Mel) -> Iterator[tuple[str, np.ndarray]]:
@@ -40,33 +50,52 @@ def _sent_samples(cell: Any, at: int) -> np.ndarray:
     return values if values.dtype == np.int16 else without_padding(values.astype(np.float64), 0)
 
 
+@dataclass
+class Unheard:
+    """The names of the sounds that the model hears only in part, or that lack its highest frequencies."""
+
+    cut: list[str] = field(default_factory=list)
+    dull: list[str] = field(default_factory=list)
+
+    def add(self, other: "Unheard") -> None:
+        self.cut += other.cut
+        self.dull += other.dull
+
+    def warn(self, mel: Mel) -> None:
+        if cut := self.cut:
+            seconds = mel.samples / mel.sample_rate
+            events.warn(
+                f"the model hears only the first {seconds:.3g} s of {count(len(cut), 'sound')}: {listing(cut, 3)}."
+            )
+        if dull := self.dull:
+            events.warn(
+                f"the model listens up to {mel.highest:,.0f} Hz, which the sample rate of {count(len(dull), 'sound')} "
+                f"does not reach: {listing(dull, 3)}."
+            )
+
+
+def hear(item: Any, name: str, what: str, mel: Mel) -> tuple[np.ndarray, Unheard]:
+    """`name` stands for it in a warning, and `what` in an error."""
+    try:
+        if isinstance(item, Path | bytes):
+            rate, (samples, is_cut) = rate_and_seconds(item)[0], read_sound(item, mel.sample_rate, mel.samples)
+        else:
+            given, rate = item if isinstance(item, tuple) else (item, mel.sample_rate)
+            heard = (mel.samples + mel.sample_rate) * rate // mel.sample_rate  # and a second more
+            samples = resampled(_as_samples(np.asarray(given))[:heard], rate, mel.sample_rate)
+            is_cut = len(samples) > mel.samples
+    except Unreadable as error:
+        raise HeadraceError(f"{what} cannot be read: {error}.") from None
+    return samples[: mel.samples], Unheard([name] if is_cut else [], [name] if rate < 2 * mel.highest else [])
+
+
 def _read(items: Iterator[tuple[str, Any]], mel: Mel, noun: str) -> Iterator[tuple[str, np.ndarray]]:
-    cut, dull = [], []
+    unheard = Unheard()
     for name, item in items:
-        try:
-            if isinstance(item, Path | bytes):
-                rate, (samples, is_cut) = rate_and_seconds(item)[0], read_sound(item, mel.sample_rate, mel.samples)
-            else:
-                given, rate = item if isinstance(item, tuple) else (item, mel.sample_rate)
-                heard = (mel.samples + mel.sample_rate) * rate // mel.sample_rate  # and a second more
-                samples = resampled(_as_samples(np.asarray(given))[:heard], rate, mel.sample_rate)
-                is_cut = len(samples) > mel.samples
-        except Unreadable as error:
-            what = name if isinstance(item, Path) else f"{noun} {name}"
-            raise HeadraceError(f"{what} cannot be read: {error}.") from None
-        if is_cut:
-            cut.append(name)
-        if rate < 2 * mel.highest:
-            dull.append(name)
-        yield name, samples[: mel.samples]
-    if cut:
-        seconds = mel.samples / mel.sample_rate
-        events.warn(f"the model hears only the first {seconds:.3g} s of {count(len(cut), 'sound')}: {listing(cut, 3)}.")
-    if dull:
-        events.warn(
-            f"the model listens up to {mel.highest:,.0f} Hz, which the sample rate of {count(len(dull), 'sound')} "
-            f"does not reach: {listing(dull, 3)}."
-        )
+        samples, own = hear(item, name, name if isinstance(item, Path) else f"{noun} {name}", mel)
+        unheard.add(own)
+        yield name, samples
+    unheard.warn(mel)
 
 
 def _items(data: Any) -> Iterator[tuple[str, Any]]:
@@ -80,7 +109,7 @@ def _items(data: Any) -> Iterator[tuple[str, Any]]:
         if not isinstance(item, str | os.PathLike):
             yield str(number), item
         elif (path := Path(item)).is_dir():
-            yield from ((name.as_posix(), path / name) for name in SOUNDS.in_folder(path))
+            yield from ((name.as_posix(), path / name) for name in SOUNDS.in_folder(Tree.at(path)))
         elif not path.is_file():
             raise HeadraceError(f"{path} does not exist.")
         else:

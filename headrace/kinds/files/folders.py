@@ -1,54 +1,76 @@
 """Finding files: a folder for each class, perhaps under ready-made train, validation and test folders."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from unicodedata import normalize
 
 from headrace import events
 from headrace.datasets.given_splits import SPLIT_NAMES, SPLIT_OF_INPUT
 from headrace.datasets.splits import TRAIN
+from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError, count, listing
-from headrace.formats.pictures import is_image
-from headrace.storage.files import is_hidden, list_files
+from headrace.formats.pictures import SUFFIXES, starts_as_image
+from headrace.kinds.files.tree import Tree
+from headrace.storage.files import is_hidden
+from headrace.storage.places import Place, files_in
 
 
 @dataclass(frozen=True)
 class FileType:
     noun: str
     formats: str
-    matches: Callable[[Path], bool]
+    suffixes: Collection[str]  # a file that is named so counts whatever it holds, so that a broken one gets reported
+    starts_as_one: Callable[[IO[bytes]], bool]
 
-    def in_folder(self, folder: Path) -> list[Path]:
-        """Relative to `folder`, without hidden files and those of other kinds."""
-        if not folder.is_dir():
-            raise HeadraceError(f"{folder} is not a folder.")
-        names = [name for path in list_files(folder)[1] if not is_hidden(name := path.relative_to(folder))]
-        own = [name for name in names if self.matches(folder / name)]
-        if others := sorted(set(names) - set(own)):
+    def in_folder(self, folder: Tree) -> dict[Path, Place]:
+        """By their names below `folder`, without hidden files and those of other kinds."""
+        files = _visible(folder.all_files())
+        own = self._own(files, folder.engine)
+        if others := sorted(files.keys() - own.keys()):
             events.note(f"ignored {count(len(others), 'file')} of other kinds: {listing(others, 3)}")
         if not own:
             raise HeadraceError(f"{folder} holds no {self.formats} {self.noun}.")
         return own
 
-    def find(self, data: Path) -> tuple[Path, list[Path]]:
-        """A folder, and below it the files of a folder, a file or a glob."""
-        if data.is_dir():
-            return data, self.in_folder(data)
-        root, paths = list_files(data)
-        names = [path.relative_to(root) for path in paths if data.is_file() or self.matches(path)]
-        if not (names := [name for name in names if not is_hidden(name)]):
+    def find(self, data: Place, engine: Engine) -> dict[Path, Place]:
+        """The files of a folder, a file or a glob."""
+        if data.is_dir() or not (isinstance(data, Path) or data.is_file()):
+            return self.in_folder(Tree.at(data, engine))
+        files = _visible({Path(name): file for name, file in files_in(engine.reachable(data)).items()})
+        if not (files := files if data.is_file() else self._own(files, engine)):
             raise HeadraceError(f"{data} matches no {self.noun}.")
-        return root, names
+        return files
+
+    def _own(self, files: dict[Path, Place], engine: Engine) -> dict[Path, Place]:
+        doubtful = [name for name in files if name.suffix.lower() not in self.suffixes]
+        look = partial(self._holds_one, engine.is_local)
+        looked = engine.map_each(look, [files[name] for name in doubtful], per_block=256)
+        others = {name for name, is_one in zip(doubtful, looked, strict=True) if not is_one}
+        return {name: file for name, file in files.items() if name not in others}
+
+    def _holds_one(self, is_local: bool, file: Place) -> bool:
+        try:
+            with file.open("rb") as opened:
+                return self.starts_as_one(opened)
+        except OSError as error:
+            if is_local:
+                return False
+            raise HeadraceError(f"cannot read {file}: {error.strerror}.") from None  # another node might have
 
 
-IMAGES = FileType("image", "JPEG, PNG, GIF, BMP, WebP or TIFF", is_image)
+def _visible(files: dict[Path, Place]) -> dict[Path, Place]:
+    return {name: file for name, file in files.items() if not is_hidden(name)}
+
+
+IMAGES = FileType("image", "JPEG, PNG, GIF, BMP, WebP or TIFF", SUFFIXES, starts_as_image)
 
 
 @dataclass(frozen=True)
 class FoundFile:
-    path: Path
+    path: Place
     name: Path  # relative to the data folder
     label: str  # its class folder, if it is read by one
     split: int | None
@@ -64,7 +86,7 @@ def file_columns(names: list[Path]) -> dict[str, list[Any]]:
     return {"file": list(map(path_text, names)), "folder": [path_text(each.parent) for each in names]}
 
 
-def find_files(data: Path, given: Mapping[str, Path], kind: FileType, in_classes: bool) -> list[FoundFile]:
+def find_files(data: Tree, given: Mapping[str, Tree], kind: FileType, in_classes: bool) -> list[FoundFile]:
     """`given` holds the folders of `val_data` and `test_data`."""
     files = _in_class_folders(data, kind, fewest=2) if in_classes else _in_any_folders(data, kind)
     for name, folder in given.items():
@@ -84,24 +106,24 @@ def _wrapping(names: list[Path]) -> int:
     return depth
 
 
-def _in_any_folders(folder: Path, kind: FileType) -> list[FoundFile]:
-    depth = _wrapping(names := kind.in_folder(folder))
+def _in_any_folders(folder: Tree, kind: FileType) -> list[FoundFile]:
+    depth = _wrapping(names := list(places := kind.in_folder(folder)))
     splits = [SPLIT_NAMES.get(name.parts[depth].lower()) for name in names]
     ready_made = None not in splits and len(set(splits)) > 1
     return [
-        FoundFile(folder / name, name, "", split if ready_made else None)
+        FoundFile(places[name], name, "", split if ready_made else None)
         for name, split in zip(names, splits, strict=True)
     ]
 
 
-def _in_class_folders(folder: Path, kind: FileType, fewest: int) -> list[FoundFile]:
-    depth = _wrapping(names := kind.in_folder(folder))
+def _in_class_folders(folder: Tree, kind: FileType, fewest: int) -> list[FoundFile]:
+    depth = _wrapping(names := list(places := kind.in_folder(folder)))
     tops = {name.parts[depth].lower() for name in names if len(name.parts) > depth + 1}
     ready_made = tops <= SPLIT_NAMES.keys() and any(len(name.parts) > depth + 2 for name in names)
     at = depth + 1 if ready_made else depth
     files = [
         FoundFile(
-            folder / name,
+            places[name],
             name,
             normalize("NFC", name.parts[at]),
             SPLIT_NAMES[name.parts[depth].lower()] if ready_made else None,

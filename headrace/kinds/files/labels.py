@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -22,8 +21,10 @@ from headrace.formats.tables.source import TableSource
 from headrace.kinds.files.folders import FileType, FoundFile, find_files
 from headrace.kinds.files.labelled import LabelledFiles, split_by_folders
 from headrace.kinds.files.names import FileNames
+from headrace.kinds.files.tree import Tree
 from headrace.kinds.table.labels import TaskChoice, label_options, read_labels
 from headrace.kinds.table.roles import Roles
+from headrace.storage.places import Place
 
 SUBFOLDER = "subfolder"
 _ROWS_TRIED = 200
@@ -33,7 +34,7 @@ _ROWS_TRIED = 200
 class LabelSource:
     """The preprocess components' inputs of the same names."""
 
-    labels: Path | None = None
+    labels: Place | None = None
     label: str | None = None
     path: str | None = None
     task: TaskChoice = "auto"
@@ -43,7 +44,7 @@ class LabelSource:
     encoding: str | None = None
 
 
-def labelled_files(data: Path, given: Mapping[str, Path], kind: FileType, source: LabelSource) -> LabelledFiles:
+def labelled_files(data: Tree, given: Mapping[str, Tree], kind: FileType, source: LabelSource) -> LabelledFiles:
     """`given` holds the folders of `val_data` and `test_data`."""
     found = find_files(data, given, kind, in_classes=not source.labels)
     if source.labels:

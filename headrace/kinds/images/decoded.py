@@ -1,18 +1,21 @@
-"""Images decoded once, in parallel, into a scratch file, until their splits are known."""
+"""Images decoded once, in parallel, into scratch files, until their splits are known."""
 
 import math
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import xxhash
 
 from headrace import events
 from headrace.datasets.moments import Moments, Scaling
+from headrace.datasets.shard_writer import ShardWriter
 from headrace.datasets.splits import SPLITS, TRAIN, Splits
-from headrace.datasets.writer import DatasetWriter
-from headrace.engines.engine import LOCAL
+from headrace.engines.engine import Engine
+from headrace.errors import HeadraceError
 from headrace.formats.pictures import (
     FULL_RANGE,
     FULL_WHITE,
@@ -24,8 +27,10 @@ from headrace.formats.pictures import (
     open_image,
     servable_bytes,
 )
+from headrace.kinds.files.blocks import Reader, Stretch, content_of, cut, map_blocks, map_files
+from headrace.storage.places import Place, delete_folder, size_of, writing
 
-_BATCH_BYTES = 32 << 20
+_BLOCK_BYTES = 32 << 20
 _PHOTO_SIDE = 64
 
 
@@ -40,13 +45,15 @@ class ImageInfo(Scaling):
         return Levels(self.black, self.white)
 
 
-def _fitted_levels(extents: list[Extent]) -> Levels:
+def _widest(one: Extent | None, other: Extent | None) -> Extent | None:
+    if not (one and other):
+        return one or other
+    return Extent(min(one.low, other.low), max(one.high, other.high), max(one.peak, other.peak))
+
+
+def _fitted_levels(extent: Extent) -> Levels:
     """The bits in use, or the range in use where that would leave little contrast or cut values off."""
-    low, high, peak = (
-        min(each.low for each in extents),
-        max(each.high for each in extents),
-        max(each.peak for each in extents),
-    )
+    low, high, peak = extent
     white = FULL_WHITE
     if 0 < peak < FULL_WHITE / 4:  # 10 or 12 bits stored in 16 would be nearly black
         white = 1.0 if peak <= 1 else 2.0 ** max(8, math.ceil(math.log2(peak + 1))) - 1
@@ -59,88 +66,138 @@ def pixels_key(pixels: np.ndarray) -> int:
     return xxhash.xxh3_64_intdigest(pixels.tobytes())
 
 
-def usual_side(paths: Sequence[Path]) -> int:
+def usual_side(files: Sequence[Place], engine: Engine) -> int:
     """The median side of a sample of the images."""
-    sides = []
-    for path in paths[:: max(1, len(paths) // 100)]:
-        try:
-            with open_image(path) as image:
-                sides.append(math.sqrt(image.width * image.height))
-        except Unreadable:
-            continue
+    sides = [each for each in map_files(engine, _side, files[:: max(1, len(files) // 100)]) if each is not None]
     return round(float(np.median(sides))) if sides else _PHOTO_SIDE
 
 
-class DecodedImages:
-    """Holds the images that could be read; `kept` gives their positions among `paths`."""
+def _side(source: Path | bytes) -> float | None:
+    try:
+        with open_image(source) as image:
+            return math.sqrt(image.width * image.height)
+    except Unreadable:
+        return None
 
-    def __init__(self, paths: Sequence[Path], size: int, scratch: BinaryIO) -> None:
-        self.size = size
-        self.levels = FULL_RANGE
-        self._paths = paths
-        self._scratch = scratch
-        if (extents := self._decode_all()) and (levels := _fitted_levels(extents)) != FULL_RANGE:
+
+@dataclass
+class _Found:
+    """What decoding a block of files showed."""
+
+    numbers: list[tuple[int, ...]] = field(default_factory=list)  # of each that could be read: see `_decode_block`
+    keys: list[int] = field(default_factory=list)
+    problems: dict[int, str] = field(default_factory=dict)
+    coloured: int = 0
+    extent: Extent | None = None
+
+
+def _decode_block(size: int, levels: Levels, reader: Reader, block: tuple[int, Sequence[Place], Place]) -> _Found:
+    def attempt(source: Path | bytes) -> Picture | str:
+        try:
+            return decode(source, size, levels)
+        except Unreadable as error:
+            return str(error)
+
+    (first, files, scratch), found = block, _Found()
+    with writing(scratch) as pixels:
+        for at, picture in enumerate(reader.map(attempt, files)):
+            if isinstance(picture, str):
+                found.problems[first + at] = picture
+                continue
+            pixels.write(picture.pixels.tobytes())
+            found.numbers.append((first + at, *picture.size, picture.orientation, size_of(files[at])))
+            found.keys.append(pixels_key(picture.pixels))
+            red, green, blue = (picture.pixels[::4, ::4, channel].tobytes() for channel in range(3))
+            found.coloured += not red == green == blue
+            found.extent = _widest(found.extent, picture.extent)
+    return found
+
+
+@dataclass(frozen=True)
+class ImageBlock:
+    """The images of one shard."""
+
+    size: int
+    levels: Levels
+    pixels: list[tuple[Stretch, np.ndarray]]  # some decoded images, and which of them are the shard's
+    held_out: list[Place]
+
+    def store(self, reader: Reader, shard: ShardWriter, splits: Splits) -> Moments:
+        """The pixels, and for validation and test the files too."""
+        moments, stride, done = Moments(), max(1, self.size // 16), 0
+        for stretch, chosen in self.pixels:
+            pixels = np.frombuffer(stretch.read_bytes(), np.uint8).reshape(-1, self.size, self.size, 3)
+            pixels = pixels if len(chosen) == len(pixels) else pixels[chosen]
+            own, done = splits[done : done + len(chosen)], done + len(chosen)
+            shard.add(own, {"features": pixels})
+            moments.add(pixels[own == TRAIN, ::stride, ::stride].reshape(-1, 3))
+        files = reader.map(self._servable, self.held_out, self.held_out)
+        for split, content in zip(splits[splits > TRAIN], files, strict=True):
+            shard.append_blob(SPLITS[split], "files", content)
+        return moments
+
+    def _servable(self, source: Path | bytes, file: Place) -> bytes:
+        try:
+            return servable_bytes(content_of(source), self.levels)
+        except Unreadable as error:
+            raise HeadraceError(f"{file} cannot be read: {error}.") from None
+
+
+class DecodedImages:
+    """Knows the images that could be read; `kept` gives their positions among `files`."""
+
+    def __init__(self, files: Sequence[Place], size: int, engine: Engine, scratch: Place) -> None:
+        self.size, self.levels = size, FULL_RANGE
+        self._files, self._bytes_each = files, size * size * 3
+        extent = self._decode_all(engine, first := scratch / uuid.uuid4().hex)
+        if extent and (levels := _fitted_levels(extent)) != FULL_RANGE:
             self.levels = levels
             events.note(f"in the deep images, {levels.black:,.6g} is taken as black and {levels.white:,.6g} as white")
-            self._decode_all()
+            delete_folder(first)
+            self._decode_all(engine, scratch / uuid.uuid4().hex)
 
-    def _decode_all(self) -> list[Extent]:
-        def attempt(path: Path) -> Picture | Unreadable:
-            try:
-                return decode(path, self.size, self.levels)
-            except Unreadable as error:
-                return error
-
+    def _decode_all(self, engine: Engine, folder: Place) -> Extent | None:
+        slices = cut(len(self._files), _BLOCK_BYTES // self._bytes_each)
+        self._scratch = [folder / str(number) for number in range(len(slices))]
+        blocks = [(own.start, self._files[own], file) for own, file in zip(slices, self._scratch, strict=True)]
         self.problems: dict[int, str] = {}
-        self.sizes: list[tuple[int, int]] = []
-        self.orientations: list[int] = []
-        kept, keys, extents, self._coloured = [], [], [], 0
-        self._scratch.seek(0)
-        for position, result in enumerate(LOCAL.map_each(attempt, self._paths, "decoding")):
-            if isinstance(result, Unreadable):
-                self.problems[position] = str(result)
-                continue
-            self._scratch.write(result.pixels.tobytes())
-            kept.append(position)
-            keys.append(pixels_key(result.pixels))
-            self.sizes.append(result.size)
-            self.orientations.append(result.orientation)
-            red, green, blue = (result.pixels[::4, ::4, channel].tobytes() for channel in range(3))
-            if not red == green == blue:
-                self._coloured += 1
-            extents += [result.extent] if result.extent else []
-        self.kept, self.keys = np.array(kept, np.int64), np.array(keys, np.uint64)
-        return extents
+        numbers, keys, extent, self._coloured = [], [], None, 0
+        for found in map_blocks(engine, partial(_decode_block, self.size, self.levels), blocks, "decoding"):
+            numbers.append(np.array(found.numbers, np.int64).reshape(-1, 5))
+            keys.append(np.array(found.keys, np.uint64))
+            self.problems |= found.problems
+            self._coloured += found.coloured
+            extent = _widest(extent, found.extent)
+        self._starts = np.cumsum([0, *map(len, keys)])  # the images before each scratch file's
+        self.keys = np.concatenate(keys)
+        self.kept, self.widths, self.heights, self.orientations, self._file_bytes = np.concatenate(numbers).T
+        return extent
 
-    def batches(self) -> Iterator[tuple[slice, np.ndarray]]:
-        each = self.size * self.size * 3
-        step = max(1, _BATCH_BYTES // each)
-        self._scratch.seek(0)
-        for start in range(0, len(self.kept), step):
-            rows = slice(start, min(start + step, len(self.kept)))
-            pixels = np.frombuffer(self._scratch.read((rows.stop - start) * each), np.uint8)
-            yield rows, pixels.reshape(-1, self.size, self.size, 3)
+    def stored_bytes(self, splits: Splits) -> np.ndarray:
+        return self._bytes_each + np.where(splits > TRAIN, self._file_bytes, 0)
 
-    def write(self, writer: DatasetWriter, splits: Splits) -> ImageInfo:
-        """Store the pixels, and for validation and test the files too."""
-        moments = Moments()
-        stride = max(1, self.size // 16)
-        for rows, pixels in self.batches():
-            writer.add(splits[rows], {"features": pixels, "keys": self.keys[rows], "source_rows": self.kept[rows]})
-            moments.add(pixels[splits[rows] == TRAIN, ::stride, ::stride].reshape(-1, 3))
-        held_out = np.flatnonzero(splits > TRAIN)
-        paths = [self._paths[position] for position in self.kept[held_out]]
-        files = LOCAL.map_each(lambda path: servable_bytes(path.read_bytes(), self.levels), paths, "writing")
-        for split, content in zip(splits[held_out], files, strict=True):
-            writer.append_blob(SPLITS[split], "files", content)
+    def block(self, chosen: np.ndarray, splits: Splits) -> ImageBlock:
+        """`chosen` are ascending positions among the images that could be read, and `splits` is of all those."""
+        owners, pixels = np.searchsorted(self._starts, chosen, "right") - 1, []
+        for number in np.unique(owners):
+            own = chosen[owners == number] - self._starts[number]
+            start, length = (int(each) * self._bytes_each for each in (own[0], own[-1] + 1 - own[0]))
+            pixels.append((Stretch(self._scratch[number], start, length), own - own[0]))
+        held_out = [self._files[position] for position in self.kept[chosen[splits[chosen] > TRAIN]]]
+        return ImageBlock(self.size, self.levels, pixels, held_out)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"keys": self.keys, "source_rows": self.kept}
+
+    def info(self, moments: Moments) -> ImageInfo:
         if max(moments.fitted()["std"]) < 2:
             events.warn(
                 "the images have almost no contrast. Colour images of more than 8 bits are read by their top 8."
             )
-        large = np.median([min(each) for each in self.sizes]) >= _PHOTO_SIDE
+        large = np.median(np.minimum(self.widths, self.heights)) >= _PHOTO_SIDE
         photos = bool(large and self._coloured > len(self.kept) / 2)
         return ImageInfo(size=self.size, **self.levels._asdict(), photos=photos, **moments.fitted())
 
     def dimensions(self) -> dict[str, list[int]]:
         """Columns for slices."""
-        return {"width": [each[0] for each in self.sizes], "height": [each[1] for each in self.sizes]}
+        return {"width": self.widths.tolist(), "height": self.heights.tolist()}

@@ -1,7 +1,6 @@
 """Images: encoded files in, a class out."""
 
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +11,18 @@ from PIL import Image
 from headrace.datasets.dataset import Split
 from headrace.datasets.manifest import DatasetManifest
 from headrace.datasets.marks import name_marks
+from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError
 from headrace.formats.galleries import TILE
 from headrace.formats.pictures import decode, png_bytes
+from headrace.formats.tables.parts import Part, TableOutput
+from headrace.kinds.files.blocks import Reader, content_of, map_blocks, numbered
 from headrace.kinds.files.folders import IMAGES, path_text
 from headrace.kinds.images.decoded import ImageInfo, pixels_key
-from headrace.kinds.images.raw_input import image_contents, sent_image
+from headrace.kinds.images.raw_input import checked_image, image_contents, sent_image
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
 from headrace.kinds.request import Request
+from headrace.storage.places import Place
 from headrace.tasks.outcome import Outputs
 
 if TYPE_CHECKING:
@@ -83,17 +86,29 @@ class ImagesKind(Kind[ImagesManifest]):
     def blank_batch(self) -> Batch:
         return {"image": np.array([png_bytes(np.zeros((8, 8, 3), np.uint8))], object)}
 
-    def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:
-        for names, batch in self.predicted_files(model, request):
-            yield pl.DataFrame({"file": [path_text(name) for name in names]}).hstack(self.task.columns(batch))
+    def write_predictions(self, model: Predictor, request: PredictRequest, output: TableOutput, future: bool) -> None:
+        if future:
+            self.future(model, request)  # which refuses
+        files, parts = self.files_to_predict(request, output.engine), output.parts
 
-    def predicted_files(self, model: Predictor, request: PredictRequest) -> Iterator[tuple[list[Path], Outputs]]:
+        def predict(reader: Reader, block: tuple[int, list[str], list[Place]]) -> Part:
+            number, names, own = block
+            found = pl.concat(map(self.task.columns, self.predict_files(model, reader, own)))
+            return parts.write(number, [pl.DataFrame({"file": names}).hstack(found)])
+
+        blocks = numbered(self.most_in_a_batch, list(map(path_text, files)), list(files.values()))
+        for part in map_blocks(output.engine, predict, blocks, "predicting"):
+            output.add(part)
+
+    def files_to_predict(self, request: PredictRequest, engine: Engine) -> dict[Path, Place]:
         if request.keep:
             raise HeadraceError("`keep` names columns, and images have none. Each row has its file's name.")
-        root, names = IMAGES.find(request.data)
-        remaining = iter(names)
-        for batch in model.predict_batches(self.feed([root / name for name in names])):
-            yield list(islice(remaining, len(batch["file"]))), batch
+        return IMAGES.find(request.data, engine)
+
+    def predict_files(self, model: Predictor, reader: Reader, files: list[Place]) -> Iterator[Outputs]:
+        levels = self.info.image.levels
+        contents = reader.map(lambda source, file: checked_image(str(file), content_of(source), levels), files, files)
+        return model.predict_batches({"image": batch} for batch in self.in_batches(contents))
 
     def file_names(self, split: Split) -> pl.Series:
         return split.rows(["file"]).to_series()

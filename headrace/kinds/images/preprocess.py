@@ -1,48 +1,62 @@
 """From labelled images to a dataset."""
 
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 
 from headrace import events
 from headrace.datasets.manifest import DatasetManifest
-from headrace.datasets.marks import name_marks, write_marks
+from headrace.datasets.marks import name_marks
+from headrace.datasets.moments import Moments
 from headrace.datasets.splits import Shares
 from headrace.datasets.writer import DatasetWriter
+from headrace.engines.destination import Destination
+from headrace.engines.engine import Engine
 from headrace.kinds.files.folders import IMAGES, report_unusable
 from headrace.kinds.files.labels import LabelSource, labelled_files
+from headrace.kinds.files.storing import Facts, write_shards
+from headrace.kinds.files.tree import Tree, trees_at
 from headrace.kinds.images.coco_labels import as_table
 from headrace.kinds.images.decoded import DecodedImages, usual_side
 from headrace.kinds.images.kind import ImagesManifest
+from headrace.storage.places import Place
 
 _LARGEST_DEFAULT = 64
 
 
 def preprocess(
-    data: Path,
-    given: Mapping[str, Path],
+    data: Place,
+    given: Mapping[str, Place],
     source: LabelSource,
-    folder: Path,
+    engine: Engine,
+    destination: Destination,
     size: int | None,
     max_unusable: float,
     shares: Shares,
     seed: int,
 ) -> DatasetManifest:
-    with events.collecting_warnings() as warnings, tempfile.TemporaryFile() as scratch, DatasetWriter(folder) as writer:
+    with events.collecting_warnings() as warnings, engine.scratch() as scratch, DatasetWriter(destination) as writer:
+        folder = Tree.at(data, engine)
         with as_table(source) as table:
-            found = labelled_files(data, given, IMAGES, table)
+            found = labelled_files(folder, trees_at(given, engine), IMAGES, table)
         paths = [file.path for file in found.files]
-        images = DecodedImages(paths, size or int(np.clip(usual_side(paths), 8, _LARGEST_DEFAULT)), scratch)
+        size = size or int(np.clip(usual_side(paths, engine), 8, _LARGEST_DEFAULT))
+        images = DecodedImages(paths, size, engine, scratch)
         problems = found.problems | {str(found.files[at].name): why for at, why in images.problems.items()}
         report_unusable(problems, len(paths) + len(found.problems), max_unusable)
         files = found.only(images.kept)
-        splits = files.split(images.keys, shares, seed, data.name)
-        image = images.write(writer, splits)
-        rows = files.rows_with(images.dimensions())
-        writer.add(splits, files.arrays, rows)
-        write_marks(folder, name_marks(rows["file"]), splits)
+        splits = files.split(images.keys, shares, seed, folder.name)
+        rows, moments = files.rows_with(images.dimensions()), Moments()
+        for own in write_shards(
+            writer,
+            engine,
+            Facts(splits, images.arrays() | files.arrays, rows, name_marks(rows["file"])),
+            images.stored_bytes(splits),
+            lambda chosen: images.block(chosen, splits),
+            lambda reader, shard, splits, block: block.store(reader, shard, splits),
+        ):
+            moments.merge(own)
+        image = images.info(moments)
         manifest = ImagesManifest(
             kind="images",
             shapes=writer.shapes([images.size, images.size, 3], list(files.arrays["labels"].shape[1:])),

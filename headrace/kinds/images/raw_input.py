@@ -12,6 +12,7 @@ from PIL import Image
 from headrace.errors import HeadraceError
 from headrace.formats.pictures import Levels, Unreadable, decode, open_image, png_bytes, servable_bytes
 from headrace.kinds.files.folders import IMAGES
+from headrace.kinds.files.tree import Tree
 from headrace.kinds.request import bad_cell, content_of, is_list, numbers_of
 
 MOST_SENT_PIXELS = 64_000_000  # a few kilobytes of PNG can hold that many
@@ -23,13 +24,12 @@ def image_contents(data: Any, levels: Levels) -> Iterator[tuple[str, bytes]]:
     for number, item in enumerate([data] if single else data):
         if isinstance(item, str | os.PathLike):
             path = Path(item)
-            for name in IMAGES.in_folder(path) if path.is_dir() else [path]:
-                file = path / name if path.is_dir() else path
+            for name, file in (IMAGES.in_folder(Tree.at(path)) if path.is_dir() else {path: path}).items():
                 if not file.is_file():
                     raise HeadraceError(f"{file} does not exist.")
-                yield name.as_posix(), _checked(name.as_posix(), file.read_bytes(), levels)
+                yield name.as_posix(), checked_image(name.as_posix(), file.read_bytes(), levels)
         elif isinstance(item, bytes):
-            yield str(number), _checked(f"image {number}", item, levels)
+            yield str(number), checked_image(f"image {number}", item, levels)
         elif isinstance(item, Image.Image) or getattr(item, "dtype", None) == np.uint8:
             yield str(number), png_bytes(np.asarray(item.convert("RGBA") if isinstance(item, Image.Image) else item))
         else:
@@ -49,10 +49,10 @@ def sent_image(cell: Any, at: int, levels: Levels) -> bytes:
     with suppress(Unreadable), open_image(content) as image:
         if image.width * image.height > MOST_SENT_PIXELS:
             raise bad_cell("image", at, f"has more than {MOST_SENT_PIXELS:,} pixels")
-    return _checked(f"field 'image' of example {at + 1:,}", content, levels)
+    return checked_image(f"field 'image' of example {at + 1:,}", content, levels)
 
 
-def _checked(name: str, content: bytes, levels: Levels) -> bytes:
+def checked_image(name: str, content: bytes, levels: Levels) -> bytes:
     try:
         decode(content, 8, levels)  # TensorFlow's own error would name no file
         return servable_bytes(content, levels)

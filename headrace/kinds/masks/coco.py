@@ -1,25 +1,29 @@
 """Masks drawn from a COCO file."""
 
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from functools import partial
+from itertools import chain
+from pathlib import PurePosixPath
 
 import numpy as np
-from PIL import Image
 
 from headrace import events
 from headrace.datasets.given_splits import splits_by_name
 from headrace.datasets.splits import TRAIN
-from headrace.engines.engine import LOCAL
+from headrace.engines.threads import in_threads
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.coco import CocoImage, coco_files, object_mask, read_coco
-from headrace.formats.pictures import MAX_PIXELS, Unreadable, open_image
+from headrace.formats.pictures import MAX_PIXELS, Unreadable, open_image, png_bytes
+from headrace.kinds.files.blocks import Reader, Stretch, cut, map_blocks
 from headrace.kinds.files.folders import IMAGES, FoundFile, find_files
 from headrace.kinds.files.names import FileNames
+from headrace.kinds.files.tree import Tree
 from headrace.kinds.masks.pairing import Pair, Pairs
+from headrace.storage.places import Place, writing
 from headrace.tasks.segmentation.outcome import BACKGROUND, IGNORED
 
 
-def coco_pairs(data: Path, given: Mapping[str, Path], labels: Path, scratch: Path) -> Pairs:
+def coco_pairs(data: Tree, given: Mapping[str, Tree], labels: Place, scratch: Place) -> Pairs:
     """Each mask is written to `scratch`."""
     if not (files := coco_files(labels)):
         raise HeadraceError(f"`labels` must be a COCO file, whose name ends in .json, and {labels.name} is none.")
@@ -31,22 +35,19 @@ def coco_pairs(data: Path, given: Mapping[str, Path], labels: Path, scratch: Pat
     if others := [file.name for at, file in enumerate(found) if at not in matched]:
         events.note(f"left out {count(len(others), 'image')} that {listing(files)} does not list: {listing(others, 3)}")
 
-    def draw(at: int) -> str | None:
-        try:
-            Image.fromarray(_mask(matched[at], found[at].path, classes)).save(scratch / f"{at}.png", compress_level=1)
-        except Unreadable as error:
-            return str(error)
-        return None
-
+    listed = sorted(matched)
+    work = [(matched[at], found[at].path) for at in listed]
+    blocks = [(work[own], scratch / str(number)) for number, own in enumerate(cut(len(work)))]
+    drawn = chain.from_iterable(map_blocks(data.engine, partial(_draw, classes), blocks, "drawing masks"))
     by_file = dict(zip(files, splits_by_name(list(files)) or [], strict=False))
     in_folders, pairs = given or len({found[at].split for at in matched}) > 1, []
-    for at, problem in zip(sorted(matched), LOCAL.map_each(draw, sorted(matched), "drawing masks"), strict=True):
+    for at, mask in zip(listed, drawn, strict=True):
         file = found[at]
         split = file.split if in_folders else (by_file[matched[at].source] or TRAIN) if by_file else None
-        if problem:
-            problems[str(file.name)] = problem
+        if isinstance(mask, str):
+            problems[str(file.name)] = mask
         else:
-            pairs.append(Pair(file.path, scratch / f"{at}.png", file.name, file.name, split))
+            pairs.append(Pair(file.path, mask, file.name, file.name, split))
     return Pairs(pairs, problems, (IGNORED,), {at: name for name, at in classes.items()}, are_exact=True)
 
 
@@ -78,11 +79,29 @@ def _match(images: list[CocoImage], found: list[FoundFile]) -> tuple[dict[int, C
     return matched, problems
 
 
-def _mask(image: CocoImage, path: Path, classes: dict[str, int]) -> np.ndarray:
+def _draw(
+    classes: dict[str, int], reader: Reader, block: tuple[list[tuple[CocoImage, Place]], Place]
+) -> list[Stretch | str]:
+    """Where each mask lies in the block's scratch file, or why there is none."""
+
+    def one(each: tuple[CocoImage, Place]) -> bytes | str:
+        try:
+            return png_bytes(_mask(*each, classes, reader))
+        except Unreadable as error:
+            return str(error)
+
+    (images, scratch), found = block, list[Stretch | str]()
+    with writing(scratch) as file:
+        for mask in in_threads(one, images, reader.threads):
+            found.append(mask if isinstance(mask, str) else Stretch(scratch, file.tell(), file.write(mask)))
+    return found
+
+
+def _mask(image: CocoImage, file: Place, classes: dict[str, int], reader: Reader) -> np.ndarray:
     """Smaller objects lie on top of larger ones, and every outline on top of a bare box."""
     width, height = image.size
     if not width or not height:
-        with open_image(path) as opened:
+        with open_image(reader.fetch(file)) as opened:
             width, height = opened.size
     if not 0 < width * height <= MAX_PIXELS or width < 0:
         raise Unreadable(f"the COCO file gives it the size {width}×{height}")

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageColor
 
 from headrace.formats.pictures import Levels, decode
+from headrace.storage.places import Place, writing
 from headrace.tasks.segmentation.outcome import IGNORED
 
 _STRIP_HEIGHT = 200
@@ -33,7 +33,7 @@ def overlay(content: bytes, masks: Sequence[Image.Image], background: int, level
     return Image.fromarray(np.concatenate(panels, axis=1))
 
 
-def write_mask(positions: Image.Image, classes: list[Any], path: Path) -> None:
+def write_mask(positions: Image.Image, classes: list[Any], file: Place) -> None:
     """With the classes' own numbers or colours, as the training masks had them. Named classes keep their positions."""
     if isinstance(classes[0], str) and not all(re.fullmatch(r"#[0-9a-f]{6}", each) for each in classes):
         positions.putpalette([0, 0, 0, *np.resize(_CLASS_COLOURS, 3 * (len(classes) - 1)).tolist()])
@@ -43,5 +43,5 @@ def write_mask(positions: Image.Image, classes: list[Any], path: Path) -> None:
         positions = Image.fromarray(
             np.array(classes, np.uint8 if max(classes) < 256 else np.uint16)[np.asarray(positions)]
         )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    positions.save(path)
+    with writing(file) as opened:
+        positions.save(opened, "PNG")

@@ -27,8 +27,8 @@ class Mask:
     orientation: int = 1
 
 
-def read_mask(path: Path, by_colour: bool) -> Mask:
-    with open_image(path) as image:
+def read_mask(source: Path | bytes, by_colour: bool) -> Mask:
+    with open_image(source) as image:
         orientation = load_upright(image)
         if image.mode == "P" and not by_colour and not _is_grey_ramp(image):
             indices, colours = np.asarray(image), np.array(image.getpalette()).reshape(-1, 3) @ [1 << 16, 1 << 8, 1]

@@ -10,7 +10,10 @@ from unicodedata import normalize
 from headrace.datasets.given_splits import SPLIT_NAMES, SPLIT_OF_INPUT
 from headrace.errors import HeadraceError, listing
 from headrace.formats.pictures import SUFFIXES
+from headrace.kinds.files.blocks import Stretch
 from headrace.kinds.files.folders import IMAGES
+from headrace.kinds.files.tree import Tree
+from headrace.storage.places import Place
 
 _FOLDERS = {"images": ("images", "image", "imgs", "img"), "masks": ("masks", "mask", "labels", "annotations")}
 _MASK_WORDS = "masks?|seg|segmentation|labels?|labelids|gt|gtfine|groundtruth|ann|anno|annotations?|trimap"
@@ -20,8 +23,8 @@ _AFFIXES = re.compile(rf"^(?:{_WORDS})(?:[-_. ]+|(?=\d))|(?:(?:[-_. ]+|(?<=\d))(
 
 @dataclass(frozen=True)
 class Pair:
-    image: Path
-    mask: Path
+    image: Place
+    mask: Place | Stretch
     image_name: Path  # both relative to the data folder
     mask_name: Path
     split: int | None
@@ -36,13 +39,16 @@ class Pairs:
     are_exact: bool = False  # every value is a class
 
 
-def find_pairs(data: Path, given: Mapping[str, Path]) -> Pairs:
+def find_pairs(data: Tree, given: Mapping[str, Tree]) -> Pairs:
     """`given` holds the folders of `val_data` and `test_data`."""
-    inner = {each.name: each for each in sorted(data.iterdir()) if each.name.lower() in SPLIT_NAMES and each.is_dir()}
-    is_whole = any(each.name.lower() in _FOLDERS["images"] for each in data.iterdir())
+    inner = {name: each for name, each in data.folders.items() if name.lower() in SPLIT_NAMES}
+    is_whole = any(name.lower() in _FOLDERS["images"] for name in data.folders)
     pairs, problems = list[Pair](), dict[str, str]()
     for prefix, folder in [*({"": data} if is_whole or not inner else inner).items(), *given.items()]:
-        found, unpaired = _pair_files(folder)
+        images, masks = (
+            {each.name / name: file for name, file in IMAGES.in_folder(each).items()} for each in _find_folders(folder)
+        )
+        found, unpaired = _pair_names(list(images), list(masks))
         problems |= {str(Path(prefix, name)): why for name, why in unpaired.items()}
         # Either train/images/, or images/train/.
         named = [SPLIT_NAMES.get(image.parts[1].lower()) for image, _ in found]
@@ -51,15 +57,14 @@ def find_pairs(data: Path, given: Mapping[str, Path]) -> Pairs:
         if prefix in given and any(each.split == named[0] for each in pairs):
             raise HeadraceError(f"give either `{prefix}`, or a folder for that split in `data`.")
         pairs += [
-            Pair(folder / image, folder / mask, prefix / image, prefix / mask, split)
+            Pair(images[image], masks[mask], prefix / image, prefix / mask, split)
             for (image, mask), split in zip(found, named, strict=True)
         ]
     return Pairs(pairs, problems)
 
 
-def _pair_files(folder: Path) -> tuple[list[tuple[Path, Path]], dict[str, str]]:
-    """(image, mask) pairs relative to `folder`, and the reason for each file that has no partner."""
-    images, masks = ([each / name for name in IMAGES.in_folder(folder / each)] for each in _find_folders(folder))
+def _pair_names(images: list[Path], masks: list[Path]) -> tuple[list[tuple[Path, Path]], dict[str, str]]:
+    """(image, mask) pairs, and the reason for each file that has no partner."""
     partners: dict[Path, Path] = {}
     # Exact names first, so that an affix that is part of a real name does no harm.
     for image_key, mask_key in ((_stem, _stem), (_stem, _without_last_word), (_core, _core)):
@@ -80,11 +85,11 @@ def _pair_files(folder: Path) -> tuple[list[tuple[Path, Path]], dict[str, str]]:
     return [(each, partners[each]) for each in images if each in partners], problems
 
 
-def _find_folders(folder: Path) -> list[Path]:
-    present = {each.name.lower(): Path(each.name) for each in folder.iterdir() if each.is_dir()}
+def _find_folders(folder: Tree) -> list[Tree]:
+    present = {name.lower(): each for name, each in folder.folders.items()}
     found = [next((present[name] for name in names if name in present), None) for names in _FOLDERS.values()]
     if None in found:
-        holds = f"it has {listing(sorted(present.values()))}" if present else "it has no folders"
+        holds = f"it has {listing(folder.folders)}" if present else "it has no folders"
         raise HeadraceError(
             f"{folder} must hold the folders images/ and masks/, or Pascal VOC's, but {holds}. "
             "For a COCO file, set `labels`."

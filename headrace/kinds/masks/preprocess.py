@@ -1,43 +1,51 @@
 """From images and masks to a dataset."""
 
-import tempfile
 from collections.abc import Mapping
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-from PIL import Image, ImageOps
+from PIL import Image
 
 from headrace import events
 from headrace.datasets.given_splits import assign_splits
 from headrace.datasets.label import Label
 from headrace.datasets.manifest import DatasetManifest, SplitRule
-from headrace.datasets.marks import name_marks, write_marks
-from headrace.datasets.splits import SPLITS, TRAIN, UNUSED, Shares, check_split, split_by_key
+from headrace.datasets.marks import name_marks
+from headrace.datasets.moments import Moments
+from headrace.datasets.shard_writer import ShardWriter
+from headrace.datasets.splits import SPLITS, TRAIN, UNUSED, Shares, Splits, check_split, split_by_key
 from headrace.datasets.writer import DatasetWriter
-from headrace.engines.engine import LOCAL
+from headrace.engines.destination import Destination
+from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError, count, listing
-from headrace.formats.pictures import ORIENTATION, Unreadable, png_bytes
+from headrace.formats.pictures import Unreadable, png_bytes
+from headrace.kinds.files.blocks import Reader
 from headrace.kinds.files.folders import file_columns, report_unusable
 from headrace.kinds.files.labelled import split_by_folders, without_copies
-from headrace.kinds.images.decoded import DecodedImages, usual_side
+from headrace.kinds.files.storing import Facts, write_shards
+from headrace.kinds.files.tree import Tree, trees_at
+from headrace.kinds.images.decoded import DecodedImages, ImageBlock, usual_side
 from headrace.kinds.images.kind import ImagesManifest
 from headrace.kinds.masks.coco import coco_pairs
-from headrace.kinds.masks.legend import Census, Legend, Mask, MaskValues, find_legend, parse_ignore, read_mask
+from headrace.kinds.masks.legend import Legend, MaskValues, find_legend, parse_ignore
 from headrace.kinds.masks.pairing import find_pairs
+from headrace.kinds.masks.survey import MaskFile, survey
 from headrace.kinds.masks.voc import voc_pairs, voc_root
+from headrace.storage.places import Place
 from headrace.tasks.segmentation.outcome import BACKGROUND, IGNORED
 
 _LARGEST_DEFAULT = 256
 
 
 def preprocess(
-    data: Path,
-    given: Mapping[str, Path],
-    labels: Path | None,
-    folder: Path,
+    data: Place,
+    given: Mapping[str, Place],
+    labels: Place | None,
+    engine: Engine,
+    destination: Destination,
     size: int | None,
     meaning: MaskValues,
     ignore: str | None,
@@ -46,29 +54,32 @@ def preprocess(
     seed: int,
 ) -> DatasetManifest:
     ignored = parse_ignore(ignore)
-    with (
-        events.collecting_warnings() as warnings,
-        tempfile.TemporaryFile() as scratch,
-        tempfile.TemporaryDirectory(prefix="headrace-") as drawn,
-        DatasetWriter(folder) as writer,
-    ):
+    with events.collecting_warnings() as warnings, engine.scratch() as scratch, DatasetWriter(destination) as writer:
+        folder, others = Tree.at(data, engine), trees_at(given, engine)
         if labels:
-            source = coco_pairs(data, given, labels, Path(drawn))
+            source = coco_pairs(folder, others, labels, scratch / "drawn")
         else:
-            source = voc_pairs(data, given) if voc_root(data) else find_pairs(data, given)
+            source = voc_pairs(folder, others) if voc_root(folder) else find_pairs(folder, others)
         found, problems = source.pairs, dict(source.problems)
         total = len(found) + len(problems)
         paths = [each.image for each in found]
         # A multiple of 16 halves evenly in any usual U-Net.
-        images = DecodedImages(paths, size or int(np.clip(usual_side(paths) // 16 * 16, 16, _LARGEST_DEFAULT)), scratch)
+        size = size or int(np.clip(usual_side(paths, engine) // 16 * 16, 16, _LARGEST_DEFAULT))
+        images = DecodedImages(paths, size, engine, scratch)
         problems |= {str(found[position].image_name): why for position, why in images.problems.items()}
         pairs = [found[position] for position in images.kept]
-        masks, files = [each.mask for each in pairs], [each.image_name for each in pairs]
+        files = [each.image_name for each in pairs]
+        shown = np.stack([images.widths, images.heights, images.orientations], axis=1).tolist()
+        masks = [
+            MaskFile(each.mask, each.mask_name, (width, height), turn)
+            for each, (width, height, turn) in zip(pairs, shown, strict=True)
+        ]
 
-        census, faults, unsure = _survey(masks, images, by_colour=False)
-        if by_colour := census.palettes_differ:
+        seen = survey(masks, False, engine)
+        if by_colour := seen.census.palettes_differ:
             events.note("the masks have palettes of their own, so classes go by colour and not by index")
-            census, faults, unsure = _survey(masks, images, by_colour)
+            seen = survey(masks, by_colour, engine)
+        census, faults, unsure = seen.census, seen.faults, seen.unsure
         if unsure:
             names = listing(files[at] for at in unsure)
             events.warn(
@@ -93,14 +104,22 @@ def preprocess(
             )
             assert own is not None
             splits = without_copies(assign_splits(own, images.keys, shares, seed, None), images.keys, files, "image")
-        label = Label(data.name, "segmentation", _named(legend, source.names))
-        check_split(splits, shares, f"{data.name}, with {count(int(usable.sum()), 'pair')},", [], splits)
-        image = images.write(writer, splits)
-        counts = _write_masks(writer, masks, images, splits, legend, by_colour)
+        label = Label(folder.name, "segmentation", _named(legend, source.names))
+        check_split(splits, shares, f"{folder.name}, with {count(int(usable.sum()), 'pair')},", [], splits)
+        rows, moments = pl.DataFrame(file_columns(files) | images.dimensions()), Moments()
+        counts = np.zeros(len(legend.classes), np.int64)
+        for own_moments, own_counts in write_shards(
+            writer,
+            engine,
+            Facts(splits, images.arrays(), rows, name_marks(rows["file"])),
+            images.stored_bytes(splits) + size * size,
+            lambda chosen: (images.block(chosen, splits), [masks[at] for at in chosen]),
+            partial(_store, legend, by_colour),
+        ):
+            moments.merge(own_moments)
+            counts += own_counts
+        image = images.info(moments)
         _announce(label, counts)
-        rows = pl.DataFrame(file_columns(files) | images.dimensions())
-        writer.add(splits, {}, rows)
-        write_marks(folder, name_marks(rows["file"]), splits)
         manifest = ImagesManifest(
             kind="masks",
             shapes=writer.shapes([images.size, images.size, 3], [images.size, images.size]),
@@ -120,64 +139,34 @@ def _named(legend: Legend, names: dict[int | str, str]) -> list[Any]:
     return [BACKGROUND if names[each].strip("_").lower() == BACKGROUND else names[each] for each in legend.classes]
 
 
-def _aligned(path: Path, images: DecodedImages, at: int, by_colour: bool) -> Mask:
-    """A mask, turned like its image if it was drawn on the image as stored and not as shown."""
-    mask, (width, height) = read_mask(path, by_colour), images.sizes[at]
-    values = mask.values
+def _store(
+    legend: Legend,
+    by_colour: bool,
+    reader: Reader,
+    shard: ShardWriter,
+    splits: Splits,
+    block: tuple[ImageBlock, list[MaskFile]],
+) -> tuple[Moments, np.ndarray]:
+    """Validation and test keep their masks at full size too. Also returns the training pixels of each class."""
+    images, masks = block
 
-    def fits(shape: tuple[int, ...]) -> bool:
-        return abs(shape[1] * height - shape[0] * width) <= max(width, height, *shape)  # to a pixel
-
-    if not fits(values.shape) and images.orientations[at] >= 5 and fits(values.shape[::-1]):
-        stored = Image.fromarray(values)
-        stored.getexif()[ORIENTATION] = images.orientations[at]
-        values = np.asarray(ImageOps.exif_transpose(stored))
-    if not fits(values.shape):
-        raise Unreadable(f"it is {values.shape[1]}×{values.shape[0]}, but its image is {width}×{height}")
-    return replace(mask, values=values)
-
-
-def _survey(masks: list[Path], images: DecodedImages, by_colour: bool) -> tuple[Census, dict[int, str], list[int]]:
-    """Also why each unusable mask is so, and the masks that would fit their image either way up."""
-
-    def one(at: int) -> tuple[Census, bool] | str:
+    def convert(source: Path | bytes, mask: MaskFile, split: int) -> tuple[np.ndarray, bytes]:
         try:
-            mask = _aligned(masks[at], images, at, by_colour)
+            full = Image.fromarray(legend.apply(mask.aligned(source, by_colour).values))
         except Unreadable as error:
-            return str(error)
-        turn, (width, height) = images.orientations[at], images.sizes[at]
-        return Census.of(mask), turn > 1 and mask.orientation == 1 and (turn < 5 or width == height)
-
-    census, faults, unsure = Census(), {}, []
-    for at, result in enumerate(LOCAL.map_each(one, range(len(masks)), "masks")):
-        if isinstance(result, str):
-            faults[at] = result
-        else:
-            census.add(result[0])
-            unsure += [at] if result[1] else []
-    return census, faults, unsure
-
-
-def _write_masks(
-    writer: DatasetWriter, masks: list[Path], images: DecodedImages, splits: np.ndarray, legend: Legend, by_colour: bool
-) -> np.ndarray:
-    """Validation and test keep their masks at full size too. Returns the training pixels of each class."""
-
-    def convert(at: int) -> tuple[np.ndarray, bytes]:
-        full = Image.fromarray(legend.apply(_aligned(masks[at], images, at, by_colour).values))
+            raise HeadraceError(f"{mask.name} cannot be read: {error}.") from None
         small = np.asarray(full.resize((images.size, images.size), Image.Resampling.NEAREST))
-        return small, b"" if splits[at] == TRAIN else png_bytes(
-            np.asarray(full.resize(images.sizes[at], Image.Resampling.NEAREST))
-        )
+        return small, b"" if split == TRAIN else png_bytes(np.asarray(full.resize(mask.size, Image.Resampling.NEAREST)))
 
-    counts, used = np.zeros(IGNORED + 1, np.int64), np.flatnonzero(splits != UNUSED).tolist()
-    for at, (small, full) in zip(used, LOCAL.map_each(convert, used, "writing"), strict=True):
-        writer.add(splits[at : at + 1], {"labels": small[None]})
+    counts, labels = np.zeros(IGNORED + 1, np.int64), np.empty((len(masks), images.size, images.size), np.uint8)
+    for at, (small, full) in enumerate(reader.map(convert, [each.file for each in masks], masks, splits)):
+        labels[at] = small
         if splits[at] == TRAIN:
             counts += np.bincount(small.ravel(), minlength=IGNORED + 1)
         else:
-            writer.append_blob(SPLITS[splits[at]], "masks", full)
-    return counts[: len(legend.classes)]
+            shard.append_blob(SPLITS[splits[at]], "masks", full)
+    shard.add(splits, {"labels": labels})
+    return images.store(reader, shard, splits), counts[: len(legend.classes)]
 
 
 def _announce(label: Label, counts: np.ndarray) -> None:
