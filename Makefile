@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup bytecode demo test test-slow test-install test-platforms images lint bench bench-serving bench-gpu quality docs lock clean
+.PHONY: setup bytecode demo test test-slow test-install test-platforms images lint bench bench-large bench-serving bench-gpu quality docs lock clean
 
 setup: $(READY)
 
@@ -52,6 +52,10 @@ lint: setup
 bench: setup
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/series_memory.py
+
+bench-large: setup
+	$(BIN)/python benchmarks/large_table.py
 
 bench-serving: setup .tools/kserve/.ready .tools/mlserver/.ready
 	$(BIN)/python benchmarks/serving.py

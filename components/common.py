@@ -56,7 +56,7 @@ def given_data(val_data: Path | None, test_data: Path | None) -> dict[str, Path]
 
 def read_by_nodes(arguments: Mapping[str, Any]) -> tuple[str, ...]:
     """A component's `reads_in_place`: on Ray, the data does not pass through the step."""
-    return ("data", "val_data", "test_data") if arguments["engine"] == "ray" else ()
+    return ("data", "val_data", "test_data", "labels") if arguments["engine"] == "ray" else ()
 
 
 @contextmanager

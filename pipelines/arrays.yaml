@@ -23,6 +23,8 @@ params:
   split: {type: str, default: null, description: 'A column that says train, validation or test. none also ignores the names of a folder''s files.'}
   weight: {type: str, default: null, description: 'A column of sample weights, for training and for the metrics. It is not learnt from.'}
   content: {type: str, choices: [auto, spectrogram, other], default: auto, description: 'A spectrogram is normalised and augmented as sound is. auto takes arrays for spectrograms where they have 16 channels or more, and each goes with the next.'}
+  engine: {type: str, choices: [local, ray], default: local, description: 'ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.'}
+  shards: {type: uri, default: null, description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -43,6 +45,7 @@ params:
   start_from: {type: uri, default: null, description: 'A model, or a registry for its live version, to go on training. Its encoding is kept.'}
   weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
   quantiles: {type: 'list[float]', default: [], description: 'For a number or a forecast, quantiles to predict beside the mean, such as 0.1,0.5,0.9.'}
+  stream: {type: bool, default: false, description: 'Whether each worker fetches only its own share of the dataset, while it trains. The data may then be larger than the disk, but the weights depend on the number of workers.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
   importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
 steps:
@@ -69,6 +72,8 @@ steps:
       split: $params.split
       weight: $params.weight
       content: $params.content
+      engine: $params.engine
+      shards: $params.shards
   train:
     use: train
     with:
@@ -94,6 +99,7 @@ steps:
       start_from: $params.start_from
       weight_decay: $params.weight_decay
       quantiles: $params.quantiles
+      stream: $params.stream
   evaluate:
     use: evaluate
     with:

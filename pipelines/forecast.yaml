@@ -29,6 +29,8 @@ params:
   derive: {type: dict, default: {}, description: 'New columns as SQL expressions over one row, such as {"ratio": "charges / months"}.'}
   known: {type: 'list[str]', default: [], description: 'Columns whose future is known, such as promotions and prices. The model gets them for the steps that it forecasts, as it does their calendar.'}
   season: {type: int, default: null, description: 'The steps after which the series repeats, for the model, the seasonal baseline and MASE; 1 for none. By default, found from the data.'}
+  engine: {type: str, choices: [local, ray], default: local, description: 'ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.'}
+  shards: {type: uri, default: null, description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -45,6 +47,7 @@ params:
   weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
   tree_args: {type: dict, default: {}, description: 'LightGBM''s parameters by name, such as num_leaves=63. One forest is then fitted, in place of several.'}
   quantiles: {type: 'list[float]', default: [], description: 'For a number or a forecast, quantiles to predict beside the mean, such as 0.1,0.5,0.9.'}
+  stream: {type: bool, default: false, description: 'Whether each worker fetches only its own share of the dataset, while it trains. The data may then be larger than the disk, but the weights depend on the number of workers.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
   importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
 steps:
@@ -77,6 +80,8 @@ steps:
       derive: $params.derive
       known: $params.known
       season: $params.season
+      engine: $params.engine
+      shards: $params.shards
   train:
     use: train
     with:
@@ -98,6 +103,7 @@ steps:
       weight_decay: $params.weight_decay
       tree_args: $params.tree_args
       quantiles: $params.quantiles
+      stream: $params.stream
   evaluate:
     use: evaluate
     with:

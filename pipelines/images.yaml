@@ -20,6 +20,8 @@ params:
   split: {type: str, default: null, description: 'Its column that says train, validation or test.'}
   weight: {type: str, default: null, description: 'Its column of sample weights, for training and for the metrics.'}
   encoding: {type: str, default: null, description: 'Needed only if the table is not UTF-8, UTF-16 or Windows-1252.'}
+  engine: {type: str, choices: [local, ray], default: local, description: 'ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.'}
+  shards: {type: uri, default: null, description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -41,6 +43,7 @@ params:
   weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
   quantiles: {type: 'list[float]', default: [], description: 'For a number or a forecast, quantiles to predict beside the mean, such as 0.1,0.5,0.9.'}
   finetune: {type: bool, default: false, description: 'Whether to go on and train the `backbone` too, once the head has settled. `epochs`, `batch_size`, `learning_rate` and `patience` are then for that second stage.'}
+  stream: {type: bool, default: false, description: 'Whether each worker fetches only its own share of the dataset, while it trains. The data may then be larger than the disk, but the weights depend on the number of workers.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
   importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
 steps:
@@ -64,6 +67,8 @@ steps:
       split: $params.split
       weight: $params.weight
       encoding: $params.encoding
+      engine: $params.engine
+      shards: $params.shards
   train:
     use: train
     with:
@@ -91,6 +96,7 @@ steps:
       weight_decay: $params.weight_decay
       quantiles: $params.quantiles
       finetune: $params.finetune
+      stream: $params.stream
   evaluate:
     use: evaluate
     with:

@@ -12,7 +12,7 @@ params:
   skip_rows: {type: str, choices: [auto, none], default: auto, description: 'auto leaves out, and reports, titles, units, repeated headers and remarks under the table.'}
   future: {type: bool, default: false, description: 'For a series, write only the steps after its last label, as a row for each series and time. Rows at the end with a blank label give their times and the known columns.'}
   engine: {type: str, choices: [local, ray], default: local, description: 'ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.'}
-  shards: {type: uri, default: null, description: A bucket prefix or a shared folder that gets the predictions as many files. `predictions` then lists them.}
+  shards: {type: uri, default: null, description: A bucket prefix or a shared folder for the predictions as many files. `predictions` then lists them.}
 steps:
   predict:
     use: predict

@@ -14,6 +14,8 @@ params:
   test_data: {type: uri, default: null, description: 'Your own test split, in the same form as `data`.'}
   val_data: {type: uri, default: null, description: 'Your own validation split. Without it, that is drawn from `data`.'}
   labels: {type: uri, default: null, description: 'A COCO file to draw the masks from; or a folder or a glob of several, such as one for each split.'}
+  engine: {type: str, choices: [local, ray], default: local, description: 'ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.'}
+  shards: {type: uri, default: null, description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -31,6 +33,7 @@ params:
   start_from: {type: uri, default: null, description: 'A model, or a registry for its live version, to go on training. Its encoding is kept.'}
   weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
   finetune: {type: bool, default: false, description: 'Whether to go on and train the `backbone` too, once the head has settled. `epochs`, `batch_size`, `learning_rate` and `patience` are then for that second stage.'}
+  stream: {type: bool, default: false, description: 'Whether each worker fetches only its own share of the dataset, while it trains. The data may then be larger than the disk, but the weights depend on the number of workers.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
   importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
 steps:
@@ -48,6 +51,8 @@ steps:
       test_data: $params.test_data
       val_data: $params.val_data
       labels: $params.labels
+      engine: $params.engine
+      shards: $params.shards
   train:
     use: train
     with:
@@ -70,6 +75,7 @@ steps:
       start_from: $params.start_from
       weight_decay: $params.weight_decay
       finetune: $params.finetune
+      stream: $params.stream
   evaluate:
     use: evaluate
     with:

@@ -50,6 +50,7 @@ params:
   weight_decay: {type: float, default: null, description: 'For adamw. By default, chosen from the data.'}
   tree_args: {type: dict, default: {}, description: 'LightGBM''s parameters by name, such as num_leaves=63. One forest is then fitted, in place of several.'}
   quantiles: {type: 'list[float]', default: [], description: 'For a number or a forecast, quantiles to predict beside the mean, such as 0.1,0.5,0.9.'}
+  stream: {type: bool, default: false, description: 'Whether each worker fetches only its own share of the dataset, while it trains. The data may then be larger than the disk, but the weights depend on the number of workers.'}
   metric: {type: str, choices: [auto, auc, accuracy, loss, rmse, mae, r2, mean_iou, foreground_iou, precision, recall, f1, pr_auc, cost, mase], default: auto, description: 'auto is AUC, accuracy, RMSE or mean IoU, as the task suits.'}
   slices: {type: 'list[str]', default: [], description: Columns to break the metrics down by. Numbers and dates are cut into ranges.}
   importance: {type: bool, default: true, description: 'Whether to measure how much the model needs each column, by shuffling it.'}
@@ -110,6 +111,7 @@ steps:
       weight_decay: $params.weight_decay
       tree_args: $params.tree_args
       quantiles: $params.quantiles
+      stream: $params.stream
   select:
     use: select_model
     with:

@@ -35,6 +35,15 @@ def test_a_stored_pipeline_history_dataset_model_and_evaluation_open(outputs, tf
     assert inspect_location(outputs["evaluation"])["metrics"] == outputs["metrics"]
 
 
+def test_a_stored_dataset_with_shards_holds_what_the_first_format_did(outputs):
+    sharded, whole = load_dataset(SAMPLES.with_name("dataset-2")), load_dataset(outputs["dataset"])
+    for split in ("train", "validation", "test"):
+        np.testing.assert_array_equal(sharded[split].source_rows, whole[split].source_rows)
+        np.testing.assert_array_equal(sharded[split].features, whole[split].features)
+        np.testing.assert_array_equal(sharded[split].labels, whole[split].labels)
+    assert sharded["test"].rows().equals(whole["test"].rows())
+
+
 def test_a_stored_checkpoint_opens(outputs, tf):
     from headrace.training.checkpoints import Checkpoints
 

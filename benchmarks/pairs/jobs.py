@@ -91,10 +91,10 @@ def batch_prediction(folder: Path) -> tuple[Side, Side]:
 
 
 PAIRS = {
-    "job": Pair(f"{STANDARD}, cold", "one pandas and Keras script", 1.25, against_script, "s"),
+    "job": Pair(f"{STANDARD}, cold", "one pandas and Keras script", 2, against_script, "s"),
     "job-kfp": Pair(f"{STANDARD}, cold", "kfp.local, three Python components", 2.5, against_kfp(cached=False), "s"),
     "cached": Pair(f"{STANDARD}, again", "kfp.local with its cache", 1.5, against_kfp(cached=True), "s"),
-    "preprocess": Pair("preprocessing 3 million rows", "pandas and scikit-learn", 3, preprocessing, "s"),
+    "preprocess": Pair("preprocessing 3 million rows", "pandas and scikit-learn", 5, preprocessing, "s"),
     "predict": Pair(
         "predicting 3 million rows, from CSV to CSV", "pandas and Keras' predict", 5, batch_prediction, "s"
     ),

@@ -28,12 +28,7 @@ def write_predictions(
         shared(model, running) as predictor,
         TableOutput(destination, format, escape, running) as output,
     ):
-        files = request.files
-        if destination.shards:
-            files = output.parts.folder / "masks"
-        elif not running.is_local:
-            files = Destination.of("masks", files, None).folder
-        request = replace(request, data=running.reachable(request.data), files=files)
+        request = replace(request, data=running.reachable(request.data))
         model.kind.write_predictions(predictor, request, output, future)
         if not (rows := output.finish()):
             raise HeadraceError(f"{request.data.name} has a header but no rows.")

@@ -78,4 +78,4 @@ def preprocess_audio(
     return Prepared.of(made)
 
 
-preprocess_audio.reads_in_place = lambda arguments: (*names, "labels") if (names := read_by_nodes(arguments)) else ()
+preprocess_audio.reads_in_place = read_by_nodes

@@ -83,4 +83,4 @@ def preprocess_images(
     return Prepared.of(made)
 
 
-preprocess_images.reads_in_place = lambda arguments: (*names, "labels") if (names := read_by_nodes(arguments)) else ()
+preprocess_images.reads_in_place = read_by_nodes

@@ -70,4 +70,4 @@ def preprocess_masks(
     return Prepared.of(made)
 
 
-preprocess_masks.reads_in_place = lambda arguments: (*names, "labels") if (names := read_by_nodes(arguments)) else ()
+preprocess_masks.reads_in_place = read_by_nodes

@@ -27,10 +27,6 @@ def with_splits(marks: Iterable[np.ndarray], splits: Splits) -> np.ndarray:
     return np.stack([*marks, splits.view(np.uint8)])
 
 
-def write_marks(dataset: Path, marks: Iterable[np.ndarray], splits: Splits) -> None:
-    np.save(dataset / "train" / MARKS_FILE, with_splits(marks, splits))
-
-
 def copy_marks(training: Split, path: Path) -> None:
     """Each shard has those of one block's examples."""
     if not training.shards:

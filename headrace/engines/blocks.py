@@ -1,6 +1,7 @@
 """Arrays with a value for each example, kept block by block, so that no process holds one whole."""
 
 import io
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
@@ -9,6 +10,8 @@ import numpy as np
 
 from headrace.engines.engine import LOCAL, Engine, Result
 from headrace.storage.places import Place, write_file
+
+_HEADER = re.compile(rb"'descr': '(.+?)', .*?'shape': \((.*?)\).*?\n")
 
 
 class Block:
@@ -85,8 +88,9 @@ def as_npy(values: np.ndarray) -> tuple[bytes, memoryview]:
 
 
 def read_array(file: Place) -> np.ndarray:
-    """It cannot be written to."""
-    content = io.BytesIO(whole := file.read_bytes())
-    np.lib.format.read_magic(content)
-    shape, _, dtype = np.lib.format.read_array_header_1_0(content)
-    return np.frombuffer(whole, dtype, offset=content.tell()).reshape(shape)
+    """What `as_npy` gave. It cannot be written to. NumPy's reader parses Python, which is not safe in 3.11's threads."""
+    content = file.read_bytes()
+    header = _HEADER.search(content)
+    assert header
+    shape = [int(size) for size in header[2].split(b",") if size.strip()]
+    return np.frombuffer(content, header[1].decode(), offset=header.end()).reshape(shape)

@@ -1,5 +1,6 @@
 """From a component's `engine` to one that is running."""
 
+import os
 from contextlib import AbstractContextManager, nullcontext
 
 from headrace.engines.engine import LOCAL, Engine
@@ -16,6 +17,8 @@ def open_engine(name: str, shared: Place) -> AbstractContextManager[Engine]:
 
 def on_ray(shared: Place) -> AbstractContextManager[Engine]:
     require("ray", "`engine` ray")
+    if not os.environ.get("RAY_ADDRESS"):  # a cluster of our own listens on loopback; Ray reads this as it is imported
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     from headrace.engines.ray_engine import connected
 
     return connected(shared)

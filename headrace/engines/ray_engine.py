@@ -2,9 +2,10 @@
 
 import logging
 import os
+import site
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -25,12 +26,14 @@ from headrace.storage.places import Place, delete_folder, write_file
 _PASSED_ON = ("HEADRACE_S3_", "AWS_ENDPOINT_URL", "AWS_REGION", "AWS_DEFAULT_REGION")
 _HEAD = "node:__internal_head__"
 
+Run = Callable[[Task, list[bytes]], Iterator[bytes]]
+
 
 class RayEngine(Engine):
     is_local = False
 
-    def __init__(self, scratch: Place, is_client: bool) -> None:
-        self._scratch, self._is_client = scratch, is_client
+    def __init__(self, scratch: Place, run: Run, home: str | None) -> None:
+        self._scratch, self._run, self._home = scratch, run, home
         self._paths: list[str] = []
         if isinstance(scratch, Path):
             write_file(scratch / "shared")  # or else a node would write to a disk of its own, unseen
@@ -51,10 +54,9 @@ class RayEngine(Engine):
         if not blocks:
             return
         settings = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
-        task = Task(cloudpickle.dumps(work), __version__, self._paths, settings)
-        run = _run_on_head if self._is_client else run_tasks
+        task = Task(cloudpickle.dumps(work), __version__, self._paths, settings, self._home)
         try:
-            for done in map(cloudpickle.loads, run(task, list(map(cloudpickle.dumps, blocks)))):
+            for done in map(cloudpickle.loads, self._run(task, list(map(cloudpickle.dumps, blocks)))):
                 for event in done.said:
                     events.repeat(event)
                 if done.error:
@@ -66,42 +68,57 @@ class RayEngine(Engine):
             raise HeadraceError(f"Ray gave up: {shorten(str(error).strip().splitlines()[-1], 500)}") from error
 
 
-class _Job:
-    def start(self, task: Task, blocks: list[bytes]) -> None:
-        self._results = run_tasks(task, blocks)
+class _Jobs:
+    """An actor. Ray Data must be driven from inside the cluster, and a client is outside."""
 
-    def take(self) -> list[bytes]:
-        return list(islice(self._results, 8))
+    def __init__(self) -> None:
+        self._results: dict[str, Generator[bytes, None, None]] = {}
+
+    def start(self, name: str, task: Task, blocks: list[bytes]) -> None:
+        self._results[name] = run_tasks(task, blocks)
+
+    def take(self, name: str) -> list[bytes]:
+        return list(islice(self._results[name], 8))
+
+    def stop(self, name: str) -> None:
+        self._results.pop(name).close()
 
 
-def _run_on_head(task: Task, blocks: list[bytes]) -> Iterator[bytes]:
-    """Ray Data must be driven from inside the cluster, and a client is outside. The head outlives the workers."""
-    job: Any = ray.remote(_Job).options(num_cpus=0, resources={_HEAD: 0.001}).remote()
-    try:
-        ray.get(job.start.remote(task, blocks))
-        while results := ray.get(job.take.remote()):
-            yield from results
-    finally:
-        with suppress(ray.exceptions.RayError, ConnectionError):
-            ray.kill(job)
+def _on_head(cleanup: ExitStack) -> Run:
+    """The head outlives the workers."""
+    jobs: Any = ray.remote(_Jobs).options(num_cpus=0, resources={_HEAD: 0.001}).remote()
+    cleanup.callback(ray.kill, jobs)
+
+    def run(task: Task, blocks: list[bytes]) -> Iterator[bytes]:
+        ray.get(jobs.start.remote(name := uuid.uuid4().hex, task, blocks))
+        try:
+            while results := ray.get(jobs.take.remote(name)):
+                yield from results
+        finally:
+            jobs.stop.remote(name)
+
+    return run
 
 
 @contextmanager
 def connected(shared: Place) -> Iterator[Engine]:
     """To the cluster that this process has joined, or that RAY_ADDRESS names, or else to a new one on this machine."""
-    address = os.environ.get("RAY_ADDRESS", "")
+    home = None
     with ExitStack() as cleanup:
         if not ray.is_initialized():
-            _join(address)
-            cleanup.callback(ray.shutdown)
-            if not address:
+            if address := os.environ.get("RAY_ADDRESS"):
+                _join(address)
+            else:
                 shared = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="headrace-")))
+                home = str(Path.home())
+                _start(shared)
+            cleanup.callback(ray.shutdown)
         nodes = [node for node in ray.nodes() if node["Alive"]]
         cores = int(sum(node["Resources"].get("CPU", 0) for node in nodes))
         events.note(f"on Ray, with {count(len(nodes), 'node')} and {count(cores, 'core')}")
         scratch = shared / SCRATCH / uuid.uuid4().hex
         cleanup.callback(_clear, scratch)
-        yield RayEngine(scratch, ray.util.client.ray.is_connected())
+        yield RayEngine(scratch, _on_head(cleanup) if ray.util.client.ray.is_connected() else run_tasks, home)
 
 
 def _join(address: str) -> None:
@@ -109,21 +126,28 @@ def _join(address: str) -> None:
         raise HeadraceError(
             "RAY_ADDRESS names a dashboard. Set it to ray://HEAD:10001, or on a node of the cluster to HEAD:6379."
         )
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+    _init(f"cannot join the Ray cluster at {address}", address)
+
+
+def _start(home: Path) -> None:
+    """With usage statistics off, Ray still asks the clouds' metadata services where it is, unless its home has a
+    cluster's settings. So it gets a home of its own, and each task gets the user's back."""
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    before = dict(os.environ)
+    os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=str(home), RAY_USAGE_STATS_ENABLED="0")
+    sockets = os.path.join(os.environ.get("RAY_TMPDIR", "/tmp"), "ray")  # a step's TMPDIR is too long a path for them
     try:
-        if address:
-            ray.init(address, **quiet)
-        else:
-            ray.init("local", num_cpus=usable_cores(), include_dashboard=False, _temp_dir=_own_folder(), **quiet)
+        _init("cannot start Ray", "local", num_cpus=usable_cores(), include_dashboard=False, _temp_dir=sockets)
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def _init(failure: str, address: str, **options: Any) -> None:
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
     except (OSError, RuntimeError, ValueError) as error:
-        where = f"cannot join the Ray cluster at {address}" if address else "cannot start Ray"
-        raise HeadraceError(f"{where}: {shorten(str(error).strip(), 400)}") from error
-
-
-def _own_folder() -> str:
-    """Ray's sockets need a short path, which a step's TMPDIR is not."""
-    return os.path.join(os.environ.get("RAY_TMPDIR", "/tmp"), "ray")
+        raise HeadraceError(f"{failure}: {shorten(str(error).strip(), 400)}") from error
 
 
 def _clear(scratch: Place) -> None:

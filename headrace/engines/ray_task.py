@@ -1,10 +1,11 @@
 """One block's work on a Ray node, and the Ray Data job around it. It imports little, so that it comes first."""
 
 import logging
+import math
 import os
 import socket
 import traceback
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,8 @@ from headrace import __version__, events
 from headrace.errors import HeadraceError
 from headrace.memory import keep_freed_memory
 
+# Starting a task costs more than a light pass over a block, so where there are many, a task takes several.
+_TASKS_FOR_A_CORE, _MOST_BLOCKS_IN_A_TASK = 4, 8
 # A task is given one core.
 _ONE_THREAD = dict.fromkeys(["POLARS_MAX_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"], "1")
 
@@ -23,7 +26,8 @@ class Task:
     work: bytes
     version: str
     paths: list[str]  # on a disk that the nodes must share with the step
-    settings: dict[str, str]
+    settings: dict[str, str]  # for a node that lacks them
+    home: str | None  # the user's, on a cluster that the step has started
 
 
 @dataclass
@@ -33,7 +37,7 @@ class Done:
     said: list[events.Event] = field(default_factory=list)
 
 
-def run_tasks(task: Task, blocks: list[bytes]) -> Iterator[bytes]:
+def run_tasks(task: Task, blocks: list[bytes]) -> Generator[bytes, None, None]:
     """Each block's pickled `Done`, in order. Ray places the tasks, and repeats those of a node that is lost."""
     import ray.data
 
@@ -41,7 +45,9 @@ def run_tasks(task: Task, blocks: list[bytes]) -> Iterator[bytes]:
     settings = ray.data.DataContext.get_current()
     settings.execution_options.preserve_order = True
     settings.enable_progress_bars = settings.print_on_execution_start = False
-    rows = ray.data.from_items([{"block": each} for each in blocks], override_num_blocks=len(blocks))
+    cores = int(ray.cluster_resources().get("CPU", 0))
+    tasks = min(len(blocks), max(_TASKS_FOR_A_CORE * cores, math.ceil(len(blocks) / _MOST_BLOCKS_IN_A_TASK)))
+    rows = ray.data.from_items([{"block": each} for each in blocks], override_num_blocks=tasks)
     for row in rows.map(lambda row: {"done": _run(task, row["block"])}, num_cpus=1).iter_rows():
         yield row["done"]
 
@@ -71,5 +77,5 @@ def _prepare(task: Task) -> None:
                 f"{node} cannot see {path}. Give the data as a URI and set `shards` to a bucket prefix, or use a "
                 "disk that every node mounts at the same path."
             )
-    os.environ.update(_ONE_THREAD | task.settings | dict(os.environ))
+    os.environ.update(_ONE_THREAD | task.settings | dict(os.environ) | ({"HOME": task.home} if task.home else {}))
     keep_freed_memory()

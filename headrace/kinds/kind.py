@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from PIL import Image
 
-from headrace import plugins
+from headrace import events, plugins
 from headrace.datasets.dataset import Split
 from headrace.datasets.keys import Keys
 from headrace.datasets.manifest import DatasetManifest, Record
@@ -22,7 +22,8 @@ from headrace.formats.galleries import gallery
 from headrace.formats.tables.columns import UNLESS_EMPTY
 from headrace.formats.tables.delimited import Skip
 from headrace.formats.tables.names import clean_name
-from headrace.formats.tables.parts import Part, TableOutput
+from headrace.formats.tables.parts import TableOutput
+from headrace.kinds.chunks import ChunkLayout
 from headrace.kinds.request import Request, as_tensor
 from headrace.storage.opening import local_path
 from headrace.tasks.outcome import Outcome, Outputs
@@ -61,7 +62,7 @@ class PredictRequest:
     data: Any  # a Path; on Ray, `write_predictions` may be given a BucketPath
     keep: list[str]
     encoding: str | None
-    files: Any  # the same, of a folder for predictions that are files
+    files: Path  # a folder for predictions that are files
     skip: Skip = "headers"  # a blank row or a row of totals gets a prediction, so that none shifts
 
 
@@ -95,6 +96,14 @@ class Kind(ABC, Generic[Info]):
 
     def open_split(self, folder: Path) -> Split:
         return Split(folder)
+
+    def chunk_layout(self) -> ChunkLayout:
+        """For `stream`. A kind that opens its splits in its own way must say how they are laid out."""
+        if type(self).open_split is not Kind.open_split:
+            raise HeadraceError(
+                f"`stream` does not work for data of kind {self.info.kind}, which is stored in its own way."
+            )
+        return ChunkLayout()
 
     def identity_as(self, other: Info, split: Split) -> Identity:
         """How the dataset `other`, which an earlier model learnt from, would have known these examples."""
@@ -142,13 +151,10 @@ class Kind(ABC, Generic[Info]):
 
     def write_predictions(self, model: Predictor, request: PredictRequest, output: TableOutput, future: bool) -> None:
         """The `predict` component's work. A kind that can part its input overrides this, to use `output.engine`."""
-        parts = output.parts
-
-        def predict(_: None) -> Part:
-            here = replace(request, data=local_path(request.data))
-            return parts.write(0, self.future(model, here) if future else self.predictions(model, here))
-
-        output.add(*output.engine.map(predict, [None]))
+        if not output.engine.is_local:
+            events.warn(f"data of kind {self.info.kind} is not read in blocks, so this step predicts it without Ray.")
+        here = replace(request, data=local_path(request.data))
+        output.add(output.parts.write(0, self.future(model, here) if future else self.predictions(model, here)))
 
     def future(self, model: Predictor, data: Any) -> Iterator[pl.DataFrame]:
         """The rows that `predict` gives with `future`, for a `PredictRequest`, a `Request` or what `feed` takes."""

@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
@@ -69,6 +69,8 @@ def _publish_folder(source: Path, target: "_Folder | _Prefix") -> None:
             target.put(Path(marker.name), EMPTY)
     for name in [*manifests, *sorted(stale)]:
         target.delete(name)
+    if isinstance(target, _Folder):
+        target.prune({PurePosixPath(name).parent for name in stale})
     in_parallel(lambda name: target.put(source / name, name), set(names) - set(manifests), "writing outputs")
     for name in sorted(manifests, key=lambda each: each == MANIFEST):
         target.put(source / name, name)
@@ -117,6 +119,12 @@ class _Folder:
 
     def delete(self, name: str) -> None:
         (self._root / name).unlink(missing_ok=True)
+
+    def prune(self, folders: Iterable[PurePosixPath]) -> None:
+        """Those that are empty now, as an old dataset's shards are."""
+        for folder in (each for each in folders if len(each.parts) > 1):
+            with suppress(OSError):
+                (self._root / folder).rmdir()
 
 
 class _Prefix:

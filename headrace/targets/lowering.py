@@ -20,6 +20,7 @@ from headrace.targets.places import find_places
 from headrace.targets.profile import Profile, with_profile
 from headrace.targets.program import Job, Program, Unsupported, dns_name
 from headrace.targets.reporting import plan_cache, plan_failures, plan_reports
+from headrace.targets.stock_steps import warn_of_missing_ray
 from headrace.targets.target import Target, find_target
 
 
@@ -61,6 +62,7 @@ def lower(binding: Binding, profile: Profile, as_defaults: bool = True) -> Progr
     if problems:
         raise UsageError("\n".join(problems))
     plan_failures(program)
+    warn_of_missing_ray(program)
     return program
 
 

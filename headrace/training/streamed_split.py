@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,8 @@ from numpy.typing import NDArray
 
 from headrace import events
 from headrace.datasets.dataset import Split, StoredDataset
-from headrace.errors import HeadraceError
-from headrace.kinds.kind import Kind
+from headrace.kinds.chunks import ChunkLayout
 from headrace.kinds.loading import kind_of
-from headrace.kinds.series.manifest import SeriesManifest
-from headrace.kinds.series.windows import Windows, feature_windows
-from headrace.kinds.table.kind import TableKind
 from headrace.storage.retries import THREADS
 from headrace.training.chunk_cache import Arrays, ChunkCache
 from headrace.training.dealing import Deal
@@ -32,15 +28,12 @@ _BESIDE = ("weights", "sizes")  # all that a task reads beside the features and 
 @contextmanager
 def streamed(dataset: StoredDataset, workers: int) -> Iterator[StoredDataset]:
     info = dataset.info
-    is_plain = type(kind_of(info)).open_split in (Kind.open_split, TableKind.open_split)
-    if not (is_plain or isinstance(info, SeriesManifest)):
-        raise HeadraceError(f"`stream` does not work for data of kind {info.kind}, which is stored in its own way.")
+    layout = kind_of(info).chunk_layout()
     pool = ThreadPoolExecutor(THREADS)
     with tempfile.TemporaryFile() as file:
         cache, splits = ChunkCache(file), dict[Path, StreamedSplit]()
         for folder in (dataset.folder / name for name in dataset.learnt_splits):
-            how = (folder, info.examples(folder.name), workers, pool, cache)
-            splits[folder] = StreamedWindows(info, *how) if isinstance(info, SeriesManifest) else StreamedSplit(*how)
+            splits[folder] = StreamedSplit(folder, info.examples(folder.name), layout, workers, pool, cache)
         result = StoredDataset(dataset.folder, dataset.manifest, info, splits.__getitem__)
         if not result["train"].shards:
             events.note("the dataset has no shards, so each worker has all of it, and `stream` only changes the order")
@@ -51,12 +44,11 @@ def streamed(dataset: StoredDataset, workers: int) -> Iterator[StoredDataset]:
 
 
 class StreamedSplit(Split):
-    _stored: tuple[str, ...] = ("features", "labels")
-    _fewest_in_a_chunk = 1
-
-    def __init__(self, folder: Path, length: int, workers: int, pool: Executor, cache: ChunkCache) -> None:
-        self.folder, self._workers, self._pool, self._cache = folder, workers, pool, cache
-        self._length, self.features = length, _Sliced(self)
+    def __init__(
+        self, folder: Path, length: int, layout: ChunkLayout, workers: int, pool: Executor, cache: ChunkCache
+    ) -> None:
+        self.folder, self._layout, self._workers, self._pool, self._cache = folder, layout, workers, pool, cache
+        self._length = length
         self._latest: Coming = {}
 
     def __len__(self) -> int:
@@ -64,12 +56,12 @@ class StreamedSplit(Split):
 
     @cached_property
     def _arrays(self) -> dict[str, Any]:
-        return {name: self._unread(name) for name in (*self._stored, *filter(self.has, _BESIDE))}
+        return {name: self._unread(name) for name in (*self._layout.arrays, *filter(self.has, _BESIDE))}
 
     @cached_property
     def deal(self) -> Deal:
         example_bytes = sum(each.nbytes for each in self._arrays.values()) // len(self)
-        return Deal(len(self), example_bytes, self._workers, self._fewest_in_a_chunk)
+        return Deal(len(self), example_bytes, self._workers, self._layout.fewest)
 
     @cached_property
     def mean_weight(self) -> float:
@@ -104,15 +96,9 @@ class StreamedSplit(Split):
 
     def _chunk(self, number: int) -> Chunk:
         start, stop = self.deal.bounds[number : number + 2].tolist()
-        if not (self.shards and self.shards.is_remote):
-            return self._as_examples(self._read(start, stop))
-        return self._as_examples(self._cache.get((self.folder.name, number), lambda: self._read(start, stop)))
-
-    def _read(self, start: int, stop: int) -> Arrays:
-        return {name: self._rows(name, start, stop) for name in self._arrays}
-
-    def _as_examples(self, arrays: Arrays) -> Chunk:
-        return arrays
+        read = partial(self._layout.read, self._rows, self._arrays, start, stop)
+        is_remote = self.shards and self.shards.is_remote
+        return self._layout.as_examples(self._cache.get((self.folder.name, number), read) if is_remote else read())
 
     def _unread(self, name: str) -> Any:
         return self.shards.array(name) if self.shards else self.array(name)
@@ -120,31 +106,6 @@ class StreamedSplit(Split):
     def _rows(self, name: str, start: int, stop: int) -> np.ndarray:
         stored = self._arrays[name]
         return np.asarray(stored.read(start, stop) if self.shards else stored[start:stop].copy())
-
-
-class StreamedWindows(StreamedSplit):
-    """A chunk of a series holds the rows that its windows cover."""
-
-    _stored = ("starts", "features", "values")
-
-    def __init__(self, info: SeriesManifest, *how: Any) -> None:
-        super().__init__(*how)
-        self._info, self._span = info, info.window.lookback + info.window.horizon
-        self._fewest_in_a_chunk = 8 * self._span  # neighbouring chunks share a window's length of rows
-
-    def _read(self, start: int, stop: int) -> Arrays:
-        own = {name: self._rows(name, start, stop) for name in ("starts", *_BESIDE) if name in self._arrays}
-        first, end = int(own["starts"].min()), int(own["starts"].max()) + self._span
-        rows = {name: self._rows(name, first, end) for name in ("features", "values")}
-        return own | rows | {"starts": own["starts"] - first}
-
-    def _as_examples(self, arrays: Arrays) -> Chunk:
-        starts, window = arrays["starts"], self._info.window
-        return {
-            "features": feature_windows(arrays["features"], starts, self._info),
-            "labels": Windows(arrays["values"][window.lookback :], starts, window.horizon, flat=True),
-            **{name: arrays[name] for name in _BESIDE if name in arrays},
-        }
 
 
 class _Held(Split):
@@ -157,14 +118,3 @@ class _Held(Split):
 
     def array(self, name: str) -> np.ndarray:
         return self._arrays[name]
-
-
-class _Sliced:
-    """Features as a frozen backbone reads them, a slice at a time."""
-
-    def __init__(self, split: StreamedSplit) -> None:
-        self._split = split
-
-    def __getitem__(self, index: slice | tuple[slice, ...]) -> np.ndarray:
-        rows, *rest = index if isinstance(index, tuple) else (index,)
-        return self._split.gather(np.arange(*rows.indices(len(self._split))))[0][:, *rest]

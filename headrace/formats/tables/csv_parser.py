@@ -1,5 +1,6 @@
-"""Arrow's CSV parser, for a block of regular rows and for one of ragged rows."""
+"""Parsing CSV, for a block of regular rows and for one of ragged rows."""
 
+import codecs
 import re
 from collections import defaultdict
 from collections.abc import Collection
@@ -9,15 +10,33 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
+from headrace.formats.tables.text import count_bytes
+
 
 def parse_frame(
     block: bytes, separator: str, width: int, floats: Collection[int] = (), empty_lines: bool = False
 ) -> pl.DataFrame | None:
     """Text columns named by position, but for those in `floats`. None unless every row fits."""
+    if floats and b"NA" not in block[:100_000] and (frame := _parse_plain(block, separator, width, floats)) is not None:
+        return frame
     try:
         return pl.DataFrame(_parse(block, separator, width, floats, empty_lines))
     except pa.ArrowInvalid:
         return None
+
+
+def _parse_plain(block: bytes, separator: str, width: int, floats: Collection[int]) -> pl.DataFrame | None:
+    """Polars takes half the time where there is no quote. It pads a short row, so the separators are counted."""
+    if not block.endswith(b"\n") or b'"' in block or block.startswith(codecs.BOM_UTF8):
+        return None
+    schema = {str(at): pl.Float64 if at in floats else pl.String for at in range(width)}
+    try:
+        frame = pl.read_csv(
+            block, has_header=False, separator=separator, quote_char=None, schema=schema, empty_string_is_null=False
+        )
+    except (pl.exceptions.PolarsError, OSError):
+        return None
+    return frame if count_bytes(block, separator.encode()) == frame.height * (width - 1) else None
 
 
 def parse_rows(block: bytes, separator: str) -> list[list[str]]:

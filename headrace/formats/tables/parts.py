@@ -73,6 +73,12 @@ class TableOutput(ExitStack):
         if not destination.shards and (engine.is_local or not isinstance(folder, Path)):
             self._joiner = self.enter_context(_Joiner(destination.path, format))
 
+    def place_for(self, name: str, folder: Path) -> Place:
+        """Where blocks write the files that belong in another output of the step, a folder."""
+        if self._destination.shards:
+            return self.parts.folder / name
+        return folder if self.engine.is_local else Destination.of(name, folder, None).folder
+
     def add(self, part: Part) -> None:
         if part.rows:
             self._written.append(part)

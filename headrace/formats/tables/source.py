@@ -59,7 +59,7 @@ class TableSource:
 
     def _find_files(self, location: Place) -> dict[str, Place]:
         found = files_in(location)
-        if location.is_file():
+        if list(found) == [location.name] and location.is_file():
             return found
         if isinstance(location, Path) and (log := list_files(location)[0] / DELTA_LOG).is_dir():
             found |= {f"{DELTA_LOG}/{path.name}": path for path in log.iterdir()}  # which a glob leaves out

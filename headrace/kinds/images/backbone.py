@@ -55,7 +55,8 @@ class PretrainedEncoding(ImagesEncoding):
         with tempfile.TemporaryFile() as scratch:
             for done, step in enumerate(steps):
                 for start in range(0, len(split), _BATCH):
-                    scratch.write(run(split.features[start : start + _BATCH, :, ::step]).numpy().tobytes())
+                    pixels, _ = split.gather(np.arange(start, min(start + _BATCH, len(split))))
+                    scratch.write(run(pixels[:, :, ::step]).numpy().tobytes())
                     events.progress(
                         done * len(split) + start, len(steps) * len(split), f"backbone on {split.folder.name}"
                     )

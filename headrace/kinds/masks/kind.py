@@ -42,7 +42,7 @@ class MasksKind(ImagesKind):
         if inner := [each for name in ("images", "JPEGImages") if (each := request.data / name).is_dir()]:
             request = replace(request, data=inner[0])
         files, parts = self.files_to_predict(request, output.engine), output.parts
-        folder, masks = output.engine.reachable(request.files), _mask_names(files)
+        folder, masks = output.engine.reachable(output.place_for("masks", request.files)), _mask_names(files)
 
         def predict(reader: Reader, block: tuple[int, list[Path], list[Place], list[Path]]) -> Part:
             number, names, own, own_masks = block

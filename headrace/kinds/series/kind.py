@@ -13,8 +13,10 @@ from headrace.errors import HeadraceError
 from headrace.formats.charts import Figure
 from headrace.formats.tables.parts import TableOutput
 from headrace.formats.tables.source import TableSource
+from headrace.kinds.chunks import ChunkLayout
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
 from headrace.kinds.request import Request
+from headrace.kinds.series.chunks import WindowChunks
 from headrace.kinds.series.figures import forecast_figures
 from headrace.kinds.series.forecasts import Forecast
 from headrace.kinds.series.future import future_rows
@@ -59,6 +61,9 @@ class SeriesKind(Kind[SeriesManifest]):
 
     def open_split(self, folder: Path) -> Split:
         return WindowSplit(folder, self.info)
+
+    def chunk_layout(self) -> ChunkLayout:
+        return WindowChunks(self.info)
 
     def named_columns(self, batch: Batch) -> pl.DataFrame:
         features, length = self.info.features, self.info.window.rows

@@ -11,6 +11,7 @@ import polars as pl
 from headrace.datasets.dataset import ROWS_FILE, Split
 from headrace.formats.tables.parts import TableOutput
 from headrace.formats.tables.source import TableSource
+from headrace.kinds.chunks import ChunkLayout
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo
 from headrace.kinds.request import Request
 from headrace.kinds.table.decoding import RARE_FILE, as_columns, decode, parse_inputs
@@ -58,6 +59,9 @@ class TableKind(Kind[TableManifest]):
 
     def open_split(self, folder: Path) -> Split:
         return TableSplit(folder, self)
+
+    def chunk_layout(self) -> ChunkLayout:
+        return ChunkLayout()
 
     def named_columns(self, batch: Batch) -> pl.DataFrame:
         return as_columns(self.info.features, parse_inputs(self.info.features, batch))
@@ -121,12 +125,11 @@ class TableKind(Kind[TableManifest]):
         if future:
             self.future(model, request)
 
-        def predict(reader: InputReader, frame: pl.DataFrame) -> pl.DataFrame:
+        def predict(reader: InputReader, frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
             arrays, size = reader.arrays(frame), self.most_in_a_batch
-            batches = (
-                {name: each[at : at + size] for name, each in arrays.items()} for at in range(0, len(frame), size)
-            )
-            return pl.concat(map(self.task.columns, model.predict_batches(batches)))
+            starts = range(0, len(frame), size)
+            batches = ({name: each[start : start + size] for name, each in arrays.items()} for start in starts)
+            return map(self.task.columns, model.predict_batches(batches))
 
         source = TableSource(request.data, request.encoding, request.skip, engine=output.engine)
         write_predictions(self.info, source, request.keep, predict, output)

@@ -38,7 +38,7 @@ def write_predictions(
     info: TableManifest,
     source: TableSource,
     keep: list[str],
-    predict: Callable[[InputReader, pl.DataFrame], pl.DataFrame],
+    predict: Callable[[InputReader, pl.DataFrame], Iterator[pl.DataFrame]],
     output: TableOutput,
 ) -> None:
     select, parts = Selection.find(info.raw_names, source), output.parts
@@ -50,8 +50,14 @@ def write_predictions(
 
     def work(number: int, batches: Iterator[Batch]) -> tuple[Part, dict[str, Tally]]:
         reader = InputReader(info, notation)
-        frames = (beside(batch.frame, kept, predict(reader, select(batch.frame))) for batch in batches)
-        return parts.write(number, frames), reader.tallies
+
+        def frames() -> Iterator[pl.DataFrame]:
+            for rows in (batch.frame for batch in batches):
+                for predictions in predict(reader, select(rows)):
+                    yield beside(rows.head(predictions.height), kept, predictions)
+                    rows = rows.slice(predictions.height)
+
+        return parts.write(number, frames()), reader.tallies
 
     total = InputReader(info, notation)
     try:

@@ -3,9 +3,11 @@
 import ast
 import json
 import re
+import threading
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -19,6 +21,7 @@ from headrace.formats.tables.typed_blocks import TableBlock
 
 MAX_TAGS = 1_000
 _SEPARATORS = "|;,"
+_parsing = threading.Lock()  # Python 3.11's parser of literals is not safe in threads
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 
 
@@ -93,15 +96,20 @@ def _is_list(cell: str) -> bool:
 def _items(cell: str) -> list[str]:
     """A list as JSON, Python or NumPy prints it."""
     with suppress(SyntaxError, ValueError, AttributeError):
-        cell = ast.literal_eval(cell).decode() if cell.startswith("b") else cell
+        cell = _literal(cell).decode() if cell.startswith("b") else cell
     with suppress(ValueError, RecursionError):
         return _clean(str(each) for each in json.loads(cell) if each is not None)
     if not (quoted := re.findall(_QUOTED, cell)):
         return _clean(re.split(r"," if "," in cell or re.search(r"[^\d\s\[\]]", cell) else r"\s", cell[1:-1]))
     try:
-        return _clean(map(ast.literal_eval, quoted))
+        return _clean(map(_literal, quoted))
     except (SyntaxError, ValueError):
         raise HeadraceError(f"the tags {shorten(cell)} cannot be read as a list.") from None
+
+
+def _literal(text: str) -> Any:
+    with _parsing:
+        return ast.literal_eval(text)
 
 
 def _clean(tags: Iterable[str]) -> list[str]:

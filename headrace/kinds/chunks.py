@@ -1,0 +1,24 @@
+"""Which stored rows hold a run of examples, for training that fetches a chunk at a time."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+ReadRows = Callable[[str, int, int], np.ndarray]  # an array's name, and a range of its rows
+
+
+class ChunkLayout:
+    """In this one, each array has a row for each example."""
+
+    arrays: tuple[str, ...] = ("features", "labels")
+    fewest = 1  # examples in a chunk
+
+    def read(self, rows: ReadRows, names: Collection[str], start: int, stop: int) -> Arrays:
+        """`names` are `arrays`, and any others that have a row for each example."""
+        return {name: rows(name, start, stop) for name in names}
+
+    def as_examples(self, arrays: Arrays) -> dict[str, Any]:
+        """With `features` and `labels`, and an item for each example in each."""
+        return arrays

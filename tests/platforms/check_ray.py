@@ -1,0 +1,195 @@
+"""Preprocessing and prediction on a real Ray cluster of two nodes, with MinIO."""
+
+import json
+import os
+import socket
+import threading
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import cli, customers, in_process, sales, wait_until
+from pictures import colour_folders, mask_folders, sound_folders, tones
+from ray_cluster import NO_WAY_OUT, QUIET, WORKER, running_ray
+from relay import relay_to
+from scattered import contents
+
+from headrace import load_dataset
+from headrace.components import train
+from headrace.storage.opening import local_path
+from headrace.storage.publish import publish
+
+SMALL_BLOCKS = {
+    "headrace.formats.tables.text.BLOCK_BYTES": 8_000,
+    "headrace.kinds.files.blocks.MOST_FILES": 8,
+    "headrace.kinds.files.storing.SHARD_BYTES": 20_000,
+    "headrace.kinds.series.predictions._MOST_ROWS": 200,
+}
+
+
+@pytest.fixture(scope="module")
+def nodes(minio):
+    with running_ray(AWS_ENDPOINT_URL=f"http://127.0.0.1:{minio}") as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def joined(nodes):
+    """One connection for many steps, since each new one starts its workers anew."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in QUIET.items():
+            patch.setenv(name, value)
+        import ray
+
+        ray.init(nodes.address, log_to_driver=False)
+    yield nodes
+    ray.shutdown()
+
+
+def step(name, **flags):
+    code, said = in_process("step", name, *(f"--{flag}={value}" for flag, value in flags.items()))
+    assert code == 0
+    return json.loads(said)
+
+
+def a_table():
+    customers(1_000).assign(id=np.arange(1_000) % 990).to_csv("in/data.csv", index=False)
+    return "data.csv", "data.csv", {"label": "churned", "id": "id"}
+
+
+def a_series():
+    sales(250, 0).sample(frac=1, random_state=0).to_csv("in/data.csv", index=False)
+    return "data.csv", "data.csv", {"label": "sales", "time": "day", "group": "store", "lookback": 14, "horizon": 3}
+
+
+def some_images():
+    colour_folders("in/photos", 12)
+    return "photos", "photos", {}
+
+
+def some_masks():
+    mask_folders("in/pairs", 16)
+    return "pairs", "pairs/images", {}
+
+
+def some_sounds():
+    sound_folders("in/sounds", 8)
+    return "sounds", "sounds", {}
+
+
+def some_arrays():
+    name = Path(tones("in", 60)).name
+    return name, name, {"label": "label"}
+
+
+KINDS = {
+    "table": a_table,
+    "series": a_series,
+    "images": some_images,
+    "masks": some_masks,
+    "audio": some_sounds,
+    "arrays": some_arrays,
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_ray_gives_the_dataset_and_the_predictions_of_one_process(kind, joined, s3, tf, monkeypatch):
+    for name, size in SMALL_BLOCKS.items():
+        monkeypatch.setattr(name, size)
+    Path("in").mkdir()
+    known, new, settings = KINDS[kind]()
+    publish(Path("in"), f"{s3.uri}/in")
+    here = step(f"preprocess_{kind}", data=f"in/{known}", dataset="dataset", **settings)
+    there = step(
+        f"preprocess_{kind}", data=f"{s3.uri}/in/{known}", dataset=f"{s3.uri}/dataset", engine="ray", **settings
+    )
+    assert there["shapes"] == here["shapes"] and contents(there["dataset"]) == contents("dataset")
+    assert len(load_dataset(there["dataset"])["train"].shards.each) > 1
+
+    train(there["dataset"], Path("model"), epochs=1)
+    step("predict", model="model", data=f"in/{new}", predictions="here.csv", masks="masks")
+    outputs = {"predictions": f"{s3.uri}/there.csv", "masks": f"{s3.uri}/masks"}
+    step("predict", model="model", data=f"{s3.uri}/in/{new}", engine="ray", **outputs)
+    pd.testing.assert_frame_equal(pd.read_csv(local_path(outputs["predictions"])), pd.read_csv("here.csv"), rtol=1e-5)
+    for mask in Path("masks").rglob("*.png"):
+        assert local_path(f"{s3.uri}/{mask}").read_bytes() == mask.read_bytes()
+    assert not [name for name in s3.names() if "scratch" in name]
+
+
+@pytest.fixture
+def large(s3, monkeypatch):
+    """Twenty blocks, and samples that are as small a part of it as they are of a large table."""
+    monkeypatch.setattr("headrace.formats.tables.text.BLOCK_BYTES", 250_000)
+    monkeypatch.setattr("headrace.kinds.table.selection._SAMPLE_ROWS", 1_000)
+    customers(105_000).to_csv("data.csv", index=False)
+    publish(Path("data.csv"), f"{s3.uri}/data.csv")
+    return {"data": f"{s3.uri}/data.csv", "engine": "ray"}
+
+
+def killing_the_worker(nodes, bucket, written):
+    """Once the worker is at work and a few blocks are done."""
+
+    def kill():
+        wait_until(lambda: sum(written in name for name in bucket.names()) > 4, 120)
+        wait_until(lambda: any("Map" in " ".join(each.cmdline()) for each in nodes.processes(WORKER)))
+        nodes.kill(WORKER)
+        done.append(sum(written in name for name in bucket.names()))
+
+    done = []
+    threading.Thread(target=kill, daemon=True).start()
+    return done
+
+
+def test_no_data_passes_through_the_step_and_a_killed_node_changes_nothing(joined, large, s3, churn):
+    step("preprocess_table", data="data.csv", label="churned", dataset="dataset")
+    step("predict", model=churn / "model", data="data.csv", predictions="here.csv", masks="masks")
+    blocks, size = len(load_dataset("dataset")["train"].shards.each), Path("data.csv").stat().st_size
+
+    with relay_to(s3.port) as relay:
+        s3.connect(relay.port)
+        killed_at = killing_the_worker(joined, s3, "features.npy")
+        step("preprocess_table", label="churned", dataset="index", shards=f"{s3.uri}/shards", **large)
+        joined.start_worker()
+        killed_again_at = killing_the_worker(joined, s3, "part-")
+        listed = step(
+            "predict", model=churn / "model", predictions="parts.csv", masks="masks", shards=f"{s3.uri}/parts", **large
+        )
+    s3.connect(s3.port)
+    joined.start_worker()
+    print(f"the step carried {relay.carried:,} bytes for {size:,}")
+    assert relay.carried < size / 4  # and it is read twice, and written twice
+    assert killed_at[0] < 3 * blocks and killed_again_at[0] < blocks
+    assert contents("index") == contents("dataset")
+    parts = (pd.read_csv(local_path(file)) for file in pd.read_csv(listed["predictions"])["file"])
+    pd.testing.assert_frame_equal(pd.concat(parts, ignore_index=True), pd.read_csv("here.csv"), rtol=1e-5)
+
+
+@pytest.mark.parametrize("address", ["address", "client_address"])
+def test_a_step_finds_the_cluster_by_ray_address(address, nodes, s3):
+    customers(500).to_csv("data.csv", index=False)
+    publish(Path("data.csv"), f"{s3.uri}/data.csv")
+    step("preprocess_table", data="data.csv", label="churned", dataset="here")
+    flags = [f"--data={s3.uri}/data.csv", "--label=churned", "--engine=ray", f"--dataset={s3.uri}/there"]
+    said = cli(
+        "step", "preprocess_table", *flags, env=os.environ | QUIET | {"RAY_ADDRESS": getattr(nodes, address)}
+    ).stderr
+    assert "on Ray, with 2 nodes" in said and contents(f"{s3.uri}/there") == contents("here")
+
+
+def test_a_run_starts_a_cluster_of_its_own_that_asks_no_metadata_service():
+    customers(500).to_csv("data.csv", index=False)
+    step("preprocess_table", data="data.csv", label="churned", dataset="here")
+    inputs = {"data": "data.csv", "label": "churned", "engine": "ray"}
+    Path("p.yaml").write_text(
+        json.dumps(
+            {"steps": {"it": {"use": "preprocess_table", "with": inputs}}, "outputs": {"dataset": "$it.dataset"}}
+        )
+    )
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        variables = NO_WAY_OUT | {"http_proxy": f"http://127.0.0.1:{proxy.getsockname()[1]}"}
+        ran = json.loads(cli("run", "p.yaml", "--json", env=os.environ | variables).stdout)
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
+    assert contents(ran["outputs"]["dataset"]) == contents("here")
