@@ -88,7 +88,7 @@ def as_npy(values: np.ndarray) -> tuple[bytes, memoryview]:
 
 
 def read_array(file: Place) -> np.ndarray:
-    """What `as_npy` gave. It cannot be written to. NumPy's reader parses Python, which is not safe in 3.11's threads."""
+    """What `as_npy` gave, read-only. NumPy's reader parses Python, which is not safe in 3.11's threads."""
     content = file.read_bytes()
     header = _HEADER.search(content)
     assert header

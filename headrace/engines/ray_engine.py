@@ -3,10 +3,11 @@
 import logging
 import os
 import site
+import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -104,7 +105,8 @@ def _on_head(cleanup: ExitStack) -> Run:
 def connected(shared: Place) -> Iterator[Engine]:
     """To the cluster that this process has joined, or that RAY_ADDRESS names, or else to a new one on this machine."""
     home = None
-    with ExitStack() as cleanup:
+    # Ray tells of a lost node on standard output, where a step prints its result.
+    with redirect_stdout(sys.stderr), ExitStack() as cleanup:
         if not ray.is_initialized():
             if address := os.environ.get("RAY_ADDRESS"):
                 _join(address)

@@ -39,6 +39,7 @@ class Done:
 
 def run_tasks(task: Task, blocks: list[bytes]) -> Generator[bytes, None, None]:
     """Each block's pickled `Done`, in order. Ray places the tasks, and repeats those of a node that is lost."""
+    os.environ.setdefault("RAY_DATA_USAGE_DISABLED", "1")
     import ray.data
 
     logging.getLogger("ray.data").setLevel(logging.ERROR)

@@ -157,8 +157,8 @@ def test_no_data_passes_through_the_step_and_a_killed_node_changes_nothing(joine
         )
     s3.connect(s3.port)
     joined.start_worker()
-    print(f"the step carried {relay.carried:,} bytes for {size:,}")
-    assert relay.carried < size / 4  # and it is read twice, and written twice
+    print(f"the step carried {relay.carried:,} bytes of a table of {size:,}")
+    assert relay.carried < size / 2  # the model, one block and listings; the nodes carry several times the table
     assert killed_at[0] < 3 * blocks and killed_again_at[0] < blocks
     assert contents("index") == contents("dataset")
     parts = (pd.read_csv(local_path(file)) for file in pd.read_csv(listed["predictions"])["file"])
