@@ -21,11 +21,12 @@ from headrace.engines.ray_task import Task, run_tasks
 from headrace.engines.threads import usable_cores
 from headrace.errors import HeadraceError, count, shorten
 from headrace.storage.manifest import SCRATCH
-from headrace.storage.places import Place, delete_folder, write_file
+from headrace.storage.places import BucketPath, Place, delete_folder, write_file
 
 # What says where and how to write. Credentials are never sent: a node uses its own.
 _PASSED_ON = ("HEADRACE_S3_", "AWS_ENDPOINT_URL", "AWS_REGION", "AWS_DEFAULT_REGION")
 _HEAD = "node:__internal_head__"
+_MOST_DELETED_HERE = 1_000
 
 Run = Callable[[Task, list[bytes]], Iterator[bytes]]
 
@@ -120,7 +121,10 @@ def connected(shared: Place) -> Iterator[Engine]:
         events.note(f"on Ray, with {count(len(nodes), 'node')} and {count(cores, 'core')}")
         scratch = shared / SCRATCH / uuid.uuid4().hex
         cleanup.callback(_clear, scratch)
-        yield RayEngine(scratch, _on_head(cleanup) if ray.util.client.ray.is_connected() else run_tasks, home)
+        engine = RayEngine(scratch, _on_head(cleanup) if ray.util.client.ray.is_connected() else run_tasks, home)
+        yield engine
+        with suppress(HeadraceError):  # `_clear` says what is left
+            _clear_on_nodes(scratch, engine)
 
 
 def _join(address: str) -> None:
@@ -150,6 +154,14 @@ def _init(failure: str, address: str, **options: Any) -> None:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
     except (OSError, RuntimeError, ValueError) as error:
         raise HeadraceError(f"{failure}: {shorten(str(error).strip(), 400)}") from error
+
+
+def _clear_on_nodes(scratch: Place, engine: Engine) -> None:
+    """In a bucket each file takes a request of its own, and there are several for each block."""
+    if isinstance(scratch, BucketPath):
+        remote = scratch.remote
+        if len(keys := [each.key for each in remote.store.list(remote.folder)]) > _MOST_DELETED_HERE:
+            list(engine.map_each(lambda key: remote.store.delete(key), keys, "deleting scratch files"))
 
 
 def _clear(scratch: Place) -> None:

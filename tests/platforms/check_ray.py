@@ -122,6 +122,7 @@ def large(s3, monkeypatch):
     """Twenty blocks, and samples that are as small a part of it as they are of a large table."""
     monkeypatch.setattr("headrace.formats.tables.text.BLOCK_BYTES", 250_000)
     monkeypatch.setattr("headrace.kinds.table.selection._SAMPLE_ROWS", 1_000)
+    monkeypatch.setattr("headrace.engines.ray_engine._MOST_DELETED_HERE", 50)
     customers(105_000).to_csv("data.csv", index=False)
     publish(Path("data.csv"), f"{s3.uri}/data.csv")
     return {"data": f"{s3.uri}/data.csv", "engine": "ray"}
@@ -160,7 +161,7 @@ def test_no_data_passes_through_the_step_and_a_killed_node_changes_nothing(joine
     print(f"the step carried {relay.carried:,} bytes of a table of {size:,}")
     assert relay.carried < size / 2  # the model, one block and listings; the nodes carry several times the table
     assert killed_at[0] < 3 * blocks and killed_again_at[0] < blocks
-    assert contents("index") == contents("dataset")
+    assert contents("index") == contents("dataset") and not [name for name in s3.names() if "scratch" in name]
     parts = (pd.read_csv(local_path(file)) for file in pd.read_csv(listed["predictions"])["file"])
     pd.testing.assert_frame_equal(pd.concat(parts, ignore_index=True), pd.read_csv("here.csv"), rtol=1e-5)
 

@@ -13,6 +13,7 @@ from headrace.engines.blocks import Block
 from headrace.storage.places import Place, writing
 
 PARSED, DERIVED = "parsed.arrow", "derived.arrow"
+_FEW_COLUMNS = 4  # in a bucket each takes requests of its own, so for more the whole file is quicker
 Stored = dict[str, tuple[str, int]]  # each column's file, and its position there
 
 
@@ -27,8 +28,9 @@ class TableBlock(Block):
     def frame(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """Its text may be coded."""
         wanted = {name: self._stored[name] for name in columns or self._stored}
+        few = len(wanted) <= min(_FEW_COLUMNS, len(self._stored) / 3)
         frames = {
-            file: _read(self.folder / file, sorted(at for own, at in wanted.values() if own == file))
+            file: _read(self.folder / file, sorted(at for own, at in wanted.values() if own == file), few)
             for file in {file for file, _ in wanted.values()}
         }
         return pl.DataFrame([frames[file][str(at)].alias(name) for name, (file, at) in wanted.items()])
@@ -50,10 +52,12 @@ def store(columns: list[pl.Series], file: Place) -> None:
         pl.DataFrame([each.alias(str(at)) for at, each in enumerate(columns)]).write_ipc(opened)
 
 
-def _read(file: Place, positions: list[int]) -> pl.DataFrame:
+def _read(file: Place, positions: list[int], few: bool) -> pl.DataFrame:
     if isinstance(file, Path):
         with pyarrow.memory_map(os.fsencode(file)) as mapped:
             return pl.DataFrame(pyarrow.ipc.open_file(mapped).read_all().select(positions))
+    if not few:
+        return pl.DataFrame(pyarrow.ipc.open_file(file.read_bytes()).read_all().select(positions))
     options = pyarrow.ipc.IpcReadOptions(included_fields=positions, use_threads=False)
     with file.open("rb") as opened:
         reader = pyarrow.ipc.open_file(opened, options=options)
