@@ -1,7 +1,10 @@
-"""Small SVG charts. A plotting library would take longer to import than the whole report takes to make."""
+"""Small charts. A plotting library would take longer to import than the whole report takes to make.
+
+Only the lines are SVG, which stretches to any width. The text around them is HTML, so it keeps its size and wraps.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +12,11 @@ from markupsafe import Markup
 
 from headrace.errors import shorten
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 58, 14, 12, 42
+# The report's style sheet shows the class from-SIZE in a card of at least that size, and below-SIZE in the others.
+CARD_WIDTHS = {"small": 280, "medium": 440, "large": 960}
+CHARACTER = 0.64  # of the font's size: the width of a digit in the widest of the common fonts
+_TICK_CHARACTER = 12 * CHARACTER
+_HEIGHT = 250
 _NAMED_TICKS = 6
 _COLOURS = 8  # the classes c0 to c7 in the report's style sheet
 
@@ -45,66 +52,96 @@ def number_within(value: float, span: float) -> str:
     return f"{value:z,.{max(0, decimals)}f}"
 
 
-def chart(
-    series: list[Series], x_label: str, y_label: str, width: int = 460, height: int = 300, x_names: Sequence[str] = ()
-) -> Markup:
-    """A line is broken at NaN. With `x_names`, each x is a position among them."""
+def chart(series: list[Series], x_label: str, y_label: str, width: int = 460, x_names: Sequence[str] = ()) -> Markup:
+    """A line is broken at NaN. With `x_names`, each x is a position among them. `width` is how finely it is drawn."""
     xs, ys = (np.concatenate([np.asarray(getattr(each, axis), float) for each in series]) for axis in "xy")
     ys = ys[~np.isnan(ys)]
     x_ticks = _ticks(xs.min(), xs.max(), whole=bool((xs % 1 == 0).all()) and np.ptp(xs) > 1)
-    x_ends, x_texts = [x_ticks[0], x_ticks[-1]], list(map(_tick, x_ticks))
-    if x_names:  # none at the very ends, where a long one would be cut off
+    x_ends, x_texts = [x_ticks[0], x_ticks[-1]], _tick_texts(x_ticks)
+    if x_names:  # none at the very ends, where a long one would need a wide margin
         x_ticks = np.unique(((np.arange(_NAMED_TICKS) + 0.5) * len(x_names) / _NAMED_TICKS).astype(int))
-        x_ends, x_texts = [-0.5, len(x_names) - 0.5], [x_names[at] for at in x_ticks]
+        x_ends = [-0.5, len(x_names) - 0.5]
+        x_texts = ["\n".join(shorten(word, 16) for word in x_names[at].split()) for at in x_ticks]
     y_ticks = _ticks(min(ys.min(), 0) if series[0].style == "bars" else ys.min(), ys.max(), whole=False)
-    right, bottom = width - _RIGHT, height - _BOTTOM
+    y_texts = _tick_texts(y_ticks)
 
     def place(x: object, y: object) -> tuple[np.ndarray, np.ndarray]:
-        across = np.interp(np.asarray(x, float), x_ends, [_LEFT, right])
-        return across.round(1), np.interp(np.asarray(y, float), [y_ticks[0], y_ticks[-1]], [bottom, _TOP]).round(1)
+        across = np.interp(np.asarray(x, float), x_ends, [0, width])
+        return across.round(1), np.interp(np.asarray(y, float), [y_ticks[0], y_ticks[-1]], [_HEIGHT, 0]).round(1)
 
     tick_x, tick_y = place(x_ticks, y_ticks)
-    parts = [f'<path class="grid" d="{"".join(f"M{_LEFT} {y}H{right}" for y in tick_y)}"/>']
-    parts += [_text(x, bottom + 16, each, "middle") for x, each in zip(tick_x, x_texts, strict=True)]
-    parts += [_text(_LEFT - 6, y + 4, _tick(each), "end") for y, each in zip(tick_y, y_ticks, strict=True)]
-    parts.append(_text((_LEFT + right) / 2, height - 6, x_label, "middle"))
-    parts.append(f'<g transform="rotate(-90)">{_text(-(_TOP + bottom) / 2, 12, y_label, "middle")}</g>')
-    legend = []
-    coloured = 0
+    paths, legend, coloured = [("grid", "".join(f"M0 {y}H{width}" for y in tick_y))], [], 0
     for each in series:
-        classes = "guide" if each.style == "guide" else f"{each.style} c{coloured % _COLOURS}"
+        style = "point" if each.style == "line" and len(each.x) == 1 else each.style
+        classes = "guide" if style == "guide" else f"{style} c{coloured % _COLOURS}"
         coloured += each.style not in ("guide", "band")  # a band has the colour of the line that follows it
-        parts.append(f'<path class="{classes}" d="{_path(each.style, *place(each.x, each.y), bottom)}"/>')
+        paths.append((classes, _path(each.style, *place(each.x, each.y), _HEIGHT)))
         if each.name:
-            legend.append(Markup('<span><i class="{}"></i>{}</span>').format(classes, shorten(each.name, 40)))
-    picture = Markup(f'<svg viewBox="0 0 {width} {height}" role="img" aria-label="{{}}">').format(
-        f"{y_label} by {x_label}"
+            legend.append((classes, each.name))
+    overhang, x_axis = _x_axis(tick_x / width, x_texts, max(map(len, y_texts)))
+    return Markup(
+        '<div class="chart" style="padding-right:{overhang}px" role="img" aria-label="{y_label} by {x_label}">'
+        '<div class="y-label">{y_label}</div><div class="y ticks">{y_axis}</div>'
+        '<svg viewBox="0 0 {width} {height}" preserveAspectRatio="none">{paths}</svg>'
+        '<div class="x ticks">{x_axis}</div><div class="x-label">{x_label}</div></div>{legend}'
+    ).format(
+        overhang=overhang,
+        x_label=shorten(x_label),
+        y_label=shorten(y_label),
+        x_axis=x_axis,
+        y_axis=_repeated("<span>{}</span>", zip(y_texts)),
+        width=width,
+        height=_HEIGHT,
+        paths=_repeated('<path class="{}" d="{}"/>', paths),
+        legend=_legend(legend),
     )
-    return picture + Markup("".join(parts) + '</svg><div class="legend">') + Markup("").join(legend) + Markup("</div>")
 
 
-def paired_bars(labels: list[str], shares: dict[str, np.ndarray], width: int = 460) -> Markup:
-    """Shares by label, as a bar for each series."""
-    left, thickness, largest = 150, 9, max(float(each.max()) for each in shares.values()) or 1
-    row = max(20, thickness * len(shares) + 8)
-    parts = [_text(left - 8, row * at + row / 2 + 2, shorten(label, 22), "end") for at, label in enumerate(labels)]
-    for colour, values in enumerate(shares.values()):
-        lengths = np.maximum(0.5, (width - left - 50) * values / largest).round(1)
-        top = 2 + thickness * colour
-        bars = (f"M{left} {row * at + top}h{each}v{thickness - 1}H{left}z" for at, each in enumerate(lengths))
-        parts.append(f'<path class="bars c{colour}" d="{"".join(bars)}"/>')
-    parts += [_text(width - 2, row * at + row / 2 + 2, f"{value:.0%}", "end") for at, value in enumerate(values)]
-    legend = (Markup('<span><i class="c{}"></i>{}</span>').format(*each) for each in enumerate(shares))
-    picture = f'<svg viewBox="0 0 {width} {row * len(labels)}" role="img" aria-label="shares">{"".join(parts)}</svg>'
-    return Markup(picture) + Markup('<div class="legend">{}</div>').format(Markup("").join(legend))
+def paired_bars(labels: list[str], shares: dict[str, np.ndarray]) -> Markup:
+    """Shares by label, as a bar for each series. The last one's is also written out."""
+    largest = max(float(each.max()) for each in shares.values()) or 1
+    rows = [
+        (shorten(label), _repeated('<i class="c{}" style="width:{:.1%}"></i>', enumerate(values / largest)), values[-1])
+        for label, values in zip(labels, np.stack(list(shares.values()), axis=1), strict=True)
+    ]
+    bars = _repeated("<span>{}</span><div>{}</div><span>{:.0%}</span>", rows)
+    return Markup('<div class="shares">{}</div>').format(bars) + _legend(
+        (f"c{at}", each) for at, each in enumerate(shares)
+    )
 
 
 def table(titles: list[str], rows: list[list[str]]) -> Markup:
-    lines = [
-        Markup("").join(Markup(f"<{tag}>{{}}</{tag}>").format(shorten(cell, 50)) for cell in row)
-        for tag, row in [("th", titles), *(("td", each) for each in rows)]
-    ]
-    return Markup("<table>{}</table>").format(Markup("").join(Markup("<tr>{}</tr>").format(each) for each in lines))
+    """On a phone each row is a block, whose cells carry their titles."""
+    titles = [shorten(each) for each in titles]
+    lines = [_repeated("<th>{}</th>", zip(titles))]
+    lines += [_repeated('<td data-label="{}">{}</td>', zip(titles, map(shorten, row), strict=True)) for row in rows]
+    return Markup('<table class="stacks">{}</table>').format(_repeated("<tr>{}</tr>", zip(lines)))
+
+
+def _repeated(template: str, fillings: Iterable[Iterable[object]]) -> Markup:
+    return Markup("").join(Markup(template).format(*each) for each in fillings)
+
+
+def _legend(entries: Iterable[tuple[str, str]]) -> Markup:
+    keys = _repeated('<span><i class="{}"></i>{}</span>', ((classes, shorten(name)) for classes, name in entries))
+    return Markup('<div class="legend">{}</div>').format(keys)
+
+
+def _x_axis(places: np.ndarray, texts: list[str], y_characters: int) -> tuple[int, Markup]:
+    """The margin that the last tick needs, and the ticks. A card shows every second or fourth if it must."""
+    size = _TICK_CHARACTER * max((len(line) for text in texts for line in text.split()), default=0)
+    overhang = max(0, math.ceil(size / 2 - (1 - places[-1]) * CARD_WIDTHS["small"] / 2))
+    beside = 55 + _TICK_CHARACTER * y_characters + overhang  # with a label of up to three lines
+    gap = np.diff(places).min(initial=1)
+    strides = {
+        card: next((each for each in (1, 2, 4) if each * gap * (width - beside) >= size + 4), 8)
+        for card, width in CARD_WIDTHS.items()
+    }
+    ticks = []
+    for at, (place, text) in enumerate(zip(places, texts, strict=True)):
+        if cards := [card for card, stride in strides.items() if at % stride == 0]:
+            ticks.append((cards[0], place, text))
+    return overhang, _repeated('<span class="from-{}" style="left:{:.2%}">{}</span>', ticks)
 
 
 def _path(style: str, xs: np.ndarray, ys: np.ndarray, bottom: float) -> str:
@@ -118,10 +155,6 @@ def _path(style: str, xs: np.ndarray, ys: np.ndarray, bottom: float) -> str:
     return "".join(f"M{x} {y}h0.1" if new else f"L{x} {y}" for (x, y), new in zip(points, begins, strict=True))
 
 
-def _text(x: float, y: float, text: str, anchor: str) -> str:
-    return str(Markup('<text x="{}" y="{}" text-anchor="{}">{}</text>').format(x, y, anchor, shorten(text, 50)))
-
-
 def _ticks(low: float, high: float, whole: bool) -> np.ndarray:
     if high - low <= 1e-12 * abs(high):
         low, high = low - max(1, abs(low) / 10), high + max(1, abs(high) / 10)
@@ -131,8 +164,14 @@ def _ticks(low: float, high: float, whole: bool) -> np.ndarray:
     return np.arange(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1) * step
 
 
-def _tick(value: float) -> str:
+def _tick_texts(values: np.ndarray) -> list[str]:
+    """With the digits that tell each from the next, which large numbers that lie close together need."""
+    digits = 2 + math.ceil(math.log10(np.abs(values).max() / (values[1] - values[0])))
+    return [_tick(each, max(6, digits)) for each in values]
+
+
+def _tick(value: float, digits: int) -> str:
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e4, "k")):
         if size <= abs(value) < 1e12:
-            return f"{value / (1e3 if suffix == 'k' else size):.6g}{suffix}"
-    return f"{value:.6g}"
+            return f"{value / (1e3 if suffix == 'k' else size):.{digits}g}{suffix}"
+    return f"{value:.{digits}g}"
