@@ -10,7 +10,7 @@ HOSTILE = '"><img src=x>{0}'
 
 
 def test_names_are_escaped_in_every_part():
-    matrix = {"classes": [f"{HOSTILE}{at}" for at in range(21)], "counts": np.full((21, 21), 500).tolist()}
+    matrix = {"classes": [f"{HOSTILE}{at}" for at in range(30)], "counts": np.full((30, 30), 500).tolist()}
     parts = [
         chart([Series(HOSTILE, [0, 1], [0, 1])], HOSTILE, HOSTILE, x_names=[HOSTILE] * 2),
         paired_bars([HOSTILE], {HOSTILE: np.ones(1)}),
