@@ -12,8 +12,15 @@ _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 @click.command()
 @click.argument("pipeline", required=False)
-@click.option("--profile", required=True, metavar="FILE", help="Names the target, and where to find it.")
-@click.option("-p", "--param", "params", multiple=True, metavar="NAME=VALUE", help="Locations given here are checked.")
+@click.option("--profile", required=True, metavar="FILE", help="The profile that names the platform and its address.")
+@click.option(
+    "-p",
+    "--param",
+    "params",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Set a parameter. Locations given here are checked.",
+)
 @click.option("--set", "overrides", multiple=True, metavar="PATH=VALUE", help="Override a key of the file.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def doctor(

@@ -12,7 +12,12 @@ def image() -> None:
 
 @image.command()
 @click.argument("folder", default=".", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--base", default="cpu", show_default=True, help="base, cpu, gpu, or an image built on one of them.")
+@click.option(
+    "--base",
+    default="cpu",
+    show_default=True,
+    help="The image to build on: base, cpu, gpu, or an image built on one of them.",
+)
 @click.option("--name", help="The image's name without a tag. By default localhost/FOLDER.")
 @click.option("--include", multiple=True, metavar="GLOB", help="More files to put in, such as vocab/*.txt.")
 @click.option("--root", is_flag=True, help="Run as root, which SageMaker's mounts need.")

@@ -17,10 +17,12 @@ _TEMPLATES = Path(__file__).parent / "templates"
 def init(folder: Path) -> None:
     """Write a small project that runs, in FOLDER or here."""
     from headrace.graph.schema import installed_schema
+    from headrace.targets.profile_schema import profile_schema
 
     files = {path.name.removesuffix(".in"): path.read_text("utf-8") for path in sorted(_TEMPLATES.glob("*.in"))}
     files["customers.csv"] = _made_up_customers()
     files["pipeline.schema.json"] = json.dumps(installed_schema(), indent=1) + "\n"
+    files["profile.schema.json"] = json.dumps(profile_schema(), indent=1) + "\n"
     if taken := [name for name in files if (folder / name).exists()]:
         raise UsageError(f"{folder} already has {listing(taken)}. Nothing was written; choose another folder.")
     if not (folder / ".gitignore").exists():

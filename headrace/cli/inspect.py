@@ -6,7 +6,7 @@ import click
 @click.command()
 @click.argument("location", metavar="PATH_OR_URI")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--encoding", help="Needed only if the text is not UTF-8, UTF-16 or Windows-1252.")
+@click.option("--encoding", help="The text's encoding, if it is not UTF-8, UTF-16 or Windows-1252.")
 @click.option("--s3-select", is_flag=True, help="Count CSV rows on the server, if the account still may.")
 def inspect(location: str, as_json: bool, encoding: str | None, s3_select: bool) -> None:
     """Count a table's rows and columns, or describe an artifact.

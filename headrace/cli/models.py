@@ -66,7 +66,11 @@ def list_versions(location: str | None, registry: str | None, as_json: bool) -> 
 @click.argument("location", metavar="REGISTRY", required=False)
 @click.option("--registry", hidden=True)
 @click.option(
-    "--to", "number", type=click.IntRange(1), metavar="VERSION", help="By default, the model before the live one."
+    "--to",
+    "number",
+    type=click.IntRange(1),
+    metavar="VERSION",
+    help="The version to restore. By default, the model before the live one.",
 )
 def rollback(location: str | None, registry: str | None, number: int | None) -> None:
     """Make an earlier model live again.

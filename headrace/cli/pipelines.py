@@ -27,8 +27,21 @@ mlflow_option = click.option(
 
 def pipeline_arguments(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        click.option("--set", "overrides", multiple=True, metavar="PATH=VALUE", help="Override a key of the file."),
-        click.option("-p", "--param", "params", multiple=True, metavar="NAME=VALUE", help="A list is a,b or JSON."),
+        click.option(
+            "--set",
+            "overrides",
+            multiple=True,
+            metavar="PATH=VALUE",
+            help="Override a key of the file, such as steps.train.retries=2.",
+        ),
+        click.option(
+            "-p",
+            "--param",
+            "params",
+            multiple=True,
+            metavar="NAME=VALUE",
+            help="Set a parameter. A list is a,b or JSON.",
+        ),
         click.argument("pipeline"),
     ):
         command = option(command)
@@ -44,7 +57,12 @@ def bind(source: str, params: tuple[str, ...], overrides: tuple[str, ...], parti
 @click.command()
 @pipeline_arguments
 @click.option("--no-cache", is_flag=True, help="Run every step again.")
-@click.option("-j", "--jobs", type=click.IntRange(1), help="Steps at once. By default one a core, and at least 4.")
+@click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(1),
+    help="How many steps run at once. By default one for each core, and at least 4.",
+)
 @click.option("--containers", is_flag=True, help="Run each step in its image, with podman or Docker.")
 @click.option("--image", help="The image for steps that name none, such as one from `headrace image build`.")
 @click.option(
@@ -157,7 +175,7 @@ def _print_closing(record: "RunRecord", with_outputs: bool, warned: int) -> None
 @click.command()
 @pipeline_arguments
 @click.option("--graph", "draw", is_flag=True, help="Draw the DAG.")
-@click.option("--mermaid", is_flag=True, help="Draw it as a Mermaid chart, for a README.")
+@click.option("--mermaid", is_flag=True, help="Draw the DAG as a Mermaid chart, for a README.")
 def check(pipeline: str, params: tuple[str, ...], overrides: tuple[str, ...], draw: bool, mermaid: bool) -> None:
     """Report every fault in a pipeline, or list its parameters."""
     from headrace.cli.output import print_table
@@ -180,9 +198,16 @@ def check(pipeline: str, params: tuple[str, ...], overrides: tuple[str, ...], dr
 
 
 @click.command()
-def schema() -> None:
-    """Print the JSON Schema of pipeline YAML, for editors."""
+@click.argument("subject", type=click.Choice(["pipeline", "profile"]), default="pipeline", metavar="[pipeline|profile]")
+def schema(subject: str) -> None:
+    """Print the JSON Schema of a pipeline file or a profile, for editors."""
     from headrace.cli.output import print_json
-    from headrace.graph.schema import installed_schema
 
-    print_json(installed_schema())
+    if subject == "profile":
+        from headrace.targets.profile_schema import profile_schema
+
+        print_json(profile_schema())
+    else:
+        from headrace.graph.schema import installed_schema
+
+        print_json(installed_schema())

@@ -61,7 +61,7 @@ def runs() -> None:
 
 
 @runs.command("list")
-@click.option("-n", "--limit", default=20, show_default=True, type=click.IntRange(1), help="How many.")
+@click.option("-n", "--limit", default=20, show_default=True, type=click.IntRange(1), help="How many runs to list.")
 @_profile_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def list_runs(limit: int, profile: str | None, as_json: bool) -> None:
@@ -177,7 +177,7 @@ def _log_lines(step: "StepRecord | RemoteStep") -> Iterator[str]:
 @runs.command()
 @click.argument("name", metavar="[RUN]", default="last")
 @click.argument("outputs", metavar="[OUTPUT]...", nargs=-1)
-@click.option("--to", "folder", required=True, metavar="DIR", help="A folder on this machine.")
+@click.option("--to", "folder", required=True, metavar="DIR", help="The folder to copy to, on this machine.")
 @click.option("--replace", is_flag=True, help="Replace a file or folder in DIR that has an output's name.")
 @_profile_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -224,7 +224,9 @@ def compare(names: tuple[str, ...], everything: bool, profile: str | None, as_js
 
 @runs.command()
 @click.option(
-    "--keep", type=click.IntRange(0), help="The newest runs of each pipeline. By default 10; with --older-than, 1."
+    "--keep",
+    type=click.IntRange(0),
+    help="How many runs of each pipeline to keep. By default 10; with --older-than, 1.",
 )
 @click.option("--older-than", metavar="AGE", help="Remove only runs older than this, such as 30d or 12h.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")

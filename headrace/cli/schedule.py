@@ -68,7 +68,9 @@ def schedule() -> None:
 @schedule.command()
 @pipeline_arguments
 @_profile
-@click.option("--name", help="By default, the pipeline's. Two schedules of one pipeline need two names.")
+@click.option(
+    "--name", help="The schedule's name, by default the pipeline's. Two schedules of one pipeline need two names."
+)
 @click.option("--replace", is_flag=True, help="Update a schedule that was created for other locations.")
 def create(
     pipeline: str, params: Words, overrides: Words, profile: str | None, name: str | None, replace: bool
@@ -175,8 +177,19 @@ def delete(name: str, profile: str | None) -> None:
 
 @schedule.command("next")
 @pipeline_arguments
-@click.option("--after", metavar="TIME", help="By default now. Without an offset, in the schedule's zone.")
-@click.option("--count", "number", default=5, show_default=True, type=click.IntRange(1, _MOST_TICKS))
+@click.option(
+    "--after",
+    metavar="TIME",
+    help="Start at this time, by default now. Without an offset, it is in the schedule's zone.",
+)
+@click.option(
+    "--count",
+    "number",
+    default=5,
+    show_default=True,
+    type=click.IntRange(1, _MOST_TICKS),
+    help="How many ticks to print.",
+)
 @_json
 def next_ticks(pipeline: str, params: Words, overrides: Words, after: str | None, number: int, as_json: bool) -> None:
     """Print the coming ticks."""
@@ -197,8 +210,8 @@ def next_ticks(pipeline: str, params: Words, overrides: Words, after: str | None
 
 @schedule.command()
 @click.argument("pipelines", metavar="[PIPELINE]...", nargs=-1)
-@click.option("-p", "--param", "params", multiple=True, metavar="NAME=VALUE")
-@click.option("--set", "overrides", multiple=True, metavar="PATH=VALUE")
+@click.option("-p", "--param", "params", multiple=True, metavar="NAME=VALUE", help="Set a parameter of each PIPELINE.")
+@click.option("--set", "overrides", multiple=True, metavar="PATH=VALUE", help="Override a key of each PIPELINE.")
 @_run_options
 def serve(
     pipelines: Words, params: Words, overrides: Words, containers: bool, image: str | None, mlflow: str | None
@@ -224,9 +237,11 @@ def serve(
 
 @click.command()
 @pipeline_arguments
-@click.option("--from", "first", required=True, metavar="DATE", help="In the schedule's zone.")
+@click.option("--from", "first", required=True, metavar="DATE", help="The first day, in the schedule's zone.")
 @click.option("--to", "last", required=True, metavar="DATE", help="The last day, which is included.")
-@click.option("-j", "--parallel", default=1, show_default=True, type=click.IntRange(1, 64), help="Ticks at once.")
+@click.option(
+    "-j", "--parallel", default=1, show_default=True, type=click.IntRange(1, 64), help="How many ticks run at once."
+)
 @click.option("--again", is_flag=True, help="Also run the ticks that have succeeded.")
 @_run_options
 @_json

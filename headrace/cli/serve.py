@@ -15,14 +15,16 @@ _PORT = 8080
 @click.command()
 @click.argument("location", metavar="MODEL_OR_REGISTRY", required=False)
 @click.option("--host", metavar="H", help="The address to listen on. By default 127.0.0.1, this machine alone.")
-@click.option("--port", metavar="N", type=click.IntRange(0, 65_535), help="By default 8080. 0 takes a free one.")
+@click.option(
+    "--port", metavar="N", type=click.IntRange(0, 65_535), help="The port, by default 8080. 0 takes a free one."
+)
 @click.option("--name", metavar="NAME", default="model", show_default=True, help="The model's name in its paths.")
 @click.option(
     "--max-body-mb",
     default=16.0,
     show_default=True,
     type=click.FloatRange(0, 2_000, min_open=True),
-    help="A larger request gets 413.",
+    help="The largest request, in MB. A larger one gets 413.",
 )
 @click.option(
     "--max-queue",

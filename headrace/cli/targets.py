@@ -14,10 +14,19 @@ _no_cache = click.option("--no-cache", is_flag=True, help="Neither read nor writ
 @click.command("compile")
 @pipeline_arguments
 @click.option(
-    "--target", metavar="NAME", help="kfp, argo, sagemaker, azureml or a plug-in's. By default, the profile's."
+    "--target",
+    metavar="NAME",
+    help="The platform: kfp, argo, sagemaker, azureml or a plug-in's. By default, the profile's.",
 )
-@click.option("--profile", metavar="FILE", help="What differs by site: images, storage, GPU nodes.")
-@click.option("-o", "--output", required=True, metavar="FOLDER", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--profile", metavar="FILE", help="The site's settings, such as images, storage and GPU nodes.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="FOLDER",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to write the files to.",
+)
 @_no_cache
 def compile_command(
     pipeline: str,
@@ -51,7 +60,7 @@ def compile_command(
 
 @click.command()
 @pipeline_arguments
-@click.option("--profile", required=True, metavar="FILE", help="Names the target, and where to find it.")
+@click.option("--profile", required=True, metavar="FILE", help="The profile that names the platform and its address.")
 @click.option("--target", hidden=True)
 @_no_cache
 @click.option("--wait", is_flag=True, help="Follow the run, and exit with 1 if it fails.")

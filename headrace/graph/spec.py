@@ -86,17 +86,28 @@ class Spec(BaseModel):
 
 
 class ParamSpec(Spec):
-    type: Literal[tuple(PARAM_TYPES)]  # type: ignore[valid-type]
-    default: Any = Field(None, description="Without one the parameter is required. null makes it optional.")
-    choices: list[Any] = Field([], description="The only values allowed.")
-    description: str = ""
+    type: Literal[tuple(PARAM_TYPES)] = Field(  # type: ignore[valid-type]
+        description="The type of the value. `uri` is a path or a bucket location, and `string` is the same as `str`. "
+        "Inside braces, put a type such as `list[str]` in quotes."
+    )
+    default: Any = Field(
+        None,
+        description="The value if a run gives none. Without a default the parameter is required, and `null` makes it "
+        "optional.",
+    )
+    choices: list[Any] = Field([], description="The only values that are allowed.")
+    description: str = Field("", description="What the parameter means. `headrace check` shows it.")
 
 
 class Resources(Spec):
-    cpus: Annotated[float, Field(gt=0)] | None = None
-    memory: Annotated[str, AfterValidator(_memory)] | None = Field(None, description="Such as 16Gi.")
-    gpus: Annotated[int, Field(ge=0)] = Field(0, description="For each worker.")
-    workers: Annotated[int, Field(ge=1, le=256)] = Field(1, description="Processes or nodes that train as one.")
+    cpus: Annotated[float, Field(gt=0)] | None = Field(None, description="The number of CPU cores.")
+    memory: Annotated[str, AfterValidator(_memory)] | None = Field(
+        None, description="The amount of memory, with a unit, such as `512Mi` or `16Gi`."
+    )
+    gpus: Annotated[int, Field(ge=0)] = Field(0, description="The number of GPUs for each worker.")
+    workers: Annotated[int, Field(ge=1, le=256)] = Field(
+        1, description="The number of processes or nodes that train one model together."
+    )
 
     @property
     def given(self) -> dict[str, Any]:
@@ -113,45 +124,105 @@ class Resources(Spec):
 
 class StepSpec(Spec):
     use: Any = Field(
-        None, description="An installed component's name, FILE.py:FUNCTION, another pipeline, or a Kubeflow component."
+        None,
+        description="What the step runs: an installed component's name, `FILE.py:FUNCTION`, `MODULE:FUNCTION`, "
+        "another pipeline (a file or a stock name), or a Kubeflow component's file.",
     )
-    command: list[Any] = Field([], description="In place of `use`: a program and its arguments. No shell reads them.")
-    inputs: dict[str, str] = Field({}, description="For `command`: the artifact kind or value type of each input.")
-    outputs: dict[str, str] = Field({}, description="For `command`: the same of each output.")
-    given: dict[str, Any] = Field({}, alias="with", description="Values and references, by input.")
-    after: list[str] = Field([], description="Steps that must succeed first, though no output is used.")
-    when: Any = Field(None, description="Such as $compare.promote, or $score.auc >= 0.9.")
-    for_each: Any = Field(None, description="A list, or a reference to one. `with` may then use $item.")
-    secrets: Secrets = Field({}, description="Variables to fill from the platform's secrets, as VARIABLE: SECRET/KEY.")
-    retries: Annotated[int, Field(ge=0, le=100)] = Field(0, description="Further attempts after a failure.")
-    timeout: Duration | None = Field(None, description="For each attempt: seconds, or such as 90s or 2h.")
-    env: dict[str, str] = Field({}, description="Environment variables.")
-    mounts: dict[str, str] = Field({}, description="The path at which the step sees an input, by input.")
-    image: str | None = Field(None, description="For runs in containers: base, cpu, gpu, or an image's name.")
-    cache: bool = Field(True, description="false runs the step every time, as one with side effects must.")
-    resources: Resources = Resources.model_construct()
+    command: list[Any] = Field(
+        [],
+        description="A program and its arguments, to run a script or a container in place of `use`. No shell reads "
+        "them.",
+    )
+    inputs: dict[str, str] = Field({}, description="For a `command`, the artifact kind or value type of each input.")
+    outputs: dict[str, str] = Field({}, description="For a `command`, the artifact kind or value type of each output.")
+    given: dict[str, Any] = Field(
+        {}, alias="with", description="The step's inputs by name. Each is a value or a reference."
+    )
+    after: list[str] = Field(
+        [], description="Steps that must succeed first, although this step uses none of their outputs."
+    )
+    when: Any = Field(
+        None,
+        description="Runs the step only if this holds: a true-or-false reference such as `$compare.promote`, or one "
+        "comparison with a literal by `==`, `!=`, `<`, `<=`, `>` or `>=`, such as `$score.auc >= 0.9`. "
+        "Otherwise the step and those that need it are skipped, and the run still succeeds.",
+    )
+    for_each: Any = Field(
+        None,
+        description="Runs the step once for each item of a list, which `with` refers to as `$item`. Give up to 1,000 "
+        "items, or a reference to a list. The outputs arrive as lists, in the items' order.",
+    )
+    secrets: Secrets = Field(
+        {},
+        description="Environment variables to fill from the platform's secrets, as `TOKEN: my-secret/token`. A local "
+        "run takes `TOKEN` from its own environment, and does not store it.",
+    )
+    retries: Annotated[int, Field(ge=0, le=100)] = Field(
+        0,
+        description="The number of further attempts after a failure. The pause between them doubles from 0.25 s up to "
+        "30 s.",
+    )
+    timeout: Duration | None = Field(
+        None, description="The time limit for each attempt, in seconds or as a duration such as `90s` or `1h30m`."
+    )
+    env: dict[str, str] = Field({}, description="Environment variables for the step.")
+    mounts: dict[str, str] = Field({}, description="The path at which the step sees an input, by the input's name.")
+    image: str | None = Field(
+        None, description="The step's image when it runs in a container: `base`, `cpu`, `gpu`, or an image's name."
+    )
+    cache: bool = Field(
+        True,
+        description="`false` runs the step every time, both locally and on a platform. Use it for a step with side "
+        "effects.",
+    )
+    resources: Resources = Field(
+        Resources.model_construct(),
+        description="The CPUs, memory, GPUs and workers that the step asks for. Outside a container, a step uses what "
+        "the machine has.",
+    )
 
 
 class ScheduleSpec(Spec):
-    cron: Annotated[str, AfterValidator(_cron)] = Field(description="Five fields, minutes first.")
-    timezone: Zone = "UTC"
-    inputs: dict[str, Any] = Field({}, alias="with", description="Parameter values for scheduled runs.")
+    cron: Annotated[str, AfterValidator(_cron)] = Field(
+        description="A cron expression of five fields, minutes first. If both day fields are set, a day that matches "
+        "either counts."
+    )
+    timezone: Zone = Field("UTC", description="The IANA time zone of the cron expression, such as `Europe/Berlin`.")
+    inputs: dict[str, Any] = Field(
+        {},
+        alias="with",
+        description="Parameter values for scheduled runs. They may hold the tick as `${run.date}` or `${run.time}`.",
+    )
     overlap: Literal["allow", "skip", "replace"] | None = Field(
-        None, description="What a tick does while the last run goes on. By default it is skipped, where that can be."
+        None,
+        description="What a tick does while the last run is still going. By default the tick is skipped, on every "
+        "target that can skip one.",
     )
     catch_up: bool = Field(False, description="Whether ticks that were missed are run late.")
-    paused: bool = False
+    paused: bool = Field(False, description="`true` keeps the schedule, but starts no runs.")
 
 
 class PipelineSpec(Spec):
     version: Literal[1] = Field(1, description="The version of this file format.")
-    name: str = Field("", description="By default, the file's name.")
-    description: str = ""
-    params: dict[str, ParamSpec] = {}
-    steps: dict[str, StepSpec]
-    on_exit: StepSpec | None = Field(None, description="A step that runs last, also after a failure.")
-    outputs: dict[str, Any] = Field({}, description="Step outputs to publish, as name: $step.output.")
-    schedule: ScheduleSpec | None = None
+    name: str = Field("", description="The pipeline's name. By default, the file's name without its extension.")
+    description: str = Field("", description="What the pipeline is for.")
+    params: dict[str, ParamSpec] = Field(
+        {}, description="The parameters by name. Steps refer to one as `$params.NAME`."
+    )
+    steps: dict[str, StepSpec] = Field(
+        description="The steps by name. Other steps refer to a step's output as `$STEP.OUTPUT`."
+    )
+    on_exit: StepSpec | None = Field(
+        None,
+        description="One step that runs last, also after a failure, but not after Ctrl-C. It can use parameters, "
+        "`$run.status`, `$run.failed_step` and `$run.error`.",
+    )
+    outputs: dict[str, Any] = Field(
+        {}, description="The steps' outputs that the pipeline publishes, each as `NAME: $STEP.OUTPUT`."
+    )
+    schedule: ScheduleSpec | None = Field(
+        None, description="When the pipeline runs by itself. A plain `headrace run` ignores the schedule."
+    )
 
 
 _S = TypeVar("_S", bound=Spec)

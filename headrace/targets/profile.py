@@ -42,26 +42,68 @@ Key = Annotated[str, matching(r"(arn:aws[a-z-]*:kms:[a-z0-9-]+:\d{12}:key/)?[\w-
 
 
 class StepProfile(Spec):
-    resources: Resources = Resources.model_construct()
-    image: Image | None = None
+    """The settings of one step, or of all steps that use one component."""
+
+    resources: Resources = Field(
+        Resources.model_construct(), description="The CPUs, memory, GPUs and workers that the step asks for."
+    )
+    image: Image | None = Field(None, description="The image that the step runs in.")
 
 
 class Profile(Spec):
+    """A site's settings. A target adds its keys as pydantic fields of a subclass.
+
+    A field's description is shown in editors, through `headrace schema profile`.
+    """
+
     step_type: ClassVar[type[StepProfile]] = StepProfile
 
-    target: str
-    images: Image | None = None
-    image: Image | None = None
-    gpu_image: Image | None = None
-    env: dict[str, str] = {}
-    secrets: Secrets = {}
-    defaults: dict[str, StepProfile] = {}
-    steps: dict[str, StepProfile] = {}
-    s3_encryption: Literal["AES256", "aws:kms", "aws:kms:dsse"] | None = None
-    kms_key: Key | None = None
-    requester_pays: bool = False
-    cache: str | None = None
-    mlflow: str | None = None
+    target: str = Field(
+        description="The platform: `kfp`, `argo`, `sagemaker`, `azureml` or a plug-in's. It may be left out if the "
+        "command has `--target`."
+    )
+    images: Image | None = Field(
+        None, description="The prefix of the stock images. The CPU image is then `IMAGES-cpu:VERSION`."
+    )
+    image: Image | None = Field(None, description="Your own image, for steps without GPUs.")
+    gpu_image: Image | None = Field(None, description="Your own image, for steps with GPUs.")
+    env: dict[str, str] = Field({}, description="Environment variables for every step.")
+    secrets: Secrets = Field(
+        {},
+        description="Environment variables that every step gets from the platform's secrets, as `TOKEN: "
+        "my-secret/token`.",
+    )
+    defaults: dict[str, StepProfile] = Field(
+        {},
+        description="Settings by component name, for every step that uses the component. They apply where the "
+        "pipeline does not say otherwise.",
+    )
+    steps: dict[str, StepProfile] = Field(
+        {}, description="Settings by step name. They override the pipeline's own, and `--set` overrides both."
+    )
+    s3_encryption: Literal["AES256", "aws:kms", "aws:kms:dsse"] | None = Field(
+        None,
+        description="The server-side encryption that steps ask for when they write to S3, for a bucket that demands "
+        "it.",
+    )
+    kms_key: Key | None = Field(
+        None,
+        description="The id or ARN of the KMS key for what steps write to S3. On SageMaker it also encrypts the jobs' "
+        "outputs.",
+    )
+    requester_pays: bool = Field(
+        False, description="Whether steps agree to pay for their requests to a requester-pays S3 bucket."
+    )
+    cache: str | None = Field(
+        None,
+        description="A prefix on `s3://`, `gs://` or `az://` where steps keep their results for later runs. Without "
+        "it, nothing is cached.",
+    )
+    mlflow: str | None = Field(
+        None,
+        description="The MLflow tracking server that each step logs to. The address is written into the compiled "
+        "file, so it may not hold a password.",
+    )
 
     @property
     def step_env(self) -> dict[str, str]:
@@ -106,8 +148,19 @@ class Profile(Spec):
 
 
 class BucketProfile(Profile):
-    storage_root: Annotated[str, AfterValidator(_prefix)] | None = None
-    parallelism: Annotated[int, Field(ge=1, le=50)] | None = None
+    storage_root: Annotated[str, AfterValidator(_prefix)] | None = Field(
+        None,
+        description="A bucket prefix for checkpoints, the data that workers exchange, and the steps' records. On Argo "
+        "it is on `s3://`, `gs://` or `az://`. On Kubeflow it is also the pipeline root; steps reach it "
+        "with Headrace's own client, so for `minio://` set `AWS_ENDPOINT_URL` in `env` and the keys in "
+        "`secrets`. On SageMaker it also holds the outputs, and without it the pipeline has the required "
+        "parameter `headrace_storage_root`.",
+    )
+    parallelism: Annotated[int, Field(ge=1, le=50)] | None = Field(
+        None,
+        description="How many items of a `for_each` run at once: by default 10 on Kubeflow and 2 on SageMaker. On "
+        "Argo it limits the pods of a whole run, and by default there is no limit.",
+    )
 
     @property
     def steps_root(self) -> str:

@@ -1,5 +1,7 @@
 """The profile keys of Kubeflow Pipelines."""
 
+from pydantic import Field
+
 from headrace.graph.spec import Zone
 from headrace.targets.kubernetes.profile import KubernetesProfile
 from headrace.targets.kubernetes.rights import rule
@@ -14,6 +16,12 @@ class KubeflowProfile(KubernetesProfile):
         rule("argoproj.io", "workflows", "get"),
     ]
 
-    cookie_file: str | None = None
-    experiment: str | None = None
-    timezone: Zone = "UTC"
+    cookie_file: str | None = Field(
+        None,
+        description="A file with the Cookie header of a browser that is signed in, as a path from the profile's "
+        "folder. Without it, the cookie is read from `KFP_COOKIE`.",
+    )
+    experiment: str | None = Field(
+        None, description="The experiment that runs belong to. By default, the pipeline's name."
+    )
+    timezone: Zone = Field("UTC", description="The time zone that the installation runs all of its schedules in.")

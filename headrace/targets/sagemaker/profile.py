@@ -24,25 +24,59 @@ def _tags(tags: dict[str, str]) -> dict[str, str]:
 
 
 class SageMakerStep(StepProfile):
-    instance_type: str | None = None
-    spot: bool | None = None
+    instance_type: str | None = Field(
+        None, description="The step's instance type. It may have any name, and need not be among `instance_types`."
+    )
+    spot: bool | None = Field(
+        None, description="Whether this step trains on spot instances. By default, as the profile's `spot` says."
+    )
 
 
 class SageMakerProfile(BucketProfile):
     step_type = SageMakerStep
 
-    role: Role | None = None
-    scheduler_role: Role | None = None
-    region: str | None = None
-    instance_types: list[str] = []
-    volume_gb: Annotated[int, Field(ge=1, le=16_384)] = 50
-    spot: bool = False
-    subnets: Annotated[list[Subnet], Field(max_length=16)] = []
-    security_groups: Annotated[list[SecurityGroup], Field(max_length=5)] = []
-    network_isolation: bool = False
-    encrypt_traffic: bool = False
-    volume_kms_key: Key | None = None
-    tags: Annotated[dict[str, str], Field(max_length=40), AfterValidator(_tags)] = {}
+    role: Role | None = Field(
+        None,
+        description="The ARN of the role that the jobs run as. Without it, the pipeline has the required parameter "
+        "`headrace_role`.",
+    )
+    scheduler_role: Role | None = Field(
+        None, description="The ARN of the role that starts scheduled runs. By default, `role`."
+    )
+    region: str | None = Field(None, description="The AWS region of the pipeline and its jobs.")
+    instance_types: list[str] = Field(
+        [],
+        description="The instance types to choose from, in order. A step gets the first that fits its resources. By "
+        "default, sizes of m5, r5 and g5.",
+    )
+    volume_gb: Annotated[int, Field(ge=1, le=16_384)] = Field(
+        50,
+        description="The size of each job's volume, in GB. An instance with a disk of its own, such as a g5, has no "
+        "more than that disk.",
+    )
+    spot: bool = Field(
+        False, description="Whether training steps run on spot instances. It can also be set for one step."
+    )
+    subnets: Annotated[list[Subnet], Field(max_length=16)] = Field(
+        [],
+        description="The subnets of the jobs' VPC. The VPC needs an endpoint for S3, and one for Secrets Manager if "
+        "steps have secrets.",
+    )
+    security_groups: Annotated[list[SecurityGroup], Field(max_length=5)] = Field(
+        [], description="The security groups of the jobs' VPC. Give them together with `subnets`."
+    )
+    network_isolation: bool = Field(
+        False,
+        description="`true` gives no container a network. A step that must itself reach a registry, a glob, a secret, "
+        "the cache, MLflow or its record is then a compile error.",
+    )
+    encrypt_traffic: bool = Field(False, description="Whether to encrypt what a job's instances send each other.")
+    volume_kms_key: Key | None = Field(
+        None, description="The id or ARN of the KMS key for the jobs' volumes. By default, `kms_key`."
+    )
+    tags: Annotated[dict[str, str], Field(max_length=40), AfterValidator(_tags)] = Field(
+        {}, description="Tags for the pipeline and every job."
+    )
 
     def settle(self, faults: Faults, folder: Path) -> None:
         super().settle(faults, folder)
