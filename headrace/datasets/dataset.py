@@ -41,10 +41,12 @@ class Split:
 
     @cached_property
     def features(self) -> Any:
+        """The stored features, as a read-only NumPy array. A table's numbers are scaled, and its categories coded."""
         return self.array("features")
 
     @cached_property
     def labels(self) -> Any:
+        """The stored labels, as a read-only NumPy array. A class is its position among the dataset's `classes`."""
         return self.array("labels")
 
     def __len__(self) -> int:
@@ -54,6 +56,7 @@ class Split:
         return self.shards.has(name) if self.shards else (self.folder / f"{name}.npy").is_file()
 
     def array(self, name: str) -> np.ndarray:
+        """A stored array by its name, such as one that a kind's own component wrote."""
         if self.shards:
             return self.shards.array(name).joined
         path = self.folder / f"{name}.npy"
@@ -96,7 +99,10 @@ class Split:
         return iter([self.folder / name] if (self.folder / name).is_file() else [])
 
     def rows(self, columns: list[str] | None = None) -> "pl.DataFrame":
-        """The source's rows for these examples, with every column. Kept for validation and test."""
+        """The source's rows for these examples, as a Polars frame. They are kept only for validation and test.
+
+        The frame has every column, unless `columns` names some.
+        """
         import polars as pl
 
         return pl.concat([pl.DataFrame(file.read(columns)) for file in self._rows_files()])
@@ -134,7 +140,10 @@ class Split:
         return self.array("weights") if self.has("weights") else None
 
     def to_polars(self) -> tuple["pl.DataFrame", Any]:
-        """The features as named columns in their own units, and the labels as their values."""
+        """For a table or a series, the features and the labels: a Polars frame and a Polars series.
+
+        The features are named columns in their own units, and the labels are their original values.
+        """
         raise HeadraceError(
             "only a table or a series has named columns. Use `features` and `labels`, or `tf_dataset()`."
         )
@@ -194,7 +203,15 @@ def as_pandas(columns: "pl.DataFrame") -> Any:
 
 
 class StoredDataset:
-    """`dataset["train"]`, `dataset["validation"]` and `dataset["test"]` are its splits."""
+    """A dataset that `load_dataset` opened.
+
+    `dataset["train"]`, `dataset["validation"]` and `dataset["test"]` each give a `Split`.
+
+    Attributes:
+        shapes: The shapes of `features` and `labels`, by split.
+        classes: The label's classes. A stored label is a position in this list.
+        manifest: The content of the dataset's `manifest.json`, as a dictionary.
+    """
 
     def __init__(
         self, folder: Path, manifest: Manifest, info: DatasetManifest, open_split: Callable[[Path], Split]

@@ -15,7 +15,13 @@ _LARGEST_VALUE = 1e100  # so that squares stay finite
 
 @dataclass(frozen=True)
 class Label:
-    """All statistics are the training split's."""
+    """What a model is to predict. All statistics are the training split's.
+
+    Attributes:
+        name: The label's name.
+        task: The name of a task, such as `classification` or `regression`.
+        classes: The classes, if the task has any.
+    """
 
     name: str
     task: str
@@ -40,6 +46,7 @@ class Label:
         return np.array(self.weights or self.counts)
 
     def fitted(self, labels: np.ndarray, weights: np.ndarray | None = None) -> "Label":
+        """A copy with the statistics of these training labels. A class is given as its position."""
         return self.with_sums([self.sums(labels, weights)])
 
     def sums(self, labels: np.ndarray, weights: np.ndarray | None) -> "LabelSums":

@@ -33,7 +33,13 @@ class Shapes(Record):
 
 
 class SplitRule(Record):
-    """How examples were assigned to splits."""
+    """How examples were assigned to splits.
+
+    Attributes:
+        by: What decided an example's split, such as `key` or `time`.
+        group: The column whose examples stay in one split, if any.
+        seed: The seed of the split.
+    """
 
     by: str
     group: str | None = None
@@ -43,13 +49,22 @@ class SplitRule(Record):
 
 
 class DatasetManifest(Record):
-    """What every dataset has. A kind adds its own fields in a subclass."""
+    """What every dataset has. A kind adds its own fields in a subclass.
+
+    Attributes:
+        kind: The name of the kind's entry point.
+        shapes: Each split's shapes, from `DatasetWriter.shapes`.
+        label: What is to be predicted.
+        split: How examples were assigned to splits.
+        columns: The columns of the rows that are kept for slices.
+        warnings: What preprocessing warned of.
+    """
 
     kind: str
-    shapes: dict[str, Shapes]  # by split
+    shapes: dict[str, Shapes]
     label: Label = Field(validation_alias="target", serialization_alias="target")
     split: SplitRule
-    columns: list[str]  # of the rows that are kept for slices
+    columns: list[str]
     warnings: list[str]
     weight: Annotated[str | None, UNLESS_EMPTY] = None  # the column of sample weights
 

@@ -17,6 +17,7 @@ from headrace.errors import HeadraceError, count, listing
 
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
+"""The splits' numbers, as `split_by_key` gives them. `splits == TRAIN` selects the training examples."""
 UNUSED = -1
 
 # Below this many distinct keys, chance alone would leave a class's splits lopsided or empty.
@@ -28,7 +29,12 @@ Splits = NDArray[np.int8]
 
 @dataclass(frozen=True)
 class Shares:
-    """Both are shares of the whole."""
+    """The sizes of the held-out splits.
+
+    Attributes:
+        test: The test split's share of the whole.
+        validation: The validation split's share of the whole.
+    """
 
     test: float
     validation: float
@@ -75,9 +81,10 @@ class Pool:
 
 
 def split_by_key(keys: Keys, shares: Shares, seed: int, classes: NDArray[np.int32] | None = None) -> Splits:
-    """Examples with one key share a split, which depends on nothing but that key and the seed.
+    """Give each example the number of its split.
 
-    The exceptions are small classes and small tables: their keys are ranked and dealt out.
+    Examples with one key share a split, which depends on nothing but that key and the seed. The exceptions are small
+    classes and small tables: their keys are ranked and dealt out.
     """
     blocks, pool = pool_of(keys, classes)
     return blocks.joined(draw_by_key(blocks, pool, shares, seed))

@@ -23,7 +23,9 @@ from headrace.storage.manifest import write_manifest
 
 
 class DatasetWriter(Appender, ExitStack):
-    """Either append to it in this process, or have blocks write to its `shards` and give it what they return."""
+    """Writes a dataset into a folder. Use it in a `with` statement."""
+
+    # Either append to it in this process, or have blocks write to its `shards` and give it what they return.
 
     def __init__(self, folder: Path | Destination) -> None:
         super().__init__()
@@ -38,6 +40,7 @@ class DatasetWriter(Appender, ExitStack):
             (self.folder / split / INDEX_FILE).unlink(missing_ok=True)  # an earlier dataset's
 
     def add(self, splits: Splits, arrays: Mapping[str, np.ndarray], rows: pl.DataFrame | None = None) -> None:
+        """Append each example to its split. Readable `rows` are kept for validation and test."""
         super().add(splits, arrays, rows)
         for number, split in enumerate(SPLITS if "features" in arrays else ()):
             self.counts[split] += int(np.count_nonzero(splits == number))
@@ -72,10 +75,11 @@ class DatasetWriter(Appender, ExitStack):
                 self._shards[split].append(shard)
 
     def shapes(self, features: list[int], labels: list[int]) -> dict[str, Shapes]:
-        """Each split's, from one example's shapes as the user would count them."""
+        """Each split's shapes for the manifest, from one example's shapes as the user would count them."""
         return {split: Shapes(features=[n, *features], labels=[n, *labels]) for split, n in self.counts.items()}
 
     def finish(self, manifest: DatasetManifest) -> DatasetManifest:
+        """Write the manifest, which completes the dataset. Call it last."""
         for array in self._arrays.values():
             array.write_header()
         self.close()

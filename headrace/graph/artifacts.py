@@ -11,7 +11,11 @@ else:
 
 
 class Artifact(_Location):
-    """Any file or folder. An input accepts its own kind and every subclass of it."""
+    """Any file or folder. An input accepts its own kind and every subclass of it.
+
+    Attributes:
+        extension: In a subclass of your own, the extension of its files, such as `.csv`.
+    """
 
     layout: ClassVar[Literal["file", "folder", "any"]] = "any"
     extension: ClassVar[str] = ""
@@ -75,4 +79,6 @@ READS = "headrace:input"
 WRITES = "headrace:output"
 
 Input = Annotated[_Kind, READS]
+"""`Input[KIND]` marks an argument as an artifact that the component reads. It arrives as a `pathlib.Path`."""
 Output = Annotated[_Kind, WRITES]
+"""`Output[KIND]` marks an argument as an artifact that the component writes. It arrives as a `pathlib.Path`."""

@@ -24,9 +24,13 @@ _MAX_NESTING = 10
 
 
 class Pipeline:
-    """A DAG of steps, with parameters and outputs."""
+    """A DAG of steps, with parameters and outputs.
 
-    item = ITEM  # in a step that has for_each
+    Attributes:
+        item: The reference to the current item, for a step that has `for_each`.
+    """
+
+    item = ITEM
 
     def __init__(self, name: str, description: str = "") -> None:
         self._default_name = name
@@ -62,7 +66,10 @@ class Pipeline:
         choices: list[Any] | None = None,
         description: str = "",
     ) -> Reference:
-        """Declare a parameter. `type` is "uri", str, int, float, bool, list, dict, or such as list[str]."""
+        """Declare a parameter, and return the reference to it. Without a `default` it is required.
+
+        `type` is "uri", str, int, float, bool, list, dict, or a typed list such as `list[str]`.
+        """
         spec: dict[str, Any] = {"type": _type_name(type), "choices": choices, "description": description}
         if default is not _REQUIRED:
             spec["default"] = _literal(default)
@@ -104,7 +111,10 @@ class Pipeline:
         return StepHandle("on_exit", spec)
 
     def run_fact(self, name: str) -> Reference:
-        """The run's "id", "date" or "time"; for `on_exit`, also its "status", "failed_step" and "error"."""
+        """A reference to the run's "id", "date" or "time".
+
+        The `on_exit` step can also use "status", "failed_step" and "error".
+        """
         return Reference("run", name)
 
     def output(self, name: str, value: Reference) -> None:

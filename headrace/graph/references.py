@@ -18,7 +18,7 @@ RESERVED_NAMES = ("params", "run", "item")
 
 @dataclass(frozen=True)
 class Reference:
-    """A parameter, a step's output, a fact of the run or a loop's item; with `keys`, a part of it."""
+    """A parameter, a step's output, a fact of the run or a loop's item, or a part of one of these."""
 
     source: str
     field: str
@@ -34,7 +34,7 @@ class Reference:
         return "$" + ".".join(filter(None, [self.source, self.field, *map(str, self.keys)]))
 
     def key(self, *keys: str | int) -> "Reference":
-        """A part of a mapping or a list, as `$evaluate.metrics.auc` is."""
+        """Refer to a part of a mapping or a list: `scored.metrics.key("auc")` is `$evaluate.metrics.auc` in YAML."""
         return replace(self, keys=(*self.keys, *keys))
 
     @property

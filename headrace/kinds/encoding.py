@@ -26,7 +26,7 @@ _FEW_TO_JUDGE_BY = 200
 
 @dataclass(frozen=True)
 class Defaults:
-    """Settings for what the user leaves open."""
+    """Training settings for what the user leaves open. Each is an input of `train`."""
 
     epochs: int
     batch_size: int
@@ -63,6 +63,12 @@ def standardise(values: Any, fitted: Scaling) -> Any:
 
 
 class Encoding(ABC, Generic[Info]):
+    """A kind's TensorFlow half: the way from raw input, through the stored form, to a network.
+
+    Attributes:
+        info: The dataset's manifest.
+    """
+
     dense = False  # small dense networks are the ones that XLA speeds up on a CPU
     gains_from_bfloat16 = False  # on a CPU that has it
     on_gpu = False  # while it trains: some ops are then built in another way, to the same result
@@ -101,7 +107,8 @@ class Encoding(ABC, Generic[Info]):
         return 0 if self.info.examples("validation") < _FEW_TO_JUDGE_BY else 10
 
     @abstractmethod
-    def defaults(self) -> Defaults: ...
+    def defaults(self) -> Defaults:
+        """The training settings that suit the stock network on this dataset."""
 
     @abstractmethod
     def prepare(self, module: Any, raw: dict[str, Any]) -> Any:
@@ -116,7 +123,8 @@ class Encoding(ABC, Generic[Info]):
         """One float tensor for a network to learn from. Only Keras' own layers may be used."""
 
     @abstractmethod
-    def stock_network(self, encoded: Any, units: int) -> Any: ...
+    def stock_network(self, encoded: Any, units: int) -> Any:
+        """Apply Keras layers to the encoded tensor, and return `units` outputs without an activation."""
 
     def for_prediction(self, model: Any, augment: str) -> Any:
         """The trained Keras model as it is exported."""

@@ -40,13 +40,20 @@ _OUTPUT_VALUES = 2_000_000
 
 
 class TensorInfo(Record):
-    """One of a model's inputs or outputs."""
+    """One of a model's inputs or outputs.
+
+    Attributes:
+        name: Its name in the model's signature.
+        dtype: Its element type, such as `float32` or `string`.
+        shape: Its shape, with the batch first and None for a size that varies.
+        column: The table's column that it takes, if any.
+    """
 
     name: str
     dtype: str
     shape: list[int | None]
     type: str = ""  # what it holds, in words
-    column: str | None = None  # the one that it takes
+    column: str | None = None
     missing: str | None = None  # how to send a missing value
     derived: Annotated[str | None, UNLESS_EMPTY] = None  # the SQL that a SavedModel's client must compute it by
 
@@ -57,17 +64,30 @@ class Predictor(Protocol):
 
 @dataclass(frozen=True)
 class PredictRequest:
-    """The `predict` component's inputs."""
+    """The `predict` component's inputs.
 
-    data: Any  # a Path; on Ray, `write_predictions` may be given a BucketPath
+    Attributes:
+        data: The `Path` of the data.
+        keep: The columns to copy beside the predictions.
+        encoding: The encoding of the text, if the user gave one.
+        files: A folder for predictions that are files.
+    """
+
+    data: Any  # on Ray, `write_predictions` may be given a BucketPath
     keep: list[str]
     encoding: str | None
-    files: Path  # a folder for predictions that are files
+    files: Path
     skip: Skip = "headers"  # a blank row or a row of totals gets a prediction, so that none shifts
 
 
 @dataclass(frozen=True)
 class Identity:
+    """How an earlier dataset knew some examples, so that the gate can leave out those that its model learnt from.
+
+    Attributes:
+        keys: The key that each example would have had in that dataset.
+    """
+
     keys: Keys
     marks: np.ndarray | None = None  # see `datasets.marks`
     learnt: np.ndarray | None = None  # examples that it learnt from, whatever their keys
@@ -76,7 +96,15 @@ class Identity:
 
 
 class Kind(ABC, Generic[Info]):
-    """An entry point in `headrace.kinds`. It is made from a dataset's manifest, which a model carries a copy of."""
+    """A kind of data, and an entry point in `headrace.kinds`.
+
+    It is made from a dataset's manifest, which a model carries a copy of.
+
+    Attributes:
+        manifest_type: Your subclass of `DatasetManifest`.
+        info: The dataset's manifest.
+        label: The manifest's `Label`.
+    """
 
     manifest_type: type[Info]
     holds_out_groups = True  # whether each group lies in one split
@@ -119,7 +147,7 @@ class Kind(ABC, Generic[Info]):
 
     @abstractmethod
     def encoding(self) -> "Encoding[Any]":
-        """Import TensorFlow only in here, so that preprocessing runs without it."""
+        """The kind's `Encoding`. Import TensorFlow only in here, so that preprocessing runs without it."""
 
     # Raw input
 
@@ -129,7 +157,8 @@ class Kind(ABC, Generic[Info]):
         return max(1, _OUTPUT_VALUES // max(1, len(self.label.classes)))
 
     @abstractmethod
-    def inputs(self) -> list[TensorInfo]: ...
+    def inputs(self) -> list[TensorInfo]:
+        """The model's raw inputs."""
 
     def needed_columns(self) -> list[str]:
         """What another dataset's kept rows must have, for `raw_batches`."""
@@ -137,11 +166,11 @@ class Kind(ABC, Generic[Info]):
 
     @abstractmethod
     def raw_batches(self, split: Split) -> Iterator[Batch]:
-        """A split's examples, in order."""
+        """A split's examples in order, as batches of raw input. A batch maps each input's name to its values."""
 
     @abstractmethod
     def feed(self, data: Any) -> Iterator[Batch]:
-        """From what a Python user gives to a model's `predict`."""
+        """Batches of raw input, from what a user gives to a model's `predict`."""
 
     def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:
         """The rows that the `predict` component writes."""
@@ -216,6 +245,7 @@ class Kind(ABC, Generic[Info]):
         return None
 
     def figures(self, outcome: Outcome, model: Predictor) -> list[Figure]:
+        """The figures of the report. By default, the outcome's."""
         if (names := self.file_names(outcome.split)) is None:
             return outcome.figures()
         tiles = [

@@ -40,11 +40,20 @@ def run(
     quiet: bool = False,
     mlflow: str | None = None,
 ) -> RunRecord:
-    """Run a Pipeline, a file or a stock pipeline on this machine.
+    """Run a pipeline on this machine, and return the result. If a step fails, it raises `RunFailed`.
 
-    A parameter may be a pandas or Polars frame in place of a table's file, or a function in place of FILE.py:FUNCTION.
-    The result has `id`, `status`, `outputs` and `steps`; each step has `status`, `reason` and `outputs`.
-    With `mlflow`, a tracking URI, the run is logged there, and the result's `mlflow` has its `url` or a `warning`.
+    Args:
+        pipeline: A `Pipeline`, a file, or a stock pipeline's name.
+        params: Values by name. A pandas or Polars frame may stand for a table's file, and a function for
+            `FILE.py:FUNCTION`.
+        cache: False runs every step again.
+        jobs: How many steps run at once. By default one for each core, and at least 4.
+        containers: Whether each step runs in its image, with podman or Docker.
+        image: The image for steps that name none.
+        output: A path or a bucket location to copy all outputs to, or a mapping with one for each output to copy.
+        home: The folder of the history, the cache and the artifacts. By default `HEADRACE_HOME`, or `.headrace`.
+        quiet: True shows no progress.
+        mlflow: The URI of a tracking server to log the run to.
     """
     server = None if mlflow is None else checked_server(mlflow)
     if not isinstance(pipeline, Pipeline):

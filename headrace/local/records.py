@@ -15,11 +15,20 @@ RunStatus = Literal["running", "succeeded", "failed", "interrupted"]
 
 @dataclass
 class StepRecord:
+    """One step of a run.
+
+    Attributes:
+        status: `ran`, `cached`, `skipped` or `failed`.
+        reason: Why the step ran, or was skipped.
+        outputs: The step's values, and its artifacts as absolute paths, by name.
+        error: Why the step failed, or None.
+    """
+
     name: str
     status: StepStatus
-    reason: str = ""  # why it ran, or was skipped
+    reason: str = ""
     seconds: float = 0.0
-    outputs: dict[str, Any] = field(default_factory=dict)  # values, and artifacts as absolute paths
+    outputs: dict[str, Any] = field(default_factory=dict)
     error: str | None = None
     summary: str = ""
     notes: list[str] = field(default_factory=list)
@@ -40,6 +49,15 @@ class StepRecord:
 
 @dataclass
 class RunRecord:
+    """The result of a run. As the value of a notebook's cell, it shows the steps, the metrics and the report.
+
+    Attributes:
+        id: The run's id, which `headrace runs show` takes.
+        status: `succeeded`, or `failed` in a `RunFailed`.
+        steps: Each step's `StepRecord`, by name.
+        mlflow: For a run that was logged to MLflow, the `server`, and any `run`, `url` and `warning`.
+    """
+
     id: str
     pipeline: str
     status: RunStatus
@@ -51,11 +69,11 @@ class RunRecord:
     steps: dict[str, StepRecord] = field(default_factory=dict)
     delivered: dict[str, str] = field(default_factory=dict)  # where outputs were copied to
     error: str | None = None  # one that is no step's
-    mlflow: dict[str, str] = field(default_factory=dict)  # the server, and any run, url and warning
+    mlflow: dict[str, str] = field(default_factory=dict)
 
     @property
     def outputs(self) -> dict[str, Any]:
-        """The pipeline's outputs, as far as their steps succeeded."""
+        """The pipeline's outputs by name, as far as their steps succeeded. An artifact is its absolute path."""
         values = {"params": self.params, **{name: step.outputs for name, step in self.steps.items()}}
         found = {}
         for name, (source, output, *keys) in self.sources.items():

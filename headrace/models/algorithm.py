@@ -20,16 +20,28 @@ from headrace.tasks.task import Task
 
 @dataclass(frozen=True)
 class Fitted:
+    """What an algorithm's `fit` returns.
+
+    Attributes:
+        training: The record of the training, for the manifest.
+        outputs: The model's outputs.
+        validation: The metrics on the validation split, which the `train` step gives as an output.
+        more: More keys for the manifest, such as `saved_model`.
+    """
+
     training: Training
     outputs: list[TensorInfo]
-    validation: dict[str, float]  # the `train` step's output
-    more: dict[str, Any] = field(default_factory=dict)  # for the manifest, such as `saved_model`
+    validation: dict[str, float]
+    more: dict[str, Any] = field(default_factory=dict)
 
 
 class Algorithm(ABC):
-    """An entry point in `headrace.models`, which `train`'s input `algorithm` names."""
+    """A way to fit a model, and an entry point in `headrace.models`, which `train`'s input `algorithm` names.
 
-    # Settings that it cannot honour.
+    Attributes:
+        refuses: The settings of `train` that it cannot honour.
+    """
+
     refuses: tuple[str, ...] = ("threshold", "costs", "start_from", "tree_args", "quantiles", "finetune")
 
     def check(self, settings: Settings) -> None:

@@ -15,10 +15,15 @@ KEYS_FILE, GROUPS_FILE = "training_keys.npy", "training_groups.npy"
 
 
 class Training(Record):
-    """An algorithm adds its own fields in a subclass."""
+    """How a model was trained. An algorithm adds its own fields in a subclass.
+
+    Attributes:
+        settings: The settings of `train`, by name.
+        data: The fingerprint of the training and validation splits.
+    """
 
     settings: dict[str, Any]
-    data: str | None = None  # the fingerprint of the training and validation splits
+    data: str | None = None
 
     @property
     def algorithm(self) -> str:

@@ -23,6 +23,13 @@ from headrace.tasks.outcome import Outputs
 
 
 class TrainedModel:
+    """A model that `load_model` opened.
+
+    Attributes:
+        classes: The classes, in the order of the probabilities. A regression has none.
+        manifest: The content of the model's `manifest.json`, as a dictionary.
+    """
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.manifest = read_manifest(folder, "model")  # as JSON for users; `info` has it as fields
@@ -46,9 +53,11 @@ class TrainedModel:
         return fingerprint(self.algorithm.weights(self.folder, self.info))
 
     def predict(self, data: Any, future: bool = False) -> Outputs:
-        """The model's outputs for raw input: `label` and `probabilities`, `value`, or masks.
+        """Predict from raw input. The result maps the model's outputs to NumPy arrays.
 
-        With `future`, a forecaster gives the columns that the `predict` component writes.
+        The outputs are `label` and `probabilities`, `value`, or masks. For a table, `data` is a path, a pandas or
+        Polars frame, a mapping of columns, or a list of rows. With `future`, a forecaster gives the columns that the
+        `predict` component writes.
         """
         if future:
             return {each.name: each.to_numpy() for each in pl.concat(self.kind.future(self, data))}

@@ -23,9 +23,15 @@ CHIEF_RECORD = "headrace.chief"  # among the outputs that `launch` gives, the St
 
 
 class Contract:
-    """The defaults suit a platform that passes text as it is, and artifacts as paths."""
+    """How a platform starts a container, and hands it text and files.
 
-    rewrites: re.Pattern[str] | None = None  # text that would not arrive as it is
+    The defaults suit a platform that passes text as it is, and artifacts as paths.
+
+    Attributes:
+        rewrites: A pattern for text that the platform would not pass on as it is.
+    """
+
+    rewrites: re.Pattern[str] | None = None
     item_rewrites: re.Pattern[str] | None = None  # the same, of a text in the item that a loop hands over
     lacks_null = False  # so an optional number stands for null by a value that it cannot have
     numbers_are_floats = False  # inside a list or a mapping
@@ -47,7 +53,7 @@ class Contract:
         yield flags
 
     def fetch_secrets(self, wanted: Mapping[str, str]) -> dict[str, str]:
-        """Only where the platform does not fill the variables by itself."""
+        """Each variable's value, from its secret. Implement it only if the platform does not fill the variables."""
         return {}
 
     def artifact(self, location: str) -> str:

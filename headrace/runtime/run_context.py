@@ -13,9 +13,17 @@ GPUS_VARIABLE = "HEADRACE_GPUS"  # how many a cluster was asked to give this ste
 
 @dataclass(frozen=True)
 class Context:
-    """`inputs` and `outputs` hold each artifact's absolute path. What is saved in `checkpoints`, if there is
-    such a folder, is still there when a killed or failed step runs again. Of several workers, only the first
-    one's outputs are kept."""
+    """What a running component can ask about its step.
+
+    Attributes:
+        inputs: The absolute path of each input artifact, by name.
+        outputs: The absolute path of each output artifact, by name.
+        checkpoints: A folder, yours to create, that is still there when a killed or failed step runs again. It is None
+            if the step has no such place.
+        run: The run's id.
+        worker: This worker's number, from 0. Only the first worker's outputs are kept.
+        workers: The number of workers.
+    """
 
     inputs: dict[str, Path] = field(default_factory=dict)
     outputs: dict[str, Path] = field(default_factory=dict)

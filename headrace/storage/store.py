@@ -21,28 +21,48 @@ class NotFound(HeadraceError):
 
 @dataclass(frozen=True)
 class Entry:
+    """An object in a bucket.
+
+    Attributes:
+        key: Its key.
+        size: Its size in bytes.
+        version: A text that changes whenever the content does.
+    """
+
     key: str
     size: int
-    version: str  # changes whenever the content does
+    version: str
 
 
 class Store(Protocol):
-    """An entry point in `headrace.stores`, named by its scheme.
+    """One bucket, and an entry point in `headrace.stores` that is named by its URI scheme.
 
     It retries transfers itself. Its failures are HeadraceErrors without credentials, and NotFound for a missing bucket.
+
+    Attributes:
+        variables: The prefixes of the environment variables that it reads.
     """
 
-    variables: ClassVar[tuple[str, ...]]  # how the names start of the environment variables that it reads
+    variables: ClassVar[tuple[str, ...]]
 
     def __init__(self, bucket: str) -> None: ...
-    def stat(self, key: str) -> Entry | None: ...
-    def list(self, prefix: str) -> Iterator[Entry]: ...
-    def read(self, entry: Entry, start: int, length: int) -> bytes: ...
-    def upload(self, path: Path, key: str) -> None: ...
+    def stat(self, key: str) -> Entry | None:
+        """The object with this key, or None."""
+
+    def list(self, prefix: str) -> Iterator[Entry]:
+        """The objects whose keys start with the prefix."""
+
+    def read(self, entry: Entry, start: int, length: int) -> bytes:
+        """A range of an object's bytes."""
+
+    def upload(self, path: Path, key: str) -> None:
+        """Write a file's content under the key, in place of any object there."""
+
     def create(self, content: bytes, key: str) -> bool:
         """Write only if nothing has the key, atomically, and say whether that was so."""
 
-    def delete(self, key: str) -> None: ...
+    def delete(self, key: str) -> None:
+        """Remove the object with this key."""
 
 
 def without_secrets(text: str) -> str:

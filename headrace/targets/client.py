@@ -25,27 +25,58 @@ _MOST_FAILED_POLLS = 8
 
 @dataclass(frozen=True)
 class Started:
+    """A run that has been started.
+
+    Attributes:
+        id: The platform's id of the run.
+        link: The address of the run's page.
+    """
+
     id: str
     link: str
 
 
 @dataclass(frozen=True)
 class Progress:
-    state: str  # in the platform's words
-    succeeded: bool | None  # None while it runs
+    """How far a run is.
+
+    Attributes:
+        state: The state, in the platform's words.
+        succeeded: Whether the run succeeded. It is None while the run goes on.
+        message: What the platform says of the state.
+    """
+
+    state: str
+    succeeded: bool | None
     message: str = ""
 
 
 @dataclass(frozen=True)
 class Scheduled:
+    """A schedule on the platform.
+
+    Attributes:
+        name: The schedule's name.
+        cron: Its cron expression, in the platform's dialect.
+        timezone: Its time zone.
+        paused: Whether it is paused.
+        locations: The fingerprint that `put_schedule` was given, where that is known.
+    """
+
     name: str
     cron: str
     timezone: str
     paused: bool
-    locations: str = ""  # a fingerprint of those that it was created for, where that is known
+    locations: str = ""
 
 
 class Client(ABC, Generic[P]):
+    """Starts runs and keeps schedules on a platform.
+
+    Attributes:
+        profile: The site's profile.
+    """
+
     def __init__(self, profile: P) -> None:
         self.profile = profile
 
@@ -54,21 +85,23 @@ class Client(ABC, Generic[P]):
         """Create or update the pipeline, and start a run with these parameter values."""
 
     @abstractmethod
-    def progress(self, run: str) -> Progress: ...
+    def progress(self, run: str) -> Progress:
+        """How far the run with this id is."""
 
     @abstractmethod
     def put_schedule(self, compiled: Compiled[P], locations: str) -> None:
-        """Create or update both the pipeline and its schedule."""
+        """Create or update both the pipeline and its schedule. `locations` is a fingerprint to keep with it."""
 
     @abstractmethod
     def schedules(self) -> list[Scheduled]:
-        """Those that Headrace made."""
+        """The schedules that Headrace made."""
 
     @abstractmethod
-    def delete_schedule(self, name: str) -> None: ...
+    def delete_schedule(self, name: str) -> None:
+        """Delete a schedule, and leave its pipeline and past runs."""
 
     def runs(self) -> RunReader:
-        """For `headrace runs`. A target need not have one."""
+        """The reader for `headrace runs`. A target need not have one."""
         raise UsageError(
             f"the target '{self.profile.target}' cannot read its runs: its client has no `runs`. "
             "Look at them on the platform, or upgrade the plug-in."

@@ -19,11 +19,21 @@ Log = Callable[[], Iterable[str]]  # lines, without their ends
 
 @dataclass
 class RemoteStep:
+    """One step of a run on a platform.
+
+    Attributes:
+        name: The step's name in the pipeline.
+        status: `pending`, `running`, `ran`, `cached`, `skipped` or `failed`.
+        outputs: Its values, and its artifacts as locations, by name.
+        error: Why it failed, or None.
+        log: A function that gives the lines of its log.
+    """
+
     name: str
     status: StepStatus
     reason: str = ""  # why it waits, or was skipped
     seconds: float = 0.0
-    outputs: dict[str, Any] = field(default_factory=dict)  # values, and artifacts as locations
+    outputs: dict[str, Any] = field(default_factory=dict)
     error: str | None = None
     summary: str = ""
     notes: list[str] = field(default_factory=list)
@@ -33,6 +43,7 @@ class RemoteStep:
     log: Log | None = None
 
     def add_artifact(self, name: str, location: str, download: Download) -> None:
+        """Add an output. `download` brings it into an empty folder, and returns the file or folder that it is."""
         self.outputs[name], self.downloads[location] = location, download
 
     def as_json(self) -> dict[str, Any]:
@@ -43,10 +54,23 @@ class RemoteStep:
 
 @dataclass
 class RemoteRun:
+    """A run on a platform.
+
+    Attributes:
+        id: The platform's id of the run.
+        pipeline: The pipeline's name.
+        status: `running`, `succeeded`, `failed` or `interrupted`.
+        started: When it started, in ISO 8601 and UTC.
+        params: Its parameters, by name.
+        steps: Each `RemoteStep`, by name.
+        link: The address of the run's page.
+        gaps: What could not be read, and why.
+    """
+
     id: str
     pipeline: str
     status: RunStatus
-    started: str  # ISO 8601, UTC
+    started: str
     seconds: float = 0.0
     params: dict[str, Any] = field(default_factory=dict)
     # Each pipeline output as [step, output], or ["params", name], and then any keys.
@@ -54,7 +78,7 @@ class RemoteRun:
     steps: dict[str, RemoteStep] = field(default_factory=dict)
     error: str | None = None  # one that is no step's
     link: str = ""
-    gaps: list[str] = field(default_factory=list)  # what could not be read, and why
+    gaps: list[str] = field(default_factory=list)
 
     @property
     def outputs(self) -> dict[str, Any]:
@@ -84,11 +108,11 @@ class RunReader(ABC):
 
     @abstractmethod
     def ids(self) -> Iterator[str]:
-        """Of the runs of Headrace's pipelines, newest first. A page is asked for only when it is reached."""
+        """The ids of the runs of Headrace's pipelines, newest first. Ask for a page only when it is reached."""
 
     @abstractmethod
     def read(self, run: str, thorough: bool) -> RemoteRun | None:
-        """None if no run has exactly this id. It is called from several threads.
+        """The run with exactly this id, or None. It is called from several threads.
 
         A listing is not `thorough`, and may leave out what only a log tells, such as the number of attempts.
         """

@@ -25,15 +25,27 @@ P = TypeVar("P", bound="Profile", default="Profile")
 
 
 class Target(ABC, Generic[P]):
-    """An entry point in `headrace.targets`. Every container loads it, so it imports its SDK only when that is used."""
+    """A platform, and an entry point in `headrace.targets`.
+
+    Every container loads it, so it imports its SDK only when that is used.
+
+    Attributes:
+        profile_type: Your subclass of `Profile`.
+        contract: The `Contract` of its containers.
+        native_types: The types that the platform's parameters can have. Any other travels as text.
+        longest_argument: The most characters that an argument can hold, if there is a limit.
+        loops_in_container: True if the platform cannot repeat a step, so that one container goes through the items.
+        overlaps: The values of a schedule's `overlap` that it has, the default first.
+        catches_up: Whether it can run missed ticks late.
+    """
 
     profile_type: type[P]
     contract = Contract()
 
-    native_types: tuple[str, ...] = ("int", "float", "bool")  # of its parameters. All else is text
+    native_types: tuple[str, ...] = ("int", "float", "bool")
     longest_argument: int | None = None
     lacks_run_facts: tuple[str, ...] = ()  # which it has no placeholder for
-    loops_in_container = False  # it cannot repeat a step
+    loops_in_container = False
     waits_only_for_data = False
     conditions_only_nest = False
     gathers_lists = False  # a list of artifacts can enter a loop or a condition only as one folder
@@ -42,7 +54,7 @@ class Target(ABC, Generic[P]):
     carries_only_folders = False  # between steps, even for one file
     mounts_as_root = False
     sees_node_paths = False  # an absolute path may be a volume that the user has mounted
-    overlaps: tuple[str, ...] = ("allow",)  # a schedule's choices, the default first
+    overlaps: tuple[str, ...] = ("allow",)
     catches_up = False
     run_is_definition = False  # it stores no pipeline, so a run's values are compiled in
 
@@ -51,16 +63,17 @@ class Target(ABC, Generic[P]):
 
     @abstractmethod
     def render(self, program: "Program[P]", schedule: "Schedule | None") -> dict[str, str]:
-        """Each file's text by its name: offline, and the same each time."""
+        """Compile: give each file's text by its name. It must work offline, and give the same text each time."""
 
     @abstractmethod
-    def client(self, profile: P) -> "Client[P]": ...
+    def client(self, profile: P) -> "Client[P]":
+        """The `Client` for the site that the profile describes."""
 
     def examine(self, program: "Program[P]", checkup: "Checkup") -> None:
         """Ask the platform, for `doctor`."""
 
     def cron(self, fields: "CronFields") -> str:
-        """In the platform's dialect. Raises ValueError with the reason where that cannot say it exactly."""
+        """A cron expression in the platform's dialect. Raise ValueError with the reason if that cannot say it."""
         return fields.plain
 
     # Lowering asks these of each step.

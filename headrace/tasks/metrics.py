@@ -20,6 +20,15 @@ SMALLEST_PROBABILITY = float(np.finfo(np.float32).eps)
 
 @dataclass(frozen=True)
 class Metric:
+    """One of a task's metrics.
+
+    Attributes:
+        name: Its key in `metrics`.
+        title: Its name in the report.
+        lower_is_better: True for an error or a loss.
+        bounds: The least and the greatest value that it can have.
+    """
+
     name: str
     title: str
     lower_is_better: bool = False
@@ -36,11 +45,17 @@ LOSS, ACCURACY = Metric("loss", "Loss", True, SIZE), Metric("accuracy", "Accurac
 
 @dataclass(frozen=True)
 class Terms:
-    """What each example adds to each sum, and the formula over the sums."""
+    """What each example adds to each sum, and the formula over the sums.
+
+    Attributes:
+        terms: For each sum, an array of what each example adds. One sum is named `count`.
+        formula: A function from the sums to the metrics, both by name. Each array's first axis is the resamples.
+        trials: For each metric that is a share of successes, the number of trials.
+    """
 
     terms: dict[str, np.ndarray]
     formula: Formula
-    trials: dict[str, int] = field(default_factory=dict)  # for a metric that is a share of successes, of how many
+    trials: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def means(cls, values: dict[str, np.ndarray], trials: dict[str, int]) -> "Terms":

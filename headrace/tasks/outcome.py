@@ -16,8 +16,16 @@ ALL = slice(None)
 
 
 class Outcome(ABC):
-    metrics: tuple[Metric, ...]  # all that the task has
-    primary: Metric  # decides whether one model beats another
+    """A model's predictions on a split, beside the truth and a trivial baseline.
+
+    Attributes:
+        metrics: Every `Metric` that the task has.
+        primary: The metric that decides whether one model beats another.
+        baseline_name: What the report calls the baseline.
+    """
+
+    metrics: tuple[Metric, ...]
+    primary: Metric
     baseline_name: str
     decision = Decision()
 
@@ -38,10 +46,12 @@ class Outcome(ABC):
         return {each.name: each.title for each in self.metrics}
 
     @abstractmethod
-    def terms(self, chosen: Chosen = ALL) -> Terms: ...
+    def terms(self, chosen: Chosen = ALL) -> Terms:
+        """The model's metrics as `Terms`, over the chosen examples."""
 
     @abstractmethod
-    def baseline_terms(self, chosen: Chosen = ALL) -> Terms: ...
+    def baseline_terms(self, chosen: Chosen = ALL) -> Terms:
+        """The baseline's metrics as `Terms`, over the chosen examples."""
 
     @abstractmethod
     def columns(self) -> dict[str, Any]:
@@ -67,6 +77,7 @@ class Outcome(ABC):
         return ""
 
     def figures(self) -> list[Figure]:
+        """The figures of the report."""
         return []
 
     def mistakes(self, most: int) -> dict[int, str]:

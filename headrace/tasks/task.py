@@ -18,7 +18,11 @@ PerExample = Callable[[Any, Any], Any]
 
 
 class Task(ABC):
-    """An entry point in `headrace.tasks`, which a dataset's label names."""
+    """A sort of label, and an entry point in `headrace.tasks`, which a dataset's label names.
+
+    Attributes:
+        label: The dataset's `Label`.
+    """
 
     loss_name = ""  # in the report, if `loss` is among the metrics
     loss_caption = ""  # under its learning curve
@@ -33,7 +37,8 @@ class Task(ABC):
         return split
 
     @abstractmethod
-    def loss(self, smoothing: float = 0.0) -> PerExample: ...
+    def loss(self, smoothing: float = 0.0) -> PerExample:
+        """A function from the labels and the network's outputs to a loss for each example."""
 
     def user_loss(self, checked_on: Callable[[np.ndarray], PerExample], labels: np.ndarray) -> PerExample:
         """`checked_on` gives the user's loss, once it has worked on some labels."""
@@ -77,4 +82,4 @@ class Task(ABC):
 
     @abstractmethod
     def outcome(self, split: Split, classes: list[Any], batches: Iterator[Outputs]) -> Outcome:
-        """From the outputs for a split, of a model that has these classes."""
+        """The `Outcome` of a split, from the outputs of a model that has these classes."""

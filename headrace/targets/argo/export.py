@@ -15,7 +15,7 @@ def to_hera(
     images: str | None = None,
     resources: dict[str, Any] | None = None,
 ) -> Any:
-    """A Hera Container template. Its parameters are text, with lists and null as JSON."""
+    """Turn a component into a Hera Container template. Its parameters are text, with lists and null as JSON."""
     require("hera", "to_hera")
     from headrace.targets.argo.compiler import container
 

@@ -25,7 +25,11 @@ def to_sagemaker(
     images: str | None = None,
     resources: dict[str, Any] | None = None,
 ) -> Any:
-    """A SageMaker pipeline step. An input is a value, an S3 URI, or a pipeline variable such as `step.output(NAME)`."""
+    """Turn a component into a step of a pipeline that is written with the SageMaker SDK.
+
+    An input is a value, an S3 URI, or a pipeline variable. The step's `output(NAME)` is such a variable: an artifact's
+    URI, or a processing step's value for a condition.
+    """
     require("sagemaker", "to_sagemaker")
     from sagemaker.core.workflow.execution_variables import ExecutionVariables
 

@@ -1,0 +1,1 @@
+"""The pages under docs/reference, each rendered from the code."""
