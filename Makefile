@@ -33,7 +33,7 @@ test-slow: bytecode
 	$(BIN)/pytest --numprocesses 2 -m slow
 
 test-install: setup
-	$(BIN)/pytest tests/install/check_install.py
+	$(BIN)/pytest tests/platforms/check_install.py
 
 # BASE_IMAGE replaces the public Python image, and FLAVORS picks among base, cpu and gpu.
 images: setup
@@ -69,15 +69,21 @@ bench-serving: setup .tools/kserve/.ready .tools/mlserver/.ready
 bench-gpu: setup
 	$(BIN)/python benchmarks/speed.py gpu-mlp gpu-cnn
 
-quality: setup
+# DATA is the folder of public data sets. The first line says how to get any that are absent.
+quality: FROM = $(if $(DATA),--data "$(DATA)")
+quality:
+	@$(PYTHON) benchmarks/public_data.py $(FROM)
+	$(MAKE) setup
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements/quality.txt
-	$(BIN)/python benchmarks/tables.py
-	$(BIN)/python benchmarks/quality.py
-	$(BIN)/python benchmarks/forecasts.py
+	$(BIN)/python benchmarks/tables.py $(FROM)
+	$(BIN)/python benchmarks/quality.py $(FROM)
+	$(BIN)/python benchmarks/forecasts.py $(FROM)
 	$(BIN)/python benchmarks/gate.py
 
 docs: setup
 	$(BIN)/python docs/generate.py
+	$(BIN)/mkdocs build --quiet --strict
+	@echo "To read and search the site: $(BIN)/python -m http.server --bind 127.0.0.1 --directory build/site"
 
 lock: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \

@@ -14,6 +14,7 @@ from pathlib import Path
 import lightgbm
 import numpy as np
 import pandas as pd
+import public_data
 
 import headrace
 
@@ -155,11 +156,12 @@ def generated(algorithm: str, seeds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "data")
+    public_data.add_option(parser)
     parser.add_argument("--algorithm", default="network")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join([*CASES, "stores"]))
     arguments = parser.parse_args()
+    public_data.require(arguments.data, arguments.names or list(CASES))
     for name in arguments.names or [*CASES, "stores"]:
         if name == "stores":
             generated(arguments.algorithm, arguments.seeds)

@@ -7,7 +7,8 @@ import argparse
 import statistics
 import tempfile
 from dataclasses import dataclass, field
-from pathlib import Path
+
+import public_data
 
 import headrace
 
@@ -57,9 +58,10 @@ CASES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "data")
+    public_data.add_option(parser)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES))
     arguments = parser.parse_args()
+    public_data.require(arguments.data, [CASES[name].data for name in arguments.names or CASES])
     for name in arguments.names or CASES:
         case = CASES[name]
         params = {"data": arguments.data / case.data, **case.params}

@@ -94,7 +94,7 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def require(module: str, purpose: str) -> None:
+def require(module: str, purpose: str, extra: str | None = None) -> None:
     """Fail with the install line when an optional module is absent. Does not import it."""
     try:
         missing = find_spec(module if module.startswith(("azure.", "google.")) else module.partition(".")[0]) is None
@@ -102,5 +102,23 @@ def require(module: str, purpose: str) -> None:
         missing = True
     if missing:
         name = module if module in EXTRAS else module.partition(".")[0]
-        fix = f" In Headrace's source folder, run: pip install '.[{EXTRAS[name]}]'" if name in EXTRAS else ""
+        fix = f" {_how_to_install(extra or EXTRAS[name])}" if name in EXTRAS else ""
         raise UsageError(f"{purpose} needs the Python module '{name}', which is not installed.{fix}")
+
+
+def _how_to_install(extra: str) -> str:
+    """From where this copy came, since Headrace is in no package index. The installer records that by PEP 610."""
+    import json
+    import os
+    import shlex
+    from importlib.metadata import distribution
+    from urllib.parse import unquote
+
+    origin = json.loads(distribution("headrace").read_text("direct_url.json") or "{}")
+    url = origin.get("url", "")
+    is_gone = url.startswith("file:") and not os.path.exists(unquote(url.removeprefix("file://")))
+    if is_gone or not origin.keys() & {"vcs_info", "archive_info"}:
+        return f"In Headrace's source folder, run: pip install '.[{extra}]'"
+    if "vcs_info" in origin:
+        url = "{vcs}+{url}@{commit_id}".format(url=url, **origin["vcs_info"])
+    return f"Run: pip install {shlex.quote(f'headrace[{extra}] @ {url}')}"

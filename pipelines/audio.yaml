@@ -4,7 +4,7 @@ name: audio
 description: Sound files in; a model of waveforms out.
 params:
   data: {type: uri, description: 'A folder for each class, directly or under train/, validation/ and test/. With `labels`, any folder.'}
-  sample_rate: {type: int, default: null, description: 'The rate that the model takes. By default that of the files, or 16,000 where they have several.'}
+  sample_rate: {type: int, default: null, description: 'The rate that the model takes. By default that of the files. Where they have several, the lowest, but at least 16,000.'}
   seconds: {type: float, default: null, description: 'How much of each sound is heard. By default, enough for 99% of them, and at most 30.'}
   bands: {type: int, default: 64, description: The spectrogram's mel bands.}
   max_unusable: {type: float, default: 0.1, description: 'The share of unreadable files that is skipped, with their names, before the step fails.'}

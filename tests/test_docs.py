@@ -1,3 +1,4 @@
+import os
 import re
 import runpy
 import shlex
@@ -8,15 +9,17 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from helpers import ROOT, cli, run_json, sales, statuses, write
+from pages import assert_printed, blocks_of, follow
 
 from headrace import Pipeline, load_model
 from headrace.components import preprocess_table
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PATTERNS = ("*.md", "docs/**/*.md", "examples/README.md", "examples/*/README.md", "components/*/README.md")
+PAGES = [page.relative_to(ROOT) for pattern in PATTERNS for page in sorted(ROOT.glob(pattern))]
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return [each.text for each in blocks_of(page) if each.language == language]
 
 
 def test_generated_files_are_current():
@@ -24,15 +27,34 @@ def test_generated_files_are_current():
         assert path.read_text() == text, f"{path} is stale: run `make docs`"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=str)
 def test_links_lead_somewhere_and_pipelines_are_valid(page):
-    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / link if link else page
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
+        target = (ROOT / page).parent / link if link else ROOT / page
         assert target.exists(), link
         headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
-        assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings], anchor
-    for text in blocks(page, "yaml"):
-        assert Pipeline.load(write("example.yaml", text)).check().steps
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
+            anchor
+        )
+    for block in blocks_of(page):
+        if block.language == "yaml" and not block.file:  # a page that names its files is followed as a whole
+            assert Pipeline.load(write("example.yaml", block.text)).check().steps
+
+
+def test_the_manual_s_index_lists_every_page():
+    index = (ROOT / "docs/README.md").read_text()
+    pages = [page.relative_to("docs") for page in PAGES if page.parts[0] == "docs" and page.name != "README.md"]
+    assert [page for page in pages if f"({page})" not in index] == []
+
+
+def test_make_quality_says_how_to_get_its_data():
+    done = subprocess.run(
+        ["make", "-C", ROOT, "quality", f"DATA={Path().absolute()}"],
+        capture_output=True,
+        text=True,
+        env={"PATH": os.environ["PATH"]},
+    )
+    assert done.returncode and "adult/adult.csv\n  adult.data from https://" in done.stderr
 
 
 @pytest.mark.slow
@@ -43,15 +65,6 @@ def test_the_python_examples_run():
     script = [*blocks("docs/pipelines.md", "python"), f"outputs = headrace.run('table', {job}).outputs"]
     subprocess.run(
         [sys.executable, write("all.py", "\n".join(script + blocks("docs/models.md", "python")))], check=True
-    )
-
-
-def test_the_examples_of_other_sdks_run(only_loopback, capsys):
-    kubeflow, _, _ = (runpy.run_path(write("example.py", text)) for text in blocks("docs/platforms.md", "python"))
-    assert set(kubeflow["churn"].pipeline_spec.root.dag.tasks) == {"importer", "preprocess-table", "train"}
-    said = capsys.readouterr().out
-    assert (
-        "{{tasks.preprocess-table.outputs.artifacts.dataset}}" in said and "Steps.preprocess-table.Processing" in said
     )
 
 
@@ -74,11 +87,14 @@ def test_the_commands_for_series_run():
 
 @pytest.mark.slow
 def test_the_readme_can_be_followed():
-    for line in blocks("README.md", "sh")[1].splitlines():
-        cli(*shlex.split(line, comments=True)[1:])
+    """CI itself runs its two commands, and here the demo's output is compared."""
+    two_commands, output, *_ = blocks_of("README.md")
+    script = (ROOT / ".ci/run").read_text().splitlines()
+    assert all(line.partition("#")[0].strip() in script for line in two_commands.text.splitlines())
+    demo = subprocess.run(["make", "-C", ROOT, "demo"], capture_output=True, text=True, check=True)
+    assert_printed(output, demo.stderr)
+    follow("README.md", skip=2)
     assert len(Path("scored.csv").read_text().splitlines()) == len(Path("customers.csv").read_text().splitlines())
-    churn = write("churn.yaml", blocks("README.md", "yaml")[0])
-    assert Path(run_json(churn, "-p", "data=customers.csv")["outputs"]["report"]).exists()
 
 
 @pytest.mark.slow

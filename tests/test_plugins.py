@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, cli, run_json, write
+from pages import copy_recipe, follow
 from servers import started
 
 import headrace.extensions
@@ -103,17 +104,15 @@ def test_every_name_for_plug_ins_exists_and_is_documented():
         assert getattr(headrace.extensions, name) is not None and f"`{name}`" in page, name
 
 
+@pytest.mark.slow
 def test_the_example_package_adds_a_kind_and_a_store(monkeypatch):
-    shutil.copytree(ROOT / "examples/plugin", "plugin")
+    page = copy_recipe("plugin")
     install = [BIN / "uv", "pip", "install", "--quiet", "--python", sys.executable, "--no-build-isolation"]
-    subprocess.run([*install, "--target", "site", "./plugin"], check=True)
-    for source in [*Path("plugin").glob("headrace_dna*")]:  # so that only the installed copy is found
+    subprocess.run([*install, "--target", "site", "."], check=True)
+    for source in [*Path().glob("headrace_dna*")]:  # so that only the installed copy is found
         shutil.rmtree(source)
     monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()))
-    monkeypatch.setenv("PATH", f"{BIN}:{os.environ['PATH']}")
-    monkeypatch.chdir("plugin")
-    script = re.search(r"```sh\n(.*?)```", Path("README.md").read_text(), re.DOTALL)[1]
-    subprocess.run(["sh", "-ec", script], check=True)
+    follow(page)
 
     monkeypatch.setenv("SQLITE_STORE_FOLDER", os.getcwd())
     (version,) = json.loads(cli("models", "list", "sqlite://models/dna", "--json").stdout)
@@ -121,7 +120,7 @@ def test_the_example_package_adds_a_kind_and_a_store(monkeypatch):
     truth = re.findall(r">\w+ (\w+)", Path("genes.fasta").read_text())
     said = [row["prediction"] for row in csv.DictReader(Path("scored.csv").read_text().splitlines())]
     assert sum(one == other for one, other in zip(truth, said, strict=True)) > 0.95 * len(truth)
-    (report,) = Path(os.environ["HEADRACE_HOME"]).glob("runs/*/evaluate/report.html")
+    (report,) = Path(".headrace").glob("runs/*/evaluate/report.html")
     assert "Classifying sequences by class" in report.read_text() and "By length" in report.read_text()
 
     with started("sqlite://models/dna") as server:
@@ -129,7 +128,7 @@ def test_the_example_package_adds_a_kind_and_a_store(monkeypatch):
         assert server.predict([first])["label"] == said[:1]
         assert "field 'sequence' of example 1 must hold text" in server.refusal({"instances": [{"sequence": 3}]})
 
-    model = next(Path(os.environ["HEADRACE_HOME"]).glob("runs/*/train/model"))
+    model = next(Path(".headrace").glob("runs/*/train/model"))
     monkeypatch.delenv("PYTHONPATH")
     said = cli("step", "predict", "--model", model, "--data", "genes.fasta", "--predictions", "x.csv", code=1).stderr
     assert "data of kind 'dna' is not known here. Install the package that adds it" in said

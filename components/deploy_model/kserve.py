@@ -31,7 +31,7 @@ class InferenceService:
     def __init__(
         self, deployment: Deployment, namespace: str | None, account: str | None, resources: dict[str, str]
     ) -> None:
-        require("kubernetes", "deploying to KServe")
+        require("kubernetes", "deploying to KServe", extra="kserve")
         self._deployment, self._name, self._account, self._resources = deployment, deployment.name, account, resources
         self._api, own_namespace = _connect()
         self._namespace = namespace or own_namespace

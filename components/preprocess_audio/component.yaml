@@ -80,7 +80,7 @@ components:
           parameterType: STRING
         sample_rate:
           defaultValue: -1.0
-          description: The rate that the model takes. By default that of the files, or 16,000 where they have several.
+          description: The rate that the model takes. By default that of the files. Where they have several, the lowest, but at least 16,000.
           isOptional: true
           parameterType: NUMBER_INTEGER
         seconds:
@@ -324,7 +324,7 @@ root:
         parameterType: STRING
       sample_rate:
         defaultValue: -1.0
-        description: The rate that the model takes. By default that of the files, or 16,000 where they have several.
+        description: The rate that the model takes. By default that of the files. Where they have several, the lowest, but at least 16,000.
         isOptional: true
         parameterType: NUMBER_INTEGER
       seconds:

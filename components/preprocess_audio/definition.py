@@ -39,7 +39,8 @@ def preprocess_audio(
     Args:
         data: A folder for each class, directly or under train/, validation/ and test/. With `labels`, any folder.
         dataset: The spectrograms, split. Validation and test also keep their waveforms.
-        sample_rate: The rate that the model takes. By default that of the files, or 16,000 where they have several.
+        sample_rate: The rate that the model takes. By default that of the files. Where they have several, the lowest,
+            but at least 16,000.
         seconds: How much of each sound is heard. By default, enough for 99% of them, and at most 30.
         bands: The spectrogram's mel bands.
         max_unusable: The share of unreadable files that is skipped, with their names, before the step fails.

@@ -10,6 +10,7 @@ import pytest
 import yaml
 from graph_cases import GRAPHS, TARGETS, recorded
 from helpers import ROOT, cli, customers, needs, run_json, statuses, write
+from pages import copy_recipe, follow
 from stand_ins.sagemaker import ECR
 
 from headrace.containers.engine import image_name
@@ -37,19 +38,24 @@ def on(target, image):
 
 
 def example(image):
-    shutil.copytree(ROOT / "examples/bring-your-own", "project", dirs_exist_ok=True)
+    shutil.copytree(ROOT / "examples/bring-your-own", "project")
     for file in Path("project").glob("*.yaml"):
         file.write_text(file.read_text().replace(PUBLIC, image))
     customers(500).iloc[[*range(500), 0, 1]].to_csv("data.csv", index=False)
     return "project/pipeline.yaml"
 
 
-def test_the_example_runs_and_is_cached_until_its_script_is_edited(shell):
-    arguments = example(shell), "-p", "data=data.csv"
-    first = run_json(*arguments)
-    assert first["outputs"]["rows"] == 500 and first["outputs"]["metrics"]["auc"] > 0.75
-    assert set(statuses(run_json(*arguments)).values()) == {"cached"}
-    Path("project/clean.sh").write_text(Path("project/clean.sh").read_text() + "# edited\n")
+def test_the_example_runs_and_is_cached_until_its_script_is_edited(shell, monkeypatch):
+    page = copy_recipe("bring-your-own")
+    for file in Path().glob("*.yaml"):
+        file.write_text(file.read_text().replace(PUBLIC, shell))
+    follow(page)
+    monkeypatch.delenv("HEADRACE_HOME")
+    arguments = "pipeline.yaml", "-p", "data=demo/customers.csv"
+    again = run_json(*arguments)
+    assert set(statuses(again).values()) == {"cached"}
+    assert again["outputs"]["rows"] == 2_000 and again["outputs"]["metrics"]["auc"] > 0.75
+    Path("clean.sh").write_text(Path("clean.sh").read_text() + "# edited\n")
     edited = run_json(*arguments)
     assert [name for name, status in statuses(edited).items() if status == "ran"] == ["clean"]
     assert edited["steps"]["clean"]["reason"] == "code changed: clean.sh"

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from compiling import compiled
 from graph_cases import EDGES, EXPECTED, FAILING, GAPS, GRAPHS, TARGETS, recorded
-from helpers import ROOT, customers, write
+from helpers import ROOT, write
 from stand_ins.base import Refused
 
 from headrace.graph.catalog import stock_pipelines
@@ -119,24 +119,3 @@ def test_argo_s_own_linter_accepts_every_golden_file_and_stock_pipeline(tool):
         files = [each for each in folder.glob("*.yaml") if each.name != "rbac.yaml"]
         done = subprocess.run([tool("argo"), "lint", "--offline", *files], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
-
-
-@pytest.mark.parametrize("target", ["argo"])
-def test_hera_templates_run_in_a_plain_workflow(site, tool):
-    from hera.workflows import DAG, Parameter, S3Artifact, WorkflowTemplate
-
-    import headrace
-
-    argo = site.compile("table")  # for its rbac.yaml
-    preprocess, label = headrace.to_hera("preprocess_table"), Parameter(name="label", value="churned")
-    with (
-        WorkflowTemplate(name="mine", entrypoint="main", service_account_name="runner", arguments=[label]) as mine,
-        DAG(name="main"),
-    ):
-        given = Parameter(name="label", value="{{workflow.parameters.label}}")
-        preprocess(name="prepare", arguments=[S3Artifact(name="data", key="a.csv"), given])
-    Path("out/pipeline.yaml").write_text(mine.to_yaml())
-    subprocess.run([tool("argo"), "lint", "--offline", "out/pipeline.yaml"], check=True)
-    customers(300).to_csv(argo.storage / "a.csv", index=False)
-    assert argo.run(), argo.log
-    assert argo.output("prepare", "classes") == ["gone", "stayed"]

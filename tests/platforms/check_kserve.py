@@ -3,16 +3,13 @@
 import json
 import shutil
 import subprocess
-import threading
-import uuid
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import yaml
 from compiling import compiled
 from helpers import ROOT, needs, wait_until, write
-from kubernetes.client import ApiException
+from stand_ins.kserve import running_kserve
 from stand_ins.kubernetes import ACCOUNT
 
 from headrace import HeadraceError, __version__
@@ -24,58 +21,6 @@ IMAGE = f"localhost/headrace-cpu:{__version__}"
 KSERVE = ROOT / ".tools/kserve/bin/python"
 # A container's own keys are judged by the API server, in a pod.
 PREDICTOR_KEYS = "import kserve; print(*kserve.V1beta1PredictorSpec.attribute_map.values())"
-CRASHED = {
-    "state": {"waiting": {"reason": "CrashLoopBackOff"}},
-    "lastState": {"terminated": {"reason": "Error", "exitCode": 1, "message": "error: the model is damaged."}},
-    "restartCount": 2,
-}
-STATES = {
-    "crashes": CRASHED,
-    "absent": {"state": {"waiting": {"reason": "ImagePullBackOff", "message": "no such image"}}},
-}
-
-
-class Controller:
-    """As KServe's raw mode: the service stays Ready on its old pod, which goes only when a new one is ready."""
-
-    def __init__(self, cluster, namespace):
-        self.request, self.generation = cluster.request, 0
-        self.path = f"/apis/serving.kserve.io/v1beta1/namespaces/{namespace}/inferenceservices/churn"
-        self.pods = f"/api/v1/namespaces/{namespace}/pods"
-
-    @property
-    def service(self):
-        return self.request("GET", self.path, absent_ok=True)
-
-    def serving(self):
-        pods = self.request("GET", self.pods)["items"]
-        return [pod for pod in pods if any(each["type"] == "Ready" for each in pod["status"].get("conditions", []))]
-
-    def run(self, stopped):
-        while not stopped.wait(0.3):
-            if (service := self.service) and service["metadata"]["generation"] != self.generation:
-                self.generation = service["metadata"]["generation"]
-                self.roll_out(service["spec"]["predictor"])
-
-    def roll_out(self, predictor):
-        labels = predictor["labels"] | {"serving.kserve.io/inferenceservice": "churn"}
-        if any(pod["metadata"]["labels"] == labels for pod in self.serving()):
-            return
-        name, image = f"churn-{uuid.uuid4().hex[:6]}", predictor["containers"][0]["image"]
-        pod = {"metadata": {"name": name, "labels": labels}, "spec": {"containers": predictor["containers"]}}
-        self.request("POST", f"{self.pods}?fieldValidation=Strict", pod)  # under the restricted security standard
-        container = {"name": "kserve-container", "image": image, "imageID": "", "ready": False, "restartCount": 0}
-        if image in STATES:
-            status = {"containerStatuses": [container | STATES[image]]}
-        elif image == "large":
-            status = {"conditions": [{"type": "PodScheduled", "status": "False", "message": "Insufficient memory."}]}
-        else:
-            status = {"conditions": [{"type": "Ready", "status": "True"}]}
-            for old in self.serving():
-                self.request("DELETE", f"{self.pods}/{old['metadata']['name']}")
-            ready = {"url": "http://churn.example", "conditions": [{"type": "Ready", "status": "True"}]}
-            self.request("PUT", f"{self.path}/status", self.service | {"status": ready})
-        self.request("PATCH", f"{self.pods}/{name}/status", {"status": status})
 
 
 @pytest.fixture
@@ -85,14 +30,6 @@ def site(s3):
 
 @pytest.fixture
 def kserve(cluster, site, monkeypatch):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    version = {"name": "v1beta1", "served": True, "storage": True, "schema": schema, "subresources": {"status": {}}}
-    names = {"kind": "InferenceService", "plural": "inferenceservices"}
-    spec = {"group": "serving.kserve.io", "scope": "Namespaced", "names": names, "versions": [version]}
-    with suppress(ApiException):  # an earlier test has
-        definition = {"metadata": {"name": "inferenceservices.serving.kserve.io"}, "spec": spec}
-        cluster.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
-    wait_until(lambda: cluster.request("GET", "/apis/serving.kserve.io/v1beta1/inferenceservices", absent_ok=True))
     namespace = cluster.new_namespace()
     monkeypatch.setenv("KUBECONFIG", cluster.kubeconfig(cluster.token(namespace, ACCOUNT), namespace))
     with pytest.raises(HeadraceError, match=r'cannot get resource "inferenceservices"'):
@@ -104,11 +41,8 @@ def kserve(cluster, site, monkeypatch):
     ):
         cluster.apply(each, namespace)
     wait_until(lambda: cluster.allows(namespace, ACCOUNT, "list", "", "pods", ""))
-    controller, stopped = Controller(cluster, namespace), threading.Event()
-    (thread := threading.Thread(target=controller.run, args=(stopped,))).start()
-    yield controller
-    stopped.set()
-    thread.join()
+    with running_kserve(cluster, namespace) as controller:
+        yield controller
 
 
 def test_a_service_is_created_left_alone_and_updated_with_the_rest_of_its_spec_kept(kserve, site):

@@ -16,6 +16,7 @@ import pytest
 import requests
 from helpers import HEADRACE, ROOT, cli, wait_until
 from mlflow_server import running_mlflow
+from pages import copy_recipe, follow
 from postgres import postgres  # noqa: F401
 
 from headrace.graph.ticks import ticks_after
@@ -147,3 +148,14 @@ def test_from_the_warehouse_to_a_live_model(postgres, running, monkeypatch):  # 
     for secret in (postgres.password, quote(postgres.password, safe=""), HOOK_SECRET):
         assert not [path for path, content in files.items() if secret.encode() in content]
         assert secret not in json.dumps(post)
+
+
+def test_the_recipe_can_be_followed(postgres, running, monkeypatch):  # noqa: F811
+    Path("mlflow").mkdir()
+    (hook, posts), mlflow = running(webhook()), running(running_mlflow(Path("mlflow").absolute()))
+    given = {"DB_PASSWORD": postgres.password, "WEBHOOK_URL": hook, "DATABASE": postgres.url, "MLFLOW": mlflow.uri}
+    for name, value in given.items():
+        monkeypatch.setenv(name, value)
+    follow(copy_recipe("warehouse"))
+    assert [run["status"] for run in mlflow.runs("warehouse")] == ["FINISHED", "FINISHED", "FAILED"]
+    assert [post["step"] for post in posts] == ["query"] and Path("models/2").is_dir()

@@ -87,6 +87,8 @@ class Kubeflow(OnKubernetes):
             key, operator, literal = re.fullmatch(r"inputs.parameter_values\['(.*)'\] (==|!=) (.*)", condition).groups()
             if (inputs[key] == json.loads(literal)) != (operator == "=="):
                 return {}
+        if "importer" in self.spec["deploymentSpec"]["executors"].get(component.get("executorLabel"), {}):
+            return {"artifact": [inputs["uri"]]}
         if not (iterator := task.get("parameterIterator")):
             inputs = typed(component, inputs)
             return self.dag(component, inputs) if "dag" in component else self.pod(name, task, component, inputs)

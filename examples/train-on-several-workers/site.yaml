@@ -1,0 +1,9 @@
+target: argo
+host: https://argo.example.com
+namespace: ml
+service_account: runner
+images: registry.example.com/ml/headrace
+storage_root: s3://my-bucket/headrace
+steps:
+  train:
+    resources: {workers: 4, gpus: 1}
