@@ -82,7 +82,7 @@ quality:
 
 docs: setup
 	$(BIN)/python docs/generate.py
-	$(BIN)/mkdocs build --quiet --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 	@echo "To read and search the site: $(BIN)/python -m http.server --bind 127.0.0.1 --directory build/site"
 
 lock: | $(BIN)/uv

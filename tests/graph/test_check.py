@@ -105,7 +105,7 @@ def test_a_users_file_that_fails_to_load_is_named_with_its_line():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_unquoted_text_means_what_its_input_needs(encoding):
-    text = "steps:\r\n\ta:\r\n\t\tuse: preprocess_table\r\n\t\twith: {data: d, label: no, drop: [on, 010, größe, $$5], seed: 010, shuffle: no}\r\n"
+    text = "steps:\r\n\ta:\r\n\t\tuse: preprocess_table\r\n\t\twith: {data: d, label: no, drop: [on, 010, größe, $$5], seed: 010, shuffle: no}\r\n"  # noqa: E501
     Path("p.yaml").write_bytes(text.encode(encoding))
     graph = Pipeline.load("p.yaml").check()
     arguments = Binding(graph, {}, Path()).arguments(graph.steps["a"], {})

@@ -28,7 +28,7 @@ inputs = {
 outputs = tf.saved_model.load(f"{folder}/saved_model").signatures["serving_default"](**inputs)
 keras.saving.load_model(f"{folder}/model.keras")
 print(json.dumps([[each.decode() for each in outputs["label"].numpy()], outputs["probabilities"].numpy().tolist()]))
-"""
+"""  # noqa: E501
 
 
 def test_plain_tensorflow_reproduces_the_evaluated_predictions_from_raw_rows(churn):
