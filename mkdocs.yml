@@ -13,6 +13,6 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true}
 validation:
-  omitted_files: info
+  omitted_files: ignore
   unrecognized_links: warn
   anchors: warn
