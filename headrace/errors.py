@@ -28,7 +28,7 @@ EXTRAS = {
     "psycopg": "sql",
     "pymysql": "sql",
     "mlflow": "mlflow",
-    "google.cloud.storage": "gcs",
+    "headrace.storage.gcs": "gcs",  # whichever of its imports is absent
     "boto3": "aws",
     "awswrangler": "aws",
     "azure": "azure",
@@ -102,7 +102,8 @@ def require(module: str, purpose: str, extra: str | None = None) -> None:
         missing = True
     if missing:
         name = module if module in EXTRAS else module.partition(".")[0]
-        fix = f" {_how_to_install(extra or EXTRAS[name])}" if name in EXTRAS else ""
+        extra = extra or EXTRAS.get(name)
+        fix = f" {_how_to_install(extra)}" if extra else ""
         raise UsageError(f"{purpose} needs the Python module '{name}', which is not installed.{fix}")
 
 

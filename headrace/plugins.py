@@ -4,7 +4,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, distributions
 from typing import Any
 
-from headrace.errors import HeadraceError, require, suggest
+from headrace.errors import EXTRAS, HeadraceError, require, suggest
 
 
 @cache
@@ -29,5 +29,5 @@ def load(group: str, name: str, what: str) -> Any:
     try:
         return installed(group)[name].load()
     except ModuleNotFoundError as error:
-        require(error.name or "", what)
+        require(error.name or "", what, EXTRAS.get(installed(group)[name].module))
         raise

@@ -208,9 +208,10 @@ def test_azureml(wheel, request, monkeypatch, tmp_path):
     """The SDK's addresses and sign-in can only be replaced from inside its process."""
     with serving_api("azureml", request, monkeypatch, tmp_path) as api:
         job = ["submit", "table", "--profile", "site.yaml", "-p", "data=az://in/a.csv", "-p", "label=churned"]
+        monkeypatch.delenv("AZUREML_CURRENT_CLOUD")  # the SDK would ask Azure about a cloud that it does not know yet
         wheel.add("azureml", *job)
         script = f"""
-            import sys, types, azure.identity, jwt
+            import os, types, azure.identity, jwt
             from azure.ai.ml import _azure_environments as clouds
             from azure.ai.ml.constants._common import STORAGE_ACCOUNT_URLS
             from azure.core.credentials import AccessToken
@@ -218,6 +219,7 @@ def test_azureml(wheel, request, monkeypatch, tmp_path):
 
             STORAGE_ACCOUNT_URLS["AzureBlob"] = "{api.url}/{{}}"
             clouds._environments["Loopback"] = dict.fromkeys(clouds._environments["AzureCloud"], "{api.url}")
+            os.environ["AZUREML_CURRENT_CLOUD"] = "Loopback"
             token = AccessToken(jwt.encode({{"aud": "{api.url}", "tid": "tenant"}}, None, "none"), 2**31)
             azure.identity.DefaultAzureCredential = lambda: types.SimpleNamespace(get_token=lambda *_, **__: token)
             main()
