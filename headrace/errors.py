@@ -81,7 +81,8 @@ def suggest(name: str, options: Iterable[str], what: str = "") -> str:
 
 
 def listing(items: Iterable[object], limit: int = 5) -> str:
-    texts = [shorten(str(item)) for item in items]
+    """A long path loses its start and not its end, which names the file."""
+    texts = [f"…{text[-79:]}" if text.startswith("/") and len(text) > 80 else shorten(text) for text in map(str, items)]
     more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + more
 

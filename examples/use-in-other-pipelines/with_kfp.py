@@ -1,4 +1,4 @@
-from kfp import compiler, dsl
+from kfp import compiler, dsl, kubernetes
 
 import headrace
 
@@ -16,9 +16,12 @@ def announce(metrics: dict):
 @dsl.pipeline
 def churn(data: str):
     table = dsl.importer(data, dsl.Dataset)
-    dataset = preprocess(data=table.output, label="churned").outputs["dataset"]
-    model = train(dataset=dataset, epochs=5).outputs["model"]
-    announce(metrics=evaluate(dataset=dataset, model=model).outputs["metrics"])
+    prepared = preprocess(data=table.output, label="churned")
+    trained = train(dataset=prepared.outputs["dataset"], epochs=5)
+    scored = evaluate(dataset=prepared.outputs["dataset"], model=trained.outputs["model"])
+    announced = announce(metrics=scored.outputs["metrics"])
+    for task in (prepared, trained, scored, announced):  # as a namespace under Pod Security's `restricted` demands
+        kubernetes.set_security_context(task, run_as_user=1000, run_as_non_root=True)
 
 
 compiler.Compiler().compile(churn, "kfp.yaml")

@@ -60,16 +60,17 @@ class Port:
 class Component:
     """A function with its inputs and outputs. Calling it calls the function."""
 
+    # Takes some of the inputs by name, and raises what the step would. A local run calls it as soon as they exist.
+    precheck: Callable[..., None] | None = None
+    # From the arguments, the names of the inputs that it reads in their bucket, so that they are not downloaded.
+    reads_in_place: Callable[[Mapping[str, Any]], Collection[str]] = staticmethod(lambda _: ())
+
     def __init__(self, function: Callable[..., Any], preload: Sequence[str] = (), cache: bool = True) -> None:
         update_wrapper(self, function)
         self.function = function
         self.name: str = function.__name__
         self.preload = tuple(preload)
         self.cache = cache
-        # Takes some of the inputs by name, and raises what the step would. A local run calls it as soon as they exist.
-        self.precheck: Callable[..., None] | None = None
-        # From the arguments, the names of the inputs that it reads in their bucket, so that they are not downloaded.
-        self.reads_in_place: Callable[[Mapping[str, Any]], Collection[str]] = lambda _: ()
         self.summary, self._descriptions = _read_docstring(inspect.getdoc(function) or "")
         self.inputs: dict[str, Port] = {}
         self.outputs: dict[str, Port] = {}
