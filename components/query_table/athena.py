@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from headrace.errors import HeadraceError, shorten
 from headrace.formats.tables.result_writer import Rows
 from headrace.storage.store import S3_KMS_KEY, without_secrets
+from headrace.storage.wrangler import import_awswrangler
 
 from .statement import Statement
 
@@ -27,10 +28,10 @@ class AthenaSettings:
 
 
 def read_rows(database: str, statement: Statement, settings: AthenaSettings) -> Generator[Rows, None, None]:
-    import awswrangler
     import boto3
     from botocore import exceptions
 
+    awswrangler = import_awswrangler()
     name = database.removeprefix("athena://").rstrip("/")
     if not name or set(name) & set("/?@:"):
         raise HeadraceError("write Athena's database as athena://NAME, and its settings as inputs of the step.")

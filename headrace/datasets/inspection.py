@@ -21,6 +21,7 @@ from headrace.storage.opening import local_folder
 from headrace.storage.remote import RemoteFile, list_remote
 from headrace.storage.retries import in_parallel
 from headrace.storage.store import without_secrets
+from headrace.storage.wrangler import import_awswrangler
 
 _FORMATS = {ParquetFile: "parquet", JsonLinesFile: "jsonl", DelimitedFile: "csv"}
 
@@ -116,7 +117,6 @@ class _Select:
         self._refused = False
 
     def count(self, file: RemoteFile, table: DelimitedFile) -> int | None:
-        import awswrangler
         import boto3
 
         if self._refused or table.layout.first_data_line > 2 or file.suffix.lower() not in (".csv", ".tsv"):
@@ -124,7 +124,7 @@ class _Select:
         options = {"FileHeaderInfo": "IGNORE", "FieldDelimiter": table.separator, "AllowQuotedRecordDelimiter": True}
         query, path = "SELECT COUNT(*) FROM s3object", f"s3://{self._bucket}/{file.key}"
         try:
-            answer = awswrangler.s3.select_query(
+            answer = import_awswrangler().s3.select_query(
                 query, [path], "CSV", options, use_threads=False, boto3_session=boto3.Session()
             )
             return int(answer.iloc[:, 0].sum())
