@@ -46,3 +46,8 @@ GAPS = {(name, "azureml") for name in EXPECTED | EDGES if name.startswith(("on_e
 
 def recorded(state):
     return {path.stem: json.loads(path.read_text()) for path in Path(state).glob("*.json")}
+
+
+def mainly(*targets):
+    """Every target, for a long test. Unless all tests are asked for, only these run."""
+    return [each if each in targets else pytest.param(each, marks=pytest.mark.exhaustive) for each in TARGETS]

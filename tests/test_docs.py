@@ -104,6 +104,7 @@ def test_the_example_of_conditions_and_loops_runs():
     assert [found[name] for name in ("each.train[1]", "score", "on_exit")] == ["ran"] * 3
 
 
+@pytest.mark.slow
 def test_the_example_of_a_scikit_learn_model_runs(churn):
     step = runpy.run_path(write("fit.py", blocks("docs/own-models.md", "python")[0]))["fit"]
     frame = pd.read_csv(churn / "data.csv").drop(columns="joined")

@@ -134,6 +134,7 @@ def test_the_example_package_adds_a_kind_and_a_store(monkeypatch):
     assert "data of kind 'dna' is not known here. Install the package that adds it" in said
 
 
+@pytest.mark.slow
 def test_a_package_adds_a_model_and_a_task(others):
     write("data.csv", "x,y\n" + "".join(f"{n / 7},{100.5 + n % 3 * (n % 5)}\n" for n in range(200)))
     cli("step", "preprocess_table", "--data", "data.csv", "--label", "y", "--dataset", "dataset")

@@ -7,6 +7,7 @@ steps:
     use: preprocess_table
     image: registry.example.com/ml/headrace-ray:1
     env: {RAY_ADDRESS: "ray://headrace-head-svc.ray.svc:10001"}
+    secrets: {RAY_AUTH_TOKEN: ray-token/auth_token}
     with: {data: $params.data, label: clicked, engine: ray, shards: $params.shards}
   train:
     use: train

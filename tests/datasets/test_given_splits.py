@@ -108,6 +108,7 @@ def test_rows_and_groups_on_both_sides_are_reported_and_kept(said):
     assert all("6 test rows (3.8%)" in line and "row 151" in line for line in both)
 
 
+@pytest.mark.slow
 def test_adult_is_scored_on_exactly_its_test_file(shared_data):
     frame = pd.read_csv(shared_data / "adult/adult.csv")
     label = frame.columns[-1]
@@ -120,6 +121,7 @@ def test_adult_is_scored_on_exactly_its_test_file(shared_data):
     assert any("found on both sides" in each for each in result["steps"]["preprocess"]["warnings"])
 
 
+@pytest.mark.slow
 def test_a_retrain_on_a_given_split_is_compared_on_all_of_it(tf):
     data, test = put("data.csv", TRAIN), put("test.csv", TEST)
     preprocess_table(data, Path("dataset"), "churned", test_data=test, derive={"heavy": '"Body Mass (g)" > 4000'})

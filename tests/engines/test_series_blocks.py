@@ -247,6 +247,7 @@ def test_percentages_are_read_alike_in_all_parts(kinds, monkeypatch):
     check_alike(kind_of(info.model_copy(update={"features": features})), frame, monkeypatch)
 
 
+@pytest.mark.slow
 def test_a_sharded_series_is_trained_on_scored_and_predicted(tf, monkeypatch):
     (frame := TABLES["shuffled"]()).to_csv("t.csv", index=False)
     settings = COMMON | {"known": ["price"], "test_size": 0.3}

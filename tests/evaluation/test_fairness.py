@@ -138,6 +138,7 @@ def test_a_series_is_known_by_its_time():
     assert test.source_rows[fair].tolist() == load_dataset("old")["test"].source_rows.tolist()
 
 
+@pytest.mark.slow
 def test_the_simulation_promotes_better_models_and_no_worse_one(monkeypatch):
     from headrace import plugins
 

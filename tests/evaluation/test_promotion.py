@@ -160,6 +160,7 @@ def waves(path):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "make", "options"),
     [

@@ -146,6 +146,7 @@ def test_a_classifier_learns_takes_files_and_shows_its_mistakes(tf):
     assert Path("report.html").read_text().count("data:image/jpeg") == 12
 
 
+@pytest.mark.slow
 def test_augmentation_changes_training_only_and_is_the_same_on_any_devices(tf):
     colour_folders("data")
     prepare(size=16)

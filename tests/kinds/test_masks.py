@@ -110,6 +110,7 @@ def test_a_mask_is_augmented_with_its_image(tf):
     assert ((moved[..., 0] > 135) == moved_masks).mean() > 0.985 > ((moved[..., 0] > 135) == masks).mean() + 0.03
 
 
+@pytest.mark.slow
 def test_the_u_net_learns_and_its_scores_equal_scikit_learns(tf):
     mask_folders("data", 40, 2, lambda mask: np.where(np.indices(mask.shape)[0] < 2, np.uint8(9), mask))
     dataset = prepare(ignore="9")

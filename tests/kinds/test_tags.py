@@ -86,6 +86,7 @@ def test_combinations_do_not_become_classes_unseen(said):
     assert not any("tags" in line and "warning" in line for line in said)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", ["network", "trees", "sklearn"])
 def test_tags_go_through_training_evaluation_the_gate_and_predict(make, tf):
     frame, truth = things(2_000)

@@ -84,6 +84,7 @@ WRITERS["pandas.jsonl"] = lambda frame, path: (
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=2, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.integers(0, 2**16), st.integers(60, 200))
 def test_a_table_gives_one_dataset_and_one_prediction_whoever_wrote_it(model, seed, rows):
@@ -160,6 +161,7 @@ def test_a_percentage_is_one_value_in_text_in_a_workbook_and_as_a_fraction(model
     assert any("'share' holds fractions" in line for line in said)
 
 
+@pytest.mark.slow
 def test_the_order_of_dates_is_judged_on_all_rows(model, monkeypatch):
     monkeypatch.setattr("headrace.formats.tables.text.BLOCK_BYTES", 50_000)
     frame = shop(22_000).assign(day=pd.date_range("2023-03-01", periods=22_000, freq="min"))

@@ -153,6 +153,7 @@ def test_pipelines_that_use_each_other_are_refused():
     assert "in a circle" in cli("check", "a.yaml", code=2).stderr
 
 
+@pytest.mark.slow
 def test_sweep_picks_the_best_on_validation(tf):
     customers(1_500).to_csv("data.csv", index=False)
     job = ["sweep", "-p", "data=data.csv", "-p", "label=churned", "-p", "epochs=3"]

@@ -102,6 +102,7 @@ def test_artifacts_and_values_pass_between_steps():
     assert (result["status"], result["outputs"]["size"]) == ("succeeded", 13)
 
 
+@pytest.mark.slow
 def test_each_step_says_why_it_ran():
     assert reasons(run_json("chain.yaml")) == {"first": "first run", "second": "first run"}
     assert reasons(run_json("chain.yaml")) == {"first": "cached", "second": "cached"}
@@ -157,6 +158,7 @@ def test_a_failing_step_fails_alone_and_leaves_nothing(how, message):
     assert not list(Path("home").rglob("out"))
 
 
+@pytest.mark.slow
 def test_a_rerun_goes_on_from_the_failed_step():
     failed = run_json("faulty.yaml", "-p", "how=once", code=1)
     result = run_json("faulty.yaml", "-p", "how=once")

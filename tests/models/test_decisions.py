@@ -133,6 +133,7 @@ def test_costs_work_for_more_classes_and_name_booleans_as_they_are_typed(tf):
     assert load_model("other").manifest["decision"]["threshold"] == pytest.approx(0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{"epochs": 6}, TREES], ids=["network", "trees"])
 def test_under_class_weights_probabilities_stay_true_and_the_rare_class_is_still_favoured(dataset, settings):
     train(dataset, MODEL, class_weights="balanced", **settings)
@@ -147,6 +148,7 @@ def test_under_class_weights_probabilities_stay_true_and_the_rare_class_is_still
         np.testing.assert_allclose(load_model(MODEL).keras_model()(test.features), served, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_loss_that_makes_a_model_unsure_is_calibrated_away(dataset):
     source = "import keras\ndef loss(y, z):\n    return keras.losses.sparse_categorical_crossentropy(y, z * 3, True)"
     train(dataset, MODEL, epochs=6, loss=f"{write('mine.py', source)}:loss")

@@ -31,6 +31,7 @@ print(json.dumps([[each.decode() for each in outputs["label"].numpy()], outputs[
 """  # noqa: E501
 
 
+@pytest.mark.slow
 def test_plain_tensorflow_reproduces_the_evaluated_predictions_from_raw_rows(churn):
     evaluate(churn / "dataset", churn / "model", Path(), Path("report.html"))
     evaluated = pd.read_csv("predictions.csv")

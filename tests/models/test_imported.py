@@ -305,6 +305,7 @@ def test_a_keras_model_draws_masks():
     assert evaluate(Path("dataset"), Path("model"), Path(), Path("report.html")).metrics["foreground_iou"] > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", ["with: {devices: 2, ", "resources: {workers: 2}, with: {devices: 1, "])
 def test_a_user_s_loop_runs_under_the_step_s_strategy(churn, keys):
     write("steps.py", Path(__file__).with_name("own_loop.py").read_text())
@@ -320,6 +321,7 @@ def test_a_user_s_loop_runs_under_the_step_s_strategy(churn, keys):
     assert steps["fit"]["outputs"]["result"] == 2 and steps["evaluate"]["outputs"]["metrics"]["auc"] > 0.8
 
 
+@pytest.mark.slow
 def test_an_optimizer_comes_from_a_file_and_named_ones_can_be_swept(churn):
     write(
         "mine.py",

@@ -51,6 +51,7 @@ def test_a_network_goes_on_from_its_weights_in_its_own_encoding_twice_over(churn
     assert np.isin(load_dataset(DATASET)["train"].array("keys"), known).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["trees", "auto"])
 def test_new_trees_are_added_to_the_old_ones(churn, algorithm):
     settings = {"algorithm": algorithm, **({"epochs": 2} if algorithm == "auto" else {})}

@@ -14,6 +14,7 @@ MODEL = Path("model")
 SPACE = {"tree_args.num_leaves": {"low": 2, "high": 20}, "tree_args.learning_rate": [0.0001, 0.2]}
 
 
+@pytest.mark.slow
 def test_the_search_prunes_bad_trials_keeps_the_best_and_needs_no_test_split(churn):
     shutil.copytree(churn / "dataset", "dataset", ignore=shutil.ignore_patterns("test"))
     best, score, tried = tune(Path("dataset"), MODEL, SPACE, 10, algorithm="trees", tree_args={"num_iterations": 60})

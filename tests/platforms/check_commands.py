@@ -54,7 +54,8 @@ def test_the_example_runs_and_is_cached_until_its_script_is_edited(shell, monkey
     arguments = "pipeline.yaml", "-p", "data=demo/customers.csv"
     again = run_json(*arguments)
     assert set(statuses(again).values()) == {"cached"}
-    assert again["outputs"]["rows"] == 2_000 and again["outputs"]["metrics"]["auc"] > 0.75
+    assert again["outputs"]["rows"] == len(set(Path("demo/customers.csv").read_text().splitlines())) - 1
+    assert again["outputs"]["metrics"]["auc"] > 0.75
     Path("clean.sh").write_text(Path("clean.sh").read_text() + "# edited\n")
     edited = run_json(*arguments)
     assert [name for name, status in statuses(edited).items() if status == "ran"] == ["clean"]

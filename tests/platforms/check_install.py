@@ -242,7 +242,8 @@ def test_tensorflow(source, request):
 
 
 def test_trees(wheel):
-    assert accuracy(wheel.needing("trees", "run", "table", *TABLE, "-p", "algorithm=trees", beside="tensorflow")) > 0.9
+    trees = ["-p", "algorithm=trees", "-p", "tree_args=num_iterations=100"]
+    assert accuracy(wheel.needing("trees", "run", "table", *TABLE, *trees, beside="tensorflow")) > 0.9
 
 
 def test_tune(git):

@@ -178,6 +178,15 @@ def test_a_step_finds_the_cluster_by_ray_address(address, nodes, s3):
     assert "on Ray, with 2 nodes" in said and contents(f"{s3.uri}/there") == contents("here")
 
 
+def test_a_step_without_the_cluster_s_token_says_so(nodes):
+    customers(100).to_csv("data.csv", index=False)
+    variables = os.environ | QUIET | {"RAY_ADDRESS": nodes.address, "HOME": os.getcwd()}
+    del variables["RAY_AUTH_TOKEN"]
+    flags = ["--data=data.csv", "--label=churned", "--engine=ray", "--dataset=out"]
+    said = cli("step", "preprocess_table", *flags, env=variables, code=1).stderr
+    assert "cannot join the Ray cluster" in said and "RAY_AUTH_TOKEN" in said
+
+
 def test_a_run_starts_a_cluster_of_its_own_that_asks_no_metadata_service():
     customers(500).to_csv("data.csv", index=False)
     step("preprocess_table", data="data.csv", label="churned", dataset="here")

@@ -119,6 +119,7 @@ def test_a_finished_jobs_shapes_come_from_its_exit_message(status, left, outcome
                 headrace.job_shapes("job", client)
 
 
+@pytest.mark.slow
 def test_a_training_job_resumes_from_its_checkpoints_and_ends_as_if_undisturbed(churn, opt_ml):
     from headrace.components import train
 

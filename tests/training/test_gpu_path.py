@@ -62,6 +62,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_stock_training_step_leaves_the_gpu(kind, as_on_a_gpu, tf):
     from gpu_kernels import trips_to_the_host
@@ -119,6 +120,7 @@ def test_a_gpu_s_crop_equals_the_cpu_s(method):
     np.testing.assert_allclose(gpu, cpu, atol=0.01 if method == "bilinear" else 0)
 
 
+@pytest.mark.slow
 def test_a_gpu_s_u_net_compiles_and_trains_as_the_cpu_s(as_on_a_gpu, monkeypatch, said):
     KINDS["masks"][0]()
     work, settings = import_module("headrace.models.network.fit"), {"epochs": 2, "precision": "float32"}

@@ -45,6 +45,7 @@ def test_each_epoch_holds_every_example_once_in_batches_that_ignore_the_devices(
     assert global_batches(examples, batch_size, 3, epochs=2) == batches
 
 
+@pytest.mark.slow
 def test_any_number_of_devices_gives_the_same_weights(churn):
     examples = len(load_dataset(churn / "dataset")["train"])
     weights = []

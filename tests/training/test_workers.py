@@ -19,6 +19,7 @@ pytestmark = pytest.mark.usefixtures("tf")
 SETTINGS = {"epochs": 5, "batch_size": 211, "patience": 0}  # 50 steps
 
 
+@pytest.mark.slow
 def test_two_workers_give_the_weights_of_one_device(churn):
     rows = len(load_dataset(churn / "dataset")["train"])
     assert rows % 211 and -(-rows // 211) * 5 >= 50

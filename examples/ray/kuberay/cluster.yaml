@@ -11,6 +11,8 @@ spec:
         containers:
           - name: ray-head
             image: registry.example.com/ml/headrace-ray:1
+            env: &token
+              - {name: RAY_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: ray-token, key: auth_token}}}
             ports:
               - {name: gcs-server, containerPort: 6379}
               - {name: client, containerPort: 10001}
@@ -31,6 +33,7 @@ spec:
           containers:
             - name: ray-worker
               image: registry.example.com/ml/headrace-ray:1
+              env: *token
               resources:
                 limits: {cpu: "8", memory: 16Gi}
               readinessProbe: {tcpSocket: {port: 6380}}
