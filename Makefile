@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup bytecode demo test test-slow test-install test-platforms images lint bench bench-large bench-serving bench-gpu quality docs lock clean
+.PHONY: setup bytecode demo test test-slow test-install test-platforms platform-images images lint bench bench-large bench-serving bench-gpu quality docs lock clean
 
 setup: $(READY)
 
@@ -39,9 +39,12 @@ test-install: setup
 images: setup
 	$(BIN)/python images/build.py $(if $(BASE_IMAGE),--base-image $(BASE_IMAGE)) $(FLAVORS)
 
-test-platforms: FLAVORS = base cpu gpu
-test-platforms: bytecode images .tools/kserve/.ready
-	$(BIN)/pytest --numprocesses 3 --dist loadfile tests/platforms/check_*.py
+# ALL=1 adds the GPU image, and runs the long pipelines on every target.
+platform-images test-platforms: FLAVORS = base cpu $(if $(ALL),gpu)
+platform-images: images .tools/kserve/.ready
+
+test-platforms: bytecode platform-images
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(if $(ALL),,-m "not exhaustive") tests/platforms/check_*.py
 
 lint: setup
 	$(BIN)/ruff check .

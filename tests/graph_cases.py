@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 GRAPHS = Path(__file__).parent / "graphs"
 TARGETS = ("kfp", "argo", "sagemaker", "azureml")
 TEXT = "a \"b\" 'c' $(HOME) $$ {{workflow.name}} ${{inputs.x}}; `id` \\ é\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from graph_cases import GRAPHS, TARGETS, recorded
+from graph_cases import GRAPHS, TARGETS, mainly, recorded
 from helpers import ROOT, cli, customers, needs, run_json, statuses, write
 from pages import copy_recipe, follow
 from stand_ins.sagemaker import ECR
@@ -62,7 +62,7 @@ def test_the_example_runs_and_is_cached_until_its_script_is_edited(shell, monkey
     assert edited["steps"]["clean"]["reason"] == "code changed: clean.sh"
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", mainly("sagemaker"))
 def test_the_example_runs_on_each_target(target, site, shell):
     pipeline = example(on(target, shell))
     site.bucket.put("data.csv", Path("data.csv").read_bytes())

@@ -61,7 +61,7 @@ def test_an_image_is_small_compiled_and_not_root(flavor, most):
     assert said == f"1000 True None {['tensorflow'] if flavor == 'cpu' else []}"
 
 
-@pytest.mark.parametrize("pipeline", ["table", "segmentation"])
+@pytest.mark.parametrize("pipeline", ["table", pytest.param("segmentation", marks=pytest.mark.exhaustive)])
 def test_a_run_in_containers_matches_the_local_run(pipeline):
     if pipeline == "table":
         customers(1_000).to_csv("my data, 1.csv", index=False)
@@ -88,6 +88,7 @@ def test_the_other_preprocess_components_give_the_same_bytes_in_the_base_image()
         assert fingerprint(Path(step["outputs"]["dataset"])) == fingerprint(Path(local[name]["outputs"]["dataset"]))
 
 
+@pytest.mark.exhaustive
 def test_the_gpu_image_runs_the_main_job_on_a_cpu_and_misses_a_promised_gpu(shared_data):
     job = ["table", "-p", f"data={shared_data}/adult/adult.csv", "-p", "label=income", "-p", "epochs=4"]
     local, contained = run_json(*job), run_json(*job, "--image", "gpu")
@@ -97,6 +98,7 @@ def test_the_gpu_image_runs_the_main_job_on_a_cpu_and_misses_a_promised_gpu(shar
     assert "TensorFlow finds none" in container(image_name("gpu"), *step, options=options, code=1).stderr
 
 
+@pytest.mark.exhaustive
 def test_the_gpu_image_s_cuda_libraries_load():
     script = """
 import ctypes, pathlib, tensorflow as tf
@@ -110,7 +112,7 @@ print(*(next(packages.glob(f"nvidia/**/{name}")).name for name in ("ptxas", "lib
     assert said.split() == ["ptxas", "libdevice.10.bc"]  # which XLA compiles with
 
 
-@pytest.mark.parametrize("flavor", ["base", "cpu", "gpu"])
+@pytest.mark.parametrize("flavor", ["base", "cpu", pytest.param("gpu", marks=pytest.mark.exhaustive)])
 def test_an_image_holds_the_modules_that_compile_takes_it_to(flavor):
     listed = yaml.safe_load((ROOT / "headrace/containers/modules.yaml").read_text())
     script = "import importlib.metadata as m; print(*m.packages_distributions())"

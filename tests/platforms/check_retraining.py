@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from helpers import HEADRACE, cli, customers, run_json, wait_until, write
 
 from headrace import load_model
@@ -22,6 +23,7 @@ def orders(rows, seed):
     return frame.assign(late=np.where(risk + random.logistic(size=rows) > 0, "yes", "no"))
 
 
+@pytest.mark.exhaustive
 def test_five_days_of_backfill(s3):
     first, third = orders(800, 1), orders(800, 3)
     days = [

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from graph_cases import TARGETS
+from graph_cases import TARGETS, mainly
 from helpers import customers, run_json, sales
 from pictures import sound_folders
 
@@ -63,7 +63,7 @@ def test_table_gives_the_local_metrics(target, site, adult, local_run):
         assert report.read_text().lower().startswith("<!doctype html>")
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", mainly("sagemaker"))
 def test_retrain_gives_the_local_metrics_and_promotes(site, adult, local_run):
     local = local_run("retrain", "-p", f"data={adult}", "-p", "registry=models", *JOB)
     places = [
@@ -81,7 +81,7 @@ def test_retrain_gives_the_local_metrics_and_promotes(site, adult, local_run):
     assert graphs == ["models/1/saved_model.pb"]
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", mainly("kfp"))
 def test_sweep_picks_the_local_winner(site, local_run):
     customers(800).to_csv("data.csv", index=False)
     job = ["-p", "label=churned", "-p", "epochs=3", "-p", 'settings=[{"learning_rate": 1e-7}, {"batch_size": 16}]']
@@ -91,7 +91,7 @@ def test_sweep_picks_the_local_winner(site, local_run):
     assert platform.output("evaluate", "metrics") == pytest.approx(local["metrics"], rel=1e-3)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", mainly("argo"))
 def test_a_backtest_pools_as_the_local_one_does(site, local_run):
     sales(150).to_csv("data.csv", index=False)
     job = [f"-p{each}" for each in ("label=sales", "time=day", "group=store", "known=promo", "folds=2", "epochs=2")]
@@ -114,7 +114,7 @@ def test_the_images_read_sounds_that_a_table_labels(site):
     assert platform.output("preprocess", "classes") == ["a4", "c5", "falling", "rising"]
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", mainly("azureml"))
 def test_a_search_goes_on_from_a_model_with_trees_and_a_threshold(site, local_run):
     customers(800).to_csv("data.csv", index=False)
     job = ["-p", "label=churned", "-p", "algorithm=trees", "-p", "threshold=recall>=0.9"]

@@ -41,6 +41,7 @@ def assert_no_secret(secret, *texts):
     assert not any(secret in text for text in [*texts, *stored])
 
 
+@pytest.mark.exhaustive
 def test_the_table_job_reads_over_a_thousand_objects_and_writes_back(s3):
     frame = customers(2_100)
     with ThreadPoolExecutor(4) as pool:
