@@ -51,5 +51,6 @@ class Mel(Record):
         frames = sliding_window_view(np.pad(samples, (0, (heard + 1) * self.hop - len(samples))), 2 * self.hop)
         spectrum = np.fft.rfft(frames[:: self.hop] * self.window, self.fft_length)
         values = np.full((self.frames, self.bands), np.nan, np.float32)
-        values[:heard] = np.log((spectrum.real**2 + spectrum.imag**2) @ self.filters + QUIET)
+        # Not by BLAS, whose sums depend on its number of threads.
+        values[:heard] = np.log(np.einsum("tf,fb->tb", spectrum.real**2 + spectrum.imag**2, self.filters) + QUIET)
         return values
