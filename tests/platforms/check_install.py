@@ -14,15 +14,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import yaml
-from compiling import compiled
-from helpers import ROOT, needs, wait_until, write
+from helpers import ROOT, needs, write
 from mlflow_server import running_mlflow
 from pictures import colour_folders, sound_folders
 from platform_apis import serving_api
 from postgres import postgres  # noqa: F401
 from servers import Client
-from stand_ins.kserve import running_kserve
+from stand_ins.kserve import allow_deploying, running_kserve
 from stand_ins.kubernetes import ACCOUNT
 
 UV = Path(sys.executable).with_name("uv")
@@ -167,13 +165,7 @@ def test_azure(wheel, cloud):
 def test_kserve(git, cluster, s3, monkeypatch):
     namespace = cluster.new_namespace()
     inputs = {"model": str(MODEL), "platform": "kserve", "name": "churn", "storage": s3.uri, "image": "headrace-cpu:1"}
-    step = {"use": "deploy_model", "with": inputs | {"model": "s3://models/churn"}}
-    written = compiled(
-        "argo", write("p.yaml", json.dumps({"steps": {"deploy": step}})), namespace=namespace, service_account=ACCOUNT
-    )
-    for each in yaml.safe_load_all(written["rbac.yaml"]):
-        cluster.apply(each, namespace)
-    wait_until(lambda: cluster.allows(namespace, ACCOUNT, "list", "", "pods", ""))
+    allow_deploying(cluster, namespace, inputs)
     monkeypatch.setenv("KUBECONFIG", cluster.kubeconfig(cluster.token(namespace, ACCOUNT), namespace))
     flags = (word for name, value in inputs.items() for word in (f"--{name}", value))
     with running_kserve(cluster, namespace) as kserve:

@@ -6,10 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import yaml
-from compiling import compiled
-from helpers import ROOT, needs, wait_until, write
-from stand_ins.kserve import running_kserve
+from helpers import ROOT, needs, wait_until
+from stand_ins.kserve import allow_deploying, running_kserve
 from stand_ins.kubernetes import ACCOUNT
 
 from headrace import HeadraceError, __version__
@@ -34,13 +32,7 @@ def kserve(cluster, site, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", cluster.kubeconfig(cluster.token(namespace, ACCOUNT), namespace))
     with pytest.raises(HeadraceError, match=r'cannot get resource "inferenceservices"'):
         deploy_model(MODEL, **site)
-    step = {"use": "deploy_model", "with": site | {"model": "s3://models/churn"}}
-    pipeline = write("p.yaml", yaml.safe_dump({"name": "p", "steps": {"deploy": step}}))
-    for each in yaml.safe_load_all(
-        compiled("argo", pipeline, namespace=namespace, service_account=ACCOUNT)["rbac.yaml"]
-    ):
-        cluster.apply(each, namespace)
-    wait_until(lambda: cluster.allows(namespace, ACCOUNT, "list", "", "pods", ""))
+    allow_deploying(cluster, namespace, site)
     with running_kserve(cluster, namespace) as controller:
         yield controller
 

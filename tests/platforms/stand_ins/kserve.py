@@ -4,8 +4,12 @@ import threading
 import uuid
 from contextlib import contextmanager, suppress
 
-from helpers import wait_until
+import yaml
+from compiling import compiled
+from helpers import wait_until, write
 from kubernetes.client import ApiException
+
+from .kubernetes import ACCOUNT
 
 CRASHED = {
     "state": {"waiting": {"reason": "CrashLoopBackOff"}},
@@ -59,6 +63,16 @@ class Controller:
             ready = {"url": "http://churn.example", "conditions": [{"type": "Ready", "status": "True"}]}
             self.request("PUT", f"{self.path}/status", self.service | {"status": ready})
         self.request("PATCH", f"{self.pods}/{name}/status", {"status": status})
+
+
+def allow_deploying(cluster, namespace, inputs):
+    """Applies the rights that `compile` writes for a `deploy_model` step with these inputs."""
+    step = {"use": "deploy_model", "with": inputs | {"model": "s3://models/churn"}}
+    pipeline = write("p.yaml", yaml.safe_dump({"name": "p", "steps": {"deploy": step}}))
+    written = compiled("argo", pipeline, namespace=namespace, service_account=ACCOUNT)
+    for each in yaml.safe_load_all(written["rbac.yaml"]):
+        cluster.apply(each, namespace)
+    wait_until(lambda: cluster.allows(namespace, ACCOUNT, "list", "", "pods", ""))
 
 
 @contextmanager
