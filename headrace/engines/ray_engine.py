@@ -27,6 +27,9 @@ from headrace.storage.places import BucketPath, Place, delete_folder, write_file
 _PASSED_ON = ("HEADRACE_S3_", "AWS_ENDPOINT_URL", "AWS_REGION", "AWS_DEFAULT_REGION")
 _HEAD = "node:__internal_head__"
 _MOST_DELETED_HERE = 1_000
+# The head forks a server for each `ray://` client, and a race in gRPC kills about one in fifteen (Ray's issue 63202).
+_LOST_SERVER = "Starting Ray client server failed"
+_JOIN_ATTEMPTS = 6
 
 Run = Callable[[Task, list[bytes]], Iterator[bytes]]
 
@@ -132,7 +135,12 @@ def _join(address: str) -> None:
         raise HeadraceError(
             "RAY_ADDRESS names a dashboard. Set it to ray://HEAD:10001, or on a node of the cluster to HEAD:6379."
         )
-    _init(f"cannot join the Ray cluster at {address}", address)
+    for left in reversed(range(_JOIN_ATTEMPTS)):
+        try:
+            return _init(f"cannot join the Ray cluster at {address}", address)
+        except HeadraceError as error:
+            if not (left and _LOST_SERVER in str(error.__cause__)):
+                raise
 
 
 def _start(home: Path) -> None:

@@ -1,5 +1,6 @@
 """What a user sets for Ray, without a cluster."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from scattered import contents
 
 from headrace import HeadraceError, __version__, load_dataset
 from headrace.components import preprocess_table
-from headrace.engines import ray_task
+from headrace.engines import ray_engine, ray_task
 from headrace.formats.tables import text
 
 EXAMPLE = ROOT / "examples/ray"
@@ -58,3 +59,21 @@ def test_shards_go_straight_to_a_bucket_and_replace_an_earlier_dataset_s(moto, m
     stored = {each["Key"].removeprefix("d/") for each in client.list_objects_v2(Bucket="data")["Contents"]}
     assert stored == {"manifest.json", *load_dataset("here").manifest["files"]}
     assert not list(load_dataset("s3://data/d").folder.rglob("*.npy"))
+
+
+@pytest.mark.parametrize(
+    ("reason", "failures", "attempts"),
+    [("Starting Ray client server failed.", 2, 3), ("Starting Ray client server failed.", 9, 6), ("No token.", 9, 1)],
+)
+def test_joining_is_tried_again_only_when_the_head_lost_the_client_s_server(reason, failures, attempts, monkeypatch):
+    tried = []
+
+    def init(address, **_):
+        tried.append(address)
+        if len(tried) <= failures:
+            raise ConnectionAbortedError(f"Initialization failure from server:\nRuntimeError: {reason}")
+
+    monkeypatch.setattr(ray_engine.ray, "init", init)
+    with pytest.raises(HeadraceError, match=reason) if failures >= attempts else nullcontext():
+        ray_engine._join("ray://head:10001")
+    assert len(tried) == attempts

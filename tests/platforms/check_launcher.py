@@ -23,6 +23,8 @@ def wait(state: str, how: str = "") -> int:
     with Path(state, f"attempts-{step.worker}").open("a") as attempts:
         attempts.write(".")
     number = len(Path(state, f"attempts-{step.worker}").read_text())
+    while step.worker and not Path(state, "attempts-0").exists():  # until then, the first worker ignores SIGTERM
+        time.sleep(0.1)
     if how == "second worker fails" and step.worker == 1 or how == "second attempt fails" and number == 2:
         raise HeadraceError("no good")
     if number == 1:
@@ -104,6 +106,7 @@ def test_a_worker_s_failure_is_reported_and_ends_the_others(site):
     assert "worker 1 failed: no good" in platform.containers[0].log
     assert len(platform.containers) == 3 and not listed(platform, "jobs")
     wait_until(lambda: not platform.running)
+    assert any("stopped by SIGTERM" in each.log for each in platform.containers[1:])
 
 
 @pytest.mark.parametrize("target", ["argo"])

@@ -18,6 +18,7 @@ NO_WAY_OUT = {"http_proxy": "http://127.0.0.1:9", "no_proxy": f"127.0.0.1,{HEAD}
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_TOKEN": "a-token-for-these-tests", **NO_WAY_OUT}
 SOON_MISSED = {"RAY_health_check_period_ms": "1000", "RAY_health_check_failure_threshold": "3"}
 PATIENT = {"RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S": "120"}  # other tests share the cores
+AS_IN_THE_EXAMPLE = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
 
 
 def free_port():
@@ -31,7 +32,8 @@ class Cluster:
         self.address, self.client_address = f"{HEAD}:{self.port}", f"ray://{HEAD}:{self.client_port}"
         self._folder, self._nodes = folder, {}
         (folder / "ray_bootstrap_config.yaml").write_text("{}")  # without it, the head asks the metadata services
-        self._variables = {**os.environ, **QUIET, **SOON_MISSED, **PATIENT, **variables, "HOME": str(folder)}
+        self._variables = os.environ | QUIET | SOON_MISSED | PATIENT | AS_IN_THE_EXAMPLE | variables
+        self._variables["HOME"] = str(folder)
 
     def start_head(self):
         ports = [f"--port={self.port}", f"--ray-client-server-port={self.client_port}"]

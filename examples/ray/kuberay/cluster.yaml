@@ -11,8 +11,10 @@ spec:
         containers:
           - name: ray-head
             image: registry.example.com/ml/headrace-ray:1
-            env: &token
-              - {name: RAY_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: ray-token, key: auth_token}}}
+            env:
+              - &token {name: RAY_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: ray-token, key: auth_token}}}
+              # With fork support, the server that the head forks for a client sometimes dies.
+              - {name: GRPC_ENABLE_FORK_SUPPORT, value: "0"}
             ports:
               - {name: gcs-server, containerPort: 6379}
               - {name: client, containerPort: 10001}
@@ -33,7 +35,7 @@ spec:
           containers:
             - name: ray-worker
               image: registry.example.com/ml/headrace-ray:1
-              env: *token
+              env: [*token]
               resources:
                 limits: {cpu: "8", memory: 16Gi}
               readinessProbe: {tcpSocket: {port: 6380}}

@@ -5,6 +5,7 @@ Sources: Kubernetes' pages on volumes, security contexts, DNS for pods, and defi
 
 import re
 import threading
+import time
 import uuid
 from datetime import UTC, datetime
 from functools import partial
@@ -121,7 +122,7 @@ class OnKubernetes(Platform):
         self.callback(ended.set)
 
     def _run_jobs(self, machines, ended):
-        messages, signalled = {}, set()
+        messages, deadlines = {}, {}
         while not ended.wait(0.3):
             pods = self.cluster.request("GET", f"{self.pods}?labelSelector=job-name")["items"]
             services = self.cluster.request("GET", f"/api/v1/namespaces/{self.namespace}/services")["items"]
@@ -136,9 +137,11 @@ class OnKubernetes(Platform):
                         )[1]
                 elif name in self.running and (code := self.running[name].process.poll()) is not None:
                     self.report(pod, code, messages[name])
-                elif name in self.running and is_deleted and name not in signalled:
-                    signalled.add(name)
+                elif name in self.running and is_deleted and name not in deadlines:
+                    deadlines[name] = time.monotonic() + pod["metadata"]["deletionGracePeriodSeconds"]
                     self.running[name].signal("TERM")
+                elif name in self.running and is_deleted and time.monotonic() > deadlines[name]:
+                    self.running[name].signal("KILL")
                 elif name not in self.running and is_deleted:
                     self.cluster.request("DELETE", f"{self.pods}/{name}?gracePeriodSeconds=0", absent_ok=True)
 
