@@ -157,3 +157,12 @@ def test_too_many_classes_are_refused_for_trees_and_left_to_the_network_by_auto(
     train(DATASET, MODEL, algorithm="auto", epochs=1)
     assert any("the network is all of the model" in line for line in said)
     assert len(load_model(MODEL).predict(load_dataset(DATASET)["test"].rows())["label"]) > 100
+
+
+def test_a_forest_stops_once_the_classes_are_told_apart():
+    sizes = np.random.default_rng(0).uniform(size=300) + np.arange(300) % 3 * 2
+    pd.DataFrame({"size": sizes, "y": np.arange(300) % 3}).to_csv("t.csv", index=False)
+    preprocess_table(Path("t.csv"), DATASET, "y")
+    train(DATASET, MODEL, algorithm="trees", tree_args={"learning_rate": 0.1, "min_sum_hessian_in_leaf": 0})
+    (forest,) = load_model(MODEL).manifest["training"]["forests"]
+    assert forest["rounds"][-1] == 121 and scored(importance=False)["accuracy"] == 1

@@ -75,6 +75,7 @@ def boost(name: str, own: dict[str, Any], training: Rows, validation: Rows, cate
     threads = int(np.clip(training.columns.size // _CELLS_PER_THREAD, 1, pl.thread_pool_size()))
     parameters = _COMMON | _SAME_EVERY_TIME | {"num_threads": threads} | own
     rounds, rate, losses = parameters.pop("num_iterations"), parameters["learning_rate"], list[float]()
+    usual_length = int(_LENGTH_WITHOUT_VALIDATION / max(rate, 1e-3)) + 1
 
     def as_dataset(rows: Rows, like: Any = None) -> Any:
         start = rows.start if rows.start is None or "num_class" in parameters else rows.start.ravel()
@@ -88,12 +89,18 @@ def boost(name: str, own: dict[str, Any], training: Rows, validation: Rows, cate
         if losses and len(losses) % _REPORT_EVERY == 0:
             report_loss(name, len(losses), losses[-1])
 
+    def stop_when_sure(state: Any) -> None:
+        """Where the classes lie apart, the loss falls for ever. Once its sum is under ln 2, no example is in doubt."""
+        if len(losses) >= usual_length and losses[-1] * len(validation.labels) < np.log(2):
+            raise lightgbm.EarlyStopException(int(np.argmin(losses)), state.evaluation_result_list)
+
     data, held_out, callbacks = as_dataset(training), [], [follow]
     if len(validation.labels):
         held_out = [as_dataset(validation, data)]
         callbacks.append(lightgbm.early_stopping(int(np.clip(_PATIENCE / max(rate, 1e-3), 20, 200)), verbose=False))
+        callbacks += [stop_when_sure] if parameters["objective"] in ("binary", "multiclass") else []
     elif rounds in (_COMMON["num_iterations"], QUICK["num_iterations"]):
-        rounds = min(rounds, int(_LENGTH_WITHOUT_VALIDATION / max(rate, 1e-3)) + 1)
+        rounds = min(rounds, usual_length)
     try:
         booster = lightgbm.train(parameters, data, rounds, held_out, callbacks=callbacks)
     except (lightgbm.basic.LightGBMError, ValueError) as error:
