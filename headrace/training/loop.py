@@ -38,6 +38,7 @@ class Trainer:
         xla: bool = False,
         scale_loss: bool = False,
         members: int = 0,
+        xla_scores: bool = False,
     ) -> None:
         self._strategy = strategy
         self._model = model
@@ -46,14 +47,14 @@ class Trainer:
         self._loss = loss
         self._metrics = metrics or {}
         self._augment = augment
-        self._xla = xla
         self._members = members
         self._scale_loss = scale_loss
         self._names = ["loss", *self._metrics]
         with strategy.scope():
             optimizer.build(model.trainable_variables)
+        self._xla = xla
         self._train_block = self._compile(self._train_step, xla)
-        self._score_block = self._compile(self._score_step, xla=False)
+        self._score_block = self._compile(self._score_step, xla and xla_scores)
 
     def fit(
         self,
@@ -94,7 +95,7 @@ class Trainer:
         steps = epoch * training.steps_per_epoch + position * training.steps_per_block
         rates = schedule.rates(steps + np.arange(training.steps_per_block), training.steps_per_epoch)
         sizes = training.batch_sizes(position)
-        *sums, overflows = self._call_training(_arguments(block, sizes, rates, state.loss_scale.value))
+        *sums, overflows = self._call(True, _arguments(block, sizes, rates, state.loss_scale.value))
         if self._scale_loss:
             state.loss_scale.observe(overflows / self._strategy.num_replicas_in_sync, int(np.count_nonzero(sizes)))
         state.totals = np.add(state.totals or 0.0, sums, dtype=np.float64).tolist()
@@ -116,21 +117,23 @@ class Trainer:
             if state.schedule.patience and state.schedule.observe(scores["loss"]):
                 state.history.best_epoch, state.best_weights = epoch, self._model.get_weights()
 
-    def _call_training(self, arguments: tuple[Any, ...]) -> Any:
+    def _call(self, training: bool, arguments: tuple[Any, ...]) -> Any:
         try:
-            return self._train_block(*arguments).numpy()
+            return (self._train_block if training else self._score_block)(*arguments).numpy()
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
             if not self._xla:
                 raise
         events.note("XLA cannot compile this model, so it trains without")
-        self._xla, self._train_block = False, self._compile(self._train_step, xla=False)
-        return self._train_block(*arguments).numpy()
+        self._xla = False
+        self._train_block = self._compile(self._train_step, xla=False)
+        self._score_block = self._compile(self._score_step, xla=False)
+        return self._call(training, arguments)
 
     def _score(self, examples: Blocks, blocks: Any) -> dict[str, float]:
         totals = np.zeros(len(self._names))
         for block in range(examples.blocks_per_epoch):
             sizes = examples.batch_sizes(block)
-            totals += self._score_block(*_arguments(next(blocks), sizes, sizes, 1)).numpy()[:-1]
+            totals += self._call(False, _arguments(next(blocks), sizes, sizes, 1))[:-1]
         return dict(zip(self._names, (totals / len(examples.examples)).tolist(), strict=True))
 
     def _compile(self, step: Callable[..., Any], xla: bool) -> Any:
@@ -234,5 +237,13 @@ def worth_compiling(strategy: Any, training: Blocks, schedule: Schedule) -> bool
 
     It is a rule and not a trial, so that the same settings always give the same weights.
     """
-    epochs = min(schedule.epochs, 2 * schedule.patience or schedule.epochs)
-    return bool(strategy.num_replicas_in_sync == 1 and epochs * training.steps_per_epoch >= 750)
+    return bool(strategy.num_replicas_in_sync == 1 and _likely_epochs(schedule) * training.steps_per_epoch >= 750)
+
+
+def worth_compiling_scores(validation: Blocks | None, schedule: Schedule) -> bool:
+    """On a CPU, compiling takes about as long as it saves on 100,000 examples."""
+    return validation is not None and _likely_epochs(schedule) * len(validation.examples) >= 200_000
+
+
+def _likely_epochs(schedule: Schedule) -> int:
+    return min(schedule.epochs, 2 * schedule.patience or schedule.epochs)

@@ -145,3 +145,14 @@ def test_each_share_lies_on_its_replica_s_device():
     with Blocks(Numbered(30), 6, seed=1).distribute(strategy) as iterator:
         shares = strategy.experimental_local_results(next(iterator))
     assert [{part.device[-5:] for part in share} for share in shares] == [{"CPU:0"}, {"CPU:1"}, {"CPU:2"}]
+
+
+def test_compiled_validation_gives_the_plain_one_s_figures(churn, monkeypatch):
+    from headrace.models.network import fit
+
+    monkeypatch.setattr(fit, "worth_compiling", lambda *_: True)
+    found = []
+    for compiled in (False, True):
+        monkeypatch.setattr(fit, "worth_compiling_scores", lambda *_, answer=compiled: answer)
+        found.append(train(churn / "dataset", Path(f"model-{compiled}"), epochs=2, devices="1").validation)
+    assert found[1] == pytest.approx(found[0], rel=1e-5)

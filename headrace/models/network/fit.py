@@ -28,7 +28,7 @@ from headrace.runtime.run_context import context
 from headrace.tasks.task import PerExample
 from headrace.training.checkpoints import Checkpoints
 from headrace.training.devices import deterministic_ops, has_fast_bfloat16, make_strategy, uses_gpus
-from headrace.training.loop import Trainer, can_compile, worth_compiling
+from headrace.training.loop import Trainer, can_compile, worth_compiling, worth_compiling_scores
 from headrace.training.schedule import Schedule
 from headrace.training.tensorboard import TensorBoardLogs
 from headrace.training.worker_sync import WorkerSync, explaining_lost_workers
@@ -146,7 +146,10 @@ def _train_stage(
         suits_xla = (encoding.on_gpu or (encoding.dense and settings.precision != "bfloat16")) and can_compile(model)
         xla, scale_loss = suits_xla and worth_compiling(strategy, training, schedule), settings.precision == "float16"
         metrics = encoding.kind.task.running_metrics()
-        trainer = Trainer(strategy, model, optimizer, loss, metrics, augment, xla, scale_loss, encoding.members)
+        xla_scores = not encoding.on_gpu and worth_compiling_scores(validation, schedule)
+        trainer = Trainer(
+            strategy, model, optimizer, loss, metrics, augment, xla, scale_loss, encoding.members, xla_scores
+        )
         checkpoints = logs = None
         if place := context().checkpoints:
             identity = _identity(dataset, encoding, given)
