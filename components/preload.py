@@ -1,4 +1,4 @@
-"""What the stock components' fork server imports.
+"""What a process imports before it runs a stock component that needs TensorFlow.
 
 Keras and TensorBoard import these libraries wherever they are installed, for parts that those components never use.
 That is a quarter of the import time, so they are hidden until it is done. They import as usual afterwards.

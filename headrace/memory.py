@@ -2,8 +2,10 @@
 
 import gc
 import platform
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 _OPTIONS = {-1: 512 << 20, -2: 64 << 20, -3: 32 << 20}  # M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD
 
@@ -26,3 +28,10 @@ def importing() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def preload(modules: Iterable[str]) -> None:
+    if absent := [name for name in modules if name not in sys.modules]:
+        with importing():
+            for name in absent:
+                import_module(name)

@@ -22,6 +22,7 @@ from headrace.graph.component import Component
 from headrace.local.containers import command_in_container, run_in_container
 from headrace.local.imports import ImportWatcher
 from headrace.local.serialization import unpack
+from headrace.memory import preload
 from headrace.runtime.forks import run_forked
 from headrace.runtime.messages import write_failure
 from headrace.runtime.run_context import RUN_VARIABLE
@@ -77,8 +78,7 @@ def run_job_in_container() -> None:
     watcher = ImportWatcher()
 
     def work(component: Component) -> events.Event:
-        for module in component.preload:
-            __import__(module)
+        preload(component.preload)
         return _execute(component, job["arguments"], job, partial(watcher.stamps, since_ns))
 
     _attempt(job, work, lambda event: print(json.dumps(event), file=channel))

@@ -10,6 +10,7 @@ from headrace.errors import require
 from headrace.graph.artifacts import Dataset
 from headrace.graph.component import Component
 from headrace.graph.values import as_text
+from headrace.memory import preload
 from headrace.runtime.flags import Call
 from headrace.runtime.mirror import mirrored
 from headrace.runtime.staging import mounted, stage_inputs
@@ -36,6 +37,7 @@ def run_standalone(component: Component, call: Call, split_outputs: Mapping[str,
             for name, kind in kinds.items()
         }
         arguments = stage_inputs(component, call.arguments, scratch / "downloads", scratch, call.mounts)
+        preload(component.preload)
         is_chief, checkpoints = Team.current().is_chief, Path(call.checkpoints) if call.checkpoints else None
         if call.checkpoints and is_remote(call.checkpoints):
             checkpoints = cleanup.enter_context(mirrored(call.checkpoints, scratch)) if is_chief else scratch / "unused"

@@ -8,6 +8,7 @@ import polars as pl
 
 from headrace import events
 from headrace.errors import HeadraceError, count, shorten
+from headrace.formats.tables.coding import by_word, coded_if_few
 from headrace.formats.tables.columns import Column, as_text
 from headrace.formats.tables.date_orders import OTHER_ORDER
 from headrace.formats.tables.dates import parse_dates
@@ -20,6 +21,7 @@ from headrace.kinds.table.tallies import MOST_KEPT, Tally, commonest, warn_of_dr
 from headrace.kinds.table.terms import term_codes
 
 _TEXTS_CHECKED = 200
+_FEW_CELLS = 10_000
 
 
 @dataclass(frozen=True)
@@ -161,4 +163,6 @@ def _as_input(feature: Feature, values: pl.Series) -> np.ndarray:
     if feature.type == "date":
         stamps = (values * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
         values = stamps.dt.strftime("%H:%M:%S%.f" if feature.date_order == "time" else "%Y-%m-%dT%H:%M:%S%.f")
-    return values.fill_null("").to_numpy()
+    if feature.is_category and len(values) > _FEW_CELLS:  # one Python string for each word, and not for each cell
+        values = coded_if_few(values, values.unique().drop_nulls())
+    return by_word(values, lambda words: words.fill_null("").to_numpy())
