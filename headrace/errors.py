@@ -68,7 +68,10 @@ class RowError(HeadraceError):
         return f"row {self.row + 1:,}: {self.fault}"
 
     def after(self, rows: int) -> "RowError":
-        return RowError(self.row + rows, self.fault)
+        return self.at(self.row + rows)
+
+    def at(self, row: int) -> "RowError":
+        return RowError(row, self.fault)
 
 
 def suggest(name: str, options: Iterable[str], what: str = "") -> str:

@@ -14,7 +14,7 @@ from pages import assert_printed, blocks_of, follow
 from headrace import Pipeline, load_model
 from headrace.components import preprocess_table
 
-PATTERNS = ("*.md", "docs/**/*.md", "examples/README.md", "examples/*/README.md", "components/*/README.md")
+PATTERNS = runpy.run_path(ROOT / "docs/site_pages.py")["PAGES"]
 PAGES = [page.relative_to(ROOT) for pattern in PATTERNS for page in sorted(ROOT.glob(pattern))]
 
 

@@ -210,6 +210,7 @@ FAULTS = {
     "is blank in 2 future rows, first in row 92": lambda: changed([91, 238], "price", None),
     "must follow the last label step by step": lambda: shops().drop(157),
     "row 201: column 'price' is infinite": lambda: changed([200], "price", np.inf),
+    "row 40: column 'price' is infinite": lambda: changed([200], "price", np.inf)[::-1],
     "the rows are 1 day apart": lambda: shops().assign(when=pd.date_range("2024-01-01", periods=240)),
     "has 2 cells without a number": lambda: changed([3, 200], "price", "dear"),
 }

@@ -163,6 +163,6 @@ def test_a_forest_stops_once_the_classes_are_told_apart():
     sizes = np.random.default_rng(0).uniform(size=300) + np.arange(300) % 3 * 2
     pd.DataFrame({"size": sizes, "y": np.arange(300) % 3}).to_csv("t.csv", index=False)
     preprocess_table(Path("t.csv"), DATASET, "y")
-    train(DATASET, MODEL, algorithm="trees", tree_args={"learning_rate": 0.1, "min_sum_hessian_in_leaf": 0})
+    train(DATASET, MODEL, algorithm="trees", tree_args={"learning_rate": 0.1})
     (forest,) = load_model(MODEL).manifest["training"]["forests"]
     assert forest["rounds"][-1] == 121 and scored(importance=False)["accuracy"] == 1

@@ -10,7 +10,7 @@ import polars as pl
 
 from headrace import events
 from headrace.datasets.rows import hash_cells
-from headrace.errors import HeadraceError, count, listing
+from headrace.errors import HeadraceError, RowError, count, listing
 from headrace.formats.tables.columns import Column, as_text
 from headrace.kinds.request import Request
 from headrace.kinds.series.cadence import Cadence, find_cadence
@@ -87,7 +87,10 @@ def read_rows(data: Any, info: SeriesManifest) -> Rows:
     frame, series = frame[order], series[order]
     times = Times(times.parts, [each[order] for each in times.cells], times.moments[order])
     reader = InputReader(info, lambda: iter([frame]))
-    inputs = reader.arrays(frame)
+    try:
+        inputs = reader.arrays(frame)
+    except RowError as error:
+        raise error.at(int(order[error.row])) from None
     is_future = after_last_label(series, inputs[info.features[0].input])
     rows = Rows(frame, order, series, times, inputs, is_future, slice(0, len(order)))
     warn_of_changes(info, reader, int(is_future.sum()), times.parts, rows.cadence)

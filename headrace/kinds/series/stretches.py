@@ -130,7 +130,7 @@ def _check(part: SortedPart, info: SeriesManifest, notation: Notation, share: fl
     try:
         labels = reader.parsed(part.named(stored))[0].to_numpy()
     except RowError as error:
-        raise error.after(part.rows.start) from None
+        raise error.at(stored["row"][error.row]) from None
     extents = Extents.of(series, after_last_label(series, labels), part.rows.start)
     if share >= 1:
         return _Checked(reader.tallies, extents, np.array([times, series]))
