@@ -22,14 +22,15 @@ def as_on_a_gpu(monkeypatch):
     """Gives the trainers that are made, each with the arguments of its last block."""
     from headrace.training.loop import Trainer
 
-    calls, call = [], Trainer._call_training
+    calls, call = [], Trainer._call
 
-    def recording(self, arguments):
-        calls[:] = [self, arguments]
-        return call(self, arguments)
+    def recording(self, training, arguments):
+        if training:
+            calls[:] = [self, arguments]
+        return call(self, training, arguments)
 
     monkeypatch.setattr(import_module("headrace.models.network.fit"), "uses_gpus", lambda _: True)
-    monkeypatch.setattr(Trainer, "_call_training", recording)
+    monkeypatch.setattr(Trainer, "_call", recording)
     return calls
 
 
