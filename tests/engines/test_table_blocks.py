@@ -11,7 +11,7 @@ import pytest
 from helpers import customers
 from scattered import Scattered, contents, in_place_of_ray
 
-from headrace import HeadraceError, load_dataset
+from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import predict, preprocess_table
 from headrace.engines import by_key
 from headrace.engines.blocks import Block, Blocks, kept
@@ -212,6 +212,15 @@ def test_predictions_in_blocks_are_those_of_one(format, churn, small_blocks, sai
     listed = predicted("listed", engine="ray", shards="parts")
     assert len(listed) > 2 and listed["rows"].sum() == 1_000
     pd.testing.assert_frame_equal(pd.concat(map(read, listed["file"]), ignore_index=True), whole, atol=1e-6)
+
+
+def test_a_long_block_s_categories_are_read_as_a_short_one_s(churn):
+    frame = customers(12_000)
+    frame.loc[::50, "region"], frame.loc[::70, "member"] = "nowhere", None
+    frame.to_csv("new.csv", index=False)
+    predict(churn / "model", Path("new.csv"), Path("out.csv"), Path("masks"))
+    in_batches = load_model(churn / "model").predict("new.csv")["probabilities"]
+    np.testing.assert_allclose(pd.read_csv("out.csv").filter(like="probability"), in_batches, atol=1e-6)
 
 
 def test_prediction_names_a_bad_row_of_a_late_block(churn, small_blocks):
