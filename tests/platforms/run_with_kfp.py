@@ -1,12 +1,16 @@
 """Run a compiled file with Kubeflow's DockerRunner: python run_with_kfp.py PIPELINE ROOT"""
 
 import sys
+import time
 
+from docker.errors import APIError
 from docker.models.containers import ContainerCollection
+from docker.models.images import ImageCollection
 from kfp import components, local
 from kfp.local.orchestrator import task_spec_utils
 
 run, make_turn = ContainerCollection.run, task_spec_utils.create_parameter_loop_iteration_task_spec
+list_images = ImageCollection.list
 
 
 def run_and_keep(self, *arguments, **options):
@@ -23,6 +27,16 @@ def run_and_keep(self, *arguments, **options):
     return container
 
 
+def list_images_again(self):
+    """kfp lists all images before each step, which fails if another test removes one at that moment."""
+    for _ in range(10):
+        try:
+            return list_images(self)
+        except APIError:
+            time.sleep(1)
+    return list_images(self)
+
+
 def keeping_other_inputs(loop, item, name):
     """kfp 2.18's local runner gives a loop its item in place of every value from another step."""
     turn = make_turn(loop, item, name)
@@ -32,7 +46,7 @@ def keeping_other_inputs(loop, item, name):
     return turn
 
 
-ContainerCollection.run = run_and_keep
+ContainerCollection.run, ImageCollection.list = run_and_keep, list_images_again
 task_spec_utils.create_parameter_loop_iteration_task_spec = keeping_other_inputs
 # The runner makes each step's folder as this user. Like Kubernetes, it must replace the image's entry point.
 local.init(
