@@ -114,3 +114,21 @@ def sales(days=400, future=3, seed=0):
             pd.DataFrame({"store": store, "day": dates, "promo": promotion, "weather": weather, "sales": sold})
         )
     return pd.concat(frames, ignore_index=True)
+
+
+def cut_series(lengths, times, lookback, horizon, shares, fold=None):
+    """Sorted rows as one part, which keeps their "splits" and "windows"."""
+    from headrace.engines.blocks import Block
+    from headrace.engines.engine import LOCAL
+    from headrace.kinds.series.cutting import cut_windows
+    from headrace.kinds.series.ordered import Ordered
+    from headrace.kinds.series.splitting import Splitter
+
+    block = Block(0, slice(0, sum(lengths)), Path("part"))
+    block.keep("values", np.zeros(len(block)))
+    if times is not None:
+        block.keep("times", times)
+    rows = Ordered(LOCAL, [block], np.array(lengths), lookback + horizon, Path("scratch"))
+    splitter = Splitter(rows, times is not None, lookback, horizon, shares)
+    cut_windows(rows, splitter.fold(*fold) if fold else splitter.drawn(), lookback, horizon, shares)
+    return block

@@ -1,7 +1,7 @@
 """The user's own split: from separate inputs, from the names of files or folders, or from a column."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -115,20 +115,13 @@ def with_a_test_split(splits: Splits, from_validation: bool) -> Splits:
     return splits
 
 
-def complete(given: Splits, shares: Shares, draw: Callable[[np.ndarray, Shares], Splits]) -> Splits:
-    """Take each split that is wanted and not given from the training examples. `draw` splits those in a mask."""
-    splits, training = given.copy(), given == TRAIN
-    if lacking := _still_to_draw([split in given for split in range(len(SPLITS))], shares):
-        splits[training] = lacking.meaning[draw(training, lacking.shares)]
-    return splits
-
-
-class _Lacking(NamedTuple):
+class Lacking(NamedTuple):
     shares: Shares
     meaning: Splits  # the split that each drawn one stands for
 
 
-def _still_to_draw(is_given: Sequence[bool], shares: Shares) -> _Lacking | None:
+def still_to_draw(is_given: Sequence[bool], shares: Shares) -> Lacking | None:
+    """Each split that is wanted and not given is taken from the training examples."""
     if not is_given[TRAIN]:
         raise HeadraceError("the split that is given has no training examples.")
     wanted = [split for split in shares.splits if not is_given[split]]
@@ -136,8 +129,8 @@ def _still_to_draw(is_given: Sequence[bool], shares: Shares) -> _Lacking | None:
         events.note(f"the {SPLITS[split]} split is drawn from the training examples")
     if len(wanted) == 1:
         share = shares.test if wanted == [TEST] else shares.validation
-        return _Lacking(Shares(share, 0), np.array([TRAIN, TRAIN, wanted[0]], np.int8))
-    return _Lacking(shares, np.arange(len(SPLITS), dtype=np.int8)) if wanted else None
+        return Lacking(Shares(share, 0), np.array([TRAIN, TRAIN, wanted[0]], np.int8))
+    return Lacking(shares, np.arange(len(SPLITS), dtype=np.int8)) if wanted else None
 
 
 def choose_splits(
@@ -156,7 +149,7 @@ def choose_splits(
     counts = count_splits(blocks, pool, given)
     if pool.classes and counts[TEST].any() and not (counts[TEST] * counts[TRAIN]).any():
         raise HeadraceError("the test examples have none of the training classes. Are the labels spelt alike in both?")
-    if not (lacking := _still_to_draw([bool(each.any()) for each in counts], shares)):
+    if not (lacking := still_to_draw([bool(each.any()) for each in counts], shares)):
         return within_pool(given)
     drawn = draw(replace(pool, chosen=lambda block: pool.chosen(block) & (given(block) == TRAIN)), lacking.shares)
     return within_pool(lambda block: np.where((own := given(block)) == TRAIN, lacking.meaning[drawn(block)], own))

@@ -18,17 +18,24 @@ def read_weights(table: TypedTable, name: str, used: Read) -> Read:
         return block.column(name).to_numpy()
 
     def check(block: TableBlock) -> None:
-        weights = weights_of(block)
-        if (wrong := used(block) & ~((weights >= 0) & (weights < _LARGEST))).any():
-            at = int(wrong.argmax())
-            found = "missing" if np.isnan(weights[at]) else f"{weights[at]:g}"
-            raise HeadraceError(
-                f"weight '{name}' is {found} in row {block.rows.start + at + 1:,}. Each must be a number from 0 to "
-                f"{_LARGEST:g}."
-            )
+        if wrong := first_wrong_weight(weights_of(block), used(block), block.positions):
+            raise wrong_weight(name, *wrong)
 
     table.blocks.run(check)
     return weights_of
+
+
+def first_wrong_weight(weights: np.ndarray, used: np.ndarray, rows: np.ndarray) -> tuple[int, float] | None:
+    """Its row, and itself."""
+    wrong = np.flatnonzero(used & ~((weights >= 0) & (weights < _LARGEST)))
+    return (int(rows[at := wrong[rows[wrong].argmin()]]), float(weights[at])) if len(wrong) else None
+
+
+def wrong_weight(name: str, row: int, weight: float) -> HeadraceError:
+    found = "missing" if np.isnan(weight) else f"{weight:g}"
+    return HeadraceError(
+        f"weight '{name}' is {found} in row {row + 1:,}. Each must be a number from 0 to {_LARGEST:g}."
+    )
 
 
 def require_some_weight(blocks: Blocks[Block], weights: Read, splits: Read, name: str) -> None:

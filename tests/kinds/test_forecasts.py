@@ -5,12 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import run_json, sales, write
+from helpers import cut_series, run_json, sales, write
 
 from headrace import HeadraceError, load_dataset, load_model, save_model
 from headrace.components import compare_models, evaluate, predict, preprocess_series, preprocess_table, train
 from headrace.datasets.splits import TEST, TRAIN, UNUSED, VALIDATION, Shares
-from headrace.kinds.series.cutting import fold_splits
 
 STORES = {"label": "sales", "lookback": 14, "horizon": 3, "time": ["day"], "group": "store"}
 QUANTILES = ["quantile_0.1", "quantile_0.5", "quantile_0.9"]
@@ -81,11 +80,11 @@ def test_the_seasonal_baseline_goes_by_time_and_never_looks_into_the_horizon():
 
 
 def test_noise_on_a_short_trend_is_no_season():
-    from headrace.kinds.series.seasons import find_season
+    from headrace.kinds.series.seasons import season_by_correlation
 
     steps, noises = np.arange(50), np.random.default_rng(0).normal(size=(40, 50))
     for values, season in ((3.0 * steps, 1), (3.0 * steps + 9 * (steps % 4), 4)):
-        assert {find_season(values + each, 0 * steps, steps, None, dated=False) for each in noises} == {season}
+        assert {season_by_correlation(values + each, 0 * steps) for each in noises} == {season}
 
 
 def test_the_future_is_a_row_for_each_store_and_day_as_the_saved_model_gives_it(planned, tf, said):
@@ -289,7 +288,8 @@ def test_a_table_s_quantiles_follow_its_noise(tf, churn):
 def test_folds_test_each_late_row_once_and_learn_only_from_before_it(clocked):
     series, moments = np.repeat([0, 1], [200, 150]), np.r_[0:200, 50:200].astype(float)
     folds = [
-        fold_splits(series, moments if clocked else None, 5, 2, Shares(0.3, 0.1), each, 4) for each in (1, 2, 3, 4)
+        cut_series([200, 150], moments if clocked else None, 5, 2, Shares(0.3, 0.1), (each, 4))["splits"]
+        for each in (1, 2, 3, 4)
     ]
     tested = np.sum([each == TEST for each in folds], axis=0)
     assert tested.max() == 1 and tested.sum() == pytest.approx(0.3 * 340, abs=2)

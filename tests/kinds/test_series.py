@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import write
+from helpers import cut_series, write
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -12,7 +12,6 @@ from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import evaluate, preprocess_series, train
 from headrace.datasets.splits import SPLITS, Shares
 from headrace.kinds.series import raw_input as serving
-from headrace.kinds.series.cutting import cut_windows, row_splits
 
 
 def prepare(frame, **options):
@@ -39,11 +38,11 @@ def test_a_windows_target_is_the_step_after_it_and_none_is_lost():
 def test_windows_stay_in_one_series_and_later_targets_are_never_seen_earlier(lengths, lookback, horizon, clocked):
     series = np.repeat(np.arange(len(lengths)), lengths)
     times, shares = np.concatenate([np.arange(length) for length in lengths]).astype(float), Shares(0.2, 0.1)
-    sides = row_splits(series, times if clocked else None, lookback, horizon, shares)
     try:
-        starts = cut_windows(series, sides, times, lookback, horizon, shares)
+        windows = cut_series(lengths, times if clocked else None, lookback, horizon, shares)["windows"]
     except HeadraceError:
         assume(False)
+    starts = [np.flatnonzero(windows == split) - lookback for split in range(3)]
     rows = [each[:, None] + np.arange(lookback + horizon) for each in starts]
     assert all((series[each] == series[each[:, :1]]).all() for each in rows)
     for earlier, later in ((0, 1), (0, 2), (1, 2)):

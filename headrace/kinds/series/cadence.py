@@ -3,11 +3,13 @@
 import numpy as np
 
 from headrace.datasets.manifest import Record
+from headrace.engines.blocks import uniform_from
 
 DAY, WEEK, MONTH = 86_400, 604_800, 30.436875 * 86_400
 _MONDAY = 4 * DAY
 _FINEST_PATTERN = 300  # seconds
 _EVEN = 0.9
+_ROWS_LOOKED_AT = 200_000
 
 
 class Cadence(Record):
@@ -61,6 +63,15 @@ def find_cadence(times: np.ndarray, series: np.ndarray, dated: bool) -> Cadence 
         if 1 < usual.sum() < WEEK / found.step and counts[usual].sum() >= _EVEN * len(times):
             found = Cadence(step=found.step, phases=phases[usual].tolist())
     return found.model_copy(update={"even": float((found.steps_between(earlier, later) == 1).mean())})
+
+
+def sample_for_cadence(times: np.ndarray, series: np.ndarray, start: int, rows: int) -> np.ndarray:
+    """Times and series, from a stretch of so many sorted `rows`. Of many rows it takes pairs, each as a series."""
+    if (share := _ROWS_LOOKED_AT / rows) >= 1:
+        return np.array([times, series])
+    steps = np.diff(series) == 0
+    pairs = np.flatnonzero((uniform_from(start, len(steps)) < share / 2) & steps)
+    return np.array([times[pairs[:, None] + np.arange(2)].ravel(), np.repeat(start + pairs, 2)])
 
 
 def _months(times: np.ndarray) -> np.ndarray:

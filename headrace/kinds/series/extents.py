@@ -1,7 +1,7 @@
 """Where each series lies among sorted rows, and how much of it is history."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,9 @@ class Extents:
         lengths = np.add.reduceat(np.concatenate([each.lengths for each in parts]), firsts)
         return cls(numbers[firsts], begins, np.maximum(np.maximum.reduceat(ends, firsts) - begins, 0), lengths)
 
+    def moved(self, offset: int) -> "Extents":
+        return replace(self, begins=self.begins + offset)
+
     @property
     def ends(self) -> np.ndarray:
         """The row after each one's history."""
@@ -49,3 +52,11 @@ class Extents:
 def run_starts(ordered: np.ndarray) -> np.ndarray:
     """Where each run of equal values begins."""
     return np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)])
+
+
+def after_last_label(series: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The rows at the end of each series whose label is blank. They are its future, and not its history."""
+    rows = np.arange(len(series))
+    ends = np.append(np.flatnonzero(np.diff(series)), len(series) - 1)
+    next_label = np.minimum.accumulate(np.where(np.isnan(values), len(series), rows)[::-1])[::-1]
+    return np.asarray(next_label > ends[np.searchsorted(ends, rows)])

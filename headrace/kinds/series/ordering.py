@@ -1,59 +1,178 @@
-"""A table's rows in order of series and time."""
+"""Putting a table's rows in order of series and time. Only a few numbers of each move: the rest stays in its block."""
 
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from headrace import events
 from headrace.datasets.rows import hash_cells
-from headrace.datasets.splits import Splits
-from headrace.errors import count
+from headrace.engines.blocks import Block, Read, kept
+from headrace.engines.exchange import Inbox, Receipt, inboxes, key_order, send
+from headrace.errors import HeadraceError, count
 from headrace.formats.tables.typed import TypedTable
-from headrace.kinds.series.cadence import Cadence, find_cadence
-from headrace.kinds.series.cutting import after_last_label
-from headrace.kinds.series.timeline import in_time_order, is_dated, moments, report_irregularities, time_parts
+from headrace.formats.tables.typed_blocks import TableBlock
+from headrace.kinds.series.cadence import sample_for_cadence
+from headrace.kinds.series.extents import Extents, after_last_label
+from headrace.kinds.series.irregularities import report_irregularities
+from headrace.kinds.series.ordered import Ordered, OrderedPart
+from headrace.kinds.series.sort_keys import Sorting, plan_sorting
+from headrace.kinds.series.timeline import is_dated, moments, time_parts_in_blocks
+from headrace.kinds.table.roles import Roles
+from headrace.storage.places import Place, delete_folder
 
 
 @dataclass(frozen=True)
-class Ordered:
-    order: np.ndarray  # each row's place in the table
-    series: np.ndarray
-    values: np.ndarray  # of the label
-    times: np.ndarray | None
+class Arranged:
+    """Each block of the table keeps its rows' "parts", and each part the "order" of the rows that it is sent."""
+
+    rows: Ordered  # without those that have no time, and those after a series' last label
     time_parts: list[str]
-
-    def cadence(self, chosen: np.ndarray) -> Cadence | None:
-        if self.times is None:
-            return None
-        return find_cadence(self.times[chosen], self.series[chosen], is_dated(self.time_parts))
+    sorting: Sorting
 
 
-def arrange(table: TypedTable, label: str, group: str | None, time: list[str], given: Splits | None) -> Ordered:
-    """Without the rows that have no time, and those after a series' last label."""
-    series, times, parts = np.zeros(table.rows, np.int64), None, []
-    if group:
-        series = _series_numbers(table, group)
-        events.note(f"{count(int(series.max()) + 1, 'series', 'series')}, told apart by '{group}'")
+@dataclass(frozen=True)
+class _Gathered:
+    extents: Extents
+    latest: float  # in its last series
+    sample: np.ndarray
+
+
+def arrange(
+    table: TypedTable, roles: Roles, time: list[str], given: Read | None, reach: int, folder: Place
+) -> Arranged:
+    """The parts also keep any "given" splits and "weights"."""
+    by_file = None if roles.split in table.columns else given  # a column must not reorder the rows
+    sorting, time_parts = _plan(table, roles.group, time, by_file, folder / "series")
+    carried = {"values": _column(roles.label)} | ({"given": given} if given else {})
+    carried |= {"weights": _column(roles.weight)} if roles.weight else {}
+    found = _sort(table, sorting, carried, folder) if sorting.rows else []
+    if not any(each.extents.history.any() for each in found):
+        raise HeadraceError(f"no row has both a time and a value of the label '{roles.label}'.")
+
+    blocks, extents, start = [], [], 0
+    for number, each in enumerate(found):
+        rows = slice(start, start + int(each.extents.lengths.sum()))
+        blocks.append(Block(number, rows, folder / "sorted" / str(number)))
+        extents.append(each.extents.moved(start))
+        start = rows.stop
+    whole, (lengths, history) = Extents.joined(extents), np.zeros((2, len(sorting.series)), np.int64)
+    lengths[whole.numbers], history[whole.numbers] = whole.lengths, whole.history
+    everything = Ordered(table.blocks.engine, blocks, lengths, 1, folder)
     if time:
-        cells = [table.column(name).to_numpy() for name in time]
-        stamps = moments(parts := time_parts([table.columns[name] for name in time], cells), cells)
-        order, times = in_time_order(stamps, series, is_dated(parts))
-        if undated := int(np.isnan(stamps).sum()):
-            events.warn(
-                f"left out {count(undated, 'row')} without a time; the first is row {np.isnan(stamps).argmax() + 1:,}."
-            )
-        report_irregularities(stamps[order], series[order], is_dated(parts), bool(group))
-    else:
-        if dates := [name for name, column in table.columns.items() if column.type == "date"]:
-            events.note(f"rows are taken in file order; to sort them and check for gaps, set `time` to {dates[0]}")
-        order = np.argsort(series, kind="stable") if given is None else np.lexsort((given, series))
-    values = table.column(label).to_numpy()[order]
-    past = ~after_last_label(series[order], values)
-    if not past.all():
-        events.note(f"left out {count(int((~past).sum()), 'row')} after the last label of a series, as its future")
-    return Ordered(order[past], series[order[past]], values[past], None if times is None else times[past], parts)
+        sample = np.concatenate([each.sample for each in found], axis=1)
+        report_irregularities(everything, sample, is_dated(time_parts), bool(roles.group))
+    if future := int(whole.future.sum()):
+        events.note(f"left out {count(future, 'row')} after the last label of a series, as its future")
+    if future or sorting.direction:
+        blocks = _histories(everything, history, _latest_before(found), ["order", "rows", *carried])
+    return Arranged(Ordered(table.blocks.engine, blocks, history, reach, folder), time_parts, sorting)
 
 
-def _series_numbers(table: TypedTable, group: str) -> np.ndarray:
-    keys = table.blocks.joined(lambda block: hash_cells(block.frame([group]).to_series()))
-    return np.searchsorted(np.unique(keys), keys)
+def mark_first_rows(table: TypedTable, arranged: Arranged, sizes: np.ndarray, name: str) -> Read:
+    """Have each block of the table keep a mask of the rows that are among so many first ones of their series."""
+    sorting = arranged.sorting
+
+    def last_keys(part: OrderedPart, sizes: np.ndarray) -> np.ndarray:
+        is_last = part.ranks == part.by_row(sizes) - 1
+        _, *keys = sorting.keys(part.members, part["times"], part["rows"])
+        return np.array([part.sums(np.where(is_last, each, 0)) for each in keys])
+
+    def mark(block: TableBlock) -> None:
+        series, times = sorting.numbers(block["hashes"]), block["times"]
+        (_, key, row), (last_key, last_row) = (
+            sorting.keys(series, times, block.positions),
+            sorting.series[name][:, series],
+        )
+        block.keep(name, ~np.isnan(times) & ((key < last_key) | ((key == last_key) & (row <= last_row))))
+
+    sorting.series.keep(name, np.where(sizes > 0, arranged.rows.by_series(last_keys, sizes), np.nan))
+    table.blocks.run(mark)
+    return kept(name)
+
+
+def _column(name: str) -> Read:
+    return lambda block: block.column(name).to_numpy()
+
+
+def _plan(
+    table: TypedTable, group: str | None, time: list[str], by_file: Read | None, folder: Place
+) -> tuple[Sorting, list[str]]:
+    def cells(block: TableBlock) -> list[np.ndarray]:
+        return [block.column(name).to_numpy() for name in time]
+
+    def read(block: TableBlock) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        hashes = hash_cells(block.frame([group]).to_series()) if group else np.zeros(len(block), np.uint64)
+        times = moments(parts, cells(block)) if time else np.zeros(len(block)) + (by_file(block) if by_file else 0)
+        return hashes, times, np.isnan(times)
+
+    parts = time_parts_in_blocks([table.columns[name] for name in time], table.blocks, cells) if time else []
+    part_rows = -(-table.rows // len(table.blocks.each))  # a part then takes as much memory as a block
+    sorting = plan_sorting(table.blocks, read, is_dated(parts), part_rows, folder, by_hash=True)
+    if group:
+        events.note(f"{count(len(sorting.series), 'series', 'series')}, told apart by '{group}'")
+    if not time and (dates := [name for name, column in table.columns.items() if column.type == "date"]):
+        events.note(f"rows are taken in file order; to sort them and check for gaps, set `time` to {dates[0]}")
+    if undated := sorting.undated[0]:
+        events.warn(f"left out {count(undated, 'row')} without a time; the first is row {sorting.undated[1] + 1:,}.")
+    return sorting, parts
+
+
+def _sort(table: TypedTable, sorting: Sorting, carried: dict[str, Read], folder: Place) -> list[_Gathered]:
+    engine, mail = table.blocks.engine, folder / "mail"
+
+    def scatter(block: TableBlock) -> Receipt:
+        own = {"series": sorting.numbers(block["hashes"]), "times": block["times"], "rows": block.positions}
+        block.keep("parts", parts := sorting.addressees(*own.values()).astype(np.int32))
+        own |= {name: read(block) for name, read in carried.items()}
+        return send(mail, block.number, pl.DataFrame(own), parts)
+
+    def gather(addressed: tuple[int, Inbox]) -> _Gathered:
+        number, frame = addressed[0], pl.concat(addressed[1].frames())
+        order = key_order(sorting.keys(*(frame[name].to_numpy() for name in ("series", "times", "rows"))))
+        own = {each.name: each.to_numpy()[order] for each in frame} | {"order": order.astype(np.int32)}
+        part, series = Block(number, slice(0, len(order)), folder / "sorted" / str(number)), own.pop("series")
+        for name, values in own.items():
+            part.keep(name, values)
+        return _Gathered(
+            Extents.of(series, after_last_label(series, own["values"])),
+            own["times"][series == series[-1]].max(),
+            sample_for_cadence(own["times"], series, number * sorting.rows, sorting.rows),
+        )
+
+    addressed = inboxes(mail, table.blocks.map(scatter, "sorting"), sorting.parts)
+    found = list(engine.map(gather, list(enumerate(addressed)), "sorting"))
+    if engine.is_local:
+        delete_folder(mail)
+    return found
+
+
+def _latest_before(parts: list[_Gathered]) -> list[float]:
+    """For each part, the latest time that its first series has in earlier ones."""
+    found, series, latest = [], -1, -np.inf
+    for part in parts:
+        first, last = part.extents.numbers[[0, -1]]
+        found.append(latest if first == series else -np.inf)
+        series, latest = last, max(latest, part.latest) if last == series else part.latest
+    return found
+
+
+def _histories(rows: Ordered, history: np.ndarray, latest: list[float], names: list[str]) -> list[Block]:
+    """The parts without each series' future, and with times that never fall, although the clock may go back."""
+    folder, frees_disk = rows.folder / "history", rows.engine.is_local
+
+    def shorten(part: OrderedPart, latest: float, history: np.ndarray) -> int:
+        is_past, shorter = part.ranks < part.by_row(history), Block(part.number, part.rows, folder / str(part.number))
+        frame = pl.DataFrame({"time": np.append(latest, part["times"]), "series": np.append(0, part.members)})
+        shorter.keep("times", frame.select(pl.col("time").cum_max().over("series"))["time"].to_numpy()[1:][is_past])
+        for name in names:
+            shorter.keep(name, part[name][is_past])
+        if frees_disk and part.folder:  # elsewhere the part may be worked on again
+            delete_folder(part.folder)
+        return int(is_past.sum())
+
+    blocks, start = [], 0
+    for number, size in enumerate(rows.map_with(shorten, history, each=latest, text="sorting")):
+        blocks += [Block(number, slice(start, start + size), folder / str(number))] if size else []
+        start += size
+    return blocks

@@ -14,8 +14,7 @@ from headrace.errors import HeadraceError, RowError, count, listing
 from headrace.formats.tables.columns import Column, as_text
 from headrace.kinds.request import Request
 from headrace.kinds.series.cadence import Cadence, find_cadence
-from headrace.kinds.series.cutting import after_last_label
-from headrace.kinds.series.extents import Extents
+from headrace.kinds.series.extents import Extents, after_last_label
 from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.series.timeline import in_time_order, is_dated, moments, span_text, time_parts
 from headrace.kinds.series.windows import Windows, WindowSplit, window_starts
@@ -79,7 +78,7 @@ def read_rows(data: Any, info: SeriesManifest) -> Rows:
         if is_sent:
             raise HeadraceError(f"row {undated[0] + 1:,} has no time in {listing(repr(t.name) for t in info.time)}.")
         warn_of_undated(info, len(undated), undated[0])
-    order, _ = in_time_order(np.where(is_blank, np.nan, times.moments), series, is_dated(times.parts))
+    order = in_time_order(np.where(is_blank, np.nan, times.moments), series, is_dated(times.parts))
     if not len(order):
         raise too_short(info)
     if is_sent:  # before sorting, so that an error names the client's own row

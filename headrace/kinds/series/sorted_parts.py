@@ -6,11 +6,12 @@ import numpy as np
 import polars as pl
 
 from headrace.engines.blocks import Block, Blocks
-from headrace.engines.exchange import Inbox, Receipt, as_bytes, from_bytes, inboxes, key_order, range_numbers, send
-from headrace.kinds.series.manifest import Window
-from headrace.kinds.series.raw_blocks import RawBlock
-from headrace.kinds.series.sort_keys import Sorting
-from headrace.kinds.series.timeline import note_clock_change
+from headrace.engines.exchange import Inbox, Receipt, as_bytes, from_bytes, inboxes, key_order, send
+from headrace.kinds.series.manifest import SeriesManifest, Window
+from headrace.kinds.series.raw_blocks import RawBlock, as_written
+from headrace.kinds.series.raw_input import blank_rows, series_keys, time_cells, too_short, warn_of_undated
+from headrace.kinds.series.sort_keys import Sorting, plan_sorting
+from headrace.kinds.series.timeline import is_dated, moments, note_clock_change, time_parts_in_blocks
 from headrace.kinds.table.predictions import Selection
 from headrace.storage.places import Place, delete_folder, write_file
 
@@ -46,6 +47,30 @@ class _Sorted:
     fall: float | None  # the first time that is earlier than the one before it
 
 
+def plan_for_model(
+    blocks: Blocks[RawBlock], select: Selection, info: SeriesManifest, part_rows: int, folder: Place
+) -> tuple[Sorting, list[str]]:
+    """Also the parts of the time. Each block then keeps the time columns' "cells"."""
+    columns, names = as_written(info.time, blocks, select.names), list(select.names.values())
+    parts = info.time_parts
+    if columns and not parts:  # a model from before they were recorded
+        parts = time_parts_in_blocks(columns, blocks, lambda block: time_cells(columns, select(block.frame(names))))
+
+    def read(block: RawBlock) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        frame = select(block.frame(names))
+        cells, is_blank = time_cells(columns, frame), blank_rows(frame)
+        times = moments(parts, cells) if columns else np.zeros(len(block))
+        block.keep("cells", np.array(cells, np.float64).reshape(len(cells), len(block)))
+        return series_keys(info, frame), np.where(is_blank, np.nan, times), np.isnan(times) & ~is_blank
+
+    sorting = plan_sorting(blocks, read, is_dated(parts), part_rows, folder)
+    if sorting.undated[0]:
+        warn_of_undated(info, *sorting.undated)
+    if not sorting.rows:
+        raise too_short(info)
+    return sorting, parts
+
+
 def sort_blocks(
     blocks: Blocks[RawBlock], select: Selection, sorting: Sorting, window: Window, folder: Place
 ) -> Blocks[SortedPart]:
@@ -56,8 +81,7 @@ def sort_blocks(
         own = {"series": series, "time": times, "row": rows}
         own |= {f"cell {at}": each for at, each in enumerate(block["cells"])}
         cells = [each.alias(str(at)) for at, each in enumerate(select(block.frame(names)))]
-        addressees = range_numbers(sorting.keys(series, times, rows), sorting.firsts)
-        return send(mail, block.number, pl.DataFrame(own).hstack(cells), np.where(np.isnan(times), -1, addressees))
+        return send(mail, block.number, pl.DataFrame(own).hstack(cells), sorting.addressees(series, times, rows))
 
     def gather(addressed: tuple[int, Inbox]) -> _Sorted:
         number, frame = addressed[0], pl.concat(addressed[1].frames(), rechunk=True)
@@ -69,7 +93,7 @@ def sort_blocks(
         first, last = ((frame["series"][at], frame["time"][at]) for at in (0, -1))
         return _Sorted(frame.height, first, last, falls[0] if len(falls) else None)
 
-    addressed = inboxes(mail, blocks.map(scatter, "sorting"), 1 + sorting.firsts.shape[1])
+    addressed = inboxes(mail, blocks.map(scatter, "sorting"), sorting.parts)
     found = list(blocks.engine.map(gather, list(enumerate(addressed)), "sorting"))
     if blocks.engine.is_local:
         delete_folder(mail)

@@ -6,23 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from headrace.engines.blocks import Blocks, uniform_from
+from headrace.engines.blocks import Blocks
 from headrace.errors import RowError
-from headrace.kinds.series.cadence import Cadence, find_cadence
-from headrace.kinds.series.cutting import after_last_label
-from headrace.kinds.series.extents import Extents
+from headrace.kinds.series.cadence import Cadence, find_cadence, sample_for_cadence
+from headrace.kinds.series.extents import Extents, after_last_label
 from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.series.raw_blocks import RawBlock, as_written
 from headrace.kinds.series.raw_input import Rows, Times, too_short, warn_of_changes
-from headrace.kinds.series.sort_keys import plan_sorting
-from headrace.kinds.series.sorted_parts import SortedPart, sort_blocks
+from headrace.kinds.series.sorted_parts import SortedPart, plan_for_model, sort_blocks
 from headrace.kinds.series.timeline import is_dated
 from headrace.kinds.table.predictions import Selection
 from headrace.kinds.table.reader import InputReader, Notation
 from headrace.kinds.table.tallies import Tally
 from headrace.storage.places import Place
-
-_ROWS_FOR_CADENCE = 200_000  # beyond these, it is found from a sample
 
 
 @dataclass(frozen=True)
@@ -61,7 +57,7 @@ class StretchReader:
 class _Checked:
     tallies: dict[str, Tally]
     extents: Extents
-    sample: np.ndarray  # times, and numbers that are equal where two follow one another in a series
+    sample: np.ndarray
 
 
 class SortedRows:
@@ -72,9 +68,9 @@ class SortedRows:
     ) -> None:
         if not blocks.rows:
             raise too_short(info)
-        sorting = plan_sorting(blocks, select, info, part_rows, folder / "series")
+        sorting, self.time_parts = plan_for_model(blocks, select, info, part_rows, folder / "series")
         self._parts = parts = sort_blocks(blocks, select, sorting, info.window, folder / "sorted")
-        self._info, self._starts, self.time_parts = info, [each.rows.start for each in parts.each], sorting.parts
+        self._info, self._starts = info, [each.rows.start for each in parts.each]
         notation, checked = self._check_all()
         self.read = StretchReader(info, notation, self.time_parts)
         self.extents = Extents.joined([each.extents for each in checked])
@@ -110,10 +106,10 @@ class SortedRows:
     def _check_all(self) -> tuple[Notation, list[_Checked]]:
         info, parts = self._info, self._parts
         columns = as_written(info.raw_features, parts, {name: name for name in info.raw_names})
-        share = _ROWS_FOR_CADENCE / parts.rows
+        rows = parts.rows
 
         def check(notation: Notation) -> list[_Checked]:
-            return list(parts.map(lambda part: _check(part, info, notation, share), "checking"))
+            return list(parts.map(lambda part: _check(part, info, notation, rows), "checking"))
 
         checked, factors = check(Notation(columns, {})), dict[str, set[float]]()
         for name, tally in (each for part in checked for each in part.tallies.items()):
@@ -124,7 +120,7 @@ class SortedRows:
         return notation, check(notation) if any(len(each) > 1 for each in factors.values()) else checked
 
 
-def _check(part: SortedPart, info: SeriesManifest, notation: Notation, share: float) -> _Checked:
+def _check(part: SortedPart, info: SeriesManifest, notation: Notation, rows: int) -> _Checked:
     stored, reader = part.read(), InputReader(info, notation)
     series, times = stored["series"].to_numpy(), stored["time"].to_numpy()
     try:
@@ -132,8 +128,4 @@ def _check(part: SortedPart, info: SeriesManifest, notation: Notation, share: fl
     except RowError as error:
         raise error.at(stored["row"][error.row]) from None
     extents = Extents.of(series, after_last_label(series, labels), part.rows.start)
-    if share >= 1:
-        return _Checked(reader.tallies, extents, np.array([times, series]))
-    pairs = np.flatnonzero((uniform_from(part.rows.start, len(part) - 1) < share / 2) & (np.diff(series) == 0))
-    sample = [times[pairs[:, None] + np.arange(2)].ravel(), np.repeat(part.rows.start + pairs, 2)]
-    return _Checked(reader.tallies, extents, np.array(sample))
+    return _Checked(reader.tallies, extents, sample_for_cadence(times, series, part.rows.start, rows))

@@ -1,12 +1,15 @@
-"""When each row of a series happened, and what is irregular about it."""
+"""When each row of a series happened."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from headrace import events
+from headrace.engines.blocks import Blocks
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.columns import Column, as_text
 from headrace.formats.tables.dates import parse_dates
@@ -20,7 +23,7 @@ _WITHIN_A_MONTH = {"day": DAY, "hour": 3_600, "minute": 60, "second": 1}
 def time_parts(columns: list[Column], values: list[np.ndarray]) -> list[str]:
     """What each column holds: date, clock, yyyymmdd, number, or a part of a date such as year, week or hour."""
     kinds = ["clock" if each.type == "date" and each.date_order == "time" else each.type for each in columns]
-    if kinds == ["number"] and not ((values[0] < 1900_01_01) | (values[0] > 2200_00_00)).any():
+    if kinds == ["number"] and _may_be_compact(values[0]):
         return ["yyyymmdd" if (np.isnan(_compact(values[0])) == np.isnan(values[0])).all() else "number"]
     if kinds == ["number", "number"] and (period := _period(columns[1].name, values[1])):
         return ["year", period]
@@ -37,13 +40,25 @@ def time_parts(columns: list[Column], values: list[np.ndarray]) -> list[str]:
     )
 
 
-def telling_rows(values: list[np.ndarray]) -> np.ndarray:
+def time_parts_in_blocks(
+    columns: list[Column], blocks: Blocks[Any], read: Callable[[Any], list[np.ndarray]]
+) -> list[str]:
+    kinds = {each.type for each in columns}
+    if "number" not in kinds or kinds - {"number", "date"}:  # the types alone decide
+        return time_parts(columns, [])
+    rows = blocks.map(lambda block: np.array(cells := read(block))[:, _telling_rows(cells)])
+    return time_parts(columns, list(np.concatenate(list(rows), axis=1)))
+
+
+def _telling_rows(values: list[np.ndarray]) -> list[Any]:
     """A few rows from which, with those of other blocks, `time_parts` concludes what it would from all."""
     filled = [np.where(np.isnan(each), np.nanmax(each, initial=-np.inf), each) for each in values]
     rows = [*(each.argmin() for each in filled), *(np.nan_to_num(each, nan=-np.inf).argmax() for each in values)]
-    no_dates = np.isnan(_compact(values[0])) & ~np.isnan(values[0])
-    no_months = _firsts(*values[:2]).is_null().to_numpy() if len(values) > 1 else no_dates
-    return np.array([*rows, no_dates.argmax(), no_months.argmax()])
+    if len(values) > 1:
+        rows.append(_firsts(*values[:2]).is_null().to_numpy().argmax())
+    elif _may_be_compact(values[0]):
+        rows.append((np.isnan(_compact(values[0])) & ~np.isnan(values[0])).argmax())
+    return rows
 
 
 def is_dated(parts: list[str]) -> bool:
@@ -94,6 +109,10 @@ def _following_periods(period: str, year: np.ndarray, at: np.ndarray, cadence: C
     return [np.stack(each, axis=1) for each in zip(*found, strict=True)]
 
 
+def _may_be_compact(numbers: np.ndarray) -> bool:
+    return not ((numbers < 1900_01_01) | (numbers > 2200_00_00)).any()
+
+
 def _compact(numbers: np.ndarray) -> np.ndarray:
     return parse_dates(as_text(pl.Series(numbers, nan_to_null=True)), "ymd").to_numpy()
 
@@ -115,8 +134,8 @@ def _period(name: str, numbers: np.ndarray) -> str | None:
     return "yearday" if 12 < most <= 366 and not re.search(r"(?i)mon", name) else None
 
 
-def in_time_order(times: np.ndarray, series: np.ndarray, dated: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that have a time, by series and time, and a time for each that never falls within a series.
+def in_time_order(times: np.ndarray, series: np.ndarray, dated: bool) -> np.ndarray:
+    """The rows that have a time, by series and time.
 
     Local time repeats an hour in autumn. Where the rows are otherwise in order, theirs is kept.
     """
@@ -127,12 +146,8 @@ def in_time_order(times: np.ndarray, series: np.ndarray, dated: bool) -> tuple[n
         before, after = own[:-1][inside], own[1:][inside]
         if is_the_clock(count_falls(before, after), len(own)):
             note_clock_change(after[(after < before).argmax()])
-            rising = pl.DataFrame({"time": own, "series": series[order]}).select(
-                pl.col("time").cum_max().over("series")
-            )
-            return order, rising.to_series().to_numpy()
-    order = known[np.lexsort((times[known], series[known]))]
-    return order, times[order]
+            return order
+    return known[np.lexsort((times[known], series[known]))]
 
 
 def count_falls(before: np.ndarray, after: np.ndarray) -> np.ndarray:
@@ -148,29 +163,6 @@ def is_the_clock(falls: np.ndarray, rows: int) -> bool:
 
 def note_clock_change(moment: float) -> None:
     events.note(f"the clock goes back at {moment_text(moment, True)}, so the rows keep their order")
-
-
-def report_irregularities(times: np.ndarray, series: np.ndarray, dated: bool, grouped: bool) -> None:
-    """`times` is sorted within each series."""
-    inside = np.flatnonzero(series[1:] == series[:-1])
-    steps = times[inside + 1] - times[inside]
-    if repeats := int((steps == 0).sum()):
-        first = moment_text(times[inside[(steps == 0).argmax()]], dated)
-        advice = "" if grouped else " If the table holds several series, name their column in `group`."
-        events.warn(f"{count(repeats, 'row')} repeat the time of the row before, first at {first}.{advice}")
-    if not steps.any():
-        return
-    usual = float(np.quantile(steps[steps > 0], 0.5, method="lower"))
-    if dated and usual >= 28 * DAY:  # months differ in length
-        usual = round(usual / MONTH) * MONTH
-    gaps = steps > 1.5 * usual
-    if gaps.any():
-        absent = int(np.round(steps[gaps] / usual - 1).sum())
-        after = moment_text(times[inside[steps.argmax()]], dated)
-        events.warn(
-            f"the series has {count(int(gaps.sum()), 'gap')}, with {count(absent, 'step')} of "
-            f"{span_text(usual, dated)} absent; the longest follows {after}. Windows run across them."
-        )
 
 
 def moment_text(moment: float, dated: bool) -> str:
