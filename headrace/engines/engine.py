@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -22,6 +23,9 @@ class Engine:
     """
 
     is_local = True
+
+    def __init__(self, pool: Executor | None = None) -> None:
+        self._pool = pool
 
     def map(self, work: Callable[[Item], Result], blocks: Sequence[Item], text: str = "") -> Iterator[Result]:
         """With `text`, it moves the progress bar. The first block's error is the one that is raised."""
@@ -50,10 +54,17 @@ class Engine:
         return place
 
     def _map(self, work: Callable[[Item], Result], blocks: Sequence[Item]) -> Iterator[Result]:
-        return in_threads(work, blocks, max(1, min(usable_cores(), len(blocks))))
+        return in_threads(work, blocks, max(1, min(usable_cores(), len(blocks))), self._pool)
 
     def __reduce__(self) -> Any:
         raise TypeError("work on a block must not hold its engine")
 
 
 LOCAL = Engine()
+
+
+@contextmanager
+def on_threads() -> Iterator[Engine]:
+    """The same threads for every pass. New ones would each get an arena from malloc, which keeps what they free."""
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        yield Engine(pool)

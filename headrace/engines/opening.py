@@ -1,9 +1,9 @@
 """From a component's `engine` to one that is running."""
 
 import os
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 
-from headrace.engines.engine import LOCAL, Engine
+from headrace.engines.engine import Engine, on_threads
 from headrace.errors import require
 from headrace.memory import keep_freed_memory
 from headrace.storage.places import Place
@@ -12,7 +12,7 @@ from headrace.storage.places import Place
 def open_engine(name: str, shared: Place) -> AbstractContextManager[Engine]:
     """A cluster's nodes keep their scratch files under `shared`."""
     keep_freed_memory()
-    return on_ray(shared) if name == "ray" else nullcontext(LOCAL)
+    return on_ray(shared) if name == "ray" else on_threads()
 
 
 def on_ray(shared: Place) -> AbstractContextManager[Engine]:

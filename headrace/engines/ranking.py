@@ -12,7 +12,7 @@ from headrace.engines.engine import Engine
 from headrace.engines.exchange import Inbox, Receipt, inboxes, send
 from headrace.storage.places import Place
 
-_NUMBERS_IN_A_RANGE = 2_000_000
+_NUMBERS_IN_A_RANGE = 500_000
 _SAMPLED_IN_A_RANGE = 100
 
 
@@ -65,9 +65,9 @@ def _range_starts(engine: Engine, numbered: list[tuple[int, Any]], read: Read) -
 
 def _gather(inbox: Inbox) -> tuple[np.ndarray, np.ndarray]:
     """The different numbers, and how often each comes."""
-    if not (frames := inbox.frames()):
+    if not inbox:
         return np.zeros(0), np.zeros(0, np.int64)
-    frame = pl.concat(frames)
+    frame = inbox.frame()
     order = np.argsort(numbers := frame["number"].to_numpy(), kind="stable")
     distinct, starts = np.unique(numbers[order], return_index=True)
     return distinct, np.add.reduceat(frame["count"].to_numpy()[order], starts)

@@ -5,8 +5,8 @@ Threads suffice: decoding, reading, NumPy and Polars all release the interpreter
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -27,21 +27,24 @@ def usable_cores() -> int:
     return pl.thread_pool_size()
 
 
-def in_threads(work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int) -> Iterator[_Result]:
+def in_threads(
+    work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int, pool: Executor | None = None
+) -> Iterator[_Result]:
+    """Without a `pool`, it starts threads of its own."""
     if threads == 1:
         yield from map(work, items)
         return
     pending: deque[Future[_Result]] = deque()
-    pool = ThreadPoolExecutor(threads)
-    try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > 2 * threads:
+    with nullcontext(pool) if pool else ThreadPoolExecutor(threads) as running:
+        try:
+            for item in items:
+                pending.append(running.submit(work, item))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        finally:
+            wait([each for each in pending if not each.cancel()])
 
 
 def read_ahead(blocks: Iterator[bytes]) -> Iterator[bytes]:

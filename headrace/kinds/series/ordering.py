@@ -128,7 +128,7 @@ def _sort(table: TypedTable, sorting: Sorting, carried: dict[str, Read], folder:
         return send(mail, block.number, pl.DataFrame(own), parts)
 
     def gather(addressed: tuple[int, Inbox]) -> _Gathered:
-        number, frame = addressed[0], pl.concat(addressed[1].frames())
+        number, frame = addressed[0], addressed[1].frame()
         order = key_order(sorting.keys(*(frame[name].to_numpy() for name in ("series", "times", "rows"))))
         own = {each.name: each.to_numpy()[order] for each in frame} | {"order": order.astype(np.int32)}
         part, series = Block(number, slice(0, len(order)), folder / "sorted" / str(number)), own.pop("series")

@@ -53,7 +53,8 @@ def write_forecasts(
     def write(addressed: tuple[RawBlock, Inbox]) -> Part:
         block, inbox = addressed
         values = np.full((len(columns), len(block)), np.nan)  # a row with too short a past has no forecast
-        for frame in inbox.frames():
+        if inbox:
+            frame = inbox.frame()
             values[:, frame["row"].to_numpy() - block.rows.start] = frame.drop("row").to_numpy().T
         forecasts = pl.DataFrame(dict(zip(columns, values, strict=True)), nan_to_null=True)
         return parts.write(block.number, [beside(block.frame(keep), keep, forecasts) if keep else forecasts])

@@ -84,7 +84,7 @@ def sort_blocks(
         return send(mail, block.number, pl.DataFrame(own).hstack(cells), sorting.addressees(series, times, rows))
 
     def gather(addressed: tuple[int, Inbox]) -> _Sorted:
-        number, frame = addressed[0], pl.concat(addressed[1].frames(), rechunk=True)
+        number, frame = addressed[0], addressed[1].frame()
         frame = frame[key_order(sorting.keys(*(frame[name].to_numpy() for name in ("series", "time", "row"))))]
         falls = frame["time"].filter((frame["time"].diff() < 0) & (frame["series"].diff() == 0))
         pieces = {"whole": frame, "head": frame.head(window.horizon), "tail": frame.tail(window.lookback)}

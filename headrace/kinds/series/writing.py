@@ -59,7 +59,7 @@ def write_splits(table: TypedTable, writer: DatasetWriter, arranged: Arranged, c
 
     def write(task: _Task) -> Written:
         part, shard = task.part, place.new(task.shard)
-        received, order = pl.concat(task.inbox.frames()), part["order"]
+        received, order = task.inbox.frame(), part["order"]
         keys, windows = np.append(task.previous_key, received["key"].to_numpy()[order]), part["windows"]
         source_rows, members = received["source_row"].to_numpy()[order], part.members
         for split, (name, is_stored) in enumerate(zip(SPLITS, covered_rows(part, lookback, horizon), strict=True)):
