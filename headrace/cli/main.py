@@ -1,5 +1,6 @@
 """The command's entry point. Each command imports its work when called, which keeps `--help` quick."""
 
+import gc
 import os
 import sys
 
@@ -60,6 +61,7 @@ def main() -> None:
     try:
         _run()
     except SystemExit as exit:
+        gc.freeze()  # or Python would search all that was imported for garbage as it ends
         if "TF_CONFIG" not in os.environ or "tensorflow" not in sys.modules:
             raise
         sys.stdout.flush()

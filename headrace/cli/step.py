@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from headrace.errors import HeadraceError
+from headrace.memory import importing
 
 if TYPE_CHECKING:
     from headrace.graph.component import Component
@@ -25,13 +26,16 @@ def step(name: str, flags: tuple[str, ...]) -> None:
     Each input is a flag, and an output's flag takes the place to write it to. A place is a path, s3://, az://
     or gs://. --mounts NAME=PATH shows an input at that path; --checkpoints PLACE lets training resume.
     """
-    from headrace.cli.components import describe
-    from headrace.cli.output import print_json
-    from headrace.graph.catalog import find_component
-    from headrace.runtime.contract import every_contract
-    from headrace.runtime.flags import announced_inputs, pair_flags, read_call
-    from headrace.runtime.plan import PLAN, pair_compiled_flags
-    from headrace.runtime.standalone import run_standalone
+    with importing():
+        from headrace.cli.components import describe
+        from headrace.cli.output import print_json
+        from headrace.graph.catalog import find_component
+        from headrace.runtime.contract import every_contract
+        from headrace.runtime.flags import announced_inputs, pair_flags, read_call
+        from headrace.runtime.plan import PLAN, pair_compiled_flags
+        from headrace.runtime.standalone import run_standalone
+
+        every_contract()
 
     with _in_container() as running:
         if flags[:1] == (f"--{PLAN}",):

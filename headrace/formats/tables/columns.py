@@ -1,5 +1,6 @@
 """A column's type, and the parsing of its cells."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
@@ -67,7 +68,7 @@ class Column:
             if self.type == "number":
                 marked |= values.is_in(self.marker_numbers)
             values = values.set(marked.fill_null(False), None)
-        return (values.fill_nan(None) if values.is_nan().any() else values).alias(self.name)
+        return (values if surely_finite(values) else values.fill_nan(None)).alias(self.name)
 
     def readable(self, values: pl.Series) -> pl.Series:
         """Parsed values, with dates and times as such and not as seconds."""
@@ -98,6 +99,11 @@ class Column:
             text = text.replace_strict(distinct, clean, default=None, return_dtype=pl.String)
             distinct = clean.drop_nulls().unique()
         return coded_if_few(text, distinct) if coded else text
+
+
+def surely_finite(numbers: pl.Series) -> bool:
+    """A sum is far quicker than a look at each. It may overflow, so False says nothing."""
+    return math.isfinite(numbers.sum())
 
 
 def as_text(cells: pl.Series) -> pl.Series:

@@ -10,7 +10,7 @@ from headrace.engines.threads import in_threads
 from headrace.errors import RowError
 from headrace.formats.tables import text
 from headrace.formats.tables.coding import coded_if_few
-from headrace.formats.tables.columns import Column
+from headrace.formats.tables.columns import Column, surely_finite
 from headrace.formats.tables.inference import LEADING_ZERO
 from headrace.formats.tables.pieces import Batch
 from headrace.formats.tables.spelling import WHOLE
@@ -138,7 +138,7 @@ def _tally(column: Column, cells: pl.Series, values: pl.Series) -> Tally:
 
 
 def infinite_cell(cells: pl.Series, values: pl.Series, remedy: str) -> RowError | None:
-    if not (infinite := values.is_infinite()).any():
+    if surely_finite(values) or not (infinite := values.is_infinite()).any():
         return None
     row = infinite.arg_true()[0]
     return RowError(row, f"column '{values.name}' is infinite. Mend the cell, or {remedy} {str(cells[row]).strip()}.")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,7 @@ from headrace.storage.places import Place, writing
 
 PARSED, DERIVED = "parsed.arrow", "derived.arrow"
 _FEW_COLUMNS = 4  # in a bucket each takes requests of its own, so for more the whole file is quicker
+_ONE_BATCH = 2**31  # columns in several pieces would be copied at every reading
 Stored = dict[str, tuple[str, int]]  # each column's file, and its position there
 
 
@@ -49,17 +51,29 @@ class TableBlock(Block):
 def store(columns: list[pl.Series], file: Place) -> None:
     """Under positions: Polars reads some names, such as *, as patterns."""
     with writing(file) as opened:
-        pl.DataFrame([each.alias(str(at)) for at, each in enumerate(columns)]).write_ipc(opened)
+        pl.DataFrame([each.alias(str(at)) for at, each in enumerate(columns)]).write_ipc(opened, record_batch_size=_ONE_BATCH)
 
 
-def _read(file: Place, positions: list[int], few: bool) -> pl.DataFrame:
+def _read(file: Place, positions: list[int], few: bool) -> dict[str, pl.Series]:
+    table = _read_arrow(file, positions, few)
+    coded = [each.name for each in table.schema if pyarrow.types.is_dictionary(each.type) and each.type.ordered]
+    plain = pl.DataFrame(table.drop_columns(coded)).to_dict()
+    return plain | {name: _as_enum(table[name].combine_chunks()) for name in coded}
+
+
+def _read_arrow(file: Place, positions: list[int], few: bool) -> Any:
     if isinstance(file, Path):
         with pyarrow.memory_map(os.fsencode(file)) as mapped:
-            return pl.DataFrame(pyarrow.ipc.open_file(mapped).read_all().select(positions))
+            return pyarrow.ipc.open_file(mapped).read_all().select(positions)
     if not few:
-        return pl.DataFrame(pyarrow.ipc.open_file(file.read_bytes()).read_all().select(positions))
+        return pyarrow.ipc.open_file(file.read_bytes()).read_all().select(positions)
     options = pyarrow.ipc.IpcReadOptions(included_fields=positions, use_threads=False)
     with file.open("rb") as opened:
         reader = pyarrow.ipc.open_file(opened, options=options)
-        batches = [reader.get_batch(at) for at in range(reader.num_record_batches)]
-    return pl.DataFrame(pyarrow.Table.from_batches(batches))
+        return pyarrow.Table.from_batches([reader.get_batch(at) for at in range(reader.num_record_batches)])
+
+
+def _as_enum(coded: Any) -> pl.Series:
+    """Polars' own import would look up every cell's word."""
+    words = pl.Series(coded.dictionary)
+    return words.cast(pl.Enum(words)).gather(pl.Series(coded.indices))

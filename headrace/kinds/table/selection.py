@@ -36,13 +36,13 @@ def find_identifiers(table: TypedTable, sample: pl.DataFrame, candidates: list[s
 
 
 def _is_identifier(values: pl.Series) -> bool:
-    if len(values) < _MIN_ROWS or values.n_unique() < _UNIQUE_SHARE * len(values):
+    if len(values) < _MIN_ROWS or (values.dtype != pl.String and (values != values.floor()).any()):
+        return False
+    if values.n_unique() < _UNIQUE_SHARE * len(values):
         return False
     if values.dtype == pl.String:
         return True
     numbers = values.to_numpy()
-    if (numbers % 1).any():
-        return False
     # Measurements this close together would repeat; only a counter does not.
     return bool(_ID_NAME.search(values.name) or numbers.max() - numbers.min() < 1.5 * len(numbers))
 
