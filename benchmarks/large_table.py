@@ -6,37 +6,60 @@ It needs 35 GB of disk. The tables are kept in FOLDER, if one is given, and used
 """
 
 import json
+import resource
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 from memory import peak_memory
 from pairs.base import timed
 from pairs.jobs import write_table
 
-SIZES, SIZES_ON_RAY = (10_000_000, 100_000_000), (10_000_000, 20_000_000)
+SIZES = (10_000_000, 100_000_000)
 MOST_MEMORY, MOST_TIME = 1.5, 11
+_SHOPS, _EMPTY_BLOCKS = 1_000, 12_800
 
 
-def preprocess(data: str, engine: str) -> None:
-    """Threads or nodes work on the blocks, so what is left of the step's time is the merge's, or is spent once."""
+def write_series(path: Path, rows: int) -> Path:
+    """Hourly sales of many shops, in order of time, so that every block has rows for every sorted part."""
+    import polars as pl
+
+    random = np.random.default_rng(0)
+    with path.open("wb") as file:
+        for start in range(0, rows, 1_000_000):
+            step, shop = np.divmod(np.arange(start, min(rows, start + 1_000_000)), _SHOPS)
+            sales, price, heat = random.normal(size=(3, len(step))).round(3)
+            frame = pl.DataFrame({"shop": shop, "hour": np.datetime64("2010", "ms") + step * 3_600_000})
+            frame = frame.with_columns(sales=(20 + np.sin(step * np.pi / 12) + sales).round(3), price=price, heat=heat)
+            frame.write_csv(file, include_header=not start, datetime_format="%Y-%m-%d %H:%M:%S")
+    return path
+
+
+def preprocess(data: str, kind: str, engine: str) -> None:
+    """Threads work on the blocks, so what is left of the step's time is the merge's, or is spent once."""
     from headrace import load_dataset
-    from headrace.components import preprocess_table
+    from headrace.components import preprocess_series, preprocess_table
 
-    preprocess_table(Path(data), Path("dataset"), "label", engine=engine)
-    merging = time.thread_time() if engine == "local" else time.process_time()
-    shards = len(load_dataset("dataset")["train"].shards.each)
-    print(json.dumps({"blocks": shards, "merging": merging, "working": time.process_time() - merging}))
+    if kind == "table":
+        preprocess_table(Path(data), Path("dataset"), "label", engine=engine)
+    else:
+        preprocess_series(Path(data), Path("dataset"), "sales", time=["hour"], group="shop", engine=engine)
+    merging, shards = time.thread_time(), len(load_dataset("dataset")["train"].shards.each)
+    costs = {"merging": merging, "working": time.process_time() - merging}
+    print(json.dumps({"blocks": shards, "computing": resource.getrusage(resource.RUSAGE_SELF).ru_utime, **costs}))
 
 
-def measure(folder: Path, rows: int, engine: str) -> dict[str, float]:
-    if not (data := folder / f"{rows}.csv").exists():
-        write_table(data.with_suffix(".partial"), rows).rename(data)
+def measure(folder: Path, kind: str, rows: int, engine: str) -> dict[str, float]:
+    if not (data := folder / f"{kind}-{rows}.csv").exists():
+        (write_table if kind == "table" else write_series)(data.with_suffix(".partial"), rows).rename(data)
+    command = [sys.executable, Path(__file__).absolute(), "--once", data, kind, engine]
     with tempfile.TemporaryDirectory(dir=folder) as scratch, peak_memory() as peak:
-        seconds, said = timed([sys.executable, Path(__file__).absolute(), "--once", data, engine], Path(scratch))
+        seconds, said = timed(command, Path(scratch))
     found = json.loads(said) | {"seconds": seconds, "memory": peak[0]}
-    print(f"{engine:>5} {rows:>11,} rows: {seconds:6.1f} s, {peak[0]:,.0f} MB, {found['blocks']} blocks", flush=True)
+    sizes = f"{peak[0]:,.0f} MB, {found['blocks']} shards"
+    print(f"{kind:>6} {engine:>5} {rows:>11,} rows: {seconds:6.1f} s, {sizes}", flush=True)
     return found
 
 
@@ -44,25 +67,38 @@ def for_a_block(small: dict[str, float], large: dict[str, float], key: str) -> s
     return f"{1e3 * (large[key] - small[key]) / (large['blocks'] - small['blocks']):.1f} ms"
 
 
-def in_process(folder: Path) -> None:
-    small, large = (measure(folder, rows, "local") for rows in SIZES)
+def growth(folder: Path, kind: str) -> None:
+    small, large = (measure(folder, kind, rows, "local") for rows in SIZES)
     for name, key, most in (("time", "seconds", MOST_TIME), ("memory", "memory", MOST_MEMORY)):
-        growth = large[key] / small[key]
-        print(f"{name} grows {growth:.2f}× (at most {most}×: {'met' if growth <= most else 'MISSED'})")
-    work, merge = (for_a_block(small, large, key) for key in ("working", "merging"))
-    print(f"each further block takes {work} of a core, and its merge {merge}")
+        ratio = large[key] / small[key]
+        print(f"{name} grows {ratio:.2f}× (at most {most}×: {'met' if ratio <= most else 'MISSED'})")
+    print(f"the cores' time outside the kernel grows {large['computing'] / small['computing']:.2f}×")
+    if kind == "table":
+        work, merge = (for_a_block(small, large, key) for key in ("working", "merging"))
+        print(f"each further block takes {work} of a core, and its merge {merge}")
+    measure(folder, kind, SIZES[0], "ray")
 
 
-def on_ray(folder: Path) -> None:
-    small, large = (measure(folder, rows, "ray") for rows in SIZES_ON_RAY)
-    print(f"on Ray, each further block takes {for_a_block(small, large, 'merging')} of the step's own process")
+def ray_costs() -> None:
+    """What a pass takes of the step's own process, where the work on a block is nothing."""
+    from headrace.engines.blocks import Block
+    from headrace.engines.opening import open_engine
+    from headrace.engines.ray_task import task_count
+
+    with tempfile.TemporaryDirectory() as folder, open_engine("ray", Path(folder)) as engine:
+        blocks = [Block(number, slice(0, 1), Path(folder)) for number in range(_EMPTY_BLOCKS)]
+        list(engine.map(len, blocks[:100]))  # the first pass starts the workers
+        start = time.process_time()
+        list(engine.map(len, blocks))
+        seconds, tasks = time.process_time() - start, task_count(len(blocks), 1)
+    print(f"on Ray, a task of {len(blocks) // tasks} blocks takes {1e3 * seconds / tasks:.1f} ms of the step's process")
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--once"]:
         preprocess(*sys.argv[2:])
     else:
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(sys.argv[1] if sys.argv[1:] else name).absolute()
-            in_process(folder)
-            on_ray(folder)
+        for each in ("table", "series"):
+            with tempfile.TemporaryDirectory() as name:
+                growth(Path(sys.argv[1] if sys.argv[1:] else name).absolute(), each)
+        ray_costs()

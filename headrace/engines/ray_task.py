@@ -15,8 +15,9 @@ from headrace import __version__, events
 from headrace.errors import HeadraceError
 from headrace.memory import keep_freed_memory
 
-# Starting a task costs more than a light pass over a block, so where there are many, a task takes several.
-_TASKS_FOR_A_CORE, _MOST_BLOCKS_IN_A_TASK = 4, 8
+# A task costs the step's process more than a light pass over a block costs a node, so it takes several blocks. Spare
+# tasks even out the nodes' load, which on a large cluster is not worth their cost.
+_TASKS_FOR_A_CORE, _ENOUGH_TASKS, _MOST_BLOCKS_IN_A_TASK = 4, 1_000, 32
 # A task is given one core.
 _ONE_THREAD = dict.fromkeys(["POLARS_MAX_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"], "1")
 
@@ -37,6 +38,11 @@ class Done:
     said: list[events.Event] = field(default_factory=list)
 
 
+def task_count(blocks: int, cores: int) -> int:
+    wanted = max(cores, min(_TASKS_FOR_A_CORE * cores, _ENOUGH_TASKS), math.ceil(blocks / _MOST_BLOCKS_IN_A_TASK))
+    return min(blocks, wanted)
+
+
 def run_tasks(task: Task, blocks: list[bytes]) -> Generator[bytes, None, None]:
     """Each block's pickled `Done`, in order. Ray places the tasks, and repeats those of a node that is lost."""
     os.environ.setdefault("RAY_DATA_USAGE_DISABLED", "1")
@@ -46,8 +52,7 @@ def run_tasks(task: Task, blocks: list[bytes]) -> Generator[bytes, None, None]:
     settings = ray.data.DataContext.get_current()
     settings.execution_options.preserve_order = True
     settings.enable_progress_bars = settings.print_on_execution_start = False
-    cores = int(ray.cluster_resources().get("CPU", 0))
-    tasks = min(len(blocks), max(_TASKS_FOR_A_CORE * cores, math.ceil(len(blocks) / _MOST_BLOCKS_IN_A_TASK)))
+    tasks = task_count(len(blocks), int(ray.cluster_resources().get("CPU", 0)))
     rows = ray.data.from_items([{"block": each} for each in blocks], override_num_blocks=tasks)
     for row in rows.map(lambda row: {"done": _run(task, row["block"])}, num_cpus=1).iter_rows():
         yield row["done"]

@@ -77,3 +77,13 @@ def test_joining_is_tried_again_only_when_the_head_lost_the_client_s_server(reas
     with pytest.raises(HeadraceError, match=reason) if failures >= attempts else nullcontext():
         ray_engine._join("ray://head:10001")
     assert len(tried) == attempts
+
+
+@pytest.mark.parametrize(
+    ("blocks", "cores", "tasks"),
+    [(3, 16, 3), (100, 2, 8), (3_200, 2, 100), (5_000, 400, 1_000), (5_000, 1_600, 1_600), (40, 0, 2)],
+)
+def test_every_core_gets_a_task_and_a_large_cluster_no_spare_ones(blocks, cores, tasks):
+    from headrace.engines.ray_task import task_count
+
+    assert task_count(blocks, cores) == tasks

@@ -51,7 +51,9 @@ class TableBlock(Block):
 def store(columns: list[pl.Series], file: Place) -> None:
     """Under positions: Polars reads some names, such as *, as patterns."""
     with writing(file) as opened:
-        pl.DataFrame([each.alias(str(at)) for at, each in enumerate(columns)]).write_ipc(opened, record_batch_size=_ONE_BATCH)
+        pl.DataFrame([each.alias(str(at)) for at, each in enumerate(columns)]).write_ipc(
+            opened, record_batch_size=_ONE_BATCH
+        )
 
 
 def _read(file: Place, positions: list[int], few: bool) -> dict[str, pl.Series]:
