@@ -132,6 +132,18 @@ def test_blocks_and_engines_give_the_dataset_of_one_block(table, settings, monke
     np.testing.assert_equal(sharded.gather(np.arange(len(sharded))), (one.features[:], one.labels[:]))
 
 
+def test_files_and_blocks_without_rows_change_nothing(monkeypatch):
+    Path("files").mkdir()
+    (frame := shops()).to_csv("t.csv", index=False)
+    frame[:0].to_csv("files/a.csv", index=False)
+    Path("files/b.csv").write_text(frame[:100].to_csv(index=False) + ",,,,,,,\n" * 600)
+    frame[100:].to_csv("files/c.csv", index=False)
+    preprocess_series(Path("t.csv"), Path("whole"), **COMMON)
+    shrink(monkeypatch, 1_100)
+    preprocess_series(Path("files"), Path("apart"), **COMMON, engine="ray")
+    assert with_sums_rounded(contents("apart")) == with_sums_rounded(contents("whole"))
+
+
 def test_a_fault_is_named_by_its_first_row_in_the_file(monkeypatch):
     changed([20, 130, 200], "weight", -1)[::-1].to_csv("t.csv", index=False)
     shrink(monkeypatch, 1_100)
@@ -204,9 +216,9 @@ def kinds(tmp_path_factory):
     return found
 
 
-def written(kind, path, future, engine):
+def written(kind, path, future, engine, keep=()):
     with TableOutput(Destination(Path("out.parquet")), "parquet", False, engine) as output:
-        request = PredictRequest(Path(path), [], None, None)
+        request = PredictRequest(Path(path), list(keep), None, None)
         kind.write_predictions(Checksum(kind.info.window.horizon), request, output, future)
         output.finish()
     return pl.read_parquet(Path("out.parquet").read_bytes())
@@ -286,6 +298,15 @@ def test_files_may_differ_in_their_types(kinds, monkeypatch):
     (frame := shops())[:100].assign(price=5).to_parquet("files/a.parquet")
     frame[100:].to_parquet("files/b.parquet")
     check_alike(kinds["known"], frame, monkeypatch, path="files")
+
+
+@pytest.mark.parametrize("coded", [pl.Categorical, pl.Enum(["sun", "rain", *(f"shop {each}" for each in range(10))])])
+def test_coded_and_empty_columns_are_sorted_with_their_rows(coded, kinds, monkeypatch):
+    frame = pl.from_pandas(TABLES["shuffled"]()).cast({"shop": coded, "sky": coded}).with_columns(no=None)
+    frame.write_parquet("t.parquet")
+    check_alike(kinds["known"], frame, monkeypatch, path="t.parquet")
+    kept = written(kinds["known"], "t.parquet", True, Scattered(), names := ["id", "sky", "no"])[names]
+    assert kept.height == 9 and set(kept.rows()) < set(frame[names].rows())
 
 
 def test_a_model_that_does_not_record_what_its_time_columns_hold(monkeypatch):

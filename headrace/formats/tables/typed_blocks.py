@@ -15,7 +15,6 @@ from headrace.storage.places import Place, writing
 
 PARSED, DERIVED = "parsed.arrow", "derived.arrow"
 _FEW_COLUMNS = 4  # in a bucket each takes requests of its own, so for more the whole file is quicker
-_ONE_BATCH = 2**31  # columns in several pieces would be copied at every reading
 Stored = dict[str, tuple[str, int]]  # each column's file, and its position there
 
 
@@ -50,10 +49,10 @@ class TableBlock(Block):
 
 def store(columns: list[pl.Series], file: Place) -> None:
     """Under positions: Polars reads some names, such as *, as patterns."""
-    with writing(file) as opened:
-        pl.DataFrame([each.alias(str(at)) for at, each in enumerate(columns)]).write_ipc(
-            opened, record_batch_size=_ONE_BATCH
-        )
+    # In one piece, or every reading would copy them.
+    table = pyarrow.table(pl.DataFrame([each.alias(str(at)) for at, each in enumerate(columns)]).rechunk())
+    with writing(file) as opened, pyarrow.ipc.new_file(opened, table.schema) as writer:
+        writer.write_table(table)
 
 
 def _read(file: Place, positions: list[int], few: bool) -> dict[str, pl.Series]:
