@@ -166,6 +166,20 @@ def test_no_data_passes_through_the_step_and_a_killed_node_changes_nothing(joine
     pd.testing.assert_frame_equal(pd.concat(parts, ignore_index=True), pd.read_csv("here.csv"), rtol=1e-5)
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("written", ["sorted/", "features.npy"])
+def test_a_node_may_be_killed_while_a_series_is_sorted_or_written(written, joined, s3, monkeypatch):
+    monkeypatch.setattr("headrace.formats.tables.text.BLOCK_BYTES", 60_000)
+    sales(9_000, 0).sample(frac=1, random_state=0).to_csv("data.csv", index=False)
+    publish(Path("data.csv"), f"{s3.uri}/data.csv")
+    settings = {"label": "sales", "time": "day", "group": "store", "lookback": 14, "horizon": 3}
+    step("preprocess_series", data="data.csv", dataset="dataset", **settings)
+    killed_at = killing_the_worker(joined, s3, written)
+    step("preprocess_series", data=f"{s3.uri}/data.csv", dataset=f"{s3.uri}/dataset", engine="ray", **settings)
+    joined.start_worker()
+    assert killed_at and contents(f"{s3.uri}/dataset") == contents("dataset")
+
+
 @pytest.mark.parametrize("address", ["address", "client_address"])
 def test_a_step_finds_the_cluster_by_ray_address(address, nodes, s3):
     customers(500).to_csv("data.csv", index=False)

@@ -65,9 +65,11 @@ def test_each_of_two_workers_downloads_about_half(s3, monkeypatch):
             stack.callback(workers[-1].kill)
         assert [each.wait(300) for each in workers] == [0, 0]
     chief, other = (each.carried - described for each in relays)  # with the requests and the headers
-    print(f"beside {described:,} bytes of manifests, of {whole:,}: the chief {chief:,}, the other worker {other:,}")
+    print(f"beside {described:,} bytes of manifests, of {whole:,} ({sum(files.values()):,} with the rest):")
+    print(f"the chief {chief:,}, the other worker {other:,}")
     # The chief also calibrates on all of the validation split, and keeps a key of each example.
     assert 0.45 < other / whole < 0.58 and 0.5 < chief / whole < 0.72
+    assert chief < sum(files.values()) / 2
     training = load_model("model-0").manifest["training"]
     assert training["devices"].startswith("2 workers") and training["settings"]["stream"]
     assert training["epochs"][0]["val_accuracy"] > 0.9 and training["epochs"][-1]["val_accuracy"] > 0.95
