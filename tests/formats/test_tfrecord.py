@@ -111,3 +111,12 @@ def test_damage_and_other_records_are_named(save, tf):
             read("data.tfrecord")
     with pytest.raises(HeadraceError, match="the feature 'a' is of several kinds: bytes_list, int64_list"):
         read(save("data.tfrecord", [{"a": 1}, {"a": "one"}]))
+
+
+def test_keep_copies_single_values_and_refuses_what_was_not_read(save):
+    path = save("a.tfrecord", [{"id": 2**53 + 1, "tags": ["a"], "image": b"\xff"}, {"id": 2, "tags": ["a", "b"]}])
+    source = TableSource(path, keep=["id"])
+    assert source.first_batch.frame[source.kept["id"]].to_list() == [2**53 + 1, 2]
+    for name in ("tags", "image"):
+        with pytest.raises(HeadraceError, match=f"cannot copy '{name}' from a.tfrecord, because it holds lists"):
+            TableSource(path, keep=[name])

@@ -1,7 +1,7 @@
 """CSV and its relatives, as frames of text, without the rows that are not data."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain, pairwise
 from typing import Literal
 
@@ -37,6 +37,9 @@ class DelimitedFile:
         # A nameless column counts, as in pandas' index, unless it only trails the table.
         named = max(position for position, each in enumerate(self.layout.names) if each) + 1
         self.names = [each or f"column_{position + 1}" for position, each in enumerate(self.layout.names[:named])]
+
+    def types(self, positions: Sequence[int]) -> list[set[pl.DataType]]:
+        return [{pl.String()} for _ in positions]
 
     def notes(self, remarks: Remarks) -> list[str]:
         skipped = [count(self.layout.title_rows, "row") + " above the header"] if self.layout.title_rows else []

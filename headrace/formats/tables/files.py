@@ -1,7 +1,7 @@
 """Opening one table file by its content: delimited text, Parquet, JSON Lines, TFRecord or .xlsx."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import polars as pl
@@ -24,6 +24,9 @@ class TableFile(Protocol):
 
     def frames(self) -> Iterator[pl.DataFrame]:
         """With the columns in the order of `names`, under any names."""
+
+    def types(self, positions: Sequence[int]) -> list[set[pl.DataType]]:
+        """For each of these columns, the types that it is stored with anywhere in the file."""
 
 
 def open_table_file(text: TextFile, name: str, skip: Skip = "auto", notes: list[str] | None = None) -> TableFile:

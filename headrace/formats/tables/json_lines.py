@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import polars as pl
 
@@ -16,6 +16,8 @@ from headrace.formats.tables.text import TextFile
 _NOT_JSON = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN|-?Infinity')
 _IN_JSON = {b"NaN": b"null", b"Infinity": b'"inf"', b"-Infinity": b'"-inf"'}
 
+Types = dict[str, set[pl.DataType]]  # each block finds a column's type by itself
+
 
 class JsonLinesFile:
     separator = ""
@@ -23,16 +25,24 @@ class JsonLinesFile:
     def __init__(self, text: TextFile, name: str) -> None:
         self.name = name
         self.rows = 0
-        self.names: list[str] = []
         self._text = text
+        self._types: Types = {}
 
-    def measure(self, span: Span | None = None) -> tuple[int, list[str]]:
+    @property
+    def names(self) -> list[str]:
+        return list(self._types)
+
+    def types(self, positions: Sequence[int]) -> list[set[pl.DataType]]:
+        return [self._types[self.names[at]] for at in positions]
+
+    def measure(self, span: Span | None = None) -> tuple[int, Types]:
         """A key may first appear on the last line, so finding the columns takes a pass of its own."""
-        shapes = [(frame.height, frame.columns) for frame in self._blocks(span)]
-        return sum(height for height, _ in shapes), list(dict.fromkeys(name for _, names in shapes for name in names))
+        return _types_in(self._blocks(span))
 
-    def add_measured(self, rows: int, names: list[str]) -> None:
-        self.rows, self.names = self.rows + rows, list(dict.fromkeys([*self.names, *names]))
+    def add_measured(self, rows: int, types: Types) -> None:
+        self.rows += rows
+        for name, own in types.items():
+            self._types.setdefault(name, set()).update(own)
 
     def frames(self, span: Span | None = None) -> Iterator[pl.DataFrame]:
         for frame in self._blocks(span):
@@ -48,9 +58,10 @@ class JsonLinesFile:
                 block = _NOT_JSON.sub(lambda found: found[1] or _IN_JSON[found[0]], block)
             frames = list(self._read(block, line))
             if len(frames) > 1:
-                frames = [pl.DataFrame([as_text(each) for each in frame]) for frame in frames]
+                mixed = {name for name, own in _types_in(frames)[1].items() if len(own - {pl.Null()}) > 1}
+                frames = [pl.DataFrame([as_text(c) if c.name in mixed else c for c in frame]) for frame in frames]
             if frames:
-                yield pl.concat(frames, how="diagonal")
+                yield pl.concat(frames, how="diagonal_relaxed")
             line += block.count(b"\n")
 
     def _read(self, block: bytes, line: int) -> Iterator[pl.DataFrame]:
@@ -67,4 +78,15 @@ class JsonLinesFile:
             yield from self._read(block[:cut], line)
             yield from self._read(block[cut:], line + block.count(b"\n", 0, cut))
         else:
-            yield flatten(frame)
+            # Arrow has no integers beyond 64 bits. As text they stay exact, as they do in a CSV file.
+            yield pl.DataFrame([as_text(each) if each.dtype == pl.Int128 else each for each in flatten(frame)])
+
+
+def _types_in(frames: Iterable[pl.DataFrame]) -> tuple[int, Types]:
+    """With the number of rows."""
+    rows, types = 0, Types()
+    for frame in frames:
+        rows += frame.height
+        for name, dtype in frame.schema.items():
+            types.setdefault(name, set()).add(dtype)
+    return rows, types

@@ -1,8 +1,9 @@
 """Parquet, with each column in a type that the rest of the reader knows."""
 
 import json
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ import pyarrow as pa
 
 from headrace.errors import HeadraceError, shorten
 from headrace.formats.tables.columns import flatten
+from headrace.formats.tables.output import value_text
 from headrace.formats.tables.text import Readable
 
 _CELLS_PER_FRAME = 2_000_000
 _EXTENSION = b"ARROW:extension:"
+_NOT_IN_POLARS = re.compile(r"decimal256|decimal\d+\(\d+, -|tz=[-+]|extension<")  # within an Arrow type's name
 # pandas counts periods from 1970 in these units, which are NumPy's.
 _PERIOD_UNITS = {"T": "m", "min": "m", "H": "h", "S": "s", "L": "ms", "U": "us", "N": "ns"}
 _WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
@@ -25,20 +28,18 @@ class ParquetFile:
     separator = ""
 
     def __init__(self, path: Readable, name: str) -> None:
-        import pyarrow.parquet
-
         self.name = name
         self._path = path
-        try:
-            with path.open("rb") as file:
-                footer = pyarrow.parquet.read_metadata(file)
-        except (pa.ArrowException, OSError) as error:
-            raise self._damaged(error) from None
+        footer = self._footer()
         schema = footer.schema.to_arrow_schema()
         self.rows: int = footer.num_rows
         self._group_rows = [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
         self._fields = [each for each in schema.names if not each.startswith("__index_level_")]
         self.names = _as_frame(pa.Table.from_batches([], schema).select(self._fields)).columns
+
+    def types(self, positions: Sequence[int]) -> list[set[pl.DataType]]:
+        empty = pa.Table.from_batches([], self._footer().schema.to_arrow_schema())
+        return [{each.dtype} for each in self._as_stored(empty, positions)]
 
     def spans(self) -> list[range]:
         """Runs of row groups, each of about one frame where the groups are small."""
@@ -49,7 +50,8 @@ class ParquetFile:
                 first, cells = group, 0
         return found
 
-    def frames(self, span: range | None = None) -> Iterator[pl.DataFrame]:
+    def frames(self, span: range | None = None, copied: Sequence[int] = ()) -> Iterator[pl.DataFrame]:
+        """The columns at the positions in `copied` come once more at the end, in the types that the file has."""
         import pyarrow.parquet
 
         rows = max(100, _CELLS_PER_FRAME // max(1, len(self.names)))
@@ -57,7 +59,23 @@ class ParquetFile:
             with self._path.open("rb") as file:
                 reader = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
                 for batch in reader.iter_batches(rows, None if span is None else list(span), columns=self._fields):
-                    yield _as_frame(pa.Table.from_batches([batch]))
+                    table = pa.Table.from_batches([batch])
+                    columns = [*_as_frame(table), *self._as_stored(table, copied)]
+                    yield pl.DataFrame([each.alias(str(at)) for at, each in enumerate(columns)])
+        except (pa.ArrowException, OSError) as error:
+            raise self._damaged(error) from None
+
+    def _as_stored(self, table: Any, positions: Sequence[int]) -> list[pl.Series]:
+        names = [self.names[at] for at in positions]
+        fields = [field for field in self._fields if any(f"{name}.".startswith(f"{field}.") for name in names)]
+        return list(map(_as_frame(table.select(fields), as_stored=True).get_column, names))
+
+    def _footer(self) -> Any:
+        import pyarrow.parquet
+
+        try:
+            with self._path.open("rb") as file:
+                return pyarrow.parquet.read_metadata(file)
         except (pa.ArrowException, OSError) as error:
             raise self._damaged(error) from None
 
@@ -65,12 +83,12 @@ class ParquetFile:
         return HeadraceError(f"{self.name} is a damaged Parquet file: {shorten(str(error), 200)}")
 
 
-def _as_frame(table: Any) -> pl.DataFrame:
-    columns = [_plain(field, values).alias(field.name) for field, values in zip(table.schema, table, strict=True)]
-    return flatten(pl.DataFrame(columns))
+def _as_frame(table: Any, as_stored: bool = False) -> pl.DataFrame:
+    pairs = zip(table.schema, table, strict=True)
+    return flatten(pl.DataFrame([_column(field, values, as_stored).alias(field.name) for field, values in pairs]))
 
 
-def _plain(field: Any, values: Any) -> pl.Series:
+def _column(field: Any, values: Any, as_stored: bool) -> pl.Series:
     """An extension type comes as a type where its library is loaded, and else as the field's metadata."""
     kind, metadata = field.type, field.metadata or {}
     extension, settings = metadata.get(_EXTENSION + b"name", b"").decode(), metadata.get(_EXTENSION + b"metadata")
@@ -83,13 +101,27 @@ def _plain(field: Any, values: Any) -> pl.Series:
         return pl.Series([each and str(uuid.UUID(bytes=each)) for each in values.to_pylist()], dtype=pl.String)
     if extension == "arrow.bool8":
         return pl.Series(values) != 0
-    if extension == "arrow.json":
+    if extension == "arrow.json" and not as_stored:
         return pl.Series(values).cast(pl.Binary)  # which is left out, as lists are
     if pa.types.is_dictionary(kind):
-        return _plain(pa.field("", kind.value_type), values.cast(kind.value_type))
+        return _column(pa.field("", kind.value_type), values.cast(kind.value_type), as_stored)
     if pa.types.is_struct(kind) and kind.num_fields:
-        parts = {each.name: _plain(each, part) for each, part in zip(kind, values.flatten(), strict=True)}
+        parts = {each.name: _column(each, part, as_stored) for each, part in zip(kind, values.flatten(), strict=True)}
         return pl.DataFrame(parts).to_struct()
+    return _stored(kind, values) if as_stored else _simplified(kind, values)
+
+
+def _stored(kind: Any, values: Any) -> pl.Series:
+    if not _NOT_IN_POLARS.search(str(kind)):
+        return pl.Series(values)
+    if pa.types.is_timestamp(kind):
+        return pl.Series(values.cast(pa.timestamp(kind.unit, "UTC")))
+    if pa.types.is_decimal(kind):
+        return pl.Series(values.cast(pa.string()))
+    return pl.Series([None if each is None else value_text(each) for each in values.to_pylist()], dtype=pl.String)
+
+
+def _simplified(kind: Any, values: Any) -> pl.Series:
     if pa.types.is_nested(kind):
         return pl.Series([None if each is None else str(each).encode() for each in values.to_pylist()], dtype=pl.Binary)
     if pa.types.is_decimal(kind):  # as text a whole number stays exact, and any other is read as from a text file

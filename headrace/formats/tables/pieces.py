@@ -7,6 +7,7 @@ import polars as pl
 
 from headrace.engines.engine import Engine
 from headrace.formats.tables import text as text_files
+from headrace.formats.tables.copies import Copy
 from headrace.formats.tables.delimited import DelimitedFile
 from headrace.formats.tables.files import TableFile
 from headrace.formats.tables.json_lines import JsonLinesFile
@@ -35,19 +36,36 @@ class Piece:
     is_plain_text: bool  # neither packed nor a workbook
     cells: Cells
     span: Span | range | None = None
+    copies: Sequence[Copy] = ()
+
+    def types(self, names: Sequence[str]) -> list[set[pl.DataType]]:
+        positions = self._positions(names)
+        found = dict(zip(positions, self.file.types(positions), strict=True))
+        return [found[at] if isinstance(at := self.cells[name], int) else {pl.String()} for name in names]
 
     def batches(self, numbers: Collection[str], remarks: Remarks) -> Iterator[Batch]:
-        for frame in self._frames({at for name in numbers if isinstance(at := self.cells[name], int)}, remarks):
+        copied = self._positions([each.column for each in self.copies])
+        stored: dict[int | str | None, int] = {}
+        if isinstance(self.file, ParquetFile):
+            stored = {at: place for place, at in enumerate(copied, len(self.file.names))}
+        for frame in self._frames(set(self._positions(numbers)) - set(copied), copied, remarks):
             if frame.height:
                 columns = [_column(frame, where).alias(name) for name, where in self.cells.items()]
+                for copy in self.copies:
+                    where = self.cells[copy.column]
+                    columns.append(copy.make(_column(frame, stored.get(where, where)), self.file.name))
                 yield Batch(pl.DataFrame(columns), self.number)
         remarks.assumed = self.text.assumed
 
-    def _frames(self, numbers: Collection[int], remarks: Remarks) -> Iterator[pl.DataFrame]:
+    def _positions(self, names: Collection[str]) -> list[int]:
+        return [at for name in names if isinstance(at := self.cells[name], int)]
+
+    def _frames(self, numbers: Collection[int], copied: list[int], remarks: Remarks) -> Iterator[pl.DataFrame]:
         file, span = self.file, self.span
-        if isinstance(span, range):
-            assert isinstance(file, ParquetFile)
-            return file.frames(span)
+        if isinstance(file, ParquetFile):
+            assert not isinstance(span, Span)
+            return file.frames(span, copied)
+        assert not isinstance(span, range)
         if isinstance(file, DelimitedFile):
             return file.frames(span, numbers, remarks)
         return file.frames(span) if isinstance(file, JsonLinesFile) else file.frames()

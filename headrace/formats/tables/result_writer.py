@@ -1,6 +1,5 @@
 """A query's result to Parquet, a batch at a time, when only its cells tell each column's type."""
 
-import json
 import shutil
 import tempfile
 from collections import Counter
@@ -17,6 +16,7 @@ import pyarrow.parquet as pq
 
 from headrace import events
 from headrace.errors import HeadraceError, count, listing
+from headrace.formats.tables.output import value_text
 
 _LONG_WHOLE = pa.decimal128(38, 0)  # such as an id that is too long for 64 bits, and that a float would round
 _NUMBERS = [pa.int64(), _LONG_WHOLE, pa.float64()]  # from the narrowest
@@ -117,28 +117,13 @@ def _as_array(cells: Sequence[Any], kind: Any) -> Any:
     return pa.array(cells, kind)
 
 
-def _as_text(cell: Any) -> str:
-    if isinstance(cell, list | tuple | dict):
-        return json.dumps(cell, ensure_ascii=False, default=_in_json)
-    if isinstance(cell, bytes | bytearray | memoryview):
-        return cell.hex()
-    # A whole number is spelled alike whether or not its column was one of floats for a while.
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
-
-
-def _in_json(cell: Any) -> Any:
-    if isinstance(cell, Decimal):
-        return int(cell) if cell.is_finite() and cell == int(cell) else float(cell)
-    return _as_text(cell)
-
-
 # The Python type that Arrow takes as it is, and how to make that of any other.
 _CONVERSIONS: dict[Any, tuple[Any, Any]] = {
     pa.int64(): (int, int),
     _LONG_WHOLE: (int, int),
     pa.float64(): (float, float),
     pa.binary(): (bytes, bytes),
-    pa.string(): (str, _as_text),
+    pa.string(): (str, value_text),
 }
 
 

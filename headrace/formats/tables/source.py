@@ -1,17 +1,20 @@
 """The one table reader: a file, a folder or a glob, as a stream of frames with the same columns."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
+import polars as pl
+
 from headrace.engines.engine import LOCAL, Engine, Result
 from headrace.errors import HeadraceError, listing
+from headrace.formats.tables.copies import Copy
 from headrace.formats.tables.delimited import DelimitedFile, Skip
 from headrace.formats.tables.files import TableFile, open_table_file
 from headrace.formats.tables.folders import DELTA_LOG, choose_table_files, partition_values
-from headrace.formats.tables.json_lines import JsonLinesFile
+from headrace.formats.tables.json_lines import JsonLinesFile, Types
 from headrace.formats.tables.names import MAX_COLUMNS, clean_name, find_column, too_many_columns
 from headrace.formats.tables.pieces import Batch, Cells, Piece, cut, in_blocks
 from headrace.formats.tables.remarks import Remarks
@@ -25,7 +28,10 @@ ByFile = dict[int, Remarks]
 
 
 class TableSource:
-    """`more` holds further locations with the same columns, by a name that their files' names then start with."""
+    """`more` holds further locations with the same columns, by a name that their files' names then start with.
+
+    Each batch also has an exact copy of each column in `keep`. `kept` maps those columns' names to their copies'.
+    """
 
     def __init__(
         self,
@@ -34,6 +40,7 @@ class TableSource:
         skip: Skip = "auto",
         more: Mapping[str, Place] | None = None,
         engine: Engine = LOCAL,
+        keep: Sequence[str] = (),
     ) -> None:
         self.name, self.engine = location.name, engine
         self.locations = {name: engine.reachable(place) for name, place in {"": location, **(more or {})}.items()}
@@ -56,6 +63,9 @@ class TableSource:
         self.separator = self.files[0].separator
         self.columns = list(_cells_of(self.files[0]))
         self._wholes = [replace(whole, cells=self._match_columns(whole.file)) for whole in self._wholes]
+        copies = self._plan_copies(list(dict.fromkeys(self.find(name, "keep") for name in keep))) if keep else []
+        self._wholes = [replace(whole, copies=copies) for whole in self._wholes]
+        self.kept = {each.column: each.name for each in copies}
 
     def _find_files(self, location: Place) -> dict[str, Place]:
         found = files_in(location)
@@ -67,7 +77,7 @@ class TableSource:
         return {name: found[name] for name in [name for name in names if size_of(found[name])] or names}
 
     def _measure_json(self) -> None:
-        def measure(piece: Piece) -> tuple[int, list[str]]:
+        def measure(piece: Piece) -> tuple[int, Types]:
             assert isinstance(piece.file, JsonLinesFile)
             return piece.file.measure(piece.span if isinstance(piece.span, Span) else None)
 
@@ -76,6 +86,12 @@ class TableSource:
         for piece, found in zip(pieces, [each for block in measured for each in block], strict=True):
             assert isinstance(piece.file, JsonLinesFile)
             piece.file.add_measured(*found)
+
+    def _plan_copies(self, names: list[str]) -> list[Copy]:
+        types: list[set[pl.DataType]] = [set() for _ in names]
+        for found in self.engine.map_each(lambda whole: whole.types(names), self._wholes):
+            types = list(map(set.union, types, found))
+        return list(map(Copy.of, names, types))
 
     def new_notes(self) -> list[str]:
         """What was assumed and what was skipped, once. Call it when the table has been read."""

@@ -4,7 +4,7 @@ import re
 import struct
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -84,6 +84,13 @@ class TFRecordFile:
     @property
     def names(self) -> list[str]:
         return [column for name, each in sorted(self.features.items()) for column in each.columns(name)]
+
+    def types(self, positions: Sequence[int]) -> list[set[pl.DataType]]:
+        none = pl.Series([], dtype=pl.List(pl.Null))
+        columns = [cells for name, each in sorted(self.features.items()) for cells in each.cells(name, none)]
+        if unread := [self.names[at] for at in positions if columns[at].dtype == pl.Binary]:
+            raise HeadraceError(f"`keep` cannot copy '{unread[0]}' from {self.name}, because it holds lists or bytes.")
+        return [{columns[at].dtype} for at in positions]
 
     def frames(self) -> Iterator[pl.DataFrame]:
         for stored, rows in (

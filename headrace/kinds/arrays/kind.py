@@ -17,6 +17,7 @@ from headrace.datasets.moments import Scaling
 from headrace.datasets.rows import hash_ids
 from headrace.formats.galleries import TILE
 from headrace.formats.npy import fit_length, read_array
+from headrace.formats.tables.delimited import Skip
 from headrace.formats.tables.parts import Part, TableOutput
 from headrace.formats.tables.source import TableSource
 from headrace.kinds.arrays.listing import ArrayFiles
@@ -25,7 +26,7 @@ from headrace.kinds.arrays.spectrograms import Spectrogram
 from headrace.kinds.files.blocks import Reader, map_blocks, numbered
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
 from headrace.kinds.request import Request
-from headrace.kinds.table.predictions import beside
+from headrace.kinds.table.predictions import Selection, beside
 from headrace.storage.places import Place
 
 if TYPE_CHECKING:
@@ -103,9 +104,10 @@ class ArraysKind(Kind[ArraysManifest]):
         if future:
             self.future(model, request)  # which refuses
         files, parts = ArrayFiles.find(request.data, output.engine), output.parts
-        source = TableSource(files.manifest, request.encoding, "none" if request.skip == "none" else "auto")
+        skip: Skip = "none" if request.skip == "none" else "auto"
+        source = TableSource(files.manifest, request.encoding, skip, keep=request.keep)
         column = source.find(self.info.array.path, "the column of file names")
-        kept = list(dict.fromkeys([column, *(source.find(name, "keep") for name in request.keep)]))
+        kept = Selection({column: column} | source.kept)
 
         def read(content: Path | bytes, name: str) -> np.ndarray:
             with naming(name, 0):
@@ -116,12 +118,12 @@ class ArraysKind(Kind[ArraysManifest]):
             number, rows, own = block
             batches = self._batches(reader.map(read, own, names_in(rows[column])))
             found = pl.concat(map(self.task.columns, model.predict_batches(batches)))
-            return parts.write(number, [beside(rows, kept, found)])
+            return parts.write(number, [beside(rows, found)])
 
         # A block of the manifest names far more than a block of arrays, so it is read here and cut again.
         rows_before = blocks_before = 0
         for batch in source.batches():
-            rows, located = pl.DataFrame([batch.frame[name] for name in kept]), []
+            rows, located = kept(batch.frame), []
             for number, name in enumerate(names_in(rows[column]), rows_before):
                 with naming(name, number):
                     located.append(files.locate(name))

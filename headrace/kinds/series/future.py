@@ -28,7 +28,7 @@ def future_rows(model: Predictor, data: Any, info: SeriesManifest) -> Iterator[p
     cadence = info.cadence or rows.cadence()
     checks = FutureChecks(info, rows.extents, rows.times.parts, cadence, lambda name, at: rows.frame[name].gather(at))
     steps = FutureSteps(rows, info, cadence)
-    yield steps.forecast(model, [], checks.judge([steps.findings()]))
+    yield steps.forecast(model, {}, checks.judge([steps.findings()]))
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,8 @@ class FutureSteps:
             ],
         )
 
-    def forecast(self, model: Predictor, keep: list[str], fractions: list[bool]) -> pl.DataFrame:
+    def forecast(self, model: Predictor, keep: dict[str, str], fractions: list[bool]) -> pl.DataFrame:
+        """`keep` maps the names of further columns to the names that the rows have for them."""
         info, frame = self._info, self._rows.frame
         batches = (batch for batch, _ in window_batches(self._rows.inputs, self._first - info.window.lookback, info))
         made = list(model.predict_batches(batches))
@@ -88,7 +89,7 @@ class FutureSteps:
         named = [frame[group].gather(np.repeat(self._first - 1, len(self._steps)))] if group else []
         named += map(_readable, info.time, self._times, fractions)
         named += [] if info.time else [pl.Series("step", np.tile(self._steps + 1, len(self._first)))]
-        named += map(self._cells, keep)
+        named += [self._cells(own).alias(name) for name, own in keep.items()]
         if clashes := [each.name for each in named if each.name in columns]:
             raise HeadraceError(f"the column '{clashes[0]}' has the name of a column of the predictions.")
         return pl.DataFrame(named).hstack(pl.DataFrame(columns))

@@ -126,10 +126,9 @@ class SeriesKind(Kind[SeriesManifest]):
         return future_rows(model, data, self.info)
 
     def write_predictions(self, model: Predictor, request: PredictRequest, output: TableOutput, future: bool) -> None:
-        source = TableSource(request.data, request.encoding, request.skip, engine=output.engine)
-        keep = list(dict.fromkeys(source.find(name, "keep") for name in request.keep))
+        source = TableSource(request.data, request.encoding, request.skip, engine=output.engine, keep=request.keep)
         with output.engine.scratch() as folder:
-            (write_future if future else write_forecasts)(model, self.info, source, keep, folder, output)
+            (write_future if future else write_forecasts)(model, self.info, source, folder, output)
 
     def _in_row_order(self, model: Predictor, data: Any, rows: int) -> Outputs:
         """Windows come in time order. A row with too short a past has no forecast."""

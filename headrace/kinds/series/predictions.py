@@ -21,7 +21,7 @@ _CELLS = 4_000_000  # read and forecast, in one
 
 
 def write_forecasts(
-    model: Predictor, info: SeriesManifest, source: TableSource, keep: list[str], folder: Place, output: TableOutput
+    model: Predictor, info: SeriesManifest, source: TableSource, folder: Place, output: TableOutput
 ) -> None:
     """A row for each of the source's. Forecasts are sent back to the blocks that their rows came from."""
     select, engine, mail, parts = (
@@ -30,7 +30,8 @@ def write_forecasts(
         folder / "mail",
         output.parts,
     )
-    names = list(dict.fromkeys([*select.names.values(), *keep]))
+    kept, copies = Selection(source.kept), list(source.kept.values())
+    names = list(dict.fromkeys([*select.names.values(), *copies]))
     blocks = store_blocks(source, names, size := _part_rows(info, names), folder / "raw")
     rows = SortedRows(blocks, select, info, size, folder)
     check_windows(rows.extents, info)
@@ -57,7 +58,7 @@ def write_forecasts(
             frame = inbox.frame()
             values[:, frame["row"].to_numpy() - block.rows.start] = frame.drop("row").to_numpy().T
         forecasts = pl.DataFrame(dict(zip(columns, values, strict=True)), nan_to_null=True)
-        return parts.write(block.number, [beside(block.frame(keep), keep, forecasts) if keep else forecasts])
+        return parts.write(block.number, [beside(kept(block.frame(copies)), forecasts) if copies else forecasts])
 
     addressed = list(zip(blocks.each, inboxes(mail, receipts, len(blocks.each)), strict=True))
     for part in engine.map(write, addressed, "writing"):
@@ -65,11 +66,13 @@ def write_forecasts(
 
 
 def write_future(
-    model: Predictor, info: SeriesManifest, source: TableSource, keep: list[str], folder: Place, output: TableOutput
+    model: Predictor, info: SeriesManifest, source: TableSource, folder: Place, output: TableOutput
 ) -> None:
     """Only the parts in which a history ends are forecast."""
-    keep = [name for name in keep if name != info.split.group and all(name != each.name for each in info.time)]
-    select, engine, parts = Selection.find([*names_to_read(info), *keep], source), source.engine, output.parts
+    written = {info.split.group, *(each.name for each in info.time)}
+    keep = {name: copy for name, copy in source.kept.items() if name not in written}
+    select = Selection(Selection.find(names_to_read(info), source).names | {copy: copy for copy in keep.values()})
+    engine, parts = source.engine, output.parts
     names = list(dict.fromkeys(select.names.values()))
     blocks = store_blocks(source, names, size := _part_rows(info, names), folder / "raw")
     rows = SortedRows(blocks, select, info, size, folder)

@@ -131,8 +131,8 @@ class TableKind(Kind[TableManifest]):
             batches = ({name: each[start : start + size] for name, each in arrays.items()} for start in starts)
             return map(self.task.columns, model.predict_batches(batches))
 
-        source = TableSource(request.data, request.encoding, request.skip, engine=output.engine)
-        write_predictions(self.info, source, request.keep, predict, output)
+        source = TableSource(request.data, request.encoding, request.skip, engine=output.engine, keep=request.keep)
+        write_predictions(self.info, source, predict, output)
 
     def shuffled_columns(self, split: Split, chosen: np.ndarray, order: np.ndarray) -> Iterator[tuple[str, Batch]]:
         """What is derived from a column is computed anew."""

@@ -22,7 +22,7 @@ _FIRST_ROWS = 8_192
 
 @dataclass(frozen=True)
 class Selection:
-    """The model's columns, under the names that the data has for them."""
+    """Some columns of a batch, each under the name that is its key in `names`."""
 
     names: dict[str, str]
 
@@ -37,15 +37,13 @@ class Selection:
 def write_predictions(
     info: TableManifest,
     source: TableSource,
-    keep: list[str],
     predict: Callable[[InputReader, pl.DataFrame], Iterator[pl.DataFrame]],
     output: TableOutput,
 ) -> None:
-    select, parts = Selection.find(info.raw_names, source), output.parts
-    kept = list(dict.fromkeys(source.find(name, "keep") for name in keep))
+    select, kept, parts = Selection.find(info.raw_names, source), Selection(source.kept), output.parts
     notation = settle_notation(info, source, select)
     plain = plain_decimals(notation.columns, select(source.first_batch.frame.head(_FIRST_ROWS)))
-    numbers = {select.names[name] for name in plain} - set(kept)
+    numbers = {select.names[name] for name in plain}
     del source.first_batch
 
     def work(number: int, batches: Iterator[Batch]) -> tuple[Part, dict[str, Tally]]:
@@ -54,7 +52,7 @@ def write_predictions(
         def frames() -> Iterator[pl.DataFrame]:
             for rows in (batch.frame for batch in batches):
                 for predictions in predict(reader, select(rows)):
-                    yield beside(rows.head(predictions.height), kept, predictions)
+                    yield beside(kept(rows.head(predictions.height)), predictions)
                     rows = rows.slice(predictions.height)
 
         return parts.write(number, frames()), reader.tallies
@@ -71,10 +69,10 @@ def write_predictions(
     total.warn(of_drift=True)
 
 
-def beside(rows: pl.DataFrame, kept: list[str], predictions: pl.DataFrame) -> pl.DataFrame:
-    if clashes := [name for name in kept if name in predictions.columns]:
+def beside(kept: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFrame:
+    if clashes := [name for name in kept.columns if name in predictions.columns]:
         raise HeadraceError(f"`keep` names '{clashes[0]}', which is also a column of the predictions.")
-    return pl.DataFrame([*(rows[name] for name in kept), *predictions])
+    return pl.DataFrame([*kept, *predictions])
 
 
 def settle_notation(info: TableManifest, source: TableSource, select: Selection) -> Notation:

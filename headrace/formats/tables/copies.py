@@ -1,0 +1,58 @@
+"""Columns that are copied to an output as they are, where the reader would simplify them for a model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import polars as pl
+
+from headrace.errors import HeadraceError
+from headrace.formats.tables.output import exact_text
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Blocks are written apart, so all need one type before any is read."""
+
+    column: str
+    dtype: pl.DataType
+
+    @classmethod
+    def of(cls, column: str, types: Iterable[pl.DataType]) -> "Copy":
+        """`types` are those that the column has in the table's files and blocks."""
+        found = sorted(set(types) - {pl.Null()}, key=str) or [pl.Null()]
+        if len(set(map(_family, found))) > 1:
+            return cls(column, pl.String())
+        try:
+            (dtype,) = pl.concat([pl.DataFrame(schema={"": each}) for each in found], how="vertical_relaxed").dtypes
+        except pl.exceptions.SchemaError:
+            return cls(column, pl.String())
+        return cls(column, pl.Decimal(38, 0) if dtype == pl.Int128 else dtype)  # which Parquet lacks
+
+    @property
+    def name(self) -> str:
+        """In a batch. No column of a table begins with a space."""
+        return f" {self.column}"
+
+    def make(self, cells: pl.Series, file: str) -> pl.Series:
+        if self.dtype == pl.String:
+            return exact_text(cells).alias(self.name)
+        copy = cells.cast(self.dtype, strict=False)
+        if cells.dtype not in (self.dtype, pl.Null):
+            is_changed = copy.is_null() != cells.is_null()
+            if not cells.dtype.is_nested():
+                is_changed |= cells.ne_missing(copy.cast(cells.dtype, strict=False))
+            if is_changed.any():
+                raise HeadraceError(
+                    f"`keep` cannot copy {exact_text(cells.filter(is_changed))[0]} exactly, because '{self.column}' is "
+                    f"{cells.dtype} in {file} and has another type elsewhere. Save the column with one type."
+                )
+        return copy.alias(self.name)
+
+
+def _family(dtype: pl.DataType) -> object:
+    """Types of one family differ only in their width."""
+    if isinstance(dtype, pl.List):
+        return "list"
+    if isinstance(dtype, pl.Datetime):
+        return ("time", dtype.time_zone)
+    return "number" if dtype.is_numeric() else dtype
