@@ -300,6 +300,15 @@ def test_files_may_differ_in_their_types(kinds, monkeypatch):
     check_alike(kinds["known"], frame, monkeypatch, path="files")
 
 
+def test_one_file_may_hold_times_as_timestamps_and_another_as_unix_time(kinds):
+    Path("files").mkdir()
+    (frame := shops()).to_parquet("t.parquet")
+    frame[:50].to_parquet("files/a.parquet")
+    frame[50:].assign(when=frame.when.dt.as_unit("s").astype("int64")).to_parquet("files/b.parquet")
+    for future in (False, True):
+        assert_frame_equal(*(written(kinds["known"], path, future, LOCAL) for path in ("files", "t.parquet")))
+
+
 @pytest.mark.parametrize("coded", [pl.Categorical, pl.Enum(["sun", "rain", *(f"shop {each}" for each in range(10))])])
 def test_coded_and_empty_columns_are_sorted_with_their_rows(coded, kinds, monkeypatch):
     frame = pl.from_pandas(TABLES["shuffled"]()).cast({"shop": coded, "sky": coded}).with_columns(no=None)

@@ -117,6 +117,16 @@ def test_a_file_in_blocks_reads_as_it_does_whole(name, small_blocks, said):
     assert len(load_dataset("blocks")["train"].shards.each) > 2
 
 
+def test_lists_are_left_out_however_late_the_first_one_comes(small_blocks):
+    frame = table()[["size", "kind"]].assign(items=[None] * (ROWS - 200) + [["a"], ["b"]] * 100)
+    frame.to_json("t.jsonl", orient="records", lines=True)
+    preprocess_table(Path("t.jsonl"), Path("whole"), "kind")
+    small_blocks()
+    preprocess_table(Path("t.jsonl"), Path("blocks"), "kind", engine="ray")
+    assert list(load_dataset("blocks").info.left_out) == ["items"]
+    assert contents("blocks") == contents("whole")
+
+
 @pytest.mark.parametrize("size", [40, 97, 256])
 def test_no_span_ends_inside_quotes(size, small_blocks):
     random = np.random.default_rng(size)

@@ -112,9 +112,14 @@ def as_text(cells: pl.Series) -> pl.Series:
         return cells.alias("").fill_nan(None).cast(pl.String).str.strip_suffix(".0").alias(cells.name)
     if cells.dtype == pl.Duration:
         return as_text(_seconds(cells))
-    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+    if is_compound(cells.dtype) or cells.dtype == pl.Object:
         return pl.Series(cells.name, [None if cell is None else str(cell) for cell in cells.to_list()], pl.String)
     return cells.cast(pl.String)
+
+
+def is_compound(dtype: pl.DataType) -> bool:
+    """Lists, maps and bytes."""
+    return dtype.is_nested() or dtype == pl.Binary
 
 
 def flatten(frame: pl.DataFrame) -> pl.DataFrame:

@@ -1,11 +1,11 @@
 """Columns that are copied to an output as they are, where the reader would simplify them for a model."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import polars as pl
 
 from headrace.errors import HeadraceError
+from headrace.formats.tables.mixed_types import shared_type
 from headrace.formats.tables.output import exact_text
 
 
@@ -17,16 +17,9 @@ class Copy:
     dtype: pl.DataType
 
     @classmethod
-    def of(cls, column: str, types: Iterable[pl.DataType]) -> "Copy":
-        """`types` are those that the column has in the table's files and blocks."""
-        found = sorted(set(types) - {pl.Null()}, key=str) or [pl.Null()]
-        if len(set(map(_family, found))) > 1:
-            return cls(column, pl.String())
-        try:
-            (dtype,) = pl.concat([pl.DataFrame(schema={"": each}) for each in found], how="vertical_relaxed").dtypes
-        except pl.exceptions.SchemaError:
-            return cls(column, pl.String())
-        return cls(column, pl.Decimal(38, 0) if dtype == pl.Int128 else dtype)  # which Parquet lacks
+    def of(cls, column: str, types: set[pl.DataType]) -> "Copy":
+        shared = shared_type(types)
+        return cls(column, pl.String() if shared.is_numeric() and pl.Boolean() in types else shared)  # true is not 1
 
     @property
     def name(self) -> str:
@@ -47,12 +40,3 @@ class Copy:
                     f"{cells.dtype} in {file} and has another type elsewhere. Save the column with one type."
                 )
         return copy.alias(self.name)
-
-
-def _family(dtype: pl.DataType) -> object:
-    """Types of one family differ only in their width."""
-    if isinstance(dtype, pl.List):
-        return "list"
-    if isinstance(dtype, pl.Datetime):
-        return ("time", dtype.time_zone)
-    return "number" if dtype.is_numeric() else dtype

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import polars as pl
 
 from headrace.errors import HeadraceError, shorten
-from headrace.formats.tables.columns import Column, ColumnType
+from headrace.formats.tables.columns import Column, ColumnType, is_compound
 from headrace.formats.tables.names import clean_name, find_column
 
 _LONGEST = 10_000
@@ -66,7 +66,7 @@ class Formulas:
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             cause = shorten(str(error).partition("\n")[0], 300)
             raise HeadraceError(f"the formula of '{name}' cannot be computed: {cause}") from None
-        if len(values) != rows.height or values.dtype.is_nested() or values.dtype == pl.Binary:
+        if len(values) != rows.height or is_compound(values.dtype):
             raise HeadraceError(
                 f"the formula of '{name}' must give one number, text, truth value or date for each row."
             )

@@ -33,7 +33,8 @@ class JsonLinesFile:
         return list(self._types)
 
     def types(self, positions: Sequence[int]) -> list[set[pl.DataType]]:
-        return [self._types[self.names[at]] for at in positions]
+        types = list(self._types.values())
+        return [types[at] for at in positions]
 
     def measure(self, span: Span | None = None) -> tuple[int, Types]:
         """A key may first appear on the last line, so finding the columns takes a pass of its own."""

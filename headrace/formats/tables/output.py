@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import polars as pl
 
-from headrace.formats.tables.columns import as_text
+from headrace.formats.tables.columns import as_text, is_compound
 
 # What a spreadsheet would run. A plain signed number, or a lone dash, is left alone.
 _FORMULA = r"^\s*(?:[=@]|[-+].*[A-Za-z(|!=])|^[\t\r]"
@@ -17,7 +17,7 @@ _EXPONENT = r"^[-+][\d.]+[eE][-+]?\d+$"
 def write_csv(frame: pl.DataFrame, file: IO[bytes], header: bool = True, escape: bool = True) -> Counter[str]:
     """With `escape`, text that starts like a formula gets a leading apostrophe. Returns how often, by column."""
     names = pl.Series([name.strip() for name in frame.columns], dtype=pl.String)
-    plain = [exact_text(each) if _is_compound(each) or each.dtype == pl.Duration else each for each in frame]
+    plain = [exact_text(each) if is_compound(each.dtype) or each.dtype == pl.Duration else each for each in frame]
     columns = [_defuse(each) if escape and each.dtype == pl.String else each for each in plain]
     changed = {old.name: int((old != new).sum()) for old, new in zip(plain, columns, strict=True) if new is not old}
     # A row of one empty cell would be a blank line, which readers skip.
@@ -37,13 +37,9 @@ def _defuse(text: pl.Series) -> pl.Series:
 
 def exact_text(cells: pl.Series) -> pl.Series:
     """Lists become JSON, bytes become hexadecimal, and durations become seconds."""
-    if not _is_compound(cells):
+    if not is_compound(cells.dtype):
         return as_text(cells)
     return pl.Series(cells.name, [None if cell is None else value_text(cell) for cell in cells.to_list()], pl.String)
-
-
-def _is_compound(cells: pl.Series) -> bool:
-    return cells.dtype.is_nested() or cells.dtype == pl.Binary
 
 
 def value_text(cell: Any) -> str:

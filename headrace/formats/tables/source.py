@@ -10,6 +10,7 @@ import polars as pl
 
 from headrace.engines.engine import LOCAL, Engine, Result
 from headrace.errors import HeadraceError, listing
+from headrace.formats.tables.columns import is_compound
 from headrace.formats.tables.copies import Copy
 from headrace.formats.tables.delimited import DelimitedFile, Skip
 from headrace.formats.tables.files import TableFile, open_table_file
@@ -141,6 +142,13 @@ class TableSource:
             if first:
                 return first
         raise HeadraceError(f"{self.name} has a header but no rows.")
+
+    def nested_columns(self) -> list[str]:
+        """Those of lists or bytes. In JSON lines, the first list may come after any number of nulls."""
+        types = [{dtype} for dtype in self.first_batch.frame.dtypes[: len(self.columns)]]
+        for whole in (each for each in self._wholes if isinstance(each.file, JsonLinesFile)):
+            types = list(map(set.union, types, whole.types(self.columns)))
+        return [name for name, own in zip(self.columns, types, strict=True) if any(map(is_compound, own))]
 
     def find(self, name: str, role: str) -> str:
         return find_column(name, self.columns, role, self.name)

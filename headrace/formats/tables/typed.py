@@ -16,6 +16,7 @@ from headrace.formats.tables.columns import Column, as_text
 from headrace.formats.tables.date_orders import distinct_days
 from headrace.formats.tables.formulas import Formulas, column_for
 from headrace.formats.tables.inference import LEADING_ZERO, Ambiguous, Conflicting, Inference, ReadOptions, tolerable
+from headrace.formats.tables.mixed_types import joined
 from headrace.formats.tables.parsing import Parser, Tally
 from headrace.formats.tables.pieces import Batch
 from headrace.formats.tables.source import TableSource
@@ -47,9 +48,8 @@ class TypedTable:
         self.derived: list[str] = []
         self._options = options
         self._label = label
-        first = source.first_batch
+        first, self.nested = source.first_batch, source.nested_columns()
         del source.first_batch  # nothing after this needs it, and it is large
-        self.nested = [cells.name for cells in first.frame if cells.dtype.is_nested() or cells.dtype == pl.Binary]
         self._fixed = {*texts, *self.nested}
         sample = first.frame.head(_SAMPLE_ROWS)
         self._inference = Inference(sample, options, source.separator, label)
@@ -117,13 +117,8 @@ class TypedTable:
                     pieces.append(cells.filter(cells.str.contains(LEADING_ZERO)).head(1))
             return pieces
 
-        pieces = [piece.to_frame() for block in self._source.map(sample) for piece in block]
-        return [
-            pl.concat([each for each in pieces if each.columns == [name]], how="vertical_relaxed")
-            .to_series()
-            .shuffle(0)
-            for name in names
-        ]
+        pieces = [piece for block in self._source.map(sample) for piece in block]
+        return [joined([each for each in pieces if each.name == name]).shuffle(0) for name in names]
 
     def _parse_all(self, sample: pl.DataFrame, folder: Place) -> dict[str, Tally]:
         source, columns = self._source, self.columns

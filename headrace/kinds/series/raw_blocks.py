@@ -9,6 +9,7 @@ from headrace import events
 from headrace.engines.blocks import Block, Blocks
 from headrace.formats.tables.columns import Column, as_text
 from headrace.formats.tables.date_orders import distinct_days
+from headrace.formats.tables.mixed_types import as_type, shared_type, stacked
 from headrace.formats.tables.pieces import Batch
 from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import cells_throughout
@@ -28,26 +29,26 @@ class RawBlock(Block):
 
     def frame(self, names: list[str]) -> pl.DataFrame:
         """With the types that the table has as a whole: those of its files, or of its JSON lines, may differ."""
-        return pl.DataFrame([each.cast(self._types[each.name]) for each in self._stored.frame(names)])
+        return pl.DataFrame([as_type(each, self._types[each.name]) for each in self._stored.frame(names)])
 
 
 def store_blocks(source: TableSource, names: list[str], most_rows: int, folder: Place) -> Blocks[RawBlock]:
-    def work(number: int, batches: Iterator[Batch]) -> list[tuple[Place, int, pl.Schema]]:
+    def work(number: int, batches: Iterator[Batch]) -> list[tuple[Place, int, list[pl.DataType]]]:
         frames = (pl.DataFrame([each.frame[name].alias(str(at)) for at, name in enumerate(names)]) for each in batches)
         stored = []
         for at, frame in enumerate(_regrouped(frames, most_rows)):
             store(frame.get_columns(), (own := folder / f"{number}-{at}") / PARSED)
-            stored.append((own, frame.height, frame.schema))
+            stored.append((own, frame.height, frame.dtypes))
         return stored
 
-    found, widest, rows = [], list[pl.DataFrame](), 0
-    for own, size, schema in (each for stored in source.map(work, text="reading") for each in stored):
-        widest = [pl.concat([*widest, pl.DataFrame(schema=schema)], how="vertical_relaxed")]
+    found, met, rows = [], set[tuple[pl.DataType, ...]](), 0
+    for own, size, dtypes in (each for stored in source.map(work, text="reading") for each in stored):
+        met.add(tuple(dtypes))
         found.append((slice(rows, rows + size), own))
         rows += size
     for note in source.new_notes():
         events.note(note)
-    types = dict(zip(names, widest[0].dtypes, strict=True)) if widest else {}
+    types = {name: shared_type(each[at] for each in met) for at, name in enumerate(names)}
     return Blocks(source.engine, [RawBlock(at, *each, types) for at, each in enumerate(found)])
 
 
@@ -55,12 +56,12 @@ def _regrouped(frames: Iterator[pl.DataFrame], most_rows: int) -> Iterator[pl.Da
     held, rows = list[pl.DataFrame](), 0
     for frame in (piece for each in frames for piece in each.iter_slices(most_rows)):
         if rows + frame.height > most_rows:
-            yield pl.concat(held, how="vertical_relaxed")
+            yield stacked(held)
             held, rows = [], 0
         held.append(frame)
         rows += frame.height
     if held:
-        yield pl.concat(held, how="vertical_relaxed")
+        yield stacked(held)
 
 
 def as_written(columns: list[_Column], blocks: Blocks[Any], names: dict[str, str]) -> list[_Column]:

@@ -12,6 +12,7 @@ from headrace import events
 from headrace.datasets.rows import hash_cells
 from headrace.errors import HeadraceError, RowError, count, listing
 from headrace.formats.tables.columns import Column, as_text
+from headrace.formats.tables.mixed_types import stacked
 from headrace.kinds.request import Request
 from headrace.kinds.series.cadence import Cadence, find_cadence
 from headrace.kinds.series.extents import Extents, after_last_label
@@ -65,9 +66,7 @@ def read_rows(data: Any, info: SeriesManifest) -> Rows:
     """In memory. `sorted_parts` does the same for a table of any size."""
     is_sent, names = isinstance(data, Request), names_to_read(info)
     frames = [frame_of(data, info.raw_columns)] if is_sent else list(frames_of(data, names))
-    frame = (
-        pl.concat(frames, how="vertical_relaxed") if frames else pl.DataFrame(schema=dict.fromkeys(names, pl.String))
-    )
+    frame = stacked(frames) if frames else pl.DataFrame(schema=dict.fromkeys(names, pl.String))
     series = np.zeros(frame.height, np.int64)
     if info.split.group:
         _, first, inverse = np.unique(series_keys(info, frame), return_index=True, return_inverse=True)
