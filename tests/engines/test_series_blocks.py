@@ -309,6 +309,16 @@ def test_one_file_may_hold_times_as_timestamps_and_another_as_unix_time(kinds):
         assert_frame_equal(*(written(kinds["known"], path, future, LOCAL) for path in ("files", "t.parquet")))
 
 
+@pytest.mark.parametrize("style", ["timestamp", "%Y-%m-%dT%H:%M:%S%z", "%d %b %Y %I:%M %p %Z", "%Y-%m-%d %H:%M"])
+def test_forecast_times_have_a_zone_if_the_data_has_one(style, kinds):
+    times = pd.date_range("2024-01-01", periods=30, freq="h", tz="Europe/Berlin")
+    shops((30,), (0,)).assign(when=times if style == "timestamp" else times.strftime(style)).to_parquet("t.parquet")
+    following = times[-1] + pd.Timedelta(hours=1)
+    wanted = following.tz_localize(None) if style.endswith("%M") else following
+    assert written(kinds["plain"], "t.parquet", True, LOCAL)["when"][0] == wanted
+    assert in_memory(kinds["plain"], "t.parquet", True, 30)["when"][0] == wanted
+
+
 @pytest.mark.parametrize("coded", [pl.Categorical, pl.Enum(["sun", "rain", *(f"shop {each}" for each in range(10))])])
 def test_coded_and_empty_columns_are_sorted_with_their_rows(coded, kinds, monkeypatch):
     frame = pl.from_pandas(TABLES["shuffled"]()).cast({"shop": coded, "sky": coded}).with_columns(no=None)

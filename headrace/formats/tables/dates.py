@@ -38,6 +38,7 @@ _CLOCK = (
     rf"(?:(?P<half>[ap])(?:\.?m\.?|\b))? *(?:z|utc|gmt|(?P<zone>{'|'.join(ZONES)}))?"
     r"(?: *(?P<sign>[-+])(?P<zone_hour>\d{2}|\d\b):?(?P<zone_minute>\d{2})?(?: *[\[(]?[a-z][a-z_/ ]*[\])]?)?)?"
 )
+_ZONED = rf"(?i)(?:[:.]\d\d|\d{{6}})[\d.\sapm]*(?:z|utc|gmt|{'|'.join(ZONES)}|[-+]\d)"
 _THEN_CLOCK = rf"(?:(?:t|,? +(?:at +)?){_CLOCK})?$"
 
 # Each is matched against lower-case text, after REWRITES.
@@ -86,6 +87,13 @@ def parse_dates(text: pl.Series, order: DateOrder) -> pl.Series:
         )
         seconds = seconds.scatter(unread, pl.select(pl.coalesce(_parse(rest, "ymd"), *counted)).to_series())
     return text.replace_strict(distinct, seconds, default=None, return_dtype=pl.Float64)
+
+
+def has_zone(cells: pl.Series) -> bool:
+    """Whether any of these dates says how it lies to UTC."""
+    if isinstance(cells.dtype, pl.Datetime):
+        return cells.dtype.time_zone is not None
+    return cells.dtype == pl.String and cells.str.contains(_ZONED).any()
 
 
 def _parse(text: pl.Series, order: DateOrder) -> pl.Series:

@@ -131,7 +131,7 @@ def _simplified(kind: Any, values: Any) -> pl.Series:
             else pl.Series(values.cast(pa.string()).cast(pa.float64()))
         )
     if pa.types.is_timestamp(kind):
-        return pl.Series(values.cast(pa.timestamp(kind.unit)))  # in UTC
+        return pl.Series(values.cast(pa.timestamp(kind.unit, "UTC" if kind.tz else None)))
     return pl.Series(values.cast(pa.float32()) if pa.types.is_float16(kind) else values)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ import polars as pl
 from headrace import events
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.columns import Column, as_text
+from headrace.formats.tables.dates import has_zone
 from headrace.kinds.kind import Predictor
 from headrace.kinds.series.cadence import DAY, Cadence
 from headrace.kinds.series.extents import Extents
@@ -31,6 +33,14 @@ def future_rows(model: Predictor, data: Any, info: SeriesManifest) -> Iterator[p
     yield steps.forecast(model, {}, checks.judge([steps.findings()]))
 
 
+class Detail(IntEnum):
+    """What it takes to write a time column."""
+
+    WHOLE = 0  # numbers or days
+    FRACTIONS = 1
+    ZONE = 2
+
+
 @dataclass(frozen=True)
 class Findings:
     """Of the future steps in some rows. Places count among all sorted rows."""
@@ -40,7 +50,7 @@ class Findings:
     odd: tuple[int, float, float] | None  # the first row that is no step after the last: its place, and both times
     begins_oddly: bool  # whether such a row comes straight after a history
     is_given: bool  # whether every step has a row
-    fractions: list[bool]  # for each time column, whether it needs more than whole numbers or days
+    details: list[Detail]  # for each time column
 
 
 class FutureSteps:
@@ -73,13 +83,10 @@ class FutureSteps:
             (rows.offset + odd[0], times.moments[odd[0] - 1], times.moments[odd[0]]) if len(odd) else None,
             bool(len(odd) and np.isin(odd, self._first).any()),
             bool(self._is_given.all()),
-            [
-                bool((values % (1 if column.type == "number" else DAY)).any())
-                for column, values in zip(self._info.time, self._times, strict=True)
-            ],
+            list(map(self._detail, self._info.time, self._times)),
         )
 
-    def forecast(self, model: Predictor, keep: dict[str, str], fractions: list[bool]) -> pl.DataFrame:
+    def forecast(self, model: Predictor, keep: dict[str, str], details: list[Detail]) -> pl.DataFrame:
         """`keep` maps the names of further columns to the names that the rows have for them."""
         info, frame = self._info, self._rows.frame
         batches = (batch for batch, _ in window_batches(self._rows.inputs, self._first - info.window.lookback, info))
@@ -87,12 +94,17 @@ class FutureSteps:
         columns = predicted_columns({name: np.concatenate([each[name].ravel() for each in made]) for name in made[0]})
         group = info.split.group
         named = [frame[group].gather(np.repeat(self._first - 1, len(self._steps)))] if group else []
-        named += map(_readable, info.time, self._times, fractions)
+        named += map(_readable, info.time, self._times, details)
         named += [] if info.time else [pl.Series("step", np.tile(self._steps + 1, len(self._first)))]
         named += [self._cells(own).alias(name) for name, own in keep.items()]
         if clashes := [each.name for each in named if each.name in columns]:
             raise HeadraceError(f"the column '{clashes[0]}' has the name of a column of the predictions.")
         return pl.DataFrame(named).hstack(pl.DataFrame(columns))
+
+    def _detail(self, column: Column, values: np.ndarray) -> Detail:
+        if column.type == "date" and has_zone(self._rows.frame[column.name].gather(self._first - 1)):
+            return Detail.ZONE
+        return Detail.FRACTIONS if (values % (1 if column.type == "number" else DAY)).any() else Detail.WHOLE
 
     def _cells(self, name: str) -> pl.Series:
         cells = self._rows.frame[name].gather(self._places.ravel())
@@ -146,8 +158,8 @@ class FutureChecks:
             )
         self.lasts = series.ends[usable] - 1  # the last row of each history that is forecast
 
-    def judge(self, found: Sequence[Findings]) -> list[bool]:
-        """Returns the `fractions` of all, so that a column has one type throughout."""
+    def judge(self, found: Sequence[Findings]) -> list[Detail]:
+        """Returns the `details` of all, so that a column has one type throughout."""
         self._refuse_blanks(found)
         if self._info.time and self._cadence and self._cadence.is_even:
             self._check_times(found, self._cadence)
@@ -158,7 +170,7 @@ class FutureChecks:
                 events.warn(
                     "the times are uneven, so the future ones are a guess. Add rows for them, with a blank label."
                 )
-        return list(map(any, zip(*(each.fractions for each in found), strict=True)))
+        return list(map(max, zip(*(each.details for each in found), strict=True)))
 
     def _refuse_blanks(self, found: Sequence[Findings]) -> None:
         for name in (each.name for each in self._info.features):
@@ -196,8 +208,10 @@ def _unfit(series: Extents, info: SeriesManifest) -> tuple[np.ndarray, np.ndarra
     return short, ~short & (series.future < info.window.rows - info.window.lookback)
 
 
-def _readable(column: Column, values: np.ndarray, has_fractions: bool) -> pl.Series:
+def _readable(column: Column, values: np.ndarray, detail: Detail) -> pl.Series:
     cells = column.readable(pl.Series(column.name, values))
     if column.type == "number":
-        return cells.round(9) if has_fractions else cells.cast(pl.Int64)
-    return cells if column.date_order == "time" or has_fractions else cells.cast(pl.Date)
+        return cells.cast(pl.Int64) if detail == Detail.WHOLE else cells.round(9)
+    if column.date_order == "time" or detail == Detail.FRACTIONS:
+        return cells
+    return cells.cast(pl.Date) if detail == Detail.WHOLE else cells.dt.replace_time_zone("UTC")

@@ -80,11 +80,11 @@ def write_future(
     checks = FutureChecks(info, rows.extents, rows.time_parts, cadence, rows.cells)
     stretches = rows.stretches(checks.lasts)
     found = engine.map(lambda stretch: FutureSteps(read(stretch), info, cadence).findings(), stretches, "checking")
-    fractions = checks.judge(list(found))
+    details = checks.judge(list(found))
 
     def write(stretch: Stretch) -> Part:
         steps = FutureSteps(read(stretch), info, cadence)
-        return parts.write(stretch.part.number, [steps.forecast(model, keep, fractions)])
+        return parts.write(stretch.part.number, [steps.forecast(model, keep, details)])
 
     for part in engine.map(write, stretches, "predicting"):
         output.add(part)
