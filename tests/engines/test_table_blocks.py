@@ -127,6 +127,14 @@ def test_lists_are_left_out_however_late_the_first_one_comes(small_blocks):
     assert contents("blocks") == contents("whole")
 
 
+@pytest.mark.parametrize("size", [100, 12_000])
+def test_json_lines_without_keys_are_rows(size, small_blocks):
+    Path("t.jsonl").write_text('{"a": true}\n{"a": 5}\n' + "{}\n" * 200)
+    small_blocks(size)
+    blocks = TableSource(Path("t.jsonl")).map(lambda _, batches: [cell for each in batches for cell in each.frame["a"]])
+    assert [cell for each in blocks for cell in each] == ["true", "5", *[None] * 200]
+
+
 @pytest.mark.parametrize("size", [40, 97, 256])
 def test_no_span_ends_inside_quotes(size, small_blocks):
     random = np.random.default_rng(size)

@@ -57,12 +57,8 @@ class JsonLinesFile:
                 raise too_many_columns(f"a line of {self.name}", keys)
             if b"NaN" in block or b"Infinity" in block:
                 block = _NOT_JSON.sub(lambda found: found[1] or _IN_JSON[found[0]], block)
-            frames = list(self._read(block, line))
-            if len(frames) > 1:
-                mixed = {name for name, own in _types_in(frames)[1].items() if len(own - {pl.Null()}) > 1}
-                frames = [pl.DataFrame([as_text(c) if c.name in mixed else c for c in frame]) for frame in frames]
-            if frames:
-                yield pl.concat(frames, how="diagonal_relaxed")
+            if frames := list(self._read(block, line)):
+                yield frames[0] if len(frames) == 1 else _rejoined(frames)
             line += block.count(b"\n")
 
     def _read(self, block: bytes, line: int) -> Iterator[pl.DataFrame]:
@@ -80,7 +76,25 @@ class JsonLinesFile:
             yield from self._read(block[cut:], line + block.count(b"\n", 0, cut))
         else:
             # Arrow has no integers beyond 64 bits. As text they stay exact, as they do in a CSV file.
-            yield pl.DataFrame([as_text(each) if each.dtype == pl.Int128 else each for each in flatten(frame)])
+            frame = flatten(frame)
+            yield _with_text(frame, {name for name, dtype in frame.schema.items() if dtype == pl.Int128})
+
+
+def _rejoined(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    """A block's parts, with text in the columns whose types they disagree on."""
+    _, types = _types_in(frames)
+    mixed = {name for name, own in types.items() if len(own - {pl.Null()}) > 1}
+    # Polars would leave out the rows of a frame without columns.
+    frames = [each if each.width else pl.DataFrame(dict.fromkeys(types, [None] * each.height)) for each in frames]
+    return pl.concat([_with_text(each, mixed) for each in frames], how="diagonal_relaxed")
+
+
+def _with_text(frame: pl.DataFrame, names: set[str]) -> pl.DataFrame:
+    """In place, because lines that are all {} have rows but no columns from which to build a new frame."""
+    for at, name in enumerate(frame.columns):
+        if name in names:
+            frame.replace_column(at, as_text(frame.to_series(at)))
+    return frame
 
 
 def _types_in(frames: Iterable[pl.DataFrame]) -> tuple[int, Types]:
