@@ -59,9 +59,11 @@ class ParquetFile:
             with self._path.open("rb") as file:
                 reader = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
                 for batch in reader.iter_batches(rows, None if span is None else list(span), columns=self._fields):
-                    table = pa.Table.from_batches([batch])
-                    columns = [*_as_frame(table), *self._as_stored(table, copied)]
-                    yield pl.DataFrame([each.alias(str(at)) for at, each in enumerate(columns)])
+                    frame = _as_frame(table := pa.Table.from_batches([batch]))
+                    if copied:
+                        columns = [*frame, *self._as_stored(table, copied)]
+                        frame = pl.DataFrame([each.alias(str(at)) for at, each in enumerate(columns)])
+                    yield frame
         except (pa.ArrowException, OSError) as error:
             raise self._damaged(error) from None
 
