@@ -57,6 +57,10 @@ class Stopped(HeadraceError):
     """The step was asked to end, or lost a fellow worker. It did nothing wrong itself."""
 
 
+class Terminated(BaseException):
+    """SIGTERM, raised wherever the step happens to be. Like KeyboardInterrupt, it passes code that handles errors."""
+
+
 class RowError(HeadraceError):
     """A fault in one row. Work on a block counts from the block's first, and the rows before it are added later."""
 

@@ -11,7 +11,7 @@ import sqlalchemy
 from sqlalchemy.exc import ArgumentError, NoSuchModuleError
 
 from headrace import events
-from headrace.errors import HeadraceError, Stopped, require, shorten
+from headrace.errors import HeadraceError, require, shorten
 from headrace.formats.tables.result_writer import Rows
 from headrace.graph.database_urls import database_file
 
@@ -39,8 +39,6 @@ def read_rows(database: str, statement: Statement, password: str | None) -> Gene
                 size = max(1, min(_BATCH_ROWS, _BATCH_CELLS // max(1, len(names))))
                 while rows := result.fetchmany(size):
                     yield Rows(names, list(zip(*rows, strict=True)))
-    except Stopped:
-        raise
     except Exception as error:  # a driver raises errors of any type, and any of them may quote the password
         raise HeadraceError(f"{doing}: {_reason(error, password)}") from None
 

@@ -82,11 +82,9 @@ def _run_compiled(name: str, flags: dict[str, str], running: list["Component"]) 
     from headrace.runtime.contract import contract_of
     from headrace.runtime.plan import PLAN, Plan
     from headrace.runtime.step_records import CACHED_LINE
-    from headrace.runtime.stopping import stopping_on_sigterm
 
     plan = Plan.load(flags[PLAN])
     with (
-        stopping_on_sigterm(),
         contract_of(plan.target).starting(flags) as plain,
         tempfile.TemporaryDirectory(prefix="headrace-") as scratch,
     ):
@@ -103,12 +101,14 @@ def _in_container() -> Iterator[list["Component"]]:
     from headrace.runtime.contract import every_contract
     from headrace.runtime.messages import write_failure
     from headrace.runtime.step import explain
+    from headrace.runtime.stopping import stopping_on_sigterm
 
     for contract in every_contract():
         contract.enter_job()
     running: list[Component] = []
     try:
-        yield running
+        with stopping_on_sigterm():
+            yield running
     except Exception as error:
         reason = explain(error, running[0] if running else None)
         write_failure(reason)

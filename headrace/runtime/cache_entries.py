@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace import events
-from headrace.errors import HeadraceError, Stopped
+from headrace.errors import HeadraceError
 from headrace.storage.fingerprint import fingerprint_file
 from headrace.storage.locations import Remote
 from headrace.storage.remote import download, list_remote
@@ -53,8 +53,6 @@ class Entries:
                 for name, folder in folders.items():
                     _fetch(f"{place}/outputs/{name}/", folder, result.files[name])
                 return result
-            except Stopped:
-                raise
             except (HeadraceError, OSError) as error:
                 events.warn(f"the cached result at {place} is not used: {error}")
                 for folder in folders.values():

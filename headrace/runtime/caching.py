@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace import events
-from headrace.errors import HeadraceError, Stopped
+from headrace.errors import HeadraceError
 from headrace.graph.component import Component
 from headrace.graph.values import ValueType
 from headrace.runtime.cache_entries import Entries, Result
@@ -85,8 +85,6 @@ class StepCache:
                 return None, None
             staged = stage_inputs(component, call.arguments, scratch / "downloads", scratch, call.mounts)
             contents = {name: input_content(port, staged[name]) for name, port in component.inputs.items()}
-        except Stopped:
-            raise
         except (HeadraceError, OSError) as error:  # the step meets it too, and has its `retries` for it
             events.note(f"not cached, as an input cannot be read: {error}")
             return None, None

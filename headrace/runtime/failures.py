@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from headrace.errors import HeadraceError, Stopped
+from headrace.errors import HeadraceError
 from headrace.runtime.plan import Plan
 from headrace.runtime.step_records import read_records
 
@@ -25,8 +25,6 @@ def recorded_failure(plan: Plan, run: str, is_known: bool) -> Failure:
     known = next(iter(steps.values()), "") if is_known else ""
     try:
         records = read_records(plan.records, run) if plan.records else []
-    except Stopped:
-        raise
     except HeadraceError as error:
         return Failure(known, f"the reason is not known, as the steps' records cannot be read: {error}")
     order = list(steps)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from headrace.errors import HeadraceError, Stopped
+from headrace.errors import HeadraceError, Stopped, Terminated
 from headrace.graph.component import Component
 from headrace.runtime.attempts import Deadline
 from headrace.runtime.step import explain
@@ -92,7 +92,7 @@ def _serve(work: Callable[[], Any], component: Component, pipe: "Connection") ->
         outcome = None, work()
     except BaseException as error:
         outcome = explain(error, component), None
-        if not isinstance(error, HeadraceError):
+        if not isinstance(error, HeadraceError | Terminated):
             traceback.print_exc()
     with suppress(OSError, ValueError):
         sys.stdout.flush()

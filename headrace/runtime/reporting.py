@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from headrace import events
-from headrace.errors import Stopped
 from headrace.graph.component import Component
 from headrace.graph.model import turn_name
 from headrace.runtime.listening import Said, listening
@@ -34,8 +33,6 @@ def only_a_warning(consequence: str) -> Iterator[None]:
     """Around work that a step can do without."""
     try:
         yield
-    except Stopped:
-        raise
     except Exception as error:
         events.warn(f"{consequence}: {without_secrets(explain(error, None))}")
 
@@ -53,7 +50,7 @@ class Reporter:
         report = self._new_report(turn)
         try:
             yield
-        except Exception as error:
+        except BaseException as error:
             self._end(report, error)
             raise
 

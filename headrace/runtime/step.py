@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from headrace.errors import HeadraceError, shorten, suggest
+from headrace.errors import HeadraceError, Terminated, shorten, suggest
 from headrace.graph.artifacts import Artifact
 from headrace.graph.command import Command
 from headrace.graph.component import SINGLE_OUTPUT, Component
@@ -70,7 +70,7 @@ def output_paths(component: Component, folder: Path) -> dict[str, Path]:
 
 def explain(error: BaseException, component: Component | None) -> str:
     """A failure in one message. The traceback belongs in the log."""
-    if isinstance(error, HeadraceError):
+    if isinstance(error, HeadraceError | Terminated):
         return str(error)
     if isinstance(error, MemoryError):
         return "ran out of memory."

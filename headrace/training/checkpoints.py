@@ -74,6 +74,8 @@ class Checkpoints:
         finally:
             if in_main_thread:
                 signal.signal(signal.SIGTERM, previous)
+        if self._stop_asked:  # after the last block, and other trainings may follow
+            signal.raise_signal(signal.SIGTERM)
 
     def save_if_due(self, state: State, variables: list[Any]) -> None:
         stopping = self._sync.anyone(self._stop_asked)

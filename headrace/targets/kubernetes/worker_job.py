@@ -71,7 +71,11 @@ class WorkerJob:
     def wait_until_ended(self) -> None:
         """The first worker may still be saving its checkpoint. A pod on a lost node is never seen to end."""
         deadline = time.monotonic() + GRACE_SECONDS
-        while time.monotonic() < deadline and any(pod.status.phase == "Running" for pod in self._pods()):
+        while time.monotonic() < deadline:
+            for pod in (pods := self._pods()):
+                self._print_log(pod)
+            if all(pod.status.phase != "Running" for pod in pods):
+                return
             time.sleep(_POLL_SECONDS)
 
     def _follow(self) -> bool:
