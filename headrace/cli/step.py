@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, Stopped
 from headrace.memory import importing
 
 if TYPE_CHECKING:
@@ -82,17 +82,22 @@ def _run_compiled(name: str, flags: dict[str, str], running: list["Component"]) 
     from headrace.runtime.contract import contract_of
     from headrace.runtime.plan import PLAN, Plan
     from headrace.runtime.step_records import CACHED_LINE
+    from headrace.runtime.stopping import STOPPED_EXIT_CODE
 
     plan = Plan.load(flags[PLAN])
-    with (
-        contract_of(plan.target).starting(flags) as plain,
-        tempfile.TemporaryDirectory(prefix="headrace-") as scratch,
-    ):
-        compiled = CompiledStep(name, plan, plain, Path(scratch))
-        running.append(compiled.component)
-        print_json(compiled.run())
-        if compiled.was_cached:
-            events.note(CACHED_LINE)
+    try:
+        with (
+            contract_of(plan.target).starting(flags) as plain,
+            tempfile.TemporaryDirectory(prefix="headrace-") as scratch,
+        ):
+            compiled = CompiledStep(name, plan, plain, Path(scratch))
+            running.append(compiled.component)
+            print_json(compiled.run())
+            if compiled.was_cached:
+                events.note(CACHED_LINE)
+    except Stopped as stopped:
+        stopped.exit_code = STOPPED_EXIT_CODE  # on which the platform starts it again
+        raise
 
 
 @contextmanager

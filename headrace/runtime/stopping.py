@@ -29,7 +29,7 @@ def stopping_on_sigterm() -> Iterator[None]:
     try:
         yield
     except (Exception, Terminated) as error:
-        if not (asked or isinstance(error, Stopped)):
+        if isinstance(error, Stopped) or not asked:
             raise
         stopped = Stopped(str(error))
         stopped.exit_code = STOPPED_EXIT_CODE

@@ -15,6 +15,7 @@ from headrace.training.worker_sync import WorkerSync
 
 pytestmark = pytest.mark.usefixtures("tf")
 CHECKPOINTS = ("--checkpoints", "s3://bucket/saved")
+INTERRUPTED = ("stopped by SIGTERM.", 143)
 
 
 @pytest.fixture(autouse=True)
@@ -49,8 +50,7 @@ def signal_before(patch, owner, name):
 def stopped(*words):
     with pytest.raises(Stopped) as caught:
         in_process("step", *words)
-    assert caught.value.exit_code == 143
-    return str(caught.value)
+    return str(caught.value), caught.value.exit_code
 
 
 def training(churn):
@@ -65,13 +65,13 @@ def test_a_second_signal_does_not_cut_the_upload_of_the_checkpoint_short(first, 
     else:
         monkeypatch.setattr(WorkerSync, "anyone", lambda *_: True)
     signal_before(monkeypatch, S3Store, "upload")
-    assert "a checkpoint was saved" in stopped(*training(churn))
+    assert "a checkpoint was saved" in stopped(*training(churn))[0]
     assert [Path(key).suffix for key in bucket()] == [".npz"]
 
 
 def test_a_signal_is_not_taken_for_a_fault_of_the_bucket(churn, bucket, monkeypatch):
     signal_before(monkeypatch, S3Store, "list")
-    assert stopped(*training(churn)) == "stopped by SIGTERM."
+    assert stopped(*training(churn)) == INTERRUPTED
     assert not Path("model").exists()
 
 
@@ -84,7 +84,7 @@ def test_a_signal_after_the_last_block_stops_the_step(churn, bucket, monkeypatch
             signal.raise_signal(signal.SIGTERM)
 
     monkeypatch.setattr(Checkpoints, "save_if_due", signal_at_the_end)
-    assert stopped(*training(churn)) == "stopped by SIGTERM."
+    assert stopped(*training(churn)) == INTERRUPTED
 
 
 def test_a_component_that_handles_every_error_still_stops():
@@ -100,5 +100,20 @@ def test_a_component_that_handles_every_error_still_stops():
             open("went on", "w").close()
         """,
     )
-    assert stopped("patient.py:poll") == "stopped by SIGTERM."
+    assert stopped("patient.py:poll") == INTERRUPTED
     assert not Path("went on").exists()
+
+
+@pytest.mark.parametrize(("plan", "code"), [((), 1), (("--headrace.plan", '{"target":"argo"}'), 143)])
+def test_a_compiled_step_that_lost_a_worker_exits_as_a_preempted_one(plan, code):
+    write(
+        "lonely.py",
+        """
+        import headrace.errors
+
+        @headrace.component
+        def work() -> None:
+            raise headrace.errors.Stopped("another worker ended.")
+        """,
+    )
+    assert stopped("lonely.py:work", *plan) == ("another worker ended.", code)
