@@ -48,8 +48,8 @@ def tourism(_: Path) -> pd.DataFrame:
 def stores(seed: int) -> pd.DataFrame:
     """Two years of 12 stores that sell from 20 to 2,000 a day, and 80% more on a day of promotion."""
     random, days = np.random.default_rng(seed), pd.date_range("2023-01-01", periods=730)
-    week = np.array([0.85, 0.8, 0.9, 1.0, 1.2, 1.45, 0.8])[days.weekday]
-    year, frames = 1 + 0.15 * np.sin(2 * np.pi * days.dayofyear / 365), []
+    week = np.array([0.85, 0.8, 0.9, 1.0, 1.2, 1.45, 0.8])[days.day_of_week]
+    year, frames = 1 + 0.15 * np.sin(2 * np.pi * days.day_of_year / 365), []
     for number, size in enumerate(np.geomspace(20, 2_000, 12)):
         promotion = random.random(len(days)) < 0.15
         usual = size * week * year * np.where(promotion, 1.8, 1) * random.lognormal(0, 0.05, len(days))
