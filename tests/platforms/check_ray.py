@@ -1,9 +1,14 @@
 """Preprocessing and prediction on a real Ray cluster of two nodes, with MinIO."""
 
+import itertools
 import json
 import os
 import socket
-import threading
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -128,56 +133,82 @@ def large(s3, monkeypatch):
     return {"data": f"{s3.uri}/data.csv", "engine": "ray"}
 
 
-def killing_the_worker(nodes, bucket, written):
-    """Once the worker is at work and a few blocks are done."""
+@contextmanager
+def killing_the_worker(nodes, during, earlier=0):
+    """In the pass whose text is `during`, after so many `earlier` ones. A new worker joins afterwards.
+
+    The worker has then written a few blocks, and has not reported the last. The head waits, or it might take them all.
+    """
+    from headrace.engines.ray_engine import RayEngine
+
+    folder, plain_map, passes = Path(tempfile.mkdtemp(dir=".")).absolute(), RayEngine.map, itertools.count()
+    done, killed, enough = folder / "done", folder / "killed", 4
+
+    def holding(work, block):
+        import ray
+
+        result, deadline = work(block), time.monotonic() + 120
+        if ray.util.get_node_ip_address() == WORKER:
+            with done.open("a") as file:
+                file.write(".")
+            if done.stat().st_size < enough:
+                return result
+        while not killed.exists():
+            assert time.monotonic() < deadline, "the worker was not killed"
+            time.sleep(0.1)
+        return result
 
     def kill():
-        wait_until(lambda: sum(written in name for name in bucket.names()) > 4, 120)
-        wait_until(lambda: any("Map" in " ".join(each.cmdline()) for each in nodes.processes(WORKER)))
+        wait_until(lambda: done.exists() and done.stat().st_size == enough, 120)
         nodes.kill(WORKER)
-        done.append(sum(written in name for name in bucket.names()))
+        killed.touch()
 
-    done = []
-    threading.Thread(target=kill, daemon=True).start()
-    return done
+    def map_and_kill(engine, work, blocks, text=""):
+        if text == during and next(passes) == earlier:
+            killer.submit(kill)
+            work = partial(holding, work)
+        return plain_map(engine, work, blocks, text)
+
+    try:
+        with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(1) as killer:
+            patch.setattr(RayEngine, "map", map_and_kill)
+            yield
+    finally:
+        if killed.exists():
+            nodes.start_worker()
+    assert killed.exists()
 
 
 def test_no_data_passes_through_the_step_and_a_killed_node_changes_nothing(joined, large, s3, churn):
     step("preprocess_table", data="data.csv", label="churned", dataset="dataset")
     step("predict", model=churn / "model", data="data.csv", predictions="here.csv", masks="masks")
-    blocks, size = len(load_dataset("dataset")["train"].shards.each), Path("data.csv").stat().st_size
+    size, outputs = Path("data.csv").stat().st_size, {"predictions": "parts.csv", "masks": "masks"}
 
     with relay_to(s3.port) as relay:
         s3.connect(relay.port)
-        killed_at = killing_the_worker(joined, s3, "features.npy")
-        step("preprocess_table", label="churned", dataset="index", shards=f"{s3.uri}/shards", **large)
-        joined.start_worker()
-        killed_again_at = killing_the_worker(joined, s3, "part-")
-        listed = step(
-            "predict", model=churn / "model", predictions="parts.csv", masks="masks", shards=f"{s3.uri}/parts", **large
-        )
+        with killing_the_worker(joined, "writing"):
+            step("preprocess_table", label="churned", dataset="index", shards=f"{s3.uri}/shards", **large)
+        with killing_the_worker(joined, "predicting"):
+            listed = step("predict", model=churn / "model", shards=f"{s3.uri}/parts", **outputs, **large)
     s3.connect(s3.port)
-    joined.start_worker()
     print(f"the step carried {relay.carried:,} bytes of a table of {size:,}")
     assert relay.carried < size / 2  # the model, one block and listings; the nodes carry several times the table
-    assert killed_at[0] < 3 * blocks and killed_again_at[0] < blocks
     assert contents("index") == contents("dataset") and not [name for name in s3.names() if "scratch" in name]
     parts = (pd.read_csv(local_path(file)) for file in pd.read_csv(listed["predictions"])["file"])
     pd.testing.assert_frame_equal(pd.concat(parts, ignore_index=True), pd.read_csv("here.csv"), rtol=1e-5)
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("written", ["sorted/", "features.npy"])
-def test_a_node_may_be_killed_while_a_series_is_sorted_or_written(written, joined, s3, monkeypatch):
+@pytest.mark.parametrize(("during", "earlier"), [("sorting", 1), ("writing", 0)])
+def test_a_node_may_be_killed_while_a_series_is_sorted_or_written(during, earlier, joined, s3, monkeypatch):
     monkeypatch.setattr("headrace.formats.tables.text.BLOCK_BYTES", 60_000)
     sales(9_000, 0).sample(frac=1, random_state=0).to_csv("data.csv", index=False)
     publish(Path("data.csv"), f"{s3.uri}/data.csv")
     settings = {"label": "sales", "time": "day", "group": "store", "lookback": 14, "horizon": 3}
     step("preprocess_series", data="data.csv", dataset="dataset", **settings)
-    killed_at = killing_the_worker(joined, s3, written)
-    step("preprocess_series", data=f"{s3.uri}/data.csv", dataset=f"{s3.uri}/dataset", engine="ray", **settings)
-    joined.start_worker()
-    assert killed_at and contents(f"{s3.uri}/dataset") == contents("dataset")
+    with killing_the_worker(joined, during, earlier):
+        step("preprocess_series", data=f"{s3.uri}/data.csv", dataset=f"{s3.uri}/dataset", engine="ray", **settings)
+    assert contents(f"{s3.uri}/dataset") == contents("dataset")
 
 
 @pytest.mark.parametrize("address", ["address", "client_address"])
