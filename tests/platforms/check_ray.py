@@ -165,6 +165,7 @@ def killing_the_worker(nodes, during, earlier=0):
 
     def map_and_kill(engine, work, blocks, text=""):
         if text == during and next(passes) == earlier:
+            assert len(blocks) > enough + 1, "no block would be left to write after the kill"
             killer.submit(kill)
             work = partial(holding, work)
         return plain_map(engine, work, blocks, text)
