@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.datasets.dataset import Split
 from headrace.datasets.manifest import Record
 
 
@@ -31,6 +32,8 @@ class Scored:
     outputs: np.ndarray
     labels: np.ndarray
     weights: np.ndarray  # with a mean of 1
+    split: Split | None = None
+    chosen: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # the examples of `split` that these are
 
 
 class Decision(Record):
@@ -44,6 +47,9 @@ class Decision(Record):
     costs: dict[str, float] = {}
     factors: list[float] = []  # without a threshold, the class with the largest probability times this is chosen
     widening: float = 1.0  # of the distance of each quantile from the middle
+    # A forecast's quantiles are also widened by a power of its window's roughness: see `kinds.series.intervals`.
+    roughness_power: float = 0.0
+    roughness_centre: float = 0.0
 
     def calibrated(self, outputs: Any) -> Any:
         return outputs * np.float32(self.scale) + np.array(self.offsets or 0, np.float32)

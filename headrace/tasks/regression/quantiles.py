@@ -21,9 +21,20 @@ def quantiles_in(outputs: dict[str, Any]) -> dict[float, Any]:
     return dict(sorted(found.items()))
 
 
-def widened(outputs: dict[str, Any], factor: float) -> dict[str, Any]:
+def middle_of(outputs: dict[str, Any]) -> Any:
+    """Return the median, or the mean if the model gives no median."""
+    return outputs.get(quantile_name(0.5), outputs["value"])
+
+
+def can_calibrate(outputs: dict[str, np.ndarray]) -> bool:
+    """Return whether the quantiles make an interval around the middle, for enough examples to calibrate it on."""
+    levels = quantiles_in(outputs)
+    return min(levels) < 0.5 < max(levels) and len(outputs["value"]) >= _FEWEST_TO_CALIBRATE
+
+
+def widened(outputs: dict[str, Any], factor: Any) -> dict[str, Any]:
     """Every quantile moves away from the same middle, so none passes another."""
-    middle = outputs.get(quantile_name(0.5), outputs["value"])
+    middle = middle_of(outputs)
     return outputs | {
         quantile_name(level): middle + (each - middle) * factor for level, each in quantiles_in(outputs).items()
     }
@@ -35,10 +46,9 @@ def fitted_widening(outputs: dict[str, np.ndarray], actual: np.ndarray, weights:
     A model errs less on what it learnt from, so its quantiles come out too narrow.
     """
     low, high = min(levels := quantiles_in(outputs)), max(levels)
-    if not low < 0.5 < high:
-        return 1.0
-    if len(actual) < _FEWEST_TO_CALIBRATE:
-        events.warn("the validation split is too small to calibrate the quantiles on, so they may be too narrow.")
+    if not can_calibrate(outputs):
+        if low < 0.5 < high:
+            events.warn("the validation split is too small to calibrate the quantiles on, so they may be too narrow.")
         return 1.0
     ends = {name: outputs[name] for name in ("value", *map(quantile_name, (low, 0.5, high))) if name in outputs}
 

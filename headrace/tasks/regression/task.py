@@ -81,6 +81,10 @@ class Regression(Task):
         outputs = {name: each.numpy() for name, each in self.outputs(scored.outputs).items()}
         standardised = self._values(scored.labels) if len(scored.labels) else scored.labels
         actual = standardised.astype(np.float64).reshape(outputs["value"].shape) * self.label.std + self.label.mean
+        return self.calibration(outputs, actual, scored)
+
+    def calibration(self, outputs: dict[str, np.ndarray], actual: np.ndarray, scored: Scored) -> Decision:
+        """Return how the quantiles are to be moved, given the outputs and the labels of the validation split."""
         lowest = 1e-6 * (self.label.std + abs(self.label.mean)) if self.label.stops_at_zero else -np.inf  # 0, rounded
         return Decision(widening=fitted_widening(outputs, actual, scored.weights, lowest))
 
