@@ -8,7 +8,7 @@
 #    dataset: system.Dataset
 #    file: system.Artifact
 #    gives: str [Default: 'auto']
-#    pixels: str [Default: '0..1']
+#    pixels: str [Default: 'auto']
 #    takes: str [Default: 'auto']
 # Outputs:
 #    model: system.Model
@@ -30,7 +30,7 @@ components:
       parameters:
         classes:
           defaultValue: []
-          description: The class of each score. By default the dataset's, which are sorted.
+          description: The class of each score. By default as the model's own labels show, or else the dataset's, which are sorted.
           isOptional: true
           parameterType: LIST
         columns:
@@ -40,12 +40,12 @@ components:
           parameterType: LIST
         gives:
           defaultValue: auto
-          description: What its scores are. auto takes them for probabilities if they lie from 0 to 1 and add up.
+          description: What its scores are. auto takes them for probabilities if they lie from 0 to 1, or have a fixed sum.
           isOptional: true
           parameterType: STRING
         pixels:
-          defaultValue: '0..1'
-          description: For images, the range that it takes. imagenet is torchvision's mean and deviation.
+          defaultValue: auto
+          description: For images, the range that it takes. imagenet is torchvision's mean and deviation. auto is 0..1, unless the model is clearly more often right with another.
           isOptional: true
           parameterType: STRING
         takes:
@@ -139,7 +139,7 @@ root:
     parameters:
       classes:
         defaultValue: []
-        description: The class of each score. By default the dataset's, which are sorted.
+        description: The class of each score. By default as the model's own labels show, or else the dataset's, which are sorted.
         isOptional: true
         parameterType: LIST
       columns:
@@ -149,12 +149,12 @@ root:
         parameterType: LIST
       gives:
         defaultValue: auto
-        description: What its scores are. auto takes them for probabilities if they lie from 0 to 1 and add up.
+        description: What its scores are. auto takes them for probabilities if they lie from 0 to 1, or have a fixed sum.
         isOptional: true
         parameterType: STRING
       pixels:
-        defaultValue: '0..1'
-        description: For images, the range that it takes. imagenet is torchvision's mean and deviation.
+        defaultValue: auto
+        description: For images, the range that it takes. imagenet is torchvision's mean and deviation. auto is 0..1, unless the model is clearly more often right with another.
         isOptional: true
         parameterType: STRING
       takes:

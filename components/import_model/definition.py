@@ -15,7 +15,7 @@ def import_model(
     takes: Literal["auto", "columns", "stored"] = "auto",
     gives: Literal["auto", "probabilities", "logits"] = "auto",
     classes: list[str] = [],
-    pixels: Literal["0..1", "0..255", "-1..1", "imagenet"] = "0..1",
+    pixels: Literal["auto", "0..1", "0..255", "-1..1", "imagenet"] = "auto",
 ) -> None:
     """Make a model of an ONNX file, for evaluate, the gate, a registry and predict.
 
@@ -27,11 +27,13 @@ def import_model(
         model: The file, with a manifest that says what it takes and gives.
         columns: The columns that it takes, in order. By default all of them, or those that its inputs are named after.
         takes: The columns in their own units, or the dataset's stored features. auto tries it on both.
-        gives: What its scores are. auto takes them for probabilities if they lie from 0 to 1 and add up.
-        classes: The class of each score. By default the dataset's, which are sorted.
-        pixels: For images, the range that it takes. imagenet is torchvision's mean and deviation.
+        gives: What its scores are. auto takes them for probabilities if they lie from 0 to 1, or have a fixed sum.
+        classes: The class of each score. By default as the model's own labels show, or else the dataset's, which
+            are sorted.
+        pixels: For images, the range that it takes. imagenet is torchvision's mean and deviation. auto is 0..1,
+            unless the model is clearly more often right with another.
     """
     from headrace.models.imported.adapter import Hints
     from headrace.models.imported.saving import import_onnx
 
-    import_onnx(file, dataset, model, Hints(columns, takes, gives), classes, pixels)
+    import_onnx(file, dataset, model, Hints(columns, takes, gives, classes), pixels)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from headrace.models.settings import Settings, checked_overrides
+from headrace.models.trees.arguments import main_name
 
 _NETWORK = {
     "learning_rate": {"low": 5e-4, "high": 2e-2, "log": True},
@@ -38,6 +39,7 @@ def with_point(settings: Settings, point: dict[str, Any]) -> Settings:
     for name, value in point.items():
         setting, _, key = name.partition(".")
         if key and setting in _MAPPINGS:
+            key = main_name(key) if setting == "tree_args" else key
             before = changes.get(setting, getattr(settings, setting))
             changes[setting] = (before if isinstance(before, dict) else {}) | {key: value}
         else:

@@ -1,6 +1,7 @@
 """scikit-learn's estimators and pipelines, LightGBM's and XGBoost's among them, stored with skops."""
 
 import sys
+from copy import deepcopy
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -17,10 +18,11 @@ from sklearn.utils.validation import check_is_fitted
 from headrace import events
 from headrace.datasets.dataset import as_pandas
 from headrace.errors import HeadraceError, listing, require, shorten
-from headrace.kinds.kind import Batch, Kind
+from headrace.kinds.kind import Kind
 from headrace.kinds.loading import kind_of
-from headrace.models.imported.adapter import Adapter, Answers, Hints, Predictor, chosen_columns, fit_adapter
+from headrace.models.imported.adapter import Adapter, Answers, Hints, Predictor, chosen_columns
 from headrace.models.imported.algorithms import ESTIMATOR_FILE
+from headrace.models.imported.trials import Sample, fit_adapter
 from headrace.models.manifest import ModelManifest
 
 _LIBRARIES = ("sklearn", "lightgbm", "xgboost")
@@ -45,7 +47,7 @@ def save_estimator(
     estimator: Any,
     folder: Path,
     kind: Kind[Any],
-    sample: tuple[Batch, np.ndarray],
+    sample: Sample,
     hints: Hints,
 ) -> Adapter:
     estimator = getattr(estimator, "best_estimator_", estimator)  # a search may hold distributions, which are code
@@ -62,19 +64,30 @@ def save_estimator(
         "model": shorten(" ".join(repr(estimator).split()), 300),
         "versions": _versions(),
     }
-    start = Adapter(settings=settings, columns=chosen_columns(_names(estimator) or hints.columns, kind, sample[0]))
+    batch = sample.batches[0]
+    start = Adapter(settings=settings, columns=chosen_columns(_names(estimator) or hints.columns, kind, batch))
     if is_classifier(estimator) and not hasattr(estimator, "predict_proba"):
-        events.warn("the model gives no probabilities, so its decision function is taken for logits.")
+        estimator = _with_a_score_for_each_class(estimator)
         start = start.model_copy(update={"gives": "logits"})
     skops.io.dump(estimator, folder / ESTIMATOR_FILE)
     run = partial(_run, _read(folder / ESTIMATOR_FILE))
-    if (frame := kind.named_columns(sample[0])) is not None and start.columns:
+    if (frame := kind.named_columns(batch)) is not None and start.columns:
         start = start.model_copy(update={"unseen_as_missing": _refuses_unseen(estimator, frame, start.columns)})
     adapter = fit_adapter(run, start, hints, kind, sample)
-    given = Predictor(run, adapter, kind).given(sample[0])
+    given = Predictor(run, adapter, kind).given(batch)
     if not np.allclose(run(given).scores, _run(estimator, given).scores, atol=1e-6):
         raise HeadraceError("the model predicts differently once it is saved and loaded, so it is not kept.")
     return adapter
+
+
+def _with_a_score_for_each_class(estimator: Any) -> Any:
+    """A support vector machine may be set to score each pair of classes instead. Its labels are the same either way."""
+    changes = {
+        name: "ovr"
+        for name, value in estimator.get_params().items()
+        if name.endswith("decision_function_shape") and value == "ovo"
+    }
+    return deepcopy(estimator).set_params(**changes) if changes else estimator
 
 
 def load_estimator(folder: Path, info: ModelManifest) -> Predictor:
@@ -110,7 +123,7 @@ def _run(estimator: Any, given: Any) -> Answers:
         if isinstance(scores, list):
             scores = np.stack([each @ known for each, known in zip(scores, estimator.classes_, strict=True)], axis=1)
         return Answers(np.asarray(scores))
-    return Answers(np.asarray(score(given)), predicted, list(estimator.classes_))
+    return Answers(np.asarray(score(given)), predicted, list(estimator.classes_), is_ordered=True)
 
 
 def _refuses_unseen(estimator: Any, frame: pl.DataFrame, columns: list[str]) -> bool:

@@ -1,5 +1,6 @@
 """A user's Keras model, exported behind the same raw-input signature as a stock network."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ import tensorflow as tf
 from headrace.errors import HeadraceError
 from headrace.kinds.kind import Batch, Kind, TensorInfo
 from headrace.models import saved_model
-from headrace.models.imported.adapter import Adapter, Answers, Hints, chosen_columns, fit_adapter, network_outputs
+from headrace.models.imported.adapter import Adapter, Answers, Hints, chosen_columns, network_outputs
+from headrace.models.imported.trials import Sample, fit_adapter
 from headrace.models.kernels import without_cudnn
 from headrace.models.manifest import KERAS_FILE
 from headrace.models.network.export import save_keras
@@ -37,14 +39,14 @@ def save_network(
     model: Any,
     folder: Path,
     kind: Kind[Any],
-    sample: tuple[Batch, np.ndarray],
+    sample: Sample,
     hints: Hints,
 ) -> tuple[Adapter, list[TensorInfo]]:
     inputs = getattr(model, "inputs", None) or []
     names = hints.columns or ([each.name for each in inputs] if len(inputs) > 1 else [])
     start = Adapter(
         settings={"algorithm": "keras", "model": f"the Keras model '{model.name}' of {model.count_params():,} weights"},
-        columns=chosen_columns(names, kind, sample[0]),
+        columns=chosen_columns(names, kind, sample.batches[0]),
     )
 
     def run(given: Any) -> Answers:
@@ -59,7 +61,8 @@ def save_network(
             ]
         return Answers(_call(model, given).numpy())
 
-    adapter, encoding = fit_adapter(run, start, hints, kind, sample), kind.encoding()
+    adapter = fit_adapter(run, start, replace(hints, may_differ_in_order=_has_learnt(model)), kind, sample)
+    encoding = kind.encoding()
     module = tf.Module()
     module.weights = [variable.value for variable in model.variables]
     module.lookups = [layer.lookup_table for layer in model._flatten_layers() if hasattr(layer, "lookup_table")]
@@ -74,6 +77,12 @@ def save_network(
         )
     save_keras(model, folder / KERAS_FILE)
     return adapter, outputs
+
+
+def _has_learnt(model: Any) -> bool:
+    """Biases start at zero. A network that only stands in for a trained one is right or wrong by luck alone."""
+    biases = [weight for weight in model.weights if weight.name == "bias"]
+    return not biases or any(np.any(bias.numpy()) for bias in biases)
 
 
 def _call(model: Any, given: Any) -> Any:

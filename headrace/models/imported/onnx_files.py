@@ -2,27 +2,19 @@
 
 import os
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import polars as pl
 
 from headrace import events
 from headrace.errors import HeadraceError, listing, shorten
-from headrace.kinds.kind import Batch, Kind
+from headrace.kinds.kind import Kind
 from headrace.kinds.loading import kind_of
-from headrace.models.imported.adapter import (
-    Adapter,
-    Answers,
-    Hints,
-    Predictor,
-    chosen_columns,
-    class_positions,
-    fit_adapter,
-)
+from headrace.models.imported.adapter import Adapter, Answers, Hints, Predictor, chosen_columns
 from headrace.models.imported.algorithms import ONNX_FOLDER
+from headrace.models.imported.trials import Sample, fit_adapter, lead, try_inputs
 from headrace.models.manifest import ModelManifest
 from headrace.storage.files import is_hidden, list_files
 
@@ -38,28 +30,42 @@ _TYPES = {"float": np.float32, "double": np.float64, "string": object}
 
 
 def save_onnx(
-    source: Path,
-    folder: Path,
-    kind: Kind[Any],
-    sample: tuple[Batch, np.ndarray],
-    hints: Hints,
-    classes: Sequence[str],
-    pixels: Pixels,
+    source: Path, folder: Path, kind: Kind[Any], sample: Sample, hints: Hints, pixels: Pixels | Literal["auto"]
 ) -> Adapter:
     name = _copy(source, folder / ONNX_FOLDER)
-    session = _Session(folder / ONNX_FOLDER, pixels)
+    session = _Session(folder / ONNX_FOLDER, "0..1" if pixels == "auto" else pixels)
     columns = hints.columns or ([each.name for each in session.inputs] if len(session.inputs) > 1 else [])
-    start = Adapter(
-        settings={"algorithm": "onnx", "model": name, "pixels": pixels},
-        columns=chosen_columns(columns, kind, sample[0]),
-        classes=class_positions(classes, kind.label.classes).tolist() if classes else None,
-    )
+    start = Adapter(settings={}, columns=chosen_columns(columns, kind, sample.batches[0]))
+    if pixels == "auto":
+        session.pixels = _likeliest_pixels(session, start, hints, kind, sample)
+    start = start.model_copy(update={"settings": {"algorithm": "onnx", "model": name, "pixels": session.pixels}})
     adapter = fit_adapter(session.run, start, hints, kind, sample)
-    if kind.label.classes and not adapter.classes:
-        events.note(f"its outputs are taken for {listing(kind.label.classes, 10)}, in this order (`classes` overrides)")
+    if adapter.classes and not hints.classes:
+        order = [kind.label.classes[position] for position in adapter.classes]
+        events.note(f"its outputs are taken for {listing(order, 10)}, in this order (`classes` overrides)")
     if session.scaled_pixels:
-        events.note(f"its pixels are taken as {pixels} (`pixels` overrides)")
+        events.note(f"its pixels are taken as {session.pixels} (`pixels` overrides)")
     return adapter
+
+
+def _likeliest_pixels(session: "_Session", start: Adapter, hints: Hints, kind: Kind[Any], sample: Sample) -> Pixels:
+    """The usual range, 0 to 1, unless the model is clearly more often right with another."""
+    if kind.inputs()[0].name != "image":
+        return "0..1"
+    trials = {}
+    for pixels in get_args(Pixels):
+        session.pixels = pixels
+        try:
+            (trials[pixels],) = try_inputs(session.run, start, hints, kind, sample)
+        except HeadraceError:  # a range may overflow. Any other fault is reported when the model is tried again
+            continue
+    if "0..1" not in trials:
+        return "0..1"
+    # By mistakes and not by loss, since larger inputs make any model surer of itself.
+    usual = trials["0..1"]
+    better = [pixels for pixels, trial in trials.items() if lead(trial.mistakes, usual.mistakes) > 2]
+    best: Pixels = min(better, key=lambda pixels: trials[pixels].losses.mean(), default="0..1")
+    return best
 
 
 def load_onnx(folder: Path, info: ModelManifest) -> Predictor:
@@ -90,8 +96,10 @@ class _Session:
         import onnxruntime
 
         onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3  # it warns for each batch where a converter declared two scores and gives one
         try:
-            self._session = onnxruntime.InferenceSession(folder / "model.onnx", providers=["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
         except Exception as error:  # its own errors share no other class
             hint = (
                 " If its weights are in a second file, give the folder that holds both."
@@ -99,7 +107,9 @@ class _Session:
                 else ""
             )
             raise HeadraceError(f"the ONNX file cannot be loaded: {shorten(str(error), 300)}{hint}") from None
-        self.inputs, self._pixels, self.scaled_pixels = self._session.get_inputs(), pixels, False
+        self.inputs = self._session.get_inputs()
+        self.pixels = pixels
+        self.scaled_pixels = False
 
     def run(self, given: Any) -> Answers:
         if not isinstance(given, pl.DataFrame):
@@ -120,7 +130,7 @@ class _Session:
     def _laid_out(self, stored: np.ndarray) -> np.ndarray:
         wanted = self.inputs[0]
         if stored.dtype == np.uint8 and wanted.type != "tensor(uint8)":
-            shift, scale = _SCALINGS[self._pixels]
+            shift, scale = _SCALINGS[self.pixels]
             stored, self.scaled_pixels = (stored.astype(np.float32) - shift) / scale, True
         is_channels_first = (
             len(wanted.shape) == stored.ndim == 4 and wanted.shape[1] == stored.shape[3] != wanted.shape[3]

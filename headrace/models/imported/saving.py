@@ -7,13 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
 import headrace.training  # noqa: F401 (sets what TensorFlow reads as it is imported)
 from headrace import events
 from headrace.datasets.dataset import StoredDataset
 from headrace.errors import HeadraceError, require
-from headrace.kinds.kind import Batch, TensorInfo
+from headrace.kinds.kind import TensorInfo
 from headrace.kinds.loading import kind_of, load_dataset
 from headrace.models.algorithm import Fitted
 from headrace.models.manifest import SAVED_MODEL, SIGNATURE, Training
@@ -24,6 +22,7 @@ from headrace.storage.publish import publish
 
 if TYPE_CHECKING:
     from headrace.models.imported.adapter import Hints
+    from headrace.models.imported.trials import Sample
 
 
 def save_model(
@@ -34,17 +33,20 @@ def save_model(
     columns: Sequence[str] = (),
     takes: Literal["auto", "columns", "stored"] = "auto",
     gives: Literal["auto", "probabilities", "logits"] = "auto",
+    classes: Sequence[Any] = (),
 ) -> None:
     """Save a fitted scikit-learn estimator or a Keras model, for `evaluate`, the gate, a registry and `predict`.
 
     `dataset` is what it was trained on. A model that takes a bare array is tried on the columns of `to_pandas` and on
-    the stored features, unless `takes` says which; `columns` names the former, if it takes only some.
+    the stored features, unless `takes` says which; `columns` names the former, if it takes only some. `classes` gives
+    the class of each output, where the model neither names them nor has them in the dataset's order.
     """
     require("tensorflow", "save_model")
-    from headrace.models.imported.adapter import Hints, sample_of
+    from headrace.models.imported.adapter import Hints
+    from headrace.models.imported.trials import sample_of
 
     data = dataset if isinstance(dataset, StoredDataset) else load_dataset(dataset)
-    kind, hints = kind_of(data.info), Hints(columns, takes, gives)
+    kind, hints = kind_of(data.info), Hints(columns, takes, gives, tuple(classes))
     if any(each.__module__.startswith("keras.") for each in type(model).__mro__):
         from headrace.models.imported.keras_models import portable, save_network
 
@@ -70,21 +72,21 @@ def save_model(
         )
 
 
-def import_onnx(file: Path, dataset: Path, path: Path, hints: "Hints", classes: list[str], pixels: Any) -> None:
+def import_onnx(file: Path, dataset: Path, path: Path, hints: "Hints", pixels: Any) -> None:
     require("onnxruntime", "import_model")
-    from headrace.models.imported.adapter import sample_of
     from headrace.models.imported.onnx_files import save_onnx
+    from headrace.models.imported.trials import sample_of
 
     kind = kind_of((data := load_dataset(dataset)).info)
     with _writing(path) as folder:
         sample = sample_of(data, kind)
-        _finish(data, save_onnx(file, folder, kind, sample, hints, classes, pixels), sample, folder)
+        _finish(data, save_onnx(file, folder, kind, sample, hints, pixels), sample, folder)
 
 
-def _finish(data: StoredDataset, training: Training, sample: tuple[Batch, np.ndarray], folder: Path) -> None:
+def _finish(data: StoredDataset, training: Training, sample: "Sample", folder: Path) -> None:
     """The outputs are described as the saved model gives them, which also proves that it loads."""
     finish_model(data, kind_of(data.info), Fitted(training, [], {}), folder)
-    (answers,) = TrainedModel(folder).predict_batches(sample[:1])
+    (answers,) = TrainedModel(folder).predict_batches(sample.batches[:1])
     outputs = [
         TensorInfo(
             name=name, dtype="string" if each.dtype == object else each.dtype.name, shape=[None, *each.shape[1:]]

@@ -12,21 +12,38 @@ _AMOUNTS = (
     *("min_gain_to_split", "min_sum_hessian_in_leaf", "path_smooth"),
 )
 _SWITCHES = ("extra_trees",)
-_AS_IN_SKLEARN = {
-    "n_estimators": "num_iterations",
-    "min_child_samples": "min_data_in_leaf",
-    "min_child_weight": "min_sum_hessian_in_leaf",
-    "min_split_gain": "min_gain_to_split",
-    "colsample_bytree": "feature_fraction",
-    "subsample": "bagging_fraction",
-    "subsample_freq": "bagging_freq",
-    "reg_alpha": "lambda_l1",
-    "reg_lambda": "lambda_l2",
+# LightGBM's other names for them, scikit-learn's among those.
+_ALIASES = {
+    "num_iterations": "n_estimators num_iteration n_iter num_tree num_trees num_round num_rounds nrounds max_iter "
+    "num_boost_round",
+    "learning_rate": "eta shrinkage_rate",
+    "num_leaves": "num_leaf max_leaf max_leaves max_leaf_nodes",
+    "min_data_in_leaf": "min_child_samples min_data min_data_per_leaf min_samples_leaf",
+    "min_sum_hessian_in_leaf": "min_child_weight min_hessian min_sum_hessian min_sum_hessian_per_leaf",
+    "min_gain_to_split": "min_split_gain",
+    "max_bin": "max_bins",
+    "feature_fraction": "colsample_bytree sub_feature",
+    "feature_fraction_bynode": "colsample_bynode sub_feature_bynode",
+    "bagging_fraction": "subsample bagging sub_row",
+    "bagging_freq": "subsample_freq",
+    "lambda_l1": "reg_alpha l1_regularization",
+    "lambda_l2": "reg_lambda lambda l2_regularization",
+    "extra_trees": "extra_tree",
 }
+_MAIN_NAMES = {alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()}
+
+
+def main_name(name: str) -> str:
+    """The name under which LightGBM documents a parameter, such as num_iterations for n_estimators."""
+    return _MAIN_NAMES.get(name, name)
 
 
 def _checked(given: dict[str, Any]) -> dict[str, Any]:
-    checked = {_AS_IN_SKLEARN.get(name, name): value for name, value in given.items()}
+    checked: dict[str, Any] = {}
+    for name, value in given.items():
+        if checked.setdefault(main_name(name), value) != value:
+            spellings = [other for other in given if main_name(other) == main_name(name)]
+            raise ValueError(f"gives {' and '.join(spellings)} different values, and they are one parameter")
     for name, value in checked.items():
         if name not in (known := (*_COUNTS, *_AMOUNTS, *_SWITCHES)):
             raise ValueError(f"cannot set '{name}' ({suggest(name, known, 'It can set').strip(' .')})")

@@ -12,7 +12,6 @@ from headrace.errors import HeadraceError, shorten
 from headrace.training.watching import report_loss
 
 _COMMON = {
-    "num_iterations": 3_000,
     "learning_rate": 0.03,
     "num_leaves": 31,
     "max_depth": 8,
@@ -24,10 +23,9 @@ _COMMON = {
     "lambda_l2": 1,
     "cat_smooth": 20,
     "max_bin": 1_023,
-    "min_data_in_bin": 1,
 }
 # No one shape of tree suits every table, and these three make different mistakes.
-RECIPES: dict[str, dict[str, Any]] = {
+_SHAPES: dict[str, dict[str, Any]] = {
     "deep": {},
     "shallow": {"learning_rate": 0.06, "num_leaves": 12, "max_depth": 4, "min_data_in_leaf": 5, "lambda_l2": 5},
     "randomised": {
@@ -38,7 +36,12 @@ RECIPES: dict[str, dict[str, Any]] = {
         "lambda_l2": 3,
     },
 }
-QUICK = {"num_iterations": 1_000, "learning_rate": 0.1, "max_bin": 255, "min_data_in_leaf": 5}
+RECIPES = {name: _COMMON | shape for name, shape in _SHAPES.items()}
+QUICK = _COMMON | {"learning_rate": 0.1, "max_bin": 255, "min_data_in_leaf": 5}
+# Where `num_iterations` is not given, the validation split decides within this.
+MOST_ROUNDS, MOST_QUICK_ROUNDS = 3_000, 1_000
+# The rate is LightGBM's own. Its bins of three values would join classes that lie apart in a small table.
+_UNLESS_GIVEN = {"learning_rate": 0.1, "min_data_in_bin": 1}
 _SAME_EVERY_TIME = {"deterministic": True, "force_col_wise": True, "verbose": -1}
 # Both in rounds times the learning rate.
 _PATIENCE, _LENGTH_WITHOUT_VALIDATION = 4, 12
@@ -71,10 +74,14 @@ class Boosted:
 
 
 def boost(name: str, own: dict[str, Any], training: Rows, validation: Rows, categorical: tuple[int, ...]) -> Boosted:
+    """Fit a forest with the parameters in `own`, which also has `most_rounds`. All others have LightGBM's defaults."""
     # Polars counts only the cores that a container's CPU limit allows. OpenMP crawls with more threads than that.
     threads = int(np.clip(training.columns.size // _CELLS_PER_THREAD, 1, pl.thread_pool_size()))
-    parameters = _COMMON | _SAME_EVERY_TIME | {"num_threads": threads} | own
-    rounds, rate, losses = parameters.pop("num_iterations"), parameters["learning_rate"], list[float]()
+    parameters = _UNLESS_GIVEN | _SAME_EVERY_TIME | {"num_threads": threads} | own
+    most_rounds = parameters.pop("most_rounds")
+    rounds = parameters.pop("num_iterations", most_rounds)
+    rate = parameters["learning_rate"]
+    losses: list[float] = []
     usual_length = int(_LENGTH_WITHOUT_VALIDATION / max(rate, 1e-3)) + 1
 
     def as_dataset(rows: Rows, like: Any = None) -> Any:
@@ -99,7 +106,7 @@ def boost(name: str, own: dict[str, Any], training: Rows, validation: Rows, cate
         held_out = [as_dataset(validation, data)]
         callbacks.append(lightgbm.early_stopping(int(np.clip(_PATIENCE / max(rate, 1e-3), 20, 200)), verbose=False))
         callbacks += [stop_when_sure] if parameters["objective"] in ("binary", "multiclass") else []
-    elif rounds in (_COMMON["num_iterations"], QUICK["num_iterations"]):
+    elif "num_iterations" not in own:
         rounds = min(rounds, usual_length)
     try:
         booster = lightgbm.train(parameters, data, rounds, held_out, callbacks=callbacks)

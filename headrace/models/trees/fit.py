@@ -17,7 +17,7 @@ from headrace.kinds.encoding import Encoding
 from headrace.models.blending import blend_weights
 from headrace.models.export import Scorer, mean_loss
 from headrace.models.settings import Settings
-from headrace.models.trees.boosting import QUICK, RECIPES, Boosted, Rows, boost
+from headrace.models.trees.boosting import MOST_QUICK_ROUNDS, MOST_ROUNDS, QUICK, RECIPES, Boosted, Rows, boost
 from headrace.models.trees.forest import Forest, Tree, read_trees
 from headrace.models.trees.history import FORESTS_FOLDER, ForestRecord, TreesTraining
 from headrace.models.trees.limits import MAX_TREES
@@ -117,13 +117,15 @@ def fit_forests(
 
 def _recipes(settings: Settings, training: Rows, outputs: int) -> dict[str, dict[str, Any]]:
     is_large = training.columns.size * outputs > _QUICK_FROM or outputs > _QUICK_FROM_OUTPUTS
-    given = (
-        {"learning_rate": settings.learning_rate} if settings.learning_rate and settings.algorithm == "trees" else {}
-    )
+    given: dict[str, Any] = {"most_rounds": MOST_QUICK_ROUNDS if is_large else MOST_ROUNDS}
+    if settings.learning_rate and settings.algorithm == "trees":
+        given["learning_rate"] = settings.learning_rate
     if settings.tree_args:
-        uncapped = {"max_depth": -1} if "num_leaves" in settings.tree_args else {}
-        return {"own": (QUICK if is_large else {}) | uncapped | given | settings.tree_args}
-    return {name: each | given for name, each in ({"quick": QUICK} if is_large else RECIPES).items()}
+        if "bagging_fraction" in settings.tree_args:  # which LightGBM ignores without a frequency
+            given["bagging_freq"] = 1
+        return {"own": given | settings.tree_args}
+    recipes = {"quick": QUICK} if is_large else RECIPES
+    return {name: recipe | given for name, recipe in recipes.items()}
 
 
 def _rows(
