@@ -57,7 +57,7 @@ def on_validation(scorer: Scorer, encoding: Encoding[Any], dataset: StoredDatase
     batches = (examples.gather(chosen[start : start + size]) for start in range(0, len(chosen), size))
     outputs, labels = zip(*((scorer.call(tf.constant(x)).numpy(), y) for x, y in batches), strict=True)
     weights = np.ones(len(chosen)) if split.weights is None else split.weights[chosen].astype(np.float64)
-    return Scored(np.concatenate(outputs), np.concatenate(labels), weights / weights.mean())
+    return Scored(np.concatenate(outputs), np.concatenate(labels), weights / weights.mean(), split, chosen)
 
 
 def mean_loss(task: Task, labels: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None) -> float:

@@ -171,5 +171,7 @@ def test_the_keys_that_tree_args_leaves_out_have_lightgbm_s_defaults():
     features, labels = data["test"].to_pandas()
     our_error = np.std(load_model(MODEL).predict(features)["value"] - labels)
     assert our_error == pytest.approx(np.std(theirs.predict(features) - labels), rel=0.05)
+    assert lightgbm.Booster(model_file="model/lightgbm/0.txt").num_trees() == 30
+    assert "feature_infos=[-inf:inf] [-inf:inf] [-inf:inf] [-inf:inf]" in Path("model/lightgbm/0.txt").read_text()
     with pytest.raises(HeadraceError, match="n_estimators and num_round different values"):
         train(Path("dataset"), MODEL, algorithm="trees", tree_args={"n_estimators": 5, "num_round": 6})

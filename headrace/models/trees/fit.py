@@ -1,5 +1,6 @@
 """From settings and a dataset to forests, and their weighted sum."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -51,7 +52,7 @@ class Forests:
     def write(self, folder: Path) -> None:
         (folder / FORESTS_FOLDER).mkdir(parents=True, exist_ok=True)
         for name, text in self.texts.items():
-            (folder / FORESTS_FOLDER / Path(name).name).write_text(text)
+            (folder / FORESTS_FOLDER / Path(name).name).write_text(_without_ranges(text))
 
     def trees(self, first_output: int) -> Iterator[Tree]:
         for record in self.records:
@@ -70,6 +71,11 @@ class Forests:
             return scores if given.start is None else scores + given.start
 
         return Scorer(call, {"forest": forest.variables})
+
+
+def _without_ranges(text: str) -> str:
+    """LightGBM notes each column's smallest and largest value. Those are single rows' cells, and are not needed."""
+    return re.sub(r"(?m)^feature_infos=.*$", lambda line: re.sub(r"\[\S+:\S+\]", "[-inf:inf]", line[0]), text, count=1)
 
 
 def _first_output(encoding: Encoding[Any]) -> int:
