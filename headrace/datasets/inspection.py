@@ -8,12 +8,13 @@ from headrace import events
 from headrace.datasets.manifest import DatasetManifest
 from headrace.errors import HeadraceError, listing, require, shorten
 from headrace.formats.tables.delimited import DelimitedFile
-from headrace.formats.tables.files import open_table_file
-from headrace.formats.tables.folders import choose_table_files, partition_values
+from headrace.formats.tables.files import TableFile, open_table_file
+from headrace.formats.tables.folders import choose_table_files
 from headrace.formats.tables.json_lines import JsonLinesFile
-from headrace.formats.tables.names import clean_name
 from headrace.formats.tables.parquet import ParquetFile
+from headrace.formats.tables.source import cells_of
 from headrace.formats.tables.text import TextFile
+from headrace.formats.tables.tfrecord import TFRecordFile, share_features
 from headrace.storage.files import list_files
 from headrace.storage.locations import Remote, is_remote
 from headrace.storage.manifest import INCOMPLETE, MANIFEST, MANIFEST_COPY, Manifest, parse_manifest
@@ -22,8 +23,6 @@ from headrace.storage.remote import RemoteFile, list_remote
 from headrace.storage.retries import in_parallel
 from headrace.storage.store import without_secrets
 from headrace.storage.wrangler import import_awswrangler
-
-_FORMATS = {ParquetFile: "parquet", JsonLinesFile: "jsonl", DelimitedFile: "csv"}
 
 
 def inspect_location(location: str, encoding: str | None = None, s3_select: bool = False) -> dict[str, Any]:
@@ -43,39 +42,39 @@ def inspect_location(location: str, encoding: str | None = None, s3_select: bool
     if s3_select and not select:
         raise HeadraceError("S3 Select works on s3:// locations only.")
 
-    def measure(name: str) -> tuple[str, list[str], int]:
+    def measure(name: str) -> tuple[TableFile, int] | None:
         file = opener(name)
         if not single and not (file.size if isinstance(file, RemoteFile) else file.stat().st_size):
-            return "", [], 0
+            return None
         table = open_table_file(TextFile(file, encoding), name)
         if isinstance(table, JsonLinesFile):
             table.add_measured(*table.measure())
-        rows = table.rows if isinstance(table, ParquetFile | JsonLinesFile) else None
+        rows = table.rows if isinstance(table, ParquetFile | JsonLinesFile | TFRecordFile) else None
         if select and isinstance(table, DelimitedFile) and isinstance(file, RemoteFile):
             rows = select.count(file, table)
-        rows = sum(frame.height for frame in table.frames()) if rows is None else rows
-        return (
-            _FORMATS[type(table)],
-            list(dict.fromkeys(map(clean_name, [*table.names, *partition_values(name)]))),
-            rows,
-        )
+        if rows is None:
+            rows = sum(frame.height for frame in table.frames())
+        return table, rows
 
-    measured = {
-        name: each for name, each in zip(chosen, in_parallel(measure, chosen, "reading"), strict=True) if each[0]
-    }
+    measured = [result for result in in_parallel(measure, chosen, "reading") if result]
     if not measured:
         raise HeadraceError(f"every table file in {location} is empty.")
-    first, (_, columns, _) = next(iter(measured.items()))
-    for name, (_, own, _) in measured.items():
-        if differing := set(map(str.casefold, own)) ^ set(map(str.casefold, columns)):
-            raise HeadraceError(f"{name} has other columns than {first}: they differ in {listing(sorted(differing))}.")
+    tables = [table for table, _ in measured]
+    share_features([table for table in tables if isinstance(table, TFRecordFile)])
+    columns = list(cells_of(tables[0]))
+    for table in tables:
+        differing = set(map(str.casefold, cells_of(table))) ^ set(map(str.casefold, columns))
+        if differing:
+            raise HeadraceError(
+                f"{table.name} has other columns than {tables[0].name}: they differ in {listing(sorted(differing))}."
+            )
     return {
         "kind": "table",
-        "rows": sum(rows for _, _, rows in measured.values()),
+        "rows": sum(rows for _, rows in measured),
         "columns": len(columns),
         "names": columns,
-        "files": len(measured),
-        "format": ", ".join(sorted({format for format, _, _ in measured.values()})),
+        "files": len(tables),
+        "format": ", ".join(sorted({table.format for table in tables})),
     }
 
 

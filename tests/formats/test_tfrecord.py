@@ -66,7 +66,7 @@ def test_each_kind_of_feature_becomes_a_column(save, monkeypatch):
         "pair.0": [1, None, None],
         "pair.1": [2, None, None],
         "png": [b""] * 3,
-        "tags": [b"['a', 'b']", b"['c']", None],
+        "tags": [b"['a', 'b']", b"['c']", b"[]"],
         "word": ["Île", None, None],
         "x": [0.5, None, None],
     }

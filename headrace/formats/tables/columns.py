@@ -1,15 +1,18 @@
 """A column's type, and the parsing of its cells."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal, Self
 
 import polars as pl
 from pydantic import Field
 
+from headrace.formats.tables.amounts import MULTIPLIERS, parse_amounts
 from headrace.formats.tables.coding import coded_if_few
 from headrace.formats.tables.dates import DateOrder, parse_dates
 from headrace.formats.tables.markers import BOOLEAN_SPELLINGS, MISSING, NOT_A_NUMBER
+from headrace.formats.tables.names import distinct_names
 from headrace.formats.tables.numbers import Decimal, parse_numbers
 from headrace.formats.tables.spelling import folded
 
@@ -24,10 +27,11 @@ class Column:
     name: str
     type: ColumnType
     decimal: Decimal = "."
-    unit: str = ""
+    unit: str = ""  # such as kg, % or $
     date_order: DateOrder = "ymd"
     markers: list[str] = field(default_factory=list)  # the user's own missing-value markers
     words: Annotated[list[str], UNLESS_EMPTY] = field(default_factory=list)  # usual markers that are values here
+    scaled: Annotated[bool, UNLESS_EMPTY] = False  # 27k is 27,000
 
     @property
     def is_string(self) -> bool:
@@ -59,16 +63,21 @@ class Column:
         elif cells.dtype == pl.Duration:
             values = _seconds(cells)
         else:
-            text = as_text(cells)
-            values = parse_numbers(
-                text.str.strip_chars().str.strip_suffix(self.unit) if self.unit else text, self.decimal
-            )
+            values = self._parse_numbers(as_text(cells))
         if self.markers:
             marked = as_text(cells).str.strip_chars().is_in(self.markers)
             if self.type == "number":
                 marked |= values.is_in(self.marker_numbers)
             values = values.set(marked.fill_null(False), None)
         return (values if surely_finite(values) else values.fill_nan(None)).alias(self.name)
+
+    def written_as(self, other: "Column") -> Self:
+        """This column of numbers, for data that was found to be written as `other`. Its own unit stays."""
+        if self.unit in MULTIPLIERS:  # the m of a model in metres never means millions
+            return replace(self, decimal=other.decimal)
+        if self.unit or (self.scaled and other.unit in MULTIPLIERS):
+            return replace(self, decimal=other.decimal, scaled=self.scaled or other.scaled)
+        return replace(self, decimal=other.decimal, unit=other.unit, scaled=self.scaled or other.scaled)
 
     def readable(self, values: pl.Series) -> pl.Series:
         """Parsed values, with dates and times as such and not as seconds."""
@@ -86,8 +95,20 @@ class Column:
         text = cells.gather(positions).str.strip_chars()
         expected = text.is_in([*NOT_A_NUMBER, *self.markers])
         if self.type == "number" and self.markers:
-            expected |= parse_numbers(text, self.decimal).is_not_null()
+            expected |= self._parse_numbers(text).is_not_null()
         return positions.filter(~expected.fill_null(True))
+
+    def _parse_numbers(self, text: pl.Series) -> pl.Series:
+        """Only the cells that are more than a number and the column's unit are taken apart, which is slow."""
+        bare = text.str.strip_chars().str.strip_suffix(self.unit) if self.unit else text
+        values = parse_numbers(bare, self.decimal)
+        if values.null_count() == text.null_count():
+            return values
+        failed = values.is_null().arg_true()
+        failed = failed.filter(text.gather(failed).str.contains(r"\d").fill_null(False))
+        if failed.is_empty():
+            return values
+        return values.scatter(failed, parse_amounts(text.gather(failed), self.decimal, self.unit, self.scaled))
 
     def _parse_text(self, text: pl.Series, coded: bool) -> pl.Series:
         distinct = text.unique().drop_nulls()
@@ -122,14 +143,20 @@ def is_compound(dtype: pl.DataType) -> bool:
     return dtype.is_nested() or dtype == pl.Binary
 
 
-def flatten(frame: pl.DataFrame) -> pl.DataFrame:
-    """A nested record's fields become columns named outer.inner."""
-    while records := [name for name, dtype in frame.schema.items() if isinstance(dtype, pl.Struct)]:
-        frame = pl.DataFrame([part for each in frame for part in (_fields(each) if each.name in records else [each])])
-    return frame
+def flatten(columns: Iterable[pl.Series]) -> pl.DataFrame:
+    """A frame in which a nested record's fields are columns named outer.inner, and no name is repeated."""
+    flat = list(columns)
+    while any(isinstance(column.dtype, pl.Struct) for column in flat):
+        flat = [part for column in flat for part in _fields(column)]
+    names = [column.name for column in flat]
+    if len(set(names)) < len(names):
+        flat = [column.alias(name) for column, name in zip(flat, distinct_names(names), strict=True)]
+    return pl.DataFrame(flat)
 
 
 def _fields(records: pl.Series) -> list[pl.Series]:
+    if not isinstance(records.dtype, pl.Struct):
+        return [records]
     return [each.alias(f"{records.name}.{each.name}") for each in records.alias("").struct.unnest()]
 
 

@@ -30,6 +30,7 @@ Skip = Literal["auto", "headers", "none"]
 class DelimitedFile:
     def __init__(self, name: str, blocks: Blocks, skip: Skip, is_sheet: bool = False) -> None:
         self.name, self.is_sheet = name, is_sheet
+        self.format = "xlsx" if is_sheet else "csv"
         self._blocks = blocks
         self._skip = skip
         self.layout: Layout = find_layout(next(blocks(_LAYOUT_BYTES), b""), name, skip != "none")

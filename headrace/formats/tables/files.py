@@ -11,12 +11,13 @@ from headrace.formats.tables.delimited import DelimitedFile, Skip
 from headrace.formats.tables.json_lines import JsonLinesFile
 from headrace.formats.tables.parquet import ParquetFile
 from headrace.formats.tables.text import TextFile, open_bytes
-from headrace.formats.tables.tfrecord import HEADER, TFRECORD_NAME, TFRecordFile, is_tfrecord
+from headrace.formats.tables.tfrecord import TFRecordFile, is_tfrecord_file
 from headrace.formats.tables.workbook import sheet_as_csv
 
 
 class TableFile(Protocol):
     name: str
+    format: str
     separator: str  # "" where the format has none
 
     @property
@@ -31,10 +32,10 @@ class TableFile(Protocol):
 
 def open_table_file(text: TextFile, name: str, skip: Skip = "auto", notes: list[str] | None = None) -> TableFile:
     path = text.path
-    with open_bytes(path) as file:
-        magic = (header := file.read(HEADER.size))[:4]
-    if is_tfrecord(header) or (not header and TFRECORD_NAME.search(path.name)):  # a job writes empty shards too
+    if is_tfrecord_file(path):
         return TFRecordFile(path, name)
+    with open_bytes(path) as file:
+        magic = file.read(4)
     if magic == b"PAR1":
         return ParquetFile(path, name)
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):

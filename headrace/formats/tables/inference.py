@@ -2,20 +2,23 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import polars as pl
 
 from headrace.errors import HeadraceError
+from headrace.formats.tables.amounts import has_currency_sign, is_unclear_amount, split_amounts, unit_key
 from headrace.formats.tables.columns import Column, ColumnType, as_text
 from headrace.formats.tables.date_orders import Fit, fit_orders
 from headrace.formats.tables.dates import DateOrder
-from headrace.formats.tables.markers import BOOLEANS, NOT_A_NUMBER
-from headrace.formats.tables.numbers import Decimal, decimal_evidence, parse_numbers, shared_unit
+from headrace.formats.tables.markers import BOOLEANS, NOT_A_NUMBER, codes_like_markers
+from headrace.formats.tables.number_styles import NumberStyle, find_style
+from headrace.formats.tables.numbers import Decimal, decimal_evidence, parse_numbers
 
 LEADING_ZERO = r"^\s*0\d+\s*$"
 _STRAY_SHARE = 0.05
+_MOST_LEVELS = 20
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,11 @@ def tolerable(strays: int, present: int, kinds_of_stray: int, kinds_of_value: in
     return few or (kinds_of_stray <= 3 and kinds_of_value >= 20)
 
 
+def most_slips(cells: int) -> float:
+    """How many of a column's cells may be put down to slips of the hand."""
+    return max(2, cells / 100)
+
+
 class Inference:
     def __init__(self, sample: pl.DataFrame, options: ReadOptions, separator: str, label: str | None) -> None:
         self._label = label
@@ -58,7 +66,9 @@ class Inference:
     def column(self, cells: pl.Series) -> Column:
         name, wanted, markers = cells.name, self._options.types.get(cells.name), self._options.missing
         words = self._options.not_missing
-        if wanted in ("category", "boolean", "text"):
+        if wanted == "category":
+            return self._category(cells)
+        if wanted in ("boolean", "text"):
             return Column(name, wanted, markers=markers, words=words)
         if cells.dtype == pl.Boolean and not wanted:
             return Column(name, "boolean", markers=markers)
@@ -68,19 +78,9 @@ class Inference:
             return Column(name, "date", date_order="time" if cells.dtype == pl.Time else "ymd", markers=markers)
         text = self._present(cells)
         if not wanted and (text.is_empty() or text.str.contains(LEADING_ZERO).sum() > _stray_zeros(text)):
-            return Column(name, "category", markers=markers, words=words)
-        if wanted != "date":
-            unit = shared_unit(text)
-            bare = text.str.strip_suffix(unit).str.strip_chars() if unit else text
-            decimal = self._decimal(bare, self._evidence.get(name) if not unit else decimal_evidence(bare))
-            numbers = parse_numbers(bare, decimal or ".")
-            strays = text.filter(numbers.is_null())
-            # A word among a few numbered classes is one more class, not a slip.
-            one_more_class = name == self._label and numbers.n_unique() <= 20 and len(strays) > max(2, len(text) / 100)
-            if wanted or (
-                tolerable(len(strays), len(text), strays.n_unique(), numbers.n_unique()) and not one_more_class
-            ):
-                return Column(name, "number", decimal or self._refuse_number(text), unit, markers=markers)
+            return self._category(cells)
+        if wanted != "date" and (number := self._number(text)):
+            return number
         distinct = text.unique(maintain_order=True)
         # Jan-20 is a month in Excel's spelling, or a day without a year.
         is_code = not wanted and distinct.head(50).str.contains(r"^[A-Za-z]{3}-\d\d$").all()
@@ -92,7 +92,58 @@ class Inference:
         known = {"true", "false"} if name == self._label else BOOLEANS.keys()
         if len(distinct) < 20 and lowered <= known and not {"f", "n"} <= lowered:
             return Column(name, "boolean", markers=markers)
-        return Column(name, "category", markers=markers, words=words)
+        return self._category(cells)
+
+    def _category(self, cells: pl.Series) -> Column:
+        """`words` gains NA if that would be a code like the others, whether or not these cells hold it."""
+        words = self._options.not_missing
+        if cells.dtype == pl.String:
+            codes = codes_like_markers(self._present(cells).unique())
+            words = [*words, *(code for code in codes if code not in [*words, *self._options.missing])]
+        return Column(cells.name, "category", markers=self._options.missing, words=words)
+
+    def _number(self, text: pl.Series) -> Column | None:
+        """The column as one of numbers, or None if its cells are better taken for something else."""
+        name = text.name
+        style = find_style(text)
+        if style.unit or style.scaled:
+            digits = text.str.extract(r"(\d(?:[\d.,'’\s]*\d)?)").drop_nulls()
+            decimal = self._decimal(digits, decimal_evidence(digits))
+        else:
+            decimal = self._decimal(text, self._evidence.get(name))
+        column = Column(name, "number", decimal or ".", style.unit, scaled=style.scaled)
+        if name not in self._options.types and not self._holds_numbers(text, column, style):
+            return None
+        return replace(column, decimal=decimal or self._refuse_number(text), markers=self._options.missing)
+
+    def _holds_numbers(self, text: pl.Series, column: Column, style: NumberStyle) -> bool:
+        plain = parse_numbers(text, column.decimal)
+        if self._fits(text, plain):
+            return True
+        if style.has_codes or not (plain.count() or style.has_amounts):
+            return False
+        values = column.parse(text)
+        kinds = text.filter(values.is_not_null()).n_unique()
+        if kinds > _MOST_LEVELS:
+            # Cells such as 10-20 are then named in an error, and do not quietly make the numbers categories.
+            is_unclear = values.is_null() & is_unclear_amount(text, column.decimal)
+            if is_unclear.sum() < values.count():
+                return self._fits(text.filter(~is_unclear), values.filter(~is_unclear))
+        # A few levels, such as 1, 2 and 3+, or 500 ml and 1 l, lose nothing as categories.
+        amounts = split_amounts(text.filter(values.is_not_null()).unique(), column.decimal)
+        if amounts["is_bound"].any() or not self._fits(text, values):
+            return False
+        if has_currency_sign(column.unit):
+            return True
+        return kinds > _MOST_LEVELS / 2 and (not column.unit or len(set(map(unit_key, amounts["word"])) - {""}) == 1)
+
+    def _fits(self, text: pl.Series, numbers: pl.Series) -> bool:
+        """Whether so few cells are no numbers that they can be taken for missing."""
+        strays = text.filter(numbers.is_null())
+        # A word among a few numbered classes is one more class, not a slip.
+        if text.name == self._label and numbers.n_unique() <= _MOST_LEVELS and len(strays) > most_slips(len(text)):
+            return False
+        return tolerable(len(strays), len(text), strays.n_unique(), numbers.n_unique())
 
     def _present(self, cells: pl.Series) -> pl.Series:
         text = as_text(cells).str.strip_chars().drop_nulls()

@@ -20,6 +20,7 @@ Types = dict[str, set[pl.DataType]]  # each block finds a column's type by itsel
 
 
 class JsonLinesFile:
+    format = "jsonl"
     separator = ""
 
     def __init__(self, text: TextFile, name: str) -> None:
@@ -76,7 +77,8 @@ class JsonLinesFile:
             yield from self._read(block[cut:], line + block.count(b"\n", 0, cut))
         else:
             # Arrow has no integers beyond 64 bits. As text they stay exact, as they do in a CSV file.
-            frame = flatten(frame)
+            if frame.width:  # lines that are all {} have rows but no columns from which to build a new frame
+                frame = flatten(frame)
             yield _with_text(frame, {name for name, dtype in frame.schema.items() if dtype == pl.Int128})
 
 

@@ -14,6 +14,26 @@ def clean_name(name: str) -> str:
     return f"{name} " if name.startswith("^") and name.endswith("$") else name
 
 
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """A header's names, cleaned. One that is repeated becomes a, a.1, a.2, as in pandas, and a blank one column_N."""
+    cleaned = [clean_name(name) or f"column_{position}" for position, name in enumerate(names, 1)]
+    taken = set(cleaned)
+    last_numbers: dict[str, int] = {}
+    distinct = []
+    for name in cleaned:
+        if name not in last_numbers:
+            last_numbers[name] = 0
+            distinct.append(name)
+            continue
+        numbered = name
+        while numbered in taken:
+            last_numbers[name] += 1
+            numbered = f"{name}.{last_numbers[name]}"
+        taken.add(numbered)
+        distinct.append(numbered)
+    return distinct
+
+
 def too_many_columns(file: str, number: int) -> HeadraceError:
     return HeadraceError(f"{file} has {number:,} columns, and the limit is {MAX_COLUMNS:,}.")
 

@@ -40,17 +40,6 @@ def _parse_styled(text: pl.Series, decimal: Decimal) -> pl.Series:
     return digits.cast(pl.Float64, strict=False)
 
 
-def shared_unit(text: pl.Series) -> str:
-    """The unit that follows the number in nearly every cell, as in 12.5 kg."""
-    if text.head(20).cast(pl.Float64, strict=False).count() > 10:
-        return ""
-    if len(text) and text.head(2_000).str.ends_with("%").sum() >= 0.9 * min(len(text), 2_000):
-        return "%"
-    units = text.head(2_000).str.extract(r"^[-+]?\d[\d.,]*\s*([\p{L}°][\p{L}/²³°]{0,7})$").drop_nulls()
-    is_shared = len(units) >= 0.9 * min(len(text), 2_000) and units.n_unique() == 1
-    return units[0] if is_shared and text.head(2_000).n_unique() > 10 else ""
-
-
 def decimal_evidence(text: pl.Series) -> Decimal | Literal["1,234", "1.234"] | None:
     """The decimal mark that a column's cells prove, the form that leaves it open, or None if it has no marks."""
     if text.cast(pl.Float64, strict=False).null_count() == 0 and text.str.contains(r"\.(\d\d?|\d{4,})$|^-?0\.").any():

@@ -25,6 +25,7 @@ _MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT",
 
 
 class ParquetFile:
+    format = "parquet"
     separator = ""
 
     def __init__(self, path: Readable, name: str) -> None:
@@ -34,11 +35,12 @@ class ParquetFile:
         schema = footer.schema.to_arrow_schema()
         self.rows: int = footer.num_rows
         self._group_rows = [footer.row_group(at).num_rows for at in range(footer.num_row_groups)]
-        self._fields = [each for each in schema.names if not each.startswith("__index_level_")]
+        # By position, because a name may be repeated.
+        self._fields = [at for at, field in enumerate(schema.names) if not field.startswith("__index_level_")]
         self.names = _as_frame(pa.Table.from_batches([], schema).select(self._fields)).columns
 
     def types(self, positions: Sequence[int]) -> list[set[pl.DataType]]:
-        empty = pa.Table.from_batches([], self._footer().schema.to_arrow_schema())
+        empty = pa.Table.from_batches([], self._footer().schema.to_arrow_schema()).select(self._fields)
         return [{each.dtype} for each in self._as_stored(empty, positions)]
 
     def spans(self) -> list[range]:
@@ -58,8 +60,9 @@ class ParquetFile:
         try:
             with self._path.open("rb") as file:
                 reader = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
-                for batch in reader.iter_batches(rows, None if span is None else list(span), columns=self._fields):
-                    frame = _as_frame(table := pa.Table.from_batches([batch]))
+                for batch in reader.iter_batches(rows, None if span is None else list(span)):
+                    table = pa.Table.from_batches([batch]).select(self._fields)
+                    frame = _as_frame(table)
                     if copied:
                         columns = [*frame, *self._as_stored(table, copied)]
                         frame = pl.DataFrame([each.alias(str(at)) for at, each in enumerate(columns)])
@@ -69,7 +72,12 @@ class ParquetFile:
 
     def _as_stored(self, table: Any, positions: Sequence[int]) -> list[pl.Series]:
         names = [self.names[at] for at in positions]
-        fields = [field for field in self._fields if any(f"{name}.".startswith(f"{field}.") for name in names)]
+        # A field that a name starts with may hold it, and so may its namesakes.
+        fields = [
+            at
+            for at, field in enumerate(table.column_names)
+            if any(f"{name}.".startswith(f"{field}.") for name in names)
+        ]
         return list(map(_as_frame(table.select(fields), as_stored=True).get_column, names))
 
     def _footer(self) -> Any:
@@ -87,7 +95,7 @@ class ParquetFile:
 
 def _as_frame(table: Any, as_stored: bool = False) -> pl.DataFrame:
     pairs = zip(table.schema, table, strict=True)
-    return flatten(pl.DataFrame([_column(field, values, as_stored).alias(field.name) for field, values in pairs]))
+    return flatten(_column(field, values, as_stored).alias(field.name) for field, values in pairs)
 
 
 def _column(field: Any, values: Any, as_stored: bool) -> pl.Series:

@@ -9,13 +9,17 @@ import polars as pl
 from headrace.engines.threads import in_threads
 from headrace.errors import RowError
 from headrace.formats.tables import text
+from headrace.formats.tables.amounts import is_unclear_amount
 from headrace.formats.tables.coding import coded_if_few
 from headrace.formats.tables.columns import Column, surely_finite
 from headrace.formats.tables.inference import LEADING_ZERO
 from headrace.formats.tables.pieces import Batch
 from headrace.formats.tables.spelling import WHOLE
 from headrace.formats.tables.typed_blocks import PARSED, store
+from headrace.formats.tables.units import Units
 from headrace.storage.places import Place
+
+_EXAMPLES = 20
 
 
 @dataclass
@@ -27,6 +31,11 @@ class Tally:
     distinct: int = 0  # at least
     whole: bool = True
     leading_zeros: bool = False
+    units: Units = field(default_factory=Units)
+    unclear: int = 0  # strays that tell a size, such as 10-20
+    unclear_texts: list[str] = field(default_factory=list)
+    texts_with_digits: list[str] = field(default_factory=list)  # some of the strays
+    words: set[str] = field(default_factory=set)  # those of the column's `words` that occur
 
     def add(self, later: "Tally", rows_before: int) -> None:
         self.present += later.present
@@ -38,6 +47,11 @@ class Tally:
         self.distinct = max(self.distinct, later.distinct)
         self.whole &= later.whole
         self.leading_zeros |= later.leading_zeros
+        self.units.add(later.units)
+        self.unclear += later.unclear
+        self.unclear_texts = [*self.unclear_texts, *later.unclear_texts][:_EXAMPLES]
+        self.texts_with_digits = [*self.texts_with_digits, *later.texts_with_digits][:_EXAMPLES]
+        self.words |= later.words
 
 
 @dataclass
@@ -129,7 +143,17 @@ def _tally(column: Column, cells: pl.Series, values: pl.Series) -> Tally:
     if len(strays):
         tally.first_stray = strays[0]
         tally.stray_texts.update(cells.gather(strays.head(100)).str.strip_chars())
+    if column.type == "category" and column.words:
+        tally.words = set(column.words).intersection(values.unique().cast(pl.String))
+    if column.type == "number" and len(strays):
+        texts = cells.gather(strays).str.strip_chars()
+        texts = texts.filter(texts.str.contains(r"[\d½¼¾]"))
+        unclear = texts.filter(is_unclear_amount(texts, column.decimal))
+        tally.unclear = len(unclear)
+        tally.unclear_texts = unclear.unique(maintain_order=True).head(_EXAMPLES).to_list()
+        tally.texts_with_digits = texts.unique(maintain_order=True).head(_EXAMPLES).to_list()
     if column.type == "number":
+        tally.units = Units.of(column, cells, values)
         first = values.head(1_000)
         tally.distinct = first.n_unique()
         tally.whole = all((each == each.floor()).all() for each in (first, values))

@@ -1,6 +1,6 @@
 """The one table reader: a file, a folder or a glob, as a stream of frames with the same columns."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -16,7 +16,7 @@ from headrace.formats.tables.delimited import DelimitedFile, Skip
 from headrace.formats.tables.files import TableFile, open_table_file
 from headrace.formats.tables.folders import DELTA_LOG, choose_table_files, partition_values
 from headrace.formats.tables.json_lines import JsonLinesFile, Types
-from headrace.formats.tables.names import MAX_COLUMNS, clean_name, find_column, too_many_columns
+from headrace.formats.tables.names import MAX_COLUMNS, clean_name, distinct_names, find_column, too_many_columns
 from headrace.formats.tables.pieces import Batch, Cells, Piece, cut, in_blocks
 from headrace.formats.tables.remarks import Remarks
 from headrace.formats.tables.spans import Span
@@ -62,7 +62,11 @@ class TableSource:
         share_features([file for file in self.files if isinstance(file, TFRecordFile)])
         self._measure_json()
         self.separator = self.files[0].separator
-        self.columns = list(_cells_of(self.files[0]))
+        self.columns = list(cells_of(self.files[0]))
+        header = map(clean_name, self.files[0].names)
+        renamed = [new for old, new in zip(header, self.columns, strict=False) if old and old != new]
+        if renamed:
+            self._notes.append(f"{self.files[0].name}: repeated column names are read as {listing(renamed)}")
         self._wholes = [replace(whole, cells=self._match_columns(whole.file)) for whole in self._wholes]
         copies = self._plan_copies(list(dict.fromkeys(self.find(name, "keep") for name in keep))) if keep else []
         self._wholes = [replace(whole, copies=copies) for whole in self._wholes]
@@ -154,7 +158,7 @@ class TableSource:
         return find_column(name, self.columns, role, self.name)
 
     def _match_columns(self, file: TableFile) -> Cells:
-        own = _cells_of(file)
+        own = cells_of(file)
         by_case = {name.casefold(): name for name in own}
         matched = {name: name if name in own else by_case.get(name.casefold()) for name in self.columns}
         absent = [name for name, found in matched.items() if found is None]
@@ -177,15 +181,11 @@ def _batches(pieces: Iterable[Piece], numbers: Collection[str], remarks: ByFile)
         yield from piece.batches(numbers, remarks.setdefault(piece.number, Remarks()))
 
 
-def _cells_of(file: TableFile) -> Cells:
+def cells_of(file: TableFile) -> Cells:
+    """A file's columns by their final names, with those that its path gives."""
     if len(file.names) > MAX_COLUMNS:
         raise too_many_columns(file.name, len(file.names))
-    names = [clean_name(name) or f"column_{position + 1}" for position, name in enumerate(file.names)]
-    if repeated := [name for name, times in Counter(names).items() if times > 1]:
-        raise HeadraceError(
-            f"{file.name} has more than one column named {listing(map(repr, repeated))}. "
-            "Its first row must give each column a name of its own."
-        )
+    names = distinct_names(file.names)
     cells: Cells = {name: position for position, name in enumerate(names)}
     taken = set(map(str.casefold, names))
     partitions = {clean_name(key): value for key, value in partition_values(file.name).items()}

@@ -1,14 +1,17 @@
 """TFRecord files of `tf.train.Example`, read without TensorFlow."""
 
+import io
 import re
 import struct
 import tempfile
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import polars as pl
 
@@ -17,13 +20,63 @@ from headrace.formats.tables.names import MAX_COLUMNS, too_many_columns
 from headrace.formats.tables.text import MAX_ROW_BYTES, Readable, open_bytes
 
 HEADER = struct.Struct("<QI")  # a record's length, and that length's checksum
-TFRECORD_NAME = re.compile(r"(?i)(tfrec(ords?)?|\.records?)([-_]\d+(-of-\d+)?)?(\.gz)?$")
+TFRECORD_NAME = re.compile(r"(?i)(tfrec(ords?)?|\.records?)([-_]\d+(-of-\d+)?)?(\.(gz|zlib|zz?|deflate))?$")
 _CHUNK_BYTES = 4 << 20
+_ZLIB_TRIAL_BYTES = 1_024
 _MOST_SPREAD = 1_024  # the values of a vector that get a column each
 _TYPES = {"bytes_list": pl.Binary, "float_list": pl.Float32, "int64_list": pl.Int64}
 
 
-def is_tfrecord(start: bytes) -> bool:
+def is_tfrecord_file(path: Readable) -> bool:
+    """Judge by the first record. A job writes empty shards too, which only their names tell."""
+    with _open_records(path) as file:
+        header = file.read(HEADER.size)
+    return _is_header(header) or (not header and bool(TFRECORD_NAME.search(path.name)))
+
+
+@contextmanager
+def _open_records(path: Readable) -> Iterator[BinaryIO]:
+    """ZLIB's mark is two bytes with which a text may begin too, so it counts only if records come out."""
+    with open_bytes(path) as file:
+        start = file.read(_ZLIB_TRIAL_BYTES)
+        file.seek(0)
+        yield io.BufferedReader(_Inflated(file)) if _is_zlib(start) else file
+
+
+def _is_zlib(start: bytes) -> bool:
+    inflater = zlib.decompressobj()
+    try:
+        header = inflater.decompress(start, HEADER.size)
+    except zlib.error:
+        return False
+    return _is_header(header) or (inflater.eof and not header)
+
+
+class _Inflated(io.RawIOBase):
+    """A ZLIB stream as a file, which the standard library has only for gzip."""
+
+    def __init__(self, packed: BinaryIO) -> None:
+        self._packed = packed
+        self._inflater = zlib.decompressobj()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._inflater.eof:
+            packed = self._inflater.unconsumed_tail or self._packed.read(1 << 16)
+            content = self._inflater.decompress(packed, len(buffer))
+            if content:
+                buffer[: len(content)] = content
+                return len(content)
+            if not packed:
+                raise EOFError("it is cut short")
+        if self._inflater.unused_data or self._packed.read(1):
+            raise OSError("more follows the end of its ZLIB stream")
+        return 0
+
+
+def _is_header(start: bytes) -> bool:
     # No text has the four zeros at the top of a length, so other tables need no checksum.
     return len(start) == HEADER.size and start[4:8] == bytes(4) and HEADER.unpack(start)[1] == _checksum(start[:8])
 
@@ -42,11 +95,14 @@ class _Feature:
     kinds: set[str] = field(default_factory=set)
     lengths: set[int] = field(default_factory=set)  # but for 0, which is a missing value
     is_text: bool = True
+    has_empty_integers: bool = False  # as a list of numbered tags may have, and a vector has not
 
     def columns(self, name: str) -> list[str]:
         """A vector of numbers whose length never changes gives NAME.0, NAME.1 and so on."""
         is_vector = len(self.lengths) == 1 and 1 < min(self.lengths) <= _MOST_SPREAD and "bytes_list" not in self.kinds
-        return [f"{name}.{at}" for at in range(min(self.lengths))] if is_vector else [name]
+        if not is_vector or self.has_empty_integers:
+            return [name]
+        return [f"{name}.{at}" for at in range(min(self.lengths))]
 
     def cells(self, name: str, lists: pl.Series) -> list[pl.Series]:
         """Other lists come as bytes, as Parquet's do."""
@@ -56,7 +112,8 @@ class _Feature:
         lists = lists.cast(pl.List(dtype or _TYPES[min(self.kinds, default="float_list")]))
         if max(self.lengths, default=1) == (width := len(self.columns(name))):
             return [lists.list.get(at, null_on_oob=True) for at in range(width)]
-        return [pl.Series([str(each).encode() if each else None for each in lists.to_list()], dtype=pl.Binary)]
+        # As TensorFlow does, this takes a list that a record lacks for an empty one.
+        return [pl.Series([str(each or []).encode() for each in lists.to_list()], dtype=pl.Binary)]
 
 
 class TFRecordFile:
@@ -65,6 +122,7 @@ class TFRecordFile:
     Another process cannot reach those, and parses the records again.
     """
 
+    format = "tfrecord"
     separator = ""
 
     def __init__(self, path: Readable, name: str) -> None:
@@ -75,6 +133,7 @@ class TFRecordFile:
         for frame, rows in self._parsed():
             frame.write_ipc(chunk := Path(self._scratch.name, str(len(self._chunks))))
             self._chunks.append((chunk, rows))
+        self.rows = sum(rows for _, rows in self._chunks)
         if self._chunks and not self.features:
             raise HeadraceError(f"{name} is a TFRecord file, but no record in it is a tf.train.Example with features.")
 
@@ -112,11 +171,11 @@ class TFRecordFile:
             yield self._parse(records, before), len(records)
 
     def _records(self) -> Iterator[bytes]:
-        with open_bytes(self._path) as file:
+        with _open_records(self._path) as file:
             number = 0
             while header := file.read(HEADER.size):
                 number += 1
-                if not is_tfrecord(header):
+                if not _is_header(header):
                     raise HeadraceError(f"{self.name} is cut short or damaged at record {number:,}.")
                 if (length := HEADER.unpack(header)[0]) > MAX_ROW_BYTES:
                     raise HeadraceError(f"{self.name} has a record of more than {MAX_ROW_BYTES >> 20} MB.")
@@ -146,6 +205,8 @@ class TFRecordFile:
                 raise too_many_columns(self.name, len(found))
         columns: dict[str, pl.Series] = {}
         for (name, kind), cells in found.items():
+            if kind == "int64_list" and [] in cells:
+                self.features[name].has_empty_integers = True
             if lengths := {len(each) for each in cells if each}:
                 lists = self._noted(name, kind, lengths, pl.Series(f"/{name}", cells, pl.List(_TYPES[kind])))
                 if name in columns:  # whole numbers in some records, and floats in others
@@ -168,6 +229,7 @@ def _merge(feature: _Feature, other: _Feature, name: str, file: str) -> None:
     feature.kinds |= other.kinds
     feature.lengths |= other.lengths
     feature.is_text &= other.is_text
+    feature.has_empty_integers |= other.has_empty_integers
     if "bytes_list" in feature.kinds and len(feature.kinds) > 1:
         raise HeadraceError(f"in {file}, the feature '{name}' is of several kinds: {listing(sorted(feature.kinds))}.")
 

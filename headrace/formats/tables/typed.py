@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -15,8 +16,17 @@ from headrace.formats.tables.coding import spelt_out
 from headrace.formats.tables.columns import Column, as_text
 from headrace.formats.tables.date_orders import distinct_days
 from headrace.formats.tables.formulas import Formulas, column_for
-from headrace.formats.tables.inference import LEADING_ZERO, Ambiguous, Conflicting, Inference, ReadOptions, tolerable
+from headrace.formats.tables.inference import (
+    LEADING_ZERO,
+    Ambiguous,
+    Conflicting,
+    Inference,
+    ReadOptions,
+    most_slips,
+    tolerable,
+)
 from headrace.formats.tables.mixed_types import joined
+from headrace.formats.tables.number_styles import find_style
 from headrace.formats.tables.parsing import Parser, Tally
 from headrace.formats.tables.pieces import Batch
 from headrace.formats.tables.source import TableSource
@@ -58,7 +68,8 @@ class TypedTable:
         tallies = self._parse_all(sample, attempt := folder / uuid.uuid4().hex)
         # The first rows can mislead. A column that the rest contradicts is inferred anew, from all over the table.
         if doubted := [name for name, tally in tallies.items() if self._is_doubtful(sample[name], tally)]:
-            revised = {cells.name: self._infer(cells) for cells in self._sample_throughout(doubted)}
+            samples = self._sample_throughout(doubted)
+            revised = {cells.name: self._revise(cells, tallies[cells.name]) for cells in samples}
             if any(self.columns[name] != column for name, column in revised.items()):
                 self.columns.update(revised)
                 delete_folder(attempt)
@@ -66,7 +77,9 @@ class TypedTable:
         for note in source.new_notes():
             events.note(note)
         for name, tally in tallies.items():
+            self._refuse_lost_amounts(self.columns[name], tally)
             self._report_strays(self.columns[name], tally)
+            self.columns[name] = self._settled(self.columns[name], tally)
 
     def frames(self, columns: list[str] | None = None) -> Iterator[tuple[slice, pl.DataFrame]]:
         """Each frame with the rows of the table that it holds, read in this process."""
@@ -105,6 +118,12 @@ class TypedTable:
             return self._inference.column(cells)
         except (Ambiguous, Conflicting) as error:
             raise HeadraceError(f"{self.name}: {error}") from None
+
+    def _revise(self, cells: pl.Series, tally: Tally) -> Column:
+        """Infer a column anew. Cells such as 27k may be too rare for a sample, so those that were met are added."""
+        if cells.dtype == pl.String and tally.texts_with_digits:
+            cells = pl.concat([pl.Series(cells.name, tally.texts_with_digits), cells])
+        return self._infer(cells)
 
     def _sample_throughout(self, names: list[str]) -> list[pl.Series]:
         size = int(np.clip(_CELLS_THROUGHOUT // len(self.blocks.each), 20, _CELLS_FROM_A_BATCH))
@@ -146,7 +165,11 @@ class TypedTable:
         return f"{self._source.files[number].name}, row {row - self.rows_by_file[:number].sum() + 1:,}"
 
     def _is_doubtful(self, first: pl.Series, tally: Tally) -> bool:
-        if (name := first.name) in self._options.types:
+        name = first.name
+        unread = pl.Series(tally.texts_with_digits, dtype=pl.String)
+        if len(unread) and not self.columns[name].scaled and find_style(unread).scaled:
+            return True
+        if name in self._options.types:
             return False
         if self.columns[name].type == "category" and not self.columns[name].parse(first).count():
             return tally.present > 0
@@ -154,6 +177,38 @@ class TypedTable:
             return tally.strays > 0
         fits = tolerable(tally.strays, tally.present, len(tally.stray_texts), tally.distinct)
         return not fits or (tally.leading_zeros and tally.whole)
+
+    def _refuse_lost_amounts(self, column: Column, tally: Tally) -> None:
+        """Stop where numbers would be put on one scale wrongly, or where cells that tell a size would be lost."""
+        name = column.name
+        conflict = tally.units.conflict()
+        if conflict:
+            raise HeadraceError(
+                f"{self.name}: column '{name}' holds {conflict}. Convert it to one unit, name it in `drop`, or set "
+                "its type to category in `types`."
+            )
+        if name == self._label and tally.texts_with_digits:
+            examples = listing(map(repr, dict.fromkeys(tally.texts_with_digits)), 3)
+            raise HeadraceError(
+                f"{self.name}: label '{name}' holds numbers, and also {examples}. Mend these cells, or name them in "
+                "`missing` to leave their rows out."
+            )
+        if tally.unclear > most_slips(tally.present) and name not in self._options.types:
+            examples = listing(map(repr, dict.fromkeys(tally.unclear_texts)), 3)
+            raise HeadraceError(
+                f"{self.name}: column '{name}' holds numbers, and {count(tally.unclear, 'cell')} such as {examples}. "
+                "Mend them, or set its type in `types`: category keeps every cell, and number takes these for missing."
+            )
+
+    def _settled(self, column: Column, tally: Tally) -> Column:
+        """The column with the unit that its cells turned out to have, and without codes that it never holds."""
+        if column.type == "number" and not column.unit:
+            return replace(column, unit=next(iter(tally.units.examples), ""))
+        given = self._options.not_missing
+        codes = sorted(tally.words.difference(given))
+        if codes:
+            events.note(f"{codes[0]} in '{column.name}' is a code like the others. If it is a gap, add it to `missing`")
+        return replace(column, words=[word for word in column.words if word in given or word in codes])
 
     def _report_strays(self, column: Column, tally: Tally) -> None:
         if tally.first_stray is None:

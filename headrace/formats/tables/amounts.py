@@ -1,0 +1,162 @@
+"""Numbers with something written around them: $27, 12 kg, 56.7M and >100."""
+
+import unicodedata
+
+import polars as pl
+
+from headrace.formats.tables.numbers import Decimal, parse_numbers
+
+MULTIPLIERS = {
+    **dict.fromkeys(["k", "K", "thousand", "Thousand"], 1e3),
+    **dict.fromkeys(["m", "M", "MM", "mn", "Mn", "Mio", "million", "Million"], 1e6),
+    **dict.fromkeys(["b", "B", "bn", "Bn", "billion", "Billion"], 1e9),
+    **dict.fromkeys(["T", "tn", "trillion", "Trillion"], 1e12),
+}
+_CURRENCY_CODES = (
+    "USD EUR GBP JPY CNY RMB CHF CAD AUD NZD INR BRL MXN SEK NOK DKK PLN CZK HUF RUB TRY ZAR KRW SGD HKD AED SAR "
+    "THB IDR MYR PHP VND TWD ILS ARS CLP COP NGN EGP PKR Rs Rp kr zł Kč 円 元"
+)
+_CURRENCY = rf"[A-Z]{{0,2}}\p{{Sc}}|(?:{'|'.join(_CURRENCY_CODES.split())})\.?"
+_BOUND = r"[<>]=?|[≤≥~≈]|(?i:over|under|above|below|about|approx\.?|ca\.|up to|(?:more|less) than|at (?:least|most))"
+_DIGITS = r"[.,]?\d(?:[\d.,'’\s]*\d)?"
+_AMOUNT = (
+    rf"^(?P<bound>{_BOUND})?\s*(?P<sign>[-+−(])?\s*(?P<before>{_CURRENCY})?\s*(?P<digits>[-+−]?{_DIGITS})"
+    rf"(?P<plus>\+)?\s*(?P<word>[\p{{L}}°º%％‰/][\p{{L}}/²³°]{{0,9}})??\s*(?P<after>{_CURRENCY})?\)?(?P<last_plus>\+)?$"
+)
+_END = rf"(?:{_CURRENCY})?{_DIGITS}\s*[\p{{L}}%]{{0,3}}"
+_RANGE = rf"^{_END}\s*(?:[-–~±]|to|\+/-)\s*{_END}$"
+_HYPHENATED_CODE = r"^(?:\d{3}|\d{5})-\d{4}$"  # a telephone number or a postal code, and no range
+_FRACTION = r"^\d+ \d/\d\d?$|^\d*\s?[½¼¾]$"
+
+# Each unit that is known for one, with its other spellings in lower case.
+_MEASURES = {
+    "%": "％ percent pct",
+    "‰": "",
+    "kg": "kilo kilogram",
+    "g": "gr gram",
+    "mg": "",
+    "µg": "μg ug mcg",
+    "lb": "pound",
+    "oz": "ounce",
+    "ton": "tonne",
+    "km": "kilometer kilometre",
+    "m": "meter metre",
+    "cm": "",
+    "mm": "",
+    "mi": "mile",
+    "ft": "feet foot",
+    "in": "inch inches",
+    "yd": "yard",
+    "m²": "sqm",
+    "ft²": "sqft",
+    "acre": "",
+    "ha": "hectare",
+    "l": "liter litre",
+    "ml": "cc",
+    "cl": "",
+    "gal": "gallon",
+    "ms": "msec",
+    "s": "sec second",
+    "min": "minute",
+    "h": "hr hour",
+    "day": "",
+    "week": "wk",
+    "month": "mo",
+    "year": "yr",
+    "km/h": "kph kmh",
+    "mph": "",
+    "m/s": "",
+    "°c": "ºc",
+    "°f": "ºf",
+    "kb": "",
+    "mb": "",
+    "gb": "",
+    "tb": "",
+    "kw": "",
+    "hp": "bhp",
+    "wh": "",
+    "kwh": "",
+    "mwh": "",
+    "khz": "",
+    "mhz": "",
+    "ghz": "",
+    "kcal": "",
+    "kj": "",
+    "psi": "",
+    "bar": "",
+    "kpa": "",
+    "mg/dl": "",
+    "mmol/l": "",
+}
+_SPELLINGS = {spelling: unit for unit, others in _MEASURES.items() for spelling in [unit, *others.split()]}
+_CURRENCY_SIGNS = {
+    **dict.fromkeys(["USD", "US$", "＄"], "$"),
+    **dict.fromkeys(["JPY", "￥", "円"], "¥"),
+    "EUR": "€",
+    "GBP": "£",
+    "INR": "₹",
+}
+
+
+def split_amounts(text: pl.Series, decimal: Decimal) -> pl.DataFrame:
+    """The parts of each cell, which are `>$1.5M` taken apart as True, "$", 1.5 and "M".
+
+    They are named `is_bound`, `currency`, `number` and `word`. The number is null in a cell that is no amount.
+    """
+    parts = text.alias("").str.strip_chars().str.extract_groups(_AMOUNT).struct.unnest()
+    numbers = parse_numbers(parts["digits"], decimal)
+    is_negative = pl.col("sign").is_in(["-", "−", "("])
+    return parts.with_columns(number=numbers).select(
+        is_bound=pl.coalesce("bound", "plus", "last_plus").is_not_null(),
+        currency=pl.coalesce("before", "after", pl.lit("")),
+        number=pl.when(is_negative).then(-pl.col("number")).otherwise("number"),
+        word=pl.col("word").fill_null(""),
+    )
+
+
+def parse_amounts(text: pl.Series, decimal: Decimal, unit: str, scaled: bool) -> pl.Series:
+    """The value of each cell, or null. A bound such as >100 is its number, and with `scaled` 27k is 27,000.
+
+    A word after the number must be a known unit or the column's own `unit`. Units are not compared here.
+    """
+    parts = split_amounts(text, decimal)
+    factors = {"": 1.0}
+    for word in parts["word"].unique():
+        if scaled and word in MULTIPLIERS:
+            factors[word] = MULTIPLIERS[word]
+        elif is_known_unit(word) or (word and unit_key(word) == unit_key(unit)) or word.startswith("/"):
+            factors[word] = 1.0
+    values = parts["number"] * parts["word"].replace_strict(factors, default=None, return_dtype=pl.Float64)
+    return values.round_sig_figs(15)  # 1.1 * 1000 is not quite 1100
+
+
+def is_unclear_amount(text: pl.Series, decimal: Decimal) -> pl.Series:
+    """Which unparseable cells still tell a size: a range, a fraction, or a number with the other decimal mark."""
+    is_range = text.str.contains(_RANGE) & ~text.str.contains(_HYPHENATED_CODE)
+    has_other_mark = parse_numbers(text, "," if decimal == "." else ".").is_finite().fill_null(False)
+    return is_range | text.str.contains(_FRACTION) | has_other_mark
+
+
+def unit_key(unit: str) -> str:
+    """One form for all the spellings of a unit, such as lb for lbs and Pounds, and € for EUR."""
+    if is_currency(unit):
+        return _CURRENCY_SIGNS.get(unit, unit.removesuffix("."))
+    if len(unit) == 1 and unit not in "L％":  # 5G and 2M are not grams and metres
+        return unit
+    lowered = unit.lower()
+    singular = lowered.removesuffix("s") if len(lowered) > 2 else lowered
+    return _SPELLINGS.get(lowered) or _SPELLINGS.get(singular, singular)
+
+
+def is_known_unit(unit: str) -> bool:
+    """Whether a text is surely a unit, where the letter in the house number 12a is not."""
+    return is_currency(unit) or unit_key(unit) in _MEASURES
+
+
+def is_currency(unit: str) -> bool:
+    """Whether a unit is money, by its sign or by a code such as CHF."""
+    return has_currency_sign(unit) or unit.removesuffix(".") in _CURRENCY_CODES.split()
+
+
+def has_currency_sign(unit: str) -> bool:
+    return any(unicodedata.category(character) == "Sc" for character in unit)
