@@ -148,6 +148,13 @@ def unit_key(unit: str) -> str:
     return _SPELLINGS.get(lowered) or _SPELLINGS.get(singular, singular)
 
 
+def is_same_scale(unit: str, other: str) -> bool:
+    """Whether numbers in two units can stand for each other. Bare numbers fit any unit but % and thousands."""
+    if unit and other:
+        return unit_key(unit) == unit_key(other)
+    return (unit or other) not in ("%", "k", "K", "M")
+
+
 def is_known_unit(unit: str) -> bool:
     """Whether a text is surely a unit, where the letter in the house number 12a is not."""
     return is_currency(unit) or unit_key(unit) in _MEASURES
