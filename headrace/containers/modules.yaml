@@ -1,6 +1,6 @@
 # What a step can import in the stock images, beside the standard library. A test holds this to the built images.
-base: [PIL, annotated_types, awswrangler, azure, boto3, botocore, cachetools, certifi, cffi, charset_normalizer, click,
-  cloudpickle, cronsim, cryptography, dateutil, fastexcel, google, headrace, idna, isodate, jinja2, jmespath, jwt,
+base: [PIL, annotated_types, awswrangler, azure, boto3, botocore, cachetools, certifi, cffi, chardet, charset_normalizer,
+  click, cloudpickle, cronsim, cryptography, dateutil, fastexcel, google, headrace, idna, isodate, jinja2, jmespath, jwt,
   kubernetes, markdown_it, markupsafe, mdurl, mlflow, msal, msal_extensions, numpy, oauthlib, openpyxl, packaging,
   pandas, polars, psycopg, pyarrow, pyasn1, pyasn1_modules, pycocotools, pycparser, pydantic, pydantic_core, pygments,
   pymysql, requests, requests_oauthlib, rich, s3transfer, six, soundfile, soxr, sqlalchemy, sqlglot, typing_extensions,

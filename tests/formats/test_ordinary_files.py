@@ -101,11 +101,14 @@ def test_every_parquet_type_is_read_or_left_out():
         assert {name: table.column(name)[0] for name in expected} == pytest.approx(expected)
 
 
-def test_a_stray_quote_swallows_no_rows_unseen(said):
-    with pytest.raises(HeadraceError, match="line 2: a quote is opened"):
-        read(write("t.csv", f'a,b,c\n"big,1,2\n{ROWS}said "hi",1,2\n{ROWS}'))
-    read(write("t.csv", f'a,b,c\n"big,1,2\n{ROWS}5",1,2\n{ROWS}'))
-    assert any("spans 62 lines that look like rows" in line for line in said)
+def test_a_stray_quote_swallows_no_rows_unseen():
+    for last in ('said "hi"', '5"'):
+        cells = read(write("t.csv", f'a,b,c\n"big,1,2\n{ROWS}{last},1,2\n{ROWS}'))["a"]
+        assert (len(cells), cells[0], cells[61]) == (122, '"big', last)
+    with pytest.raises(HeadraceError, match="line 3: a quote is opened"):
+        read(write("t.csv", f'a,b,c\n"x,y",1,2\n"big,1,2\n{ROWS}said "hi",1,2\n{ROWS}'))
+    with pytest.raises(HeadraceError, match="spans 62 lines that look like rows"):
+        read(write("t.csv", f'a,b,c\n"x,y",1,2\n"big,1,2\n{ROWS}5",1,2\n{ROWS}'))
     assert read(write("t.csv", 'a,b\n5" disk,1\n"big" one,2\nsaid "hi",3\n'))["b"] == [1, 2, 3]
 
 
@@ -131,7 +134,12 @@ def test_an_assumed_encoding_is_named_and_can_be_given(said, monkeypatch):
 )
 def test_each_usual_encoding_is_told_from_the_others(words, encoding, separator):
     Path("t.csv").write_bytes("".join(f"{word}{separator}1\n" for word in ["a", *words]).encode(encoding))
-    assert [each for batch in TableSource(Path("t.csv"), skip="none").batches() for each in batch.frame["a"]] == words
+    try:
+        source = TableSource(Path("t.csv"), skip="none")
+    except HeadraceError as error:  # a few lone signs fit Mac Roman and cp850 as well
+        assert encoding == "cp1252" and "Set `encoding`" in str(error)
+        source = TableSource(Path("t.csv"), encoding, skip="none")
+    assert [each for batch in source.batches() for each in batch.frame["a"]] == words
 
 
 def test_rows_that_only_look_like_units_or_a_footer_are_kept():

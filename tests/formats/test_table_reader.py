@@ -181,7 +181,7 @@ def test_json_lines_may_vary_from_line_to_line():
         (b"a,b,c\n1,2,3\n1,2\n1,2,3\n", "line 3: the row has 2 fields"),
         (b"a,b,c\n1,2,3\n1,2,3\n1,2,3,4\n", "line 4: the row has 4 fields"),
         (b"a,b,c\n1,2,3\n1,2,3\n1,2", "line 4: the row has 2 fields"),
-        (b'a,b\n1,x\n2,"y\n3,z\n', "line 3: a quote is opened"),
+        (b'a,b\n1,x\n2,"y, or\n3,z\n', "line 3: a quote is opened"),
         (b"a,b\n1,2\n-inf,3\n", "row 2: column 'a' is infinite"),
         (b'{"a": 1}\n{"a": \n', "line 2: not a JSON object"),
         (b"PAR1 cut short", "damaged Parquet"),

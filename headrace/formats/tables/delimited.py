@@ -12,6 +12,7 @@ from headrace.errors import HeadraceError, count, shorten
 from headrace.formats.tables.csv_parser import find_stray_quote, parse_frame, parse_rows, without_padding
 from headrace.formats.tables.layout import Layout, find_layout
 from headrace.formats.tables.markers import NOT_A_NUMBER
+from headrace.formats.tables.plain_quotes import are_more_rows, has_text_after_quotes, with_quotes_escaped
 from headrace.formats.tables.remarks import Remarks
 from headrace.formats.tables.spans import Span
 from headrace.formats.tables.text import count_bytes
@@ -21,6 +22,7 @@ _LAST_BYTES = 1 << 20
 _MAX_FOOTER_ROWS = 5
 _TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _ENDS = re.compile(r"end|eof|\x1a", re.IGNORECASE)
+_QUOTING_ADVICE = 'Put a cell that holds a quote in quotes, and double those inside it, as in """big"" one".'
 
 Blocks = Callable[[int | None], Iterator[bytes]]
 # Which rows may be left out. With "headers", a blank row or a row of totals is data.
@@ -95,17 +97,38 @@ class _Reader:
         frame = parse_frame(block, self.separator, width, numbers) if numbers and width > 1 else None
         if frame is None and block:  # in a table of one column, an empty line is a missing value
             frame = parse_frame(block, self.separator, width, empty_lines=width == 1)
-        if b'"' in block and (frame is None or frame.height != lines or count_bytes(block, b'"') % 2):
-            if (stray := find_stray_quote(block, self.separator)) is not None:
-                raise HeadraceError(
-                    f"{self.name}, line {line + stray:,}: a quote is opened, and not closed at the end of a cell. "
-                    'Put the cell in quotes, and double the quotes inside it, as in """big"" one".'
-                )
-            if frame is not None:
-                self._remark_on_swallowed_rows(frame)
+        if b'"' in block:
+            is_odd = frame is None or frame.height != lines or count_bytes(block, b'"') % 2
+            if is_odd or (self.separator == "\t" and has_text_after_quotes(block)):
+                block, frame = self._settle_quotes(block, frame, line)
         if frame is None or any((each.str.strip_chars() != "").any() for each in frame.get_columns()[named:]):
             return self._read_ragged(block, line, last)
         return frame[:, :named]
+
+    def _settle_quotes(self, block: bytes, frame: pl.DataFrame | None, line: int) -> tuple[bytes, pl.DataFrame | None]:
+        """The block and its frame, with quotes taken as text if its writer does not use them for quoting."""
+        stray = find_stray_quote(block, self.separator)
+        escaped = with_quotes_escaped(block, self.separator, self.layout.width)
+        if escaped is not None:
+            by_line = parse_frame(escaped, self.separator, self.layout.width, empty_lines=self.layout.width == 1)
+            if stray is not None or self._is_better(by_line, frame):
+                return escaped, by_line
+        if stray is not None:
+            raise HeadraceError(
+                f"{self.name}, line {line + stray:,}: a quote is opened, and not closed at the end of a cell. "
+                f"{_QUOTING_ADVICE}"
+            )
+        if frame is not None:
+            self._check_for_swallowed_rows(frame)
+        return block, frame
+
+    def _is_better(self, by_line: pl.DataFrame | None, by_quotes: pl.DataFrame | None) -> bool:
+        """Whether a block that breaks no rule of quoting is still meant to be read with a row on each line."""
+        if self.separator == "\t" and self.layout.width > 1:  # a text's lines do not each have a row's tabs
+            return by_line is not None or by_quotes is None
+        if by_line is None or by_quotes is None:
+            return by_line is not None
+        return by_line.height == by_quotes.height or are_more_rows(by_line, by_quotes)
 
     def _read_ragged(self, block: bytes, line: int, last: bool) -> pl.DataFrame:
         width, rows, short = len(self.names), [], []
@@ -126,14 +149,19 @@ class _Reader:
             self._skipped[f"the footer '{shorten(self.separator.join(row), 50)}'"] += 1
         return pl.DataFrame(rows, schema={str(at): pl.String for at in range(width)}, orient="row")
 
-    def _remark_on_swallowed_rows(self, frame: pl.DataFrame) -> None:
+    def _check_for_swallowed_rows(self, frame: pl.DataFrame) -> None:
         """Two stray quotes can make valid CSV, with whole rows inside one cell."""
         cell = rf"[^\n{re.escape(self.separator)}]*"
         rows = rf"\n(?:{cell}(?:{re.escape(self.separator)}{cell}){{{min(frame.width - 1, 50)}}}[^\n]*\n){{3}}"
         for cells in (each for each in frame if each.dtype == pl.String and frame.width > 1):
             for text in cells.filter(cells.str.contains(rows)).head(1):
                 lines = count(text.count("\n") + 1, "line")
-                self._remarks[f"the quoted cell {shorten(text, 40)!r} spans {lines} that look like rows"] = None
+                remark = f"the quoted cell {shorten(text, 40)!r} spans {lines} that look like rows"
+                inner_lines = text[text.index("\n") + 1 : text.rindex("\n")]
+                inner_rows = parse_frame(inner_lines.encode(), self.separator, frame.width)
+                if inner_rows is not None and are_more_rows(inner_rows, frame):
+                    raise HeadraceError(f"{self.name}: {remark}. {_QUOTING_ADVICE}")
+                self._remarks[remark] = None
 
     def _without_headers(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Files that were joined end to end repeat their header, and their byte order marks."""

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from headrace.errors import HeadraceError
-from headrace.formats.tables.csv_parser import parse_rows, without_padding
+from headrace.formats.tables.csv_parser import find_stray_quote, parse_rows, without_padding
 from headrace.formats.tables.markers import NOT_A_NUMBER
 from headrace.formats.tables.names import MAX_COLUMNS, too_many_columns
+from headrace.formats.tables.plain_quotes import with_quotes_escaped
 
 SEPARATORS = "\t;|,"  # of two that fit equally, the first: commas also occur in numbers and prose
 _SAMPLE_ROWS, _SAMPLE_LINES = 300, 3_000
@@ -56,7 +57,11 @@ def find_layout(sample: bytes, file: str, skips: bool) -> Layout:
 
 
 def _first_rows(sample: bytes, separator: str) -> list[list[str]]:
-    return parse_rows(without_padding(sample, separator), separator)[:_SAMPLE_ROWS]
+    sample = without_padding(sample, separator)
+    if b'"' in sample and find_stray_quote(sample, separator) is not None:
+        width = Counter(line.count(separator.encode()) + 1 for line in sample.split(b"\n") if line).most_common(1)[0][0]
+        sample = with_quotes_escaped(sample, separator, width) or sample
+    return parse_rows(sample, separator)[:_SAMPLE_ROWS]
 
 
 def _lacks_row_names(header: list[str], rows: list[list[str]]) -> bool:

@@ -5,17 +5,16 @@ import codecs
 import gzip
 import io
 import lzma
-import math
 import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, Literal, Protocol
 
-import charset_normalizer
 import numpy as np
 
 from headrace.errors import HeadraceError
+from headrace.text_encoding import USUAL_ENCODINGS, usual_encoding_of
 
 BLOCK_BYTES = 16 << 20
 MAX_ROW_BYTES = 64 << 20
@@ -24,17 +23,10 @@ _OPENERS: dict[bytes, Callable[..., Any]] = {
     b"BZh9": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-# In order of preference. Left free, the library reads España as Espańa.
-_ENCODINGS = {
-    "utf_8": "UTF-8",
-    "utf_32": "UTF-32",
-    **dict.fromkeys(["utf_16", "utf_16_le", "utf_16_be"], "UTF-16"),
-    "cp1252": "Windows-1252",
-}
 NOT_ASCII = re.compile(rb"[\x00\x80-\xff]")
 _SAMPLE_BYTES = 100_000
+_CONTEXT_BYTES = 64  # before the first byte that is not ASCII, for the word that it is in
 _PACKED_BYTES = 1 << 20
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class Readable(Protocol):
@@ -63,7 +55,7 @@ def open_bytes(path: Readable) -> Iterator[BinaryIO]:
 class TextFile:
     def __init__(self, path: Readable, encoding: str | None) -> None:
         self.path = path
-        self._given = encoding
+        self._encoding = encoding
         self.assumed = ""  # an encoding other than UTF-8, once the reading has come to a byte that shows it
 
     def start(self) -> bytes:
@@ -82,25 +74,25 @@ class TextFile:
             yield unix_lines(rest)
 
     def _pieces(self, size: int) -> Iterator[bytes]:
-        """ASCII passes as it is, so the encoding is judged where the first other byte comes."""
-        name, decoder = self._given, None
+        """ASCII passes as it is, so an encoding is needed only where the first other byte comes."""
+        decoder = None
         with open_bytes(self.path) as file:
             try:
                 while piece := file.read(size):
-                    if decoder is None and (name or not piece.isascii() or b"\0" in piece):
+                    if decoder is None and (self._encoding or not piece.isascii() or b"\0" in piece):
                         piece += file.read(_SAMPLE_BYTES)
-                        if not name or piece.startswith(_MARKS):
-                            name = self._encoding_of(piece)
-                        decoder = codecs.getincrementaldecoder(name)()
+                        decoder = codecs.getincrementaldecoder(self._encoding_for(piece))()
                         yield decoder.decode(piece).removeprefix("\ufeff").encode()
                     else:
                         yield decoder.decode(piece).encode() if decoder else piece
                 if decoder:
                     decoder.decode(b"", final=True)
             except LookupError:
-                raise HeadraceError(f"'{name}' is not an encoding. Examples: cp1251, shift_jis, gb18030.") from None
+                raise HeadraceError(
+                    f"'{self._encoding}' is not an encoding. Examples: cp1251, shift_jis, gb18030."
+                ) from None
             except UnicodeError:
-                raise self.not_valid(name or "") from None
+                raise self.not_valid(self._encoding or "") from None
 
     def is_packed(self) -> bool:
         with self.path.open("rb") as file:
@@ -108,43 +100,35 @@ class TextFile:
 
     def encoding(self, first_other: int | None) -> str:
         """Of a file that is not packed, from the place of its first byte that is not ASCII."""
-        if first_other is None:
-            return self._given or "utf_8"
+        if self._encoding or first_other is None:
+            return self._encoding or "utf-8"
         with open_bytes(self.path) as file:
-            file.seek(max(0, first_other - 1) // 4 * 4)
-            piece = file.read(_SAMPLE_BYTES + 4)
-        return (
-            self._given if self._given and (first_other or not piece.startswith(_MARKS)) else self._encoding_of(piece)
-        )
+            file.seek(max(0, first_other - _CONTEXT_BYTES))
+            return self._encoding_for(file.read(_SAMPLE_BYTES))
 
     def too_long(self) -> HeadraceError:
         return HeadraceError(f"{self.path.name} has a row of more than {MAX_ROW_BYTES >> 20} MB.")
 
     def not_valid(self, encoding: str) -> HeadraceError:
-        shown = _ENCODINGS.get(encoding, encoding)
+        shown = USUAL_ENCODINGS.get(encoding, encoding)
         return HeadraceError(f"{self.path.name} is not valid {shown} text throughout. Set `encoding`.")
 
-    def _encoding_of(self, piece: bytes) -> str:
+    def _encoding_for(self, piece: bytes) -> str:
+        """The encoding that was given, or else the one of the first piece that is not ASCII."""
+        if self._encoding:
+            return self._encoding
         first = NOT_ASCII.search(piece)
-        sample = piece[max(0, first.start() - 1) // 4 * 4 if first else 0 :][:_SAMPLE_BYTES]
-        sample = sample[: sample.rfind(b"\n") + 1 or None] if len(sample) == _SAMPLE_BYTES else sample
-        # A table's cells are not prose, so no reading is ruled out as untidy: the one that gives lines is taken.
-        readings = charset_normalizer.from_bytes(
-            sample + b"\n" * (len(sample) % 2), cp_isolation=list(_ENCODINGS), threshold=math.inf
-        )
-        order = list(_ENCODINGS)
-        best = min(
-            (each for each in readings if str(each).count("\0") < len(str(each)) / 10),
-            key=lambda each: (not re.search(r"[\n\r,;\t]", str(each)), order.index(each.encoding)),
-            default=None,
-        )
-        if best is None:
+        start = max(0, first.start() - _CONTEXT_BYTES) if first else 0
+        encoding = usual_encoding_of(piece[start : start + _SAMPLE_BYTES])
+        if encoding is None:
             raise HeadraceError(
-                f"{self.path.name} is not a table, or its text is not UTF-8, UTF-16 or Windows-1252. "
-                "Set `encoding`, such as cp1251 or shift_jis."
+                f"{self.path.name} is not a table, or its text does not look like UTF-8, UTF-16 or Windows-1252. "
+                "Set `encoding`, such as cp1252, mac_roman, cp850 or shift_jis, or save it as UTF-8."
             )
-        self.assumed = "" if best.encoding == "utf_8" else _ENCODINGS[best.encoding]
-        return best.encoding
+        self._encoding = "utf-8" if encoding == "ascii" else encoding  # later bytes need not be ASCII
+        if USUAL_ENCODINGS[encoding] != "UTF-8":
+            self.assumed = USUAL_ENCODINGS[encoding]
+        return self._encoding
 
 
 def _last_row_end(text: bytes, quoted: bool) -> int:

@@ -10,7 +10,7 @@ import polars as pl
 from headrace import events
 from headrace.errors import HeadraceError
 from headrace.formats.tables.columns import as_text
-from headrace.formats.tables.names import clean_name, find_column
+from headrace.formats.tables.names import distinct_names, find_column
 from headrace.formats.tables.source import TableSource
 from headrace.storage.opening import local_path
 
@@ -23,14 +23,19 @@ def frames_of(data: Any, needed: list[str]) -> Iterator[pl.DataFrame]:
         tables: Iterator[Any] = _read(source)
     else:
         if isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
-            keys = dict.fromkeys(key for row in data for key in row) or needed
-            data = {key: [row.get(key) for row in data] for key in keys}
+            fields = dict.fromkeys(key for row in data for key in row) or needed
+            data = {key: [row.get(key) for row in data] for key in fields}
         if not isinstance(data, Mapping) and not hasattr(data, "columns"):
             raise HeadraceError(
                 "the model takes a path, a data frame, a mapping of columns or a list of rows, "
                 f"not {type(data).__name__}."
             )
-        own = {clean_name(str(key)): key for key in (data if isinstance(data, Mapping) else data.columns)}
+        keys = list(data if isinstance(data, Mapping) else data.columns)
+        names = distinct_names(map(str, keys))
+        if hasattr(data, "set_axis"):  # only pandas lets a name repeat
+            data = data.set_axis(names, axis="columns")
+            keys = names
+        own = dict(zip(names, keys, strict=True))
         name, tables = "the data", iter([data])
     found = {each: own[find_column(each, own, "the model's input", name)] for each in needed}
     for table in tables:
