@@ -5,8 +5,12 @@
 # Inputs:
 #    any_format: bool [Default: False]
 #    code_version: str [Default: 'null']
+#    comparison: str [Default: 'null']
+#    data_report: str [Default: 'null']
+#    evaluation: str [Default: 'null']
 #    model: system.Model
 #    registry: str
+#    report: str [Default: 'null']
 #    verdict: system.Artifact
 # Outputs:
 #    promoted: bool
@@ -37,8 +41,28 @@ components:
           description: Kept with the version. By default HEADRACE_CODE_VERSION, or the working directory's git commit.
           isOptional: true
           parameterType: STRING
+        comparison:
+          defaultValue: 'null'
+          description: The report of compare_models, to keep with the version.
+          isOptional: true
+          parameterType: STRING
+        data_report:
+          defaultValue: 'null'
+          description: The report of validate_data, to keep with the version.
+          isOptional: true
+          parameterType: STRING
+        evaluation:
+          defaultValue: 'null'
+          description: What evaluate wrote. The version keeps its figures and slices, and not its row-by-row predictions.
+          isOptional: true
+          parameterType: STRING
         registry:
           description: A folder, or a prefix on s3://, gs:// or az://. TensorFlow Serving can read a folder as a model's base path.
+          parameterType: STRING
+        report:
+          defaultValue: 'null'
+          description: The report of evaluate, to keep with the version.
+          isOptional: true
           parameterType: STRING
     outputDefinitions:
       parameters:
@@ -63,6 +87,14 @@ deploymentSpec:
         - '{{$.inputs.parameters[''code_version'']}}'
         - --any_format
         - '{{$.inputs.parameters[''any_format'']}}'
+        - --evaluation
+        - '{{$.inputs.parameters[''evaluation'']}}'
+        - --report
+        - '{{$.inputs.parameters[''report'']}}'
+        - --comparison
+        - '{{$.inputs.parameters[''comparison'']}}'
+        - --data_report
+        - '{{$.inputs.parameters[''data_report'']}}'
         - --promoted
         - '{{$.outputs.parameters[''promoted''].output_file}}'
         - --version
@@ -73,7 +105,7 @@ deploymentSpec:
         - headrace
         - step
         - register_model
-        image: localhost/headrace-base:0.1.0
+        image: localhost/headrace-cpu:0.1.0
 pipelineInfo:
   name: register-model
 root:
@@ -105,8 +137,16 @@ root:
               componentInputParameter: any_format
             code_version:
               componentInputParameter: code_version
+            comparison:
+              componentInputParameter: comparison
+            data_report:
+              componentInputParameter: data_report
+            evaluation:
+              componentInputParameter: evaluation
             registry:
               componentInputParameter: registry
+            report:
+              componentInputParameter: report
         taskInfo:
           name: register-model
   inputDefinitions:
@@ -132,8 +172,28 @@ root:
         description: Kept with the version. By default HEADRACE_CODE_VERSION, or the working directory's git commit.
         isOptional: true
         parameterType: STRING
+      comparison:
+        defaultValue: 'null'
+        description: The report of compare_models, to keep with the version.
+        isOptional: true
+        parameterType: STRING
+      data_report:
+        defaultValue: 'null'
+        description: The report of validate_data, to keep with the version.
+        isOptional: true
+        parameterType: STRING
+      evaluation:
+        defaultValue: 'null'
+        description: What evaluate wrote. The version keeps its figures and slices, and not its row-by-row predictions.
+        isOptional: true
+        parameterType: STRING
       registry:
         description: A folder, or a prefix on s3://, gs:// or az://. TensorFlow Serving can read a folder as a model's base path.
+        parameterType: STRING
+      report:
+        defaultValue: 'null'
+        description: The report of evaluate, to keep with the version.
+        isOptional: true
         parameterType: STRING
   outputDefinitions:
     parameters:

@@ -14,15 +14,22 @@ from headrace.runtime.run_context import context
 from headrace.storage.manifest import parse_manifest
 from headrace.storage.registry import Registry, is_saved_model
 
+from .checking import check_model
+
 
 def register(
-    folder: Path, verdict_file: Path, location: str, code_version: str | None, any_format: bool
+    folder: Path,
+    verdict_file: Path,
+    location: str,
+    code_version: str | None,
+    any_format: bool,
+    records: dict[str, Path],
 ) -> tuple[bool, int]:
     model, registry = TrainedModel(folder), Registry(location)
     content = parse_manifest(verdict_file.read_bytes(), str(verdict_file))
     verdict = Verdict.parse(content, "the verdict") if content["format"] == "verdict" else None
     if not verdict or verdict.model != model.fingerprint:
-        raise HeadraceError("the verdict is not about this model.")
+        raise HeadraceError("the verdict is not about this model, or its weights have changed since it was compared.")
     compared = verdict.live_version
     if (registry.version(compared)["model"] if compared else None) != verdict.live_model:
         raise HeadraceError(f"the model was compared against one that is not in {location}.")
@@ -32,7 +39,13 @@ def register(
             f"the model passed the gate, but it is no SavedModel, and {location} holds SavedModels, which TensorFlow "
             "Serving may be reading. If nothing does, set `any_format`. Nothing was changed."
         )
-    made = registry.publish(folder, compared, _facts(model, verdict, code_version)) if verdict.promote else None
+    made = None
+    if verdict.promote:
+        try:
+            check_model(folder, verdict.model)
+        except HeadraceError as error:
+            raise HeadraceError(f"the model cannot go live: {error} Nothing was changed.") from None
+        made = registry.publish(folder, compared, _facts(model, verdict, code_version), records)
     if live := registry.live():
         registry.settle(live)
     number = live["number"] if live else 0

@@ -17,7 +17,12 @@ steps:
     with: {dataset: $preprocess.dataset, model: $train.model, registry: $params.registry}
   register:
     use: register_model
-    with: {model: $train.model, verdict: $compare.verdict, registry: $params.registry}
+    with:
+      model: $train.model
+      verdict: $compare.verdict
+      registry: $params.registry
+      evaluation: $evaluate.evaluation
+      report: $evaluate.report
 outputs:
   metrics: $evaluate.metrics
   report: $evaluate.report

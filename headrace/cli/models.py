@@ -1,5 +1,6 @@
 """`headrace models list|rollback`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -20,6 +21,13 @@ def _registry(argument: str | None, option: str | None) -> "Registry":
     return registry
 
 
+def _check_model(folder: Path, fingerprint: str) -> None:
+    """Most rollbacks need no model to be loaded, so its libraries are imported only here."""
+    from headrace.components.register_model.checking import check_model
+
+    check_model(folder, fingerprint)
+
+
 @click.group()
 def models() -> None:
     """Look at a model registry, or roll it back."""
@@ -36,7 +44,7 @@ def list_versions(location: str | None, registry: str | None, as_json: bool) -> 
     found = _registry(location, registry)
     versions = [found.version(number) for number in found.numbers()]
     if as_json:
-        internal = ("format", "version", "number", "token")
+        internal = ("format", "version", "number", "token", "files")
         print_json(
             [
                 {
@@ -75,7 +83,7 @@ def list_versions(location: str | None, registry: str | None, as_json: bool) -> 
 def rollback(location: str | None, registry: str | None, number: int | None) -> None:
     """Make an earlier model live again.
 
-    It gets a new number, since TensorFlow Serving takes the highest.
+    A version whose files are damaged is refused. It gets a new number, since TensorFlow Serving takes the highest.
     """
-    made = _registry(location, registry).roll_back(number)
+    made = _registry(location, registry).roll_back(number, _check_model)
     click.echo(f"Version {made['number']} is live: the model of version {made['restores']}.")

@@ -17,7 +17,7 @@ from headrace.runtime.staging import mounted, stage_inputs
 from headrace.runtime.step import artifact_outputs, execute
 from headrace.runtime.workers import Team
 from headrace.storage.locations import is_remote
-from headrace.storage.publish import publish, writing_to
+from headrace.storage.publish import publish, staging_folder
 
 
 def run_standalone(component: Component, call: Call, split_outputs: Mapping[str, Path]) -> dict[str, Any]:
@@ -58,13 +58,3 @@ def run_standalone(component: Component, call: Call, split_outputs: Mapping[str,
             for name, target in call.targets.items()
         }
     return places | values
-
-
-def staging_folder(target: str | None) -> tempfile.TemporaryDirectory[str]:
-    """A scratch folder on the target's file system, which may be a mount point."""
-    if target is None or is_remote(target):
-        return tempfile.TemporaryDirectory(prefix="headrace-")
-    folder = Path(target) if Path(target).is_dir() else Path(target).parent
-    with writing_to(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(prefix=".partial-", dir=folder)

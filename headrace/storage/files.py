@@ -3,7 +3,8 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from headrace.errors import HeadraceError, suggest
@@ -17,6 +18,15 @@ _STATE_FOLDERS = {".git", ".headrace", SCRATCH, "__pycache__"}
 def is_glob(location: Path) -> bool:
     """A name that exists is taken as written, whatever characters it holds."""
     return not location.exists() and glob.has_magic(str(location))
+
+
+def matches_glob(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """As on disk, * stops at a slash, ** does not, and a folder that matches brings all that it holds."""
+    if not pattern or not parts:
+        return not pattern
+    if pattern[0] == "**":
+        return matches_glob(parts, pattern[1:]) or matches_glob(parts[1:], pattern)
+    return fnmatchcase(parts[0], pattern[0]) and matches_glob(parts[1:], pattern[1:])
 
 
 def list_files(location: Path) -> tuple[Path, list[Path]]:

@@ -3,16 +3,16 @@
 import fcntl
 import glob
 import io
+import json
 import os
 import re
 import shutil
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from headrace.errors import HeadraceError
-from headrace.storage.files import FOLDER_MARK
+from headrace.storage.files import FOLDER_MARK, matches_glob
 from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.storage.locations import Remote
 from headrace.storage.manifest import INCOMPLETE, SCRATCH
@@ -38,6 +38,22 @@ class Listing:
         )
 
 
+@dataclass(frozen=True)
+class Replacement:
+    """The content of a prefix's marker, while a new artifact is written over an old one."""
+
+    copy: str  # the folder below the prefix that holds the new artifact whole
+    stale: list[str]  # the old artifact's files that the new one lacks
+
+    @classmethod
+    def parse(cls, content: bytes) -> "Replacement | None":
+        """None for an empty marker, which means that there is no copy."""
+        return cls(**json.loads(content)) if content else None
+
+    def dump(self) -> bytes:
+        return json.dumps(asdict(self)).encode()
+
+
 def list_remote(uri: str, companions: str = "") -> Listing:
     """One object, a prefix or a glob. `companions` adds the objects of that extension beside and below one."""
     remote = Remote.parse(uri)
@@ -53,12 +69,25 @@ def list_remote(uri: str, companions: str = "") -> Listing:
     if not entries and glob.has_magic(key):
         folder = key[: re.split(r"[*?\[]", key)[0].rfind("/") + 1]
         pattern = key[len(folder) :].rstrip("/").split("/")
-        entries = {name: each for name, each in _below(remote, folder).items() if _matches(name.split("/"), pattern)}
+        entries = {
+            name: each for name, each in _below(remote, folder).items() if matches_glob(name.split("/"), pattern)
+        }
     if not entries:
         raise HeadraceError(f"{uri} does not exist: no object has that name or lies under it.")
     if INCOMPLETE in entries:
-        raise HeadraceError(f"{uri} was not written whole, or is still being written.")
+        entries = _from_spare_copy(remote, entries)
     return Listing(remote, entries, None)
+
+
+def _from_spare_copy(remote: Remote, entries: dict[str, Entry]) -> dict[str, Entry]:
+    """What a prefix with a marker will hold, if its writer has left a whole copy of that."""
+    marker = entries[INCOMPLETE]
+    replacement = Replacement.parse(remote.store.read(marker, 0, marker.size) if marker.size else b"")
+    copy = _below(remote, remote.folder + replacement.copy) if replacement else {}
+    if not (replacement and copy):
+        raise HeadraceError(f"{remote} was not written whole, or is still being written.")
+    gone = {INCOMPLETE, *replacement.stale}
+    return {name: entry for name, entry in entries.items() if name not in gone} | copy
 
 
 def _below(remote: Remote, folder: str) -> dict[str, Entry]:
@@ -74,15 +103,6 @@ def _below(remote: Remote, folder: str) -> dict[str, Entry]:
         for name, each in entries.items()
         if name not in folders and not name.endswith(FOLDER_MARK) and SCRATCH not in name.split("/")
     }
-
-
-def _matches(parts: list[str], pattern: list[str]) -> bool:
-    """As on disk, * stops at a slash, ** does not, and a folder that matches brings all that it holds."""
-    if not pattern or not parts:
-        return not pattern
-    if pattern[0] == "**":
-        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
-    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
 def download(listing: Listing, downloads: Path) -> Path:
