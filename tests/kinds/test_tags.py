@@ -38,6 +38,18 @@ SPELLINGS = {
     "python": repr,
     "numpy": lambda tags: str(np.array(tags)),
     "unquoted": lambda tags: f"[{', '.join(tags)}]",
+    "braces": lambda tags: "{" + ",".join(tags) + "}",
+    "postgres": lambda tags: "{" + ",".join(f'"{tag}"' if " " in tag else tag for tag in tags) + "}",
+    "tuple": lambda tags: repr(tuple(tags)),
+    "unquoted tuple": lambda tags: f"({', '.join(tags)})",
+    "set": lambda tags: repr(set(tags)),
+    "frozenset": lambda tags: repr(frozenset(tags)),
+    "numpy's repr": lambda tags: repr(np.array(tags, object)),
+    "numpy's texts": lambda tags: repr(list(np.array(tags))),
+    "r": lambda tags: tags[0] if len(tags) == 1 else f"c({json.dumps(tags)[1:-1]})" if tags else "character(0)",
+    "pipes in brackets": lambda tags: f"[{'|'.join(tags)}]",
+    "bare quotes": lambda tags: ", ".join(map(repr, tags)),
+    "slashes": " / ".join,
 }
 
 
@@ -55,6 +67,18 @@ def test_tags_are_the_same_however_they_are_saved(spelling):
     np.testing.assert_array_equal(stored_tags()[1], truth)
 
 
+def test_an_empty_list_in_a_tfrecord_is_a_row_without_tags(tf):
+    frame, truth = things(200)
+    with tf.io.TFRecordWriter("data.tfrecord") as writer:
+        for x, tags in zip(frame.x, frame.tags, strict=True):
+            example = tf.train.Example()
+            example.features.feature["x"].float_list.value.append(x)
+            example.features.feature["tags"].bytes_list.value.extend(tag.encode() for tag in tags)
+            writer.write(example.SerializeToString())
+    preprocess_table(Path("data.tfrecord"), DATASET, "tags", "multilabel")
+    np.testing.assert_array_equal(stored_tags()[1], truth)
+
+
 def test_numbers_are_tags_and_not_decimals():
     pd.DataFrame({"x": np.arange(60) / 7, "tags": ["1,2", "2", "1,10"] * 20}).to_csv(DATA, index=False)
     assert preprocess_table(DATA, DATASET, "tags", "multilabel").classes == ["1", "10", "2"]
@@ -62,10 +86,40 @@ def test_numbers_are_tags_and_not_decimals():
 
 
 @pytest.mark.parametrize("other", ["FOOD", "food.", "ｆｏｏｄ"])
-def test_two_spellings_of_a_tag_are_named(other, said):
+def test_two_spellings_of_a_tag_are_one_tag(other):
     pd.DataFrame({"x": np.arange(60) / 7, "tags": ["food;tv", f"tv;{other}"] * 30}).to_csv(DATA, index=False)
     preprocess_table(DATA, DATASET, "tags", "multilabel")
-    assert any(f"'{other}'" in line and "which count as two tags" in line for line in said)
+    tags, flags = stored_tags()
+    assert tags == ["food", "tv"] and flags.all()
+
+
+@pytest.mark.parametrize(
+    ("cells", "tags"),
+    [
+        (["a b", "b", "c a", "a"], ["a", "b", "c"]),
+        (["[a b]", "[b]", "[]", "[a]"], ["a", "b"]),
+        (["[ 1 10]", "[2]", "[]"], ["1", "10", "2"]),
+        (["{men's,kids'}", '{"a, b",NULL}', "{}"], ["a, b", "kids'", "men's"]),
+        (["war|comedy", "(no genres listed)", "(a)|(b)"], ["(a)", "(b)", "(no genres listed)", "comedy", "war"]),
+    ],
+)
+def test_brackets_quotes_and_spaces_are_read_as_their_writer_meant(cells, tags):
+    pd.DataFrame({"x": np.arange(60) / 7, "tags": np.resize(cells, 60)}).to_csv(DATA, index=False)
+    assert preprocess_table(DATA, DATASET, "tags", "multilabel").classes == tags
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["[0, 1, 0]", "[1, 1, 0]"], "a flag for every tag"),
+        (["{'a': True}", "{'a': False}"], "keys and values"),
+        (["a b", "c d"], "one tag or several. Set `tag_separator`"),
+    ],
+)
+def test_cells_that_are_no_plain_lists_of_tags_are_refused(cells, message):
+    pd.DataFrame({"x": np.arange(60) / 7, "tags": cells * 30}).to_csv(DATA, index=False)
+    with pytest.raises(HeadraceError, match=message):
+        preprocess_table(DATA, DATASET, "tags", "multilabel")
 
 
 def test_two_separators_are_ambiguous_until_one_is_named():
@@ -75,15 +129,15 @@ def test_two_separators_are_ambiguous_until_one_is_named():
     assert preprocess_table(DATA, DATASET, "tags", "multilabel", tag_separator="|").classes == ["oil", "salt, fine"]
 
 
-def test_combinations_do_not_become_classes_unseen(said):
+def test_combinations_do_not_become_classes_unseen():
     frame = things(300)[0]
     frame.assign(tags=frame.tags.map(";".join)).to_csv(DATA, index=False)
-    preprocess_table(DATA, DATASET, "tags")
-    assert any("looks like lists of tags" in line and "`task` to multilabel" in line for line in said)
-    said.clear()
-    frame.assign(tags=["Paris, France", "Lyon, France", "Rome, Italy"] * 100).to_csv(DATA, index=False)
-    preprocess_table(DATA, Path("towns"), "tags")
-    assert not any("tags" in line and "warning" in line for line in said)
+    with pytest.raises(HeadraceError, match=r"looks like lists of tags.*`task` to multilabel"):
+        preprocess_table(DATA, DATASET, "tags")
+    assert len(preprocess_table(DATA, DATASET, "tags", "classification").classes) == 7
+    for classes in (["Lyon, France", "Paris, France", "Rome, Italy"], ["(0, 5]", "(5, 9]"], ["[0, 5]", "[5, 9]"]):
+        frame.assign(tags=np.resize(classes, 300)).to_csv(DATA, index=False)
+        assert preprocess_table(DATA, Path(classes[0]), "tags").classes == classes
 
 
 @pytest.mark.slow

@@ -1,8 +1,7 @@
 """A table's label column as classes or as numbers."""
 
 import re
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -11,28 +10,33 @@ import numpy as np
 import polars as pl
 
 from headrace import events
+from headrace.datasets.class_names import merge_spellings
 from headrace.datasets.label import MAX_CLASSES, Label
 from headrace.engines.blocks import Read, kept
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.coding import by_word
 from headrace.formats.tables.columns import Column, as_text
 from headrace.formats.tables.inference import ReadOptions
-from headrace.formats.tables.markers import BOOLEANS, MISSING
+from headrace.formats.tables.markers import MISSING
+from headrace.formats.tables.numbers import parse_numbers
 from headrace.formats.tables.pieces import Batch
 from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import TypedTable
 from headrace.formats.tables.typed_blocks import TableBlock
+from headrace.kinds.table.counts import is_count
 from headrace.kinds.table.tags import look_like_tags, read_tags
 
 TaskChoice = Literal["auto", "classification", "regression", "multilabel"]
 
 _MAX_NUMBERED_CLASSES = 20
+_LOOSE_NUMBER = r"^(?:[<>≤≥~≈]|(?i:about|approx|ca|over|under)\b).*\d|^[$€£¥]?\d"  # >100, 10-20 or 5+, and not V57
 
 
 def label_options(source: TableSource, name: str, task: TaskChoice, options: ReadOptions) -> ReadOptions:
-    """The options, with what keeps the label's classes apart: 3.1 from 3.10, and the region NA from a gap."""
+    """The options, with what keeps the label's classes apart where numbers would not, such as 3.1 and 3.10."""
     if task == "multilabel":  # 1,2 is then two tags
-        return replace(options, types={**options.types, name: "category"})
+        kind = options.types.get(name)
+        return replace(options, types={**options.types, name: kind if kind == "text" else "category"})
     if task == "regression" or options.types.get(name, "category") != "category":
         return options
     first = source.first_batch
@@ -40,7 +44,7 @@ def label_options(source: TableSource, name: str, task: TaskChoice, options: Rea
         return options
     most = MAX_CLASSES if task == "classification" else _MAX_NUMBERED_CLASSES + 2
     words = _distinct_words([first], name, most) or set()
-    if not any(re.fullmatch(r"NA|-?\d+\.\d+|-?\d{16,}", word) for word in words):
+    if not any(re.fullmatch(r"-?\d+\.\d+|-?\d{16,}", word) for word in words):
         return options
     words = set()
     for own in source.map(lambda _, batches: _distinct_words(batches, name, most)):
@@ -50,12 +54,6 @@ def label_options(source: TableSource, name: str, task: TaskChoice, options: Rea
     if known and _needs_text(known, task):
         events.note(f"label '{name}' is read as text, since numbers would not keep its classes apart")
         return replace(options, types={**options.types, name: "category"})
-    are_codes = all(re.fullmatch(r"[A-Z]{2,6}", word) and word.lower() not in BOOLEANS for word in known)
-    if words - known == {"NA"} and are_codes and any(len(word) == 2 for word in known) and "NA" not in options.missing:
-        events.warn(
-            f"label '{name}' has NA beside {listing(sorted(known), 3)}, so it is a class. Else set `missing` to NA."
-        )
-        return replace(options, not_missing=[*options.not_missing, "NA"])
     return options
 
 
@@ -86,16 +84,25 @@ def read_labels(
 ) -> tuple[Label, Read, Read]:
     """The label, each row's class number or value, and which rows have one."""
     if task == "multilabel":
-        label, labels, labelled = read_tags(table, name, separator)
-        _warn_of_lookalikes(label)
-        return label, labels, labelled
+        return read_tags(table, name, separator)
     if separator:
         raise HeadraceError("`tag_separator` is for tags, so set `task` to multilabel.")
-    label, values = _describe(table, name, task)
+    histogram = _histogram(table, name)
+    _require_learnable(table, name, task, histogram["value"])
+    as_labels: Callable[[pl.Series], np.ndarray]
+    if task == "regression" or (task == "auto" and _is_quantity(table, name, histogram)):
+        label = Label(name, "regression")
+        _announce(task, f"regression on '{name}'")
+        as_labels = pl.Series.to_numpy
+    else:
+        label, codes = _classes(table, name, histogram)
+        classes = count(len(label.classes), "class", "classes")
+        _announce(task, f"classification of '{name}' into {classes}: {listing(label.classes, 10)}")
+        as_labels = partial(by_word, compute=partial(_class_numbers, histogram["value"], codes))
 
     def add_labels(block: TableBlock) -> tuple[int, np.ndarray]:
         cells = block.frame([name]).to_series()
-        block.keep("labels", cells.to_numpy() if values is None else by_word(cells, partial(_class_numbers, values)))
+        block.keep("labels", as_labels(cells))
         return cells.null_count(), block.positions[cells.is_null().to_numpy()][:1]
 
     blanks, firsts = zip(*table.blocks.map(add_labels), strict=True)
@@ -106,56 +113,85 @@ def read_labels(
     return label, kept("labels"), lambda block: block["labels"] >= 0 if label.classes else ~np.isnan(block["labels"])
 
 
-def _class_numbers(values: pl.Series, cells: pl.Series) -> np.ndarray:
-    return cells.replace_strict(values, pl.Series(range(len(values)), dtype=pl.Int32), default=-1).to_numpy()
+def _class_numbers(values: pl.Series, codes: pl.Series, cells: pl.Series) -> np.ndarray:
+    return cells.replace_strict(values, codes, default=-1).to_numpy()
 
 
-def _describe(table: TypedTable, name: str, task: TaskChoice) -> tuple[Label, pl.Series | None]:
-    """Also the parsed value of each class."""
-    column = table.columns[name]
-    distinct = pl.Series(dtype=pl.String if column.is_string else pl.Float64)
-    for own in table.blocks.map(lambda block: block.column(name).drop_nulls().unique().sort().head(MAX_CLASSES + 1)):
-        if len(distinct := pl.concat([distinct, own]).unique()) > MAX_CLASSES:
+def _histogram(table: TypedTable, name: str) -> pl.DataFrame:
+    """The label's sorted values with their counts. It is cut short once there are too many to be classes."""
+
+    def count_in(block: TableBlock) -> pl.DataFrame:
+        return block.column(name).drop_nulls().alias("value").value_counts().sort("value").head(MAX_CLASSES + 1)
+
+    pieces: list[pl.DataFrame] = []
+    for piece in table.blocks.map(count_in):
+        pieces = [pl.concat([*pieces, piece.cast({"count": pl.Int64})]).group_by("value").sum()]
+        if pieces[0].height > MAX_CLASSES:
             break
-    if len(distinct) < 2:
-        holds = f"only the value '{distinct[0]}'" if len(distinct) else "no values"
-        raise HeadraceError(f"label '{name}' has {holds} in {table.name}, so there is nothing to learn.")
+    return pieces[0].sort("value")
+
+
+def _require_learnable(table: TypedTable, name: str, task: TaskChoice, values: pl.Series) -> None:
+    column = table.columns[name]
+    _require_two(table, name, values.head(2).to_list())
     if column.type == "date":
         raise HeadraceError(f"label '{name}' holds dates. A label must hold classes or numbers.")
-    if task == "regression" and column.is_string:
-        raise HeadraceError(f"regression needs numbers, but label '{name}' holds {listing(distinct.sort())}.")
-    if task == "regression" or (task == "auto" and not _looks_like_classes(column, distinct, table.rows)):
-        _announce(task, f"regression on '{name}'")
-        return Label(name, "regression"), None
-    if task == "auto" and column.is_string and look_like_tags(distinct):
-        examples = listing(distinct.sort().gather_every(1 + len(distinct) // 3), 3)
-        events.warn(
-            f"label '{name}' looks like lists of tags, such as {examples}, and each combination is taken for a class. "
-            "Set `task` to multilabel to predict each tag, or to classification to go on so."
+    if not column.is_string or task == "classification":
+        return
+    is_number = parse_numbers(values, ".").is_not_null() | parse_numbers(values, ",").is_not_null()
+    others = values.filter(~is_number)
+    if task == "regression":
+        raise HeadraceError(
+            f"regression needs numbers, but label '{name}' holds {listing(others if len(others) else values)}."
         )
-    if len(distinct) > MAX_CLASSES or (len(distinct) > 20 and len(distinct) > table.rows / 2):
-        many = f"more than {MAX_CLASSES:,}" if len(distinct) > MAX_CLASSES else f"{len(distinct):,}"
+    if is_number.sum() > max(_MAX_NUMBERED_CLASSES, len(others)) and others.str.contains(_LOOSE_NUMBER).any():
+        raise HeadraceError(
+            f"label '{name}' holds numbers, and also {listing(map(repr, others))}. Write these as numbers, name them "
+            "in `missing` to leave their rows out, or set `task` to classification if each value is a class."
+        )
+    if look_like_tags(values.to_list()):
+        examples = listing(values.gather_every(1 + len(values) // 3), 3)
+        raise HeadraceError(
+            f"label '{name}' looks like lists of tags, such as {examples}. Set `task` to multilabel to predict each "
+            "tag, or to classification to take each combination for a class."
+        )
+
+
+def _require_two(table: TypedTable, name: str, values: list[Any]) -> None:
+    if len(values) < 2:
+        holds = f"only the value '{values[0]}'" if values else "no values"
+        raise HeadraceError(f"label '{name}' has {holds} in {table.name}, so there is nothing to learn.")
+
+
+def _is_quantity(table: TypedTable, name: str, histogram: pl.DataFrame) -> bool:
+    values = histogram["value"]
+    if table.columns[name].is_string or len(values) == 2:
+        return False
+    if (values != values.floor()).any() or len(values) > min(_MAX_NUMBERED_CLASSES, table.rows / 3):
+        return True
+    return is_count(table, name, values.to_numpy(), histogram["count"].to_numpy())
+
+
+def _classes(table: TypedTable, name: str, histogram: pl.DataFrame) -> tuple[Label, pl.Series]:
+    """Also the class number of each of the histogram's values."""
+    column = table.columns[name]
+    meant = histogram["value"].to_list()
+    if column.type == "category" and len(meant) <= MAX_CLASSES:
+        names = merge_spellings(dict(histogram.iter_rows()), name)
+        meant = [names[spelling] for spelling in meant]
+    classes = sorted(set(meant))
+    _require_two(table, name, classes)
+    if len(classes) > MAX_CLASSES or len(classes) > max(20, table.rows / 2):
+        many = f"more than {MAX_CLASSES:,}" if len(classes) > MAX_CLASSES else f"{len(classes):,}"
         advice = "Is it the right column?" if column.is_string else "Set `task` to regression."
         raise HeadraceError(f"label '{name}' has {many} classes in {table.rows:,} rows. {advice}")
-    values = distinct.sort()
-    label = Label(name, "classification", _natural_classes(column, values.to_list()))
-    _announce(
-        task,
-        f"classification of '{name}' into {count(len(values), 'class', 'classes')}: {listing(label.classes, 10)}",
-    )
-    _warn_of_lookalikes(label)
-    return label, values
+    positions = {value: position for position, value in enumerate(classes)}
+    codes = pl.Series([positions[value] for value in meant], dtype=pl.Int32)
+    return Label(name, "classification", _natural_classes(column, classes)), codes
 
 
 def _announce(task: TaskChoice, text: str) -> None:
     events.note(f"task: {text}" + (" (inferred; `task` overrides)" if task == "auto" else ""))
-
-
-def _looks_like_classes(column: Column, distinct: pl.Series, rows: int) -> bool:
-    if column.is_string or len(distinct) == 2:
-        return True
-    whole = bool((distinct == distinct.floor()).all())
-    return whole and len(distinct) <= min(_MAX_NUMBERED_CLASSES, rows / 3)
 
 
 def _natural_classes(column: Column, values: list[Any]) -> list[Any]:
@@ -169,12 +205,3 @@ def _natural_classes(column: Column, values: list[Any]) -> list[Any]:
     if is_whole and any(abs(int(value)) >= 10**15 for value in values):  # read as text only to keep them exact
         return [int(value) for value in values]
     return values
-
-
-def _warn_of_lookalikes(label: Label) -> None:
-    noun = "tags" if label.has_tags else "classes"
-    first: dict[str, str] = {}
-    for name in map(str, label.classes):
-        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        if first.setdefault(plain, name) != name:
-            events.warn(f"label '{label.name}' has both '{first[plain]}' and '{name}', which count as two {noun}.")

@@ -1,28 +1,35 @@
 """A label column that holds a list of tags in each row."""
 
-import ast
-import json
 import re
-import threading
-from collections import ChainMap
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from typing import Any
+from collections import ChainMap, Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from headrace import events
+from headrace.datasets.class_names import merge_spellings
 from headrace.datasets.label import Label
 from headrace.engines.blocks import Read, kept
 from headrace.errors import HeadraceError, count, listing, shorten
 from headrace.formats.tables.typed import TypedTable
 from headrace.formats.tables.typed_blocks import TableBlock
+from headrace.kinds.table.tag_lists import SEPARATORS, is_list, tags_in
 
 MAX_TAGS = 1_000
-_SEPARATORS = "|;,"
-_parsing = threading.Lock()  # Python 3.11's parser of literals is not safe in threads
-_QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_OTHER_SEPARATORS = "\n\t/+& "
+
+
+@dataclass(frozen=True)
+class _Notation:
+    """How a column writes its tags."""
+
+    separator: str
+    are_lists: bool
+
+    def lists(self, cells: Iterable[str]) -> list[list[str]]:
+        return [tags_in(cell, self.separator, self.are_lists) for cell in cells]
 
 
 def read_tags(table: TypedTable, name: str, separator: str | None) -> tuple[Label, Read, Read]:
@@ -30,35 +37,32 @@ def read_tags(table: TypedTable, name: str, separator: str | None) -> tuple[Labe
     blanks, all_lists, examples = zip(*table.blocks.map(lambda block: _look_at(block.column(name))), strict=True)
     blank = sum(blanks)
     are_lists = blank < table.rows and all(all_lists)
-    mark = separator or ("|" if are_lists else _separator(name, examples))
+    notation = _Notation(separator or _separator(name, examples), are_lists)
+    rows_by_tag, longest = _count_tags(table, name, notation)
+    if longest < 2 and not separator and (other := _other_separator(name, rows_by_tag)):
+        events.note(f"the tags of '{name}' are parted by {other!r}; `tag_separator` overrides")
+        notation = _Notation(other, are_lists)
+        rows_by_tag, longest = _count_tags(table, name, notation)
+    if longest > 2 and {tag.lower() for tag in rows_by_tag} in ({"0", "1"}, {"0.0", "1.0"}, {"false", "true"}):
+        raise HeadraceError(f"label '{name}' holds a flag for every tag. Give each row the names of its tags instead.")
 
-    def distinct_lists(cells: pl.Series) -> tuple[pl.Series, list[list[str]]]:
-        distinct = cells.drop_nulls().unique(maintain_order=True)
-        return distinct, [_items(cell) if _is_list(cell) else _clean(cell.split(mark)) for cell in distinct]
-
-    def find_tags(block: TableBlock) -> tuple[set[str], int]:
-        _, lists = distinct_lists(block.column(name))
-        return {tag for each in lists for tag in each}, max(map(len, lists), default=0)
-
-    found, longest = set[str](), 0
-    for own, length in table.blocks.map(find_tags):
-        found, longest = found | own, max(longest, length)
-        if len(found) > 100 * MAX_TAGS:
-            break
-    if not 2 <= len(tags := sorted(found)) <= MAX_TAGS:
+    is_exact = table.columns[name].type == "text"
+    names = {tag: tag for tag in rows_by_tag} if is_exact else merge_spellings(rows_by_tag, name)
+    tags = sorted(set(names.values()))
+    if not 2 <= len(tags) <= MAX_TAGS:
         raise HeadraceError(
             f"label '{name}' has {count(len(tags), 'tag')}, and may have 2 to {MAX_TAGS:,}: {listing(tags) or 'none'}."
         )
-    if longest < 2:
-        events.warn(f"no row of label '{name}' has two tags. If spaces part them, set `tag_separator` to ' '.")
-    codes = {tag: code for code, tag in enumerate(tags)}
+    positions = {tag: position for position, tag in enumerate(tags)}
+    codes = {spelling: positions[tag] for spelling, tag in names.items()}
 
     def add_tags(block: TableBlock) -> None:
-        distinct, lists = distinct_lists(cells := block.column(name))
-        combinations = np.zeros((len(lists) + 1, len(tags)), np.uint8)
-        for at, each in enumerate(lists):
-            combinations[at, [codes[tag] for tag in each]] = 1
-        rows = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(len(lists)).to_numpy()
+        cells = block.column(name)
+        distinct = cells.drop_nulls().unique(maintain_order=True)
+        combinations = np.zeros((len(distinct) + 1, len(tags)), np.uint8)  # the last is a blank cell's
+        for position, spellings in enumerate(notation.lists(distinct)):
+            combinations[position, [codes[spelling] for spelling in spellings]] = 1
+        rows = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(len(distinct)).to_numpy()
         block.keep("labels", combinations[rows])
         block.keep("labelled", cells.is_not_null().to_numpy() if are_lists else np.ones(len(cells), bool))
 
@@ -68,58 +72,82 @@ def read_tags(table: TypedTable, name: str, separator: str | None) -> tuple[Labe
         events.warn(f"left out {count(blank, 'row')} without a label. An empty list is a row without tags.")
     elif blank:
         events.note(f"'{name}' is blank in {count(blank, 'row')}, which are taken to have no tags")
-    return Label(name, "multilabel", tags, separator=mark), kept("labels"), kept("labelled")
+    return Label(name, "multilabel", tags, separator=notation.separator), kept("labels"), kept("labelled")
+
+
+def look_like_tags(classes: Collection[str]) -> bool:
+    """Whether the classes are lists, or combinations of fewer parts. Towns with their countries are neither."""
+    are_lists = all(map(is_list, classes))
+    # Intervals such as [0, 10] have two parts each, and so do pairs such as "red, small".
+    for separator in SEPARATORS:
+        try:
+            lists = _Notation(separator, are_lists).lists(classes)
+        except HeadraceError:
+            return False
+        lengths = set(map(len, lists))
+        # In a hierarchy such as "Hardware, other", no later part ever comes first.
+        firsts = {parts[0] for parts in lists if parts}
+        are_peers = any(firsts.intersection(parts[1:]) for parts in lists)
+        if len(lengths) > 1 and max(lengths) > 1 and (are_lists or (are_peers and _are_combinations(lists))):
+            return True
+    return False
+
+
+def _are_combinations(lists: Sequence[Sequence[str]]) -> bool:
+    return len({part for parts in lists for part in parts}) < len(lists)
+
+
+def _count_tags(table: TypedTable, name: str, notation: _Notation) -> tuple[Counter[str], int]:
+    """The rows that have each tag, and the most tags that a row has."""
+
+    def count_in(block: TableBlock) -> tuple[Counter[str], int]:
+        cells = block.column(name).drop_nulls().alias("cell").value_counts()
+        lists = notation.lists(cells["cell"])
+        rows_by_tag: Counter[str] = Counter()
+        for tags, rows in zip(lists, cells["count"], strict=True):
+            rows_by_tag.update(dict.fromkeys(tags, rows))
+        return rows_by_tag, max(map(len, lists), default=0)
+
+    rows_by_tag: Counter[str] = Counter()
+    longest = 0
+    for block_rows, block_longest in table.blocks.map(count_in):
+        rows_by_tag.update(block_rows)
+        longest = max(longest, block_longest)
+        if len(rows_by_tag) > 100 * MAX_TAGS:
+            break
+    return rows_by_tag, longest
 
 
 def _look_at(cells: pl.Series) -> tuple[int, bool, dict[str, str]]:
-    """How many are blank, whether all others are lists, and the first with each separator."""
+    """How many are blank, whether all others are lists, and the first that is no list with each separator."""
     distinct = cells.drop_nulls().unique(maintain_order=True)
-    plain = distinct.filter(~distinct.str.starts_with("["))
-    examples = {
-        mark: some[0] for mark in _SEPARATORS if len(some := plain.filter(plain.str.contains(mark, literal=True)))
-    }
-    return cells.null_count(), all(map(_is_list, distinct)), examples
-
-
-def look_like_tags(classes: Iterable[str]) -> bool:
-    """Whether most classes are combinations of parts that other classes have too."""
-    lists = [_items(each) if _is_list(each) else _clean(re.split(f"[{_SEPARATORS}]", each)) for each in classes]
-    parts = {part for each in lists for part in each}
-    return any(len(each) > 1 for each in lists) and len(parts) < len(lists)
-
-
-def _is_list(cell: str) -> bool:
-    """Parquet's lists come as bytes."""
-    return re.fullmatch(r"""\[.*\]|b(['"])\[.*\]\1""", cell, re.DOTALL) is not None
-
-
-def _items(cell: str) -> list[str]:
-    """A list as JSON, Python or NumPy prints it."""
-    with suppress(SyntaxError, ValueError, AttributeError):
-        cell = _literal(cell).decode() if cell.startswith("b") else cell
-    with suppress(ValueError, RecursionError):
-        return _clean(str(each) for each in json.loads(cell) if each is not None)
-    if not (quoted := re.findall(_QUOTED, cell)):
-        return _clean(re.split(r"," if "," in cell or re.search(r"[^\d\s\[\]]", cell) else r"\s", cell[1:-1]))
-    try:
-        return _clean(map(_literal, quoted))
-    except (SyntaxError, ValueError):
-        raise HeadraceError(f"the tags {shorten(cell)} cannot be read as a list.") from None
-
-
-def _literal(text: str) -> Any:
-    with _parsing:
-        return ast.literal_eval(text)
-
-
-def _clean(tags: Iterable[str]) -> list[str]:
-    return [tag for tag in map(str.strip, tags) if tag]
+    plain = distinct.filter([not is_list(cell) for cell in distinct]) if len(distinct) else distinct
+    examples = {}
+    for separator in SEPARATORS:
+        for cell in plain.filter(plain.str.contains(separator, literal=True)).head(1):
+            examples[separator] = cell
+    return cells.null_count(), plain.is_empty(), examples
 
 
 def _separator(name: str, by_block: Sequence[dict[str, str]]) -> str:
     firsts = ChainMap(*by_block)
-    examples = {mark: firsts[mark] for mark in _SEPARATORS if mark in firsts}
+    examples = {mark: firsts[mark] for mark in SEPARATORS if mark in firsts}
     if len(examples) > 1:
         both = " and ".join(f"'{mark}', as in {shorten(cell, 40)!r}" for mark, cell in examples.items())
         raise HeadraceError(f"label '{name}' holds {both}. Set `tag_separator` to the one that parts its tags.")
     return next(iter(examples), "|")
+
+
+def _other_separator(name: str, cells: Collection[str]) -> str | None:
+    """For a label in which no row seems to have two tags: what else parts them, if anything does."""
+    for separator in _OTHER_SEPARATORS:
+        lists = [cell.split(separator) for cell in cells]
+        if _are_combinations([[part.strip() for part in parts] for parts in lists]):
+            return separator
+    parted = sorted(cell for cell in cells if re.search(f"[{_OTHER_SEPARATORS}]", cell))
+    if len(parted) > len(cells) / 2:
+        raise HeadraceError(
+            f"label '{name}' holds cells such as {shorten(parted[0], 40)!r}, which may be one tag or several. Set "
+            "`tag_separator` to what parts them, such as ' ', or to '|' if each is one tag."
+        )
+    return None

@@ -4,27 +4,21 @@ from typing import Any
 
 import numpy as np
 
+from headrace.datasets.class_names import spelt_as
 from headrace.datasets.label import Label
 from headrace.errors import HeadraceError, suggest
-from headrace.formats.tables.markers import BOOLEANS
 from headrace.tasks.classification.calibration import fit_calibration, log_softmax
 from headrace.tasks.classification.thresholds import choose_threshold, is_goal, require_validation
 from headrace.tasks.decision import Decision, DecisionSettings, Scored
 
 
 def find_class(label: Label, name: str, setting: str) -> int:
-    """As it is spelt; else in any case, or as the same number or boolean, if one class alone fits."""
+    """The position of the class that a setting names, in any of its spellings."""
     names = [str(each) for each in label.classes]
-    if name in names:
-        return names.index(name)
-    for plain in (str.casefold, _meaning):
-        if len(fitting := [at for at, each in enumerate(names) if plain(each) == plain(name)]) == 1:
-            return fitting[0]
-    raise HeadraceError(f"`{setting}` names no class '{name}'.{suggest(name, names, 'The classes')}")
-
-
-def _meaning(name: str) -> Any:
-    return BOOLEANS.get(name.lower(), name.strip().removesuffix(".0"))
+    (meant,) = spelt_as([name], names)
+    if meant not in names:
+        raise HeadraceError(f"`{setting}` names no class '{name}'.{suggest(name, names, 'The classes')}")
+    return names.index(meant)
 
 
 def by_class(label: Label, given: dict[str, float], setting: str) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from headrace.datasets.class_names import spelt_as
 from headrace.datasets.dataset import Split
 from headrace.datasets.label import Label
 from headrace.errors import HeadraceError, listing, shorten
@@ -36,9 +37,10 @@ class ClassificationOutcome(Outcome):
 
     def __init__(self, label: Label, split: Split, classes: list[Any], batches: Iterator[Outputs]) -> None:
         super().__init__(split)
-        # The model may come from other data, with other classes.
+        # The model may come from other data, with other classes or other spellings of them.
+        classes = spelt_as(classes, label.classes)
         self.classes = list(dict.fromkeys([*label.classes, *classes]))
-        if len(self.classes) == len(label.classes) + len(classes):
+        if set(classes).isdisjoint(label.classes):
             raise HeadraceError(
                 f"the model's classes ({listing(classes)}) are not the dataset's ({listing(label.classes)})."
             )
@@ -47,11 +49,12 @@ class ClassificationOutcome(Outcome):
         pieces, done = [], 0
         for batch in batches:
             chances = np.zeros((len(batch["probabilities"]), len(codes)), batch["probabilities"].dtype)
-            chances[:, places], labels, done = (
-                batch["probabilities"],
-                self.labels[done:][: len(chances)],
-                done + len(chances),
-            )
+            if len(set(classes)) < len(classes):  # it learnt two spellings of one class
+                np.add.at(chances, (slice(None), places), batch["probabilities"])
+            else:
+                chances[:, places] = batch["probabilities"]
+            labels = self.labels[done:][: len(chances)]
+            done += len(chances)
             kept = chances if len(codes) <= _MAX_AUC_CLASSES else chances[:, :0].copy()
             rows, said = np.arange(len(labels)), places[chosen_classes(batch)]
             pieces.append((said, chances[rows, said], chances[rows, labels], kept))
@@ -65,9 +68,12 @@ class ClassificationOutcome(Outcome):
 
     def judge_by(self, decision: Decision) -> None:
         super().judge_by(decision)
-        named = decision.positive if decision.positive in self._label.classes else None
-        self._positive = positive_class(self._label, named)
-        self._costs = np.array([decision.costs.get(str(each), 1) for each in self.classes]) if decision.costs else None
+        classes = self._label.classes
+        named = None if decision.positive is None else spelt_as([decision.positive], classes)[0]
+        self._positive = positive_class(self._label, named if named in classes else None)
+        names = [str(name) for name in self.classes]
+        costs = dict(zip(spelt_as(list(decision.costs), names), decision.costs.values(), strict=True))
+        self._costs = np.array([costs.get(name, 1) for name in names]) if costs else None
         self._trivial = int(np.argmax(self._shares if self._costs is None else self._shares * self._costs))
         self.baseline_name = f"always '{self.classes[self._trivial]}'"
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from headrace.datasets.class_names import spelt_as
 from headrace.datasets.dataset import Split
 from headrace.datasets.label import Label
 from headrace.errors import HeadraceError, listing
@@ -23,9 +24,10 @@ class MultilabelOutcome(Outcome):
 
     def __init__(self, label: Label, split: Split, classes: list[Any], batches: Iterator[Outputs]) -> None:
         super().__init__(split)
-        # The model may come from other data, with other tags.
+        # The model may come from other data, with other tags or other spellings of them.
+        classes = spelt_as(classes, label.classes)
         self._label, self.tags = label, list(dict.fromkeys([*label.classes, *classes]))
-        if len(self.tags) == len(label.classes) + len(classes):
+        if set(classes).isdisjoint(label.classes):
             raise HeadraceError(
                 f"the model's tags ({listing(classes)}) are not the dataset's ({listing(label.classes)})."
             )
@@ -35,7 +37,13 @@ class MultilabelOutcome(Outcome):
         done = 0
         for batch in batches:
             rows, done = slice(done, done + len(batch["tags"])), done + len(batch["tags"])
-            self.predicted[rows, places], self.probabilities[rows, places] = batch["tags"], batch["probabilities"]
+            if len(set(classes)) < len(classes):  # it learnt two spellings of one tag
+                np.logical_or.at(self.predicted, (rows, places), batch["tags"])
+                np.add.at(self.probabilities, (rows, places), batch["probabilities"])
+                self.probabilities[rows] = self.probabilities[rows].clip(max=1)
+            else:
+                self.predicted[rows, places] = batch["tags"]
+                self.probabilities[rows, places] = batch["probabilities"]
         self.primary = PR_AUC if self.labels.any() else ACCURACY
 
     def terms(self, chosen: Chosen = ALL) -> Terms:
