@@ -26,6 +26,7 @@ _AMOUNT = (
 _END = rf"(?:{_CURRENCY})?{_DIGITS}\s*[\p{{L}}%]{{0,3}}"
 _RANGE = rf"^{_END}\s*(?:[-–~±]|to|\+/-)\s*{_END}$"
 _HYPHENATED_CODE = r"^(?:\d{3}|\d{5})-\d{4}$"  # a telephone number or a postal code, and no range
+_WITH_A_REMARK = rf"^-?(?:{_CURRENCY})?{_DIGITS}(?:\s+[\p{{L}}(]|\*+$)"  # 100 or more, 12 (est.), 12*
 _FRACTION = r"^\d+ \d/\d\d?$|^\d*\s?[½¼¾]$"
 
 # Each unit that is known for one, with its other spellings in lower case.
@@ -131,10 +132,10 @@ def parse_amounts(text: pl.Series, decimal: Decimal, unit: str, scaled: bool) ->
 
 
 def is_unclear_amount(text: pl.Series, decimal: Decimal) -> pl.Series:
-    """Which unparseable cells still tell a size: a range, a fraction, or a number with the other decimal mark."""
+    """Which unparseable cells still tell a size: a range, a fraction, a number with a remark or the other mark."""
     is_range = text.str.contains(_RANGE) & ~text.str.contains(_HYPHENATED_CODE)
     has_other_mark = parse_numbers(text, "," if decimal == "." else ".").is_finite().fill_null(False)
-    return is_range | text.str.contains(_FRACTION) | has_other_mark
+    return is_range | text.str.contains(f"{_FRACTION}|{_WITH_A_REMARK}") | has_other_mark
 
 
 def unit_key(unit: str) -> str:

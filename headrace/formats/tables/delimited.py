@@ -111,7 +111,7 @@ class _Reader:
         escaped = with_quotes_escaped(block, self.separator, self.layout.width)
         if escaped is not None:
             by_line = parse_frame(escaped, self.separator, self.layout.width, empty_lines=self.layout.width == 1)
-            if stray is not None or self._is_better(by_line, frame):
+            if stray is not None or self._is_better(by_line, frame, block):
                 return escaped, by_line
         if stray is not None:
             raise HeadraceError(
@@ -122,12 +122,14 @@ class _Reader:
             self._check_for_swallowed_rows(frame)
         return block, frame
 
-    def _is_better(self, by_line: pl.DataFrame | None, by_quotes: pl.DataFrame | None) -> bool:
+    def _is_better(self, by_line: pl.DataFrame | None, by_quotes: pl.DataFrame | None, block: bytes) -> bool:
         """Whether a block that breaks no rule of quoting is still meant to be read with a row on each line."""
         if self.separator == "\t" and self.layout.width > 1:  # a text's lines do not each have a row's tabs
             return by_line is not None or by_quotes is None
-        if by_line is None or by_quotes is None:
-            return by_line is not None
+        if by_line is None:
+            return False
+        if by_quotes is None:  # unless the quotes join lines, the fault is a short row
+            return len(parse_rows(block, self.separator)) < by_line.height
         return by_line.height == by_quotes.height or are_more_rows(by_line, by_quotes)
 
     def _read_ragged(self, block: bytes, line: int, last: bool) -> pl.DataFrame:

@@ -52,10 +52,7 @@ def are_more_rows(by_line: pl.DataFrame, by_quotes: pl.DataFrame) -> bool:
 
     They are if some column has only its usual kinds of value in them. The lines of a letter have not.
     """
-    for lines, quoted in zip(by_line, by_quotes, strict=True):
-        if _shapes(lines) <= _shapes(quoted):
-            return True
-    return False
+    return any(_shapes(lines) <= _shapes(quoted) for lines, quoted in zip(by_line, by_quotes, strict=True))
 
 
 def _shapes(cells: pl.Series) -> set[str]:
