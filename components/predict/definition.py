@@ -25,6 +25,7 @@ def predict(
     future: bool = False,
     engine: EngineName = "local",
     shards: Location | None = None,
+    allow_drift: list[str] = [],
 ) -> Predicted:
     """Stream raw data through a model, and write a row for each input, in the input's order.
 
@@ -42,18 +43,21 @@ def predict(
             end with a blank label give their times and the known columns.
         engine: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
         shards: A bucket prefix or a shared folder for the predictions as many files. `predictions` then lists them.
+        allow_drift: Columns to predict from even if they are unreadable, empty, recoded or on another scale.
 
     Returns:
         rows: How many were written.
     """
     from headrace.engines.destination import Destination
     from headrace.kinds.kind import PredictRequest
+    from headrace.kinds.table.misfits import allowing_drift
 
     from .work import write_predictions
 
     request = PredictRequest(data, keep, encoding, masks, "headers" if skip_rows == "auto" else "none")
     destination = Destination.of("predictions", predictions, shards)
-    return Predicted(write_predictions(model, request, destination, format, escape_formulas, future, engine))
+    with allowing_drift(allow_drift):
+        return Predicted(write_predictions(model, request, destination, format, escape_formulas, future, engine))
 
 
 predict.reads_in_place = read_by_nodes

@@ -32,7 +32,7 @@ class Rows(Request):
             pass
         key, cells = name, []
         for number, given in enumerate(self._rows, 1):
-            row = _flat(given) if "." in name and key not in given else given
+            row = _flat(given, name.casefold()) if "." in name and key not in given else given
             key = key if key in row else _key_for(name, alias, row, f"example {number:,}")
             cells.append(row[key])
         return cells
@@ -52,11 +52,18 @@ class Columns(Request):
         return self._columns[name if name in self._columns else _key_for(name, alias, self._columns, "the request")]
 
 
-def _flat(row: Mapping[str, Any], outer: str = "") -> dict[str, Any]:
-    """A nested record's fields are named outer.inner, as in a file of JSON lines."""
+def _flat(row: Mapping[str, Any], wanted: str, outer: str = "") -> dict[str, Any]:
+    """A nested record's fields are named outer.inner, as in a file of JSON lines.
+
+    Only the records that lead to the `wanted` name are opened, since each field's name repeats those around it.
+    """
     cells: dict[str, Any] = {}
     for key, cell in row.items():
-        cells |= _flat(cell, f"{outer}{key}.") if isinstance(cell, dict) else {outer + key: cell}
+        path = outer + key
+        if not isinstance(cell, dict):
+            cells[path] = cell
+        elif len(path) <= 2 * len(wanted) and wanted.startswith(clean_name(path).casefold()):
+            cells |= _flat(cell, wanted, f"{path}.")
     return cells
 
 
@@ -91,18 +98,24 @@ def content_of(cell: Any, name: str, at: int) -> bytes:
 
 
 def numbers_of(cell: Any, name: str, at: int) -> np.ndarray:
+    """An array from nested lists of numbers. Booleans are no numbers."""
     try:
-        values = np.asarray(cell) if is_list(cell) and not _holds_text(cell) else None
+        values = np.asarray(cell) if is_list(cell) and _holds_only_numbers(cell) else None
     except ValueError:
         raise bad_cell(name, at, "has lists of different lengths") from None
-    if values is None or values.dtype.kind not in "biuf":
+    if values is None or values.dtype.kind not in "iuf":
         raise bad_cell(name, at, "must be a list of numbers")
     return values
 
 
-def _holds_text(cell: Any) -> bool:
-    """NumPy would give every value the room of the longest text."""
-    return isinstance(cell, list) and any(isinstance(each, str) or _holds_text(each) for each in cell)
+def _holds_only_numbers(cell: Any) -> bool:
+    """NumPy would read true as 1, and give every value the room of the longest text."""
+    if isinstance(cell, np.ndarray):
+        return True
+    types = set(map(type, cell))
+    if types <= {int, float}:
+        return True
+    return types <= {int, float, list} and all(_holds_only_numbers(item) for item in cell if type(item) is list)
 
 
 def without_padding(values: np.ndarray, axis: int) -> np.ndarray:
@@ -113,12 +126,21 @@ def without_padding(values: np.ndarray, axis: int) -> np.ndarray:
     return values.take(np.arange(used[-1] + 1), axis) if len(used) else values
 
 
+def json_types(dtype: str) -> set[type]:
+    """The types of the values that may be sent for a tensor of this element type."""
+    if dtype == "string":
+        return {str, bytes}
+    if dtype == "bool":
+        return {bool}
+    return {int, float} if "float" in dtype else {int}
+
+
 def as_tensor(cells: Sequence[Any], name: str, dtype: str, shape: list[int | None]) -> np.ndarray:
     """For a kind that says no more of an input than its type and shape."""
+    wanted = json_types(dtype)
     for at, cell in enumerate(cells):
         flat = np.array(cell, object)
-        wanted = (str, bytes) if dtype == "string" else (int, float) if "float" in dtype else (int,)
-        if not all(isinstance(each, wanted) for each in flat.flat):
+        if not set(map(type, flat.ravel())) <= wanted:
             raise bad_cell(name, at, f"must hold {'text' if dtype == 'string' else dtype}")
         if flat.ndim != len(shape) - 1 or any(a not in (None, b) for a, b in zip(shape[1:], flat.shape, strict=True)):
             raise bad_cell(name, at, f"has shape {flat.shape}, and the model takes {tuple(shape[1:])}")

@@ -7,20 +7,24 @@ import numpy as np
 import polars as pl
 
 from headrace import events
-from headrace.errors import HeadraceError, count, shorten
+from headrace.errors import HeadraceError, count, listing, shorten
 from headrace.formats.tables.coding import by_word, coded_if_few
 from headrace.formats.tables.columns import Column, as_text
 from headrace.formats.tables.date_orders import OTHER_ORDER
 from headrace.formats.tables.dates import parse_dates
 from headrace.formats.tables.formulas import Formulas
 from headrace.formats.tables.parsing import infinite_cell
+from headrace.kinds.table.drift import warn_of_file, warn_of_request
 from headrace.kinds.table.features import Feature
 from headrace.kinds.table.manifest import TableManifest
+from headrace.kinds.table.misfits import refuse_misfits
 from headrace.kinds.table.notation import Frames, as_written_in, searching
-from headrace.kinds.table.tallies import MOST_KEPT, Tally, commonest, warn_of_drift
+from headrace.kinds.table.ranges import NumberRange
+from headrace.kinds.table.tallies import MOST_KEPT, Tally, commonest
 from headrace.kinds.table.terms import term_codes
 
-_TEXTS_CHECKED = 200
+_TEXTS_CHECKED = 200  # in each frame of a file
+_CHARACTERS_CHECKED = 1_000  # of each text
 _FEW_CELLS = 10_000
 
 
@@ -33,7 +37,10 @@ class Notation:
 
 
 class InputReader:
-    """When `strict`, what would be read by a guess is refused: a server's client may never see a warning."""
+    """Reads new rows as the model's inputs, and counts how each column differs from training's.
+
+    `strict` is for a server's request, in which any cell that would be read by a guess is refused.
+    """
 
     def __init__(self, info: TableManifest, frames: Frames | Notation, strict: bool = False) -> None:
         self._info, self._frames, self._strict = info, frames, strict
@@ -71,8 +78,14 @@ class InputReader:
 
     def _read(self, feature: Feature, cells: pl.Series) -> pl.Series:
         tally = self.tallies[feature.name]
+        if cells.dtype == pl.Boolean and feature.type == "number" and not _is_flag(self._trained[feature.name]):
+            cells = as_text(cells)
         values = feature.parse(cells)
-        strays = as_text(cells.gather(places := feature.strays(cells, values)))
+        if values.null_count() > cells.null_count():  # a typed file, too, may hold the wrong type
+            places = feature.strays(as_text(cells), values)
+        else:
+            places = pl.Series(dtype=pl.UInt32)
+        strays = as_text(cells.gather(places))
         refuse_other_order(feature, strays)
         if self._strict and len(strays):
             raise HeadraceError(
@@ -80,12 +93,10 @@ class InputReader:
                 f"{shorten(strays[0], 40)!r}."
             )
         _count_in(tally.strays, strays)
+        tally.filled += values.count()
         tally.blank += values.null_count() - len(strays)
         if feature.type == "text":
-            if len(some := values.drop_nulls().head(_TEXTS_CHECKED)) and tally.texts < 10 * _TEXTS_CHECKED:
-                words = [term for term in feature.vocabulary if term[0].isalpha()]
-                tally.texts += len(some)
-                tally.foreign += len(some) - int(np.count_nonzero(term_codes(some, words, 1)))
+            self._count_foreign(feature, values.drop_nulls(), tally)
             return values
         if feature.is_category:
             known = feature.as_trained(values)
@@ -103,24 +114,54 @@ class InputReader:
         if self._strict and tally.factor not in (None, 1):
             form = "a fraction, such as 0.8" if tally.factor == 0.01 else 'a percentage with its sign, such as "80%"'
             raise HeadraceError(f"'{feature.name}' could be in percent or not. Send it as in training: {form}.")
-        values, quantiles = values * (tally.factor or 1), feature.slots[0].quantiles
-        tally.outside += int(((values < quantiles[0]) | (values > quantiles[-1])).sum())
+        values = values * (tally.factor or 1)
+        tally.count_numbers(values.drop_nulls().to_numpy(), NumberRange.of(feature, self._info.examples("train")))
         return values
 
+    def _count_foreign(self, feature: Feature, texts: pl.Series, tally: Tally) -> None:
+        """Look into each text of a request, and into a sample of a file's."""
+        if not self._strict:
+            if tally.texts >= 10 * _TEXTS_CHECKED:
+                return
+            texts = texts.gather_every(1 + len(texts) // _TEXTS_CHECKED)
+        if len(texts):
+            words = [term for term in feature.vocabulary if term[0].isalpha()]
+            tally.texts += len(texts)
+            tally.foreign += len(texts) - int(np.count_nonzero(term_codes(texts.str.head(_CHARACTERS_CHECKED), words, 1)))
+
     def warn(self, of_drift: bool, blanks_expected: int = 0) -> None:
-        """Once all rows are read."""
-        for name, feature in self._trained.items():
-            tally = self.tallies[name]
-            if tally.strays:
-                events.warn(
-                    f"column '{name}' has {count(tally.strays.total(), 'cell')} without a {feature.type}, such as "
-                    f"{commonest(tally.strays)}, treated as missing."
-                )
-            if tally.factor not in (None, 1):
-                now, then = ("percentages", "fractions") if tally.factor == 0.01 else ("fractions", "percentages")
-                events.warn(f"column '{name}' holds {now}, and training had {then}, so 80% is taken as 0.8.")
-            if of_drift and self.rows:
-                warn_of_drift(feature, replace(tally, blank=max(0, tally.blank - blanks_expected)), self.rows)
+        """Once all rows are read, say what was found. With `of_drift`, a file that does not fit the model is refused."""
+        tallies = [
+            (feature, replace(self.tallies[name], blank=max(0, self.tallies[name].blank - blanks_expected)))
+            for name, feature in self._trained.items()
+        ]
+        if of_drift and not self._strict:
+            refuse_misfits(self._info, tallies)
+        for feature, tally in tallies:
+            _report_reading(feature, tally)
+            if of_drift and tally.respelt:
+                pairs = listing((f"{new!r} as {old!r}" for new, old in tally.respelt.items()), 3)
+                events.note(f"column '{feature.name}' is spelt otherwise than in training: read {pairs}")
+        if of_drift and self.rows:
+            warn_of_drift = warn_of_request if self._strict else warn_of_file
+            warn_of_drift(tallies, self.rows)
+
+
+def _report_reading(feature: Feature, tally: Tally) -> None:
+    """Warn of cells that were not read as they are written."""
+    if tally.strays:
+        events.warn(
+            f"column '{feature.name}' has {count(tally.strays.total(), 'cell')} without a {feature.type}, such as "
+            f"{commonest(tally.strays)}, treated as missing."
+        )
+    if tally.factor not in (None, 1):
+        now, then = ("percentages", "fractions") if tally.factor == 0.01 else ("fractions", "percentages")
+        events.warn(f"column '{feature.name}' holds {now}, and training had {then}, so 80% is taken as 0.8.")
+
+
+def _is_flag(feature: Feature) -> bool:
+    """Whether a number column held only 0 and 1, which a typed file may store as false and true."""
+    return all(set(slot.quantiles) <= {0, 1} for slot in feature.slots)
 
 
 def refuse_other_order(column: Column, strays: pl.Series) -> None:

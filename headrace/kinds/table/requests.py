@@ -6,8 +6,10 @@ from typing import Any
 
 import polars as pl
 
+from headrace.errors import shorten
 from headrace.formats.tables.columns import Column
 from headrace.formats.tables.markers import NOT_A_NUMBER
+from headrace.formats.tables.numbers import parse_numbers
 from headrace.kinds.kind import TensorInfo
 from headrace.kinds.request import Request, bad_cell, is_list
 from headrace.kinds.table.features import Feature
@@ -39,10 +41,40 @@ def frame_of(request: Request, columns: Sequence[Column]) -> pl.DataFrame:
 def as_series(cells: Sequence[Any], column: Column, example_at: Callable[[int], int] = int) -> pl.Series:
     """Numbers stay numbers: as text, 1.234 could be read by another decimal mark."""
     values = [_scalar(cell, column.name, example_at(at)) for at, cell in enumerate(cells)]
+    _refuse_wrong_types(values, column, example_at)
     if column.type == "number" and any(isinstance(each, int | float) for each in values):
         values = [_as_number(each, column, example_at(at)) for at, each in enumerate(values)]
         return pl.Series(column.name, values, pl.Float64)
     return pl.Series(column.name, [cell_text(each) for each in values], pl.String)
+
+
+def takes_numbers(feature: Feature) -> bool:
+    """Whether a number can be one of a column's categories: some known ones are numbers, or many are not known."""
+    return feature.unseen_share >= 0.01 or parse_numbers(pl.Series(feature.vocabulary, dtype=pl.String), ".").count() > 0
+
+
+def _refuse_wrong_types(values: list[Any], column: Column, example_at: Callable[[int], int]) -> None:
+    """Refuse a boolean or a number that could only be read by turning it into something else."""
+    given = set(map(type, values))
+    for wrong in given & {bool, int, float}:
+        if _takes(column, wrong):
+            continue
+        for at, value in enumerate(values):
+            text = cell_text(value)
+            if type(value) is wrong and text is not None and text not in column.markers:
+                wanted = "text" if column.is_string else f"a {column.type}"
+                raise bad_cell(column.name, example_at(at), f"must be {wanted} or null, and is {shorten(text, 40)}")
+
+
+def _takes(column: Column, given: type) -> bool:
+    """Whether a column may be sent booleans, or numbers. Their values are checked as they are parsed."""
+    if column.type == "category" and isinstance(column, Feature):
+        if given is bool:
+            return "true" in column.spellings or "false" in column.spellings
+        return takes_numbers(column)
+    if given is bool:
+        return column.is_category
+    return column.type != "text"
 
 
 def _scalar(cell: Any, name: str, at: int) -> Any:
