@@ -13,6 +13,7 @@ params:
   future: {type: bool, default: false, description: 'For a series, write only the steps after its last label, as a row for each series and time. Rows at the end with a blank label give their times and the known columns.'}
   engine: {type: str, choices: [local, ray], default: local, description: 'ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.'}
   shards: {type: uri, default: null, description: A bucket prefix or a shared folder for the predictions as many files. `predictions` then lists them.}
+  allow_drift: {type: 'list[str]', default: [], description: 'Columns to predict from even if they are unreadable, empty, recoded or on another scale.'}
 steps:
   predict:
     use: predict
@@ -27,6 +28,7 @@ steps:
       future: $params.future
       engine: $params.engine
       shards: $params.shards
+      allow_drift: $params.allow_drift
 outputs:
   predictions: $predict.predictions
   masks: $predict.masks

@@ -3,6 +3,7 @@
 # Name: predict
 # Description: Stream raw data through a model, and write a row for each input, in the input's order.
 # Inputs:
+#    allow_drift: list [Default: []]
 #    data: system.Artifact
 #    encoding: str [Default: 'null']
 #    engine: str [Default: 'local']
@@ -33,6 +34,11 @@ components:
             schemaVersion: '0.0.1'
           description: What train wrote, a version in a registry, or a registry, which stands for its live version.
       parameters:
+        allow_drift:
+          defaultValue: []
+          description: Columns to predict from even if they are unreadable, empty, recoded or on another scale.
+          isOptional: true
+          parameterType: LIST
         encoding:
           defaultValue: 'null'
           description: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.
@@ -113,6 +119,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''engine'']}}'
         - --shards
         - '{{$.inputs.parameters[''shards'']}}'
+        - --allow_drift
+        - '{{$.inputs.parameters[''allow_drift'']}}'
         - --predictions
         - '{{$.outputs.artifacts[''predictions''].path}}'
         - --masks
@@ -158,6 +166,8 @@ root:
             model:
               componentInputArtifact: model
           parameters:
+            allow_drift:
+              componentInputParameter: allow_drift
             encoding:
               componentInputParameter: encoding
             engine:
@@ -189,6 +199,11 @@ root:
           schemaVersion: '0.0.1'
         description: What train wrote, a version in a registry, or a registry, which stands for its live version.
     parameters:
+      allow_drift:
+        defaultValue: []
+        description: Columns to predict from even if they are unreadable, empty, recoded or on another scale.
+        isOptional: true
+        parameterType: LIST
       encoding:
         defaultValue: 'null'
         description: Needed only if the text is not UTF-8, UTF-16 or Windows-1252.

@@ -17,6 +17,7 @@ from starlette.responses import Response
 from headrace import events
 from headrace.errors import HeadraceError, count, shorten, suggest
 from headrace.kinds.kind import Predictor
+from headrace.kinds.table.drift import recent_rows
 from headrace.serving.batching import FromThread
 from headrace.serving.calls import Call, Refused, json_reply
 from headrace.serving.metrics import Metrics
@@ -107,6 +108,7 @@ class Predictions:
 
         call = read_checked() if len(body) <= _SMALL_BODY else await loop.run_in_executor(self._readers, read_checked)
         warnings = _reading.warnings = list[str]()
+        recent_rows.set(served.recent_rows)
         if not call.future and (batch := served.model.kind.plain_batch(call.request)):
             return self._reply(call, await served.batcher.run(batch), warnings)
         model = FromThread(served.batcher, loop)
@@ -115,6 +117,7 @@ class Predictions:
     def _answer_in_thread(self, call: Call, served: Served, model: Predictor) -> Response:
         kind = served.model.kind
         warnings = _reading.warnings = list[str]()
+        recent_rows.set(served.recent_rows)
         if call.future:
             outputs = {each.name: _as_output(each) for each in pl.concat(kind.future(model, call.request))}
         else:

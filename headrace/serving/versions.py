@@ -11,6 +11,7 @@ from pathlib import Path
 
 from headrace import events
 from headrace.errors import HeadraceError
+from headrace.kinds.table.drift import RecentRows
 from headrace.models.trained import TrainedModel
 from headrace.serving.batching import Batcher
 from headrace.serving.metrics import Metrics
@@ -33,6 +34,8 @@ class Served:
     version: str
     batcher: Batcher
     most_examples: int
+    output_values: int  # for each example
+    recent_rows: RecentRows
     files: tempfile.TemporaryDirectory[str]  # removed with it
 
 
@@ -100,7 +103,7 @@ class Versions:
         batcher = Batcher(model, most, self._thread, self._metrics.batch_sizes.observe)
         values = sum(math.prod(size or 1 for size in each.shape) for each in model.info.outputs)
         most_examples = max(1, min(MOST_EXAMPLES, MOST_BATCHES * most, MOST_OUTPUT_VALUES // max(1, values)))
-        self.current = Served(model, str(number), batcher, most_examples, files)
+        self.current = Served(model, str(number), batcher, most_examples, values, RecentRows(), files)
         self._metrics.version.set(number)
 
 

@@ -232,7 +232,7 @@ def awkward(tmp_path_factory):
     return kinds
 
 
-PLAIN = {"size": 1.5, "code": 2, "flag": 1, "day": "2021-03-04", "note": "a"}
+PLAIN = {"size": 1.5, "code": 2, "flag": 1, "day": "2021-03-04", "note": "Good thing!"}
 ANY_CELL = st.one_of(st.none(), st.booleans(), st.integers(-1_000, 3), st.floats(), st.text(max_size=4))
 CELLS = {
     "size": st.one_of(
@@ -267,7 +267,7 @@ def test_the_quick_reader_agrees_with_the_full_one(awkward, which, rows, name, c
                 (full,) = kind.request_batches(request)
             for key, values in full.items():
                 np.testing.assert_array_equal(quick[key], values, key, strict=True)
-            assert quick_warnings == [each for each in warnings if "no word that training saw" not in each]
+            assert quick_warnings == warnings
 
 
 def test_numbers_are_never_read_by_training_s_decimal_comma_and_a_bare_percentage_is_not_guessed(awkward):

@@ -55,9 +55,7 @@ def _adapted(column: _Column, cells: pl.Series, inference: Inference) -> _Column
     """Raises Ambiguous where other cells might be read in another way."""
     found = inference.column(cells)
     if column.type == "number":
-        return replace(
-            column, decimal=found.decimal, unit=found.unit if found.unit and not column.unit else column.unit
-        )
+        return column.written_as(found)
     if found.date_order == "ymd" and column.date_order != "time" and not found.parse(cells).count():
         raise Ambiguous(f"column '{column.name}' holds no date that can be read.")
     if "time" in (found.date_order, column.date_order) or found.date_order == "ymd":

@@ -83,7 +83,7 @@ class _PlainColumn:
 
     def _numbers(self, cells: Any) -> tuple[np.ndarray, Tally | None]:
         feature = self.feature
-        if feature.unit:
+        if feature.unit == "%":  # 0.8 may stand for 80%
             raise _NotPlain
         takes_text = feature.decimal == "." and len(cells) < _FEWEST_FOR_THOUSANDS
         numbers = [None if self._is_blank(cell) else self._number(cell, takes_text) for cell in cells]
@@ -112,8 +112,9 @@ class _PlainColumn:
                 return word
         elif word in self._known:
             return word
-        elif _ONLY_CASE_FOLDS.fullmatch(word) and word.lower() not in self.feature.spellings:
-            if type(cell) is str or (type(cell) is not bool and self._takes_numbers):
+        elif type(cell) is str or (type(cell) is not bool and self._takes_numbers):
+            is_new = _ONLY_CASE_FOLDS.fullmatch(word) and word.lower() not in self.feature.spellings
+            if is_new:
                 return word
         raise _NotPlain
 

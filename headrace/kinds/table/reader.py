@@ -14,6 +14,7 @@ from headrace.formats.tables.date_orders import OTHER_ORDER
 from headrace.formats.tables.dates import parse_dates
 from headrace.formats.tables.formulas import Formulas
 from headrace.formats.tables.parsing import infinite_cell
+from headrace.formats.tables.units import check_units
 from headrace.kinds.table.drift import warn_of_file, warn_of_request
 from headrace.kinds.table.features import Feature
 from headrace.kinds.table.manifest import TableManifest
@@ -81,6 +82,7 @@ class InputReader:
         if cells.dtype == pl.Boolean and feature.type == "number" and not _is_flag(self._trained[feature.name]):
             cells = as_text(cells)
         values = feature.parse(cells)
+        check_units(feature, cells, values)
         if values.null_count() > cells.null_count():  # a typed file, too, may hold the wrong type
             places = feature.strays(as_text(cells), values)
         else:
@@ -127,10 +129,12 @@ class InputReader:
         if len(texts):
             words = [term for term in feature.vocabulary if term[0].isalpha()]
             tally.texts += len(texts)
-            tally.foreign += len(texts) - int(np.count_nonzero(term_codes(texts.str.head(_CHARACTERS_CHECKED), words, 1)))
+            tally.foreign += len(texts) - int(
+                np.count_nonzero(term_codes(texts.str.head(_CHARACTERS_CHECKED), words, 1))
+            )
 
     def warn(self, of_drift: bool, blanks_expected: int = 0) -> None:
-        """Once all rows are read, say what was found. With `of_drift`, a file that does not fit the model is refused."""
+        """Once all rows are read, say what was found. With `of_drift`, refuse a file that does not fit the model."""
         tallies = [
             (feature, replace(self.tallies[name], blank=max(0, self.tallies[name].blank - blanks_expected)))
             for name, feature in self._trained.items()

@@ -50,7 +50,9 @@ def as_series(cells: Sequence[Any], column: Column, example_at: Callable[[int], 
 
 def takes_numbers(feature: Feature) -> bool:
     """Whether a number can be one of a column's categories: some known ones are numbers, or many are not known."""
-    return feature.unseen_share >= 0.01 or parse_numbers(pl.Series(feature.vocabulary, dtype=pl.String), ".").count() > 0
+    return (
+        feature.unseen_share >= 0.01 or parse_numbers(pl.Series(feature.vocabulary, dtype=pl.String), ".").count() > 0
+    )
 
 
 def _refuse_wrong_types(values: list[Any], column: Column, example_at: Callable[[int], int]) -> None:
