@@ -48,12 +48,20 @@ class Formulas:
             visit(name)
         return list(found)
 
+    def settle(self, parsed: Iterable[tuple[Column, pl.Series]]) -> None:
+        """Spell out what each formula means for sources such as these. A model stores, and runs, what this gives."""
+        from headrace.formats.tables.formula_meaning import spell_out
+
+        known = _as_sql_values(parsed)
+        for name, uses in self._uses.items():
+            rows = pl.DataFrame([known[real].alias(spelt) for spelt, real in uses.items()])
+            self.sql[name] = spell_out(name, self.sql[name], {values.name: _exact_type(values) for values in rows})
+            _columns_in(name, self.sql[name])  # as prediction will
+            known[name] = self._run(name, rows)
+
     def compute(self, parsed: Iterable[tuple[Column, pl.Series]]) -> list[pl.Series]:
         """Each formula's values, from those of the sources."""
-        known = {
-            column.name: values == "true" if column.type == "boolean" else column.readable(values)
-            for column, values in parsed
-        }
+        known = _as_sql_values(parsed)
         for name, uses in self._uses.items():
             rows = pl.DataFrame([known[real].alias(spelt) for spelt, real in uses.items()])
             known[name] = self._run(name, rows)
@@ -72,6 +80,19 @@ class Formulas:
             )
         # A division by zero gives a missing value, as in SQL.
         return values.set(~values.is_finite().fill_null(True), None) if values.dtype.is_float() else values
+
+
+def _as_sql_values(parsed: Iterable[tuple[Column, pl.Series]]) -> dict[str, pl.Series]:
+    return {
+        column.name: values == "true" if column.type == "boolean" else column.readable(values)
+        for column, values in parsed
+    }
+
+
+def _exact_type(values: pl.Series) -> pl.DataType:
+    """Dates are all held with a time of day. Those that are always at midnight are whole days."""
+    is_days = values.dtype == pl.Datetime and (values.dt.truncate("1d") == values).all()
+    return pl.Date() if is_days else values.dtype
 
 
 def column_for(values: pl.Series, wanted: ColumnType | None) -> Column:
