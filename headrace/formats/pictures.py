@@ -16,7 +16,7 @@ SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", "
 MAX_PIXELS = 170_000_000
 FULL_WHITE = 65_535.0
 ORIENTATION = 0x0112
-_DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
+DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
 
 # Pillow warns of what `open_image` refuses, and of metadata that does not matter here.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -39,6 +39,11 @@ class Extent(NamedTuple):
     low: float  # both without the few most extreme pixels
     high: float
     peak: float
+    has_fractions: bool = False
+
+    @property
+    def is_from_0_to_1(self) -> bool:
+        return self.has_fractions and self.low > -0.1 and self.high < 1.1
 
 
 FULL_RANGE = Levels()
@@ -110,7 +115,7 @@ def decode(source: Path | bytes, size: int | None, levels: Levels = FULL_RANGE) 
 
 
 def _as_rgb(image: Image.Image, levels: Levels) -> tuple[Image.Image, Extent | None]:
-    if image.mode in _DEEP_MODES:  # Pillow's own conversion would clip these at 255
+    if image.mode in DEEP_MODES:  # Pillow's own conversion would clip these at 255
         values = np.asarray(image, np.float32)
         scaled = (np.nan_to_num(values, nan=levels.black) - levels.black).clip(0, levels.white - levels.black)
         grey = np.clip(scaled * (255 / (levels.white - levels.black)) + 0.5, 0, 255).astype(np.uint8)
@@ -129,7 +134,8 @@ def _extent(values: np.ndarray) -> Extent | None:
         return None
     spare = 2 + len(values) // 2_000  # hot and dead pixels
     ordered = np.partition(values, [spare, -1 - spare])
-    return Extent(float(ordered[spare]), float(ordered[-1 - spare]), float(values.max()))
+    has_fractions = bool((values[:: 1 + len(values) // 10_000] % 1).any())
+    return Extent(float(ordered[spare]), float(ordered[-1 - spare]), float(values.max()), has_fractions)
 
 
 def servable_bytes(content: bytes, levels: Levels) -> bytes:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,46 @@ _STARTS = (b"fLaC", b"OggS")
 RATES = range(1_000, 768_001)
 _BLOCK = 1 << 18
 _LOUDEST = 1e10
+_HEADROOM = 16  # a file of floats may go beyond 1, but hardly by more than these 24 dB
+FAR_BEYOND_ONE = 100
+_INTEGER_SCALES = (2.0**15, 2.0**23, 2.0**31)
+_SILENT = 2.5 / 2**15  # the range of 16-bit samples that hold only dither
 
 
 class Unreadable(Exception):
     """A sound that cannot be used. The text says why."""
+
+
+class Level(NamedTuple):
+    """What tells the scale of a sound's samples. Some programs store those of 16 bits as floats, undivided."""
+
+    peak: float = 1.0
+    are_whole: bool = False
+
+    @classmethod
+    def of(cls, samples: np.ndarray) -> "Level":
+        return cls(float(np.abs(samples).max(initial=0)), np.array_equal(samples, np.rint(samples)))
+
+    @property
+    def is_of_integers(self) -> bool:
+        return self.peak > FAR_BEYOND_ONE or (self.are_whole and self.peak > 1)
+
+    @property
+    def is_unclear(self) -> bool:
+        """Too loud for the scale of -1 to 1, and too quiet to be sure of an integer's."""
+        return self.peak > _HEADROOM and not self.is_of_integers
+
+    def full_scale(self) -> float:
+        """What to divide the samples by, to bring them to -1 to 1."""
+        if self.is_unclear:
+            raise Unreadable(f"its samples reach {self.peak:.3g}, on an unclear scale. Store them from -1 to 1")
+        if not self.is_of_integers:
+            return 1.0
+        return next((scale for scale in _INTEGER_SCALES if self.peak <= 2 * scale), _INTEGER_SCALES[-1])
+
+
+def is_silent(samples: np.ndarray) -> bool:
+    return bool(np.ptp(samples) <= _SILENT)
 
 
 def starts_as_sound(file: IO[bytes]) -> bool:
@@ -45,6 +81,18 @@ def _opened(source: Path | bytes) -> Iterator[Any]:
 def rate_and_seconds(source: Path | bytes) -> tuple[int, float]:
     with _opened(source) as sound:
         return sound.samplerate, sound.frames / sound.samplerate
+
+
+def level_of_file(source: Path | bytes) -> Level:
+    """Only a file of floats is read for this, since all others are decoded to -1 to 1."""
+    with _opened(source) as sound:
+        if sound.subtype not in ("FLOAT", "DOUBLE"):
+            return Level()
+        level = Level(0.0, True)
+        while len(block := sound.read(_BLOCK, "float32")):
+            in_block = Level.of(block)
+            level = Level(max(level.peak, in_block.peak), level.are_whole and in_block.are_whole)
+    return level
 
 
 def read_sound(source: Path | bytes, rate: int, most: int) -> tuple[np.ndarray, bool]:

@@ -15,6 +15,7 @@ from headrace.datasets.manifest import DatasetManifest
 from headrace.datasets.marks import name_marks
 from headrace.datasets.moments import Scaling
 from headrace.datasets.rows import hash_ids
+from headrace.errors import count, listing
 from headrace.formats.galleries import TILE
 from headrace.formats.npy import fit_length, read_array
 from headrace.formats.tables.delimited import Skip
@@ -22,6 +23,7 @@ from headrace.formats.tables.parts import Part, TableOutput
 from headrace.formats.tables.source import TableSource
 from headrace.kinds.arrays.listing import ArrayFiles
 from headrace.kinds.arrays.raw_input import arrays_of, names_in, naming, require_shape, sent_array
+from headrace.kinds.arrays.scales import is_on_another_scale
 from headrace.kinds.arrays.spectrograms import Spectrogram
 from headrace.kinds.files.blocks import Reader, map_blocks, numbered
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
@@ -42,6 +44,7 @@ class ArrayInfo(Scaling):
     fixed: bool  # whether all the arrays had one length
     path: str  # the column that names the files
     spectrogram: Spectrogram | None = None
+    magnitudes: list[float] | None = None  # the least and the most that a training array's root mean square can be
 
     def with_encoding_of(self, other: "ArrayInfo") -> "ArrayInfo":
         return self.model_copy(update={name: getattr(other, name) for name in ("mean", "std", "spectrogram")})
@@ -93,12 +96,26 @@ class ArraysKind(Kind[ArraysManifest]):
 
     def request_batches(self, request: Request) -> Iterator[Batch]:
         shape = self.info.array.open_shape
-        return self._batches(sent_array(cell, at, shape) for at, cell in enumerate(request.field("array")))
+        cells = enumerate(request.field("array"))
+        return self._batches((f"example {at + 1:,}", sent_array(cell, at, shape)) for at, cell in cells)
 
-    def _batches(self, arrays: Iterator[np.ndarray]) -> Iterator[Batch]:
-        array = self.info.array
+    def _batches(self, arrays: Iterator[tuple[str, np.ndarray]]) -> Iterator[Batch]:
+        """Each array comes with its name, for the warnings about those that are unlike training's."""
+        info = self.info.array
+        cropped: list[str] = []
+        rescaled: list[str] = []
         for batch in self.in_batches(arrays):
-            yield {"array": np.stack([fit_length(each, array.time_axis, array.length) for each in batch])}
+            cropped += [name for name, values in batch if values.shape[info.time_axis] > info.length]
+            rescaled += [name for name, values in batch if is_on_another_scale(values, info.magnitudes)]
+            yield {"array": np.stack([fit_length(values, info.time_axis, info.length) for _, values in batch])}
+        if cropped:
+            seen = f"the first {info.length:,} steps of {count(len(cropped), 'array')}"
+            events.warn(f"the model sees only {seen}: {listing(cropped, 3)}.")
+        if rescaled:
+            events.warn(
+                f"the values of {count(len(rescaled), 'array')} are on another scale than any in training: "
+                f"{listing(rescaled, 3)}."
+            )
 
     def write_predictions(self, model: Predictor, request: PredictRequest, output: TableOutput, future: bool) -> None:
         if future:
@@ -109,10 +126,10 @@ class ArraysKind(Kind[ArraysManifest]):
         column = source.find(self.info.array.path, "the column of file names")
         kept = Selection({column: column} | source.kept)
 
-        def read(content: Path | bytes, name: str) -> np.ndarray:
+        def read(content: Path | bytes, name: str) -> tuple[str, np.ndarray]:
             with naming(name, 0):
                 require_shape(values := read_array(content), self.info.array.open_shape)
-            return values
+            return name, values
 
         def predict(reader: Reader, block: tuple[int, pl.DataFrame, list[Place]]) -> Part:
             number, rows, own = block

@@ -29,6 +29,7 @@ from headrace.kinds.arrays.frames import Frames, Sampling
 from headrace.kinds.arrays.kind import ArrayInfo, ArraysManifest
 from headrace.kinds.arrays.listing import ArrayFiles, find_path_column
 from headrace.kinds.arrays.raw_input import naming
+from headrace.kinds.arrays.scales import magnitude_of, require_one_scale, usual_magnitudes
 from headrace.kinds.arrays.spectrograms import Spectrogram, SpectrogramSample
 from headrace.kinds.files.blocks import Reader, map_files
 from headrace.kinds.files.storing import Facts, write_shards
@@ -70,7 +71,7 @@ def preprocess(
         labels, labelled = map(table.blocks.joined, reads)
         names, used = table.column(column).to_list(), np.flatnonzero(labelled)
         folders = [listing.files[origin] for origin in np.repeat(source.origins, table.rows_by_file)]
-        files, keys, shapes = _survey(names, used, folders, engine)
+        files, keys, shapes, magnitudes = _survey(names, used, folders, engine)
         keys = table.blocks.joined(id_keys(table, roles.id)) if roles.id else keys
         axis, fixed = find_time_axis({names[row]: shape for row, shape in shapes.items()}, time_axis)
         groups = (
@@ -118,6 +119,9 @@ def preprocess(
             partial(_store, shape, axis),
         ):
             frames.merge(own)
+        spectrogram = _spectrogram(content, shape, axis, SpectrogramSample(frames.sample))
+        if not spectrogram:  # its network sees each one relative to its own peak
+            require_one_scale(magnitudes[used], [names[row] for row in used], classes)
         manifest = ArraysManifest(
             kind="arrays",
             shapes=writer.shapes(shape, []),
@@ -128,7 +132,8 @@ def preprocess(
                 time_axis=axis,
                 fixed=fixed,
                 path=column,
-                spectrogram=_spectrogram(content, shape, axis, SpectrogramSample(frames.sample)),
+                spectrogram=spectrogram,
+                magnitudes=usual_magnitudes(magnitudes[splits == TRAIN]),
                 **frames.moments.fitted(),
             ),
             columns=list(table.columns),
@@ -152,8 +157,9 @@ def _spectrogram(content: str, shape: list[int], axis: int, sample: SpectrogramS
 
 def _survey(
     names: list[str], rows: np.ndarray, folders: list[ArrayFiles], engine: Engine
-) -> tuple[dict[int, Place], Keys, dict[int, tuple[int, ...]]]:
-    """Each row's file, key and shape."""
+) -> tuple[dict[int, Place], Keys, dict[int, tuple[int, ...]], np.ndarray]:
+    """Each row's file, key, shape and magnitude."""
+    magnitudes = np.zeros(len(names))
     files, keys, shapes, problems = {}, np.zeros(len(names), np.uint64), {}, {}
     for row in rows.tolist():
         try:
@@ -164,17 +170,17 @@ def _survey(
         if isinstance(found, str):
             problems[row] = found
         else:
-            keys[row], shapes[row] = found
+            keys[row], shapes[row], magnitudes[row] = found
     refuse({f"{names[row] or ''} (row {row + 1:,})".strip(): problems[row] for row in sorted(problems)})
-    return files, keys, shapes
+    return files, keys, shapes, magnitudes
 
 
-def _checked(source: Path | bytes) -> tuple[int, tuple[int, ...]] | str:
+def _checked(source: Path | bytes) -> tuple[int, tuple[int, ...], float] | str:
     try:
         values = read_array(source)
     except Unusable as error:
         return str(error)
-    return xxhash.xxh3_64_intdigest(values.tobytes()), values.shape
+    return xxhash.xxh3_64_intdigest(values.tobytes()), values.shape, magnitude_of(values)
 
 
 def _store(

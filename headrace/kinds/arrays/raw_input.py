@@ -17,8 +17,8 @@ from headrace.kinds.arrays.listing import ArrayFiles
 from headrace.kinds.request import bad_cell, content_of, is_list, numbers_of, without_padding
 
 
-def arrays_of(data: Any, path_column: str, shape: list[int | None]) -> Iterator[np.ndarray]:
-    """From a manifest, one array or .npy file, or a list of them. `shape` has None for the time axis."""
+def arrays_of(data: Any, path_column: str, shape: list[int | None]) -> Iterator[tuple[str, np.ndarray]]:
+    """Names and values from a manifest, an array, a .npy file, or a list of them. `shape` has None for time."""
     files = None
     if isinstance(data, str | os.PathLike) and Path(data).suffix.lower() != ".npy":
         data = TableSource(Path(data))
@@ -37,7 +37,7 @@ def arrays_of(data: Any, path_column: str, shape: list[int | None]) -> Iterator[
             else:
                 values = as_float32(np.asarray(item))
             require_shape(values, shape)
-        yield values
+        yield str(item) if named else f"array {number}", values
 
 
 def names_in(cells: pl.Series) -> list[str | None]:

@@ -17,6 +17,7 @@ class Mel(Record):
     samples: int  # the most that the model hears
     bands: int
     highest: float  # in hertz
+    rescales: bool = False  # whether a file of floats on an integer's scale is brought to -1 to 1
 
     @property
     def hop(self) -> int:

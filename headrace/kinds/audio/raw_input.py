@@ -11,9 +11,13 @@ import numpy as np
 from headrace import events
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.sounds import (
+    FAR_BEYOND_ONE,
     RATES,
     SUFFIXES,
+    Level,
     Unreadable,
+    is_silent,
+    level_of_file,
     rate_and_seconds,
     read_sound,
     resampled,
@@ -52,14 +56,16 @@ def _sent_samples(cell: Any, at: int) -> np.ndarray:
 
 @dataclass
 class Unheard:
-    """The names of the sounds that the model hears only in part, or that lack its highest frequencies."""
+    """The names of the sounds that the model hears only in part, that lack its highest frequencies, or are silent."""
 
     cut: list[str] = field(default_factory=list)
     dull: list[str] = field(default_factory=list)
+    silent: list[str] = field(default_factory=list)
 
     def add(self, other: "Unheard") -> None:
         self.cut += other.cut
         self.dull += other.dull
+        self.silent += other.silent
 
     def warn(self, mel: Mel) -> None:
         if cut := self.cut:
@@ -72,21 +78,37 @@ class Unheard:
                 f"the model listens up to {mel.highest:,.0f} Hz, which the sample rate of {count(len(dull), 'sound')} "
                 f"does not reach: {listing(dull, 3)}."
             )
+        if self.silent:
+            events.warn(f"the model hears only silence in {count(len(self.silent), 'sound')}: {listing(self.silent)}.")
+
+
+def samples_in(source: Path | bytes, mel: Mel) -> tuple[np.ndarray, bool]:
+    """The samples of a file that the model hears, and whether there are more."""
+    samples, is_cut = read_sound(source, mel.sample_rate, mel.samples)
+    if mel.rescales:
+        samples = samples / np.float32(level_of_file(source).full_scale())
+    return samples, is_cut
 
 
 def hear(item: Any, name: str, what: str, mel: Mel) -> tuple[np.ndarray, Unheard]:
     """`name` stands for it in a warning, and `what` in an error."""
     try:
         if isinstance(item, Path | bytes):
-            rate, (samples, is_cut) = rate_and_seconds(item)[0], read_sound(item, mel.sample_rate, mel.samples)
+            rate = rate_and_seconds(item)[0]
+            samples, is_cut = samples_in(item, mel)
         else:
             given, rate = item if isinstance(item, tuple) else (item, mel.sample_rate)
             heard = (mel.samples + mel.sample_rate) * rate // mel.sample_rate  # and a second more
-            samples = resampled(_as_samples(np.asarray(given))[:heard], rate, mel.sample_rate)
+            samples = resampled(_as_samples(np.asarray(given), mel)[:heard], rate, mel.sample_rate)
             is_cut = len(samples) > mel.samples
     except Unreadable as error:
         raise HeadraceError(f"{what} cannot be read: {error}.") from None
-    return samples[: mel.samples], Unheard([name] if is_cut else [], [name] if rate < 2 * mel.highest else [])
+    samples = samples[: mel.samples]
+    return samples, Unheard(
+        cut=[name] if is_cut else [],
+        dull=[name] if rate < 2 * mel.highest else [],
+        silent=[name] if is_silent(samples) else [],
+    )
 
 
 def _read(items: Iterator[tuple[str, Any]], mel: Mel, noun: str) -> Iterator[tuple[str, np.ndarray]]:
@@ -116,9 +138,12 @@ def _items(data: Any) -> Iterator[tuple[str, Any]]:
             yield path.as_posix(), path
 
 
-def _as_samples(values: np.ndarray) -> np.ndarray:
+def _as_samples(values: np.ndarray, mel: Mel) -> np.ndarray:
     if values.ndim != 1 or values.dtype not in (np.int16, np.float32, np.float64):
         raise Unreadable(f"it has shape {values.shape} and type {values.dtype}, and not one axis of floats or int16")
-    if values.dtype != np.int16 and np.abs(values).max(initial=0) > 100:
+    if values.dtype == np.int16:
+        return values.astype(np.float32) / np.float32(32_768)
+    level = Level.of(values)
+    if level.peak > FAR_BEYOND_ONE or (mel.rescales and (level.is_of_integers or level.is_unclear)):
         raise Unreadable("its samples lie far beyond -1 to 1. Divide those of 16 bits by 32,768")
-    return values.astype(np.float32) / np.float32(32_768 if values.dtype == np.int16 else 1)
+    return values.astype(np.float32)

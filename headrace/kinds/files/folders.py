@@ -8,7 +8,7 @@ from typing import IO, Any
 from unicodedata import normalize
 
 from headrace import events
-from headrace.datasets.given_splits import SPLIT_NAMES, SPLIT_OF_INPUT
+from headrace.datasets.given_splits import SPLIT_NAMES, SPLIT_OF_INPUT, splits_by_name
 from headrace.datasets.splits import TRAIN
 from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError, count, listing
@@ -137,9 +137,30 @@ def _in_class_folders(folder: Tree, kind: FileType, fewest: int) -> list[FoundFi
         raise HeadraceError(
             f"{folder} has {found}. Put each class's {kind.noun}s in a folder of its own, or name a table in `labels`."
         )
+    _refuse_other_folders({file.label for file in files}, folder, kind.noun)
     if loose := [name for name in names if len(name.parts) <= at + 1]:
         events.warn(f"ignored {count(len(loose), kind.noun)} outside any class folder: {listing(loose, 3)}.")
     return files
+
+
+def _refuse_other_folders(classes: set[str], folder: Tree, noun: str) -> None:
+    """Folders of splits, or of images beside their masks, would pass for classes."""
+    names = sorted(classes)
+    words = {name.lower() for name in names}
+    if len(names) <= 4 and splits_by_name(names):  # among many, a freight train and a test tube are classes
+        raise HeadraceError(
+            f"in {folder}, {listing(names)} look like splits and not classes. Keep only the folders train, validation "
+            f"and test there, each with a folder for each class's {noun}s, or name a table in `labels`."
+        )
+    if (
+        len(names) <= 3
+        and words & {"images", "jpegimages"}
+        and words & {"masks", "labels", "annotations", "segmentationclass"}
+    ):
+        raise HeadraceError(
+            f"in {folder}, {listing(names)} look like images with their masks, and not classes. Use the pipeline "
+            "segmentation, or preprocess_masks."
+        )
 
 
 def report_unusable(problems: dict[str, str], total: int, most: float) -> None:

@@ -17,6 +17,9 @@ from headrace.datasets.weights import check_weights
 from headrace.errors import HeadraceError, count, listing
 from headrace.kinds.files.folders import FoundFile, file_columns
 
+_FEW_CONFLICTS = 5
+_MOST_CONFLICTS = 0.2  # of the distinct files
+
 
 @dataclass(frozen=True)
 class LabelledFiles:
@@ -52,7 +55,7 @@ class LabelledFiles:
         labels, groups = self.arrays["labels"], self.arrays.get("groups")
         classes, units = labels if self.label.task == "classification" else None, keys if groups is None else groups
         if classes is not None:
-            self._warn_of_conflicts(keys, classes)
+            self._check_conflicts(keys, classes)
         splits = assign_splits(self.given, units, shares, seed, classes)
         splits = without_copies(splits, keys, [file.name for file in self.files], self.noun)
         if self.given is not None and groups is not None:
@@ -78,12 +81,20 @@ class LabelledFiles:
         facts = file_columns([file.name for file in self.files]) | facts
         return pl.DataFrame({name: each for name, each in facts.items() if name not in own.columns}).hstack(own)
 
-    def _warn_of_conflicts(self, keys: Keys, labels: np.ndarray) -> None:
+    def _check_conflicts(self, keys: Keys, labels: np.ndarray) -> None:
+        """A few files in two classes are mistakes like any other wrong label. Many mean that the classes overlap."""
         order = np.lexsort((labels, keys))
         clashes = np.flatnonzero((keys[order][1:] == keys[order][:-1]) & (np.diff(labels[order]) != 0))
-        if len(clashes):
-            pairs = listing((f"{self.files[order[at]].name} = {self.files[order[at + 1]].name}" for at in clashes), 3)
-            events.warn(f"the same {self.noun} stands in two classes {count(len(clashes), 'time')}: {pairs}.")
+        if not len(clashes):
+            return
+        pairs = listing((f"{self.files[order[at]].name} = {self.files[order[at + 1]].name}" for at in clashes), 3)
+        text = f"the same {self.noun} stands in two classes {count(len(clashes), 'time')}: {pairs}."
+        if len(np.unique(keys[order[clashes]])) > max(_FEW_CONFLICTS, _MOST_CONFLICTS * len(np.unique(keys))):
+            raise HeadraceError(
+                f"{text} Remove the copies. If one {self.noun} can have several classes, list them as a;b in a table "
+                "for `labels`, and set `task` to multilabel."
+            )
+        events.warn(text)
 
 
 def without_copies(splits: Splits, keys: Keys, names: list[Path], noun: str) -> Splits:

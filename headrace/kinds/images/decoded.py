@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from headrace.datasets.moments import Moments, Scaling
 from headrace.datasets.shard_writer import ShardWriter
 from headrace.datasets.splits import SPLITS, TRAIN, Splits
 from headrace.engines.engine import Engine
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, count, listing
 from headrace.formats.pictures import (
     FULL_RANGE,
     FULL_WHITE,
@@ -28,6 +28,7 @@ from headrace.formats.pictures import (
     servable_bytes,
 )
 from headrace.kinds.files.blocks import Reader, Stretch, content_of, cut, map_blocks, map_files
+from headrace.kinds.images.scales import scale_fault
 from headrace.storage.places import Place, delete_folder, size_of, writing
 
 _BLOCK_BYTES = 32 << 20
@@ -45,15 +46,17 @@ class ImageInfo(Scaling):
         return Levels(self.black, self.white)
 
 
-def _widest(one: Extent | None, other: Extent | None) -> Extent | None:
-    if not (one and other):
-        return one or other
-    return Extent(min(one.low, other.low), max(one.high, other.high), max(one.peak, other.peak))
+def _widest(extents: Collection[Extent]) -> Extent:
+    return Extent(
+        min(extent.low for extent in extents),
+        max(extent.high for extent in extents),
+        max(extent.peak for extent in extents),
+    )
 
 
 def _fitted_levels(extent: Extent) -> Levels:
     """The bits in use, or the range in use where that would leave little contrast or cut values off."""
-    low, high, peak = extent
+    low, high, peak = extent.low, extent.high, extent.peak
     white = FULL_WHITE
     if 0 < peak < FULL_WHITE / 4:  # 10 or 12 bits stored in 16 would be nearly black
         white = 1.0 if peak <= 1 else 2.0 ** max(8, math.ceil(math.log2(peak + 1))) - 1
@@ -88,7 +91,7 @@ class _Found:
     keys: list[int] = field(default_factory=list)
     problems: dict[int, str] = field(default_factory=dict)
     coloured: int = 0
-    extent: Extent | None = None
+    extents: dict[int, Extent] = field(default_factory=dict)  # of those with more than 8 bits
 
 
 def _decode_block(size: int, levels: Levels, reader: Reader, block: tuple[int, Sequence[Place], Place]) -> _Found:
@@ -109,7 +112,8 @@ def _decode_block(size: int, levels: Levels, reader: Reader, block: tuple[int, S
             found.keys.append(pixels_key(picture.pixels))
             red, green, blue = (picture.pixels[::4, ::4, channel].tobytes() for channel in range(3))
             found.coloured += not red == green == blue
-            found.extent = _widest(found.extent, picture.extent)
+            if picture.extent:
+                found.extents[first + at] = picture.extent
     return found
 
 
@@ -149,29 +153,51 @@ class DecodedImages:
     def __init__(self, files: Sequence[Place], size: int, engine: Engine, scratch: Place) -> None:
         self.size, self.levels = size, FULL_RANGE
         self._files, self._bytes_each = files, size * size * 3
-        extent = self._decode_all(engine, first := scratch / uuid.uuid4().hex)
-        if extent and (levels := _fitted_levels(extent)) != FULL_RANGE:
+        extents = self._decode_all(engine, first := scratch / uuid.uuid4().hex)
+        levels = _fitted_levels(_widest(extents.values())) if extents else FULL_RANGE
+        self._check_scales(extents, levels)
+        if levels != FULL_RANGE:
             self.levels = levels
             events.note(f"in the deep images, {levels.black:,.6g} is taken as black and {levels.white:,.6g} as white")
             delete_folder(first)
             self._decode_all(engine, scratch / uuid.uuid4().hex)
 
-    def _decode_all(self, engine: Engine, folder: Place) -> Extent | None:
+    def _check_scales(self, extents: dict[int, Extent], levels: Levels) -> None:
+        """All deep images share one black and one white, so those on a smaller scale would come out black."""
+        if not extents:
+            return
+        brightest = self._files[max(extents, key=lambda position: extents[position].high)]
+        if small := [self._files[position] for position, extent in extents.items() if scale_fault(extent, levels)]:
+            raise HeadraceError(
+                f"the images are on different scales: the values of {count(len(small), 'image')} run from 0 to 1 "
+                f"({listing(small, 3)}), and those of {brightest} up to {_widest(extents.values()).high:,.6g}. "
+                "Store them all on one scale."
+            )
+        faintest = levels.black + (levels.white - levels.black) / 200
+        if dark := [self._files[at] for at, extent in extents.items() if extent.low < extent.high < faintest]:
+            events.warn(
+                f"{count(len(dark), 'image')} will be all black beside {brightest}, which may be on another scale: "
+                f"{listing(dark, 3)}."
+            )
+
+    def _decode_all(self, engine: Engine, folder: Place) -> dict[int, Extent]:
         slices = cut(len(self._files), _BLOCK_BYTES // self._bytes_each)
         self._scratch = [folder / str(number) for number in range(len(slices))]
         blocks = [(own.start, self._files[own], file) for own, file in zip(slices, self._scratch, strict=True)]
         self.problems: dict[int, str] = {}
-        numbers, keys, extent, self._coloured = [], [], None, 0
+        numbers, keys = [], []
+        extents: dict[int, Extent] = {}
+        self._coloured = 0
         for found in map_blocks(engine, partial(_decode_block, self.size, self.levels), blocks, "decoding"):
             numbers.append(np.array(found.numbers, np.int64).reshape(-1, 5))
             keys.append(np.array(found.keys, np.uint64))
             self.problems |= found.problems
             self._coloured += found.coloured
-            extent = _widest(extent, found.extent)
+            extents |= found.extents
         self._starts = np.cumsum([0, *map(len, keys)])  # the images before each scratch file's
         self.keys = np.concatenate(keys)
         self.kept, self.widths, self.heights, self.orientations, self._file_bytes = np.concatenate(numbers).T
-        return extent
+        return extents
 
     def stored_bytes(self, splits: Splits) -> np.ndarray:
         return self._bytes_each + np.where(splits > TRAIN, self._file_bytes, 0)

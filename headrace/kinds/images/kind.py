@@ -19,7 +19,7 @@ from headrace.formats.tables.parts import Part, TableOutput
 from headrace.kinds.files.blocks import Reader, content_of, map_blocks, numbered
 from headrace.kinds.files.folders import IMAGES, path_text
 from headrace.kinds.images.decoded import ImageInfo, pixels_key
-from headrace.kinds.images.raw_input import checked_image, image_contents, sent_image
+from headrace.kinds.images.raw_input import ImageChecker, image_contents, sent_image
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
 from headrace.kinds.request import Request
 from headrace.storage.places import Place
@@ -71,17 +71,21 @@ class ImagesKind(Kind[ImagesManifest]):
         return ({"image": batch} for batch in self.in_batches(split.blobs("files")))
 
     def feed(self, data: Any) -> Iterator[Batch]:
-        for batch in self.in_batches(image_contents(data, self.info.image.levels)):
+        checker = ImageChecker(self.info.image)
+        for batch in self.in_batches(image_contents(data, checker)):
             names, contents = zip(*batch, strict=True)
             yield {"image": list(contents), "+file": np.array(names, dtype=object)}
+        checker.warn()
 
     @property
     def most_in_a_batch(self) -> int:
         return int(np.clip(_SERVING_PIXELS // self.info.image.size**2, 1, 32))
 
     def request_batches(self, request: Request) -> Iterator[Batch]:
-        contents = (sent_image(cell, at, self.info.image.levels) for at, cell in enumerate(request.field("image")))
-        return ({"image": np.array(batch, object)} for batch in self.in_batches(contents))
+        checker = ImageChecker(self.info.image)
+        contents = (sent_image(cell, at, checker) for at, cell in enumerate(request.field("image")))
+        yield from ({"image": np.array(batch, object)} for batch in self.in_batches(contents))
+        checker.warn()
 
     def blank_batch(self) -> Batch:
         return {"image": np.array([png_bytes(np.zeros((8, 8, 3), np.uint8))], object)}
@@ -106,9 +110,10 @@ class ImagesKind(Kind[ImagesManifest]):
         return IMAGES.find(request.data, engine)
 
     def predict_files(self, model: Predictor, reader: Reader, files: list[Place]) -> Iterator[Outputs]:
-        levels = self.info.image.levels
-        contents = reader.map(lambda source, file: checked_image(str(file), content_of(source), levels), files, files)
-        return model.predict_batches({"image": batch} for batch in self.in_batches(contents))
+        checker = ImageChecker(self.info.image)
+        contents = reader.map(lambda source, file: checker.checked(str(file), content_of(source)), files, files)
+        yield from model.predict_batches({"image": batch} for batch in self.in_batches(contents))
+        checker.warn()
 
     def file_names(self, split: Split) -> pl.Series:
         return split.rows(["file"]).to_series()

@@ -14,6 +14,7 @@ from headrace.engines.destination import Destination
 from headrace.engines.engine import Engine
 from headrace.kinds.files.folders import IMAGES, report_unusable
 from headrace.kinds.files.labels import LabelSource, labelled_files
+from headrace.kinds.files.layouts import naming_the_format
 from headrace.kinds.files.storing import Facts, write_shards
 from headrace.kinds.files.tree import Tree, trees_at
 from headrace.kinds.images.coco_labels import as_table
@@ -37,7 +38,7 @@ def preprocess(
 ) -> DatasetManifest:
     with events.collecting_warnings() as warnings, engine.scratch() as scratch, DatasetWriter(destination) as writer:
         folder = Tree.at(data, engine)
-        with as_table(source) as table:
+        with naming_the_format(data, source.labels), as_table(source) as table:
             found = labelled_files(folder, trees_at(given, engine), IMAGES, table)
         paths = [file.path for file in found.files]
         size = size or int(np.clip(usual_side(paths, engine), 8, _LARGEST_DEFAULT))

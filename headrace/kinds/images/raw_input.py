@@ -1,5 +1,6 @@
 """From a user's images, in any form, to the bytes that an exported model takes."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,16 +10,48 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from headrace.errors import HeadraceError
-from headrace.formats.pictures import Levels, Unreadable, decode, open_image, png_bytes, servable_bytes
+from headrace import events
+from headrace.errors import HeadraceError, count, listing
+from headrace.formats.pictures import DEEP_MODES, Unreadable, decode, open_image, png_bytes, servable_bytes
 from headrace.kinds.files.folders import IMAGES
 from headrace.kinds.files.tree import Tree
+from headrace.kinds.images.decoded import ImageInfo
+from headrace.kinds.images.scales import is_far_darker, scale_fault
 from headrace.kinds.request import bad_cell, content_of, is_list, numbers_of
 
 MOST_SENT_PIXELS = 64_000_000  # a few kilobytes of PNG can hold that many
 
 
-def image_contents(data: Any, levels: Levels) -> Iterator[tuple[str, bytes]]:
+class ImageChecker:
+    """Checks the images that a model is given, and remembers those that are far darker than its training's."""
+
+    def __init__(self, info: ImageInfo) -> None:
+        self._info = info
+        self._dark: list[str] = []
+
+    def checked(self, name: str, content: bytes) -> bytes:
+        """The content in a form that the model decodes. `name` stands for it in messages."""
+        levels = self._info.levels
+        try:
+            extent = decode(content, 8, levels).extent  # TensorFlow's own error would name no file
+            servable = servable_bytes(content, levels)
+        except Unreadable as error:
+            raise HeadraceError(f"{name} cannot be read: {error}.") from None
+        if fault := scale_fault(extent, levels):
+            raise HeadraceError(f"{name} does not fit the model: {fault}. Store it as the training images were.")
+        if is_far_darker(extent, levels, float(np.mean(self._info.mean))):
+            self._dark.append(name)
+        return servable
+
+    def warn(self) -> None:
+        if self._dark:
+            events.warn(
+                f"far darker than the training images, and perhaps on another scale: "
+                f"{count(len(self._dark), 'image')}, {listing(sorted(self._dark), 3)}."
+            )
+
+
+def image_contents(data: Any, checker: ImageChecker) -> Iterator[tuple[str, bytes]]:
     """A name and encoded bytes for a file, a folder, bytes, a Pillow image, a uint8 array, or a list of these."""
     single = isinstance(data, str | os.PathLike | bytes | Image.Image) or getattr(data, "ndim", 0) in (2, 3)
     for number, item in enumerate([data] if single else data):
@@ -27,16 +60,19 @@ def image_contents(data: Any, levels: Levels) -> Iterator[tuple[str, bytes]]:
             for name, file in (IMAGES.in_folder(Tree.at(path)) if path.is_dir() else {path: path}).items():
                 if not file.is_file():
                     raise HeadraceError(f"{file} does not exist.")
-                yield name.as_posix(), checked_image(name.as_posix(), file.read_bytes(), levels)
+                yield name.as_posix(), checker.checked(name.as_posix(), file.read_bytes())
         elif isinstance(item, bytes):
-            yield str(number), checked_image(f"image {number}", item, levels)
+            yield str(number), checker.checked(f"image {number}", item)
+        elif isinstance(item, Image.Image) and item.mode in DEEP_MODES:  # Pillow's own conversion would clip it
+            item.save(file_content := io.BytesIO(), "TIFF")
+            yield str(number), checker.checked(f"image {number}", file_content.getvalue())
         elif isinstance(item, Image.Image) or getattr(item, "dtype", None) == np.uint8:
             yield str(number), png_bytes(np.asarray(item.convert("RGBA") if isinstance(item, Image.Image) else item))
         else:
             raise HeadraceError(f"image {number} must be a path, encoded bytes, a Pillow image or a uint8 array.")
 
 
-def sent_image(cell: Any, at: int, levels: Levels) -> bytes:
+def sent_image(cell: Any, at: int, checker: ImageChecker) -> bytes:
     """From a request: a file's content, or pixels."""
     if is_list(cell):
         pixels = numbers_of(cell, "image", at)
@@ -49,12 +85,4 @@ def sent_image(cell: Any, at: int, levels: Levels) -> bytes:
     with suppress(Unreadable), open_image(content) as image:
         if image.width * image.height > MOST_SENT_PIXELS:
             raise bad_cell("image", at, f"has more than {MOST_SENT_PIXELS:,} pixels")
-    return checked_image(f"field 'image' of example {at + 1:,}", content, levels)
-
-
-def checked_image(name: str, content: bytes, levels: Levels) -> bytes:
-    try:
-        decode(content, 8, levels)  # TensorFlow's own error would name no file
-        return servable_bytes(content, levels)
-    except Unreadable as error:
-        raise HeadraceError(f"{name} cannot be read: {error}.") from None
+    return checker.checked(f"field 'image' of example {at + 1:,}", content)

@@ -25,6 +25,7 @@ from headrace.formats.pictures import Unreadable, png_bytes
 from headrace.kinds.files.blocks import Reader
 from headrace.kinds.files.folders import file_columns, report_unusable
 from headrace.kinds.files.labelled import split_by_folders, without_copies
+from headrace.kinds.files.layouts import naming_the_format
 from headrace.kinds.files.storing import Facts, write_shards
 from headrace.kinds.files.tree import Tree, trees_at
 from headrace.kinds.images.decoded import DecodedImages, ImageBlock, usual_side
@@ -56,10 +57,11 @@ def preprocess(
     ignored = parse_ignore(ignore)
     with events.collecting_warnings() as warnings, engine.scratch() as scratch, DatasetWriter(destination) as writer:
         folder, others = Tree.at(data, engine), trees_at(given, engine)
-        if labels:
-            source = coco_pairs(folder, others, labels, scratch / "drawn")
-        else:
-            source = voc_pairs(folder, others) if voc_root(folder) else find_pairs(folder, others)
+        with naming_the_format(data, labels):
+            if labels:
+                source = coco_pairs(folder, others, labels, scratch / "drawn")
+            else:
+                source = voc_pairs(folder, others) if voc_root(folder) else find_pairs(folder, others)
         found, problems = source.pairs, dict(source.problems)
         total = len(found) + len(problems)
         paths = [each.image for each in found]

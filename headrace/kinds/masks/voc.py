@@ -97,4 +97,8 @@ def _class_names(root: Tree) -> dict[int | str, str]:
 
 
 def _lines(path: Place) -> list[str]:
-    return [line.strip() for line in path.read_bytes().decode("utf-8-sig", "replace").splitlines() if line.strip()]
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise HeadraceError(f"{path.name} is not UTF-8 text. Save it with that encoding.") from None
+    return [line.strip() for line in text.splitlines() if line.strip()]

@@ -78,7 +78,7 @@ def train_network(
             f"the head has settled after {count(len(head.record.epochs), 'epoch')}; now the backbone learns too"
         )
         trained = stage(whole, settings, partial(_continue_from, head.model), folder)
-        _warn_if_worse(head.record, trained.record)
+        trained = _unless_worse(trained, head)
     sync.anyone(True)  # nobody leaves while another still needs it
     return replace(trained, model=_portable(trained.model, trained.encoding, settings)) if sync.is_chief else None
 
@@ -88,17 +88,24 @@ def _continue_from(head: Any, whole: Any) -> None:
         variable.assign(weight.numpy())
 
 
-def _warn_if_worse(head: NetworkTraining, whole: NetworkTraining) -> None:
-    if head.kept_validation and (after := whole.kept_validation["loss"]) > _WORSE * head.kept_validation["loss"]:
-        events.warn(
-            f"`finetune` raised the validation loss from {head.kept_validation['loss']:.3g} to {after:.3g}. "
-            "Lower `learning_rate`, or leave the backbone frozen."
-        )
+def _unless_worse(finetuned: TrainedNetwork, head: TrainedNetwork) -> TrainedNetwork:
+    """The fine-tuned network, or the head on the frozen backbone where fine-tuning did clear harm."""
+    before, after = head.record.kept_validation, finetuned.record.kept_validation
+    if not before or after["loss"] <= _WORSE * before["loss"]:
+        return finetuned
+    events.warn(
+        f"`finetune` raised the validation loss from {before['loss']:.3g} to {after['loss']:.3g}, so the model keeps "
+        "the frozen backbone. A lower `learning_rate` may do better."
+    )
+    return head
 
 
 def _network(encoding: Encoding[Any], settings: Settings) -> Network:
     if settings.model_fn:
-        return user_network(settings.model_fn, settings.model_args, encoding.output_shape)
+        has_classes = bool(encoding.label.classes)
+        return user_network(
+            settings.model_fn, settings.model_args, encoding.output_shape, has_classes, bool(settings.loss)
+        )
     return encoding.stock_network
 
 

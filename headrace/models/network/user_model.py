@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from headrace import events
 from headrace.errors import HeadraceError, shorten
+from headrace.models.network.endings import gives_probabilities, unwanted_endings, without_ending
 from headrace.tasks.task import PerExample
 from headrace.usercode import describe_exception, load_object, split_reference
 
@@ -39,7 +41,9 @@ class UserFunction:
             raise HeadraceError(f"{self.name} failed on an input of shape {tuple(first.shape)}: {cause}") from error
 
 
-def user_network(reference: str, extra: dict[str, Any], example_shape: tuple[int, ...]) -> Callable[[Any, int], Any]:
+def user_network(
+    reference: str, extra: dict[str, Any], example_shape: tuple[int, ...], has_classes: bool, has_own_loss: bool
+) -> Callable[[Any, int], Any]:
     """A builder of logits. `example_shape` is what the output must have between batch and units."""
     function = UserFunction(reference, "model", "the encoded input and the number of output units", extra)
 
@@ -64,6 +68,12 @@ def user_network(reference: str, extra: dict[str, Any], example_shape: tuple[int
                 f"{function.name} must return logits of shape {wanted}, but gave {tuple(logits.shape)}. "
                 f"End it with a layer of `units` outputs, its second argument, which is {units} here."
             )
+        logits, ending = without_ending(logits, unwanted_endings(has_classes))
+        if ending and has_classes and has_own_loss:  # which may be written for what the ending gives
+            raise HeadraceError(
+                f"{function.name} ends in a {ending}, but must return logits. Remove it, and have your `loss` take "
+                "logits, as Keras' losses do with from_logits=True."
+            )
         try:
             network = keras.Model(features, logits, name="user_model")
             outputs = network(encoded)
@@ -71,20 +81,14 @@ def user_network(reference: str, extra: dict[str, Any], example_shape: tuple[int
             raise HeadraceError(f"{function.name} must compute its result from its first argument.") from None
         if not network.trainable_variables:
             raise HeadraceError(f"{function.name} returned a model with no trainable weights.")
-        _refuse_probabilities(network, function.name, units)
+        if tf.distribute.has_strategy():  # it is built once to be trained, and then once more to be exported
+            if ending:
+                events.note(f"the {ending} at the end of {function.name} is left out: Headrace decodes the outputs")
+        elif gives_probabilities(network):
+            raise HeadraceError(f"{function.name} gives probabilities, but must return logits. Remove its softmax.")
         return outputs
 
     return build
-
-
-def _refuse_probabilities(network: Any, name: str, units: int) -> None:
-    last = network.operations[-1]
-    while isinstance(last, keras.Model) and last.layers:
-        last = last.layers[-1]
-    if units > 1 and (
-        isinstance(last, keras.layers.Softmax) or getattr(last, "activation", None) is keras.activations.softmax
-    ):
-        events.warn(f"{name} ends in a softmax, but should return logits: Headrace adds the softmax itself.")
 
 
 def user_loss(reference: str, labels: Any, outputs: Any) -> PerExample:
@@ -97,7 +101,28 @@ def user_loss(reference: str, labels: Any, outputs: Any) -> PerExample:
             f"{len(labels)}, but gave shape {shape}. Do not average over the batch."
         )
 
+    units = outputs.shape[-1]
+    if labels.dtype.is_integer and labels.shape == outputs.shape[:-1]:
+        _require_logits(function, labels, tf.one_hot(labels, units), tf.one_hot((labels + 1) % units, units))
+    elif labels.shape == outputs.shape and np.isin(labels, (0, 1)).all():  # tags
+        _require_logits(function, labels, labels, 1 - labels)
     return lambda given, outputs: tf.cast(function(tf.cast(given, labels.dtype), outputs), tf.float32)
+
+
+def _require_logits(function: UserFunction, labels: Any, right: Any, wrong: Any) -> None:
+    """Keras' losses take probabilities by default, and then cannot tell one negative logit from another.
+
+    `right` and `wrong` have a 1 for each class of that answer, and a 0 for the others.
+    """
+
+    def prefers_right(low: float, high: float) -> bool:
+        losses = [tf.reduce_mean(function(labels, low + (high - low) * answer)) for answer in (right, wrong)]
+        return bool(losses[0] < losses[1])
+
+    if prefers_right(0.1, 0.9) and not prefers_right(-3, -1):
+        raise HeadraceError(
+            f"{function.name} expects probabilities, but is given logits. For a Keras loss, set from_logits=True."
+        )
 
 
 def user_optimizer(reference: str, learning_rate: float) -> Any:
