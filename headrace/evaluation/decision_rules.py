@@ -1,0 +1,50 @@
+"""What a live model was asked to decide, which a retrain must not lose unasked: its threshold, costs and quantiles.
+
+AUC and RMSE do not see these, so a candidate without them would pass the gate and then answer very differently.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from headrace.errors import listing
+from headrace.models.manifest import ModelManifest
+from headrace.storage.directories import open_directory
+from headrace.storage.manifest import MANIFEST, parse_manifest
+from headrace.storage.registry import live_model
+from headrace.tasks.decision import Decision
+
+
+def live_settings(registry: str) -> dict[str, Any]:
+    """The inputs of `train` that give the live model's rule. Empty if it has none, or if no model is live."""
+    if Path(registry).is_file() or registry.endswith(".json"):  # a profile
+        return {}
+    location = live_model(registry)
+    directory = open_directory(location)
+    if not directory.has(MANIFEST):
+        return {}
+    manifest = parse_manifest(directory.read(MANIFEST), location)
+    decision = Decision.parse(manifest.get("decision") or {}, "the live model's manifest")
+    settings: dict[str, Any] = {}
+    if decision.costs:
+        settings["costs"] = decision.costs
+    elif decision.threshold is not None:
+        settings["threshold"] = decision.goal or f"{decision.threshold:.12g}"
+    is_named = manifest.get("training", {}).get("settings", {}).get("positive")
+    if decision.positive is not None and (settings or is_named):  # the rarer class may be another one by now
+        settings["positive"] = str(decision.positive)
+    if quantiles := manifest.get("dataset", {}).get("target", {}).get("quantiles"):
+        settings["quantiles"] = quantiles
+    return settings
+
+
+def lost_rule(live: ModelManifest, candidate: ModelManifest) -> str | None:
+    """The reason to refuse a candidate that has no rule of its own where the live model has one."""
+    then = live.decision.in_words() if live.decision else ""
+    now = candidate.decision.in_words() if candidate.decision else ""
+    if then and not now:
+        lost = f"in the live model {then}, and the candidate has no `threshold`, `costs` or `class_weights`"
+    elif live.dataset.label.quantiles and not candidate.dataset.label.quantiles:
+        lost = f"the live model gives the quantiles {listing(live.dataset.label.quantiles)}, and the candidate none"
+    else:
+        return None
+    return f"{lost}. Train it with them; or, to give them up, set `check_live` to false for one run"
