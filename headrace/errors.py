@@ -1,6 +1,7 @@
 """Errors that are shown to the user as one message, without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from importlib.util import find_spec
 
@@ -39,6 +40,17 @@ EXTRAS = {
     "azure.ai.ml": "azureml",
     "tzlocal": "azureml",
 }
+
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+# A frame of a stack trace, with any lines of source code below it, which are indented further.
+_FRAME = re.compile(r'^( *)File ".*", line \d+.*(\n\1 +\S.*)*', re.MULTILINE)
+# What Python and TensorFlow put around the cause of an error.
+_WRAPPING = re.compile(
+    r"Graph execution error:|in user code:|Traceback \(most recent call last\):"
+    r"|Detected at node .* defined at \(most recent call last\):|<stack traces unavailable>"
+    r"|\{\{function_node [^}]*\}\} ?|\[Op:\S+\]( name: *$)?",
+    re.MULTILINE,
+)
 
 
 class HeadraceError(Exception):
@@ -96,6 +108,13 @@ def listing(items: Iterable[object], limit: int = 5) -> str:
 
 def shorten(text: str, limit: int = 80) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def without_stack_traces(text: str) -> str:
+    """An error's text in one line. TensorFlow's errors quote whole stack traces, before or after their cause."""
+    text = _FRAME.sub("", _COLOURS.sub("", text))
+    lines = (line.strip() for line in _WRAPPING.sub("", text).splitlines())
+    return " ".join(dict.fromkeys(filter(None, lines)))
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

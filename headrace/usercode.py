@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 import headrace
-from headrace.errors import HeadraceError, suggest
+from headrace.errors import HeadraceError, suggest, without_stack_traces
 
 MODULE_PREFIX = "_headrace_user_"
 
@@ -100,4 +100,4 @@ def describe_exception(error: BaseException, file: str | None) -> str:
     place = f"{Path(file).name}:{lines[-1]}: " if file and lines else ""
     if isinstance(error, HeadraceError):
         return f"{place}{error}"
-    return f"{place}{type(error).__name__}: {error}".removesuffix(": ")
+    return f"{place}{type(error).__name__}: {without_stack_traces(str(error))}".removesuffix(": ")

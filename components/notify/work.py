@@ -13,6 +13,7 @@ from tenacity import RetryCallState, retry, retry_if_exception_type, stop_after_
 
 from headrace import __version__, events
 from headrace.errors import HeadraceError
+from headrace.runtime.masking import step_masker
 
 from ..variables import read_secret
 from .address import check_address
@@ -47,7 +48,9 @@ def send(message: str, url: str | None, url_variable: str | None, format: str, f
     except ValueError as error:
         raise HeadraceError(f"{f'the variable {url_variable}' if url_variable else '`url`'} {error}") from None
     host = urlsplit(address).netloc
-    _post(address, host, json.dumps(payload(format, message, fields)).encode())
+    masker = step_masker()
+    body = payload(format, masker.text(message), masker.named(fields))
+    _post(address, host, json.dumps(body).encode())
     events.summarize(f"sent to {host}")
 
 

@@ -111,6 +111,11 @@ class Graph:
     outputs: dict[str, Reference] = field(default_factory=dict)
     schedule: ScheduleSpec | None = None
 
+    @property
+    def secrets(self) -> list[str]:
+        """The names of the variables that any step declares as a secret."""
+        return sorted({variable for step in self.steps.values() for variable in step.secrets})
+
     def port(self, reference: Reference) -> Port:
         """What a reference gives. Raises ValueError where its keys cannot lead anywhere."""
         if reference.is_output:

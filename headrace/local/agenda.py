@@ -1,7 +1,6 @@
 """Which steps of a run can start, which are skipped, and what a repeated step gives when its turns end."""
 
 import inspect
-import os
 from collections.abc import Iterator
 
 from headrace.errors import HeadraceError, count, listing
@@ -10,6 +9,7 @@ from headrace.graph.model import Step, collect_turns
 from headrace.graph.references import references_in
 from headrace.graph.values import as_text
 from headrace.local.records import RunRecord, StepRecord
+from headrace.runtime.masking import masker_of
 from headrace.storage.store import without_secrets
 
 
@@ -118,11 +118,9 @@ class Agenda:
             name = failed[0]
             records = (self._records[each] for each in (*self._turns.get(name, ()), name))
             error = next(each.error or "" for each in records if each.status == "failed")
-            for variable in self._binding.graph.steps[name].secrets:
-                if len(secret := os.environ.get(variable, "")) > 5:  # a shorter one is any text's part by chance
-                    error = error.replace(secret, "***")
         status = "failed" if failed or self._given_up else "succeeded"
-        return {"status": status, "failed_step": name, "error": without_secrets(error)}
+        error = without_secrets(masker_of(self._binding.graph.secrets).text(error))
+        return {"status": status, "failed_step": name, "error": error}
 
     def _collect(self, step: Step) -> StepRecord:
         turns = [self._records[name] for name in self._turns[step.name]]

@@ -24,6 +24,7 @@ from headrace.local.imports import ImportWatcher
 from headrace.local.serialization import unpack
 from headrace.memory import preload
 from headrace.runtime.forks import run_forked
+from headrace.runtime.masking import declaring, masking_output
 from headrace.runtime.messages import write_failure
 from headrace.runtime.run_context import RUN_VARIABLE
 from headrace.runtime.staging import mounted, stage_inputs
@@ -58,7 +59,9 @@ def run_job(channel: socket.socket, imports_since_ns: int) -> None:
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()  # or every forked step would draw the same numbers
     watcher = ImportWatcher()
-    _attempt(job, work, send)
+    with declaring(job["hidden"]), masking_output():
+        outcome = _attempt(job, work, send)
+    send(outcome)
 
 
 def run_job_in_container() -> None:
@@ -81,7 +84,11 @@ def run_job_in_container() -> None:
         preload(component.preload)
         return _execute(component, job["arguments"], job, partial(watcher.stamps, since_ns))
 
-    _attempt(job, work, lambda event: print(json.dumps(event), file=channel))
+    def send(event: events.Event) -> None:
+        print(json.dumps(event), file=channel)
+
+    with declaring(job["secrets"]):  # what the container prints is masked outside it
+        send(_attempt(job, work, send))
     os._exit(0)
 
 
@@ -98,7 +105,9 @@ def _execute(
     return dict(run_forked(on_loopback(job["workers"], work), component)[0]) if job["workers"] > 1 else work()
 
 
-def _attempt(job: Job, work: Callable[[Component], events.Event], send: events.Sink) -> None:
+def _attempt(job: Job, work: Callable[[Component], events.Event], send: events.Sink) -> events.Event:
+    """Run the job, and return the event with its result or its error."""
+
     def send_and_log(event: events.Event) -> None:
         send(event)
         with suppress(OSError):
@@ -125,7 +134,7 @@ def _attempt(job: Job, work: Callable[[Component], events.Event], send: events.S
     with suppress(OSError, ValueError):
         sys.stdout.flush()
         sys.stderr.flush()
-    send(outcome)
+    return outcome
 
 
 def _log_to(path: str) -> None:

@@ -1,13 +1,15 @@
 """What is known about a run and its steps."""
 
 import secrets
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from headrace.errors import HeadraceError
 from headrace.graph.references import Reference, follow
+from headrace.runtime.masking import Masker
 
 StepStatus = Literal["running", "ran", "cached", "skipped", "failed"]
 RunStatus = Literal["running", "succeeded", "failed", "interrupted"]
@@ -40,6 +42,14 @@ class StepRecord:
     ingredients: dict[str, Any] = field(default_factory=dict)
     imports: dict[str, str] = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)
+
+    def masked(self, masker: Masker, artifacts: Collection[str]) -> "StepRecord":
+        """A copy that may be shown and stored. The outputs named in `artifacts` are paths of ours, and stay."""
+        values = {name: value for name, value in self.outputs.items() if name not in artifacts}
+        texts = {name: getattr(self, name) for name in ("reason", "error", "summary", "notes", "warnings")}
+        ingredients = {name: entry | {"label": masker.text(entry["label"])} for name, entry in self.ingredients.items()}
+        outputs = self.outputs | masker.named(values)
+        return replace(self, outputs=outputs, ingredients=ingredients, **masker.named(texts))
 
     def as_json(self) -> dict[str, Any]:
         result = {"status": self.status, "seconds": round(self.seconds, 3), "outputs": self.outputs}

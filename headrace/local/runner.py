@@ -28,8 +28,9 @@ from headrace.local.running_step import RunningStep
 from headrace.local.serialization import pack
 from headrace.local.servers import Servers
 from headrace.runtime.attempts import retry_after
+from headrace.runtime.masking import masker_of
 from headrace.runtime.staging import fit_location, pin_models
-from headrace.runtime.step import explain
+from headrace.runtime.step import artifact_outputs, explain
 from headrace.storage.locations import is_remote
 from headrace.storage.remote import list_remote
 from headrace.usercode import split_reference
@@ -56,6 +57,7 @@ class Runner:
         self._home = home
         self._display = display
         self._history = History(home)
+        self._masker = masker_of(graph.secrets)
         self._cache = Cache(self._history, graph.name, options.cache)
         self._jobs = options.jobs or max(4, os.cpu_count() or 1)
         self._servers = servers or Servers()
@@ -72,6 +74,7 @@ class Runner:
             self._check()
         except HeadraceError as error:
             if not self._options.scheduled:
+                error.args = (self._masker.text(str(error)),)
                 raise
             self._run.error = f"the run could not start: {error}"
             self._agenda.give_up()
@@ -81,7 +84,7 @@ class Runner:
             self._home.working_on(run.id),
             self._display.showing(run, names),
         ):
-            self._history.save_run(run)
+            self._history.save_run(self._masked_run())
             try:
                 while self._agenda.unfinished or self._running:
                     self._start_ready_steps()
@@ -96,8 +99,19 @@ class Runner:
             self._abandon_the_rest()
             run.seconds = time.monotonic() - began
             run.steps = {name: run.steps[name] for name in self._agenda.order if name in run.steps}
+            run = self._masked_run()
             self._history.save_run(run)
         return run
+
+    def _masked_run(self) -> RunRecord:
+        """The run as it is shown and stored. Only the steps get the true values."""
+        run = self._run
+        steps = {name: self._masked(record) for name, record in run.steps.items()}
+        return replace(run, params=self._masker.named(run.params), steps=steps, error=self._masker.data(run.error))
+
+    def _masked(self, record: StepRecord) -> StepRecord:
+        step = self._graph.steps[record.name.partition("[")[0]]
+        return record.masked(self._masker, artifact_outputs(step.component))
 
     def _check(self) -> None:
         steps = sorted(self._graph.steps.values(), key=lambda each: not each.at_exit)
@@ -149,7 +163,8 @@ class Runner:
                     self._start_or_reuse(self._agenda.ready.pop(0))
         for running in self._running.values():
             if running.attempt is None and time.monotonic() >= running.retry_at:
-                step, job = running.step, running.next_job()
+                step = running.step
+                job = running.next_job() | {"hidden": self._graph.secrets}  # a step inherits every step's secrets
                 running.attempt = Attempt(self._servers.fork(self._preload(step), step.env), job, step.timeout)
 
     def _start_or_reuse(self, step: Step) -> None:
@@ -192,8 +207,8 @@ class Runner:
             self._containers.get(declared),
             self._options.cache,
         )
-        self._history.save_step(self._run.id, record)
-        self._display.started(record)
+        self._history.save_step(self._run.id, self._masked(record))
+        self._display.started(self._masked(record))
 
     def _wait_for_events(self) -> None:
         if not self._running:
@@ -215,6 +230,7 @@ class Runner:
         attempt, record = running.attempt, running.record
         assert attempt
         for event in attempt.read():
+            event["text"] = self._masker.text(str(event["text"]))
             if event["event"] == "summary":
                 record.summary = event["text"]
             elif event["event"] != "progress":
@@ -229,9 +245,11 @@ class Runner:
         running.clean_up(succeeded=not error)
         if error and (retry := retry_after(record.attempts, running.step.retries, error)):
             running.retry_at = time.monotonic() + retry.pause
-            self._display.event(record.name, {"event": "note", "text": retry.note})
+            self._display.event(record.name, {"event": "note", "text": self._masker.text(retry.note)})
             return
         del self._running[record.name]
+        if self._masked(record).outputs != record.outputs:
+            running.keep_out_of_the_cache()  # the history will not have the true values
         self._finish(replace(record, status="failed" if error else "ran", error=error))
 
     def _abandon_the_rest(self) -> None:
@@ -245,5 +263,5 @@ class Runner:
 
     def _finish(self, record: StepRecord) -> None:
         self._run.steps[record.name] = record
-        self._history.save_step(self._run.id, record)
-        self._display.finished(record)
+        self._history.save_step(self._run.id, self._masked(record))
+        self._display.finished(self._masked(record))

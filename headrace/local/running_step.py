@@ -69,10 +69,14 @@ class RunningStep:
             shutil.rmtree(final, ignore_errors=True)
             return explain(error, None)
         if files_changed(self.step, self.record.ingredients):  # it may write to one itself, so it has not failed
-            self.record.key = f"{self.record.key}-{self.run}"
+            self.keep_out_of_the_cache()
         self.record.outputs = {**{name: str(path) for name, path in paths.items()}, **result["values"]}
         self.record.imports = result["imports"] | code_places(self.step, self.arguments).stamp()
         return None
+
+    def keep_out_of_the_cache(self) -> None:
+        """Give the step's record a key that no later run has."""
+        self.record.key = f"{self.record.key}-{self.run}"
 
     def clean_up(self, succeeded: bool) -> None:
         """Also what a killed step could not remove itself."""

@@ -16,6 +16,7 @@ from headrace.runtime.cache_entries import Entries, Result
 from headrace.runtime.cache_key import cache_key, input_content, step_identity
 from headrace.runtime.flags import Call
 from headrace.runtime.listening import listening
+from headrace.runtime.masking import step_masker
 from headrace.runtime.messages import read_message, restore_message
 from headrace.runtime.plan import Plan
 from headrace.runtime.reporting import only_a_warning
@@ -67,7 +68,7 @@ class StepCache:
             else:
                 own_targets = {name: str(path) for name, path in made.items()}
                 result = self._compute(replace(keyed.call if keyed else call, targets=own_targets), compute)
-                if keyed:
+                if keyed and step_masker().named(result.values) == result.values:  # no secret goes into the bucket
                     with only_a_warning("this step's result was not cached"):
                         self._check_unchanged(keyed, scratch)
                         keyed.entries.add(folders, result)

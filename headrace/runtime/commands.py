@@ -12,13 +12,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from headrace.errors import HeadraceError, shorten
+from headrace.errors import HeadraceError
 from headrace.graph.command import EXECUTOR_OUTPUT, VALUES, Command, Slot
 from headrace.graph.component import Port
 from headrace.graph.values import Text, ValueType, as_text
+from headrace.runtime.error_text import condense, last_error
+from headrace.runtime.masking import step_masker
 
 MAX_VALUE_BYTES = 1_000_000
 _GRACE_SECONDS = 20
+_LAST_LINES = 300  # of standard error: enough for a Python traceback
 
 
 def run_command(command: Command, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -81,17 +84,25 @@ def _run(words: list[str], folder: Path | None) -> None:
     if folder and "/" not in program and (folder / program).is_file():
         path += f"{os.pathsep}{folder}"
     env = {"PYTHONUNBUFFERED": "1", **os.environ, "PATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+    # Passed on in whole lines, the two streams cannot break into each other in the middle of a secret.
+    stdout = subprocess.PIPE if step_masker() else None
     sys.stdout.flush()
     try:
-        process = subprocess.Popen(words, cwd=folder, env=env, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
+        process = subprocess.Popen(
+            words, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=stdout, stderr=subprocess.PIPE
+        )
     except FileNotFoundError:
         hint = " Give each argument as an item of the list." if " " in program else ""
         raise HeadraceError(f"there is no program '{program}', or its first line names no interpreter.{hint}") from None
     except (OSError, ValueError) as error:
         hint = f" Name its interpreter first, as in [sh, {program}]." if getattr(error, "errno", 0) in (8, 13) else ""
         raise HeadraceError(f"cannot start '{program}': {getattr(error, 'strerror', error)}.{hint}") from None
-    last: deque[bytes] = deque(maxlen=1)
-    (reader := threading.Thread(target=_pass_on, args=(process.stderr, last), daemon=True)).start()
+    last: deque[bytes] = deque(maxlen=_LAST_LINES)
+    readers = [threading.Thread(target=_pass_on, args=(process.stderr, 2, last), daemon=True)]
+    if process.stdout:
+        readers.append(threading.Thread(target=_pass_on, args=(process.stdout, 1, deque(maxlen=0)), daemon=True))
+    for reader in readers:
+        reader.start()
     try:
         code = process.wait()
     except BaseException:
@@ -100,17 +111,18 @@ def _run(words: list[str], folder: Path | None) -> None:
             process.wait(_GRACE_SECONDS)
         process.kill()
         raise
-    reader.join(1)  # a child that it left running may hold the pipe open
+    for reader in readers:
+        reader.join(1)  # a child that it left running may hold the pipe open
     if code:
-        said = f": {shorten(last[0].decode(errors='replace').strip(), 400)}" if last else "."
-        raise HeadraceError(
-            f"its command {f'exited with code {code}' if code > 0 else f'was ended by signal {-code}'}{said}"
-        )
+        ending = f"exited with code {code}" if code > 0 else f"was ended by signal {-code}"
+        lines = [line.decode(errors="replace").rstrip() for line in list(last)]
+        cause = f": {condense(last_error(lines), 600)}" if lines else "."
+        raise HeadraceError(f"its command {ending}{cause}")
 
 
-def _pass_on(errors: IO[bytes], last: deque[bytes]) -> None:
-    for line in iter(lambda: errors.readline(1 << 16), b""):
+def _pass_on(stream: IO[bytes], descriptor: int, last: deque[bytes]) -> None:
+    for line in iter(lambda: stream.readline(1 << 16), b""):
         with suppress(OSError):
-            os.write(2, line)
+            os.write(descriptor, line)
         if line.strip():
             last.append(line)

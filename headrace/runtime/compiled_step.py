@@ -1,8 +1,11 @@
 """One step of a compiled pipeline, in its container: what the platform does not do by itself is done here."""
 
 import os
+import sys
 import time
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -18,16 +21,18 @@ from headrace.runtime.bundles import unbundle
 from headrace.runtime.caching import StepCache
 from headrace.runtime.command_helpers import CommandInputs, from_plan
 from headrace.runtime.contract import CHIEF_RECORD, contract_of
+from headrace.runtime.error_text import masked
 from headrace.runtime.flags import Call, read_call
 from headrace.runtime.flow import positions
 from headrace.runtime.forks import run_forked
 from headrace.runtime.image_content import PROJECT
+from headrace.runtime.masking import declaring, masking_output, step_masker
 from headrace.runtime.plan import DONE, VALUES, Plan
 from headrace.runtime.reporting import Reporter
 from headrace.runtime.run_context import GPUS_VARIABLE, RUN_VARIABLE
 from headrace.runtime.sources import ONE_FILE, VALUES_FILE, Sources, turn_index
 from headrace.runtime.standalone import run_standalone
-from headrace.runtime.step import artifact_outputs
+from headrace.runtime.step import artifact_outputs, explain
 from headrace.runtime.wire import encode
 from headrace.runtime.workers import Team
 from headrace.storage.manifest import EMPTY
@@ -46,7 +51,7 @@ class CompiledStep:
         self._reporter = Reporter(plan, flags)
         self._cache: StepCache | None = None
         self.was_cached = True  # until a turn is computed, or the step is skipped
-        with self._reporter.preparing(turn_index(flags)):
+        with self._hiding_secrets(), self._reporter.preparing(turn_index(flags)):
             if PROJECT.is_dir():  # not every platform keeps the image's working directory
                 os.chdir(PROJECT)
             if plan.code:
@@ -60,6 +65,7 @@ class CompiledStep:
             self._sources = Sources(plan, flags, scratch)
 
     def run(self) -> Any:
+        """Do the work, and return the outputs as they may be printed. A loop gives a list of them."""
         plan, sources = self._plan, self._sources
         with self._reporter.preparing(sources.index):
             if unmet := sources.unmet():
@@ -69,8 +75,29 @@ class CompiledStep:
                 self.was_cached = False
                 return {}
             os.environ.update(self._contract.fetch_secrets(plan.secrets) if plan.secrets else {})
-            for variable in plan.hidden:  # `without_secrets` knows a secret by its variable's name
-                os.environ[f"HEADRACE_SECRET_{variable}"] = os.environ.get(variable, "")
+        with self._hiding_secrets():
+            return self._run_turns()
+
+    @contextmanager
+    def _hiding_secrets(self) -> Iterator[None]:
+        """Keep the step's secrets out of its log, and out of any error that leaves the block."""
+        with declaring([*self._plan.hidden, *self._plan.secrets]), masking_output():
+            try:
+                yield
+            except (Exception, SystemExit) as error:
+                is_plain_exit = isinstance(error, SystemExit) and isinstance(error.code, int | None)
+                if is_plain_exit or not step_masker():
+                    raise
+                if not isinstance(error, HeadraceError):
+                    sys.stderr.write(masked(traceback.format_exc()))
+                kind = Stopped if isinstance(error, Stopped) else HeadraceError
+                replacement = kind(explain(error, self._reporter.component))
+                replacement.exit_code = getattr(error, "exit_code", 1)
+                raise replacement from None
+
+    def _run_turns(self) -> Any:
+        plan, sources = self._plan, self._sources
+        with self._reporter.preparing(sources.index):
             os.environ.update({GPUS_VARIABLE: str(plan.gpus), RUN_VARIABLE: sources.run["id"]})
             if plan.cache and not plan.launch:  # a launcher leaves it to its workers, which have the step's image
                 self._cache = StepCache(self._name, self.component, plan)
@@ -123,15 +150,16 @@ class CompiledStep:
                 record.summary, record.warnings, is_hit = chief.summary, chief.warnings, chief.state == "cached"
             if Team.current().is_chief:
                 self._hand_over(call, outputs, value_files, subfolder)
-            report.outputs = outputs
-            record.values = {name: value for name, value in outputs.items() if name not in call.targets}
+            values = {name: value for name, value in outputs.items() if name not in call.targets}
+            record.values = step_masker().named(values)
+            report.outputs = outputs | record.values
             if self._plan.records:
                 record.artifacts = self._contract.output_uris(self._flags, call.targets)
             record.state = "cached" if is_hit else "succeeded"
         self.was_cached &= is_hit
         if is_hit and subfolder:
             events.note(f"item {self._sources.index} was served from the cache")
-        return outputs
+        return report.outputs
 
     def _read_call(self, subfolder: str) -> tuple[Call, dict[str, str]]:
         """Also the file for each value that the platform takes by itself."""

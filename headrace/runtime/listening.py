@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from headrace import events
-from headrace.storage.store import without_secrets
+from headrace.runtime.error_text import masked
 
 _files: list[BinaryIO] = []  # one for each listener. A fork shares them
 
@@ -41,9 +41,10 @@ def listening() -> Iterator[Said]:
 
 
 def _print_and_keep(event: events.Event) -> None:
+    event = event | {"text": masked(str(event["text"]))}
     events.print_event(event)
     if event["event"] in ("summary", "warning"):
-        line = json.dumps([event["event"], without_secrets(str(event["text"]))]).encode() + b"\n"
+        line = json.dumps([event["event"], event["text"]]).encode() + b"\n"
         for file in _files:
             with suppress(OSError):  # a full disk must not hide the step's own error
                 file.write(line)

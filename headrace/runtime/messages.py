@@ -13,7 +13,7 @@ from typing import Any
 
 from headrace import events
 from headrace.errors import HeadraceError
-from headrace.storage.store import without_secrets
+from headrace.runtime.error_text import masked
 
 MAX_BYTES = 1_024
 
@@ -43,7 +43,7 @@ def write_shapes(shapes: Any) -> None:
 
 
 def write_failure(reason: str) -> None:
-    reason = without_secrets(reason).encode(errors="replace")[:MAX_BYTES].decode(errors="ignore")
+    reason = masked(reason).encode(errors="replace")[:MAX_BYTES].decode(errors="ignore")
     _write("failure", reason)
     while len((text := _failure_message(reason)).encode()) > MAX_BYTES:
         reason = reason[:-8]

@@ -46,7 +46,7 @@ class Plan:
     setup: str = ""  # for the cache's key: a digest of the image's name and of the settings that change a result
     records: str = ""  # the root of the steps' records
     mlflow: str = ""  # a tracking URI
-    hidden: list[str] = field(default_factory=list)  # variables that hold secrets, which no report may repeat
+    hidden: list[str] = field(default_factory=list)  # variables that hold secrets, which no log or report may repeat
     pipeline: str = ""  # these three are names, for the record and for MLflow
     step: str = ""
     job: str = ""

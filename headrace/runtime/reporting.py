@@ -15,7 +15,6 @@ from headrace.runtime.plan import SOURCE, Plan
 from headrace.runtime.step import artifact_outputs, explain
 from headrace.runtime.step_records import StepRecord, now, write_record
 from headrace.runtime.workers import Team
-from headrace.storage.store import without_secrets
 
 
 @dataclass
@@ -34,7 +33,7 @@ def only_a_warning(consequence: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        events.warn(f"{consequence}: {without_secrets(explain(error, None))}")
+        events.warn(f"{consequence}: {explain(error, None)}")
 
 
 class Reporter:
@@ -81,7 +80,7 @@ class Reporter:
         record = report.record
         record.ended = now()
         if error:
-            record.state, record.error = "failed", without_secrets(explain(error, self.component))
+            record.state, record.error = "failed", explain(error, self.component)
         self._write(record)
         if self._plan.mlflow and self._is_chief:
             with only_a_warning("MLflow did not get this step"):

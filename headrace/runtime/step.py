@@ -8,12 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from headrace.errors import HeadraceError, Terminated, shorten, suggest
+from headrace.errors import HeadraceError, Terminated, suggest
 from headrace.graph.artifacts import Artifact
 from headrace.graph.command import Command
 from headrace.graph.component import SINGLE_OUTPUT, Component
 from headrace.graph.values import ValueType
 from headrace.runtime.commands import MAX_VALUE_BYTES, run_command
+from headrace.runtime.error_text import condense, masked
+from headrace.runtime.links import replace_links
 from headrace.runtime.messages import write_shapes
 from headrace.runtime.run_context import RUN_VARIABLE, Context, within
 from headrace.runtime.workers import Team
@@ -48,6 +50,7 @@ def execute(
     if not team.is_chief:
         return {}
     for name, kind in kinds.items():
+        replace_links(outputs[name].parent if kind.companions else outputs[name])
         if not (outputs[name].is_file() if kind.layout == "file" else outputs[name].exists()):
             raise HeadraceError(f"{component.name} ended without writing its output '{name}' ({kind.__name__}).")
     values = _value_outputs(component, returned)
@@ -69,18 +72,14 @@ def output_paths(component: Component, folder: Path) -> dict[str, Path]:
 
 
 def explain(error: BaseException, component: Component | None) -> str:
-    """A failure in one message. The traceback belongs in the log."""
+    """A failure in one message, without secrets. The traceback belongs in the log."""
     if isinstance(error, HeadraceError | Terminated):
-        return str(error)
+        return masked(str(error))
     if isinstance(error, MemoryError):
         return "ran out of memory."
     if (isinstance(error, OSError) and error.errno == errno.ENOSPC) or "No space left on device" in str(error):
         return "the disk is full. Free some space and run again."
-    text = describe_exception(error, component.file if component else None)
-    if "Graph execution error" in text:  # TensorFlow puts a stack trace first, and the cause last
-        lines = [line for line in text.splitlines() if line.strip() and not line.startswith((" ", "\t"))]
-        text = f"{type(error).__name__}: {' '.join(lines[2:] or lines)}"
-    return shorten(text, 1_000)
+    return condense(describe_exception(error, component.file if component else None), 1_000)
 
 
 def _value_outputs(component: Component, returned: Any) -> dict[str, Any]:

@@ -5,13 +5,15 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from headrace.errors import shorten
+from headrace.runtime.error_text import masked
+from headrace.runtime.masking import Masker
 from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.storage.manifest import MANIFEST
-from headrace.storage.store import without_secrets
 
 _MAX_KEY = 250
 _MAX_TEXT = 5_000  # a parameter may have 6,000 characters, and a tag on an older server 5,000
@@ -61,11 +63,12 @@ class Entries:
     def text(self, value: Any) -> str:
         """As MLflow can store it, without credentials."""
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-        for secret in self.secrets:
-            if len(secret) > 3:  # a shorter one would blot out parts of numbers and names
-                text = text.replace(secret, "***").replace(json.dumps(secret, ensure_ascii=False)[1:-1], "***")
-        text = _URL_PASSWORD.sub(r"\1***@", without_secrets(text))
+        text = _URL_PASSWORD.sub(r"\1***@", masked(self._masker.text(text)))
         return shorten(text.replace("\0", "").encode(errors="backslashreplace").decode(), _MAX_TEXT)
+
+    @cached_property
+    def _masker(self) -> Masker:
+        return Masker(self.secrets)
 
     def _add_value(self, names: Names, value: Any) -> None:
         points = list(_series(names, value) if isinstance(value, list) else _numbers(names, value))

@@ -46,8 +46,7 @@ def plan_reports(job: Job, program: Program, builder: ArgumentBuilder) -> None:
         job.places.append(Place(records_folder(plan.records), "the steps' records", writes=True, mounted=False))
     if profile.mlflow and not is_added(step):
         plan.mlflow, plan.pipeline = profile.mlflow, program.graph.name
-    if plan.records or plan.mlflow or wanted:
-        plan.hidden = sorted(step.secrets)
+    plan.hidden = sorted(step.secrets)
     if plan.records or plan.mlflow:
         plan.step, plan.job = step.name, job.name
         builder.add_run_fact("id")

@@ -33,7 +33,7 @@ spec:
   - container:
       args:
       - --headrace.plan
-      - '{"target":"argo"}'
+      - '{"target":"argo","hidden":["API_TOKEN"]}'
       - --name
       - API_TOKEN
       - --result
