@@ -1,13 +1,14 @@
 """Reading YAML into plain data, keeping each key's line and each unquoted scalar's text."""
 
-import codecs
 import re
+from contextlib import suppress
 from typing import Any
 
 import yaml
 
 from headrace.graph.faults import Fault, Faults, KeyPath, PipelineError, Place
 from headrace.graph.values import Text
+from headrace.text_encoding import usual_encoding_of
 
 MAX_BYTES = 2_000_000
 MAX_VALUES = 200_000  # after aliases are expanded
@@ -19,7 +20,7 @@ def read_yaml(content: bytes, file: str) -> tuple[Any, Faults]:
     if len(content) > MAX_BYTES:
         raise PipelineError([Fault(Place(file), f"the file is larger than {MAX_BYTES:,} bytes.")])
     # Editors indent with tabs, which YAML forbids.
-    text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), _decode(content))
+    text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), _decode(content, file))
     try:
         root = yaml.compose(text, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
@@ -32,13 +33,12 @@ def read_yaml(content: bytes, file: str) -> tuple[Any, Faults]:
     return reader.value(root, ()) if root else None, reader.faults
 
 
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
+def _decode(content: bytes, file: str) -> str:
+    encoding = usual_encoding_of(content)
+    if encoding:
+        with suppress(UnicodeDecodeError):  # only the start of a long file is judged
+            return content.decode(encoding)
+    raise PipelineError([Fault(Place(file), "the file's encoding is unknown. Save it as UTF-8.")])
 
 
 class _Reader:
