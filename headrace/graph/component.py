@@ -84,7 +84,9 @@ class Component:
         self._add_returned(hints.get("return", type(None)))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+        from headrace.graph.protection import call_safely  # which only a caller in Python needs
+
+        return call_safely(self, inspect.signature(self.function).bind(*args, **kwargs).arguments)
 
     def __repr__(self) -> str:
         return f"<component {self.name}>"

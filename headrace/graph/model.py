@@ -110,6 +110,7 @@ class Graph:
     steps: dict[str, Step] = field(default_factory=dict)  # each after those it needs
     outputs: dict[str, Reference] = field(default_factory=dict)
     schedule: ScheduleSpec | None = None
+    files: set[str] = field(default_factory=set)  # those that define it and the pipelines inside it
 
     @property
     def secrets(self) -> list[str]:

@@ -37,13 +37,16 @@ class Pipeline:
         self._document: Any = {"name": name, "description": description, "steps": {}}
         self._faults = Faults({(): _caller()})
         self.base = Path.cwd()  # where the document's relative paths start
+        self._files: set[str] = set()  # those that it was loaded from
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Pipeline":
         """Load a YAML file, a stock pipeline by name, or a Pipeline built in FILE.py or FILE.py:NAME."""
         name = os.fspath(source)
         if name.endswith(".py") or name.rpartition(":")[0].endswith(".py"):
-            return _load_python(name)
+            pipeline = _load_python(name)
+            pipeline._files.add(os.path.abspath(name if name.endswith(".py") else name.rpartition(":")[0]))
+            return pipeline
         stock = stock_pipelines()
         path = Path(name)
         if not path.is_file():
@@ -55,6 +58,7 @@ class Pipeline:
         with path.open("rb") as file:
             pipeline._document, pipeline._faults = read_yaml(file.read(MAX_BYTES + 1), name)
         pipeline.base = path.resolve().parent
+        pipeline._files.add(os.path.abspath(path))
         return pipeline
 
     def param(
@@ -153,16 +157,21 @@ class Pipeline:
             if source is None:
                 return find_component(str(use), folder)
             if isinstance(source, Path) and is_kubeflow_component(source):
+                files.add(os.path.abspath(source))
                 return read_kubeflow_component(source, given)
             if depth == _MAX_NESTING:
                 raise UsageError(f"pipelines use each other in a circle, or more than {_MAX_NESTING} deep.")
             if source not in built:
                 inner = source if isinstance(source, Pipeline) else Pipeline.load(source)
                 built[source] = Nested(inner._build(depth + 1, built), inner.base)
+            files.update(built[source].graph.files)
             return built[source]
 
+        files = set(self._files)
         faults = Faults(dict(self._faults.places), list(self._faults.found))
-        return build_graph(self._document, faults, self.base, self._default_name, find)
+        graph = build_graph(self._document, faults, self.base, self._default_name, find)
+        graph.files = files
+        return graph
 
     def _declare(self, section: str, name: str, spec: Any) -> None:
         entries = self._document[section] = self._document.get(section) or {}

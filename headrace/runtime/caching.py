@@ -21,11 +21,10 @@ from headrace.runtime.messages import read_message, restore_message
 from headrace.runtime.plan import Plan
 from headrace.runtime.reporting import only_a_warning
 from headrace.runtime.staging import pin_models, stage_inputs
-from headrace.runtime.standalone import staging_folder
 from headrace.runtime.step import artifact_outputs
 from headrace.runtime.team_decision import announcing, hear_decision
 from headrace.runtime.workers import Team
-from headrace.storage.publish import publish
+from headrace.storage.publish import publish, staging_folder
 
 Compute = Callable[[Call], dict[str, Any]]
 

@@ -46,7 +46,10 @@ def execute(
     team = Team.current()
     run = os.environ.get(RUN_VARIABLE, "")
     with within(Context(inputs, dict(outputs), checkpoints, run, team.index, team.size, dict(buckets or {}))):
-        returned = run_command(component, keywords) if isinstance(component, Command) else component(**keywords)
+        if isinstance(component, Command):
+            returned = run_command(component, keywords)
+        else:
+            returned = component.function(**keywords)
     if not team.is_chief:
         return {}
     for name, kind in kinds.items():

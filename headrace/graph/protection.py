@@ -1,0 +1,70 @@
+"""What a component's arguments name that no output may replace."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from headrace.graph.database_urls import database_file
+from headrace.graph.values import ValueType
+from headrace.storage.protection import Protected, Written, refuse_overwrites
+from headrace.storage.publish import replacing
+from headrace.usercode import split_reference
+
+if TYPE_CHECKING:
+    from headrace.graph.component import Component, Port
+
+
+def protected_by(port: "Port", value: Any, name: str) -> Iterator[Protected]:
+    """The places that one input reads. `name` is what a message calls the input."""
+    kind = port.type
+    if not isinstance(kind, ValueType):
+        for location in port.locations(value):
+            if isinstance(location, str | os.PathLike):
+                yield Protected(name, os.fspath(location), kind.companions)
+        return
+    if not isinstance(value, str | os.PathLike) or not (text := str(value)):
+        return
+    if kind.is_location:
+        if port.name == "registry":
+            yield Protected(f"the model registry {text}", text, is_closed=True)
+    elif kind.names_code(text):
+        yield Protected(name, str(split_reference(text)[0]))
+    elif kind.is_database and (file := database_file(text)):
+        yield Protected(name, file)
+    else:
+        looks_like_a_path = "." in text or "/" in text  # or a column's name would be taken for a file's
+        if (kind.may_be_folder and os.path.isdir(text)) or (looks_like_a_path and os.path.isfile(text)):
+            yield Protected(name, text)
+
+
+def protected_by_call(component: "Component", arguments: Mapping[str, Any]) -> Iterator[Protected]:
+    """A component's own file, and the places that its inputs read."""
+    yield Protected(f"the code of {component.name}", component.file)
+    for name, port in component.inputs.items():
+        if arguments.get(name) is not None:
+            yield from protected_by(port, arguments[name], f"input '{name}'")
+
+
+def call_safely(component: "Component", arguments: Mapping[str, Any]) -> Any:
+    """Call a component's function so that its outputs replace no input, and anything else only once it has ended."""
+    outputs = []
+    for name, port in component.outputs.items():
+        if not isinstance(port.type, ValueType) and isinstance(arguments.get(name), str | os.PathLike):
+            place = os.fspath(arguments[name])
+            is_folder = port.type.layout == "folder" or os.path.isdir(place)
+            outputs.append(Written(name, place, is_folder, port.type.companions))
+    refuse_overwrites(outputs, protected_by_call(component, arguments))
+    # What the function writes at a location of its own, such as `shards`, cannot wait for the rest of an output.
+    locations = [
+        Path(os.path.realpath(arguments[name]))
+        for name, port in component.inputs.items()
+        if isinstance(port.type, ValueType) and port.type.is_location and arguments.get(name)
+    ]
+    waiting = {
+        output.name: (output.location, output.companions)
+        for output in outputs
+        if not any(location.is_relative_to(os.path.realpath(output.location)) for location in locations)
+    }
+    with replacing(waiting) as stand_ins:
+        return component.function(**{**arguments, **stand_ins})
