@@ -41,6 +41,7 @@ class ModelManifest(Record):
     training: SerializeAsAny[Training]
     dataset: SerializeAsAny[DatasetManifest]
     decision: Decision | None = None
+    validation: dict[str, float] = {}  # the loss, and any accuracy, on the validation split
 
     def saved_model_in(self, folder: Path) -> Path:
         """A registry's version is itself the SavedModel, as TensorFlow Serving wants."""

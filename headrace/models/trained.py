@@ -13,6 +13,7 @@ import headrace.training  # noqa: F401 (sets what TensorFlow reads as it is impo
 from headrace.errors import HeadraceError, require
 from headrace.kinds.kind import Batch, Kind, joined
 from headrace.kinds.loading import kind_of, parse_dataset
+from headrace.kinds.table.misfits import allowing_drift
 from headrace.models.algorithm import Algorithm, find_algorithm
 from headrace.models.manifest import KERAS_FILE, ModelManifest
 from headrace.storage.fingerprint import fingerprint
@@ -52,16 +53,18 @@ class TrainedModel:
         """Of the weights, wherever and however the model is stored."""
         return fingerprint(self.algorithm.weights(self.folder, self.info))
 
-    def predict(self, data: Any, future: bool = False) -> Outputs:
+    def predict(self, data: Any, future: bool = False, allow_drift: Iterable[str] = ()) -> Outputs:
         """Predict from raw input. The result maps the model's outputs to NumPy arrays.
 
         The outputs are `label` and `probabilities`, `value`, or masks. For a table, `data` is a path, a pandas or
         Polars frame, a mapping of columns, or a list of rows. With `future`, a forecaster gives the columns that the
-        `predict` component writes.
+        `predict` component writes. A column that is unreadable, empty, recoded or on another scale is an error,
+        unless `allow_drift` names it.
         """
-        if future:
-            return {each.name: each.to_numpy() for each in pl.concat(self.kind.future(self, data))}
-        batches = list(self.predict_batches(self.kind.feed(data)))
+        with allowing_drift(allow_drift):
+            if future:
+                return {each.name: each.to_numpy() for each in pl.concat(self.kind.future(self, data))}
+            batches = list(self.predict_batches(self.kind.feed(data)))
         if not batches:
             return {each.name: np.zeros([0, *(size or 0 for size in each.shape[1:])]) for each in self.info.outputs}
         return joined(batches)
