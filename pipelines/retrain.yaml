@@ -63,6 +63,10 @@ params:
   slice_floor: {type: float, default: null, description: The same limit on `metric` in every slice.}
   slice_drop: {type: float, default: null, description: How far `metric` may fall behind the live model's in any slice.}
   any_format: {type: bool, default: false, description: 'Lets a model that is no SavedModel replace one, which TensorFlow Serving then cannot load.'}
+  evaluation: {type: uri, default: null, description: 'What evaluate wrote. The version keeps its figures and slices, and not its row-by-row predictions.'}
+  report: {type: uri, default: null, description: 'The report of evaluate, to keep with the version.'}
+  comparison: {type: uri, default: null, description: 'The report of compare_models, to keep with the version.'}
+  data_report: {type: uri, default: null, description: 'The report of validate_data, to keep with the version.'}
 steps:
   validate:
     use: validate_data
@@ -171,6 +175,10 @@ steps:
       verdict: $compare.verdict
       registry: $params.registry
       any_format: $params.any_format
+      evaluation: $params.evaluation
+      report: $params.report
+      comparison: $params.comparison
+      data_report: $params.data_report
 outputs:
   promoted: $register.promoted
   version: $register.version
