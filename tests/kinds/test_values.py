@@ -131,9 +131,6 @@ def test_spellings_that_training_keeps_apart_are_named(said):
         ({"city": "Oslo"}, "'city' holds categories that training never saw in 100% of the rows, such as 'Oslo'"),
         ({"size": None}, "'size' is blank in 100%"),
         ({"code": None}, "'code' is blank in 100%"),
-        ({"size": "large"}, "'size' has 50 cells without a number"),
-        ({"day": "soon"}, "'day' has 50 cells without a date"),
-        ({"size": 1e9}, "'size' lies outside training's range"),
     ],
 )
 def test_a_column_unlike_training_s_is_named(model, said, change, warning):

@@ -19,7 +19,7 @@ from headrace.engines.destination import Destination
 from headrace.engines.engine import Engine
 from headrace.errors import count, listing
 from headrace.formats.tables.output import write_csv
-from headrace.storage.places import Place, writing
+from headrace.storage.places import Place, delete_folder, writing
 
 
 @dataclass
@@ -65,6 +65,7 @@ class TableOutput(ExitStack):
         self.engine, self._destination = engine, destination
         if destination.shards:  # a folder of its own, where no earlier run's parts lie
             folder = engine.reachable(destination.shards) / f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:6]}"
+            self.push(lambda failure, *_: delete_folder(folder) if failure else None)  # no part outlives a failed step
         else:
             folder = self.enter_context(engine.scratch())
         self.parts = PartPlace(folder, format, escape)
@@ -119,7 +120,7 @@ def _join(parts: Sequence[Part], path: Path, format: str) -> None:
 class _Joiner(ExitStack):
     def __init__(self, path: Path, format: str) -> None:
         super().__init__()
-        self._file, self._format = self.enter_context(path.open("wb")), format
+        self._file, self._format = self.enter_context(writing(path)), format
         self._writer: Any = None
 
     def add(self, part: Part) -> None:

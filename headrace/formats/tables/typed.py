@@ -97,6 +97,8 @@ class TypedTable:
             return added
 
         if formulas.sql:
+            first = spelt_out(self.blocks.each[0].frame(list(columns)).head(_SAMPLE_ROWS))
+            formulas.settle((columns[values.name], values) for values in first)
             *_, added = self.blocks.map(extend)
             self.columns |= {each.name: each for each in added}
             self._stored |= {each.name: (DERIVED, at) for at, each in enumerate(added)}  # which the blocks share
