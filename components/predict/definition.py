@@ -43,7 +43,8 @@ def predict(
             end with a blank label give their times and the known columns.
         engine: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
         shards: A bucket prefix or a shared folder for the predictions as many files. `predictions` then lists them.
-        allow_drift: Columns to predict from even if they are unreadable, empty, recoded or on another scale.
+        allow_drift: Columns to predict from even if they are unreadable, empty, recoded or on another scale. For files
+            on another scale, image or array.
 
     Returns:
         rows: How many were written.

@@ -34,12 +34,17 @@ def allowing_drift(columns: Iterable[str]) -> Iterator[None]:
         _allowed.reset(token)
 
 
+def is_drift_allowed(name: str) -> bool:
+    """Whether the user has named this input in `allow_drift`."""
+    return name.casefold() in _allowed.get()
+
+
 def refuse_misfits(info: TableManifest, tallies: Tallies) -> None:
     """Raise an error that names each column whose values the model would misread."""
     faults = {}
     for feature, tally in tallies:
         name = feature.name.strip()
-        if name.casefold() in _allowed.get():
+        if is_drift_allowed(name):
             continue
         fault = _unreadable(feature, tally) or _empty(feature, tally)
         # A forecaster is meant for new series too, and measures the label by each window's own level.
