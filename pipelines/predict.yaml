@@ -13,7 +13,7 @@ params:
   future: {type: bool, default: false, description: 'For a series, write only the steps after its last label, as a row for each series and time. Rows at the end with a blank label give their times and the known columns.'}
   engine: {type: str, choices: [local, ray], default: local, description: 'ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.'}
   shards: {type: uri, default: null, description: A bucket prefix or a shared folder for the predictions as many files. `predictions` then lists them.}
-  allow_drift: {type: 'list[str]', default: [], description: 'Columns to predict from even if they are unreadable, empty, recoded or on another scale.'}
+  allow_drift: {type: 'list[str]', default: [], description: 'Columns to predict from even if they are unreadable, empty, recoded or on another scale. For files on another scale, image or array.'}
 steps:
   predict:
     use: predict

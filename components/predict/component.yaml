@@ -36,7 +36,7 @@ components:
       parameters:
         allow_drift:
           defaultValue: []
-          description: Columns to predict from even if they are unreadable, empty, recoded or on another scale.
+          description: Columns to predict from even if they are unreadable, empty, recoded or on another scale. For files on another scale, image or array.
           isOptional: true
           parameterType: LIST
         encoding:
@@ -201,7 +201,7 @@ root:
     parameters:
       allow_drift:
         defaultValue: []
-        description: Columns to predict from even if they are unreadable, empty, recoded or on another scale.
+        description: Columns to predict from even if they are unreadable, empty, recoded or on another scale. For files on another scale, image or array.
         isOptional: true
         parameterType: LIST
       encoding:
