@@ -9,6 +9,7 @@ import polars as pl
 
 from headrace import events
 from headrace.errors import HeadraceError, listing
+from headrace.formats.tables.amounts import is_same_scale
 from headrace.kinds.kind import require_unchanged
 from headrace.kinds.table.decoding import by_feature
 from headrace.kinds.table.features import FIRST_CODE, SLOT_LIMIT, Feature, encode, slot_count
@@ -33,13 +34,13 @@ def with_earlier_features(then: TableManifest, now: TableManifest) -> dict[str, 
     features = []
     for name, feature in old.items():
         own = new[name]
-        require_unchanged(
-            f"type of '{name}'", f"{feature.type} {feature.unit}".strip(), f"{own.type} {own.unit}".strip()
-        )
+        require_unchanged(f"type of '{name}'", feature.type, own.type)
+        if not is_same_scale(feature.unit, own.unit):
+            require_unchanged(f"unit of '{name}'", feature.unit or "none", own.unit or "none")
         require_unchanged(f"formula of '{name}'", then.derive.get(name), now.derive.get(name))
         if lost := {slot.part for slot in feature.slots} - {slot.part for slot in own.slots}:
             raise HeadraceError(f"the model to start from uses the {min(lost)} of '{name}', which is not stored here.")
-        notation = {key: getattr(own, key) for key in ("decimal", "date_order", "markers", "words")}
+        notation = {key: getattr(own, key) for key in ("decimal", "date_order", "markers", "words", "scaled")}
         features.append(replace(feature, **notation))
     # Their cells are part of each row's key, as a constant column's are.
     return {"features": features, "left_out": now.left_out | dict.fromkeys(unused, CONSTANT)}
