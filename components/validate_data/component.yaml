@@ -19,6 +19,7 @@
 #    val_data: str [Default: 'null']
 #    warn: dict [Default: {}]
 # Outputs:
+#    live_settings: dict
 #    passed: bool
 #    problems: list
 #    profile: system.Artifact
@@ -116,6 +117,8 @@ components:
             schemaTitle: system.HTML
             schemaVersion: '0.0.1'
       parameters:
+        live_settings:
+          parameterType: STRUCT
         passed:
           parameterType: BOOLEAN
         problems:
@@ -169,6 +172,8 @@ deploymentSpec:
         - '{{$.outputs.parameters[''problems''].output_file}}'
         - --warnings
         - '{{$.outputs.parameters[''warnings''].output_file}}'
+        - --live_settings
+        - '{{$.outputs.parameters[''live_settings''].output_file}}'
         - --in.executor
         - '{{$}}'
         command:
@@ -191,6 +196,10 @@ root:
           - outputArtifactKey: report
             producerSubtask: validate-data
       parameters:
+        live_settings:
+          valueFromParameter:
+            outputParameterKey: live_settings
+            producerSubtask: validate-data
         passed:
           valueFromParameter:
             outputParameterKey: passed
@@ -333,6 +342,8 @@ root:
           schemaTitle: system.HTML
           schemaVersion: '0.0.1'
     parameters:
+      live_settings:
+        parameterType: STRUCT
       passed:
         parameterType: BOOLEAN
       problems:

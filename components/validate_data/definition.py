@@ -1,4 +1,4 @@
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -16,6 +16,7 @@ class Validated(NamedTuple):
     passed: bool
     problems: list[str]
     warnings: list[str]
+    live_settings: dict[str, Any]
 
 
 @component(cache=False)
@@ -65,8 +66,10 @@ def validate_data(
         passed: Whether there are no problems.
         problems: The differences that should stop a run, each naming its column.
         warnings: The smaller ones.
+        live_settings: The live model's threshold, costs and quantiles, for `defaults` of train.
     """
     from headrace.errors import HeadraceError
+    from headrace.evaluation.decision_rules import live_settings
     from headrace.evaluation.drift import STOP, WARN
     from headrace.formats.tables.inference import ReadOptions
     from headrace.formats.tables.source import TableSource
@@ -84,4 +87,4 @@ def validate_data(
     problems, warnings = validate(source, options, registry, limits, ignore, profile, report)
     if problems and fail:
         raise HeadraceError("; ".join(problems) + ".")
-    return Validated(not problems, problems, warnings)
+    return Validated(not problems, problems, warnings, live_settings(registry) if registry else {})

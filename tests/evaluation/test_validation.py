@@ -18,9 +18,9 @@ def check(frame, against, **options):
 
 def test_two_random_halves_of_adult_pass_and_a_shifted_or_emptied_column_is_named(shared_data):
     adult = pd.read_csv(next(shared_data.glob("adult/*.csv")), skipinitialspace=True).sample(frac=1, random_state=0)
-    assert check(adult[::2], "nothing-yet") == (True, [], [])
+    assert check(adult[::2], "nothing-yet")[:3] == (True, [], [])
     reference, other = Path("profile.json").rename("first.json"), adult[1::2]
-    assert check(other, reference) == (True, [], [])
+    assert check(other, reference)[:3] == (True, [], [])
     (problem,) = check(other.assign(age=other.age + 15), reference).problems
     assert "'age' has shifted" in problem
     (problem,) = check(other.assign(occupation=None), reference).problems
@@ -61,7 +61,7 @@ def test_each_difference_is_named_once(churn, change, where, message):
 
 def test_thresholds_decide_and_later_dates_or_other_spellings_are_no_difference(churn):
     fresh = customers(3_000, seed=5).assign(joined="2031-01-01").rename(columns={"region": "REGION"})
-    assert check(fresh[fresh.columns[::-1]], churn / "model") == (True, [], [])
+    assert check(fresh[fresh.columns[::-1]], churn / "model")[:3] == (True, [], [])
     heavier = fresh.assign(**{"Body Mass (g)": fresh["Body Mass (g)"] + 250})
     assert (
         check(heavier, churn / "model").warnings
