@@ -101,7 +101,7 @@ class LeakCheck:
             by_column = [class_likeness(column, labels, weights) for column in columns]
             return list(np.maximum(by_column, _one_hot_likenesses(columns, labels)))
         if self._label.has_tags:
-            likenesses = flag_likeness(columns, labels).max(axis=1)
+            likenesses = _tag_likenesses(columns, labels)
             levels, codes = np.unique(np.packbits(labels, axis=1), axis=0, return_inverse=True)
         else:
             likenesses = np.array([number_likeness(column, labels) for column in columns])
@@ -117,6 +117,13 @@ class LeakCheck:
             return True
         own_words = [word for word in words_in(feature.name) if word not in words_in(self._label.name)]
         return _EARLIER.search(" ".join(own_words)) is not None
+
+
+def _tag_likenesses(columns: list[pl.Series], tags: np.ndarray) -> np.ndarray:
+    """A tag may well follow from a column, as "on sale" does. Columns that tell half of the tags are a copy."""
+    by_tag = flag_likeness(columns, tags)
+    told_share = (by_tag >= Likeness.NEAR).any(axis=0).mean()
+    return np.minimum(by_tag.max(axis=1), Likeness.COPY if told_share >= 0.5 else Likeness.CLOSE)
 
 
 def _one_hot_likenesses(columns: list[pl.Series], classes: np.ndarray) -> np.ndarray:
