@@ -5,6 +5,7 @@ import os
 from collections.abc import Generator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -13,6 +14,7 @@ from headrace.formats.tables.result_writer import Rows
 from headrace.storage.store import S3_KMS_KEY, without_secrets
 from headrace.storage.wrangler import import_awswrangler
 
+from .cancelling import cancelling
 from .statement import Statement
 
 _BATCH_ROWS = 20_000
@@ -43,20 +45,28 @@ def read_rows(database: str, statement: Statement, settings: AthenaSettings) -> 
         client = session.client("athena")
         if not settings.results:
             _check_has_results(client, workgroup)
-        frames = awswrangler.athena.read_sql_query(
-            statement.text("qmark"),
-            name,
-            params=[_literal(each) for each in statement.values],
-            paramstyle="qmark",
-            ctas_approach=False,  # which would need the right to create tables
-            chunksize=_BATCH_ROWS,
-            workgroup=workgroup,
-            s3_output=settings.results,
-            data_source=settings.catalog,
-            encryption=key and "SSE_KMS",
-            kms_key=key,
-            boto3_session=session,
-        )
+        with cancelling() as query:
+
+            def watch(parsed: dict[str, Any], **_: Any) -> None:
+                """awswrangler does not tell a query's id until it has ended, so it is taken from Athena's answer."""
+                if execution := parsed.get("QueryExecutionId"):
+                    query.started(f"the query {execution}", partial(_stop_query, session.region_name, execution))
+
+            session.events.register("after-call.athena.StartQueryExecution", watch)
+            frames = awswrangler.athena.read_sql_query(  # which returns once the query has ended
+                statement.text("qmark"),
+                name,
+                params=[_literal(each) for each in statement.values],
+                paramstyle="qmark",
+                ctas_approach=False,  # which would need the right to create tables
+                chunksize=_BATCH_ROWS,
+                workgroup=workgroup,
+                s3_output=settings.results,
+                data_source=settings.catalog,
+                encryption=key and "SSE_KMS",
+                kms_key=key,
+                boto3_session=session,
+            )
         columns: list[dict[str, str]] = []
         for frame in (each for each in frames if len(each)):
             # pandas renames a column whose name is repeated, so the names are Athena's own.
@@ -71,6 +81,15 @@ def read_rows(database: str, statement: Statement, settings: AthenaSettings) -> 
         raise HeadraceError("Athena needs a region. Give `region`, or set AWS_DEFAULT_REGION.") from None
     except (exceptions.ClientError, exceptions.BotoCoreError) as error:
         raise HeadraceError(f"{database}: {shorten(without_secrets(str(error)), 600)}") from None
+
+
+def _stop_query(region: str, execution: str) -> None:
+    import boto3
+    from botocore.config import Config
+
+    impatient = Config(connect_timeout=5, read_timeout=5, retries={"total_max_attempts": 2})
+    client = boto3.Session(region_name=region).client("athena", config=impatient)
+    client.stop_query_execution(QueryExecutionId=execution)
 
 
 def _check_has_results(client: Any, workgroup: str) -> None:

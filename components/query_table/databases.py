@@ -1,24 +1,39 @@
 """A query's rows from a SQL database, through SQLAlchemy."""
 
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy
 from sqlalchemy.exc import ArgumentError, NoSuchModuleError
 
-from headrace import events
 from headrace.errors import HeadraceError, require, shorten
 from headrace.formats.tables.result_writer import Rows
 from headrace.graph.database_urls import database_file
 
+from .cancelling import cancelling
 from .statement import Statement
 
 _DRIVERS = {"postgresql": "psycopg", "mysql": "pymysql", "mariadb": "pymysql"}
 _BATCH_ROWS, _BATCH_CELLS = 20_000, 400_000
+# For each database, a query whose answer is the command that cancels this connection's statement. Behind a pooler,
+# PostgreSQL's process may be serving another client by then, so the transaction must still be the same.
+_MYSQL_CANCEL = "SELECT CONCAT('KILL QUERY ', CONNECTION_ID())"
+_CANCEL_COMMANDS = {
+    "postgresql": (
+        "SELECT 'SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE pid = ' || pg_backend_pid() "
+        "|| ' AND xact_start = ' || quote_literal(now()::text)"
+    ),
+    "mysql": _MYSQL_CANCEL,
+    "mariadb": _MYSQL_CANCEL,
+}
+_COMPARES_BEFORE = re.compile(r"([<>=]|\b(between|and))[\s(]*$", re.IGNORECASE)
+_COMPARES_AFTER = re.compile(r"\s*([<>=!]|(not\s+)?between\b)", re.IGNORECASE)
 _TIME_WITH_ZONE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)")
 
 
@@ -26,15 +41,17 @@ def read_rows(database: str, statement: Statement, password: str | None) -> Gene
     engine, doing = _engine(database, password), f"cannot connect to {database.partition('?')[0]}"
     backend, style = engine.url.get_backend_name(), engine.dialect.paramstyle
     statement = replace(statement, values=[_bindable(each, backend) for each in statement.values])
-    _warn_of_text_times(statement, backend)
+    _refuse_text_times(statement, backend)
     try:
-        with engine.connect() as connection:  # which rolls back as it closes
+        # The connection rolls back as it closes. A result waits for the rest of its rows, so it is cancelled first.
+        with engine.connect() as connection, ExitStack() as cleanup:
             doing = "the query failed"
             _only_read(connection, backend)
-            result = connection.exec_driver_sql(
-                statement.text(style), statement.parameters(style), {"stream_results": True}
-            )
-            with result:
+            with _cancellable(connection, database, password):
+                result = connection.exec_driver_sql(
+                    statement.text(style), statement.parameters(style), {"stream_results": True}
+                )
+                cleanup.enter_context(result)
                 names = list(result.keys())
                 size = max(1, min(_BATCH_ROWS, _BATCH_CELLS // max(1, len(names))))
                 while rows := result.fetchmany(size):
@@ -78,6 +95,27 @@ def _only_read(connection: sqlalchemy.Connection, backend: str) -> None:
         connection.exec_driver_sql("PRAGMA query_only = ON")
 
 
+@contextmanager
+def _cancellable(connection: sqlalchemy.Connection, database: str, password: str | None) -> Iterator[None]:
+    """These servers go on with a statement whose client has gone, unless another connection cancels it."""
+    find_command = _CANCEL_COMMANDS.get(connection.dialect.name)
+    if not find_command:
+        yield
+        return
+    command = connection.exec_driver_sql(find_command).scalar_one()
+    with cancelling() as query:
+        query.started("the query", partial(_cancel, database, password, command))
+        yield
+
+
+def _cancel(database: str, password: str | None, command: str) -> None:
+    try:
+        with _engine(database, password).connect() as connection:
+            connection.exec_driver_sql(command)
+    except Exception as error:
+        raise HeadraceError(_reason(error, password)) from None
+
+
 def _bindable(value: Any, backend: str) -> Any:
     """Text is read as the type that it is compared with, but a column without a zone would ignore a time's offset."""
     if isinstance(value, list):
@@ -90,13 +128,16 @@ def _bindable(value: Any, backend: str) -> Any:
         return value
 
 
-def _warn_of_text_times(statement: Statement, backend: str) -> None:
-    for before, value in zip(statement.pieces, statement.values, strict=False):
-        is_converted = re.search(r"(date|datetime|julianday|unixepoch)\s*\(\s*$", before, re.IGNORECASE)
-        if backend == "sqlite" and isinstance(value, str) and _TIME_WITH_ZONE.fullmatch(value) and not is_converted:
-            events.warn(
-                f"SQLite compares {value} as text, letter by letter. To compare times, write "
-                "datetime(COLUMN) < datetime(:name)."
+def _refuse_text_times(statement: Statement, backend: str) -> None:
+    """SQLite has no type for times. As text, 06:00+02:00 comes after 05:00Z, and a T after any space."""
+    if backend != "sqlite":
+        return
+    for before, value, after in zip(statement.pieces, statement.values, statement.pieces[1:], strict=False):
+        is_compared = _COMPARES_BEFORE.search(before) or _COMPARES_AFTER.match(after)
+        if is_compared and isinstance(value, str) and _TIME_WITH_ZONE.fullmatch(value):
+            raise HeadraceError(
+                f"SQLite would compare {value} as text, letter by letter. To compare times, write "
+                "datetime(COLUMN) < datetime(:name). To compare text, write CAST(:name AS TEXT)."
             )
 
 

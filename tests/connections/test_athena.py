@@ -96,5 +96,5 @@ def test_a_failed_query_gives_athenas_reason(athena, monkeypatch):
 def test_only_a_query_on_athena_gets_its_rights_on_sagemaker(database):
     write("p.yaml", f"steps: {{q: {{use: query_table, with: {{database: '{database}', sql: SELECT 1}}}}}}")
     policy = compiled("sagemaker", "p.yaml")["iam-policy.json"]
-    for right in ("athena:StartQueryExecution", "workgroup/primary", "table/shop/*"):
+    for right in ("athena:StartQueryExecution", "athena:StopQueryExecution", "workgroup/primary", "table/shop/*"):
         assert (right in policy) == database.startswith("athena")

@@ -100,13 +100,13 @@ def test_faulty_settings_are_explained(database, settings, message):
     assert not list(Path().iterdir())
 
 
-def test_sqlite_warns_when_it_would_compare_a_time_as_text(shop, said):
+def test_sqlite_compares_a_time_as_text_only_on_request(shop):
     sql, moment = "SELECT 1 AS a WHERE '2027-03-01 01:00:00' < {}", "2027-03-01T01:30:00+01:00"
     with pytest.raises(HeadraceError, match="no rows"):
         query(shop, sql.format("datetime(:time)"), time=moment)
-    assert not said
-    query(shop, sql.format(":time"), time=moment)
-    assert any(line.startswith("warning: SQLite compares") for line in said)
+    with pytest.raises(HeadraceError, match=r"SQLite would compare .* as text.*datetime\(:name\)"):
+        query(shop, sql.format(":time"), time=moment)
+    assert len(query(shop, sql.format("CAST(:time AS TEXT)"), time=moment)) == 1
 
 
 @pytest.mark.parametrize(

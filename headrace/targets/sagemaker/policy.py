@@ -127,7 +127,7 @@ class Policies:
             workgroups.append(f"workgroup/{each.get('workgroup', 'primary') or '*'}")
             workgroups.append(f"datacatalog/{each.get('catalog', 'AwsDataCatalog') or '*'}")
             tables += ["catalog", f"database/{name}", f"table/{name}/*"]
-        running = "GetDataCatalog GetQueryExecution GetQueryResults GetWorkGroup StartQueryExecution"
+        running = "GetDataCatalog GetQueryExecution GetQueryResults GetWorkGroup StartQueryExecution StopQueryExecution"
         reading = "BatchGetPartition GetDatabase GetPartition GetPartitions GetTable"
         return [
             _allow("RunQueries", "athena", running, [self._arn("athena", each) for each in workgroups]),
