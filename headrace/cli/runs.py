@@ -229,9 +229,13 @@ def compare(names: tuple[str, ...], everything: bool, profile: str | None, as_js
     help="How many runs of each pipeline to keep. By default 10; with --older-than, 1.",
 )
 @click.option("--older-than", metavar="AGE", help="Remove only runs older than this, such as 30d or 12h.")
+@click.option("--registered", is_flag=True, help="Also remove old runs that made a version in a model registry.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
-def prune(keep: int | None, older_than: str | None, dry_run: bool) -> None:
-    """Remove old runs with their artifacts, logs and checkpoints, but nothing that a kept run needs."""
+def prune(keep: int | None, older_than: str | None, registered: bool, dry_run: bool) -> None:
+    """Remove old runs with their artifacts, logs and checkpoints, but nothing that a kept run needs.
+
+    A run that made a version in a model registry is kept.
+    """
     from headrace.graph.spec import read_duration
     from headrace.local.pruning import prune
 
@@ -243,6 +247,8 @@ def prune(keep: int | None, older_than: str | None, dry_run: bool) -> None:
     if not history.home.history.is_file():  # or this may not be a home at all
         click.echo(f"No runs yet in {history.home.root}.")
         return
-    done = prune(history, (1 if older_than else 10) if keep is None else keep, seconds, dry_run)
+    done = prune(history, (1 if older_than else 10) if keep is None else keep, seconds, dry_run, registered)
     verb = "Would remove" if dry_run else "Removed"
     click.echo(f"{verb} {count(len(done.runs), 'run')} and {done.bytes / 1e6:,.1f} MB; {count(done.kept, 'run')} kept.")
+    if done.kept_for_versions:
+        click.echo(f"That includes {count(done.kept_for_versions, 'older run')} that made a model version.")

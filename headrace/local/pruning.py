@@ -17,11 +17,15 @@ from headrace.local.records import RunRecord
 class Pruned:
     runs: list[str]
     kept: int
+    kept_for_versions: int  # of the kept runs, those that would have gone had they not made a model version
     bytes: int
 
 
-def prune(history: History, keep: int, older_than: float, dry_run: bool) -> Pruned:
-    """Keeps each pipeline's `keep` newest runs, all younger than `older_than` seconds, and all that are going."""
+def prune(history: History, keep: int, older_than: float, dry_run: bool, registered: bool = False) -> Pruned:
+    """Keeps each pipeline's `keep` newest runs, all younger than `older_than` seconds, and all that are going.
+
+    The run that made a model version is that version's lineage, so it goes only with `registered`.
+    """
     home, seen, now = history.home, Counter[str](), datetime.now(UTC)
     with home.stable(exclusive=True):
         kept, dropped = list[RunRecord](), list[RunRecord]()
@@ -29,6 +33,10 @@ def prune(history: History, keep: int, older_than: float, dry_run: bool) -> Prun
             seen[run.pipeline] += 1
             is_young = older_than and (now - datetime.fromisoformat(run.started)).total_seconds() < older_than
             (kept if seen[run.pipeline] <= keep or is_young or run.status == "running" else dropped).append(run)
+        oldest = min((datetime.fromisoformat(run.started) for run in kept), default=now).timestamp()
+        lineage = [] if registered else [run for run in dropped if _made_a_version(run)]
+        kept += lineage
+        dropped = [run for run in dropped if registered or not _made_a_version(run)]
         steps = [step for run in kept for step in run.steps.values()]
         # A cached step's files lie with the run that made them, and a parameter may name any run's.
         named = [[run.params for run in kept], [[step.outputs, step.log] for step in steps]]
@@ -37,7 +45,6 @@ def prune(history: History, keep: int, older_than: float, dry_run: bool) -> Prun
         entries = [
             path for each in ("runs/*/*", "logs/*/*", "checkpoints/*", "given/*") for path in home.root.glob(each)
         ]
-        oldest = min((datetime.fromisoformat(run.started) for run in kept), default=now).timestamp()
         spent = [
             path
             for path in entries
@@ -52,7 +59,12 @@ def prune(history: History, keep: int, older_than: float, dry_run: bool) -> Prun
                 shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
                 if not any(path.parent.iterdir()):
                     path.parent.rmdir()
-    return Pruned([run.id for run in dropped], len(kept), size)
+    return Pruned([run.id for run in dropped], len(kept), len(lineage), size)
+
+
+def _made_a_version(run: RunRecord) -> bool:
+    """Only the history is asked, since a registry may be out of reach. Every release has recorded these outputs."""
+    return any(step.outputs.get("promoted") is True and "version" in step.outputs for step in run.steps.values())
 
 
 def _paths(value: Any) -> Iterator[Path]:
