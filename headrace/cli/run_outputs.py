@@ -14,6 +14,8 @@ from headrace.errors import HeadraceError, UsageError, listing, suggest
 from headrace.graph.artifacts import ArrayManifest
 from headrace.graph.values import as_text
 from headrace.local.records import RunRecord, StepRecord
+from headrace.storage.manifest import MANIFEST
+from headrace.storage.protection import Protected, Written, refuse_overwrites
 from headrace.storage.publish import publish
 from headrace.targets.client import explained
 from headrace.targets.runs import Download, RemoteRun
@@ -23,7 +25,7 @@ def fetch_outputs(run: RunRecord | RemoteRun, wanted: Sequence[str], folder: Pat
     """Where each output went. Nothing appears in the folder unless all of them arrived."""
     outputs, downloads = _choose(run, wanted), _downloads(run)
     names = {name: _file_name(name) for name in outputs}
-    _refuse_existing([folder / name for name in names.values()], replace)
+    _refuse_harm(run, {name: folder / names[name] for name in outputs}, replace)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".fetching-", dir=folder) as scratch:
         arrived: dict[str, Path] = {}
@@ -36,12 +38,20 @@ def fetch_outputs(run: RunRecord | RemoteRun, wanted: Sequence[str], folder: Pat
         places = {name: folder / (names[name] + _extension(path)) for name, path in arrived.items()}
         if len(set(places.values())) < len(places):
             raise UsageError(f"two of {listing(places)} would get the same file name. Fetch them one at a time.")
-        _refuse_existing(list(places.values()), replace)
+        _refuse_harm(run, places, replace)
         for name, place in places.items():
-            if os.path.lexists(place):  # it goes with the scratch folder, and a link is not followed
-                place.rename(Path(tempfile.mkdtemp(dir=scratch), "replaced"))
-            arrived[name].rename(place)
+            _put(arrived[name], place, Path(scratch))
     return places
+
+
+def _put(source: Path, place: Path, scratch: Path) -> None:
+    """A link is replaced and not followed. Over an earlier artifact, the user's own files in its folder stay."""
+    if source.is_dir() and not place.is_symlink() and (place / MANIFEST).is_file():
+        publish(source, str(place), move=True)
+        return
+    if os.path.lexists(place) and (source.is_dir() or place.is_dir()):
+        place.rename(Path(tempfile.mkdtemp(dir=scratch), "replaced"))
+    source.replace(place)
 
 
 def _choose(run: RunRecord | RemoteRun, wanted: Sequence[str]) -> dict[str, Any]:
@@ -136,7 +146,15 @@ def _file_name(output: str) -> str:
     return name
 
 
-def _refuse_existing(places: list[Path], replace: bool) -> None:
-    if not replace and (taken := [place for place in places if os.path.lexists(place)]):
+def _refuse_harm(run: RunRecord | RemoteRun, places: Mapping[str, Path], replace: bool) -> None:
+    """Not even `replace` lets an output take the place of a registry, or of what a parameter of the run names."""
+    inputs = [
+        Protected(f"the run's parameter '{name}'", value)
+        for name, value in run.params.items()
+        if isinstance(value, str) and value.strip("./") and os.path.exists(value)
+    ]
+    for name, place in places.items():
+        refuse_overwrites([Written(name, str(place), place.is_dir())], inputs)
+    if not replace and (taken := [place for place in places.values() if os.path.lexists(place)]):
         verb = "exists" if len(taken) == 1 else "exist"
         raise UsageError(f"{listing(taken)} already {verb}. Name another folder, or give --replace.")

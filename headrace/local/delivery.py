@@ -32,6 +32,8 @@ def plan_delivery(graph: Graph, output: Destination | Mapping[str, Destination] 
     for name, place in output.items():
         if name not in graph.outputs:
             raise UsageError(f"pipeline '{graph.name}' has no output '{name}'.{suggest(name, graph.outputs, 'It has')}")
+        if not os.fspath(place):
+            raise UsageError(f"output '{name}' needs a place to go to.")
         try:
             if is_remote(place):
                 Remote.parse(str(place))

@@ -1,5 +1,6 @@
 """One component run by itself from flags, as a container's entry point does."""
 
+import os
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -9,6 +10,7 @@ from typing import Any
 from headrace.errors import require
 from headrace.graph.artifacts import Dataset
 from headrace.graph.component import Component
+from headrace.graph.protection import protected_by_call
 from headrace.graph.values import as_text
 from headrace.memory import preload
 from headrace.runtime.flags import Call
@@ -17,7 +19,23 @@ from headrace.runtime.staging import mounted, stage_inputs
 from headrace.runtime.step import artifact_outputs, execute
 from headrace.runtime.workers import Team
 from headrace.storage.locations import is_remote
-from headrace.storage.publish import publish, staging_folder
+from headrace.storage.protection import Written, refuse_overwrites
+from headrace.storage.publish import file_target, publish, staging_folder
+
+
+def check_targets(component: Component, call: Call) -> None:
+    """Refuse places for outputs that would replace an input, a registry or each other."""
+    kinds = artifact_outputs(component)
+    outputs = []
+    for name, target in call.targets.items():
+        kind = kinds.get(name)
+        if kind is None:
+            outputs.append(Written(name, file_target(target, f"{name}.json"), is_folder=False))
+        elif kind.layout == "folder" or (kind.layout == "any" and os.path.isdir(target)):
+            outputs.append(Written(name, target, is_folder=True))
+        else:
+            outputs.append(Written(name, file_target(target, name + kind.extension), False, kind.companions))
+    refuse_overwrites(outputs, protected_by_call(component, call.arguments))
 
 
 def run_standalone(component: Component, call: Call, split_outputs: Mapping[str, Path]) -> dict[str, Any]:

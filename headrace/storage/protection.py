@@ -84,6 +84,8 @@ def _harms(output: Written, protected: list[Protected], is_repeated: Callable[[W
             yield f"which {item.name} matches, as {item.location}"
         elif _shares_files(output, path, item):
             yield f"where a file of {item.name} lies"
+    if output.is_folder and os.path.isfile(output.location):
+        yield "which is a file, while the output is a folder"
 
 
 def _harms_inside(output: Written, relative: PurePosixPath, folder: Protected) -> Iterator[str]:

@@ -124,9 +124,7 @@ def _publish_folder(source: Path, target: Path, move: bool) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with _folder_beside(target) as new:
         in_parallel(lambda name: _transfer(source / name, new / name, move), names, "writing outputs")
-        if not target.exists():
-            new.rename(target)
-        elif not swap_folders(new, target, stale | set(names)):
+        if not swap_folders(new, target, stale | set(names)):
             _write_in_place(new, target, names, stale, move=True)
 
 

@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 _AT_FDCWD = -100
@@ -11,10 +12,14 @@ _RENAME_EXCHANGE = 2
 
 
 def swap_folders(new: Path, old: Path, replaced: Collection[str]) -> bool:
-    """Exchange two folders, and return whether the file system could.
+    """Put `new` in the place of `old`, which need not exist, and return whether the file system could.
 
     All that the old one holds besides the files named in `replaced` is the user's, and stays at its path.
     """
+    if not old.exists():
+        with suppress(OSError):  # a mounted bucket renames no folders
+            new.rename(old)
+        return not new.exists()
     rename = getattr(ctypes.CDLL(None), "renameat2", None)  # Linux only, and not on NFS
     if rename is None:
         return False

@@ -1,0 +1,93 @@
+"""Checking that a run's outputs, where the user wants them, replace nothing that the run needs."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from headrace.containers.engine import is_own_image
+from headrace.errors import HeadraceError
+from headrace.graph.binding import Binding
+from headrace.graph.command import Command
+from headrace.graph.model import Graph, Step
+from headrace.graph.protection import protected_by
+from headrace.graph.values import ValueType
+from headrace.local.history import History
+from headrace.local.records import RunRecord
+from headrace.runtime.bundles import own_files
+from headrace.runtime.command_files import local_files
+from headrace.storage.protection import Protected, Written, refuse_overwrites
+from headrace.storage.publish import file_target
+
+StepOutputs = Mapping[str, Mapping[str, Any]]
+
+
+def check_places(binding: Binding, history: History, run: RunRecord, places: Mapping[str, str]) -> None:
+    """Raise a UsageError if an output would replace an input, the pipeline's code, a registry or another output.
+
+    Call it before the run, and again after it, since steps may choose inputs as they run.
+    """
+    if not places:
+        return
+    graph = binding.graph
+    outputs = {name: step.outputs for name, step in run.steps.items()}
+    written = [_written(graph, name, place, run.outputs.get(name)) for name, place in places.items()]
+
+    def is_repeated(output: Written) -> bool:
+        return any(
+            earlier.pipeline == graph.name
+            and earlier.delivered.get(output.name) == output.location
+            and all(earlier.params.get(name) == binding.params.get(name) for name in graph.uri_params)
+            for earlier in history.recent(-1)
+        )
+
+    protected = [Protected(f"the pipeline's file {Path(file).name}", file) for file in sorted(graph.files)]
+    for step in graph.steps.values():
+        protected += _inputs(binding, step, outputs)
+        protected += [Protected(f"a file of step '{step.name}'", str(file)) for file in _code_files(step)]
+    protected.append(Protected("the run history", str(history.home.history)))
+    protected.append(Protected("the run history", str(history.home.root / "runs"), is_closed=True))
+    refuse_overwrites(written, protected, is_repeated)
+
+
+def _written(graph: Graph, name: str, place: str, made: Any) -> Written:
+    """Where an output will lie. `made` is the run's own copy of it, or None before the run."""
+    port = graph.port(graph.outputs[name])
+    if isinstance(port.type, ValueType):
+        return Written(name, file_target(place, f"{name}.json"), is_folder=False)
+    if port.many or port.type.layout == "folder":
+        return Written(name, place, is_folder=True)
+    if port.type.layout == "any" and (os.path.isdir(made) if made else _names_a_folder(place)):
+        return Written(name, place, is_folder=True)
+    return Written(name, file_target(place, port.name + port.type.extension), False, port.type.companions)
+
+
+def _names_a_folder(place: str) -> bool:
+    """With a slash at its end, a place may only be meant to hold the output."""
+    return os.path.isdir(place) and not place.endswith(("/", "."))
+
+
+def _inputs(binding: Binding, step: Step, outputs: StepOutputs) -> Iterator[Protected]:
+    """What a step reads, as far as the parameters and `outputs` tell."""
+    turns = [step]
+    if step.loop:
+        with suppress(KeyError, HeadraceError):
+            turns = binding.turns(step, outputs)
+    for turn in turns:
+        for name in turn.inputs:
+            try:
+                value = binding.argument(turn, name, outputs)
+            except (KeyError, HeadraceError):  # it is not known yet, or the step will say what is wrong with it
+                continue
+            yield from protected_by(turn.component.inputs[name], value, binding.describe(turn, name))
+
+
+def _code_files(step: Step) -> set[Path]:
+    """The files that a command names, or a function's own file with what that imports from beside it."""
+    if isinstance(step.component, Command):
+        return local_files(step.component, is_own_image(step.image))
+    file = Path(step.component.file)
+    with suppress(SyntaxError, ValueError):  # a notebook's cell may have no file that parses
+        return own_files(file)
+    return {file}
