@@ -119,8 +119,12 @@ def test_arrays_on_another_scale_are_named(tf, said):
     model.predict(manifest)
     assert not warned(said)
     np.save("data/clips/7.npy", array * 32_768)
-    model.predict(["data/clips/7.npy", np.tile(array, (5, 1))])
-    assert warned(said, "another scale", "clips/7.npy") and warned(said, "first 30 steps", "array 1")
+    model.predict(["data/clips/7.npy", np.tile(array, (7, 1))])
+    assert warned(said, "another scale", "clips/7.npy") and warned(said, "first half", "array 1")
+    in_other_units = tones("other", 12, lambda array: array / 1_000)
+    with pytest.raises(HeadraceError, match=r"12 arrays seem to be on another scale.*`allow_drift`"):
+        predict(MODEL, in_other_units, Path("scored.csv"), Path("masks"))
+    assert predict(MODEL, in_other_units, Path("scored.csv"), Path("masks"), allow_drift=["array"]).rows == 12
     with pytest.raises(HeadraceError, match=r"different scales: the values of 1 array \(clips/7\.npy\)"):
         preprocess_arrays(manifest, DATASET)
     for number in range(1, 30, 3):  # all of the class b
@@ -165,3 +169,27 @@ def test_masks_and_copied_folders_are_no_classes():
     shutil.copytree(colour_folders(DATA, 10) / "red", "data/warm")
     with pytest.raises(HeadraceError, match=r"two classes 10 times.*multilabel"):
         preprocess_images(DATA, DATASET)
+
+
+def test_two_spellings_are_one_class():
+    colour_folders("data/train", 10)
+    colour_folders("data/test", 3, seed=1)
+    Path("data/test/red").rename("data/test/Red")
+    assert preprocess_images(DATA, DATASET).classes == ["green", "red"]
+    assert sorted(load_dataset(DATASET)["test"].labels) == [0, 0, 0, 1, 1, 1]
+
+    names = [path.relative_to("data/train").as_posix() for path in sorted(Path("data/train").rglob("*.png"))]
+    labels = [name.partition("/")[0] for name in names]
+    pd.DataFrame({"file": names, "label": [*labels[:-4], "RED", "Red", "red ", "Red"]}).to_csv(
+        "labels.csv", index=False
+    )
+    assert preprocess_images(Path("data/train"), DATASET, labels=Path("labels.csv")).classes == ["green", "red"]
+
+    square = [[2, 2, 12, 2, 12, 12, 2, 12]]
+    coco = {
+        "images": [{"id": number, "file_name": name} for number, name in enumerate(names)],
+        "categories": [{"id": 0, "name": "cat"}, {"id": 1, "name": "Cat"}],
+        "annotations": [{"image_id": n, "category_id": n % 2, "segmentation": square} for n in range(len(names))],
+    }
+    file = write("coco.json", json.dumps(coco))
+    assert preprocess_masks(Path("data/train"), DATASET, labels=file).classes == ["background", "cat"]

@@ -15,7 +15,6 @@ from headrace.datasets.manifest import DatasetManifest
 from headrace.datasets.marks import name_marks
 from headrace.datasets.moments import Scaling
 from headrace.datasets.rows import hash_ids
-from headrace.errors import count, listing
 from headrace.formats.galleries import TILE
 from headrace.formats.npy import fit_length, read_array
 from headrace.formats.tables.delimited import Skip
@@ -26,6 +25,7 @@ from headrace.kinds.arrays.raw_input import arrays_of, names_in, naming, require
 from headrace.kinds.arrays.scales import is_on_another_scale
 from headrace.kinds.arrays.spectrograms import Spectrogram
 from headrace.kinds.files.blocks import Reader, map_blocks, numbered
+from headrace.kinds.files.unusual import Unusual
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
 from headrace.kinds.request import Request
 from headrace.kinds.table.predictions import Selection, beside
@@ -92,30 +92,25 @@ class ArraysKind(Kind[ArraysManifest]):
             yield {"array": split.gather(np.arange(start, min(start + size, len(split))))[0]}
 
     def feed(self, data: Any) -> Iterator[Batch]:
-        return self._batches(arrays_of(data, self.info.array.path, self.info.array.open_shape))
+        unusual = Unusual("array")
+        yield from self._batches(arrays_of(data, self.info.array.path, self.info.array.open_shape), unusual)
+        unusual.stop_or_warn()
 
     def request_batches(self, request: Request) -> Iterator[Batch]:
         shape = self.info.array.open_shape
         cells = enumerate(request.field("array"))
-        return self._batches((f"example {at + 1:,}", sent_array(cell, at, shape)) for at, cell in cells)
+        unusual = Unusual("array")
+        yield from self._batches(((f"example {at + 1:,}", sent_array(cell, at, shape)) for at, cell in cells), unusual)
+        unusual.warn()
 
-    def _batches(self, arrays: Iterator[tuple[str, np.ndarray]]) -> Iterator[Batch]:
-        """Each array comes with its name, for the warnings about those that are unlike training's."""
+    def _batches(self, arrays: Iterator[tuple[str, np.ndarray]], unusual: Unusual) -> Iterator[Batch]:
+        """Each array comes with a name, which is added to `unusual` if the array is unlike training's."""
         info = self.info.array
-        cropped: list[str] = []
-        rescaled: list[str] = []
         for batch in self.in_batches(arrays):
-            cropped += [name for name, values in batch if values.shape[info.time_axis] > info.length]
-            rescaled += [name for name, values in batch if is_on_another_scale(values, info.magnitudes)]
+            unusual.examples += len(batch)
+            unusual.cropped += [name for name, values in batch if values.shape[info.time_axis] > 2 * info.length]
+            unusual.rescaled += [name for name, values in batch if is_on_another_scale(values, info.magnitudes)]
             yield {"array": np.stack([fit_length(values, info.time_axis, info.length) for _, values in batch])}
-        if cropped:
-            seen = f"the first {info.length:,} steps of {count(len(cropped), 'array')}"
-            events.warn(f"the model sees only {seen}: {listing(cropped, 3)}.")
-        if rescaled:
-            events.warn(
-                f"the values of {count(len(rescaled), 'array')} are on another scale than any in training: "
-                f"{listing(rescaled, 3)}."
-            )
 
     def write_predictions(self, model: Predictor, request: PredictRequest, output: TableOutput, future: bool) -> None:
         if future:
@@ -131,25 +126,29 @@ class ArraysKind(Kind[ArraysManifest]):
                 require_shape(values := read_array(content), self.info.array.open_shape)
             return name, values
 
-        def predict(reader: Reader, block: tuple[int, pl.DataFrame, list[Place]]) -> Part:
+        def predict(reader: Reader, block: tuple[int, pl.DataFrame, list[Place]]) -> tuple[Part, Unusual]:
             number, rows, own = block
-            batches = self._batches(reader.map(read, own, names_in(rows[column])))
+            unusual = Unusual("array")
+            batches = self._batches(reader.map(read, own, names_in(rows[column])), unusual)
             found = pl.concat(map(self.task.columns, model.predict_batches(batches)))
-            return parts.write(number, [beside(rows, found)])
+            return parts.write(number, [beside(rows, found)]), unusual
 
         # A block of the manifest names far more than a block of arrays, so it is read here and cut again.
         rows_before = blocks_before = 0
+        total = Unusual("array")
         for batch in source.batches():
             rows, located = kept(batch.frame), []
             for number, name in enumerate(names_in(rows[column]), rows_before):
                 with naming(name, number):
                     located.append(files.locate(name))
             blocks = numbered(self.most_in_a_batch, rows, located, first=blocks_before)
-            for part in map_blocks(output.engine, predict, blocks, "predicting"):
+            for part, unusual in map_blocks(output.engine, predict, blocks, "predicting"):
                 output.add(part)
+                total.add(unusual)
             rows_before, blocks_before = rows_before + len(rows), blocks_before + len(blocks)
         for note in source.new_notes():
             events.note(note)
+        total.stop_or_warn()
 
     def file_names(self, split: Split) -> pl.Series:
         return split.rows([self.info.array.path]).to_series()

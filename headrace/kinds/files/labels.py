@@ -1,6 +1,7 @@
 """Files' labels, from their class folders or from a table that names them."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from headrace import events
+from headrace.datasets.class_names import merge_spellings
 from headrace.datasets.given_splits import NO_SPLIT, given_splits
 from headrace.datasets.keys import hash_texts
 from headrace.datasets.label import Label
@@ -59,7 +61,8 @@ def labelled_files(data: Tree, given: Mapping[str, Tree], kind: FileType, source
     for name in (name for name, value in unusable.items() if value):
         more = f" With class folders it can be {SUBFOLDER}, the folder inside the class's." if name == "group" else ""
         raise HeadraceError(f"`{name}` is about the table in `labels`, and none is given.{more}")
-    classes, codes = np.unique([file.label for file in found], return_inverse=True)
+    class_of = merge_spellings(Counter(file.label for file in found), data.name)
+    classes, codes = np.unique([class_of[file.label] for file in found], return_inverse=True)
     arrays: dict[str, np.ndarray] = {"labels": codes.astype(np.int32)}
     rows = pl.DataFrame({"label": classes[codes]})
     if source.group:

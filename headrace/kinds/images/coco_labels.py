@@ -1,6 +1,7 @@
 """A COCO file as a table of labels: each image has the categories of its objects."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,10 +10,19 @@ from pathlib import Path, PurePosixPath
 import polars as pl
 
 from headrace import events
+from headrace.datasets.class_names import merge_spellings
 from headrace.datasets.given_splits import splits_by_name
 from headrace.datasets.splits import SPLITS
-from headrace.formats.coco import coco_files, read_coco
+from headrace.formats.coco import CocoImage, coco_files, read_coco
 from headrace.kinds.files.labels import LabelSource
+from headrace.storage.places import Place
+
+
+def read_categories(files: dict[str, Place]) -> list[CocoImage]:
+    """The images of COCO files, with one spelling for each category."""
+    images = read_coco(files)
+    class_of = merge_spellings(Counter(name for image in images for name, _ in image.objects), "categories")
+    return [replace(image, objects=[(class_of[name], drawn) for name, drawn in image.objects]) for image in images]
 
 
 @contextmanager
@@ -21,7 +31,7 @@ def as_table(source: LabelSource) -> Iterator[LabelSource]:
     if not files:
         yield source
         return
-    images = read_coco(files)
+    images = read_categories(files)
     tags = [sorted({name for name, _ in image.objects}) for image in images]
     task = source.task if source.task != "auto" else "classification" if {*map(len, tags)} == {1} else "multilabel"
     events.note(f"each image has the categories of its objects in {', '.join(files)}, for the task {task}")

@@ -18,6 +18,7 @@ from headrace.formats.pictures import decode, png_bytes
 from headrace.formats.tables.parts import Part, TableOutput
 from headrace.kinds.files.blocks import Reader, content_of, map_blocks, numbered
 from headrace.kinds.files.folders import IMAGES, path_text
+from headrace.kinds.files.unusual import Unusual
 from headrace.kinds.images.decoded import ImageInfo, pixels_key
 from headrace.kinds.images.raw_input import ImageChecker, image_contents, sent_image
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
@@ -74,8 +75,9 @@ class ImagesKind(Kind[ImagesManifest]):
         checker = ImageChecker(self.info.image)
         for batch in self.in_batches(image_contents(data, checker)):
             names, contents = zip(*batch, strict=True)
+            checker.unusual.examples += len(batch)
             yield {"image": list(contents), "+file": np.array(names, dtype=object)}
-        checker.warn()
+        checker.unusual.stop_or_warn()
 
     @property
     def most_in_a_batch(self) -> int:
@@ -85,7 +87,7 @@ class ImagesKind(Kind[ImagesManifest]):
         checker = ImageChecker(self.info.image)
         contents = (sent_image(cell, at, checker) for at, cell in enumerate(request.field("image")))
         yield from ({"image": np.array(batch, object)} for batch in self.in_batches(contents))
-        checker.warn()
+        checker.unusual.warn()
 
     def blank_batch(self) -> Batch:
         return {"image": np.array([png_bytes(np.zeros((8, 8, 3), np.uint8))], object)}
@@ -95,25 +97,30 @@ class ImagesKind(Kind[ImagesManifest]):
             self.future(model, request)  # which refuses
         files, parts = self.files_to_predict(request, output.engine), output.parts
 
-        def predict(reader: Reader, block: tuple[int, list[str], list[Place]]) -> Part:
+        def predict(reader: Reader, block: tuple[int, list[str], list[Place]]) -> tuple[Part, Unusual]:
             number, names, own = block
-            found = pl.concat(map(self.task.columns, self.predict_files(model, reader, own)))
-            return parts.write(number, [pl.DataFrame({"file": names}).hstack(found)])
+            answers, unusual = self.predict_files(model, reader, own)
+            found = pl.concat(map(self.task.columns, answers))
+            return parts.write(number, [pl.DataFrame({"file": names}).hstack(found)]), unusual
 
         blocks = numbered(self.most_in_a_batch, list(map(path_text, files)), list(files.values()))
-        for part in map_blocks(output.engine, predict, blocks, "predicting"):
+        total = Unusual("image")
+        for part, unusual in map_blocks(output.engine, predict, blocks, "predicting"):
             output.add(part)
+            total.add(unusual)
+        total.stop_or_warn()
 
     def files_to_predict(self, request: PredictRequest, engine: Engine) -> dict[Path, Place]:
         if request.keep:
             raise HeadraceError("`keep` names columns, and images have none. Each row has its file's name.")
         return IMAGES.find(request.data, engine)
 
-    def predict_files(self, model: Predictor, reader: Reader, files: list[Place]) -> Iterator[Outputs]:
+    def predict_files(self, model: Predictor, reader: Reader, files: list[Place]) -> tuple[Iterator[Outputs], Unusual]:
+        """The outputs, and a record of the unusual images, which is complete once the outputs have been read."""
         checker = ImageChecker(self.info.image)
+        checker.unusual.examples = len(files)
         contents = reader.map(lambda source, file: checker.checked(str(file), content_of(source)), files, files)
-        yield from model.predict_batches({"image": batch} for batch in self.in_batches(contents))
-        checker.warn()
+        return model.predict_batches({"image": batch} for batch in self.in_batches(contents)), checker.unusual
 
     def file_names(self, split: Split) -> pl.Series:
         return split.rows(["file"]).to_series()

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from headrace import events
-from headrace.errors import HeadraceError, count, listing
+from headrace.errors import HeadraceError
 from headrace.formats.pictures import DEEP_MODES, Unreadable, decode, open_image, png_bytes, servable_bytes
 from headrace.kinds.files.folders import IMAGES
 from headrace.kinds.files.tree import Tree
+from headrace.kinds.files.unusual import Unusual
 from headrace.kinds.images.decoded import ImageInfo
 from headrace.kinds.images.scales import is_far_darker, scale_fault
 from headrace.kinds.request import bad_cell, content_of, is_list, numbers_of
@@ -27,7 +27,7 @@ class ImageChecker:
 
     def __init__(self, info: ImageInfo) -> None:
         self._info = info
-        self._dark: list[str] = []
+        self.unusual = Unusual("image")
 
     def checked(self, name: str, content: bytes) -> bytes:
         """The content in a form that the model decodes. `name` stands for it in messages."""
@@ -40,15 +40,8 @@ class ImageChecker:
         if fault := scale_fault(extent, levels):
             raise HeadraceError(f"{name} does not fit the model: {fault}. Store it as the training images were.")
         if is_far_darker(extent, levels, float(np.mean(self._info.mean))):
-            self._dark.append(name)
+            self.unusual.rescaled.append(name)
         return servable
-
-    def warn(self) -> None:
-        if self._dark:
-            events.warn(
-                f"far darker than the training images, and perhaps on another scale: "
-                f"{count(len(self._dark), 'image')}, {listing(sorted(self._dark), 3)}."
-            )
 
 
 def image_contents(data: Any, checker: ImageChecker) -> Iterator[tuple[str, bytes]]:

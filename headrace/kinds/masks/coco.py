@@ -12,12 +12,13 @@ from headrace.datasets.given_splits import splits_by_name
 from headrace.datasets.splits import TRAIN
 from headrace.engines.threads import in_threads
 from headrace.errors import HeadraceError, count, listing
-from headrace.formats.coco import CocoImage, coco_files, object_mask, read_coco
+from headrace.formats.coco import CocoImage, coco_files, object_mask
 from headrace.formats.pictures import MAX_PIXELS, Unreadable, open_image, png_bytes
 from headrace.kinds.files.blocks import Reader, Stretch, cut, map_blocks
 from headrace.kinds.files.folders import IMAGES, FoundFile, find_files
 from headrace.kinds.files.names import FileNames
 from headrace.kinds.files.tree import Tree
+from headrace.kinds.images.coco_labels import read_categories
 from headrace.kinds.masks.pairing import Pair, Pairs
 from headrace.storage.places import Place, writing
 from headrace.tasks.segmentation.outcome import BACKGROUND, IGNORED
@@ -27,7 +28,7 @@ def coco_pairs(data: Tree, given: Mapping[str, Tree], labels: Place, scratch: Pl
     """Each mask is written to `scratch`."""
     if not (files := coco_files(labels)):
         raise HeadraceError(f"`labels` must be a COCO file, whose name ends in .json, and {labels.name} is none.")
-    found, images = find_files(data, given, IMAGES, in_classes=False), read_coco(files)
+    found, images = find_files(data, given, IMAGES, in_classes=False), read_categories(files)
     classes = _classes(images, listing(files))
     matched, problems = _match(images, found)
     if not matched:

@@ -15,6 +15,7 @@ from headrace.formats.galleries import gallery
 from headrace.formats.tables.parts import Part, TableOutput
 from headrace.kinds.files.blocks import Reader, map_blocks, numbered
 from headrace.kinds.files.folders import path_text
+from headrace.kinds.files.unusual import Unusual
 from headrace.kinds.images.kind import ImagesKind, ImagesManifest
 from headrace.kinds.kind import Predictor, PredictRequest
 from headrace.kinds.masks.drawing import overlay, write_mask
@@ -44,17 +45,21 @@ class MasksKind(ImagesKind):
         files, parts = self.files_to_predict(request, output.engine), output.parts
         folder, masks = output.engine.reachable(output.place_for("masks", request.files)), _mask_names(files)
 
-        def predict(reader: Reader, block: tuple[int, list[Path], list[Place], list[Path]]) -> Part:
+        def predict(reader: Reader, block: tuple[int, list[Path], list[Place], list[Path]]) -> tuple[Part, Unusual]:
             number, names, own, own_masks = block
-            contents = (each for batch in self.predict_files(model, reader, own) for each in batch["mask_png"])
+            answers, unusual = self.predict_files(model, reader, own)
+            contents = (each for batch in answers for each in batch["mask_png"])
             for mask, content in zip(own_masks, contents, strict=True):
                 write_mask(decode_mask(content), self.label.classes, folder / mask)
             rows = {"file": list(map(path_text, names)), "prediction": list(map(path_text, own_masks))}
-            return parts.write(number, [pl.DataFrame(rows)])
+            return parts.write(number, [pl.DataFrame(rows)]), unusual
 
         blocks = numbered(self.most_in_a_batch, list(files), list(files.values()), masks)
-        for part in map_blocks(output.engine, predict, blocks, "predicting"):
+        total = Unusual("image")
+        for part, unusual in map_blocks(output.engine, predict, blocks, "predicting"):
             output.add(part)
+            total.add(unusual)
+        total.stop_or_warn()
         if not output.engine.is_local and isinstance(folder, Path):
             _require_here(folder, masks)
         if folder.parent == parts.folder:
