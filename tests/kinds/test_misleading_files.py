@@ -193,3 +193,15 @@ def test_two_spellings_are_one_class():
     }
     file = write("coco.json", json.dumps(coco))
     assert preprocess_masks(Path("data/train"), DATASET, labels=file).classes == ["background", "cat"]
+
+
+def test_an_image_that_was_saved_again_stays_with_its_original():
+    for number in range(60):
+        blobs = Image.fromarray(np.random.default_rng(number).integers(0, 256, (5, 5, 3), dtype=np.uint8))
+        picture = blobs.resize((120, 90), Image.Resampling.BICUBIC)
+        save(f"data/{number % 2}/{number}_a.png", picture)
+        save(f"data/{number % 2}/{number}_b.jpg", picture.resize((80, 60)), quality=70)
+    preprocess_images(DATA, DATASET)
+    dataset = load_dataset(DATASET)
+    held_out = pd.Series([*dataset["validation"].rows()["file"], *dataset["test"].rows()["file"]])
+    assert len(held_out) > 20 and set(held_out.str.partition("_")[0].value_counts()) == {2}

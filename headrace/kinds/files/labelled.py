@@ -50,10 +50,11 @@ class LabelledFiles:
         files, given = [self.files[at] for at in kept], None if self.given is None else self.given[kept]
         return replace(self, files=files, label=label, arrays=arrays, rows=self.rows[kept.tolist(), :], given=given)
 
-    def split(self, keys: Keys, shares: Shares, seed: int, source: str) -> Splits:
-        """By each file's group, or else by its content."""
+    def split(self, keys: Keys, split_keys: Keys, shares: Shares, seed: int, source: str) -> Splits:
+        """By each file's group, or else by its content. Equal files share `keys`, and near copies `split_keys`."""
         labels, groups = self.arrays["labels"], self.arrays.get("groups")
-        classes, units = labels if self.label.task == "classification" else None, keys if groups is None else groups
+        classes = labels if self.label.task == "classification" else None
+        units = split_keys if groups is None else groups
         if classes is not None:
             self._check_conflicts(keys, classes)
         splits = assign_splits(self.given, units, shares, seed, classes)

@@ -11,6 +11,7 @@ import numpy as np
 import xxhash
 
 from headrace import events
+from headrace.datasets.keys import Keys
 from headrace.datasets.moments import Moments, Scaling
 from headrace.datasets.shard_writer import ShardWriter
 from headrace.datasets.splits import SPLITS, TRAIN, Splits
@@ -28,6 +29,7 @@ from headrace.formats.pictures import (
     servable_bytes,
 )
 from headrace.kinds.files.blocks import Reader, Stretch, content_of, cut, map_blocks, map_files
+from headrace.kinds.images.copies import THUMBNAIL_SIDE, keys_of_originals, thumbnail_of
 from headrace.kinds.images.scales import scale_fault
 from headrace.storage.places import Place, delete_folder, size_of, writing
 
@@ -89,6 +91,7 @@ class _Found:
 
     numbers: list[tuple[int, ...]] = field(default_factory=list)  # of each that could be read: see `_decode_block`
     keys: list[int] = field(default_factory=list)
+    thumbnails: bytearray = field(default_factory=bytearray)
     problems: dict[int, str] = field(default_factory=dict)
     coloured: int = 0
     extents: dict[int, Extent] = field(default_factory=dict)  # of those with more than 8 bits
@@ -110,6 +113,7 @@ def _decode_block(size: int, levels: Levels, reader: Reader, block: tuple[int, S
             pixels.write(picture.pixels.tobytes())
             found.numbers.append((first + at, *picture.size, picture.orientation, size_of(files[at])))
             found.keys.append(pixels_key(picture.pixels))
+            found.thumbnails += thumbnail_of(picture.pixels)
             red, green, blue = (picture.pixels[::4, ::4, channel].tobytes() for channel in range(3))
             found.coloured += not red == green == blue
             if picture.extent:
@@ -188,16 +192,22 @@ class DecodedImages:
         numbers, keys = [], []
         extents: dict[int, Extent] = {}
         self._coloured = 0
+        self._thumbnails = bytearray()
         for found in map_blocks(engine, partial(_decode_block, self.size, self.levels), blocks, "decoding"):
             numbers.append(np.array(found.numbers, np.int64).reshape(-1, 5))
             keys.append(np.array(found.keys, np.uint64))
             self.problems |= found.problems
+            self._thumbnails += found.thumbnails
             self._coloured += found.coloured
             extents |= found.extents
         self._starts = np.cumsum([0, *map(len, keys)])  # the images before each scratch file's
         self.keys = np.concatenate(keys)
         self.kept, self.widths, self.heights, self.orientations, self._file_bytes = np.concatenate(numbers).T
         return extents
+
+    def split_keys(self) -> Keys:
+        """Like `keys`, but shared by an image and its copies at another quality or size."""
+        return keys_of_originals(self.keys, np.frombuffer(self._thumbnails, np.uint8).reshape(-1, THUMBNAIL_SIDE**2))
 
     def stored_bytes(self, splits: Splits) -> np.ndarray:
         return self._bytes_each + np.where(splits > TRAIN, self._file_bytes, 0)

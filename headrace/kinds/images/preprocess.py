@@ -46,7 +46,7 @@ def preprocess(
         problems = found.problems | {str(found.files[at].name): why for at, why in images.problems.items()}
         report_unusable(problems, len(paths) + len(found.problems), max_unusable)
         files = found.only(images.kept)
-        splits = files.split(images.keys, shares, seed, folder.name)
+        splits = files.split(images.keys, images.split_keys(), shares, seed, folder.name)
         rows, moments = files.rows_with(images.dimensions()), Moments()
         for own in write_shards(
             writer,

@@ -99,13 +99,14 @@ def preprocess(
 
         splits = np.full(len(masks), UNUSED, np.int8)
         if pairs[0].split is None:
-            splits[usable] = split_by_key(images.keys[usable], shares, seed)
+            splits[usable] = split_by_key(images.split_keys()[usable], shares, seed)
         else:
             own = split_by_folders(
                 np.where(usable, [each.split for each in pairs], UNUSED).tolist(), bool(given), "image"
             )
             assert own is not None
-            splits = without_copies(assign_splits(own, images.keys, shares, seed, None), images.keys, files, "image")
+            splits = assign_splits(own, images.split_keys(), shares, seed, None)
+            splits = without_copies(splits, images.keys, files, "image")
         label = Label(folder.name, "segmentation", _named(legend, source.names))
         check_split(splits, shares, f"{folder.name}, with {count(int(usable.sum()), 'pair')},", [], splits)
         rows, moments = pl.DataFrame(file_columns(files) | images.dimensions()), Moments()
