@@ -4,6 +4,8 @@ Polars' SQL accepts some expressions and gives them a meaning of its own. It com
 microseconds, and `member = 'yes'` is never true. Each rule here spells such an expression out, or refuses it.
 """
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Mapping
 from typing import ClassVar, NoReturn
@@ -21,11 +23,11 @@ _LOGARITHMS = ("ln", "log", "log2", "log10")
 _MAY_GIVE_NAN = ("sqrt", "pow", "power", "acos", "asin", "mod", "log1p")
 
 
-class _AsWritten(Postgres):
+class _AsWritten(Postgres):  # type: ignore[misc]
     """PostgreSQL's grammar, with each function left under its own name for Polars to look up."""
 
-    class Parser(Postgres.Parser):  # type: ignore[misc,valid-type]
-        FUNCTIONS: ClassVar[dict[str, Callable[..., exp.Expression]]] = {}
+    class Parser(Postgres.Parser):  # type: ignore[misc]
+        FUNCTIONS: ClassVar[dict[str, Callable[..., exp.Expr]]] = {}
 
 
 def spell_out(name: str, text: str, schema: Mapping[str, pl.DataType]) -> str:
@@ -58,7 +60,7 @@ class _Rewriter:
             _wrap(root.this, "({}) / INTERVAL '1 day'")
         return text if _sql(root) == before else _sql(root.this)
 
-    def _make_comparable(self, node: exp.Expression, operands: list[exp.Expression]) -> None:
+    def _make_comparable(self, node: exp.Expr, operands: list[exp.Expr]) -> None:
         """Bring values that are compared with each other, or that stand in for each other, to one type."""
         types = [self._type(operand) for operand in operands]
         texts = [operand for operand, kind in zip(operands, types, strict=True) if kind == pl.String]
@@ -73,7 +75,7 @@ class _Rewriter:
             elif kind == pl.String and has_number and all(map(_is_quoted_number, texts)):
                 operand.replace(_parse(operand.name))
 
-    def _mend_comparison(self, node: exp.Expression) -> None:
+    def _mend_comparison(self, node: exp.Expr) -> None:
         if not isinstance(node, _COMPARISONS):
             return
         if isinstance(node.left, _COMPARISONS) or isinstance(node.right, _COMPARISONS):
@@ -81,7 +83,7 @@ class _Rewriter:
         if isinstance(node, exp.EQ | exp.NEQ) and exp.Null() in (node.left, node.right):
             self._refuse(node, "is never true. Use IS NULL or IS NOT NULL")
 
-    def _mend_arithmetic(self, node: exp.Expression) -> None:
+    def _mend_arithmetic(self, node: exp.Expr) -> None:
         if not isinstance(node, exp.Add | exp.Sub | exp.Mul | exp.Div | exp.Mod):
             return
         is_sum = isinstance(node, exp.Add | exp.Sub)
@@ -104,7 +106,7 @@ class _Rewriter:
         if is_division and _may_be_zero(node.right) and not _reaches_the_result(node):
             _wrap(node.right, "NULLIF({}, 0)")
 
-    def _mend_function(self, node: exp.Expression) -> None:
+    def _mend_function(self, node: exp.Expr) -> None:
         if isinstance(node, exp.Cast):
             self._mend_cast(node)
         if isinstance(node, exp.Floor | exp.Ceil) and self._type(node.this) == pl.Duration:
@@ -135,23 +137,23 @@ class _Rewriter:
         elif node.to.is_type(*exp.DataType.NUMERIC_TYPES) and source.is_temporal():
             self._refuse(node, "makes a number of a date or time. Use extract, or subtract a date")
 
-    def _to_days(self, duration: exp.Expression) -> None:
+    def _to_days(self, duration: exp.Expr) -> None:
         """Between dates a number can only mean days. Between two times it may as well mean minutes or seconds."""
         differences = self._differences(duration)
         if not any(pl.Date in (self._type(node.left), self._type(node.right)) for node in differences):
             self._refuse(duration, "is a length of time without a unit. Divide it by one, such as INTERVAL '1 hour'")
         _wrap(duration, "(({}) / INTERVAL '1 day')")
 
-    def _differences(self, duration: exp.Expression) -> list[exp.Sub]:
+    def _differences(self, duration: exp.Expr) -> list[exp.Sub]:
         return [node for node in duration.find_all(exp.Sub) if self._type(node) == pl.Duration]
 
-    def _to_boolean(self, node: exp.Expression, text: exp.Expression) -> None:
+    def _to_boolean(self, node: exp.Expr, text: exp.Expr) -> None:
         meaning = BOOLEAN_SPELLINGS.get(text.name.lower()) if text.is_string else None
         if meaning is None:
             self._refuse(node, "mixes a boolean with a text. Use TRUE or FALSE, or the type category in `types`")
         text.replace(exp.Boolean(this=meaning == "true"))
 
-    def _to_text(self, value: exp.Expression) -> None:
+    def _to_text(self, value: exp.Expr) -> None:
         """As the table writes it: 7 and not 7.0, and a date without 00:00:00."""
         kind = self._type(value)
         if kind == pl.Duration:
@@ -161,18 +163,18 @@ class _Rewriter:
         elif kind.is_float():
             _wrap(value, "RTRIM(REPLACE(CAST({} AS TEXT) || ' ', '.0 ', ''))")
 
-    def _type(self, node: exp.Expression) -> pl.DataType:
+    def _type(self, node: exp.Expr) -> pl.DataType:
         """Null for what Polars cannot compute, which it will say itself when the formula runs."""
         try:
             return self._context.execute(f"SELECT ({_sql(node)}) AS result FROM t").collect_schema()["result"]
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
             return pl.Null()
 
-    def _refuse(self, node: exp.Expression, fault: str) -> NoReturn:
+    def _refuse(self, node: exp.Expr, fault: str) -> NoReturn:
         raise HeadraceError(f"in the formula of '{self._name}', {shorten(_sql(node))} {fault}.")
 
 
-def _alternatives(node: exp.Expression) -> list[list[exp.Expression]]:
+def _alternatives(node: exp.Expr) -> list[list[exp.Expr]]:
     """The groups of a node's operands that must have one type."""
     if isinstance(node, (*_COMPARISONS, exp.Between, exp.In)) or _function_name(node) in _CHOICES:
         return [list(node.iter_expressions())]
@@ -186,17 +188,17 @@ def _alternatives(node: exp.Expression) -> list[list[exp.Expression]]:
     return [[result for result in results if result], tested]
 
 
-def _is_quoted_number(node: exp.Expression) -> bool:
+def _is_quoted_number(node: exp.Expr) -> bool:
     return node.is_string and re.fullmatch(r"-?\d+(\.\d+)?", node.name) is not None
 
 
-def _may_be_zero(divisor: exp.Expression) -> bool:
+def _may_be_zero(divisor: exp.Expr) -> bool:
     if isinstance(divisor, exp.Literal):
         return float(divisor.name) == 0
     return _function_name(divisor) != "nullif"
 
 
-def _reaches_the_result(node: exp.Expression) -> bool:
+def _reaches_the_result(node: exp.Expr) -> bool:
     """Whether an infinity or NaN here stays one to the end, where it becomes a missing value."""
     while parent := node.parent:
         is_dividend = isinstance(parent, exp.Div) and node is parent.left
@@ -206,17 +208,17 @@ def _reaches_the_result(node: exp.Expression) -> bool:
     return True
 
 
-def _function_name(node: exp.Expression) -> str:
+def _function_name(node: exp.Expr) -> str:
     return node.name.lower() if isinstance(node, exp.Anonymous) else ""
 
 
-def _wrap(node: exp.Expression, template: str) -> None:
+def _wrap(node: exp.Expr, template: str) -> None:
     node.replace(_parse(template.format(_sql(node.unnest()))))
 
 
-def _parse(text: str) -> exp.Expression:
+def _parse(text: str) -> exp.Expr:
     return exp.maybe_parse(text, dialect=_AsWritten)
 
 
-def _sql(node: exp.Expression) -> str:
+def _sql(node: exp.Expr) -> str:
     return node.sql(dialect=_AsWritten, comments=False)
