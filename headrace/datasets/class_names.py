@@ -17,7 +17,7 @@ def merge_spellings(rows: Mapping[str, int], label: str) -> dict[str, str]:
     """Give each spelling the name of its class. `rows` tells how often each spelling occurs."""
     groups = _grouped(rows)
     letter_pairs = [key for key, spellings in groups.items() if len(key) == 1 and len(spellings) > 1]
-    names = {}
+    names: dict[str, str] = {}
     for key, spellings in groups.items():
         if len(key) == 1 and len(letter_pairs) >= _FEWEST_LETTERS:
             names |= {spelling: spelling for spelling in spellings}

@@ -69,6 +69,19 @@ def test_a_model_is_scored_on_an_export_that_spells_its_classes_otherwise(tf):
     assert json.loads(Path("verdict").read_text())["live_metrics"]["auc"] == pytest.approx(old["auc"])
 
 
+@pytest.mark.parametrize(("task", "metric"), [("classification", "auc"), ("multilabel", "pr_auc")])
+def test_a_model_that_learnt_two_spellings_is_scored_on_their_sum(task, metric, tf):
+    random = np.random.default_rng(1)
+    is_yes = X[:, 0] + random.normal(size=ROWS) / 2 > 0
+    labels = np.array(["no", "No", "yes", "Yes"])[2 * is_yes + random.integers(0, 2, ROWS)]
+    assert len(prepare(labels, folder="old", task=task, types={"y": "text"}).classes) == 4
+    train(Path("old"), Path("model"), algorithm="trees")
+    assert prepare(labels, task=task).classes == ["no", "yes"]
+    Path("evaluation").mkdir()
+    metrics = evaluate(Path("dataset"), Path("model"), Path("evaluation"), Path("report"))[0]
+    assert metrics[metric] > 0.85 and metrics["loss"] < 0.6  # half of the probability would give at least 0.69
+
+
 def poisson(mean):
     return np.random.default_rng(1).poisson(mean * np.exp(0.3 * X[:, 0])).clip(0, 15)
 

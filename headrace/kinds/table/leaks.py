@@ -123,7 +123,8 @@ def _tag_likenesses(columns: list[pl.Series], tags: np.ndarray) -> np.ndarray:
     """A tag may well follow from a column, as "on sale" does. Columns that tell half of the tags are a copy."""
     by_tag = flag_likeness(columns, tags)
     told_share = (by_tag >= Likeness.NEAR).any(axis=0).mean()
-    return np.minimum(by_tag.max(axis=1), Likeness.COPY if told_share >= 0.5 else Likeness.CLOSE)
+    limit = Likeness.COPY if told_share >= 0.5 else Likeness.CLOSE
+    return np.asarray(np.minimum(by_tag.max(axis=1), limit))
 
 
 def _one_hot_likenesses(columns: list[pl.Series], classes: np.ndarray) -> np.ndarray:

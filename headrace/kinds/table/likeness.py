@@ -37,7 +37,7 @@ def class_likeness(column: pl.Series, classes: np.ndarray, weights: np.ndarray) 
         .group_by("value", "class")
         .agg(pl.col("weight").sum(), rows=pl.len())
     )
-    class_count = np.count_nonzero(class_weights)
+    class_count = int(np.count_nonzero(class_weights))
     likeness = Likeness.NONE
     if class_count == 2:
         # One value may stand for a class and all others for the other, as a refund of 0 does for those who stayed.

@@ -50,7 +50,7 @@ class ClassificationOutcome(Outcome):
         for batch in batches:
             chances = np.zeros((len(batch["probabilities"]), len(codes)), batch["probabilities"].dtype)
             if len(set(classes)) < len(classes):  # it learnt two spellings of one class
-                np.add.at(chances, (slice(None), places), batch["probabilities"])
+                np.add.at(chances.T, places, batch["probabilities"].T)
             else:
                 chances[:, places] = batch["probabilities"]
             labels = self.labels[done:][: len(chances)]

@@ -38,8 +38,8 @@ class MultilabelOutcome(Outcome):
         for batch in batches:
             rows, done = slice(done, done + len(batch["tags"])), done + len(batch["tags"])
             if len(set(classes)) < len(classes):  # it learnt two spellings of one tag
-                np.logical_or.at(self.predicted, (rows, places), batch["tags"])
-                np.add.at(self.probabilities, (rows, places), batch["probabilities"])
+                np.logical_or.at(self.predicted[rows].T, places, batch["tags"].T)
+                np.add.at(self.probabilities[rows].T, places, batch["probabilities"].T)
                 self.probabilities[rows] = self.probabilities[rows].clip(max=1)
             else:
                 self.predicted[rows, places] = batch["tags"]
