@@ -23,6 +23,7 @@ from headrace.local.display import Display
 from headrace.local.history import History
 from headrace.local.home import Home
 from headrace.local.processes import Attempt
+from headrace.local.protection import check_places
 from headrace.local.records import RunRecord, StepRecord, new_run
 from headrace.local.running_step import RunningStep
 from headrace.local.serialization import pack
@@ -70,6 +71,7 @@ class Runner:
     def run(self) -> RunRecord:
         """Run to the end. Ctrl-C ends the steps and gives the status `interrupted`."""
         places = plan_delivery(self._graph, self._options.output)
+        check_places(self._binding, self._history, self._run, places)
         try:
             self._check()
         except HeadraceError as error:
@@ -130,6 +132,7 @@ class Runner:
 
     def _deliver(self, places: dict[str, str]) -> None:
         try:
+            check_places(self._binding, self._history, self._run, places)
             self._run.delivered = deliver(self._run, self._graph, places)
         except (HeadraceError, OSError) as error:
             self._run.status, self._run.error = "failed", f"cannot copy the outputs: {explain(error, None)}"
