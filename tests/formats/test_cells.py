@@ -194,13 +194,16 @@ def test_a_short_row_is_not_mended_by_splitting_a_quoted_cell():
         rows_read("data.csv")
 
 
-@pytest.mark.parametrize("format", ["csv", "xlsx", "parquet"])
+@pytest.mark.parametrize("format", ["csv", "xlsx", "parquet", "jsonl"])
 def test_repeated_names_are_read_as_distinct_ones(format):
     frame = table(NUMBERS).assign(again=-1.5, last=2.5)
     names = ["row", "x", "x.1", "y", "x", "x"]
     path = f"data.{format}"
     if format == "parquet":
         pyarrow.parquet.write_table(pa.Table.from_pandas(frame).rename_columns(names), path)
+    elif format == "jsonl":
+        lines = frame.rename(columns={"z": "x.1"}).to_json(orient="records", lines=True)
+        write(path, lines.replace('"again"', '"x"').replace('"last"', '"x"'))
     else:
         save = frame.to_csv if format == "csv" else frame.to_excel
         save(path, header=names, index=False)

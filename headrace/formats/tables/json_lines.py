@@ -1,6 +1,7 @@
 """JSON Lines, through Polars' parser."""
 
 import io
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -8,7 +9,7 @@ import polars as pl
 
 from headrace.errors import HeadraceError, shorten
 from headrace.formats.tables.columns import as_text, flatten
-from headrace.formats.tables.names import MAX_COLUMNS, too_many_columns
+from headrace.formats.tables.names import MAX_COLUMNS, distinct_names, too_many_columns
 from headrace.formats.tables.spans import Span
 from headrace.formats.tables.text import TextFile
 
@@ -56,6 +57,9 @@ class JsonLinesFile:
         for block in [span.read()] if span else self._text.blocks(quoted=False):
             if (keys := block.count(b'":', 0, block.find(b"\n") % (len(block) + 1))) > 5 * MAX_COLUMNS:
                 raise too_many_columns(f"a line of {self.name}", keys)
+            first_line = block[: block.find(b"\n") % (len(block) + 1)]
+            if _with_distinct_keys(first_line) != first_line:  # as in the export of a join; Polars would drop one
+                block = b"\n".join(map(_with_distinct_keys, block.split(b"\n")))
             if b"NaN" in block or b"Infinity" in block:
                 block = _NOT_JSON.sub(lambda found: found[1] or _IN_JSON[found[0]], block)
             if frames := list(self._read(block, line)):
@@ -80,6 +84,25 @@ class JsonLinesFile:
             if frame.width:  # lines that are all {} have rows but no columns from which to build a new frame
                 frame = flatten(frame)
             yield _with_text(frame, {name for name, dtype in frame.schema.items() if dtype == pl.Int128})
+
+
+def _with_distinct_keys(line: bytes) -> bytes:
+    """The line itself, unless one of its objects repeats a key."""
+    has_repeats = False
+
+    def to_object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        nonlocal has_repeats
+        if len(dict(pairs)) == len(pairs):
+            return dict(pairs)
+        has_repeats = True
+        keys, values = zip(*pairs, strict=True)
+        return dict(zip(distinct_names(keys), values, strict=True))
+
+    try:
+        row = json.loads(line, object_pairs_hook=to_object)
+    except (ValueError, RecursionError):  # the parser will name the line
+        return line
+    return json.dumps(row).encode() if has_repeats else line
 
 
 def _rejoined(frames: list[pl.DataFrame]) -> pl.DataFrame:
