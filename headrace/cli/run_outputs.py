@@ -154,7 +154,7 @@ def _refuse_harm(run: RunRecord | RemoteRun, places: Mapping[str, Path], replace
         if isinstance(value, str) and value.strip("./") and os.path.exists(value)
     ]
     for name, place in places.items():
-        refuse_overwrites([Written(name, str(place), place.is_dir())], inputs)
+        refuse_overwrites([Written(name, str(place), place.is_dir(), may_hold=False)], inputs)
     if not replace and (taken := [place for place in places.values() if os.path.lexists(place)]):
         verb = "exists" if len(taken) == 1 else "exist"
         raise UsageError(f"{listing(taken)} already {verb}. Name another folder, or give --replace.")

@@ -57,9 +57,9 @@ def _written(graph: Graph, name: str, place: str, made: Any) -> Written:
     if isinstance(port.type, ValueType):
         return Written(name, file_target(place, f"{name}.json"), is_folder=False)
     if port.many or port.type.layout == "folder":
-        return Written(name, place, is_folder=True)
+        return Written(name, place, is_folder=True, may_hold=False)
     if port.type.layout == "any" and (os.path.isdir(made) if made else _names_a_folder(place)):
-        return Written(name, place, is_folder=True)
+        return Written(name, place, is_folder=True, may_hold=False)
     return Written(name, file_target(place, port.name + port.type.extension), False, port.type.companions)
 
 

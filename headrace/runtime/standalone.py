@@ -32,7 +32,7 @@ def check_targets(component: Component, call: Call) -> None:
         if kind is None:
             outputs.append(Written(name, file_target(target, f"{name}.json"), is_folder=False))
         elif kind.layout == "folder" or (kind.layout == "any" and os.path.isdir(target)):
-            outputs.append(Written(name, target, is_folder=True))
+            outputs.append(Written(name, target, is_folder=True, may_hold=False))
         else:
             outputs.append(Written(name, file_target(target, name + kind.extension), False, kind.companions))
     refuse_overwrites(outputs, protected_by_call(component, call.arguments))

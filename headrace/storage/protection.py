@@ -33,6 +33,7 @@ class Written:
     location: str
     is_folder: bool
     companions: str = ""
+    may_hold: bool = True  # whether its folder may hold what is protected, as long as no file of that is replaced
 
 
 def refuse_overwrites(
@@ -72,6 +73,8 @@ def _harms(output: Written, protected: list[Protected], is_repeated: Callable[[W
     for item in protected:
         item_path = _resolved(item.location)
         is_inside = path.is_relative_to(item_path)
+        if output.is_folder and output.may_hold and path in item_path.parents:
+            continue
         if item_path.is_relative_to(path) or _is_same_file(output.location, item.location):
             yield f"which {_relation(path, item_path)} {item.name}"
         elif is_inside and item.is_closed:
@@ -128,7 +131,8 @@ def _registries_near(output: Written) -> Iterator[str]:
     else:
         path = Path(os.path.realpath(output.location))
         folders = [str(folder) for folder in (path, *path.parents)]
-        folders += [folder for folder, subfolders, _ in os.walk(path) if "_versions" in subfolders]
+        if not output.may_hold:
+            folders += [folder for folder, subfolders, _ in os.walk(path) if "_versions" in subfolders]
     for folder in folders:
         try:
             found = is_registry(folder)

@@ -27,10 +27,11 @@ from headrace.storage.swapping import swap_folders
 _SPARE_COPIES = f"{SCRATCH}/replacing/"
 
 
-def publish(source: Path, target: str, move: bool = False, companions: str = "") -> str:
+def publish(source: Path, target: str, move: bool = False, companions: str = "", is_shared: bool = False) -> str:
     """Returns where it went. A file goes inside a target that is a folder or ends in a slash.
 
     The files in or below its folder whose extension is `companions` go first, to the same places beside it.
+    `is_shared` says that a local folder is more than the artifact's own, as a project's folder is.
     """
     if source.is_file():
         target = file_target(target, source.name)
@@ -38,7 +39,7 @@ def publish(source: Path, target: str, move: bool = False, companions: str = "")
     elif is_remote(target):
         _publish_prefix(source, Remote.parse(target))
     else:
-        _publish_folder(source, Path(os.path.realpath(target)), move)
+        _publish_folder(source, Path(os.path.realpath(target)), move, is_shared)
     return target
 
 
@@ -66,7 +67,13 @@ def replacing(outputs: Mapping[str, tuple[str, str]]) -> Iterator[dict[str, Path
         for name, stand_in in stand_ins.items():
             place, companions = outputs[name]
             if stand_in.exists():
-                publish(stand_in, os.path.realpath(place), True, companions)
+                publish(
+                    stand_in,
+                    os.path.realpath(place),
+                    True,
+                    companions,
+                    Path.cwd().is_relative_to(Path(place).resolve()),
+                )
 
 
 def staging_folder(target: str | None) -> tempfile.TemporaryDirectory[str]:
@@ -111,14 +118,17 @@ def _publish_file(source: Path, target: str, move: bool, companions: str) -> Non
                 partial.replace(place)
 
 
-def _publish_folder(source: Path, target: Path, move: bool) -> None:
+def _publish_folder(source: Path, target: Path, move: bool, is_shared: bool) -> None:
     """Build the new folder beside the old one, and let them change places in one step."""
     names = _file_names(source)
     manifest = target / MANIFEST
-    stale = _stale_files(manifest.read_bytes() if manifest.is_file() else b"", source, names) | {EMPTY, INCOMPLETE}
-    stale -= set(names)
+    stale = _stale_files(manifest.read_bytes() if manifest.is_file() else b"", source, names)
+    if is_shared:  # a manifest that was written in such a folder may list all that lay there
+        own_folders = {name.partition("/")[0] for name in names}
+        stale = {name for name in stale if name.partition("/")[0] in own_folders}
+    stale = (stale | {EMPTY, INCOMPLETE}) - set(names)
     _refuse_clashes(target, names, stale)
-    if not _can_be_swapped(target):
+    if is_shared or not _can_be_swapped(target):
         _write_in_place(source, target, names, stale, move)
         return
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -91,8 +91,9 @@ def test_a_harmful_place_is_refused_before_any_work(data, outputs, message):
         headrace.run("p.yaml", {"data": data}, output=outputs)
     with pytest.raises(HeadraceError, match=message):
         step(data=data, **places)
-    with pytest.raises(HeadraceError, match=message):
-        make(Path(data), Path(places["table"]), Path(places["model"]))
+    if "holds" not in message:  # in Python, a folder is often one to add files to
+        with pytest.raises(HeadraceError, match=message):
+            make(Path(data), Path(places["table"]), Path(places["model"]))
     assert {name: content for name, content in contents().items() if "__pycache__" not in name} == before
 
 
