@@ -6,7 +6,7 @@ params:
   data: {type: uri, description: A table with a row for each array. The files lie in or below its folder.}
   label: {type: str, default: label, description: The manifest's column to predict.}
   path: {type: str, default: null, description: 'The column of file names, relative to the manifest. By default, the one that names .npy files.'}
-  task: {type: str, choices: [auto, classification, regression], default: auto, description: 'auto takes text, or up to 20 whole numbers, as classes.'}
+  task: {type: str, choices: [auto, classification, regression], default: auto, description: 'auto takes text and codes as classes, and counts as numbers.'}
   group: {type: str, default: null, description: 'A column whose arrays stay in one split, such as a speaker.'}
   time_axis: {type: int, default: null, description: 'The axis to pad or crop. By default the one whose size varies, else the first.'}
   length: {type: int, default: null, description: 'The size of that axis. By default, enough for 99% of the training arrays.'}

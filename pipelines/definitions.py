@@ -17,7 +17,7 @@ Document = dict[str, Any]
 
 _RENAMED = {"model_fn": "model"}
 _DESCRIPTIONS = {"seed": "Chooses the split, the first weights and the order of examples."}
-_NOT_PARAMETERS = ("settings", "checkpoint_seconds", "tensorboard")  # of train; --set reaches them
+_NOT_PARAMETERS = ("settings", "defaults", "checkpoint_seconds", "tensorboard")  # of train; --set reaches them
 _FOR_BACKBONES = ("backbone", "finetune")
 _FOR_IMAGES = (*_FOR_BACKBONES, "augment")
 _FOR_CLASSES = ("class_weights", "threshold", "positive", "costs")
@@ -134,12 +134,14 @@ def _retrain() -> _Stock:
     stock.outputs |= {"reasons": "$compare.reasons", "data_report": "$validate.report", "comparison": "$compare.report"}
     stock.step("validate", "validate_data", {"fail": False})
     stock.step("check", "stop_if", {"problems": "$validate.problems"})
-    stock.preprocess("preprocess_table", {"leaks": "stop"}, after="check")
-    stock.train(_FOR_IMAGES)
+    stock.preprocess("preprocess_table", after="check")
+    stock.train(_FOR_IMAGES, {"defaults": "$validate.live_settings"})
     stock.evaluate()
     stock.step("compare", "compare_models", {"dataset": _DATASET, "model": "$train.model"})
     wired = {"model": "$train.model", "verdict": "$compare.verdict"}
-    stock.step("register", "register_model", wired, ["code_version"], after="evaluate")
+    wired |= {"evaluation": "$evaluate.evaluation", "report": "$evaluate.report"}
+    wired |= {"comparison": "$compare.report", "data_report": "$validate.report"}
+    stock.step("register", "register_model", wired, ["code_version"])
     return stock
 
 

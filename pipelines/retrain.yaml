@@ -18,9 +18,9 @@ params:
   skip_rows: {type: str, choices: [auto, none], default: auto, description: 'auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.'}
   test_data: {type: uri, default: null, description: 'Your own test split, in the same form as `data`.'}
   val_data: {type: uri, default: null, description: 'Your own validation split. Without it, that is drawn from `data`.'}
-  task: {type: str, choices: [auto, classification, regression, multilabel], default: auto, description: 'auto takes text, or up to 20 whole numbers, as classes. multilabel is for lists of tags.'}
+  task: {type: str, choices: [auto, classification, regression, multilabel], default: auto, description: 'auto takes text and codes as classes, and counts as numbers. multilabel is for lists of tags.'}
   drop: {type: 'list[str]', default: [], description: Columns not to learn from. They can still serve as slices.}
-  group: {type: str, default: null, description: 'A column whose rows stay in one split, such as a customer. It is not learnt from.'}
+  group: {type: str, default: null, description: 'A column whose rows stay in one split, such as a customer. It is not learnt from. By default, one that plainly names customers, patients or devices. none splits row by row.'}
   shuffle: {type: bool, default: true, description: 'false splits in file order: train, validation, test.'}
   test_size: {type: float, default: 0.2, description: The test split's share of the whole.}
   val_size: {type: float, default: 0.1, description: The validation split's share of the whole.}
@@ -33,6 +33,7 @@ params:
   tag_separator: {type: str, default: null, description: 'What parts a row''s tags, where that is not the only one of | ; and , in the label.'}
   engine: {type: str, choices: [local, ray], default: local, description: 'ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.'}
   shards: {type: uri, default: null, description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.}
+  time: {type: str, default: null, description: 'A column of dates or periods, whose latest are the validation and test splits. By default, that of stacked snapshots. none splits at random.'}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -62,11 +63,8 @@ params:
   floors: {type: dict, default: {}, description: 'The least that each named metric may be; for loss, cost, rmse and mae, the most.'}
   slice_floor: {type: float, default: null, description: The same limit on `metric` in every slice.}
   slice_drop: {type: float, default: null, description: How far `metric` may fall behind the live model's in any slice.}
+  check_live: {type: bool, default: true, description: 'Whether to refuse if the live model scores far below chance or far above its record, or has a threshold, costs or quantiles that the candidate lacks.'}
   any_format: {type: bool, default: false, description: 'Lets a model that is no SavedModel replace one, which TensorFlow Serving then cannot load.'}
-  evaluation: {type: uri, default: null, description: 'What evaluate wrote. The version keeps its figures and slices, and not its row-by-row predictions.'}
-  report: {type: uri, default: null, description: 'The report of evaluate, to keep with the version.'}
-  comparison: {type: uri, default: null, description: 'The report of compare_models, to keep with the version.'}
-  data_report: {type: uri, default: null, description: 'The report of validate_data, to keep with the version.'}
 steps:
   validate:
     use: validate_data
@@ -94,7 +92,6 @@ steps:
     use: preprocess_table
     after: check
     with:
-      leaks: stop
       data: $params.data
       label: $params.label
       task: $params.task
@@ -121,10 +118,12 @@ steps:
       tag_separator: $params.tag_separator
       engine: $params.engine
       shards: $params.shards
+      time: $params.time
   train:
     use: train
     with:
       dataset: $preprocess.dataset
+      defaults: $validate.live_settings
       epochs: $params.epochs
       batch_size: $params.batch_size
       patience: $params.patience
@@ -167,18 +166,18 @@ steps:
       slices: $params.slices
       slice_floor: $params.slice_floor
       slice_drop: $params.slice_drop
+      check_live: $params.check_live
   register:
     use: register_model
-    after: evaluate
     with:
       model: $train.model
       verdict: $compare.verdict
+      evaluation: $evaluate.evaluation
+      report: $evaluate.report
+      comparison: $compare.report
+      data_report: $validate.report
       registry: $params.registry
       any_format: $params.any_format
-      evaluation: $params.evaluation
-      report: $params.report
-      comparison: $params.comparison
-      data_report: $params.data_report
 outputs:
   promoted: $register.promoted
   version: $register.version

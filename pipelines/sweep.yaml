@@ -6,11 +6,11 @@ params:
   data: {type: uri, description: 'CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.'}
   label: {type: str, description: The column to predict.}
   settings: {type: list, default: [{learning_rate: 0.0005}, {learning_rate: 0.002}, {learning_rate: 0.008}], description: 'What to try: a list of train''s inputs, as JSON.'}
-  task: {type: str, choices: [auto, classification, regression, multilabel], default: auto, description: 'auto takes text, or up to 20 whole numbers, as classes. multilabel is for lists of tags.'}
+  task: {type: str, choices: [auto, classification, regression, multilabel], default: auto, description: 'auto takes text and codes as classes, and counts as numbers. multilabel is for lists of tags.'}
   drop: {type: 'list[str]', default: [], description: Columns not to learn from. They can still serve as slices.}
   types: {type: dict, default: {}, description: 'Column types to use in place of the inferred ones, as zip=category,joined=date,review=text.'}
   missing: {type: 'list[str]', default: [], description: More texts or numbers that stand for a missing value.}
-  group: {type: str, default: null, description: 'A column whose rows stay in one split, such as a customer. It is not learnt from.'}
+  group: {type: str, default: null, description: 'A column whose rows stay in one split, such as a customer. It is not learnt from. By default, one that plainly names customers, patients or devices. none splits row by row.'}
   shuffle: {type: bool, default: true, description: 'false splits in file order: train, validation, test.'}
   test_size: {type: float, default: 0.2, description: The test split's share of the whole.}
   val_size: {type: float, default: 0.1, description: The validation split's share of the whole.}
@@ -30,6 +30,7 @@ params:
   tag_separator: {type: str, default: null, description: 'What parts a row''s tags, where that is not the only one of | ; and , in the label.'}
   engine: {type: str, choices: [local, ray], default: local, description: 'ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.'}
   shards: {type: uri, default: null, description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.}
+  time: {type: str, default: null, description: 'A column of dates or periods, whose latest are the validation and test splits. By default, that of stacked snapshots. none splits at random.'}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -84,6 +85,7 @@ steps:
       tag_separator: $params.tag_separator
       engine: $params.engine
       shards: $params.shards
+      time: $params.time
   train:
     use: train
     for_each: $params.settings

@@ -72,6 +72,19 @@ def customers(rows, seed=0):
     return frame
 
 
+def snapshots(months, people, seed=0):
+    """The same customers in each month. Their label depends ever less on `old`, and ever more on `new`."""
+    frames = []
+    for number in range(1, months + 1):
+        random = np.random.default_rng([seed, number])
+        old, new = random.normal(size=(2, people)).round(3)
+        drift = min(1, (number - 1) / 5)
+        risk = 2 * (1 - drift) * old + 2 * drift * new + random.logistic(size=people)
+        month = {"customer": [f"C{each:04}" for each in range(people)], "month": f"2026-{number:02}", "number": number}
+        frames.append(pd.DataFrame({**month, "old": old, "new": new, "y": np.where(risk > 0, "yes", "no")}))
+    return pd.concat(frames, ignore_index=True)
+
+
 def likeliest_terms(labels, chances):
     """Classification's terms for a model that says the likeliest class. Of two, the second is positive."""
     from headrace.tasks.classification.terms import Predictions, classification_terms

@@ -3,6 +3,7 @@
 # Name: compare-models
 # Description: Decide whether a candidate should replace the live model. A refusal is a success.
 # Inputs:
+#    check_live: bool [Default: True]
 #    dataset: system.Dataset
 #    floors: dict [Default: {}]
 #    margin: float [Default: -1.0]
@@ -35,6 +36,11 @@ components:
             schemaVersion: '0.0.1'
           description: The candidate.
       parameters:
+        check_live:
+          defaultValue: true
+          description: Whether to refuse if the live model scores far below chance or far above its record, or has a threshold, costs or quantiles that the candidate lacks.
+          isOptional: true
+          parameterType: BOOLEAN
         floors:
           defaultValue: {}
           description: The least that each named metric may be; for loss, cost, rmse and mae, the most.
@@ -117,6 +123,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''slice_floor'']}}'
         - --slice_drop
         - '{{$.inputs.parameters[''slice_drop'']}}'
+        - --check_live
+        - '{{$.inputs.parameters[''check_live'']}}'
         - --verdict
         - '{{$.outputs.artifacts[''verdict''].path}}'
         - --report
@@ -174,6 +182,8 @@ root:
             model:
               componentInputArtifact: model
           parameters:
+            check_live:
+              componentInputParameter: check_live
             floors:
               componentInputParameter: floors
             margin:
@@ -205,6 +215,11 @@ root:
           schemaVersion: '0.0.1'
         description: The candidate.
     parameters:
+      check_live:
+        defaultValue: true
+        description: Whether to refuse if the live model scores far below chance or far above its record, or has a threshold, costs or quantiles that the candidate lacks.
+        isOptional: true
+        parameterType: BOOLEAN
       floors:
         defaultValue: {}
         description: The least that each named metric may be; for loss, cost, rmse and mae, the most.

@@ -32,6 +32,7 @@ def compare_models(
     slices: list[str] = [],
     slice_floor: float | None = None,
     slice_drop: Size | None = None,
+    check_live: bool = True,
 ) -> Compared:
     """Decide whether a candidate should replace the live model. A refusal is a success.
 
@@ -51,6 +52,8 @@ def compare_models(
         slices: Columns to break the metric down by. Slices of under 30 examples are not judged.
         slice_floor: The same limit on `metric` in every slice.
         slice_drop: How far `metric` may fall behind the live model's in any slice.
+        check_live: Whether to refuse if the live model scores far below chance or far above its record, or has a
+            threshold, costs or quantiles that the candidate lacks.
 
     Returns:
         promote: Whether the candidate should go live.
@@ -59,9 +62,8 @@ def compare_models(
     """
     from headrace.evaluation.gate import Rules, compare
 
-    rules = Rules(
-        metric, margin, risk, {str(name): value for name, value in floors.items()}, slices, slice_floor, slice_drop
-    )
+    limits = {str(name): value for name, value in floors.items()}
+    rules = Rules(metric, margin, risk, limits, slices, slice_floor, slice_drop, check_live)
     found = compare(dataset, model, registry, rules, verdict, report)
     return Compared(found.promote, found.reasons, found.live_version)
 

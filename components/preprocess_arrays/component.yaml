@@ -112,7 +112,7 @@ components:
           parameterType: STRING
         task:
           defaultValue: auto
-          description: auto takes text, or up to 20 whole numbers, as classes.
+          description: auto takes text and codes as classes, and counts as numbers.
           isOptional: true
           parameterType: STRING
         test_data:
@@ -374,7 +374,7 @@ root:
         parameterType: STRING
       task:
         defaultValue: auto
-        description: auto takes text, or up to 20 whole numbers, as classes.
+        description: auto takes text and codes as classes, and counts as numbers.
         isOptional: true
         parameterType: STRING
       test_data:

@@ -40,7 +40,7 @@ def preprocess_arrays(
         dataset: The arrays as float32, split.
         label: The manifest's column to predict.
         path: The column of file names, relative to the manifest. By default, the one that names .npy files.
-        task: auto takes text, or up to 20 whole numbers, as classes.
+        task: auto takes text and codes as classes, and counts as numbers.
         group: A column whose arrays stay in one split, such as a speaker.
         time_axis: The axis to pad or crop. By default the one whose size varies, else the first.
         length: The size of that axis. By default, enough for 99% of the training arrays.

@@ -105,7 +105,7 @@ components:
           parameterType: STRING
         task:
           defaultValue: auto
-          description: auto takes text, or up to 20 whole numbers, as classes. multilabel takes a cell such as a;b as tags.
+          description: auto takes text and codes as classes, and counts as numbers. multilabel takes a cell such as a;b as tags.
           isOptional: true
           parameterType: STRING
         test_data:
@@ -349,7 +349,7 @@ root:
         parameterType: STRING
       task:
         defaultValue: auto
-        description: auto takes text, or up to 20 whole numbers, as classes. multilabel takes a cell such as a;b as tags.
+        description: auto takes text and codes as classes, and counts as numbers. multilabel takes a cell such as a;b as tags.
         isOptional: true
         parameterType: STRING
       test_data:

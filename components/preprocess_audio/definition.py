@@ -52,7 +52,7 @@ def preprocess_audio(
         labels: A table with a row for each sound, in place of class folders.
         label: Its column to predict. By default the one named label or class, or the only other one.
         path: Its column of file names, with or without folders and extension. By default, the one that has them.
-        task: auto takes text, or up to 20 whole numbers, as classes. multilabel takes a cell such as a;b as tags.
+        task: auto takes text and codes as classes, and counts as numbers. multilabel takes a cell such as a;b as tags.
         group: Its column whose files stay in one split, such as a speaker. With class folders it can be subfolder, the
             folder inside the class's.
         split: Its column that says train, validation or test.

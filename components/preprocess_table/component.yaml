@@ -14,7 +14,7 @@
 #    group: str [Default: 'null']
 #    id: str [Default: 'null']
 #    label: str
-#    leaks: str [Default: 'warn']
+#    leaks: str [Default: 'stop']
 #    missing: list [Default: []]
 #    not_missing: list [Default: []]
 #    seed: int [Default: 0.0]
@@ -26,6 +26,7 @@
 #    task: str [Default: 'auto']
 #    test_data: str [Default: 'null']
 #    test_size: float [Default: 0.2]
+#    time: str [Default: 'null']
 #    types: dict [Default: {}]
 #    val_data: str [Default: 'null']
 #    val_size: float [Default: 0.1]
@@ -82,7 +83,7 @@ components:
           parameterType: STRING
         group:
           defaultValue: 'null'
-          description: A column whose rows stay in one split, such as a customer. It is not learnt from.
+          description: A column whose rows stay in one split, such as a customer. It is not learnt from. By default, one that plainly names customers, patients or devices. none splits row by row.
           isOptional: true
           parameterType: STRING
         id:
@@ -94,7 +95,7 @@ components:
           description: The column to predict.
           parameterType: STRING
         leaks:
-          defaultValue: warn
+          defaultValue: stop
           description: What a column that copies the label leads to.
           isOptional: true
           parameterType: STRING
@@ -140,7 +141,7 @@ components:
           parameterType: STRING
         task:
           defaultValue: auto
-          description: auto takes text, or up to 20 whole numbers, as classes. multilabel is for lists of tags.
+          description: auto takes text and codes as classes, and counts as numbers. multilabel is for lists of tags.
           isOptional: true
           parameterType: STRING
         test_data:
@@ -153,6 +154,11 @@ components:
           description: The test split's share of the whole.
           isOptional: true
           parameterType: NUMBER_DOUBLE
+        time:
+          defaultValue: 'null'
+          description: A column of dates or periods, whose latest are the validation and test splits. By default, that of stacked snapshots. none splits at random.
+          isOptional: true
+          parameterType: STRING
         types:
           defaultValue: {}
           description: Column types to use in place of the inferred ones, as zip=category,joined=date,review=text.
@@ -245,6 +251,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''engine'']}}'
         - --shards
         - '{{$.inputs.parameters[''shards'']}}'
+        - --time
+        - '{{$.inputs.parameters[''time'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -332,6 +340,8 @@ root:
               componentInputParameter: test_data
             test_size:
               componentInputParameter: test_size
+            time:
+              componentInputParameter: time
             types:
               componentInputParameter: types
             val_data:
@@ -387,7 +397,7 @@ root:
         parameterType: STRING
       group:
         defaultValue: 'null'
-        description: A column whose rows stay in one split, such as a customer. It is not learnt from.
+        description: A column whose rows stay in one split, such as a customer. It is not learnt from. By default, one that plainly names customers, patients or devices. none splits row by row.
         isOptional: true
         parameterType: STRING
       id:
@@ -399,7 +409,7 @@ root:
         description: The column to predict.
         parameterType: STRING
       leaks:
-        defaultValue: warn
+        defaultValue: stop
         description: What a column that copies the label leads to.
         isOptional: true
         parameterType: STRING
@@ -445,7 +455,7 @@ root:
         parameterType: STRING
       task:
         defaultValue: auto
-        description: auto takes text, or up to 20 whole numbers, as classes. multilabel is for lists of tags.
+        description: auto takes text and codes as classes, and counts as numbers. multilabel is for lists of tags.
         isOptional: true
         parameterType: STRING
       test_data:
@@ -458,6 +468,11 @@ root:
         description: The test split's share of the whole.
         isOptional: true
         parameterType: NUMBER_DOUBLE
+      time:
+        defaultValue: 'null'
+        description: A column of dates or periods, whose latest are the validation and test splits. By default, that of stacked snapshots. none splits at random.
+        isOptional: true
+        parameterType: STRING
       types:
         defaultValue: {}
         description: Column types to use in place of the inferred ones, as zip=category,joined=date,review=text.

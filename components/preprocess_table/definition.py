@@ -6,6 +6,8 @@ from headrace.graph.values import Location
 
 from ..common import EngineName, Prepared, Seed, TestSize, ValSize, given_data, preprocessing, read_by_nodes
 
+_NONE = "none"
+
 
 @component
 def preprocess_table(
@@ -27,7 +29,7 @@ def preprocess_table(
     id: str | None = None,
     not_missing: list[str] = [],
     skip_rows: Literal["auto", "none"] = "auto",
-    leaks: Literal["warn", "stop"] = "warn",
+    leaks: Literal["warn", "stop"] = "stop",
     allow_leaks: list[str] = [],
     test_data: Input[Data] | None = None,
     val_data: Input[Data] | None = None,
@@ -37,6 +39,7 @@ def preprocess_table(
     tag_separator: str | None = None,
     engine: EngineName = "local",
     shards: Location | None = None,
+    time: str | None = None,
 ) -> Prepared:
     """Read a table, split it, and fit its encoding on the training split.
 
@@ -46,11 +49,12 @@ def preprocess_table(
         data: CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.
         dataset: The examples, split and encoded.
         label: The column to predict.
-        task: auto takes text, or up to 20 whole numbers, as classes. multilabel is for lists of tags.
+        task: auto takes text and codes as classes, and counts as numbers. multilabel is for lists of tags.
         drop: Columns not to learn from. They can still serve as slices.
         types: Column types to use in place of the inferred ones, as zip=category,joined=date,review=text.
         missing: More texts or numbers that stand for a missing value.
-        group: A column whose rows stay in one split, such as a customer. It is not learnt from.
+        group: A column whose rows stay in one split, such as a customer. It is not learnt from. By default, one that
+            plainly names customers, patients or devices. none splits row by row.
         shuffle: false splits in file order: train, validation, test.
         test_size: The test split's share of the whole.
         val_size: The validation split's share of the whole.
@@ -71,6 +75,8 @@ def preprocess_table(
         tag_separator: What parts a row's tags, where that is not the only one of | ; and , in the label.
         engine: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
         shards: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
+        time: A column of dates or periods, whose latest are the validation and test splits. By default, that of
+            stacked snapshots. none splits at random.
 
     Returns:
         shapes: The sizes of each split's features and labels. Columns are counted before encoding.
@@ -83,16 +89,19 @@ def preprocess_table(
     from headrace.kinds.table.leaks import LeakRule
     from headrace.kinds.table.preprocess import preprocess
     from headrace.kinds.table.roles import Roles
+    from headrace.kinds.table.splitting import SplitOptions
 
-    shares = Shares(test_size, val_size)
+    splitting = SplitOptions(Shares(test_size, val_size), shuffle, seed, group != _NONE, time != _NONE)
+    group = None if group == _NONE else group
+    time = None if time == _NONE else time
     options = ReadOptions(types, missing, decimal, date_order, not_missing)
     with preprocessing(engine, dataset, shards) as (running, destination):
         source = TableSource(data, encoding, skip_rows, given_data(val_data, test_data), running)
-        roles = Roles.find(source, label, drop, group, id, split, weight, derive)
+        roles = Roles.find(source, label, drop, group, id, split, weight, derive, time)
         columns = [*source.columns, *roles.formulas.sql]
         allowed = [find_column(name, columns, "allow_leaks", source.name) for name in allow_leaks]
         rule = LeakRule(leaks == "stop", allowed)
-        made = preprocess(source, destination, roles, options, task, shares, shuffle, seed, rule, tag_separator)
+        made = preprocess(source, destination, roles, options, task, splitting, rule, tag_separator)
     return Prepared.of(made)
 
 

@@ -11,6 +11,7 @@
 #    class_weights: str [Default: 'none']
 #    costs: dict [Default: {}]
 #    dataset: system.Dataset
+#    defaults: dict [Default: {}]
 #    deterministic: bool [Default: False]
 #    devices: str [Default: 'auto']
 #    epochs: int [Default: -1.0]
@@ -84,6 +85,11 @@ components:
         costs:
           defaultValue: {}
           description: What it costs to miss each class, such as yes=5,no=1. The model predicts what is cheapest.
+          isOptional: true
+          parameterType: STRUCT
+        defaults:
+          defaultValue: {}
+          description: Values for inputs that are not given, by name. `retrain` passes the live model's threshold here.
           isOptional: true
           parameterType: STRUCT
         deterministic:
@@ -290,6 +296,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''finetune'']}}'
         - --stream
         - '{{$.inputs.parameters[''stream'']}}'
+        - --defaults
+        - '{{$.inputs.parameters[''defaults'']}}'
         - --model
         - '{{$.outputs.artifacts[''model''].path}}'
         - --best
@@ -353,6 +361,8 @@ root:
               componentInputParameter: class_weights
             costs:
               componentInputParameter: costs
+            defaults:
+              componentInputParameter: defaults
             deterministic:
               componentInputParameter: deterministic
             devices:
@@ -444,6 +454,11 @@ root:
       costs:
         defaultValue: {}
         description: What it costs to miss each class, such as yes=5,no=1. The model predicts what is cheapest.
+        isOptional: true
+        parameterType: STRUCT
+      defaults:
+        defaultValue: {}
+        description: Values for inputs that are not given, by name. `retrain` passes the live model's threshold here.
         isOptional: true
         parameterType: STRUCT
       deterministic:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -39,6 +39,7 @@ SPLIT_NAMES = {
 }
 SPLIT_OF_INPUT = {"": TRAIN, "val_data": VALIDATION, "test_data": TEST}
 NO_SPLIT = "none"  # as `split`, it ignores the names of files
+_EQUAL_BY_CHANCE = 0.005  # so small a share of copies moves a score by less than its noise
 
 
 def splits_by_name(names: Sequence[str]) -> list[int | None] | None:
@@ -161,25 +162,70 @@ def assign_splits(given: Splits | None, units: Keys, shares: Shares, seed: int, 
     return blocks.joined(choose_splits(blocks, None if given is None else lambda _: given, pool, shares, seed))
 
 
-def warn_of_shared(blocks: Blocks[Block], splits: Read, keys: Read, what: str, rows: Read) -> None:
-    """`what` completes "12 test rows …", and `rows` has each example's position in its source."""
-    lowest_by_key(blocks, keys, lambda block: np.where((own := splits(block)) == UNUSED, TEST, own), "lowest")
+@dataclass(frozen=True)
+class _Shared:
+    """The examples of one held-out split whose key an earlier split has too."""
+
+    split: int
+    examples: int
+    share: float
+    first_row: int
+
+    def in_words(self, what: str) -> str:
+        where = "training or validation" if self.split == TEST else "training"
+        return (
+            f"found on both sides: {count(self.examples, f'{SPLITS[self.split]} row')} ({self.share:.1%}) {what} in "
+            f"{where}, first row {self.first_row + 1:,}."
+        )
+
+
+def _find_shared(blocks: Blocks[Block], splits: Read, keys: Read, rows: Read) -> list[_Shared]:
+    lowest_by_key(blocks, keys, lambda block: np.where(splits(block) == UNUSED, TEST, splits(block)), "lowest")
 
     def look(block: Block) -> dict[int, tuple[int, int, np.ndarray]]:
-        own, found = splits(block), {}
+        assigned = splits(block)
+        summary = {}
         for split in (TEST, VALIDATION):
-            shared = (own == split) & (block["lowest"] < split)
-            found[split] = int((own == split).sum()), int(shared.sum()), rows(block)[shared][:1]
-        return found
+            shared = (assigned == split) & (block["lowest"] < split)
+            summary[split] = int((assigned == split).sum()), int(shared.sum()), rows(block)[shared][:1]
+        return summary
 
-    found = list(blocks.map(look))
-    for split, where in ((TEST, "training or validation"), (VALIDATION, "training")):
-        sizes, counts, firsts = zip(*(each[split] for each in found), strict=True)
-        if shared := sum(counts):
-            events.warn(
-                f"found on both sides: {count(shared, f'{SPLITS[split]} row')} ({shared / sum(sizes):.1%}) {what} in "
-                f"{where}, first row {np.concatenate(firsts)[0] + 1:,}. They are kept, and flatter the score."
-            )
+    summaries = list(blocks.map(look))
+    shared = []
+    for split in (TEST, VALIDATION):
+        sizes, counts, firsts = zip(*(summary[split] for summary in summaries), strict=True)
+        if sum(counts):
+            shared.append(_Shared(split, sum(counts), sum(counts) / sum(sizes), int(np.concatenate(firsts)[0])))
+    return shared
+
+
+def warn_of_shared(blocks: Blocks[Block], splits: Read, keys: Read, what: str, rows: Read) -> None:
+    """`what` completes "12 test rows …", and `rows` has each example's position in its source."""
+    for shared in _find_shared(blocks, splits, keys, rows):
+        events.warn(f"{shared.in_words(what)} They are kept, so the score is not that of new groups.")
+
+
+def without_copies(blocks: Blocks[Block], splits: Read, keys: Read, what: str, rows: Read) -> Read:
+    """Leave out of training the copies of held-out examples, unless they are as few as chance makes them."""
+    found = _find_shared(blocks, splits, keys, rows)
+    if all(shared.share <= _EQUAL_BY_CHANCE for shared in found):
+        for shared in found:
+            events.warn(f"{shared.in_words(what)} So few are kept.")
+        return splits
+    for shared in found:
+        events.warn(f"{shared.in_words(what)} Their copies are not learnt from.")
+    lowest_by_key(blocks, keys, lambda block: TEST - np.maximum(splits(block), TRAIN), "before_test")
+
+    def in_the_latest_split_only(block: Block) -> Splits:
+        assigned = splits(block)
+        return np.where(assigned == TEST - block["before_test"], assigned, np.int8(UNUSED))
+
+    if not any(blocks.map(lambda block: (in_the_latest_split_only(block) == TRAIN).any())):
+        raise HeadraceError(
+            f"every training row is held out too: {found[0].in_words(what)} "
+            "Give other rows; or, if these are snapshots of the same customers, set `time`."
+        )
+    return in_the_latest_split_only
 
 
 def report_shared(splits: Splits, keys: Keys, what: str, rows: np.ndarray) -> None:

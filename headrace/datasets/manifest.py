@@ -44,6 +44,8 @@ class SplitRule(Record):
     by: str
     group: str | None = None
     id: str | None = None  # the column that keys are made from, in place of the example's content
+    time: Annotated[str | None, UNLESS_EMPTY] = None  # a table's column of periods
+    test_size: float | None = None
     seed: int = 0
     shuffle_training: bool = True
 

@@ -1,7 +1,6 @@
 """Facts about whole rows: their stable keys, and whether equal rows are copies or separate observations."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -37,23 +36,18 @@ def _hash_plain(values: pl.Series) -> Keys:
     return keys
 
 
-def row_keys(table: TypedTable, features: list[str], marked: Sequence[str] = ()) -> tuple[Read, bool]:
+def row_keys(table: TypedTable, features: list[str]) -> tuple[Read, bool]:
     """One key a row, from its features alone, and whether repeats were given keys of their own.
 
-    Cells are summed, so neither the order of the columns nor an empty new one moves a row. Each block keeps as "marks"
-    one byte of each cell's key, with a row for each column in `marked`.
+    Cells are summed, so the order of the columns does not move a row.
     """
 
     def add_cells(block: TableBlock) -> dict[str, set[object]] | None:
-        frame, keys = block.frame(features), np.zeros(len(block), np.uint64)
-        marks = np.empty((len(marked), len(block)), np.uint8)
+        frame = block.frame(features)
+        keys = np.zeros(len(block), np.uint64)
         for values in frame:
-            keys += (cells := hash_cells(values))
-            if values.name in marked:
-                marks[marked.index(values.name)] = cells
+            keys += hash_cells(values)
         block.keep("row_keys", keys)
-        if marked:
-            block.keep("marks", marks)
         return _levels(frame)
 
     levels: dict[str, set[object]] | None = {name: set() for name in features}
@@ -85,7 +79,8 @@ def group_keys(table: TypedTable, name: str, own_keys: Read) -> Read:
     """Each row's group as a key. A row without a group stands alone, under its own key."""
 
     def add_groups(block: TableBlock) -> int:
-        keys = hash_cells(block.frame([name]).to_series())
+        cells = block.frame([name]).to_series()
+        keys = hash_cells(as_text(cells) if cells.dtype.is_numeric() else cells)
         block.keep("groups", np.where(keys == 0, own_keys(block), keys))
         return int((keys == 0).sum())
 
@@ -99,7 +94,7 @@ def hash_ids(ids: pl.Series) -> Keys:
     return hash_texts(as_text(ids).str.strip_chars().str.replace(r"^0*([0-9]+)(\.0+)?$", "$1").fill_null("").to_list())
 
 
-def id_keys(table: TypedTable, name: str) -> Read:
+def id_keys(table: TypedTable, name: str, may_repeat: bool = False) -> Read:
     def add_ids(block: TableBlock) -> None:
         if (ids := block.column(name)).null_count():
             raise HeadraceError(
@@ -108,6 +103,7 @@ def id_keys(table: TypedTable, name: str) -> Read:
         block.keep("ids", hash_ids(ids))
 
     table.blocks.run(add_ids, "hashing ids")
-    if repeats := table.rows - count_distinct(table.blocks, kept("ids")):
+    repeats = 0 if may_repeat else table.rows - count_distinct(table.blocks, kept("ids"))
+    if repeats:
         events.warn(f"id '{name}' repeats in {count(repeats, 'row')}. Rows that share an id stay in one split.")
     return kept("ids")

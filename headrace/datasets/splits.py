@@ -23,6 +23,7 @@ UNUSED = -1
 # Below this many distinct keys, chance alone would leave a class's splits lopsided or empty.
 SMALL = 50
 _FIRST_LOOK = 2_000
+_TOO_FEW = 10  # examples, among which chance alone may leave one class to train on
 
 Splits = NDArray[np.int8]
 
@@ -178,10 +179,12 @@ def check_counts(counts: np.ndarray, shares: Shares, what: Callable[[], str], cl
     """As `check_split`, from the counts by split and class."""
     for split in shares.splits:
         if not counts[split].any():
-            raise HeadraceError(f"{what()} cannot be split: nothing is left for {SPLITS[split]}.")
+            raise HeadraceError(f"{what()} cannot be split: nothing is left for {SPLITS[split]}. That is too few.")
     for split in shares.splits if classes else ():
         if split == TRAIN and np.count_nonzero(counts[split]) < 2:
             only = classes[counts[split].argmax()]
+            if counts.sum() < _TOO_FEW:
+                raise HeadraceError(f"{what()} has too few rows: the training split holds only the class '{only}'.")
             raise HeadraceError(f"the training split holds only the class '{only}'. Is the data sorted by class?")
         if absent := [classes[code] for code in np.flatnonzero(counts[split] == 0)]:
             lacking = count(len(absent), "class", "classes")

@@ -8,8 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from headrace import events
-from headrace.errors import HeadraceError, count, listing
+from headrace.datasets.dataset import StoredDataset
+from headrace.errors import HeadraceError, count
 from headrace.evaluation.comparison import Lead, paired_lead
+from headrace.evaluation.decision_rules import lost_rule
+from headrace.evaluation.doubts import LiveScore, RecordedScore, find_doubt
 from headrace.evaluation.overlap import Overlap, Unfair, find_overlap
 from headrace.evaluation.report import write_report
 from headrace.evaluation.scoring import choose_metric, require_same_task, score
@@ -37,67 +40,79 @@ class Rules:
     slices: list[str]
     slice_floor: float | None
     slice_drop: float | None
+    check_live: bool
+
+
+@dataclass(frozen=True)
+class Live:
+    """The live model, with its version's number, or 0 if it is in no registry, and the score that it was made with."""
+
+    model: TrainedModel
+    number: int
+    recorded: RecordedScore | None
+
+
+@dataclass(frozen=True)
+class Rivalry:
+    """How the candidate stands to the live model.
+
+    Attributes:
+        overlap: The test examples that both are scored on.
+        outcome: The live model's predictions, if it can be scored on those.
+        objections: What forbids a promotion, whatever the scores.
+    """
+
+    overlap: Overlap
+    outcome: Outcome | None
+    objections: list[str]
 
 
 def compare(
     dataset_folder: Path, model_folder: Path, registry: str, rules: Rules, verdict_file: Path, report: Path
 ) -> Verdict:
-    dataset, model = load_dataset(dataset_folder), load_model(model_folder)
+    dataset = load_dataset(dataset_folder)
+    model = load_model(model_folder)
     if not rules.slices and (rules.slice_floor, rules.slice_drop) != (None, None):
         raise HeadraceError("`slice_floor` and `slice_drop` need columns in `slices`.")
     columns = find_slices(rules.slices, dataset.info.columns)
-    live, number = _live(registry)
-    if live and (theirs := live.info.dataset.label.name).casefold() != dataset.info.label.name.casefold():
-        raise HeadraceError(
-            f"the live model predicts '{theirs}', and the candidate '{dataset.info.label.name}'. Use another registry."
-        )
+    live = _live(registry, dataset)
     split = dataset["test"]
-    ours, rival, overlap, obstacle = score(dataset, split, model), None, Overlap(np.arange(len(split)), 0), None
-    if live:
-        require_same_task(dataset, live)
-        try:
-            overlap = find_overlap(live, dataset, split)
-            rival = score(dataset, split, live, model)
-        except Unfair as reason:
-            obstacle = f"the models cannot be compared fairly: {reason}"
-            events.warn(f"{obstacle}.")
-        if dataset.info.split.group and not live.info.dataset.split.group and dataset.info.split.by == "key":
-            events.warn("the live model was not split by group, so other rows of the test groups may flatter it.")
-        _warn_of_other_decision(live, model)
+    ours = score(dataset, split, model)
     metric = choose_metric(ours, rules.metric)
     floors = {choose_metric(ours, name): limit for name, limit in rules.floors.items()}
-    fair = overlap.fair
-    # The baseline and the floors concern the candidate alone, so they use every test example.
-    leads = {
-        "baseline": paired_lead(
-            metric, ours.terms(), ours.baseline_terms(), _groups(ours, np.arange(len(split))), rules.risk
-        )
-    }
-    can_compare = rival is not None and len(fair) > 0 and metric.name in ours.terms(fair).metrics()
-    if rival and can_compare:
-        leads["live"] = paired_lead(metric, ours.terms(fair), rival.terms(fair), _groups(ours, fair), rules.risk)
-    shown = fair if can_compare else np.arange(len(split))
+    rivalry = _meet(live, model, dataset, ours, metric, rules) if live else Rivalry(_all_of(ours), None, [])
+    for objection in rivalry.objections:
+        events.warn(f"{objection}.")
+
+    # Every figure but the floors' comes from the same examples, so that the figures add up.
+    rival = rivalry.outcome
+    shown = (rivalry.overlap if rival else _all_of(ours)).fair
+    groups = _groups(ours, shown)
+    leads = {"baseline": paired_lead(metric, ours.terms(shown), ours.baseline_terms(shown), groups, rules.risk)}
+    if rival:
+        leads["live"] = paired_lead(metric, ours.terms(shown), rival.terms(shown), groups, rules.risk)
     verdict = Verdict(
         format="verdict",
         version=VERSIONS["verdict"],
         metric=metric.name,
         risk=rules.risk,
         model=model.fingerprint,
-        live_model=live.fingerprint if live else None,
-        live_version=number,
+        live_model=live.model.fingerprint if live else None,
+        live_version=live.number if live else 0,
         examples=len(shown),
         left_out=len(split) - len(shown),
-        learnt=overlap.learnt,
+        learnt=rivalry.overlap.learnt if rival else 0,
         grouped=ours.groups is not None,
         test_metrics=ours.terms().metrics(),
         metrics=ours.terms(shown).metrics(),
-        live_metrics=rival.terms(shown).metrics() if rival and can_compare else None,
+        live_metrics=rival.terms(shown).metrics() if rival else None,
         baseline=ours.baseline_terms(shown).metrics(),
         leads=leads,
-        slices={name: list(_slices(name, ours, rival if can_compare else None, shown, metric)) for name in columns},
+        slices={name: list(_slices(name, ours, rival, shown, metric)) for name in columns},
     )
+    against_live = [(False, objection) for objection in rivalry.objections]
     checks = [
-        (False, obstacle) if obstacle else _against_live(verdict, metric, rules),
+        *(against_live or [_against_live(verdict, metric, rules, rivalry.overlap)]),
         _against_baseline(leads["baseline"], ours, metric),
         *_limits(verdict, metric, floors, rules),
     ]
@@ -110,20 +125,51 @@ def compare(
     return verdict
 
 
-def _live(location: str) -> tuple[TrainedModel | None, int]:
+def _live(location: str, dataset: StoredDataset) -> Live | None:
     registry = Registry(location)
-    if version := registry.live():
-        return load_model(registry.model_location(version)), version["number"]
-    return load_model(location) if open_directory(location).has(MANIFEST) else None, 0
+    version = registry.live()
+    if not version and not open_directory(location).has(MANIFEST):
+        return None
+    model = load_model(registry.model_location(version) if version else location)
+    then = model.info.dataset
+    if then.label.name.casefold() != dataset.info.label.name.casefold():
+        raise HeadraceError(
+            f"the live model predicts '{then.label.name}', and the candidate '{dataset.info.label.name}'. "
+            "Use another registry."
+        )
+    require_same_task(dataset, model)
+    if version:
+        return Live(model, version["number"], RecordedScore(version["metrics"], then.examples("test")))
+    # Validation chose the likeliest class, whatever the model now decides by.
+    has_rule = model.info.decision and model.info.decision.in_words()
+    if not model.info.validation or has_rule:
+        return Live(model, 0, None)
+    return Live(model, 0, RecordedScore(model.info.validation, then.examples("validation")))
 
 
-def _warn_of_other_decision(live: TrainedModel, model: TrainedModel) -> None:
-    """AUC does not see a threshold, so a retrain that has lost its own would pass unnoticed."""
-    then, now = (each.info.decision.in_words() if each.info.decision else "" for each in (live, model))
-    if then and not now:
-        events.warn(f"in the live model {then}, and the candidate has no `threshold` or `costs`.")
-    if lost := sorted(set(live.info.dataset.label.quantiles) - set(model.info.dataset.label.quantiles)):
-        events.warn(f"the live model gives the quantiles {listing(lost)}, and the candidate does not.")
+def _all_of(outcome: Outcome) -> Overlap:
+    return Overlap(np.arange(len(outcome.split)), 0)
+
+
+def _meet(
+    live: Live, model: TrainedModel, dataset: StoredDataset, ours: Outcome, metric: Metric, rules: Rules
+) -> Rivalry:
+    """Score the live model where that is fair, and look for reasons not to go by the scores."""
+    lost = lost_rule(live.model.info, model.info) if rules.check_live else None
+    objections = [lost] if lost else []
+    try:
+        overlap = find_overlap(live.model, dataset, ours.split)
+    except Unfair as reason:
+        return Rivalry(_all_of(ours), None, [f"the models cannot be compared fairly: {reason}", *objections])
+    if not len(overlap.fair) or metric.name not in ours.terms(overlap.fair).metrics():
+        return Rivalry(overlap, None, objections)
+
+    rival = score(dataset, ours.split, live.model, model)
+    if rules.check_live:
+        live_score = LiveScore(rival, overlap.fair, _groups(ours, overlap.fair))
+        doubt = find_doubt(live_score, live.recorded, overlap.is_later, dataset.task == "classification")
+        objections = [doubt, *objections] if doubt else objections
+    return Rivalry(overlap, rival, objections)
 
 
 def _groups(outcome: Outcome, chosen: np.ndarray) -> np.ndarray:
@@ -137,18 +183,24 @@ def _in_words(lead: Lead) -> str:
     )
 
 
-def _against_live(verdict: Verdict, metric: Metric, rules: Rules) -> Check:
+def _against_live(verdict: Verdict, metric: Metric, rules: Rules, overlap: Overlap) -> Check:
     if not verdict.live_model:
         return True, "no model is live yet"
     if verdict.live_model == verdict.model:
         return False, "the candidate is the model that is already live"
-    if not (lead := verdict.leads.get("live")) or not verdict.live_metrics:
+    lead = verdict.leads.get("live")
+    if not lead or not verdict.live_metrics:
+        if overlap.is_later:
+            return False, "too few of the test examples are newer than what the live model learnt from. Add new data"
         return False, "the live model learnt from too many of the test examples. Keep its split, or add new data"
     name = metric.name
     figures = f"{metric.title} {verdict.metrics[name]:.4g} against {verdict.live_metrics[name]:.4g}, {_in_words(lead)}"
     passed = lead.is_above(-(rules.margin or 0))
     claim = f"within {rules.margin:g} of the live model, or better" if rules.margin else "better than the live model"
-    return passed, f"the candidate is {'' if passed else 'not shown to be '}{claim} ({figures})"
+    if passed:
+        return True, f"the candidate is {claim} ({figures})"
+    advantage = f". {overlap.advantage}" if overlap.advantage else ""
+    return False, f"the candidate is not shown to be {claim} ({figures}){advantage}"
 
 
 def _against_baseline(lead: Lead, outcome: Outcome, metric: Metric) -> Check:
@@ -158,9 +210,10 @@ def _against_baseline(lead: Lead, outcome: Outcome, metric: Metric) -> Check:
 
 
 def _limits(verdict: Verdict, metric: Metric, floors: dict[Metric, float], rules: Rules) -> Iterator[Check]:
+    where = f" on all {verdict.examples + verdict.left_out:,} test examples" if verdict.left_out else ""
     for limited, floor in floors.items():
         passed = bool(limited.gain(value := verdict.test_metrics[limited.name], floor) >= 0)
-        yield passed, f"{limited.title} {value:.4g} {'meets' if passed else 'misses'} its limit of {floor:g}"
+        yield passed, f"{limited.title} {value:.4g} {'meets' if passed else 'misses'} its limit of {floor:g}{where}"
     faults, judged = [], 0
     for column, row in ((name, each) for name, rows in verdict.slices.items() for each in rows if each.judged):
         assert row.candidate is not None

@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.datasets.keys import Keys, mix
+from headrace.datasets.marks import joined_marks
 from headrace.datasets.splits import TEST, UNUSED
 
 _PROBES, _PROBE_CELLS = 200, 2_000_000_000
@@ -17,54 +17,61 @@ _PATTERNS = 4
 
 @dataclass(frozen=True)
 class Match:
+    """Which examples have the marks of one that was learnt from, and of one that was tested on. Some have both."""
+
     learnt: NDArray[np.bool_]
-    held_out: NDArray[np.bool_]  # in the earlier dataset, and not learnt from
+    held_out: NDArray[np.bool_]
     chance: float  # that a new example is taken for an old one
 
-    @property
-    def noise(self) -> float:
-        return 0.01 + 3 * math.sqrt(self.chance * (1 - self.chance) / len(self.learnt))
+    @classmethod
+    def blind(cls, examples: int) -> "Match":
+        """Without marks, any example may be one that was learnt."""
+        return cls(np.ones(examples, bool), np.zeros(examples, bool), 1.0)
 
     @property
     def excess(self) -> float:
         """The share of examples that are found, beyond chance."""
         return float((self.learnt | self.held_out).mean()) - self.chance
 
+    def noise(self, examples: int) -> float:
+        """How far the share that is found by chance may stray from `chance`."""
+        return 0.01 + 3 * math.sqrt(self.chance * (1 - self.chance) / examples)
 
-def best_match(stored: np.ndarray, marks: np.ndarray, changed: Collection[int]) -> Match:
+    def is_beyond_chance(self, found: NDArray[np.bool_]) -> bool:
+        return bool(len(found) and found.mean() > self.chance + self.noise(len(found)))
+
+
+def best_match(stored: np.ndarray, marks: np.ndarray, ranges: Sequence[int], changed: Collection[int]) -> Match:
     """`stored` is the earlier dataset's, with its splits last. The marks at `changed` are not trusted."""
-    splits = np.asarray(stored[-1]).view(np.int8)
     usable = tuple(at for at in range(len(marks)) if at not in changed)
-    best = _match(stored, splits, marks, usable)
-    for fewer in _agreements(stored, marks, usable):
-        match = _match(stored, splits, marks, fewer)
-        best = match if match.excess > max(best.excess, 0) + match.noise else best
+    best = _match(stored, marks, ranges, usable)
+    for fewer in _agreements(stored, marks, ranges, usable):
+        match = _match(stored, marks, ranges, fewer)
+        if match.excess > max(best.excess, 0) + match.noise(marks.shape[1]):
+            best = match
     return best
 
 
-def _match(stored: np.ndarray, splits: np.ndarray, marks: np.ndarray, chosen: tuple[int, ...]) -> Match:
-    old, new = _joined(stored, chosen), _joined(marks, chosen)
+def _match(stored: np.ndarray, marks: np.ndarray, ranges: Sequence[int], chosen: tuple[int, ...]) -> Match:
+    splits = np.asarray(stored[-1]).astype(np.int8)
+    old = joined_marks(stored, chosen)
+    new = joined_marks(marks, chosen)
     learnt = np.isin(new, old[(splits != TEST) & (splits != UNUSED)])
-    # Rows that are equal in every mark are copies of one example. Others that meet here do so by chance.
-    _, firsts = np.unique(_joined(stored, tuple(range(len(marks)))), return_index=True)
-    _, times = np.unique(old[firsts], return_counts=True)
-    # With a mark or two, as a table of only text has, even the old rows that differ cannot be told apart.
-    chance = max(1 - np.count_nonzero(times == 1) / len(firsts), len(times) / 256 ** len(chosen))
-    return Match(learnt, np.isin(new, old[splits == TEST]) & ~learnt, float(chance))
+    held_out = np.isin(new, old[splits == TEST])
+    # A new example meets an old one as often as the old ones meet each other, and at least as often as marks are taken.
+    _, times = np.unique(old, return_counts=True)
+    meeting = 1 - np.count_nonzero(times == 1) / len(old)
+    taken = len(times) / math.prod(ranges[at] for at in chosen)
+    return Match(learnt, held_out, float(max(meeting, taken)))
 
 
-def _joined(marks: np.ndarray, chosen: tuple[int, ...]) -> Keys:
-    keys = np.zeros(marks.shape[1], np.uint64)
-    for at in chosen:
-        keys = mix(keys + marks[at])
-    return keys
-
-
-def _agreements(stored: np.ndarray, marks: np.ndarray, usable: tuple[int, ...]) -> list[tuple[int, ...]]:
+def _agreements(
+    stored: np.ndarray, marks: np.ndarray, ranges: Sequence[int], usable: tuple[int, ...]
+) -> list[tuple[int, ...]]:
     """The sets of marks in which some examples most often agree with their nearest old ones."""
     rows = stored.shape[1]
     # A rare value that agrees says more than a common one.
-    weights = {at: np.log2((rows + 1) / (np.bincount(stored[at], minlength=256) + 1)).round() for at in usable}
+    weights = {at: np.log2((rows + 1) / (np.bincount(stored[at], minlength=ranges[at]) + 1)).round() for at in usable}
     number = min(marks.shape[1], int(np.clip(_PROBE_CELLS // (rows * len(marks)), 30, _PROBES)))
     patterns: Counter[tuple[int, ...]] = Counter()
     for probe in marks[:, np.linspace(0, marks.shape[1] - 1, number).astype(int)].T:

@@ -11,17 +11,23 @@ from numpy.typing import NDArray
 
 from headrace.datasets.dataset import Split, StoredDataset
 from headrace.datasets.keys import Keys, mix
-from headrace.datasets.marks import MARKS_FILE
+from headrace.datasets.manifest import DatasetManifest
+from headrace.datasets.marks import BYTE_RANGE, MARKS_FILE
 from headrace.datasets.rows import hash_cells
 from headrace.datasets.splits import SPLITS, drawn_for_test
 from headrace.evaluation.matching import Match, best_match
 from headrace.formats.tables.columns import Column
+from headrace.kinds.kind import Identity
 from headrace.kinds.loading import kind_of
 from headrace.models.manifest import GROUPS_FILE, KEYS_FILE
 from headrace.models.trained import TrainedModel
 
+Mask = NDArray[np.bool_]
+
 _NEGLIGIBLE = 0.02  # as a share of the examples
-_MOST_BY_CHANCE = 0.05
+_MOST_BY_CHANCE = 0.3  # a new example that is taken for an old one is only lost to the comparison
+_FEWEST_GROUPS = 30
+_IN_ORDER = ("time", "order")
 _REMEDY = (
     "Retrain once on the data as it was, with `id` set to a column that names each row and a `margin`, and after that "
     "any column may change; or start another registry"
@@ -34,91 +40,211 @@ class Unfair(Exception):
 
 @dataclass(frozen=True)
 class Overlap:
-    fair: NDArray[np.int64]  # positions in the test split
-    learnt: int  # how many of the others the live model learnt from
+    """The test examples to compare on.
+
+    Attributes:
+        fair: Their positions in the test split.
+        learnt: How many of the others the live model learnt from, or may have.
+        advantage: What still favours the live model on them, if anything. It never favours the candidate.
+        is_later: Whether they are all newer than what the live model learnt from.
+    """
+
+    fair: NDArray[np.int64]
+    learnt: int
+    advantage: str | None = None
+    is_later: bool = False
+
+
+@dataclass(frozen=True)
+class _Recognised:
+    """What is known of each test example.
+
+    Attributes:
+        learnt: Whether the live model learnt from it, or may have.
+        match: What the marks found, where they are the evidence.
+        is_by_chance: Whether no more was found than chance would find.
+        is_blind: Whether nothing could be told.
+    """
+
+    learnt: Mask
+    match: Match | None = None
+    is_by_chance: bool = False
+    is_blind: bool = False
 
 
 def find_overlap(live: TrainedModel, dataset: StoredDataset, split: Split) -> Overlap:
-    then, now, kind = live.info.dataset, dataset.info, kind_of(dataset.info)
     _require_comparable(live, dataset)
-    known = np.load(live.folder / KEYS_FILE, allow_pickle=False)
-    own = np.concatenate([dataset[name].array("keys") for name in SPLITS if dataset.has(name)])
-    keys, match, learnt = split.array("keys"), None, None
-    if np.isin(known, own).mean() < 1 - _NEGLIGIBLE:  # examples have gone, or their keys have changed
-        identity = kind.identity_as(then, split)
-        keys, learnt = identity.keys, identity.learnt
-        if learnt is None:
-            seen = np.isin(keys, known)
-            match = _by_marks(live, identity.marks, identity.changes(~seen), seen)
-    seen = np.isin(keys, known) | np.isin(split.array("keys"), known)
-    for more in (learnt, match.learnt if match else None):
-        seen = seen if more is None else seen | more
-    units = keys
-    if (live.folder / GROUPS_FILE).is_file() and then.split.group:
-        units = np.where((groups := _groups(split, then.split.group)) == 0, keys, groups)
-        seen |= np.isin(units, np.load(live.folder / GROUPS_FILE, allow_pickle=False))
+    then = live.info.dataset
+    now = dataset.info
+    identity = kind_of(now).identity_as(then, split)
+    usable = _unknown_to_the_candidate(dataset, split)
+    if identity.learnt is not None:
+        return Overlap(np.flatnonzero(usable & ~identity.learnt), int(identity.learnt.sum()), is_later=True)
 
-    fair = ~seen
-    if seen.mean() > _NEGLIGIBLE and now.split.by not in ("time", "order"):  # else the newest are what matters
-        if match is None and then.split.by == "key":
-            share = then.examples("test") / sum(map(then.examples, SPLITS))
-            fair &= drawn_for_test(units, share, then.split.seed)
-        else:
-            match = match or _stored_match(live, kind.identity_as(then, split).marks)
-            fair &= match.held_out | _thinned(split, (match.held_out & fair).sum() / (match.held_out | seen).sum())
-    if now.split.by == "given":  # only the user's own split can have an example on both sides
-        learnt_keys = np.concatenate([dataset[name].array("keys") for name in dataset.learnt_splits])
-        if (flattering := np.isin(split.array("keys"), learnt_keys)).all():
-            raise Unfair("the candidate learnt from every test example. Take them out of its training data")
-        fair &= ~flattering
-    return Overlap(np.flatnonzero(fair), int(seen.sum()))
+    known = _recognise(live, dataset, split, identity)
+    learnt = known.learnt | _in_groups_only_it_knows(live, dataset, split)
+    is_overlapping = (learnt & ~known.learnt if known.is_by_chance else learnt).mean() > _NEGLIGIBLE
+
+    advantage = None
+    if known.is_blind:
+        advantage = "The live model may have learnt from these rows, which are too alike to be known again. Set `id`"
+    elif is_overlapping and now.split.by == "time" and then.split.by == "key":
+        advantage = "The live model learnt from other rows of these periods. Newer data will be a fair test"
+    elif is_overlapping and now.split.by == "key" and now.split.group and not then.split.group:
+        groups = split.array("groups")
+        is_new_group = ~np.isin(groups, groups[learnt])
+        if len(np.unique(groups[is_new_group])) >= _FEWEST_GROUPS:
+            return Overlap(np.flatnonzero(is_new_group), int(learnt.sum()))
+        advantage = (
+            f"The live model learnt from other rows of the same '{now.split.group}'. "
+            "Add new ones, or start another registry"
+        )
+
+    fair = usable & ~learnt
+    if is_overlapping and now.split.by not in _IN_ORDER:  # else the newest are what matters
+        fair &= _representative(live, now, split, identity, known.match, learnt)
+    return Overlap(np.flatnonzero(fair), int(learnt.sum()), advantage)
 
 
 def _require_comparable(live: TrainedModel, dataset: StoredDataset) -> None:
-    then, now = live.info.dataset, dataset.info
-    if not (live.folder / KEYS_FILE).is_file():
+    then = live.info.dataset.split
+    now = dataset.info.split
+    if "keys" in live.kind.records_for_the_gate() and not (live.folder / KEYS_FILE).is_file():
         raise Unfair("the live model keeps no record of what it learnt from. Start another registry")
-    if absent := [name for name in live.kind.needed_columns() if name not in now.columns]:
+    if absent := [name for name in live.kind.needed_columns() if name not in dataset.info.columns]:
         raise Unfair(f"the live model needs the column '{absent[0]}'. Keep it in the data, and name it in `drop`")
-    if (live.folder / GROUPS_FILE).is_file() and then.split.group != now.split.group:
+    if then.by == "time" and then.time and now.by == "key":
         raise Unfair(
-            "the live model was tested on whole groups of "
-            f"'{then.split.group}', and the candidate may have learnt from "
-            f"the groups that it is tested on. Set `group` to {then.split.group}"
+            f"the live model was tested on the latest periods of '{then.time}', and the candidate learnt from the "
+            f"periods that it is tested on. Set `time` to {then.time}"
+        )
+    if (live.folder / GROUPS_FILE).is_file() and then.group != now.group and now.by != "time":
+        raise Unfair(
+            f"the live model was tested on whole groups of '{then.group}', and the candidate may have learnt from "
+            f"the groups that it is tested on. Set `group` to {then.group}"
         )
 
 
-def _by_marks(live: TrainedModel, marks: np.ndarray | None, changes: dict[int, str], seen: np.ndarray) -> Match | None:
-    """What the marks find, if that is more than the keys do."""
-    if marks is None or not (live.folder / MARKS_FILE).is_file():
-        if changes:
-            raise Unfair(
-                "the live model's rows cannot be told from new ones, since "
-                f"{'; '.join(dict.fromkeys(changes.values()))}. {_REMEDY}"
-            )
-        return None
-    match = best_match(np.load(live.folder / MARKS_FILE, mmap_mode="r"), marks, changes.keys())
-    finds_more = (match.learnt & ~seen).mean() > match.chance + match.noise
-    if (changes or finds_more) and match.chance > _MOST_BY_CHANCE:
+def _learnt_by_the_candidate(dataset: StoredDataset, split: Split, array: str) -> Mask:
+    learnt = np.concatenate([dataset[name].array(array) for name in dataset.learnt_splits])
+    return np.isin(split.array(array), learnt)
+
+
+def _unknown_to_the_candidate(dataset: StoredDataset, split: Split) -> Mask:
+    if dataset.info.split.by != "given":  # only the user's own split can have an example on both sides
+        return np.ones(len(split), bool)
+    learnt = _learnt_by_the_candidate(dataset, split, "keys")
+    if learnt.all():
+        raise Unfair("the candidate learnt from every test example. Take them out of its training data")
+    return ~learnt
+
+
+def _recognise(live: TrainedModel, dataset: StoredDataset, split: Split, identity: Identity) -> _Recognised:
+    if not (live.folder / KEYS_FILE).is_file():
+        return _by_marks_and_rule(live, dataset.info, split, identity)
+    known = np.load(live.folder / KEYS_FILE, allow_pickle=False)
+    learnt = np.isin(identity.keys, known) | np.isin(split.array("keys"), known)
+    present = np.concatenate([dataset[name].array("keys") for name in SPLITS if dataset.has(name)])
+    if np.isin(known, present).mean() >= 1 - _NEGLIGIBLE:  # no example has gone, and no key has changed
+        return _Recognised(learnt)
+
+    changes = identity.changes(~learnt)
+    match = _match(live, identity, changes, len(split))
+    if not changes and not match.is_beyond_chance(match.learnt & ~learnt):
+        return _Recognised(learnt)
+    _require_recognisable(match, changes)
+    return _Recognised(learnt | match.learnt, match)
+
+
+def _by_marks_and_rule(live: TrainedModel, now: DatasetManifest, split: Split, identity: Identity) -> _Recognised:
+    """For a model that keeps no keys, since they would give its rows away.
+
+    Where its marks tell rows apart, they decide. Otherwise the rule of its split does: an unchanged row that the rule
+    sends to test was never learnt from.
+    """
+    changes = identity.changes(np.ones(len(split), bool))
+    match = _match(live, identity, changes, len(split))
+    can_tell = match.chance <= _MOST_BY_CHANCE
+    if can_tell and not match.is_beyond_chance(match.learnt):
+        learnt = match.learnt & ~match.held_out
+        if not changes and live.info.dataset.split.by == "key":
+            learnt &= ~_drawn_for_its_test(live, now, split, identity)
+        return _Recognised(learnt, is_by_chance=True)
+    if match.chance > _NEGLIGIBLE and not changes:
+        if live.info.dataset.split.by == "key":
+            tested = _drawn_for_its_test(live, now, split, identity)
+            if not match.is_beyond_chance(match.learnt[tested]):
+                return _Recognised(match.learnt & ~tested)
+        elif not can_tell:
+            return _Recognised(np.zeros(len(split), bool), is_blind=True)
+    _require_recognisable(match, changes)
+    return _Recognised(match.learnt, match)
+
+
+def _match(live: TrainedModel, identity: Identity, changes: dict[int, str], examples: int) -> Match:
+    if identity.marks is None or not (live.folder / MARKS_FILE).is_file():
+        return Match.blind(examples)
+    ranges = identity.mark_ranges or [BYTE_RANGE] * len(identity.marks)
+    return best_match(np.load(live.folder / MARKS_FILE, mmap_mode="r"), identity.marks, ranges, changes.keys())
+
+
+def _require_recognisable(match: Match, changes: dict[int, str]) -> None:
+    if match.chance > _MOST_BY_CHANCE:
         why = "; ".join(dict.fromkeys(changes.values())) or "rows have been changed"
         raise Unfair(f"{why}, and the other columns do not tell the live model's rows from new ones. {_REMEDY}")
-    return match if changes or finds_more else None
 
 
-def _stored_match(live: TrainedModel, marks: np.ndarray | None) -> Match:
-    if marks is None or not (live.folder / MARKS_FILE).is_file():
+def _in_groups_only_it_knows(live: TrainedModel, dataset: StoredDataset, split: Split) -> Mask:
+    """A group that both models learnt from, as the same customers in later months, favours neither."""
+    group = live.info.dataset.split.group
+    if not group or not (live.folder / GROUPS_FILE).is_file() or dataset.info.split.by == "time":
+        return np.zeros(len(split), bool)
+    known = np.isin(_groups(split, group), np.load(live.folder / GROUPS_FILE, allow_pickle=False))
+    if dataset.info.split.by == "given":
+        known &= ~_learnt_by_the_candidate(dataset, split, "groups")
+    return known
+
+
+def _representative(
+    live: TrainedModel, now: DatasetManifest, split: Split, identity: Identity, match: Match | None, learnt: Mask
+) -> Mask:
+    """The old examples that the live model was tested on, and as large a share of the new ones."""
+    if match is None and live.info.dataset.split.by == "key":
+        return _drawn_for_its_test(live, now, split, identity)
+    match = match or _match(live, identity, {}, len(split))
+    if match.chance > _MOST_BY_CHANCE:
         raise Unfair(
             "the live model learnt from some of the test examples, and the rest may not stand for the data. "
             "Split the data as it was split for the live model"
         )
-    return best_match(np.load(live.folder / MARKS_FILE, mmap_mode="r"), marks, ())
+    share = (match.held_out & ~learnt).sum() / (match.held_out | learnt).sum()
+    return match.held_out | _thinned(split, share)
+
+
+def _drawn_for_its_test(live: TrainedModel, now: DatasetManifest, split: Split, identity: Identity) -> Mask:
+    """The examples that the rule of the live model's split sends to test."""
+    then = live.info.dataset
+    units = identity.keys
+    if then.split.group and then.split.group in now.columns:
+        groups = _groups(split, then.split.group)
+        units = np.where(groups == 0, units, groups)
+    is_split_alike = all(
+        getattr(then.split, name) == getattr(now.split, name) for name in ("by", "group", "seed", "test_size")
+    )
+    if is_split_alike and (units == _units(split)).all():  # which also covers the rows of small classes
+        return np.ones(len(split), bool)
+    share = then.split.test_size or then.examples("test") / sum(map(then.examples, SPLITS))
+    return drawn_for_test(units, share, then.split.seed)
 
 
 def _groups(split: Split, name: str) -> Keys:
     return hash_cells(Column(name, "category").parse(split.rows([name]).to_series()))
 
 
-def _thinned(split: Split, share: float) -> NDArray[np.bool_]:
+def _units(split: Split) -> Keys:
+    return split.array("groups" if split.has("groups") else "keys")
+
+
+def _thinned(split: Split, share: float) -> Mask:
     """At random, in whole groups, and apart from the draw that chose the test split."""
-    units = split.array("groups" if split.has("groups") else "keys")
-    return np.asarray(mix(mix(units) + np.uint64(1)) / 2.0**64 < share)
+    return np.asarray(mix(mix(_units(split)) + np.uint64(1)) / 2.0**64 < share)

@@ -1,7 +1,7 @@
 """The Kind protocol: all that differs between kinds of data, apart from what needs TensorFlow."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -90,7 +90,8 @@ class Identity:
 
     keys: Keys
     marks: np.ndarray | None = None  # see `datasets.marks`
-    learnt: np.ndarray | None = None  # examples that it learnt from, whatever their keys
+    mark_ranges: Sequence[int] = ()  # how many values each mark has, where that is not a byte's
+    learnt: np.ndarray | None = None  # examples that are no later than those it learnt from, whatever their keys
     # For the examples whose keys it did not have: what has visibly changed since, by the position of its mark or -1.
     changes: Callable[[np.ndarray], dict[int, str]] = lambda _: {}
 
@@ -136,6 +137,11 @@ class Kind(ABC, Generic[Info]):
     def identity_as(self, other: Info, split: Split) -> Identity:
         """How the dataset `other`, which an earlier model learnt from, would have known these examples."""
         return Identity(split.array("keys"))
+
+    def records_for_the_gate(self) -> list[str]:
+        """The dataset's arrays that a model keeps, so that the gate can know its examples again."""
+        has_groups = self.info.split.group and self.holds_out_groups
+        return ["keys", "marks", *(["groups"] if has_groups else [])]
 
     def encoded_as(self, other: Info) -> dict[str, Any]:
         """The manifest's fields that change when a model of the dataset `other` goes on learning from this one."""
@@ -209,6 +215,10 @@ class Kind(ABC, Generic[Info]):
     def plain_batch(self, request: Request) -> Batch | None:
         """The one batch of `request_batches`, if it can be made in microseconds."""
         return None
+
+    def decoding_bytes(self, request: Request) -> int:
+        """About how much memory a request's files take once decoded, if that may be far more than their size."""
+        return 0
 
     def answer(self, model: Predictor, request: Request) -> Outputs:
         """The outputs for each of its examples."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.datasets.class_names import spelt_as
 from headrace.datasets.dataset import Split, StoredDataset
 from headrace.datasets.label import Label
 from headrace.datasets.marks import MARKS_FILE
@@ -19,7 +20,7 @@ from headrace.models.trained import TrainedModel
 def in_encoding_of(model: TrainedModel, dataset: StoredDataset, scratch: Path) -> StoredDataset:
     then, now, kind = model.info.dataset, dataset.info, kind_of(dataset.info)
     require_unchanged("label", then.label.name.casefold(), now.label.name.casefold())
-    for name in ("id", "group"):  # else the rows that it has learnt from could not be known again
+    for name in ("id", "group", "time"):  # else the rows that it has learnt from could not be known again
         require_unchanged(f"`{name}`", getattr(then.split, name), getattr(now.split, name))
     label, places = _earlier_label(then.label, now.label)
     info = now.model_copy(update={**kind.encoded_as(then), "label": label})
@@ -33,9 +34,10 @@ def in_encoding_of(model: TrainedModel, dataset: StoredDataset, scratch: Path) -
 
 def _earlier_label(then: Label, now: Label) -> tuple[Label, np.ndarray]:
     """With the old classes and scale, and the new counts. Also the old position of each new class."""
-    if added := [each for each in now.classes if each not in then.classes]:
+    classes = spelt_as(now.classes, then.classes)
+    if added := [each for each in classes if each not in then.classes]:
         raise HeadraceError(f"the model to start from has no output for {listing(added)}. Train a new model.")
-    places = np.array([then.classes.index(each) for each in now.classes], np.int32)
+    places = np.array([then.classes.index(each) for each in classes], np.int32)
 
     def spread(values: list[Any]) -> Any:
         by_place = dict(zip(places.tolist(), values, strict=False))
@@ -59,9 +61,10 @@ def _renumber(split: Split, places: np.ndarray, label: Label) -> None:
 def inherit_provenance(model: TrainedModel, dataset: StoredDataset, folder: Path) -> None:
     """The new model has also learnt all that the earlier one has."""
     for name in (KEYS_FILE, GROUPS_FILE):
-        if (model.folder / name).is_file():
+        if (model.folder / name).is_file() and (folder / name).is_file():
             np.save(folder / name, np.union1d(np.load(model.folder / name), np.load(folder / name)))
-    marked = [getattr(info, "marked", None) for info in (model.info.dataset, dataset.info)]
+    infos = (model.info.dataset, dataset.info)
+    marked = [(getattr(info, "marked", None), getattr(info, "mark_sizes", None)) for info in infos]
     if (model.folder / MARKS_FILE).is_file() and (folder / MARKS_FILE).is_file() and marked[0] == marked[1]:
         both = np.concatenate([np.load(each / MARKS_FILE) for each in (model.folder, folder)], axis=1)
         np.save(folder / MARKS_FILE, np.unique(both, axis=1))

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from headrace import events
 from headrace.errors import HeadraceError
 from headrace.graph.artifacts import Input, Model
 from headrace.graph.values import Code, Location, NameOrFolder, ValueType
@@ -24,7 +25,7 @@ _ALWAYS_IN_IDENTITY = (
     *("optimizer", "learning_rate", "class_weights", "augment", "backbone", "checkpoint_seconds"),
 )
 _AFTER_TRAINING = ("threshold", "positive", "costs")
-_NOT_RECORDED = ("settings", "tensorboard")
+_NOT_RECORDED = ("settings", "defaults", "tensorboard")
 
 
 def _device_list(devices: str | int | list[str]) -> str:
@@ -74,7 +75,7 @@ def checked_overrides(settings: dict[str, Any]) -> dict[str, Any]:
     allowed = [
         name
         for name, kind in kinds.items()
-        if name not in ("settings", "start_from")
+        if name not in ("settings", "defaults", "start_from")
         and (kind.choices or not (kind.is_code or kind.may_be_folder or kind.is_location))
     ]
     checked = {}
@@ -133,6 +134,7 @@ class Settings:
             `learning_rate` and `patience` are then for that second stage.
         stream: Whether each worker fetches only its own share of the dataset, while it trains. The data may then be
             larger than the disk, but the weights depend on the number of workers.
+        defaults: Values for inputs that are not given, by name. `retrain` passes the live model's threshold here.
     """
 
     epochs: Annotated[int, Field(ge=1)] | None = None
@@ -163,14 +165,27 @@ class Settings:
     quantiles: Quantiles = field(default_factory=list)
     finetune: bool = False
     stream: bool = False
+    defaults: Overrides = field(default_factory=dict)
 
     def overridden(self) -> Self:
-        """With `settings` applied. Those that have several spellings are read here too, for a call from Python."""
+        """With `settings` and `defaults` applied. Inputs of several spellings are read too, for a call from Python."""
         spelt = (*_AFTER_TRAINING, "tree_args", "quantiles")
         kinds = {each.name: each.type for each in fields(self) if each.name in spelt}
         given = {name: getattr(self, name) for name in self.changed(tuple(kinds))} | self.settings
         read = {name: read_input(name, kinds[name], value) for name, value in given.items() if name in kinds}
-        return replace(self, settings={}, **given | read)
+        return replace(self, settings={}, **given | read)._with_defaults()
+
+    def _with_defaults(self) -> Self:
+        defaults = read_input("defaults", Overrides, self.defaults)
+        given = self.changed(tuple(defaults))
+        if self.changed(("threshold", "costs", "class_weights")):  # each of these decides the class in its own way
+            given += ["threshold", "costs"]
+        if self.loss:  # quantiles need a loss of their own
+            given.append("quantiles")
+        taken = {name: value for name, value in defaults.items() if name not in given}
+        for name, value in taken.items():
+            events.note(f"`{name}` is not given, so it stays {value}")
+        return replace(self, defaults={}, **taken)
 
     @property
     def weights_by_class(self) -> dict[str, float] | None:

@@ -30,7 +30,8 @@ def finish_model(
         inputs=kind.inputs(),
         outputs=fitted.outputs,
         training=fitted.training.model_copy(update={"data": dataset.learnt_fingerprint}),
-        dataset=dataset.info,
+        dataset=dataset.info.model_copy(update={"warnings": []}),  # they quote cells and file names
+        validation=fitted.validation,
         **fitted.more,
     )
     write_manifest(folder, "model", manifest.dump())
@@ -39,15 +40,24 @@ def finish_model(
 def _keep_provenance(dataset: StoredDataset, kind: Kind[Any], folder: Path) -> None:
     """What the model has seen, so that a later comparison can leave it out, and a later table be checked."""
     splits = [dataset[name] for name in dataset.learnt_splits]
-    files = {"keys": KEYS_FILE}
-    if dataset.info.split.group and kind.holds_out_groups:
-        files["groups"] = GROUPS_FILE
-    for name, file in files.items():
-        _save_joined([split for split in splits if split.has(name)], name, folder / file)
+    records = kind.records_for_the_gate()
+    if "keys" in records:
+        _save_joined([split for split in splits if split.has("keys")], "keys", folder / KEYS_FILE)
+    if "groups" in records:
+        np.save(folder / GROUPS_FILE, _distinct_groups(splits))
+    if "marks" in records and splits[0].has("marks"):
+        copy_marks(splits[0], folder / MARKS_FILE)
     if (profile := dataset.folder / "train" / PROFILE_FILE).is_file():
         shutil.copyfile(profile, folder / PROFILE_FILE)
-    if splits[0].has("marks"):
-        copy_marks(splits[0], folder / MARKS_FILE)
+
+
+def _distinct_groups(splits: list[Split]) -> np.ndarray:
+    """An example without a group stands alone under its own key, which is left out."""
+    pieces = [np.zeros(0, np.uint64)]
+    for split in (split for split in splits if split.has("groups")):
+        for groups, keys in zip(split.pieces("groups"), split.pieces("keys"), strict=True):
+            pieces.append(np.unique(groups[groups != keys]))
+    return np.unique(np.concatenate(pieces))
 
 
 def _save_joined(splits: list[Split], name: str, path: Path) -> None:

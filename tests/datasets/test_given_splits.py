@@ -89,7 +89,7 @@ def test_a_column_gives_the_split_and_may_be_derived():
         (lambda: {"split": "region", "test_data": put("t.csv", TEST)}, "not both"),
         (lambda: {"test_data": put("t.csv", TEST.drop(columns="churned"))}, "test_data/t.csv .* lacks churned"),
         (lambda: {"test_data": put("t.csv", TEST[:0])}, "`test_data` has a header but no rows"),
-        (lambda: {"test_data": put("t.csv", TEST.assign(churned=TEST.churned + "."))}, "spelt alike"),
+        (lambda: {"test_data": put("t.csv", TEST.assign(churned=TEST.churned + " again"))}, "spelt alike"),
         (lambda: {"weight": "größe"}, "weight 'größe' is missing in row"),
         (lambda: {"weight": "w", "derive": {"w": '4000 - "Body Mass (g)"'}}, "weight 'w' is -\\d"),
         (lambda: {"weight": "region"}, "'region' cannot be read as number"),
@@ -100,12 +100,13 @@ def test_a_split_or_a_weight_that_cannot_be_used_is_named(options, message):
         preprocess_table(put("data.csv", TRAIN), Path("dataset"), "churned", **options())
 
 
-def test_rows_and_groups_on_both_sides_are_reported_and_kept(said):
-    test = put("test.csv", pd.concat([TEST, TRAIN[:6]]))
+@pytest.mark.parametrize(("change", "fate"), [({}, "Their copies are not learnt"), ({"größe": 99}, "They are kept")])
+def test_rows_and_groups_on_both_sides_are_reported(change, fate, said):
+    test = put("test.csv", pd.concat([TEST, TRAIN[:6].assign(**change)]))
     preprocess_table(put("data.csv", TRAIN), Path("dataset"), "churned", test_data=test, group="name")
-    both = [line for line in said if "both sides" in line]
-    assert len(names("test")) == 156 and len(both) == 2
-    assert all("6 test rows (3.8%)" in line and "row 151" in line for line in both)
+    (both,) = (line for line in said if "both sides" in line)
+    assert len(names("test")) == 156
+    assert "6 test rows (3.8%)" in both and "row 151" in both and fate in both
 
 
 @pytest.mark.slow
@@ -126,7 +127,7 @@ def test_a_retrain_on_a_given_split_is_compared_on_all_of_it(tf):
     data, test = put("data.csv", TRAIN), put("test.csv", TEST)
     preprocess_table(data, Path("dataset"), "churned", test_data=test, derive={"heavy": '"Body Mass (g)" > 4000'})
     train(Path("dataset"), Path("live"), epochs=1)
-    assert validate_data(data, Path("p"), Path("r"), "live", test_data=test) == (True, [], [])
+    assert validate_data(data, Path("p"), Path("r"), "live", test_data=test)[:3] == (True, [], [])
     preprocess_table(put("data.csv", ROWS[:450]), Path("dataset"), "churned", test_data=test)
     train(Path("dataset"), Path("model"), epochs=1)
     compare_models(Path("dataset"), Path("model"), "live", Path("verdict"), Path("report"))

@@ -30,11 +30,12 @@ def table(rows, seed=0):
 
 
 OLD = table(4_000)
+LEARNT = ("train", "validation")
 
 
 @pytest.fixture(scope="module")
 def live(tmp_path_factory, tf):
-    """`marks` is a model of today, `keys` the same as 304d321 wrote it, and `id` one with an id."""
+    """`marks` is a model without an id, `keys` the same with whole keys as 304d321 kept, and `id` one with an id."""
     folder = tmp_path_factory.mktemp("live")
     OLD.to_csv(folder / "data.csv", index=False)
     for name, options in (("marks", {}), ("id", {"id": "id"})):
@@ -42,7 +43,9 @@ def live(tmp_path_factory, tf):
         train(folder / f"{name}-dataset", folder / name, epochs=1)
     shutil.copytree(folder / "marks", folder / "keys", ignore=shutil.ignore_patterns("marks.npy"))
     manifest = json.loads((folder / "keys/manifest.json").read_text())
-    del manifest["dataset"]["marked"]
+    del manifest["dataset"]["marked"], manifest["dataset"]["mark_sizes"]
+    dataset = load_dataset(folder / "marks-dataset")
+    np.save(folder / "keys/training_keys.npy", np.concatenate([dataset[name].array("keys") for name in LEARNT]))
     (folder / "keys/manifest.json").write_text(json.dumps(manifest))
     return folder
 
@@ -53,7 +56,7 @@ def compared(live, make, frame, **options):
     preprocess_table(Path("data.csv"), Path("dataset"), "y", **options)
     dataset, theirs = load_dataset("dataset"), load_dataset(live / f"{make.replace('keys', 'marks')}-dataset")
     rows = frame.iloc[dataset["test"].source_rows[find_overlap(load_model(live / make), dataset, dataset["test"]).fair]]
-    learnt = OLD.id[np.concatenate([theirs[split].source_rows for split in ("train", "validation")])]
+    learnt = OLD.id[np.concatenate([theirs[split].source_rows for split in LEARNT])]
     assert not rows.id.isin(learnt).any()
     return rows
 
@@ -71,7 +74,7 @@ def test_no_learnt_row_is_compared_and_a_new_class_keeps_its_share(live, make, o
     "change",
     [
         lambda frame: frame.round({"a": 1}),
-        lambda frame: frame.assign(a=frame.a * 100),
+        lambda frame: frame.assign(a=frame.a * 100, store=frame.store + 1),
         lambda frame: frame.assign(b=frame.b.where(frame.index % 4 > 0, 0.0)),
     ],
 )
@@ -93,11 +96,9 @@ def test_a_window_that_moves_on_is_compared_in_full(live, make, kept):
     ("make", "frame", "reason"),
     [
         ("keys", OLD.round({"a": 1}), "'a' is rounded in another way.*`id`"),
-        ("keys", OLD.assign(a=OLD.a + 0.1), "here again.*`id`"),
-        ("marks", OLD.assign(a=OLD.a * 100, store=OLD.store + 1), "do not tell the live model's rows from new ones"),
+        ("marks", OLD.round({"a": 1, "b": 1}).assign(c=OLD.c.round()), "'a' is rounded in another way"),
         ("marks", OLD.round(0), "do not tell the live model's rows from new ones.*`id`"),
         ("marks", OLD.drop(columns="b"), "needs the column 'b'.*`drop`"),
-        ("id", OLD.assign(id="x" + OLD.id), "here again"),
     ],
 )
 def test_where_rows_cannot_be_known_again_nothing_is_promoted(live, make, frame, reason):
@@ -106,6 +107,15 @@ def test_where_rows_cannot_be_known_again_nothing_is_promoted(live, make, frame,
     train(Path("dataset"), Path("model"), epochs=3)
     found = compare_models(Path("dataset"), Path("model"), str(live / make), Path("verdict"), Path("report"), margin=1)
     assert not found.promote and "cannot be compared fairly" in found.reasons[0]
+
+
+def test_rows_whose_ids_have_changed_are_known_by_their_cells(live):
+    OLD.assign(id="x" + OLD.id).to_csv("data.csv", index=False)
+    preprocess_table(Path("data.csv"), Path("dataset"), "y", id="id")
+    dataset = load_dataset("dataset")
+    fair = find_overlap(load_model(live / "id"), dataset, dataset["test"]).fair
+    assert len(fair) > 100
+    assert np.isin(dataset["test"].source_rows[fair], load_dataset(live / "id-dataset")["test"].source_rows).all()
 
 
 def test_with_an_id_a_row_keeps_its_split_whatever_changes(live):
@@ -144,7 +154,7 @@ def test_the_simulation_promotes_better_models_and_no_worse_one(monkeypatch):
 
     monkeypatch.setitem(plugins.installed("models"), "forest", None)
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    counts = __import__("gate").simulate(10)["all"]
+    counts = __import__("gate").simulate(12)["all"]
     assert counts["worse"] and not counts["worse promoted"] and counts["better promoted"]
 
 
@@ -159,7 +169,7 @@ def test_the_simulation_promotes_better_models_and_no_worse_one(monkeypatch):
 def test_a_column_that_copies_the_label_is_named(copy, said):
     frame = customers(500)
     frame.assign(status=copy(frame.churned == "gone", np.random.default_rng(0))).to_csv("data.csv", index=False)
-    preprocess_table(Path("data.csv"), Path("dataset"), "churned")
+    preprocess_table(Path("data.csv"), Path("dataset"), "churned", leaks="warn")
     (warning,) = (line for line in said if "away" in line)
     assert "'status' gives the label 'churned' away" in warning
     preprocess_table(Path("data.csv"), Path("allowed"), "churned", leaks="stop", allow_leaks=["status"])

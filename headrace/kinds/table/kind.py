@@ -16,7 +16,7 @@ from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest
 from headrace.kinds.request import Request
 from headrace.kinds.table.decoding import RARE_FILE, as_columns, decode, parse_inputs
 from headrace.kinds.table.frames import frames_of
-from headrace.kinds.table.identity import row_identity
+from headrace.kinds.table.identity import table_identity
 from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.plain_rows import PlainRows
 from headrace.kinds.table.predictions import write_predictions
@@ -67,10 +67,20 @@ class TableKind(Kind[TableManifest]):
         return as_columns(self.info.features, parse_inputs(self.info.features, batch))
 
     def identity_as(self, other: TableManifest, split: Split) -> Identity:
-        return row_identity(other, self.info, split)
+        return table_identity(other, self.info, split)
+
+    def records_for_the_gate(self) -> list[str]:
+        """Whoever had a hash of a row's cells could find the cells by trying, so only the keys of ids are kept."""
+        if self.info.split.by == "time":  # the time tells which rows were learnt
+            return []
+        is_kept = {"keys": self.info.split.id, "marks": self.info.mark_sizes, "groups": self.info.split.group}
+        return [name for name, condition in is_kept.items() if condition]
 
     def encoded_as(self, other: TableManifest) -> dict[str, Any]:
-        return with_earlier_features(other, self.info)
+        changed = with_earlier_features(other, self.info)
+        if self.info.learnt_until is not None and other.learnt_until is not None:
+            changed["learnt_until"] = max(self.info.learnt_until, other.learnt_until)
+        return changed
 
     def recode(self, split: Split, changed: TableManifest, path: Path) -> None:
         has_text = len(split) and any(each.type == "text" for each in changed.features)

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from headrace.datasets.manifest import DatasetManifest
+from headrace.datasets.marks import BYTE_RANGE
 from headrace.formats.tables.columns import UNLESS_EMPTY, Column
 from headrace.formats.tables.formulas import Formulas
 from headrace.kinds.table.features import Feature
@@ -12,7 +13,12 @@ from headrace.kinds.table.reporting import CONSTANT
 class TableManifest(DatasetManifest):
     features: list[Feature]
     left_out: dict[str, str]  # the reason for each column
+    keyed: list[str] | None = None  # the columns whose cells make a row's key
     marked: list[str] = []  # the columns in `datasets.marks`
+    mark_sizes: Annotated[list[int], UNLESS_EMPTY] = []  # how many different marks each of those has
+    decimals: Annotated[dict[str, list[int]], UNLESS_EMPTY] = {}  # see `identity.usual_decimals`
+    time_column: Annotated[Column | None, UNLESS_EMPTY] = None
+    learnt_until: float | None = None  # the last time in the training and validation splits, if the test split is later
     repeats_apart: bool = False  # equal rows were given keys of their own
     derive: Annotated[dict[str, str], UNLESS_EMPTY] = {}  # the SQL of each derived column that a feature needs
     sources: Annotated[list[Feature], UNLESS_EMPTY] = []  # what those use, beside features
@@ -37,6 +43,15 @@ class TableManifest(DatasetManifest):
 
     @property
     def key_columns(self) -> dict[str, Column | None]:
-        """Keys also cover the columns that then turned out to be constant."""
+        """The columns that make a row's key, each with its type. One that is no feature may have none."""
+        columns: dict[str, Column | None] = {feature.name: feature for feature in self.raw_features}
+        if self.time_column:
+            columns[self.time_column.name] = self.time_column
+        if self.keyed is not None:
+            return {name: columns.get(name) for name in self.keyed}
         constant = [name for name, reason in self.left_out.items() if reason == CONSTANT and name not in self.derive]
-        return dict.fromkeys(constant) | {each.name: each for each in self.raw_features}
+        return dict.fromkeys(constant) | columns
+
+    @property
+    def mark_ranges(self) -> list[int]:
+        return self.mark_sizes or [BYTE_RANGE] * len(self.marked)

@@ -7,33 +7,39 @@ import numpy as np
 import polars as pl
 
 from headrace import events
-from headrace.datasets.given_splits import choose_splits, given_splits, rows_in_their_source, warn_of_shared
+from headrace.datasets.given_splits import given_splits, rows_in_their_source
 from headrace.datasets.label import Label, LabelSums
-from headrace.datasets.manifest import DatasetManifest, SplitRule
-from headrace.datasets.marks import MOST_MARKS, with_splits
+from headrace.datasets.manifest import DatasetManifest
+from headrace.datasets.marks import cell_marks, choose_mark_ranges, with_splits
 from headrace.datasets.profile import PROFILE_FILE, Profiler, write_profile
-from headrace.datasets.rows import group_keys, id_keys, row_keys
+from headrace.datasets.rows import hash_cells
 from headrace.datasets.shard_writer import Written
-from headrace.datasets.splits import TRAIN, Pool, Shares, check_counts
+from headrace.datasets.splits import TRAIN
 from headrace.datasets.weights import read_weights, require_some_weight
 from headrace.datasets.writer import DatasetWriter
 from headrace.engines.blocks import Read, kept
-from headrace.engines.by_key import count_distinct
 from headrace.engines.destination import Destination
-from headrace.errors import HeadraceError, count, listing
+from headrace.errors import HeadraceError, listing
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import TypedTable
 from headrace.formats.tables.typed_blocks import TableBlock
 from headrace.kinds.table.decoding import RARE_FILE, rare_words
+from headrace.kinds.table.entities import aliases_of
 from headrace.kinds.table.features import Feature, encode
 from headrace.kinds.table.fitting import fit_features, fit_sources
+from headrace.kinds.table.identity import usual_decimals
 from headrace.kinds.table.labels import TaskChoice, label_options, read_labels
-from headrace.kinds.table.leaks import LeakRule, check_leaks
+from headrace.kinds.table.leaks import LeakCheck, LeakRule, LeakSample, check_formulas
 from headrace.kinds.table.manifest import TableManifest
-from headrace.kinds.table.reporting import CONSTANT, announce_columns
+from headrace.kinds.table.periods import time_column
+from headrace.kinds.table.reporting import CONSTANT, IDENTIFIER, announce_columns
 from headrace.kinds.table.roles import Roles, readable_rows
+from headrace.kinds.table.selection import find_constants, first_rows
+from headrace.kinds.table.splitting import Labelled, SplitOptions, split_table, with_calendar, with_group_and_time
 from headrace.storage.places import delete_folder
+
+_ROWS_FOR_MARKS = 5_000
 
 
 def preprocess(
@@ -42,9 +48,7 @@ def preprocess(
     roles: Roles,
     options: ReadOptions,
     task: TaskChoice,
-    shares: Shares,
-    shuffle: bool,
-    seed: int,
+    splitting: SplitOptions,
     leaks: LeakRule,
     tag_separator: str | None,
 ) -> DatasetManifest:
@@ -55,33 +59,26 @@ def preprocess(
         table = stack.enter_context(roles.read(source, options, roles.not_learnt, roles.label))
         blocks = table.blocks
         label, labels, labelled = read_labels(table, roles.label, task, tag_separator)
-        names, left_out = roles.choose_features(table, options, takes_text=True)
+        sample = first_rows(table)
+        roles = with_calendar(table, sample, roles)
+        names, left_out = roles.choose_features(table, options, takes_text=True, sample=sample)
+        given = given_splits(source, table, roles.split)
+        roles = with_group_and_time(table, sample, roles, names, label, options.types, splitting, given is not None)
+        left_out |= _useless_columns(table, sample, roles, names, options) | roles.not_learnt
+        names = [name for name in names if name not in left_out]
         _require_features(names, table, left_out)
-        _check_derived_label(roles, names)
-        raw = roles.raw_columns(names)
-        marked = [] if roles.id else _most_varied(table, raw)
-        keys, repeats_apart = (id_keys(table, roles.id), False) if roles.id else row_keys(table, raw, marked)
-        groups = group_keys(table, roles.group, keys) if roles.group else None
-        if repeats_apart and shuffle and groups is None:
-            events.note("the table has few distinct rows, so equal rows count as separate observations")
+        check_formulas(roles, names, leaks)
 
-        given, positions = given_splits(source, table, roles.split), rows_in_their_source(source, table)
-        exclusive = [] if label.has_tags else label.classes
-        pool = Pool(labelled, groups or (keys if shuffle else None), labels if exclusive else None, len(exclusive) or 1)
-        splits = choose_splits(blocks, given, pool, shares, seed, shuffle)
-        counts = _keep_splits(table, pool, splits)
-        splits = kept("splits")
-        check_counts(counts, shares, lambda: _describe_units(table, pool, roles, int(counts.sum())), exclusive)
-        if given and not repeats_apart:
-            warn_of_shared(
-                blocks, splits, keys, f"with the same {'id' if roles.id else 'features'} as a row", positions
-            )
-        if given and groups:
-            warn_of_shared(blocks, splits, groups, f"with a '{roles.group}' that is also", positions)
-        arrays = {"labels": labels, "keys": keys, "source_rows": positions} | ({"groups": groups} if groups else {})
+        raw = roles.raw_columns(names)
+        keyed = list(dict.fromkeys([*raw, roles.time] if roles.time else raw))
+        positions = rows_in_their_source(source, table)
+        split = split_table(table, roles, keyed, Labelled(label, labels, labelled), given, positions, splitting)
+        arrays = {"labels": labels, "keys": split.keys, "source_rows": positions}
+        if split.groups:
+            arrays["groups"] = split.groups
         if roles.weight:
             arrays["weights"] = read_weights(table, roles.weight, labelled)
-            require_some_weight(blocks, arrays["weights"], splits, roles.weight)
+            require_some_weight(blocks, arrays["weights"], kept("splits"), roles.weight)
 
         features, constant = fit_features(table, names, _is_training)
         left_out |= dict.fromkeys(constant, CONSTANT)
@@ -92,25 +89,27 @@ def preprocess(
         sources = fit_sources(table, [name for name in used if name not in learnt], _is_training)
 
         profiler = Profiler(table, [*learnt, *used, roles.label])
-        marks = [at for at, name in enumerate(marked) if name not in constant]
-        label = _write(table, writer, features, label, arrays, marks, profiler)
-        check_leaks(pl.DataFrame([profiler.sample[name] for name in [*learnt, roles.label]]), label, leaks)
+        first_cells = [sample[name].head(_ROWS_FOR_MARKS) for name in raw if name not in constant]
+        marks = {} if split.rule.by == "time" else choose_mark_ranges(first_cells)
+        leak_check = LeakCheck(label, features, labels, labelled, split.counts.sum(axis=0))
+        label, leak_samples = _write(table, writer, features, label, arrays, marks, profiler, leak_check)
+        leak_check.judge(leak_samples, leaks)
         write_profile(profiler.finish(roles.label), writer.folder / "train" / PROFILE_FILE)
         manifest = TableManifest(
             kind="table",
             shapes=writer.shapes([len(features)], [len(label.classes)] if label.has_tags else []),
             label=label,
-            split=SplitRule(
-                by="given" if given else "key" if shuffle else "order",
-                group=roles.group,
-                id=roles.id,
-                seed=seed,
-            ),
+            split=split.rule,
             columns=list(table.columns),
             features=features,
             left_out=left_out,
-            marked=[marked[at] for at in marks],
-            repeats_apart=repeats_apart,
+            keyed=keyed,
+            marked=list(marks),
+            mark_sizes=list(marks.values()),
+            decimals=_decimals(table, first_cells),
+            repeats_apart=split.repeats_apart,
+            time_column=time_column(table, roles.time) if roles.time else None,
+            learnt_until=split.learnt_until,
             derive=derive,
             sources=sources,
             weight=roles.weight,
@@ -119,14 +118,15 @@ def preprocess(
         return writer.finish(manifest)
 
 
-def _keep_splits(table: TypedTable, pool: Pool, splits: Read) -> np.ndarray:
-    """Returns the counts by split and class."""
-
-    def keep(block: TableBlock) -> np.ndarray:
-        block.keep("splits", own := splits(block))
-        return pool.counts(block, own)
-
-    return np.asarray(sum(table.blocks.map(keep, "splitting")))
+def _useless_columns(
+    table: TypedTable, sample: pl.DataFrame, roles: Roles, names: list[str], options: ReadOptions
+) -> dict[str, str]:
+    """Constants and other names of the groups, with the reason for each. Left in, they would be part of the keys."""
+    useless = dict.fromkeys(find_constants(table, sample, names), CONSTANT)
+    if roles.group:
+        inferred = [name for name in names if name not in options.types and name != roles.group]
+        useless |= dict.fromkeys(aliases_of(roles.group, sample, inferred), IDENTIFIER)
+    return useless
 
 
 def _is_training(block: TableBlock) -> np.ndarray:
@@ -139,14 +139,15 @@ def _write(
     features: list[Feature],
     label: Label,
     arrays: dict[str, Read],
-    marks: list[int],
+    marks: dict[str, int],
     profiler: Profiler,
-) -> Label:
-    """A shard for each block. The same pass serves the profile, and fits the label."""
+    leak_check: LeakCheck,
+) -> tuple[Label, list[LeakSample]]:
+    """A shard for each block. The same pass serves the profile and the leak check, and fits the label."""
     place, frees_disk = writer.shards(len(table.blocks.each), table.blocks.engine), table.blocks.engine.is_local
     columns, sampler = table.columns, profiler.sampler
 
-    def write(block: TableBlock) -> tuple[Written, LabelSums, tuple[list[int], pl.DataFrame]]:
+    def write(block: TableBlock) -> tuple[Written, LabelSums, tuple[list[int], pl.DataFrame], LeakSample]:
         frame, splits, shard = block.frame(), block["splits"], place.new(block.number)
         own = {"features": encode(features, frame)} | {name: read(block) for name, read in arrays.items()}
         training = splits == TRAIN
@@ -155,40 +156,27 @@ def _write(
         if (rare := rare_words(features, own["features"], frame, training)).height:
             shard.append_rows("train", rare, RARE_FILE)
         if marks:
-            shard.append("train", "marks", with_splits(block["marks"][marks], splits))
+            marked = cell_marks([hash_cells(frame[name]) for name in marks], list(marks.values()))
+            shard.append("train", "marks", with_splits(marked, splits))
+        leak_sample = leak_check.sample(block, frame)
         if frees_disk:  # elsewhere the block may be worked on again
             delete_folder(block.folder)
-        return shard.write(), sums, sampler(block, frame)
+        return shard.write(), sums, sampler(block, frame), leak_sample
 
     found = []
-    for written, sums, sampled in table.blocks.map(write, "writing"):
+    leak_samples = []
+    for written, sums, sampled, leak_sample in table.blocks.map(write, "writing"):
         writer.add_shards(written)
         profiler.add(*sampled)
         found.append(sums)
-    return label.with_sums(found)
+        leak_samples.append(leak_sample)
+    return label.with_sums(found), leak_samples
 
 
-def _check_derived_label(roles: Roles, names: list[str]) -> None:
-    for name in names:
-        if roles.label in roles.formulas.behind([name]):
-            raise HeadraceError(
-                f"the formula of '{name}' uses the label '{roles.label}', which prediction will not have."
-            )
-    if shared := [name for name in roles.raw_columns([roles.label]) if name in roles.raw_columns(names)]:
-        events.warn(f"the label is derived from {listing(shared)}, which is also learnt from. Name it in `drop`.")
-
-
-def _most_varied(table: TypedTable, names: list[str]) -> list[str]:
-    if len(names) <= MOST_MARKS:
-        return names
-    first = table.blocks.each[0].frame(names).head(2_000)
-    return sorted(names, key=lambda name: -first[name].n_unique())[:MOST_MARKS]
-
-
-def _describe_units(table: TypedTable, pool: Pool, roles: Roles, examples: int) -> str:
-    units = pool.units
-    distinct = count_distinct(table.blocks, lambda block: units(block)[pool.chosen(block)]) if units else examples
-    return f"{table.name}, with {count(distinct, 'group' if roles.group else 'distinct row')},"
+def _decimals(table: TypedTable, columns: list[pl.Series]) -> dict[str, list[int]]:
+    numbers = (values.drop_nulls() for values in columns if table.columns[values.name].type == "number")
+    decimals = {values.name: usual_decimals(values.to_numpy()) for values in numbers}
+    return {name: usual for name, usual in decimals.items() if usual}
 
 
 def _require_features(features: Sized, table: TypedTable, left_out: dict[str, str]) -> None:

@@ -27,6 +27,8 @@ class Roles:
     split: str | None
     weight: str | None
     formulas: Formulas
+    time: str | None = None
+    learns_time: bool = False  # whether `time` is a feature too
 
     @classmethod
     def find(
@@ -39,6 +41,7 @@ class Roles:
         split: str | None,
         weight: str | None,
         derive: Mapping[str, str],
+        time: str | None = None,
     ) -> "Roles":
         formulas = Formulas(derive, source.columns)
 
@@ -53,10 +56,12 @@ class Roles:
             raw_or_derived(split, "split") if split and split != NO_SPLIT else split,
             raw_or_derived(weight, "weight") if weight else None,
             formulas,
+            source.find(time, "time") if time else None,
         )
         if roles.label in roles.not_learnt:
             raise HeadraceError(
-                f"'{roles.label}' is the label, so it cannot also be in `drop`, `group`, `id`, `split` or `weight`."
+                f"'{roles.label}' is the label, so it cannot also be in `drop`, `group`, `id`, `split`, `time` or "
+                "`weight`."
             )
         return roles
 
@@ -64,6 +69,8 @@ class Roles:
     def not_learnt(self) -> dict[str, str]:
         """With the reason for each."""
         named = {"the split": self.split, "the weight": self.weight, "the id": self.id, "the group": self.group}
+        if not self.learns_time:
+            named["the time"] = self.time
         return dict.fromkeys(self.drop, "dropped") | {
             name: why for why, name in named.items() if name not in (None, NO_SPLIT)
         }
@@ -80,19 +87,19 @@ class Roles:
         self, source: TableSource, options: ReadOptions, texts: Iterable[str], label: str | None
     ) -> Iterator[TypedTable]:
         """The table with its derived columns. Those in `texts` need no type, unless something computes with them."""
-        with read_typed(source, options, set(texts) - {self.weight, *self.formulas.sources}, label) as table:
+        with read_typed(source, options, set(texts) - {self.weight, self.time, *self.formulas.sources}, label) as table:
             table.derive(self.formulas)
             yield table
 
     def choose_features(
-        self, table: TypedTable, options: ReadOptions, takes_text: bool = False
+        self, table: TypedTable, options: ReadOptions, takes_text: bool = False, sample: pl.DataFrame | None = None
     ) -> tuple[list[str], dict[str, str]]:
-        """The columns to learn from, and the reason for each that is left out."""
+        """The columns to learn from, and the reason for each that is left out. `sample` has the first rows."""
         nested = (name for name in table.nested if name != self.label)
         left_out = dict.fromkeys(nested, NESTED) | self.not_learnt
         candidates = [name for name in table.columns if name != self.label and name not in left_out]
         inferred = [name for name in candidates if name not in options.types and name not in table.derived]
-        sample = first_rows(table)
+        sample = first_rows(table) if sample is None else sample
         left_out |= dict.fromkeys(find_identifiers(table, sample, inferred), IDENTIFIER)
         if takes_text and (texts := [name for name in inferred if is_free_text(sample[name])]):
             if any(sample[name].n_unique() > 1 for name in candidates if name not in left_out and name not in texts):

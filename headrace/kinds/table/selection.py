@@ -1,13 +1,15 @@
-"""Which columns would mislead a model: identifiers and free text."""
+"""Which columns would mislead a model: identifiers, constants and free text."""
 
 import re
 
 import polars as pl
 
+from headrace.formats.tables.coding import spelt_out
 from headrace.formats.tables.typed import TypedTable
+from headrace.formats.tables.typed_blocks import TableBlock
 from headrace.kinds.table.terms import UNSPACED
 
-_SAMPLE_ROWS = 100_000
+SAMPLE_ROWS = 100_000
 _MIN_ROWS = 12
 _UNIQUE_SHARE = 0.9
 _MOST_PHRASES = 100  # so few different sentences are answers from a list
@@ -19,11 +21,25 @@ def first_rows(table: TypedTable) -> pl.DataFrame:
     """Columns are judged on these, so that the verdict holds as the table grows."""
     pieces = []
     for rows, frame in table.frames():
-        pieces.append(frame.head(_SAMPLE_ROWS - rows.start))
-        if rows.stop >= _SAMPLE_ROWS:
+        pieces.append(frame.head(SAMPLE_ROWS - rows.start))
+        if rows.stop >= SAMPLE_ROWS:
             break
     sample = pl.concat(pieces)
     return sample.filter(sample.hash_rows().is_first_distinct())  # a repeated row repeats its identifier
+
+
+def find_constants(table: TypedTable, sample: pl.DataFrame, names: list[str]) -> list[str]:
+    """Columns that have the same cell in every row. `sample` has the first rows."""
+    firsts = {name: sample[name].head(1) for name in names if sample[name].n_unique() == 1}
+    if not firsts or table.rows <= SAMPLE_ROWS:
+        return list(firsts)
+
+    def varying(block: TableBlock) -> set[str]:
+        frame = spelt_out(block.frame(list(firsts)))
+        return {name for name, first in firsts.items() if not frame[name].unique().equals(first)}
+
+    varied = set[str]().union(*table.blocks.map(varying))
+    return [name for name in firsts if name not in varied]
 
 
 def find_identifiers(table: TypedTable, sample: pl.DataFrame, candidates: list[str]) -> list[str]:

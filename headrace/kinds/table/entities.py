@@ -1,0 +1,245 @@
+"""Columns whose values recur because they name someone or something: a customer, a patient, a store.
+
+A customer's rows must stay in one split, or the model is tested on people whom it remembers. A store or a product
+recurs when the model is used too, so it is learnt. The data of the two can look alike, and then the name decides.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import polars as pl
+
+from headrace.datasets.label import Label
+from headrace.formats.tables.coding import spelt_out
+from headrace.formats.tables.typed import TypedTable
+from headrace.formats.tables.typed_blocks import TableBlock
+from headrace.kinds.table.selection import SAMPLE_ROWS
+
+Meaning = Literal["individual", "category", "id", "unknown"]
+
+_PEOPLE = re.compile(
+    "account|acct|applicant|borrower|cardholder|cust|customer|donor|driver|email|employee|guest|household|"
+    "individual|member|mrn|participant|passenger|patient|person|player|policyholder|respondent|speaker|student|"
+    "subscriber|user|visitor|kunden?|cliente|paciente|usuario"
+)
+# These name one individual only as a code. `device` may hold "mobile", and `subject` "history".
+_CODED = re.compile("animal|client|device|engine|machine|meter|sensor|subj|subject|vehicle")
+_CATEGORIES = re.compile(
+    "area|article|branch|brand|category|channel|city|class|country|county|department|dept|district|item|location|"
+    "make|market|merchant|model|outlet|postal|postcode|product|region|segment|shop|site|sku|state|station|store|"
+    "supplier|type|vendor|warehouse|zip|zipcode|zone"
+)
+_ID_WORDS = re.compile("id|uid|uuid|guid|key|ref|serial|hash|no|nr|nbr|num|number|nummer|code|name|address")
+_SURE_ID_WORDS = re.compile("id|uid|uuid|guid|key|ref|serial|hash")
+_CODE = r"^(\p{L}{0,10}[-_ #]?\d+|[0-9a-fA-F:-]{8,})$"
+
+_FEWEST_INDIVIDUALS = 10
+_FEWEST_VALUES = 20
+_FEWEST_DISAGREEMENTS = 20  # that chance would give among rows of one value. With fewer, their absence says nothing
+_SAMPLED_VALUES, _ROWS_OF_A_VALUE = 500, 200
+_MOST_SAMPLED_COLUMNS = 4
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """How the values of one column recur.
+
+    Attributes:
+        name: The column's name.
+        sample: Some rows of the table.
+        counted: Which of those rows are distinct and have a value in the column.
+        label: What is to be predicted.
+    """
+
+    name: str
+    sample: pl.DataFrame
+    counted: pl.Series
+    label: Label
+
+    def cells(self, column: str) -> pl.Series:
+        """The counted rows' cells in any column."""
+        return self.sample[column].filter(self.counted)
+
+    @cached_property
+    def meaning(self) -> Meaning:
+        meaning = meaning_of(self.name)
+        if meaning == "individual" and _CODED.fullmatch("".join(words_of(self.name))):
+            is_code = self.cells(self.name).cast(pl.String).str.strip_suffix(".0").str.contains(_CODE)
+            return "individual" if is_code.sum() >= 0.95 * len(is_code) else "unknown"
+        return meaning
+
+    @cached_property
+    def values(self) -> int:
+        return self.cells(self.name).n_unique()
+
+    @property
+    def rows_each(self) -> float:
+        return self.counted.sum() / self.values
+
+    @property
+    def is_key(self) -> bool:
+        """Whether many values recur, and they name things rather than measure them."""
+        names_things = self.meaning != "unknown" or self.sample[self.name].dtype == pl.String
+        return names_things and self.values >= _FEWEST_VALUES and self.rows_each >= 1.5
+
+    @property
+    def names_individuals(self) -> bool:
+        # A yes-or-no `member` has too few values, and a `customer_id` with a few stray repeats is a row's id.
+        if self.meaning != "individual" or self.values < _FEWEST_INDIVIDUALS:
+            return False
+        return self.rows_each >= 1.05
+
+    @property
+    def fixes_the_label(self) -> bool:
+        """Whether the label is a fact about each value, and hardly ever differs between its rows."""
+        return self.agreement >= (0.85 if self.label.classes else 0.98)
+
+    @property
+    def would_be_remembered(self) -> bool:
+        """Whether a column of no known meaning would let a model look the label up."""
+        if self.meaning in ("individual", "category") or self.rows_each < 1.5:
+            return False
+        if self.meaning == "id":
+            if self.values >= 100:
+                return self.agreement >= 0.5
+            return self.values >= _FEWEST_VALUES and self.fixes_the_label
+        return self.values >= 50 and self.rows_each <= 16 and self.fixes_the_label
+
+    @cached_property
+    def agreement(self) -> float:
+        """From 0 where rows of one value differ in their labels as much as any rows do, to 1 where they never differ.
+
+        A measurement that decides the label is no identifier, so for numbers only what exceeds the agreement between
+        neighbouring values counts.
+        """
+        rows = pl.DataFrame({"value": self.cells(self.name), "label": self.cells(self.label.name)}).drop_nulls()
+        shuffled = rows.sample(fraction=1, shuffle=True, seed=0)
+        if not self.label.classes:
+            shuffled = shuffled.with_columns(pl.col("label").rank())
+        ordered = shuffled.sort("value", maintain_order=True)
+        is_repeat = (ordered["value"] == ordered["value"].shift()).slice(1)
+        differences = self._differences(ordered["label"])
+        if not is_repeat.any() or is_repeat.all():
+            return 0.0
+
+        overall = self._differences(shuffled["label"]).to_numpy().mean()
+        if not overall or (self.label.classes and overall * is_repeat.sum() < _FEWEST_DISAGREEMENTS):
+            return 0.0
+        within = differences.filter(is_repeat).to_numpy().mean()
+        between = overall
+        if rows["value"].dtype != pl.String and self.meaning == "unknown":
+            between = min(overall, differences.filter(~is_repeat).to_numpy().mean())
+        if between < overall / 2:
+            return 0.0
+        return float(1 - within / between)
+
+    def _differences(self, labels: pl.Series) -> pl.Series:
+        """How much each label differs from the one before it."""
+        if self.label.classes:
+            return (labels != labels.shift()).slice(1).cast(pl.Float64)
+        return labels.diff().slice(1) ** 2
+
+
+def words_of(name: str) -> list[str]:
+    """The words of a column's name, so that customerID, customer_id and "Customer Id" are alike."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return re.findall(r"[^\W\d_]+", spaced.lower().replace("e-mail", "email"))
+
+
+def meaning_of(name: str) -> Meaning:
+    """What a column's name says that its values are. The last word decides, apart from words such as "id"."""
+    words = words_of(name)
+    id_words = []
+    while words and _ID_WORDS.fullmatch(words[-1]):
+        id_words.append(words.pop())
+    noun = words[-1] if words else ""
+    for nouns in (_PEOPLE, _CODED, _CATEGORIES):
+        has_suffix = re.fullmatch(f"({nouns.pattern})({_ID_WORDS.pattern})", noun)
+        if not nouns.fullmatch(noun) and not has_suffix:
+            continue
+        if nouns is _CATEGORIES:
+            return "category"
+        # `revenue_per_user` and `num_customer` measure something, but `anonymous_user_id` does not.
+        if id_words or has_suffix or len(words) == 1:
+            return "individual"
+    return "id" if any(map(_SURE_ID_WORDS.fullmatch, id_words)) else "unknown"
+
+
+def find_recurrences(
+    table: TypedTable, sample: pl.DataFrame, names: list[str], features: list[str], label: Label
+) -> Iterator[Recurrence]:
+    """Look at each of the columns in `names` that could name anything. `sample` has the table's first rows.
+
+    Rows with equal features count once, since they share a split anyway.
+    """
+    names = [name for name in names if _could_name_things(table, sample[name])]
+    samples: dict[str, pl.DataFrame] = {}
+    if table.rows > SAMPLE_ROWS:  # its first rows may all be of one month, or of one device
+        named = [name for name in names if meaning_of(name) != "unknown"]
+        named.sort(key=lambda name: meaning_of(name) != "individual")
+        samples = _rows_of_some_values(table, named[:_MOST_SAMPLED_COLUMNS])
+    first_hashes = _row_hashes(sample, features)
+    for name in names:
+        rows = samples.get(name, sample)
+        if rows[name].n_unique() < _FEWEST_INDIVIDUALS:
+            continue
+        if meaning_of(name) == "unknown" and rows[name].n_unique() > rows.height / 1.5:
+            continue
+        hashes = _row_hashes(rows, features) if name in samples else first_hashes
+        is_distinct = (hashes ^ rows[name].hash()).is_first_distinct()
+        yield Recurrence(name, rows, is_distinct & rows[name].is_not_null(), label)
+
+
+def _could_name_things(table: TypedTable, values: pl.Series) -> bool:
+    if table.columns[values.name].type not in ("category", "number") or not values.count():
+        return False
+    if values.dtype != pl.String and meaning_of(values.name) == "individual":
+        return bool((values == values.floor()).all())
+    return True
+
+
+def _row_hashes(rows: pl.DataFrame, features: list[str]) -> pl.Series:
+    if not features:
+        return pl.zeros(rows.height, pl.UInt64, eager=True)
+    return pl.DataFrame([rows[name] for name in features]).hash_rows()
+
+
+def _rows_of_some_values(table: TypedTable, names: list[str]) -> dict[str, pl.DataFrame]:
+    """For each column, the rows of a few hundred of its values, from all over the table."""
+
+    def sample(block: TableBlock) -> dict[str, pl.DataFrame]:
+        frame = block.frame()
+        return {name: spelt_out(frame.filter(_is_sampled(block.column(name)))) for name in names}
+
+    samples: dict[str, pl.DataFrame] = {}
+    for pieces in table.blocks.map(sample, "looking for entities") if names else ():
+        for name, piece in pieces.items():
+            rows = pl.concat([samples[name], piece]) if name in samples else piece
+            samples[name] = rows.filter(_is_sampled(rows[name]))
+    return samples
+
+
+def _is_sampled(values: pl.Series) -> pl.Series:
+    """The first rows of the values with the lowest hashes, which every block agrees on."""
+    hashes = values.hash()
+    highest = hashes.unique().bottom_k(_SAMPLED_VALUES).max()
+    rows = hashes.alias("hash").to_frame().with_row_index().filter(pl.col("hash") <= highest)
+    positions = rows.group_by("hash").head(_ROWS_OF_A_VALUE)["index"]
+    return pl.zeros(len(values), pl.Boolean, eager=True).scatter(positions, True)
+
+
+def aliases_of(group: str, sample: pl.DataFrame, names: list[str]) -> list[str]:
+    """Text columns that name the groups again, as an e-mail address names a customer."""
+    groups = sample[group].n_unique()
+    if groups < _FEWEST_VALUES:
+        return []
+    aliases = []
+    for name in names:
+        if sample[name].dtype != pl.String or not 0.9 * groups <= sample[name].n_unique() <= 1.1 * groups:
+            continue
+        if pl.DataFrame([sample[name], sample[group]]).hash_rows().n_unique() <= 1.1 * groups:
+            aliases.append(name)
+    return aliases

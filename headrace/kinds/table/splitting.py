@@ -1,0 +1,226 @@
+"""Deciding how a table is split, and splitting it: by row, by entity, or by time."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from headrace import events
+from headrace.datasets.given_splits import choose_splits, warn_of_shared, without_copies
+from headrace.datasets.label import Label
+from headrace.datasets.manifest import SplitRule
+from headrace.datasets.rows import group_keys, hash_cells, id_keys, row_keys
+from headrace.datasets.splits import Pool, Shares, check_counts
+from headrace.datasets.time_splits import TimeSpans, split_by_time, time_spans
+from headrace.engines.blocks import Read, kept
+from headrace.engines.by_key import count_distinct
+from headrace.errors import HeadraceError, count
+from headrace.formats.tables.typed import TypedTable
+from headrace.formats.tables.typed_blocks import TableBlock
+from headrace.kinds.table.entities import Recurrence, find_recurrences
+from headrace.kinds.table.periods import has_a_calendar, read_times, snapshot_period, time_column, time_in_words
+from headrace.kinds.table.roles import Roles
+
+
+@dataclass(frozen=True)
+class SplitOptions:
+    """The user's settings. A `group` or a `time` that is not named is looked for, unless it is set to none."""
+
+    shares: Shares
+    shuffle: bool
+    seed: int
+    finds_group: bool
+    finds_time: bool
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A table's label, with each row's value of it and whether the row has one."""
+
+    label: Label
+    values: Read
+    is_present: Read
+
+
+@dataclass(frozen=True)
+class TableSplits:
+    """How a table was split. Each block keeps its rows' splits as "splits"."""
+
+    rule: SplitRule
+    counts: np.ndarray  # by split and class
+    keys: Read
+    groups: Read | None
+    repeats_apart: bool
+    learnt_until: float | None
+
+
+def with_calendar(table: TypedTable, sample: pl.DataFrame, roles: Roles) -> Roles:
+    """Dates and moments are features too. Longer periods are not, since none of those to come is in the data."""
+    if roles.time and has_a_calendar(table.columns[roles.time], sample[roles.time]):
+        return replace(roles, learns_time=True)
+    return roles
+
+
+def with_group_and_time(
+    table: TypedTable,
+    sample: pl.DataFrame,
+    roles: Roles,
+    features: list[str],
+    label: Label,
+    typed: Collection[str],
+    options: SplitOptions,
+    has_own_split: bool,
+) -> Roles:
+    """The roles, with the `group` and the `time` that the table plainly has and the user did not name."""
+    finds_group = options.finds_group and not roles.group
+    finds_time = options.finds_time and not roles.time
+    if not options.shuffle or not (finds_group or finds_time):  # the file's order is the user's own choice
+        return roles
+    others = (roles.label, roles.split, roles.weight, roles.time)
+    names = [name for name in table.columns if name not in others and name not in table.nested]
+    recurring = list(find_recurrences(table, sample, names, features, label))
+    entity = None
+    if finds_group:
+        # A column with a type is one that the user wants learnt, and the rows of an `id` already share a split.
+        entity = _find_entity([column for column in recurring if column.name not in typed and column.name != roles.id])
+    if finds_time:
+        holds_out_groups = bool(roles.group) and not has_own_split
+        roles = replace(roles, time=_snapshot_time(table, roles.label, recurring, entity, holds_out_groups))
+        roles = with_calendar(table, sample, roles)
+    return _with_group(roles, entity, features) if entity else roles
+
+
+def _find_entity(recurring: list[Recurrence]) -> Recurrence | None:
+    entities = [each for each in recurring if each.names_individuals]
+    if not entities:
+        entities = [each for each in recurring if each.would_be_remembered]
+    return max(entities, key=lambda each: (each.meaning != "unknown", each.is_key, each.agreement), default=None)
+
+
+def _snapshot_time(
+    table: TypedTable, label: str, recurring: list[Recurrence], entity: Recurrence | None, holds_out_groups: bool
+) -> str | None:
+    """The column of periods, if the table is stacked snapshots and should be tested on the latest."""
+    columns = {name: column for name, column in table.columns.items() if name != label}
+    keys = [entity] if entity else [each for each in recurring if each.is_key]
+    for key in keys:
+        period = snapshot_period(key, columns)
+        if period is None:
+            continue
+        what = f"the table stacks snapshots of each '{key.name}' by '{period}'"
+        if key.meaning != "category" and key.fixes_the_label:
+            events.note(f"{what}, but the label hardly changes between them. To test on the latest, set `time`")
+            return None
+        if holds_out_groups:
+            events.warn(
+                f"{what}. With `group` alone, the score is for new groups over all periods. For the score in the "
+                f"latest periods, set `time` to {period}; to keep this split, set it to none."
+            )
+            return None
+        events.note(f"{what}, so that is taken as `time`. To split at random, set `time` to none")
+        return period
+    return None
+
+
+def _with_group(roles: Roles, entity: Recurrence, features: list[str]) -> Roles:
+    name = entity.name
+    if entity.names_individuals or name not in features:
+        events.note(
+            f"each '{name}' has {entity.rows_each:.3g} rows on average, so it is taken as `group`, and not learnt. "
+            "If the model will meet the same ones again, set `group` to none"
+        )
+        return replace(roles, group=name)
+    if roles.time:  # the same ones are on both sides, as they will be in use
+        return roles
+    raise HeadraceError(
+        f"rows with the same '{name}' mostly have the same label, so a model would be tested on what it remembers. "
+        f"If that column tells customers, patients or the like apart, set `group` to {name}. "
+        "If the model will meet the same values again, as with products, set `group` to none."
+    )
+
+
+def split_table(
+    table: TypedTable,
+    roles: Roles,
+    keyed: list[str],
+    labelled: Labelled,
+    given: Read | None,
+    positions: Read,
+    options: SplitOptions,
+) -> TableSplits:
+    """`keyed` are the columns whose cells make a row's key, and `positions` the rows' numbers in their sources."""
+    blocks = table.blocks
+    times = read_times(table, roles.time, labelled.is_present) if roles.time else None
+    keys, repeats_apart = _keys(table, roles, keyed)
+    groups = group_keys(table, roles.group, keys) if roles.group else None
+    if repeats_apart and options.shuffle and not groups and not times:
+        events.note("the table has few distinct rows, so equal rows count as separate observations")
+
+    label = labelled.label
+    classes = [] if label.has_tags else label.classes
+    units = groups or (keys if options.shuffle else None)
+    pool = Pool(labelled.is_present, units, labelled.values if classes else None, len(classes) or 1)
+    fixed = given
+    if times:
+        pool = replace(pool, chosen=lambda block: labelled.is_present(block) & ~np.isnan(times(block)))
+        fixed = split_by_time(blocks, times, given, pool, options.shares)
+    drawn = choose_splits(blocks, fixed, pool, options.shares, options.seed, options.shuffle)
+    if given and not repeats_apart:
+        what = f"with the same {'id' if roles.id else 'features'} as a row"
+        drawn = without_copies(blocks, drawn, keys, what, positions)
+    counts = _keep_splits(table, pool, drawn)
+    check_counts(counts, options.shares, lambda: _describe_units(table, pool, roles, int(counts.sum())), classes)
+
+    by = "given" if given else "key" if options.shuffle else "order"
+    learnt_until = None
+    if times:
+        spans = time_spans(blocks, times, kept("splits"))
+        if _tests_on_later_times(table, roles, spans, is_given=given is not None):
+            by = "time"
+            learnt_until = spans.learnt_until
+    if by == "given" and groups:
+        warn_of_shared(blocks, kept("splits"), groups, f"with a '{roles.group}' that is also", positions)
+    rule = SplitRule(
+        by=by, group=roles.group, id=roles.id, time=roles.time, seed=options.seed, test_size=options.shares.test
+    )
+    return TableSplits(rule, counts, keys, groups, repeats_apart, learnt_until)
+
+
+def _keys(table: TypedTable, roles: Roles, keyed: list[str]) -> tuple[Read, bool]:
+    """Each row's key, and whether equal rows have keys of their own. One customer in two months is two rows."""
+    if not roles.id:
+        return row_keys(table, keyed)
+    if not roles.time:
+        return id_keys(table, roles.id), False
+    ids = id_keys(table, roles.id, may_repeat=True)
+    time = time_column(table, roles.time)
+    return lambda block: ids(block) + hash_cells(pl.Series(time.name, block["times"])), False
+
+
+def _keep_splits(table: TypedTable, pool: Pool, splits: Read) -> np.ndarray:
+    """Returns the counts by split and class."""
+
+    def keep(block: TableBlock) -> np.ndarray:
+        chosen = splits(block)
+        block.keep("splits", chosen)
+        return replace(pool, chosen=lambda _: chosen >= 0).counts(block, chosen)
+
+    return np.asarray(sum(table.blocks.map(keep, "splitting")))
+
+
+def _describe_units(table: TypedTable, pool: Pool, roles: Roles, examples: int) -> str:
+    units = pool.units
+    distinct = count_distinct(table.blocks, lambda block: units(block)[pool.chosen(block)]) if units else examples
+    return f"{table.name}, with {count(distinct, 'group' if roles.group else 'distinct row')},"
+
+
+def _tests_on_later_times(table: TypedTable, roles: Roles, spans: TimeSpans, is_given: bool) -> bool:
+    assert roles.time
+    if spans.tested_from > spans.learnt_until:
+        first = time_in_words(time_column(table, roles.time), spans.tested_from)
+        events.note(f"the test split is the rows from '{roles.time}' {first} on")
+        return True
+    if not is_given:
+        raise HeadraceError(f"time '{roles.time}' has one value only, so there is no later period to test on.")
+    return False
