@@ -1,16 +1,16 @@
 """How often the gate promotes a worse model, and a clearly better one, when the data changes between retrains.
 
-python benchmarks/gate.py [--retrains N] [--id] [--released]
+python benchmarks/gate.py [--retrains N] [--id]
 
 Preprocessing, `train`'s bookkeeping and the gate are the real ones. The models are forests of varied quality, which fit
 in a moment and learn their training rows by heart, so that any leak flatters them. Fresh rows say which is better.
 """
 
 import argparse
-import json
 import sys
 import tempfile
 from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
@@ -20,8 +20,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 
 from headrace import events, load_model, plugins
-from headrace.components import compare_models, preprocess_table, train
-from headrace.datasets.marks import MARKS_FILE
+from headrace.components import compare_models, preprocess_table, register_model, train
 from headrace.extensions import Algorithm, Fitted, Training
 from headrace.kinds.table.features import encode
 
@@ -67,9 +66,18 @@ def draw(random, rows, first_id, new_class=0.0):
     return frame.assign(id=[f"row-{first_id + number}" for number in range(rows)])
 
 
-def retrain(seed, folder, with_id, as_released):
-    """The changes, the gate's verdict, and the candidate's true lead."""
-    random = np.random.default_rng(seed)
+@dataclass
+class Case:
+    """The live model's table, the candidate's table and settings, and fresh rows such as the models will meet."""
+
+    names: set
+    old: pd.DataFrame
+    new: pd.DataFrame
+    fresh: pd.DataFrame
+    settings: dict = field(default_factory=dict)
+
+
+def changed_table(random):
     changes = set(random.choice(CHANGES, random.integers(1, 4), replace=False).tolist())
     old = draw(random, 3_000, 0)
     added = draw(random, 1_500 if "rows added" in changes else 0, 10_000)
@@ -86,60 +94,116 @@ def retrain(seed, folder, with_id, as_released):
         "drop": ["c"] if "column dropped" in changes else [],
         "seed": int("new seed" in changes),
     }
-    tables = {"live": old.drop(columns="extra"), "new": new if "column added" in changes else new.drop(columns="extra")}
-    for name, table in tables.items():
+    new = new if "column added" in changes else new.drop(columns="extra")
+    return Case(changes, old.drop(columns="extra"), new, fresh, settings)
+
+
+def repeated_customers(random):
+    """Each has six rows, which differ only a little. The models will meet new customers."""
+    people = draw(random, 1_200, 0).rename(columns={"id": "customer_id"})
+    rows = people.loc[people.index.repeat(6)].reset_index(drop=True)
+    rows["d"] += random.normal(0, 0.3, len(rows))
+    rows["id"] = [f"row-{number}" for number in range(len(rows))]
+    return rows[:4_200], rows, draw(random, 10_000, 50_000)
+
+
+def snapshots_with_drift(random):
+    """The effect of `a` turns around over a year. The models will meet the same customers in the next month."""
+
+    def month(number, rows):
+        frame = draw(random, rows, 100_000 * number)
+        frame["a"] *= np.where(random.random(rows) < number / 12, -1, 1)
+        return frame.assign(customer_id=[f"C{each}" for each in range(rows)], month=f"2026-{number:02}")
+
+    history = pd.concat([month(number, 500) for number in range(1, 11)], ignore_index=True)
+    return history[: 500 * random.integers(5, 10)], history, month(11, 10_000)
+
+
+def swapped_labels(random):
+    old = draw(random, 3_000, 0)
+    new = pd.concat([old, draw(random, 1_500, 10_000)], ignore_index=True)
+    return old, new.replace({"label": {"yes": "no", "no": "yes"}}), draw(random, 10_000, 50_000)
+
+
+def values_moved(random):
+    """Every measurement comes back slightly changed, so that no row can be known again by its cells."""
+    old = draw(random, 3_000, 0)
+    moved = {name: old[name] + random.normal(0, 0.02, len(old)) for name in ("a", "b", "c", "d", "extra")}
+    return old, old.assign(**moved), draw(random, 10_000, 50_000)
+
+
+TRAPS = {
+    "repeated customers": repeated_customers,
+    "snapshots with drift": snapshots_with_drift,
+    "swapped labels": swapped_labels,
+    "values moved": values_moved,
+}
+
+
+def draw_case(seed):
+    """Of three retrains, two change the table and one meets a trap."""
+    random = np.random.default_rng(seed)
+    if seed % 3:
+        return changed_table(random)
+    trap = list(TRAPS)[seed // 3 % len(TRAPS)]
+    return Case({trap}, *TRAPS[trap](random))
+
+
+def retrain(case, seed, folder, with_id):
+    """The gate's verdict, and the candidate's true lead."""
+    random = np.random.default_rng([seed, 1])
+    registry = str(folder / "registry")
+    for name, table, settings in (("live", case.old, {}), ("new", case.new, case.settings)):
+        dataset, model = folder / f"{name}-dataset", folder / name
         table.to_csv(folder / f"{name}.csv", index=False)
-        options = (settings if name == "new" else {}) | ({"id": "id"} if with_id else {})
-        preprocess_table(folder / f"{name}.csv", folder / f"{name}-dataset", "label", **options)
-        (folder / name).mkdir()
+        preprocess_table(folder / f"{name}.csv", dataset, "label", id="id" if with_id else None, **settings)
+        model.mkdir()
         spoilt = {"spoilt": float(random.choice([0, 0, 0.15, 0.3, 0.5]))}
-        train(folder / f"{name}-dataset", folder / name, algorithm="forest", model_args=spoilt, seed=seed)
-    if as_released and not with_id:
-        (folder / "live" / MARKS_FILE).unlink()
-        manifest = json.loads((folder / "live/manifest.json").read_text())
-        del manifest["dataset"]["marked"]
-        (folder / "live/manifest.json").write_text(json.dumps(manifest))
-    verdict = compare_models(folder / "new-dataset", folder / "new", str(folder / "live"), folder / "v", folder / "r")
+        train(dataset, model, algorithm="forest", model_args=spoilt, seed=seed)
+        verdict = compare_models(dataset, model, registry, folder / "verdict", folder / "report")
+        if name == "live" and not register_model(model, folder / "verdict", registry).promoted:
+            return None, 0
 
     def true_score(name):
         model = load_model(folder / name)
-        chances = model.predict(fresh)["probabilities"]
-        if "class added" in changes:
-            return np.mean(np.array(model.classes)[chances.argmax(axis=1)] == fresh.label)
-        return roc_auc_score(fresh.label == "yes", chances[:, 1])
+        chances = model.predict(case.fresh)["probabilities"]
+        if "class added" in case.names:
+            return np.mean(np.array(model.classes)[chances.argmax(axis=1)] == case.fresh.label)
+        return roc_auc_score(case.fresh.label == "yes", chances[:, 1])
 
-    return changes, verdict, true_score("new") - true_score("live")
+    return verdict, true_score("new") - true_score("live")
 
 
-def simulate(retrains, with_id=False, as_released=False):
-    """Counts, in all and for each change."""
+def simulate(retrains, with_id=False):
+    """Counts, in all and for each change or trap."""
     plugins.installed("models")["forest"] = EntryPoint("forest", f"{__name__}:Forest", "headrace.models")
     counts = defaultdict(Counter)
     for seed in range(retrains):
+        case = draw_case(seed)
         with tempfile.TemporaryDirectory() as folder, events.sending_to(lambda _: None):
-            changes, verdict, lead = retrain(seed, Path(folder), with_id, as_released)
+            verdict, lead = retrain(case, seed, Path(folder), with_id)
+        _FORESTS.clear()
+        if verdict is None:  # the first model was too poor to go live
+            continue
         truth = "worse" if lead < 0 else "better" if lead > CLEARLY else "level"
-        for name in ("all", *changes):
+        for name in ("all", *case.names):
             counts[name].update(["retrains", truth, *([f"{truth} promoted"] if verdict.promote else [])])
             counts[name]["cannot"] += "fairly" in verdict.reasons[0]
-        _FORESTS.clear()
+            counts[name]["doubted"] += "`check_live`" in verdict.reasons[0]
     return counts
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--retrains", type=int, default=200)
+    parser.add_argument("--retrains", type=int, default=300)
     parser.add_argument("--id", action="store_true", help="give both runs an id column")
-    parser.add_argument(
-        "--released", action="store_true", help="the live model keeps keys alone, as one without marks does"
-    )
     arguments = parser.parse_args()
-    counts = simulate(arguments.retrains, arguments.id, arguments.released)
-    print(f"{'':16}retrains  worse promoted  better by {CLEARLY} promoted  cannot compare")
-    for name in ("all", *CHANGES):
-        each = counts[name]
-        worse, better = (f"{each[f'{truth} promoted']} of {each[truth]}" for truth in ("worse", "better"))
-        print(f"{name:16}{each['retrains']:8}{worse:>16}{better:>25}{each['cannot']:16}")
+    counts = simulate(arguments.retrains, arguments.id)
+    print(f"{'':22}retrains  worse promoted  better by {CLEARLY} promoted  cannot compare  doubted")
+    for name in ("all", *CHANGES, *TRAPS):
+        row = counts[name]
+        worse, better = (f"{row[f'{truth} promoted']} of {row[truth]}" for truth in ("worse", "better"))
+        print(f"{name:22}{row['retrains']:8}{worse:>16}{better:>25}{row['cannot']:16}{row['doubted']:9}")
     sys.exit(int(counts["all"]["worse promoted"] > RISK * counts["all"]["worse"]))
 
 
