@@ -8,8 +8,8 @@ params:
   folds: {type: int, default: 3, description: How many cut-offs to retrain at. The test split is cut into as many periods.}
   lookback: {type: int, default: 24, description: Rows in a window.}
   horizon: {type: int, default: 1, description: How many steps after the window to forecast.}
-  time: {type: 'list[str]', default: [], description: 'The column to sort by, or several: date,hour. Without it, rows are taken in file order.'}
-  group: {type: str, default: null, description: A column that tells several series apart. No window crosses two.}
+  time: {type: 'list[str]', default: [], description: 'The column to sort by, or several: date,hour. By default it is found in the data. none takes the rows in file order.'}
+  group: {type: str, default: null, description: A column that tells several series apart. No window crosses two. By default it is found where the time repeats.}
   drop: {type: 'list[str]', default: [], description: Columns not to learn from. They can still serve as slices.}
   types: {type: dict, default: {}, description: 'Column types to use in place of the inferred ones, as zip=category,joined=date.'}
   missing: {type: 'list[str]', default: [], description: More texts or numbers that stand for a missing value.}
@@ -30,6 +30,7 @@ params:
   season: {type: int, default: null, description: 'The steps after which the series repeats, for the model, the seasonal baseline and MASE; 1 for none. By default, found from the data.'}
   engine: {type: str, choices: [local, ray], default: local, description: 'ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.'}
   shards: {type: uri, default: null, description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.}
+  allow_leaks: {type: 'list[str]', default: [], description: Columns that may give the label away.}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -84,6 +85,7 @@ steps:
       season: $params.season
       engine: $params.engine
       shards: $params.shards
+      allow_leaks: $params.allow_leaks
   train:
     use: train
     for_each: $preprocess.dataset

@@ -33,7 +33,7 @@ def evaluate_folds(
 
     Returns:
         metrics: As evaluate gives them, over the forecasts of all folds.
-        beats_baseline: Whether the lead over the last value is beyond noise.
+        beats_baseline: Whether the lead over the better baseline is beyond noise.
         folds: The period, the number of forecasts and the RMSE of each.
     """
     from .work import pool

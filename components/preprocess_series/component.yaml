@@ -3,6 +3,7 @@
 # Name: preprocess-series
 # Description: Cut a table in time order into windows, each with the steps after it as its label.
 # Inputs:
+#    allow_leaks: list [Default: []]
 #    data: system.Artifact
 #    date_order: str [Default: 'auto']
 #    decimal: str [Default: 'auto']
@@ -47,6 +48,11 @@ components:
             schemaVersion: '0.0.1'
           description: 'CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.'
       parameters:
+        allow_leaks:
+          defaultValue: []
+          description: Columns that may give the label away.
+          isOptional: true
+          parameterType: LIST
         date_order:
           defaultValue: auto
           description: Day, month or year first, where the file leaves it open.
@@ -84,7 +90,7 @@ components:
           parameterType: STRING
         group:
           defaultValue: 'null'
-          description: A column that tells several series apart. No window crosses two.
+          description: A column that tells several series apart. No window crosses two. By default it is found where the time repeats.
           isOptional: true
           parameterType: STRING
         horizon:
@@ -162,7 +168,7 @@ components:
           parameterType: NUMBER_DOUBLE
         time:
           defaultValue: []
-          description: 'The column to sort by, or several: date,hour. Without it, rows are taken in file order.'
+          description: 'The column to sort by, or several: date,hour. By default it is found in the data. none takes the rows in file order.'
           isOptional: true
           parameterType: LIST
         types:
@@ -261,6 +267,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''engine'']}}'
         - --shards
         - '{{$.inputs.parameters[''shards'']}}'
+        - --allow_leaks
+        - '{{$.inputs.parameters[''allow_leaks'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -304,6 +312,8 @@ root:
             data:
               componentInputArtifact: data
           parameters:
+            allow_leaks:
+              componentInputParameter: allow_leaks
             date_order:
               componentInputParameter: date_order
             decimal:
@@ -370,6 +380,11 @@ root:
           schemaVersion: '0.0.1'
         description: 'CSV, TSV, Parquet, JSON Lines, TFRecord or .xlsx: a file, a folder or a glob.'
     parameters:
+      allow_leaks:
+        defaultValue: []
+        description: Columns that may give the label away.
+        isOptional: true
+        parameterType: LIST
       date_order:
         defaultValue: auto
         description: Day, month or year first, where the file leaves it open.
@@ -407,7 +422,7 @@ root:
         parameterType: STRING
       group:
         defaultValue: 'null'
-        description: A column that tells several series apart. No window crosses two.
+        description: A column that tells several series apart. No window crosses two. By default it is found where the time repeats.
         isOptional: true
         parameterType: STRING
       horizon:
@@ -485,7 +500,7 @@ root:
         parameterType: NUMBER_DOUBLE
       time:
         defaultValue: []
-        description: 'The column to sort by, or several: date,hour. Without it, rows are taken in file order.'
+        description: 'The column to sort by, or several: date,hour. By default it is found in the data. none takes the rows in file order.'
         isOptional: true
         parameterType: LIST
       types:

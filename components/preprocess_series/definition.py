@@ -48,6 +48,7 @@ def preprocess_series(
     fold: str | None = None,
     engine: EngineName = "local",
     shards: Location | None = None,
+    allow_leaks: list[str] = [],
 ) -> Prepared:
     """Cut a table in time order into windows, each with the steps after it as its label.
 
@@ -59,8 +60,10 @@ def preprocess_series(
         label: The column to forecast. Its own past is a feature.
         lookback: Rows in a window.
         horizon: How many steps after the window to forecast.
-        time: The column to sort by, or several: date,hour. Without it, rows are taken in file order.
-        group: A column that tells several series apart. No window crosses two.
+        time: The column to sort by, or several: date,hour. By default it is found in the data. none takes
+            the rows in file order.
+        group: A column that tells several series apart. No window crosses two. By default it is found where the time
+            repeats.
         drop: Columns not to learn from. They can still serve as slices.
         types: Column types to use in place of the inferred ones, as zip=category,joined=date.
         missing: More texts or numbers that stand for a missing value.
@@ -87,6 +90,7 @@ def preprocess_series(
             what comes before it.
         engine: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
         shards: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
+        allow_leaks: Columns that may give the label away.
 
     Returns:
         shapes: Each split's windows × lookback × columns, and its labels.
@@ -94,8 +98,10 @@ def preprocess_series(
     """
     from headrace.datasets.splits import Shares
     from headrace.formats.tables.inference import ReadOptions
+    from headrace.formats.tables.names import find_column
     from headrace.formats.tables.source import TableSource
     from headrace.kinds.series.known import find_known
+    from headrace.kinds.series.layout import FILE_ORDER
     from headrace.kinds.series.preprocess import Framing, preprocess
     from headrace.kinds.table.roles import Roles
 
@@ -103,14 +109,18 @@ def preprocess_series(
     with preprocessing(engine, dataset, shards) as (running, destination):
         source = TableSource(data, encoding, skip_rows, given_data(val_data, test_data), running)
         roles = Roles.find(source, label, drop, group, id, split, weight, derive)
+        columns = [*source.columns, *roles.formulas.sql]
+        in_file_order = time == [FILE_ORDER] and FILE_ORDER not in source.columns
         framing = Framing(
-            [source.find(name, "time") for name in time],
+            [] if in_file_order else [source.find(name, "time") for name in time],
+            in_file_order,
             lookback,
             horizon,
             shuffle,
             find_known(known, source, roles),
             season,
             _fold_numbers(fold) if fold else None,
+            [find_column(name, columns, "allow_leaks", source.name) for name in allow_leaks],
         )
         made = preprocess(source, destination, roles, framing, options, Shares(test_size, val_size))
     return Prepared.of(made)

@@ -82,7 +82,7 @@ COMMON = {"label": "y", "lookback": 6, "horizon": 3, "group": "shop", "time": ["
 SETTINGS = {
     "plain": {},
     "known": {"known": ["price", "sky"], "derive": {"dear": "price * 2"}},
-    "one series": {"group": None, "time": [], "horizon": 1, "lookback": 50},
+    "one series": {"group": None, "time": ["none"], "horizon": 1, "lookback": 50},
     "given": {"split": "part", "weight": "weight", "id": "id", "drop": []},
     "fold": {"fold": "1/2", "test_size": 0.3},
     "long season": {"season": 40, "lookback": 25},
@@ -258,6 +258,12 @@ def test_forecasts_in_blocks_are_those_made_in_memory(table, model, kinds, monke
 
 def test_threads_give_the_same_forecasts(kinds, monkeypatch):
     check_alike(kinds["known"], TABLES["shuffled"](), monkeypatch, engine=LOCAL)
+
+
+@pytest.mark.parametrize("model", ["plain", "known"])
+def test_a_series_catches_up_with_the_others_across_parts(model, kinds, monkeypatch):
+    frame = shops((60, 40, 55), (3, 24, 0)).drop([30, 57, 70, 100, 110])
+    assert "ends before the others'" in check_alike(kinds[model], frame, monkeypatch, rows=9)
 
 
 def test_a_window_may_span_many_parts(kinds, monkeypatch):

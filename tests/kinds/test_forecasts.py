@@ -145,7 +145,7 @@ def test_a_store_that_gets_no_forecast_is_named(planned, said):
     assert set(rows.store) == {"kiosk", "market"} and len(rows) == 6
     assert any("warning: no forecast for store shop" in line for line in said)
     late = frame.sales.mask((frame.store == "kiosk") & (frame.day == "2024-02-05"))
-    assert future_of(planned / "model", frame.assign(sales=late)).day.min() == "2024-02-05"
+    assert future_of(planned / "model", frame.assign(sales=late)).day.min() == "2024-02-06"
     assert any("the history of store kiosk ends before the others'" in line for line in said)
     assert any("left out 4 future rows beyond the horizon" in line for line in said)
 

@@ -1,68 +1,155 @@
 """How a series' times follow one another, and so which come next."""
 
 import numpy as np
+import polars as pl
 
 from headrace.datasets.manifest import Record
 from headrace.engines.blocks import uniform_from
+from headrace.kinds.series.month_days import (
+    MonthDay,
+    find_month_days,
+    month_day_at,
+    month_day_by_series,
+    nearest_month_day,
+)
 
 DAY, WEEK, MONTH = 86_400, 604_800, 30.436875 * 86_400
 _MONDAY = 4 * DAY
-_FINEST_PATTERN = 300  # seconds
+_FINEST_PATTERN = 60  # seconds
 _EVEN = 0.9
+_HAS_STEPS = 0.6  # of times that come at random, a third lie about one usual step apart
+_REPEATS_OF_A_PATTERN = 3
+_PAIRS_TO_TELL_A_STEP = 5
 _ROWS_LOOKED_AT = 200_000
 
 
 class Cadence(Record):
+    """The steps of a series in time."""
+
     step: float  # in seconds, if the times are dates
     months: int = 0  # where a step is whole months
-    month_ends: bool = False
+    month_days: list[MonthDay] = []  # on which the steps fall, if there are one or two in a month
     phases: list[float] = []  # where the same steps are absent each week: the others, in seconds from Monday
     even: float = 1.0  # the share of rows that come one step after the row before
+    is_shared: bool = False  # whether it is known that no series has a step of its own
+    # A step without a row takes the label of so many steps before. With 0, windows count rows and run across gaps.
+    fill_lag: int = 0
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether the times keep to the steps, although many steps may have no row."""
+        return self.even >= _HAS_STEPS
 
     @property
     def is_even(self) -> bool:
-        return self.even >= _EVEN
+        """Whether the rows of a window lie one step apart, or nearly all do."""
+        return self.even >= _EVEN or self.fill_lag > 0
 
     def steps_between(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
         if self.phases:
             return np.asarray(self._position(later) - self._position(earlier))
         return np.asarray(np.round((later - earlier) / self.step).astype(np.int64))
 
-    def following(self, last: np.ndarray, steps: int) -> np.ndarray:
-        """The next times after each of `last`, as len(last) × steps."""
-        ahead = np.arange(1, steps + 1)
+    def after(self, times: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Return the times so many steps later, or earlier if `steps` is negative."""
         if self.phases:
-            weeks, at = np.divmod(self._position(last)[:, None] + ahead, len(self.phases))
-            return np.asarray(_MONDAY + weeks * WEEK + np.array(self.phases)[at])
+            weeks, phase = np.divmod(self._position(times) + steps, len(self.phases))
+            return np.asarray(_MONDAY + weeks * WEEK + np.array(self.phases)[phase])
+        if self.month_days:
+            positions = nearest_month_day(self.month_days, _dates(times)) + steps * max(self.months, 1)
+            return np.asarray(month_day_at(self.month_days, positions).astype(np.int64) * DAY + times % DAY)
+        return np.asarray(times + steps * self.step)
+
+    def by_series(self, recent: np.ndarray) -> list[tuple["Cadence", np.ndarray]]:
+        """Return each cadence that some series have, with a mask of them, since each may have its own day of the month.
+
+        `recent` is series × times, the latest last, with NaN where a series has fewer.
+        """
         if not self.months:
-            return np.asarray(last[:, None] + ahead * self.step)
-        month = _months(last)[:, None]
-        coming, clock = month + ahead * self.months, last[:, None] % DAY
-        last_days = _seconds(coming + 1) - DAY + clock
-        same_days = _seconds(coming) + last[:, None] - _seconds(month)
-        return np.asarray(last_days if self.month_ends else np.minimum(last_days, same_days))
+            return [(self, np.ones(len(recent), bool))]
+        dates = np.where(np.isnan(recent), np.datetime64("NaT"), _dates(np.nan_to_num(recent)))
+        rules = month_day_by_series(dates, self.month_days)
+        return [(self.model_copy(update={"month_days": [rule]}), chosen) for rule, chosen in rules]
+
+    def series_with_other_step(self, times: np.ndarray, series: np.ndarray) -> np.ndarray:
+        """Return the series whose sorted rows all lie the same number of steps apart, and more than one."""
+        inside = np.flatnonzero(series[1:] == series[:-1])
+        steps = self.steps_between(times[inside], times[inside + 1])
+        pairs = pl.DataFrame({"series": series[inside], "steps": steps})
+        is_other = (pl.len() >= _PAIRS_TO_TELL_A_STEP) & (pl.min("steps") > 1) & (pl.n_unique("steps") == 1)
+        return pairs.group_by("series", maintain_order=True).agg(other=is_other).filter("other")["series"].to_numpy()
 
     def _position(self, times: np.ndarray) -> np.ndarray:
         weeks, within = np.divmod(times - _MONDAY, WEEK)
         return np.asarray(weeks.astype(np.int64) * len(self.phases) + np.searchsorted(self.phases, within, "right") - 1)
 
 
-def find_cadence(times: np.ndarray, series: np.ndarray, dated: bool) -> Cadence | None:
-    """`times` is sorted within each series."""
+def neighbouring_times(times: np.ndarray, series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the earlier and the later time of each two neighbouring rows of a series, where time goes forward."""
     inside = np.flatnonzero((series[1:] == series[:-1]) & (times[1:] > times[:-1]))
-    if not len(inside):
+    return times[inside], times[inside + 1]
+
+
+def find_cadence(times: np.ndarray, series: np.ndarray, dated: bool) -> Cadence | None:
+    """Return the cadence of times that are sorted within each series, or None if no series has two."""
+    earlier, later = neighbouring_times(times, series)
+    if not len(earlier):
         return None
-    earlier, later = times[inside], times[inside + 1]
-    found = Cadence(step=float(np.quantile(later - earlier, 0.5, method="lower")))
-    if dated and found.step >= 28 * DAY and not np.isin(later - earlier, [28 * DAY, 56 * DAY]).all():
-        months, ends = round(found.step / MONTH), bool((_months(times + DAY) != _months(times)).all())
-        found = Cadence(step=months * MONTH, months=months, month_ends=ends)
-    elif dated and _FINEST_PATTERN <= found.step <= DAY and not WEEK % found.step and np.ptp(times) >= 3 * WEEK:
-        phases, counts = np.unique((times - _MONDAY) % WEEK, return_counts=True)
-        usual = counts >= max(2, counts.max() / 4)
-        if 1 < usual.sum() < WEEK / found.step and counts[usual].sum() >= _EVEN * len(times):
-            found = Cadence(step=found.step, phases=phases[usual].tolist())
-    return found.model_copy(update={"even": float((found.steps_between(earlier, later) == 1).mean())})
+
+    def evenness(cadence: Cadence) -> float:
+        return float((cadence.steps_between(earlier, later) == 1).mean())
+
+    step = float(np.quantile(later - earlier, 0.5, method="lower"))
+    cadence = Cadence(step=step)
+    if dated and step > WEEK:
+        fixed_share = float(((later - earlier) % step == 0).mean())
+        cadence = _by_the_month(times, step, fixed_share) or cadence
+    elif dated and _FINEST_PATTERN <= step < WEEK:
+        weekly = Cadence(step=step, phases=_weekly_phases(times, step))
+        if evenness(weekly) > evenness(cadence):
+            cadence = weekly
+    is_shared = not len(cadence.series_with_other_step(times, series))
+    return cadence.model_copy(update={"even": evenness(cadence), "is_shared": is_shared})
+
+
+def _by_the_month(times: np.ndarray, step: float, fixed_share: float) -> Cadence | None:
+    """Return a cadence of months or half months, unless a fixed step, such as 14, 28 or 30 days, fits better."""
+    if 13 * DAY <= step <= 17 * DAY:
+        month_days, share = find_month_days(_dates(times), 2)
+        return Cadence(step=MONTH / 2, month_days=month_days) if share > fixed_share else None
+    months = round(step / MONTH)
+    if step < 28 * DAY or abs(step - months * MONTH) > 7 * DAY:
+        return None
+    month_days, share = find_month_days(_dates(times), 1)
+    if fixed_share >= _EVEN and fixed_share > share:
+        return None
+    return Cadence(step=months * MONTH, months=months, month_days=month_days)
+
+
+def _weekly_phases(times: np.ndarray, step: float) -> list[float]:
+    """Return the times of the week at which there are rows, or none if those are evenly spread or do not repeat."""
+    if np.ptp(times) >= _REPEATS_OF_A_PATTERN * WEEK:
+        phases = _usual((times - _MONDAY) % WEEK)
+    else:  # too few weeks to compare, so all open days are taken to have the same hours
+        days = np.arange(times.min() // DAY, times.max() // DAY + 1)
+        weekdays_passed = (days * DAY - _MONDAY) % WEEK // DAY
+        weekdays_seen = (times - _MONDAY) % WEEK // DAY
+        closed = [day for day in (5, 6) if day in weekdays_passed and day not in weekdays_seen]
+        phases = (np.setdiff1d(np.arange(7), closed)[:, None] * DAY + _usual(times % DAY)).ravel()
+    if len(phases) < 2 or np.isin((times - _MONDAY) % WEEK, phases).mean() < _EVEN:
+        return []
+    distances = np.diff(phases, append=phases[0] + WEEK)
+    if distances.max() < 1.2 * distances.min() or distances.min() < step / 3:
+        return []
+    return list(phases.tolist())
+
+
+def _usual(phases: np.ndarray) -> np.ndarray:
+    """Return the different phases that occur about as often as the commonest."""
+    distinct, counts = np.unique(phases, return_counts=True)
+    if counts.max() < _REPEATS_OF_A_PATTERN:
+        return distinct[:0]
+    return np.asarray(distinct[counts >= counts.max() / 4])
 
 
 def sample_for_cadence(times: np.ndarray, series: np.ndarray, start: int, rows: int) -> np.ndarray:
@@ -74,9 +161,5 @@ def sample_for_cadence(times: np.ndarray, series: np.ndarray, start: int, rows: 
     return np.array([times[pairs[:, None] + np.arange(2)].ravel(), np.repeat(start + pairs, 2)])
 
 
-def _months(times: np.ndarray) -> np.ndarray:
-    return np.asarray(np.floor(times).astype(np.int64).astype("datetime64[s]"), "datetime64[M]")
-
-
-def _seconds(months: np.ndarray) -> np.ndarray:
-    return months.astype("datetime64[s]").astype(np.float64)
+def _dates(times: np.ndarray) -> np.ndarray:
+    return np.asarray((times // DAY).astype(np.int64).astype("datetime64[D]"))

@@ -8,9 +8,11 @@ import tensorflow as tf
 from keras import ops
 
 from headrace.kinds.encoding import Defaults, Encoding, TreeInput, batch_for, epochs_for
+from headrace.kinds.series.intervals import roughness
 from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.series.network import MEMBERS, first_network, network
 from headrace.kinds.series.scales import WANDERING
+from headrace.kinds.series.task import ROUGHNESS
 from headrace.kinds.series.tree_input import tree_input
 from headrace.kinds.series.window_inputs import WindowInputs
 from headrace.kinds.table.features import slot_count
@@ -57,6 +59,12 @@ class SeriesEncoding(Encoding[SeriesManifest]):
         }
         shown = (np.arange(window.rows) < window.lookback)[:, None] | np.array(info.known_slots)
         return tf.where(shown, columns_to_slots(module, info.features, padded), 0.0)
+
+    def serve(self, module: Any, model: Any, raw: dict[str, Any]) -> dict[str, Any]:
+        outputs = super().serve(module, model, raw)
+        if self.label.quantiles:
+            outputs[ROUGHNESS] = roughness(raw[self.info.features[0].input], self.info.season)
+        return outputs
 
     def encode(self, stored: Any) -> Any:
         """For a user's network, channel 0 is the label's past, and then its last value for any forecast steps."""

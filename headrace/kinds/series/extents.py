@@ -16,10 +16,10 @@ class Extents:
     lengths: np.ndarray
 
     @classmethod
-    def of(cls, series: np.ndarray, is_future: np.ndarray, offset: int = 0) -> "Extents":
+    def of(cls, series: np.ndarray, is_future: np.ndarray) -> "Extents":
         begins = run_starts(series)
         history = np.add.reduceat(~is_future, begins, dtype=np.int64)
-        return cls(series[begins], begins + offset, history, np.diff(begins, append=len(series)))
+        return cls(series[begins], begins, history, np.diff(begins, append=len(series)))
 
     @classmethod
     def joined(cls, parts: Sequence["Extents"]) -> "Extents":
@@ -42,6 +42,15 @@ class Extents:
     @property
     def future(self) -> np.ndarray:
         return np.asarray(self.lengths - self.history)
+
+    def last_label_time(self, times: np.ndarray) -> float:
+        """Return the latest time at which a series' history ends, given each row's time."""
+        return float(times[self.ends[self.history > 0] - 1].max(initial=-np.inf))
+
+    def end_of_future(self, row: int) -> int:
+        """Return where that row's series ends, or 0 if its history goes on after the row."""
+        at = np.searchsorted(self.begins, row, "right") - 1
+        return 0 if self.has_label_after(row) else int(self.begins[at] + self.lengths[at])
 
     def has_label_after(self, row: int) -> bool:
         """In that row's series."""

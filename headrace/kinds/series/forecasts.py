@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from headrace.errors import count, listing
+from headrace.errors import listing
 from headrace.formats.tables.columns import as_text
 from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.series.seasons import seasonal_forecasts
 from headrace.kinds.series.windows import Windows, WindowSplit, last_known
-from headrace.tasks.metrics import SIZE, Metric, Terms
+from headrace.tasks.metrics import SIZE, Floats, Metric, Terms
 from headrace.tasks.outcome import ALL, Chosen, Outputs
 from headrace.tasks.regression.outcome import RegressionOutcome
 
@@ -21,7 +21,6 @@ _CHUNK = 50_000
 
 class Forecast(RegressionOutcome):
     metrics = (*RegressionOutcome.metrics, Metric("mase", "MASE", True, SIZE))
-    baseline_name = BASELINES["last_value"]
     split: WindowSplit
 
     def __init__(self, info: SeriesManifest, split: WindowSplit, batches: Iterator[Outputs]) -> None:
@@ -29,13 +28,48 @@ class Forecast(RegressionOutcome):
         self._info, self.series = info, split.array("series")
         past = Windows(split.array("values"), split.starts, split.lookback)
         last = [last_known(past[start : start + _CHUNK], info.label.mean) for start in range(0, len(past), _CHUNK)]
-        self.baseline = np.broadcast_to(np.concatenate(last), self.actual.T.shape).T
-        self.baselines = {"last_value": self.baseline}
+        last_values = np.broadcast_to(np.concatenate(last), self.actual.T.shape).T
+        self.baselines = {"last_value": last_values}
         if info.season > 1:
             stored = (split.array("season_values"), split.array("season_lags"), split.starts + split.lookback)
             seasonal = seasonal_forecasts(*stored, split.horizon).reshape(self.actual.shape)
-            self.baselines["seasonal"] = np.where(np.isnan(seasonal), self.baseline, seasonal)
+            self.baselines["seasonal"] = np.where(np.isnan(seasonal), last_values, seasonal)
         self._naive = split.array("naive_errors") if split.has("naive_errors") else np.zeros(len(split))
+        self._best_baselines = self._find_best_baselines()
+        self.baseline_name = self._name_best_baselines()
+
+    def _find_best_baselines(self) -> dict[str, str]:
+        """Return, for each metric, the baseline that does best in it over the whole split."""
+        scores = self.scores()["baselines"]
+        best = {}
+        for metric in self.metrics:
+            if metric.name in scores["last_value"]:
+                gains = {key: float(metric.gain(figures[metric.name], 0)) for key, figures in scores.items()}
+                best[metric.name] = max(gains, key=gains.__getitem__)
+        return best
+
+    def _name_best_baselines(self) -> str:
+        main = self._best_baselines.get(self.primary.name, "last_value")
+        exceptions = {self.titles[name]: key for name, key in self._best_baselines.items() if key != main}
+        if not exceptions:
+            return BASELINES[main]
+        (other,) = set(exceptions.values())
+        return f"{BASELINES[main]}, or for {' and '.join(exceptions)} {BASELINES[other]}"
+
+    def baseline_terms(self, chosen: Chosen = ALL) -> Terms:
+        """Return the terms of the baselines, with each metric taken from the one that does best in it."""
+        best = self._best_baselines
+        by_baseline = {key: self.point_terms(self.baselines[key], chosen) for key in sorted(set(best.values()))}
+        terms = {f"{key} {name}": values for key, part in by_baseline.items() for name, values in part.terms.items()}
+
+        def formula(sums: dict[str, Floats]) -> dict[str, Floats]:
+            metrics = {}
+            for key, part in by_baseline.items():
+                metrics[key] = part.formula({name: sums[f"{key} {name}"] for name in part.terms})
+            return {name: metrics[key][name] for name, key in best.items()}
+
+        counted = {"count": np.ones(len(self.actual[chosen]))}
+        return Terms(counted | terms, formula).weighted(self.weights_of(chosen))
 
     def point_terms(self, predicted: np.ndarray, chosen: Chosen) -> Terms:
         """A series that has always repeated itself exactly has no MASE."""
@@ -80,13 +114,7 @@ class Forecast(RegressionOutcome):
         return f"{mase if self._naive.any() else ''} {super().definitions()}".strip()
 
     def cautions(self) -> list[str]:
-        found, scores = [], self.scores()
-        if "seasonal" in _loses_to(scores):
-            own, seasonal = scores["metrics"]["rmse"], scores["baselines"]["seasonal"]["rmse"]
-            found.append(
-                f"the model loses to the seasonal baseline, the value {count(self._info.season, 'step')} before: "
-                f"RMSE {own:.4g} against {seasonal:.4g}."
-            )
+        found = []
         for key, name in BASELINES.items():
             if len(self.by_series) > 1 and (
                 losers := [row["series"] for row in self.by_series if key in row["loses_to"]]

@@ -57,7 +57,7 @@ class SeriesKind(Kind[SeriesManifest]):
     def task(self) -> Task:
         from headrace.kinds.series.task import Forecasting
 
-        return Forecasting(self.label)
+        return Forecasting(self.label, self.info)
 
     def open_split(self, folder: Path) -> Split:
         return WindowSplit(folder, self.info)

@@ -40,6 +40,7 @@ class SeriesManifest(TableManifest):
     time_parts: list[str] = []  # what each of `time` holds: see `timeline.time_parts`
     cadence: Cadence | None = None
     season: int = 1  # in steps
+    distinct_times: bool = False  # whether a series has one row for each time: see `repeats`
 
     @property
     def key_columns(self) -> dict[str, Column | None]:
@@ -50,6 +51,10 @@ class SeriesManifest(TableManifest):
         """All that a forecast from rows reads."""
         group = [Column(self.split.group, "category")] if self.split.group else []
         return list({each.name: each for each in [*group, *self.time, *self.raw_features]}.values())
+
+    @property
+    def fill_lag(self) -> int:
+        return self.cadence.fill_lag if self.cadence else 0
 
     def rows_of(self, feature: Feature) -> int:
         return self.window.rows if feature.name in self.window.known else self.window.lookback

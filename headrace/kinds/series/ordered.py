@@ -61,7 +61,15 @@ class Ordered(Blocks[OrderedPart]):
     A part can read `reach` rows on either side. A series may have no rows.
     """
 
-    def __init__(self, engine: Engine, blocks: Sequence[Block], lengths: np.ndarray, reach: int, folder: Place) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        blocks: Sequence[Block],
+        lengths: np.ndarray,
+        reach: int,
+        folder: Place,
+        has_fillers: bool = False,
+    ) -> None:
         bounds, starts, parts = np.append(0, lengths.cumsum()), [each.rows.start for each in blocks], []
         for block in blocks:
             first, last = (np.searchsorted(bounds, [block.rows.start, block.rows.stop - 1], "right") - 1).tolist()
@@ -70,6 +78,7 @@ class Ordered(Blocks[OrderedPart]):
             parts.append(OrderedPart(block, reached, slice(first, last + 1), bounds[first : last + 2]))
         super().__init__(engine, parts)
         self.lengths, self.folder = lengths, folder  # the latter is for scratch files
+        self.has_fillers = has_fillers  # see `gaps`
 
     @property
     def has_several(self) -> bool:

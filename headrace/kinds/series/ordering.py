@@ -7,17 +7,17 @@ import polars as pl
 
 from headrace import events
 from headrace.datasets.rows import hash_cells
+from headrace.datasets.splits import SPLITS
 from headrace.engines.blocks import Block, Read, kept
 from headrace.engines.exchange import Inbox, Receipt, inboxes, key_order, send
 from headrace.errors import HeadraceError, count
 from headrace.formats.tables.typed import TypedTable
 from headrace.formats.tables.typed_blocks import TableBlock
-from headrace.kinds.series.cadence import sample_for_cadence
 from headrace.kinds.series.extents import Extents, after_last_label
-from headrace.kinds.series.irregularities import report_irregularities
 from headrace.kinds.series.ordered import Ordered, OrderedPart
+from headrace.kinds.series.repeats import Repeats, without_repeats
 from headrace.kinds.series.sort_keys import Sorting, plan_sorting
-from headrace.kinds.series.timeline import is_dated, moments, time_parts_in_blocks
+from headrace.kinds.series.timeline import is_dated, moments, note_clock_change, time_parts_in_blocks
 from headrace.kinds.table.roles import Roles
 from headrace.storage.places import Place, delete_folder
 
@@ -26,16 +26,18 @@ from headrace.storage.places import Place, delete_folder
 class Arranged:
     """Each block of the table keeps its rows' "parts", and each part the "order" of the rows that it is sent."""
 
-    rows: Ordered  # without those that have no time, and those after a series' last label
+    rows: Ordered  # without those that have no time or repeat one, and those after a series' last label
     time_parts: list[str]
     sorting: Sorting
+    repeats: Repeats
+    arrays: list[str]  # that each part keeps, beside "times"
 
 
 @dataclass(frozen=True)
 class _Gathered:
     extents: Extents
     latest: float  # in its last series
-    sample: np.ndarray
+    repeats: Repeats
 
 
 def arrange(
@@ -46,7 +48,7 @@ def arrange(
     sorting, time_parts = _plan(table, roles.group, time, by_file, folder / "series")
     carried = {"values": _column(roles.label)} | ({"given": given} if given else {})
     carried |= {"weights": _column(roles.weight)} if roles.weight else {}
-    found = _sort(table, sorting, carried, folder) if sorting.rows else []
+    found = _sort(table, sorting, time_parts, carried, folder) if sorting.rows else []
     if not any(each.extents.history.any() for each in found):
         raise HeadraceError(f"no row has both a time and a value of the label '{roles.label}'.")
 
@@ -59,14 +61,17 @@ def arrange(
     whole, (lengths, history) = Extents.joined(extents), np.zeros((2, len(sorting.series)), np.int64)
     lengths[whole.numbers], history[whole.numbers] = whole.lengths, whole.history
     everything = Ordered(table.blocks.engine, blocks, lengths, 1, folder)
-    if time:
-        sample = np.concatenate([each.sample for each in found], axis=1)
-        report_irregularities(everything, sample, is_dated(time_parts), bool(roles.group))
+    if sorting.direction:
+        falls = everything.map(lambda part: part["times"][part["times"] < part.previous("times")][:1])
+        for moment in np.concatenate(list(falls))[:1]:
+            note_clock_change(moment)
     if future := int(whole.future.sum()):
         events.note(f"left out {count(future, 'row')} after the last label of a series, as its future")
+    arrays = ["order", "rows", *carried]
     if future or sorting.direction:
-        blocks = _histories(everything, history, _latest_before(found), ["order", "rows", *carried])
-    return Arranged(Ordered(table.blocks.engine, blocks, history, reach, folder), time_parts, sorting)
+        blocks = _histories(everything, history, _latest_before(found), arrays)
+    histories = Ordered(table.blocks.engine, blocks, history, reach, folder)
+    return Arranged(histories, time_parts, sorting, Repeats.joined([part.repeats for part in found]), arrays)
 
 
 def mark_first_rows(table: TypedTable, arranged: Arranged, sizes: np.ndarray, name: str) -> Read:
@@ -108,17 +113,17 @@ def _plan(
 
     parts = time_parts_in_blocks([table.columns[name] for name in time], table.blocks, cells) if time else []
     part_rows = -(-table.rows // len(table.blocks.each))  # a part then takes as much memory as a block
-    sorting = plan_sorting(table.blocks, read, is_dated(parts), part_rows, folder, by_hash=True)
+    sorting = plan_sorting(table.blocks, read, parts, part_rows, folder, by_hash=True)
     if group:
         events.note(f"{count(len(sorting.series), 'series', 'series')}, told apart by '{group}'")
-    if not time and (dates := [name for name, column in table.columns.items() if column.type == "date"]):
-        events.note(f"rows are taken in file order; to sort them and check for gaps, set `time` to {dates[0]}")
     if undated := sorting.undated[0]:
         events.warn(f"left out {count(undated, 'row')} without a time; the first is row {sorting.undated[1] + 1:,}.")
     return sorting, parts
 
 
-def _sort(table: TypedTable, sorting: Sorting, carried: dict[str, Read], folder: Place) -> list[_Gathered]:
+def _sort(
+    table: TypedTable, sorting: Sorting, time_parts: list[str], carried: dict[str, Read], folder: Place
+) -> list[_Gathered]:
     engine, mail = table.blocks.engine, folder / "mail"
 
     def scatter(block: TableBlock) -> Receipt:
@@ -131,13 +136,20 @@ def _sort(table: TypedTable, sorting: Sorting, carried: dict[str, Read], folder:
         number, frame = addressed[0], addressed[1].frame()
         order = key_order(sorting.keys(*(frame[name].to_numpy() for name in ("series", "times", "rows"))))
         own = {each.name: each.to_numpy()[order] for each in frame} | {"order": order.astype(np.int32)}
-        part, series = Block(number, slice(0, len(order)), folder / "sorted" / str(number)), own.pop("series")
+        repeats = Repeats()
+        if time_parts:
+            # Rows of two given splits are no repeats, but an overlap, which is refused later.
+            series_and_split = own["series"] * len(SPLITS) + own.get("given", 0)
+            is_kept, repeats = without_repeats(series_and_split, own["times"], own["values"], is_dated(time_parts))
+            own = {name: values[is_kept] for name, values in own.items()}
+        series = own.pop("series")
+        part = Block(number, slice(0, len(series)), folder / "sorted" / str(number))
         for name, values in own.items():
             part.keep(name, values)
         return _Gathered(
             Extents.of(series, after_last_label(series, own["values"])),
             own["times"][series == series[-1]].max(),
-            sample_for_cadence(own["times"], series, number * sorting.rows, sorting.rows),
+            repeats,
         )
 
     addressed = inboxes(mail, table.blocks.map(scatter, "sorting"), sorting.parts)

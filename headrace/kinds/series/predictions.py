@@ -7,7 +7,8 @@ from headrace.engines.exchange import Inbox, Receipt, inboxes, send
 from headrace.formats.tables.parts import Part, TableOutput
 from headrace.formats.tables.source import TableSource
 from headrace.kinds.kind import Predictor, joined
-from headrace.kinds.series.future import FutureChecks, FutureSteps
+from headrace.kinds.series.future import FutureChecks
+from headrace.kinds.series.future_steps import FutureSteps
 from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.series.raw_blocks import RawBlock, store_blocks
 from headrace.kinds.series.raw_input import check_windows, names_to_read, row_batches
@@ -78,15 +79,19 @@ def write_future(
     rows = SortedRows(blocks, select, info, size, folder)
     read, cadence = rows.read, info.cadence or rows.cadence()
     checks = FutureChecks(info, rows.extents, rows.time_parts, cadence, rows.cells)
-    stretches = rows.stretches(checks.lasts)
-    found = engine.map(lambda stretch: FutureSteps(read(stretch), info, cadence).findings(), stretches, "checking")
-    details = checks.judge(list(found))
+    origin = rows.last_label_time
+
+    def steps_in(stretch: Stretch) -> FutureSteps:
+        return FutureSteps(read(stretch), info, cadence, origin)
+
+    found = list(engine.map(lambda stretch: steps_in(stretch).findings(), rows.stretches(checks.lasts), "checking"))
+    details = checks.judge(found)
 
     def write(stretch: Stretch) -> Part:
-        steps = FutureSteps(read(stretch), info, cadence)
-        return parts.write(stretch.part.number, [steps.forecast(model, keep, details)])
+        return parts.write(stretch.part.number, [steps_in(stretch).forecast(model, keep, details)])
 
-    for part in engine.map(write, stretches, "predicting"):
+    usable = np.concatenate([findings.usable for findings in found])
+    for part in engine.map(write, rows.stretches(usable), "predicting"):
         output.add(part)
 
 

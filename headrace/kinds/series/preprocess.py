@@ -1,5 +1,7 @@
 """From a table to windows: order the rows, cut them in time, fit, write."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,12 +20,15 @@ from headrace.errors import HeadraceError, listing
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import TypedTable
-from headrace.kinds.series.cadence import Cadence
-from headrace.kinds.series.cutting import cut_windows
+from headrace.kinds.series.cadence import Cadence, find_cadence, sample_for_cadence
+from headrace.kinds.series.cutting import cut_windows, mark_windows
+from headrace.kinds.series.gaps import best_fill_lag, find_gaps, keeps_enough, with_fillers
 from headrace.kinds.series.known import known_features
+from headrace.kinds.series.layout import FEWEST_IN_A_SERIES, Layout
+from headrace.kinds.series.leaks import check_for_leaks
 from headrace.kinds.series.manifest import SeriesManifest, Window
 from headrace.kinds.series.ordered import Ordered
-from headrace.kinds.series.ordering import arrange, mark_first_rows
+from headrace.kinds.series.ordering import Arranged, arrange, mark_first_rows
 from headrace.kinds.series.periods import with_months_as_dates
 from headrace.kinds.series.scales import fit_scale, typical_changes
 from headrace.kinds.series.seasons import Seasons
@@ -44,30 +49,33 @@ _SEEN = (TRAIN, VALIDATION, VALIDATION)  # by split, the last one whose rows its
 @dataclass(frozen=True)
 class Framing:
     time: list[str]
+    in_file_order: bool  # whether the user asked for that, so that no time is looked for
     lookback: int
     horizon: int
     shuffle: bool
     known: list[str]
     season: int | None
     fold: tuple[int, int] | None  # which, from 1, and of how many
+    allow_leaks: list[str]
 
 
 def preprocess(
     source: TableSource, destination: Destination, roles: Roles, framing: Framing, options: ReadOptions, shares: Shares
 ) -> DatasetManifest:
     options = with_months_as_dates(roles.spelt(options, source), source, framing.time)
-    unread = [name for name in roles.not_learnt if name not in framing.time]
     lookback, horizon = framing.lookback, framing.horizon
     with (
         events.collecting_warnings() as warnings,
-        roles.read(source, options, unread, None) as table,
+        _read(source, roles, options, framing) as (table, roles, framing, layout),
         source.engine.scratch() as folder,
         DatasetWriter(destination) as writer,
     ):
-        _require_numbers(table, roles.label)
         given = given_splits(source, table, roles.split)
         arranged = arrange(table, roles, framing.time, given, lookback + horizon, folder)
-        rows, dated = arranged.rows, is_dated(arranged.time_parts)
+        dated = is_dated(arranged.time_parts)
+        _judge_repeats(arranged, layout, framing.time)
+        arranged, cadence = _in_steps(arranged, given is not None, framing, shares)
+        rows = arranged.rows
         cuts = _split(rows, given is not None, framing, shares)
         counts = cut_windows(rows, cuts, lookback, horizon, shares)
 
@@ -83,9 +91,12 @@ def preprocess(
             known=known_features(framing.known, framing.time, features, left_out, roles),
             scale=fit_scale(rows, counts, found.means, changes[TRAIN], lookback, horizon),
         )
-        cadence = found.cadence(dated) if framing.time else None
+        check_for_leaks(table, layout, roles, framing.time, features, window, framing.allow_leaks)
         _note_uneven_times(cadence, framing.time, features, window.known)
         season, errors = _season(Seasons(rows, cadence), cuts[TRAIN], dated, framing.season)
+        if cadence and cadence.fill_lag:
+            fill_lag = best_fill_lag(season, series_means(errors), changes[TRAIN])
+            cadence = cadence.model_copy(update={"fill_lag": fill_lag})
         found.warn_of_rounding(changes[TRAIN])
 
         learnt = [each.name for each in features]
@@ -97,7 +108,8 @@ def preprocess(
         if rows.has_several:
             by_series["sizes"] = changes * label.std / (window.typical_change or label.std)
         positions = rows_in_their_source(source, table)
-        contents = Contents(features, window, counts, keys, positions, by_series, bool(roles.weight))
+        fills_by_season = bool(cadence and cadence.fill_lag > 1)
+        contents = Contents(features, window, counts, keys, positions, by_series, bool(roles.weight), fills_by_season)
         write_splits(table, writer, arranged, contents)
         manifest = SeriesManifest(
             kind="series",
@@ -110,6 +122,7 @@ def preprocess(
             time_parts=arranged.time_parts,
             cadence=cadence,
             season=season,
+            distinct_times=bool(framing.time),
             columns=list(table.columns),
             features=features,
             left_out=left_out,
@@ -119,6 +132,71 @@ def preprocess(
             warnings=warnings,
         )
         return writer.finish(manifest)
+
+
+@contextmanager
+def _read(
+    source: TableSource, roles: Roles, options: ReadOptions, framing: Framing
+) -> Iterator[tuple[TypedTable, Roles, Framing, Layout]]:
+    """Read the table, and settle its group and its time. A column whose role changes how it is read is read again."""
+    unread = [name for name in roles.not_learnt if name not in framing.time]
+    with roles.read(source, options, unread, None) as table:
+        _require_numbers(table, roles.label)
+        layout = Layout(table, roles, unread, framing.time)
+        group = None if framing.in_file_order else layout.find_group()
+        if group and group not in framing.known:
+            events.note(f"'{group}' is taken as the group, since it tells several series apart; `group` overrides")
+            roles = replace(roles, group=group)
+        else:
+            framing = replace(framing, time=[] if framing.in_file_order else layout.choose_time())
+            if not set(framing.time) & set(unread):
+                yield table, roles, framing, layout
+                return
+    with _read(source, roles, options, framing) as settled:
+        yield settled
+
+
+def _judge_repeats(arranged: Arranged, layout: Layout, time: list[str]) -> None:
+    """Stop if the rows that repeat a time are other series, and not corrections."""
+    repeats = arranged.repeats
+    dated = is_dated(arranged.time_parts)
+    are_many = repeats.are_many(arranged.sorting.rows)
+    if are_many or repeats.conflicts >= FEWEST_IN_A_SERIES:
+        separators = layout.separating_columns(time)
+        if are_many or separators:
+            raise repeats.error(dated, layout.advice_on_repeats(separators))
+    repeats.warn(dated)
+
+
+def _in_steps(arranged: Arranged, is_given: bool, framing: Framing, shares: Shares) -> tuple[Arranged, Cadence | None]:
+    """Find the cadence, and fill the gaps unless that would leave too few windows."""
+    rows = arranged.rows
+    dated = is_dated(arranged.time_parts)
+    cadence = _cadence(rows, dated) if framing.time else None
+    if not cadence:
+        return arranged, None
+    gaps = find_gaps(rows, cadence, framing.lookback)
+    fills = cadence.has_steps and gaps.fillers <= rows.rows
+    if fills and gaps.count:
+        filled = with_fillers(rows, cadence, framing.lookback, framing.horizon, arranged.arrays)
+        cuts = _split(filled, is_given, framing, shares)
+        windows = mark_windows(filled, cuts, framing.lookback, framing.horizon).by_series
+        fills = keeps_enough(windows, cuts, framing.lookback, framing.horizon)
+        if fills:
+            arranged = replace(arranged, rows=filled)
+    if fills:
+        cadence = cadence.model_copy(update={"fill_lag": 1})
+    gaps.warn(cadence, dated)
+    return arranged, cadence
+
+
+def _cadence(rows: Ordered, dated: bool) -> Cadence | None:
+    total = rows.rows
+    samples = rows.map(
+        lambda part: sample_for_cadence(part["times"], part.series.start + part.members, part.rows.start, total)
+    )
+    times, series = np.concatenate(list(samples), axis=1)
+    return find_cadence(times, series, dated)
 
 
 def _require_numbers(table: TypedTable, label: str) -> None:

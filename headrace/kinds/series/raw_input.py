@@ -1,6 +1,6 @@
 """From raw rows to the windows that an exported forecaster takes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,7 +17,9 @@ from headrace.kinds.request import Request
 from headrace.kinds.series.cadence import Cadence, find_cadence
 from headrace.kinds.series.extents import Extents, after_last_label
 from headrace.kinds.series.manifest import SeriesManifest
-from headrace.kinds.series.timeline import in_time_order, is_dated, moments, span_text, time_parts
+from headrace.kinds.series.repeats import Repeats, without_repeats
+from headrace.kinds.series.steps import Steps, check_step
+from headrace.kinds.series.timeline import in_time_order, is_dated, moments, time_parts
 from headrace.kinds.series.windows import Windows, WindowSplit, window_starts
 from headrace.kinds.table.frames import frames_of
 from headrace.kinds.table.notation import as_written_in, searching
@@ -82,16 +84,20 @@ def read_rows(data: Any, info: SeriesManifest) -> Rows:
         raise too_short(info)
     if is_sent:  # before sorting, so that an error names the client's own row
         InputReader(info, lambda: iter([frame]), strict=True).arrays(frame)
+    is_kept, repeats = find_repeats(info, frame[order], series[order], times.moments[order])
+    judge_repeats(info, repeats, len(order))
+    order = order[is_kept]
     frame, series = frame[order], series[order]
     times = Times(times.parts, [each[order] for each in times.cells], times.moments[order])
-    reader = InputReader(info, lambda: iter([frame]))
+    reader = InputReader(info, lambda: iter([frame]), strict=is_sent)
     try:
         inputs = reader.arrays(frame)
     except RowError as error:
         raise error.at(int(order[error.row])) from None
     is_future = after_last_label(series, inputs[info.features[0].input])
     rows = Rows(frame, order, series, times, inputs, is_future, slice(0, len(order)))
-    warn_of_changes(info, reader, int(is_future.sum()), times.parts, rows.cadence)
+    check_step(info, times.moments, series, times.parts)
+    reader.warn(of_drift=True, blanks_expected=int(is_future.sum()))  # the future's blank cells are no drift
     return rows
 
 
@@ -120,16 +126,26 @@ def too_short(info: SeriesManifest) -> HeadraceError:
     return HeadraceError(f"the model looks back {info.window.lookback} rows, and no series in the data is that long.")
 
 
-def warn_of_changes(
-    info: SeriesManifest, reader: InputReader, future: int, parts: list[str], cadence: Callable[[], Cadence | None]
-) -> None:
-    """Where the columns, or the step in time, are unlike training's."""
-    reader.warn(of_drift=True, blanks_expected=future)  # most cells of the future are blank, which is no drift
-    if not (info.cadence and info.cadence.is_even and parts):
-        return
-    if (found := cadence()) and found.is_even and not 2 / 3 < found.step / info.cadence.step < 3 / 2:
-        now, then = (span_text(each.step, is_dated(parts)) for each in (found, info.cadence))
-        events.warn(f"the rows are {now} apart, and the model learnt from rows that are {then} apart.")
+def find_repeats(
+    info: SeriesManifest, frame: pl.DataFrame, series: np.ndarray, times: np.ndarray
+) -> tuple[np.ndarray, Repeats]:
+    """Do what `without_repeats` does, for sorted raw rows. Their labels are compared as they are written."""
+    if not (info.distinct_times and ((np.diff(times) == 0) & (np.diff(series) == 0)).any()):
+        return np.ones(len(times), bool), Repeats()
+    name = next(name for name, fed in info.inputs_by_column.items() if info.features[0].input in fed)
+    labels = Column(name, "category").parse(frame[name]).rank("dense").cast(pl.Float64).to_numpy()
+    return without_repeats(series, times, labels, is_dated(info.time_parts))
+
+
+def judge_repeats(info: SeriesManifest, repeats: Repeats, rows: int) -> None:
+    """Stop if the rows that repeat a time are other series, and not corrections."""
+    dated = is_dated(info.time_parts)
+    if repeats.are_many(rows):
+        advice = "The model was trained without `group`, so give it one series, with one row for each time."
+        if info.split.group:
+            advice = f"Give each '{info.split.group}' one row for each time."
+        raise repeats.error(dated, advice)
+    repeats.warn(dated)
 
 
 def check_windows(series: Extents, info: SeriesManifest) -> None:
@@ -155,7 +171,10 @@ def row_batches(rows: Rows, info: SeriesManifest) -> Iterator[Arrays]:
     """Every window that ends in a series' history, and has the rows that its known columns need after it."""
     starts, reach = window_starts(rows.series, info.window.rows), info.window.lookback - 1
     starts = starts[rows.owns(starts + reach) & ~rows.is_future[starts + reach]]
+    steps = Steps(rows, info)
     for batch, chosen in window_batches(rows.inputs, starts, info):
+        if steps.has_gaps:
+            batch = steps.windows(steps.inputs_around(chosen + reach, np.arange(info.window.rows) - reach)[0])
         yield {**batch, "+last_row": rows.order[chosen + reach]}
 
 

@@ -70,5 +70,13 @@ def _best_scale(
             fits[by] = np.log(sizes + floor).mean() + np.log((moves / (sizes + floor)).mean()), sizes + floor, floor
     _, sizes, floor = fits[by := min(fits, key=lambda each: fits[each][0])]
     factor = float((moves / sizes).mean())
-    units, levels = ([float(each.min()), float(each.max())] for each in (factor * sizes, centres))
+    units = np.exp(_rounded_range(np.log(factor * sizes))).tolist()
+    levels = _rounded_range(centres)
     return WindowScale(by=by, factor=factor, floor=floor, wanders=wanders, units=units, levels=levels)  # type: ignore[arg-type]
+
+
+def _rounded_range(values: np.ndarray) -> list[float]:
+    """Return bounds a little beyond the least and the most. Those themselves can each be one row's label."""
+    span = float(np.ptp(values)) or 1.0
+    grain = 2.0 ** np.floor(np.log2(span / 32))
+    return [float((np.ceil(values.min() / grain) - 1) * grain), float((np.floor(values.max() / grain) + 1) * grain)]

@@ -9,7 +9,7 @@ import numpy as np
 from headrace.engines.blocks import Block, Blocks, uniform_from
 from headrace.engines.exchange import boundaries, range_numbers
 from headrace.kinds.series.extents import run_starts
-from headrace.kinds.series.timeline import count_falls, is_the_clock
+from headrace.kinds.series.timeline import count_falls, is_dated, is_the_clock
 from headrace.storage.places import Place
 
 _SAMPLED_IN_A_PART = 100
@@ -82,7 +82,7 @@ class _Survey:
 
 
 def plan_sorting(
-    blocks: Blocks[Any], read: ReadTimes, dated: bool, part_rows: int, folder: Place, by_hash: bool = False
+    blocks: Blocks[Any], read: ReadTimes, time_parts: list[str], part_rows: int, folder: Place, by_hash: bool = False
 ) -> Sorting:
     """Each block then keeps its rows' "hashes" and "times".
 
@@ -113,11 +113,14 @@ def plan_sorting(
         undated += [found.undated] if found.undated[0] else []
         samples.append(found.sample)
     series = _Series.joined(seen)
-    forwards, backwards = (dated and is_the_clock(each, sorted_rows) for each in series.falls)
+    forwards, backwards = (is_dated(time_parts) and is_the_clock(each, sorted_rows) for each in series.falls)
     (kept := Block(0, slice(0, len(series.hashes)), folder)).keep("hashes", series.hashes)
     kept.keep("numbers", numbers := kept.positions if by_hash else series.firsts)
     lacking = sum(rows for rows, _ in undated), undated[0][1] if undated else 0
     whole = Sorting(1 if forwards else -1 if backwards else 0, kept, np.zeros((3, 0)), sorted_rows, lacking)
     hashes, times, rows = map(np.concatenate, zip(*samples, strict=True))
     sample = whole.keys(numbers[np.searchsorted(series.hashes, hashes)], times, rows)
+    if time_parts and not whole.direction:  # the rows of one time then lie in one part, which sees that they repeat
+        sample[2] = -1
+        sample = np.unique(sample, axis=1)
     return replace(whole, firsts=boundaries(sample, max(1, -(-sorted_rows // part_rows))))

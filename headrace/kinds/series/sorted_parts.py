@@ -7,11 +7,21 @@ import polars as pl
 
 from headrace.engines.blocks import Block, Blocks
 from headrace.engines.exchange import Inbox, Receipt, as_bytes, from_bytes, inboxes, key_order, send
-from headrace.kinds.series.manifest import SeriesManifest, Window
+from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.series.raw_blocks import RawBlock, as_written
-from headrace.kinds.series.raw_input import blank_rows, series_keys, time_cells, too_short, warn_of_undated
+from headrace.kinds.series.raw_input import (
+    blank_rows,
+    find_repeats,
+    judge_repeats,
+    series_keys,
+    time_cells,
+    too_short,
+    warn_of_undated,
+)
+from headrace.kinds.series.repeats import Repeats
 from headrace.kinds.series.sort_keys import Sorting, plan_sorting
-from headrace.kinds.series.timeline import is_dated, moments, note_clock_change, time_parts_in_blocks
+from headrace.kinds.series.steps import rows_reached_back
+from headrace.kinds.series.timeline import moments, note_clock_change, time_parts_in_blocks
 from headrace.kinds.table.predictions import Selection
 from headrace.storage.places import Place, delete_folder, write_file
 
@@ -45,6 +55,7 @@ class _Sorted:
     first: _Moment
     last: _Moment
     fall: float | None  # the first time that is earlier than the one before it
+    repeats: Repeats
 
 
 def plan_for_model(
@@ -63,7 +74,7 @@ def plan_for_model(
         block.keep("cells", np.array(cells, np.float64).reshape(len(cells), len(block)))
         return series_keys(info, frame), np.where(is_blank, np.nan, times), np.isnan(times) & ~is_blank
 
-    sorting = plan_sorting(blocks, read, is_dated(parts), part_rows, folder)
+    sorting = plan_sorting(blocks, read, parts, part_rows, folder)
     if sorting.undated[0]:
         warn_of_undated(info, *sorting.undated)
     if not sorting.rows:
@@ -72,7 +83,7 @@ def plan_for_model(
 
 
 def sort_blocks(
-    blocks: Blocks[RawBlock], select: Selection, sorting: Sorting, window: Window, folder: Place
+    blocks: Blocks[RawBlock], select: Selection, sorting: Sorting, info: SeriesManifest, folder: Place
 ) -> Blocks[SortedPart]:
     names, mail = list(select.names.values()), folder / "mail"
 
@@ -86,12 +97,15 @@ def sort_blocks(
     def gather(addressed: tuple[int, Inbox]) -> _Sorted:
         number, frame = addressed[0], addressed[1].frame()
         frame = frame[key_order(sorting.keys(*(frame[name].to_numpy() for name in ("series", "time", "row"))))]
+        named = SortedPart(number, slice(0, 0), folder, [*select.names]).named(frame)
+        is_kept, repeats = find_repeats(info, named, frame["series"].to_numpy(), frame["time"].to_numpy())
+        frame = frame.filter(is_kept)
         falls = frame["time"].filter((frame["time"].diff() < 0) & (frame["series"].diff() == 0))
-        pieces = {"whole": frame, "head": frame.head(window.horizon), "tail": frame.tail(window.lookback)}
+        pieces = {"whole": frame, "head": frame.head(info.window.horizon), "tail": frame.tail(rows_reached_back(info))}
         for name, piece in pieces.items():
             write_file(folder / str(number) / name, as_bytes(piece))
         first, last = ((frame["series"][at], frame["time"][at]) for at in (0, -1))
-        return _Sorted(frame.height, first, last, falls[0] if len(falls) else None)
+        return _Sorted(frame.height, first, last, falls[0] if len(falls) else None, repeats)
 
     addressed = inboxes(mail, blocks.map(scatter, "sorting"), sorting.parts)
     found = list(blocks.engine.map(gather, list(enumerate(addressed)), "sorting"))
@@ -104,4 +118,5 @@ def sort_blocks(
         start, last = start + each.rows, each.last
     if sorting.direction:
         note_clock_change(next(each for each in falls if each is not None))
+    judge_repeats(info, Repeats.joined([part.repeats for part in found]), sorting.rows)
     return Blocks(blocks.engine, parts)

@@ -10,7 +10,6 @@ from headrace.datasets.splits import SPLITS, TEST, TRAIN, UNUSED, VALIDATION
 from headrace.datasets.weights import first_wrong_weight, require_some_weight, wrong_weight
 from headrace.engines.blocks import kept, uniform_from
 from headrace.errors import count
-from headrace.kinds.series.cadence import Cadence, find_cadence, sample_for_cadence
 from headrace.kinds.series.ordered import Ordered, OrderedPart
 from headrace.kinds.series.series_means import series_means, sums_by_split
 
@@ -23,7 +22,6 @@ class _Summary:
     moves: np.ndarray  # into the first forecast step of training windows: the sum of squares, and the count
     lowest: float  # in training, as the samples are
     values: np.ndarray
-    times: np.ndarray
     spans: list[tuple[float, float]]  # each split's first and last time
 
 
@@ -46,11 +44,8 @@ class Statistics:
         squares, moves = np.sum([each.moves for each in found], axis=0)
         self.typical_change = float(np.sqrt(squares / (moves + 1)))
         self.means, self.squared_changes = series_means(sums[0]), sums[1]
-        self._rows, self._times = rows, np.concatenate([each.times for each in found], axis=1)
+        self._rows = rows
         self._spans = np.array([each.spans for each in found])
-
-    def cadence(self, dated: bool) -> Cadence | None:
-        return find_cadence(self._times[0], self._times[1], dated)
 
     def learnt_until(self, is_given: bool) -> float | None:
         """None where the user holds out whole series, whose time then says nothing of what was learnt."""
@@ -84,9 +79,6 @@ def _summarise(part: OrderedPart, label: Label, has_weights: bool, training: int
         np.array([np.nansum(squares[has_window]), np.count_nonzero(~np.isnan(squares[has_window]))]),
         values[known].min(initial=np.inf),
         values[known & sampled],
-        sample_for_cadence(
-            times[is_training], part.series.start + part.members[is_training], part.rows.start, training
-        ),
         [
             (own.min(initial=np.inf), own.max(initial=-np.inf))
             for own in (times[splits == at] for at in range(len(SPLITS)))

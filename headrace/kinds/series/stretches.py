@@ -12,8 +12,9 @@ from headrace.kinds.series.cadence import Cadence, find_cadence, sample_for_cade
 from headrace.kinds.series.extents import Extents, after_last_label
 from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.series.raw_blocks import RawBlock, as_written
-from headrace.kinds.series.raw_input import Rows, Times, too_short, warn_of_changes
+from headrace.kinds.series.raw_input import Rows, Times, too_short
 from headrace.kinds.series.sorted_parts import SortedPart, plan_for_model, sort_blocks
+from headrace.kinds.series.steps import check_step, rows_reached_back
 from headrace.kinds.series.timeline import is_dated
 from headrace.kinds.table.predictions import Selection
 from headrace.kinds.table.reader import InputReader, Notation
@@ -28,6 +29,7 @@ class Stretch:
     part: SortedPart
     before: list[SortedPart]
     after: list[SortedPart]
+    rows_after: int
     has_more_history: bool  # whether its last series has a label in a later row
 
 
@@ -39,8 +41,9 @@ class StretchReader:
 
     def __call__(self, stretch: Stretch) -> Rows:
         info, part, own = self.info, stretch.part, stretch.part.read()
-        before = pl.concat([own.clear(), *(each.read("tail") for each in stretch.before)]).tail(info.window.lookback)
-        after = pl.concat([own.clear(), *(each.read("head") for each in stretch.after)]).head(info.window.horizon)
+        before = pl.concat([own.clear(), *(each.read("tail") for each in stretch.before)]).tail(rows_reached_back(info))
+        piece = "head" if stretch.rows_after <= info.window.horizon else "whole"
+        after = pl.concat([own.clear(), *(each.read(piece) for each in stretch.after)]).head(stretch.rows_after)
         stored = pl.concat([before, own, after], rechunk=True)
         frame, series = part.named(stored), stored["series"].to_numpy()
         cells = [stored[f"cell {at}"].to_numpy() for at in range(len(info.time))]
@@ -58,6 +61,7 @@ class _Checked:
     tallies: dict[str, Tally]
     extents: Extents
     sample: np.ndarray
+    last_label_time: float
 
 
 class SortedRows:
@@ -69,29 +73,34 @@ class SortedRows:
         if not blocks.rows:
             raise too_short(info)
         sorting, self.time_parts = plan_for_model(blocks, select, info, part_rows, folder / "series")
-        self._parts = parts = sort_blocks(blocks, select, sorting, info.window, folder / "sorted")
+        self._parts = parts = sort_blocks(blocks, select, sorting, info, folder / "sorted")
         self._info, self._starts = info, [each.rows.start for each in parts.each]
         notation, checked = self._check_all()
         self.read = StretchReader(info, notation, self.time_parts)
         self.extents = Extents.joined([each.extents for each in checked])
         self._sample = np.concatenate([each.sample for each in checked], axis=1)
+        self.last_label_time = max(part.last_label_time for part in checked)
+        check_step(info, self._sample[0], self._sample[1], self.time_parts)
         total = InputReader(info, notation)
         for part, each in zip(parts.each, checked, strict=True):
             total.add(len(part), each.tallies)
-        warn_of_changes(info, total, int(self.extents.future.sum()), self.time_parts, self.cadence)
+        total.warn(of_drift=True, blanks_expected=int(self.extents.future.sum()))
 
     def cadence(self) -> Cadence | None:
         return find_cadence(self._sample[0], self._sample[1], is_dated(self.time_parts))
 
     def stretches(self, holding: np.ndarray | None = None) -> list[Stretch]:
-        """All, or those whose parts hold any of these sorted rows."""
+        """All, or those whose parts hold any of these sorted rows. Those also reach all of their series' future."""
         parts, window, found = list(self._parts.each), self._info.window, []
         for at in range(len(parts)) if holding is None else np.unique(self._owners(holding)).tolist():
             rows = parts[at].rows
-            first, stop = max(0, rows.start - window.lookback), min(self._parts.rows, rows.stop + window.horizon)
+            first = max(0, rows.start - rows_reached_back(self._info))
+            stop = min(self._parts.rows, rows.stop + window.horizon)
+            if holding is not None:
+                stop = max(stop, self.extents.end_of_future(rows.stop - 1))
             before = parts[bisect_right(self._starts, first) - 1 : at]
             after = parts[at + 1 : bisect_left(self._starts, stop)]
-            found.append(Stretch(parts[at], before, after, self.extents.has_label_after(stop - 1)))
+            found.append(Stretch(parts[at], before, after, stop - rows.stop, self.extents.has_label_after(stop - 1)))
         return found
 
     def cells(self, name: str, places: np.ndarray) -> pl.Series:
@@ -127,5 +136,6 @@ def _check(part: SortedPart, info: SeriesManifest, notation: Notation, rows: int
         labels = reader.parsed(part.named(stored))[0].to_numpy()
     except RowError as error:
         raise error.at(stored["row"][error.row]) from None
-    extents = Extents.of(series, after_last_label(series, labels), part.rows.start)
-    return _Checked(reader.tallies, extents, sample_for_cadence(times, series, part.rows.start, rows))
+    extents = Extents.of(series, after_last_label(series, labels))
+    sample = sample_for_cadence(times, series, part.rows.start, rows)
+    return _Checked(reader.tallies, extents.moved(part.rows.start), sample, extents.last_label_time(times))

@@ -86,7 +86,7 @@ def following_cells(parts: list[str], last: list[np.ndarray], cadence: Cadence, 
     """Each time column's values for the steps after the `last` rows, as rows × steps."""
     if parts[0] == "year" and parts[1] in _PERIOD_DAYS:
         return _following_periods(parts[1], last[0], last[1], cadence, steps)
-    times = cadence.following(moments(parts, last), steps)
+    times = cadence.after(moments(parts, last)[:, None], np.arange(1, steps + 1))
     if len(parts) == 1 and parts != ["yyyymmdd"]:
         return [times]
     found = date_parts(times, "ymd") | {"clock": times % DAY, "date": times // DAY * DAY}
@@ -173,6 +173,8 @@ def moment_text(moment: float, dated: bool) -> str:
 
 
 def span_text(size: float, dated: bool) -> str:
+    if dated and size == MONTH / 2:
+        return "half a month"
     for unit, name in ((MONTH, "month"), (DAY, "day"), (3_600, "hour"), (60, "minute")) if dated else ():
         if size >= unit and abs(size / unit - round(size / unit)) < 1e-6:
             return count(round(size / unit), name)

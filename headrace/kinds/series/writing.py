@@ -37,6 +37,7 @@ class Contents:
     source_rows: Read
     by_series: Arrays  # splits × series, for each window to have its own series'
     has_weights: bool
+    fills_by_season: bool  # whether a filler has the label of a season before, where there is one
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def write_splits(table: TypedTable, writer: DatasetWriter, arranged: Arranged, c
     rows, columns, features, counts = arranged.rows, table.columns, contents.features, contents.counts
     lookback, horizon, has_weights = contents.window.lookback, contents.window.horizon, contents.has_weights
     place, lengths = writer.shards(len(rows.each), rows.engine), _run_lengths(counts, lookback)
+    fills_by_season = rows.has_fillers and contents.fills_by_season
 
     def write(task: _Task) -> Written:
         part, shard = task.part, place.new(task.shard)
@@ -66,6 +68,8 @@ def write_splits(table: TypedTable, writer: DatasetWriter, arranged: Arranged, c
             if is_stored.any():
                 chosen = received[order[is_stored]]
                 frame = pl.DataFrame([chosen[str(at)].alias(column) for at, column in enumerate(columns)])
+                if fills_by_season:
+                    frame = _with_seasonal_fillers(frame, features[0].name, part, is_stored)
                 shard.append(name, "features", encode(features, frame))
                 if split != TRAIN:
                     shard.append_rows(name, readable_rows(columns, frame))
@@ -107,6 +111,11 @@ def write_splits(table: TypedTable, writer: DatasetWriter, arranged: Arranged, c
     for written in rows.engine.map(write, tasks, "writing"):
         writer.add_shards(written)
     writer.counts |= dict(zip(SPLITS, counts.by_part.sum(axis=1).tolist(), strict=True))  # windows, and not rows
+
+
+def _with_seasonal_fillers(frame: pl.DataFrame, label: str, part: OrderedPart, is_stored: np.ndarray) -> pl.DataFrame:
+    earlier = np.where(part["fillers"], part["season_values"], np.nan)[is_stored]
+    return frame.with_columns(pl.Series(label, earlier, nan_to_null=True).fill_null(frame[label]))
 
 
 def _send_rows(
