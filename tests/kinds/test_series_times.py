@@ -191,6 +191,13 @@ def test_future_times_follow_the_rule_of_the_past_ones(rule, said):
     assert not [line for line in warnings_in(said) if "gap" in line or "uneven" in line]
 
 
+@pytest.mark.parametrize("form", ["%Y%m", "%Y.%m"])
+def test_months_written_as_numbers_go_on_into_the_next_year(form):
+    frame = pd.DataFrame({"at": MONTHS.strftime(form).astype(float), "y": COUNT})
+    assert labels(linear_model(frame[:190][::-1], horizon=4))[-1] == COUNT[186:190].tolist()
+    assert predicted(frame[:190])["at"].tolist() == frame["at"][190:194].tolist()
+
+
 def test_each_series_keeps_its_own_day_of_the_month():
     rules = ["the 30th", "the last working day", "the second Tuesday"]
     frame = pd.concat(pd.DataFrame({"rule": rule, "at": RULES[rule][-60:], "y": COUNT[:60]}) for rule in rules)

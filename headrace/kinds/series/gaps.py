@@ -18,6 +18,7 @@ from headrace.kinds.series.timeline import moment_text, span_text
 
 _LEAST_KEPT = 1 / 3  # of each split's windows
 _MOST_UNTRAINED = 0.02  # of the training rows, in series that have a gap in every horizon
+_LONGEST_IN_A_NUMBER = 5  # steps
 _MEAN_OF_RMS = 0.8  # the mean size of normal noise, as a share of its root mean square
 
 
@@ -30,6 +31,10 @@ class Gaps:
     fillers: int  # the absent steps that a window can see
     longest: int
     before_longest: float  # the time that it follows
+
+    def can_be_filled(self, rows: int, dated: bool) -> bool:
+        """A long jump in a plain number may be no gap, as from week 202452 to 202501."""
+        return self.fillers <= rows and (dated or self.longest <= _LONGEST_IN_A_NUMBER)
 
     def warn(self, cadence: Cadence, dated: bool) -> None:
         if not self.count:

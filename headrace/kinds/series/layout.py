@@ -15,7 +15,7 @@ from headrace.formats.tables.dates import parse_dates
 from headrace.formats.tables.typed import TypedTable
 from headrace.kinds.series.cadence import DAY, find_cadence
 from headrace.kinds.series.repeats import FEW_REPEATS
-from headrace.kinds.series.timeline import is_dated, moments, time_parts
+from headrace.kinds.series.timeline import COMPACT, is_dated, moments, time_parts
 from headrace.kinds.table.roles import Roles
 from headrace.kinds.table.selection import first_rows
 
@@ -228,7 +228,7 @@ class Layout:
         candidates += [parts[:size] for size in range(2, len(parts) + 1)]
         for name in numbers:
             column, values = self._typed[name]
-            if name in _named(numbers, _COUNTER) or time_parts([column], [values]) == ["yyyymmdd"]:
+            if name in _named(numbers, _COUNTER) or time_parts([column], [values])[0] in COMPACT:
                 candidates.append([name])
         return candidates
 

@@ -176,7 +176,7 @@ def _in_steps(arranged: Arranged, is_given: bool, framing: Framing, shares: Shar
     if not cadence:
         return arranged, None
     gaps = find_gaps(rows, cadence, framing.lookback)
-    fills = cadence.has_steps and gaps.fillers <= rows.rows
+    fills = cadence.has_steps and gaps.can_be_filled(rows.rows, dated)
     if fills and gaps.count:
         filled = with_fillers(rows, cadence, framing.lookback, framing.horizon, arranged.arrays)
         cuts = _split(filled, is_given, framing, shares)

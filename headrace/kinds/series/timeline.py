@@ -17,14 +17,18 @@ from headrace.kinds.series.cadence import DAY, MONTH, Cadence
 from headrace.kinds.table.features import date_parts
 
 _PERIOD_DAYS = {"quarter": 365.25 / 4, "week": 7, "yearday": 1}
+# Dates written as one number, each with the factor and the day that make it yyyymmdd.
+COMPACT = {"yyyymmdd": (1, 0), "yyyymm": (100, 1), "yyyy.mm": (10_000, 1)}
 _WITHIN_A_MONTH = {"day": DAY, "hour": 3_600, "minute": 60, "second": 1}
 
 
 def time_parts(columns: list[Column], values: list[np.ndarray]) -> list[str]:
-    """What each column holds: date, clock, yyyymmdd, number, or a part of a date such as year, week or hour."""
+    """What each column holds: date, clock, number, a `COMPACT` form, or a part of a date such as year or hour."""
     kinds = ["clock" if each.type == "date" and each.date_order == "time" else each.type for each in columns]
-    if kinds == ["number"] and _may_be_compact(values[0]):
-        return ["yyyymmdd" if (np.isnan(_compact(values[0])) == np.isnan(values[0])).all() else "number"]
+    if kinds == ["number"]:
+        for form in COMPACT:
+            if _may_be_compact(values[0], form) and not _is_no_date(values[0], form).any():
+                return [form]
     if kinds == ["number", "number"] and (period := _period(columns[1].name, values[1])):
         return ["year", period]
     if kinds in (["number"], ["date"], ["clock"]) or sorted(kinds) == ["clock", "date"]:
@@ -56,8 +60,8 @@ def _telling_rows(values: list[np.ndarray]) -> list[Any]:
     rows = [*(each.argmin() for each in filled), *(np.nan_to_num(each, nan=-np.inf).argmax() for each in values)]
     if len(values) > 1:
         rows.append(_firsts(*values[:2]).is_null().to_numpy().argmax())
-    elif _may_be_compact(values[0]):
-        rows.append((np.isnan(_compact(values[0])) & ~np.isnan(values[0])).argmax())
+    else:
+        rows += [_is_no_date(values[0], form).argmax() for form in COMPACT if _may_be_compact(values[0], form)]
     return rows
 
 
@@ -67,8 +71,8 @@ def is_dated(parts: list[str]) -> bool:
 
 def moments(parts: list[str], values: list[np.ndarray]) -> np.ndarray:
     """One number a row to sort by, NaN where unknown. If the parts make a date, it is seconds since 1970."""
-    if parts == ["yyyymmdd"]:
-        return _compact(values[0])
+    if parts[0] in COMPACT:
+        return _compact(values[0], parts[0])
     if parts[0] != "year":
         return np.asarray(
             sum(each * (3_600 if part == "hour" else 1) for part, each in zip(parts, values, strict=True))
@@ -87,11 +91,13 @@ def following_cells(parts: list[str], last: list[np.ndarray], cadence: Cadence, 
     if parts[0] == "year" and parts[1] in _PERIOD_DAYS:
         return _following_periods(parts[1], last[0], last[1], cadence, steps)
     times = cadence.after(moments(parts, last)[:, None], np.arange(1, steps + 1))
-    if len(parts) == 1 and parts != ["yyyymmdd"]:
+    if len(parts) == 1 and parts[0] not in COMPACT:
         return [times]
     found = date_parts(times, "ymd") | {"clock": times % DAY, "date": times // DAY * DAY}
     found |= {"year": 1970.0 + times.astype(np.int64).astype("datetime64[s]").astype("datetime64[Y]").astype(np.int64)}
     found |= {"yyyymmdd": found["year"] * 10_000 + found["month"] * 100 + found["day"]}
+    found["yyyymm"] = found["yyyymmdd"] // 100
+    found["yyyy.mm"] = found["yyyymm"] / 100
     if "minute" in parts:
         found |= {"hour": times % DAY // 3_600, "minute": times % 3_600 // 60, "second": times % 60}
     return [found[part] for part in parts]
@@ -109,12 +115,26 @@ def _following_periods(period: str, year: np.ndarray, at: np.ndarray, cadence: C
     return [np.stack(each, axis=1) for each in zip(*found, strict=True)]
 
 
-def _may_be_compact(numbers: np.ndarray) -> bool:
-    return not ((numbers < 1900_01_01) | (numbers > 2200_00_00)).any()
+def _as_yyyymmdd(numbers: np.ndarray, form: str) -> np.ndarray:
+    factor, day = COMPACT[form]
+    return np.round(numbers * factor, 3) + day
 
 
-def _compact(numbers: np.ndarray) -> np.ndarray:
-    return parse_dates(as_text(pl.Series(numbers, nan_to_null=True)), "ymd").to_numpy()
+def _may_be_compact(numbers: np.ndarray, form: str) -> bool:
+    days = _as_yyyymmdd(numbers, form)
+    return not ((days < 1900_01_01) | (days > 2200_00_00)).any()
+
+
+def _is_no_date(numbers: np.ndarray, form: str) -> np.ndarray:
+    seconds = _compact(numbers, form)
+    is_wrong = np.isnan(seconds)
+    if form != "yyyymmdd":
+        is_wrong |= _as_yyyymmdd(numbers, form) % 100 != 1
+    return np.asarray(is_wrong & ~np.isnan(numbers))
+
+
+def _compact(numbers: np.ndarray, form: str) -> np.ndarray:
+    return parse_dates(as_text(pl.Series(_as_yyyymmdd(numbers, form), nan_to_null=True)), "ymd").to_numpy()
 
 
 def _firsts(year: np.ndarray, month: np.ndarray) -> pl.Series:
