@@ -20,7 +20,7 @@ from headrace.kinds.files.blocks import Reader, content_of, map_blocks, numbered
 from headrace.kinds.files.folders import IMAGES, path_text
 from headrace.kinds.files.unusual import Unusual
 from headrace.kinds.images.decoded import ImageInfo, pixels_key
-from headrace.kinds.images.raw_input import ImageChecker, image_contents, sent_image
+from headrace.kinds.images.raw_input import ImageChecker, image_contents, sent_batches, sent_decoding_bytes, sent_image
 from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
 from headrace.kinds.request import Request
 from headrace.storage.places import Place
@@ -86,8 +86,11 @@ class ImagesKind(Kind[ImagesManifest]):
     def request_batches(self, request: Request) -> Iterator[Batch]:
         checker = ImageChecker(self.info.image)
         contents = (sent_image(cell, at, checker) for at, cell in enumerate(request.field("image")))
-        yield from ({"image": np.array(batch, object)} for batch in self.in_batches(contents))
+        yield from ({"image": np.array(batch, object)} for batch in sent_batches(contents, self.most_in_a_batch))
         checker.unusual.warn()
+
+    def decoding_bytes(self, request: Request) -> int:
+        return sent_decoding_bytes(request.field("image"))
 
     def blank_batch(self) -> Batch:
         return {"image": np.array([png_bytes(np.zeros((8, 8, 3), np.uint8))], object)}

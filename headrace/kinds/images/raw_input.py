@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from headrace.kinds.images.scales import is_far_darker, scale_fault
 from headrace.kinds.request import bad_cell, content_of, is_list, numbers_of
 
 MOST_SENT_PIXELS = 64_000_000  # a few kilobytes of PNG can hold that many
+_BYTES_OF_A_PIXEL = 20  # while a model decodes it
 
 
 class ImageChecker:
@@ -65,6 +66,34 @@ def image_contents(data: Any, checker: ImageChecker) -> Iterator[tuple[str, byte
             raise HeadraceError(f"image {number} must be a path, encoded bytes, a Pillow image or a uint8 array.")
 
 
+def pixel_count(content: bytes) -> int:
+    """How many pixels a file's header announces, or 0 if it is no image."""
+    with suppress(Unreadable), open_image(content) as image:
+        return image.width * image.height
+    return 0
+
+
+def sent_decoding_bytes(cells: Sequence[Any]) -> int:
+    """About how much memory the files among a request's images take once they are decoded."""
+    files = (content_of(cell, "image", at) for at, cell in enumerate(cells) if not is_list(cell))
+    return _BYTES_OF_A_PIXEL * sum(map(pixel_count, files))
+
+
+def sent_batches(contents: Iterator[bytes], most: int) -> Iterator[list[bytes]]:
+    """Batches of up to `most` images, with no more pixels together than one image may have."""
+    batch: list[bytes] = []
+    pixels = 0
+    for content in contents:
+        size = pixel_count(content)
+        if batch and (len(batch) == most or pixels + size > MOST_SENT_PIXELS):
+            yield batch
+            batch = []
+            pixels = 0
+        batch.append(content)
+        pixels += size
+    yield batch
+
+
 def sent_image(cell: Any, at: int, checker: ImageChecker) -> bytes:
     """From a request: a file's content, or pixels."""
     if is_list(cell):
@@ -75,7 +104,6 @@ def sent_image(cell: Any, at: int, checker: ImageChecker) -> bytes:
             raise bad_cell("image", at, "must be base64, or whole numbers from 0 to 255 as height × width × colours")
         return png_bytes(pixels.astype(np.uint8))
     content = content_of(cell, "image", at)
-    with suppress(Unreadable), open_image(content) as image:
-        if image.width * image.height > MOST_SENT_PIXELS:
-            raise bad_cell("image", at, f"has more than {MOST_SENT_PIXELS:,} pixels")
+    if pixel_count(content) > MOST_SENT_PIXELS:
+        raise bad_cell("image", at, f"has more than {MOST_SENT_PIXELS:,} pixels")
     return checker.checked(f"field 'image' of example {at + 1:,}", content)
