@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ from helpers import customers, run_json, statuses
 from training_runs import weights
 
 from headrace import HeadraceError, Pipeline, load_dataset, load_model
-from headrace.components import preprocess_table, train
+from headrace.components import compare_models, preprocess_table, train
 
 pytestmark = pytest.mark.usefixtures("tf")
 DATASET, MODEL = Path("dataset"), Path("model")
@@ -46,9 +47,11 @@ def test_a_network_goes_on_from_its_weights_in_its_own_encoding_twice_over(churn
     assert str(churn) not in Path("model/manifest.json").read_text()
 
     # The gate must know that it has learnt the first model's rows too.
-    known = np.load("third/training_keys.npy")
-    assert np.isin(np.load(churn / "model/training_keys.npy"), known).all()
-    assert np.isin(load_dataset(DATASET)["train"].array("keys"), known).all()
+    preprocess_table(churn / "data.csv", Path("reseeded"), "churned", seed=1)
+    compare_models(Path("reseeded"), churn / "model", "third", Path("verdict"), Path("report"))
+    tested = [load_dataset(folder)["test"].source_rows for folder in ("reseeded", churn / "dataset")]
+    compared = json.loads(Path("verdict").read_text())["examples"]
+    assert 0.8 * len(np.intersect1d(*tested)) < compared <= len(np.intersect1d(*tested))
 
 
 @pytest.mark.slow
