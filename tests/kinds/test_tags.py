@@ -82,7 +82,7 @@ def test_an_empty_list_in_a_tfrecord_is_a_row_without_tags(tf):
 def test_numbers_are_tags_and_not_decimals():
     pd.DataFrame({"x": np.arange(60) / 7, "tags": ["1,2", "2", "1,10"] * 20}).to_csv(DATA, index=False)
     assert preprocess_table(DATA, DATASET, "tags", "multilabel").classes == ["1", "10", "2"]
-    assert validate_data(DATA, Path("profile"), Path("report"), "dataset/train/profile.json") == (True, [], [])
+    assert validate_data(DATA, Path("profile"), Path("report"), "dataset/train/profile.json")[:3] == (True, [], [])
 
 
 @pytest.mark.parametrize("other", ["FOOD", "food.", "ｆｏｏｄ"])

@@ -171,15 +171,3 @@ def check_known_columns(table: TypedTable, label: str, known: list[str], rule: L
 def _subject(names: list[str]) -> str:
     quoted = listing((f"'{name}'" for name in names), 20)
     return f"column {quoted} gives" if len(names) == 1 else f"columns {quoted} give"
-
-
-def check_leaks(sample: pl.DataFrame, label: Label, rule: LeakRule) -> None:
-    """Check rows that are at hand. `sample` has the features and the label."""
-    sample = sample.filter(sample[label.name].is_not_null())
-    cells = sample[label.name]
-    labels = (cells.rank("dense") - 1 if label.classes else cells).to_numpy()
-    features = [Column(name, "number") for name in sample.columns if name != label.name]
-    plain = Label(label.name, label.task, label.classes)
-    counts = np.bincount(labels) if label.classes else np.array([len(labels)])
-    check = LeakCheck(plain, features, lambda _: labels, lambda _: np.ones(len(labels), bool), counts)
-    check.judge([check.sample(Block(0, slice(0, len(labels)), None), sample)], rule)
