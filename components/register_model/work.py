@@ -10,7 +10,8 @@ from headrace import __version__, events
 from headrace.errors import HeadraceError
 from headrace.evaluation.verdict import Verdict
 from headrace.models.trained import TrainedModel
-from headrace.runtime.run_context import context
+from headrace.runtime.run_context import GPUS_VARIABLE, context
+from headrace.storage.locations import is_remote
 from headrace.storage.manifest import parse_manifest
 from headrace.storage.registry import Registry, is_saved_model
 
@@ -26,6 +27,7 @@ def register(
     records: dict[str, Path],
 ) -> tuple[bool, int]:
     model, registry = TrainedModel(folder), Registry(location)
+    _refuse_a_pods_own_disk(location)
     content = parse_manifest(verdict_file.read_bytes(), str(verdict_file))
     verdict = Verdict.parse(content, "the verdict") if content["format"] == "verdict" else None
     if not verdict or verdict.model != model.fingerprint:
@@ -66,6 +68,20 @@ def register(
         else "not promoted"
     )
     return bool(made), number
+
+
+def _refuse_a_pods_own_disk(location: str) -> None:
+    """A compiled step's pod is deleted when it ends, with all that no volume holds."""
+    is_in_a_compiled_pod = "KUBERNETES_SERVICE_HOST" in os.environ and GPUS_VARIABLE in os.environ
+    if not is_in_a_compiled_pod or is_remote(location):
+        return
+    path = Path(location).resolve()
+    existing = next(folder for folder in (path, *path.parents) if folder.exists())
+    if existing.stat().st_dev == os.stat("/").st_dev:
+        raise HeadraceError(
+            f"no volume is mounted at {location}, so the registry would be lost with this pod. Give `registry` a "
+            "location in a bucket, or mount a volume there."
+        )
 
 
 def _facts(model: TrainedModel, verdict: Verdict, code_version: str | None) -> dict[str, Any]:

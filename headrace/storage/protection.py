@@ -85,7 +85,7 @@ def _harms(output: Written, protected: list[Protected], is_repeated: Callable[[W
                 yield from _harms_inside(output, path.relative_to(item_path), item)
         elif _is_pattern(item.location) and matches_glob(path.parts, item_path.parts):
             yield f"which {item.name} matches, as {item.location}"
-        elif _shares_files(output, path, item):
+        elif not (output.is_folder and output.may_hold) and _shares_files(output, path, item):
             yield f"where a file of {item.name} lies"
     if output.is_folder and os.path.isfile(output.location):
         yield "which is a file, while the output is a folder"

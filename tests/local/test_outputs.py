@@ -220,6 +220,19 @@ def test_a_call_that_fails_leaves_the_old_output(churn):
     assert contents() == before
 
 
+def test_a_call_adds_to_a_folder_that_holds_its_input_unless_a_name_is_taken():
+    from headrace.usercode import load_object
+
+    make = load_object("steps.py:make")
+    with pytest.raises(HeadraceError, match="is input 'data'"):
+        make(Path("in.csv"), Path("table"), Path(), ["in.csv"])
+    write("manifest.json", '{"headrace": "0.1.0", "files": ["in.csv", "exports/a.csv"]}')
+    make(Path("in.csv"), Path("table"), Path())
+    assert (
+        Path("a").read_text() == "a b" and Path("in.csv").read_text() == Path("exports/a.csv").read_text() == "x\n1\n"
+    )
+
+
 def test_in_a_bucket_a_failure_at_any_point_leaves_the_old_artifact_or_the_new(moto, only_loopback, monkeypatch):
     from headrace.storage.s3 import S3Store
 
@@ -229,6 +242,9 @@ def test_in_a_bucket_a_failure_at_any_point_leaves_the_old_artifact_or_the_new(m
     for place, message in [("data/a.csv", "part of input 'data'"), ("models/1/x", "inside the model registry")]:
         with pytest.raises(HeadraceError, match=message):
             step(data="s3://bucket/data/", table=f"s3://bucket/{place}")
+
+    step(data="in.csv", table="table", checkpoints="s3://bucket/data")
+    assert [item.key for item in bucket.objects.filter(Prefix="data/")] == ["data/a.csv"]
 
     write("steps.py", Path("steps.py").read_text() + SHOW)
     uploads_left = 0

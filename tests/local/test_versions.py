@@ -83,3 +83,10 @@ def test_pruning_spares_the_run_of_a_version(released):
     assert [kept["run"] for kept in json.loads(in_process("runs", "list", "--json")[1])] == [run]
     assert all(Path(released["retrain"][name]).exists() for name in ("dataset", "evaluation", "report", "comparison"))
     assert in_process("runs", "prune", "--keep", "0", "--registered")[1].startswith("Removed 1 run")
+
+
+def test_a_registry_on_a_pods_own_disk_is_refused(churn, registered, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("HEADRACE_GPUS", "0")
+    with pytest.raises(HeadraceError, match="no volume is mounted at /no-volume/models"):
+        register_model(churn / "model", registered / "verdict", "/no-volume/models")

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from headrace import events
 from headrace.errors import HeadraceError, require
 from headrace.graph.component import Component
 from headrace.graph.spec import split_secret
@@ -109,7 +108,7 @@ def _without_neighbours(channel: Path, uri: str) -> str:
         keys = (each.key for each in remote.store.list(remote.key))
         return uri if any(key != remote.key and not key.startswith(remote.folder) for key in keys) else str(channel)
     except HeadraceError as error:
-        events.warn(
-            f"{uri} has no slash at its end, so SageMaker also brings any folder whose name starts alike. ({error})"
-        )
-        return str(channel)
+        raise HeadraceError(
+            f"{uri} has no slash at its end, so SageMaker also brings any folder whose name starts alike, and this "
+            f"step cannot see whether there is one. Write it as {uri}/. ({error})"
+        ) from None
