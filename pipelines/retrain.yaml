@@ -63,7 +63,7 @@ params:
   floors: {type: dict, default: {}, description: 'The least that each named metric may be; for loss, cost, rmse and mae, the most.'}
   slice_floor: {type: float, default: null, description: The same limit on `metric` in every slice.}
   slice_drop: {type: float, default: null, description: How far `metric` may fall behind the live model's in any slice.}
-  check_live: {type: bool, default: true, description: 'Whether to refuse if the live model scores far below chance or far above its record, or has a threshold, costs or quantiles that the candidate lacks.'}
+  check_live: {type: bool, default: true, description: 'Whether to refuse if the live model scores far below chance or far above its record, if it has a threshold, costs or quantiles that the candidate lacks, or if the candidate has just been rolled back.'}
   any_format: {type: bool, default: false, description: 'Lets a model that is no SavedModel replace one, which TensorFlow Serving then cannot load.'}
 steps:
   validate:

@@ -38,7 +38,7 @@ components:
       parameters:
         check_live:
           defaultValue: true
-          description: Whether to refuse if the live model scores far below chance or far above its record, or has a threshold, costs or quantiles that the candidate lacks.
+          description: Whether to refuse if the live model scores far below chance or far above its record, if it has a threshold, costs or quantiles that the candidate lacks, or if the candidate has just been rolled back.
           isOptional: true
           parameterType: BOOLEAN
         floors:
@@ -217,7 +217,7 @@ root:
     parameters:
       check_live:
         defaultValue: true
-        description: Whether to refuse if the live model scores far below chance or far above its record, or has a threshold, costs or quantiles that the candidate lacks.
+        description: Whether to refuse if the live model scores far below chance or far above its record, if it has a threshold, costs or quantiles that the candidate lacks, or if the candidate has just been rolled back.
         isOptional: true
         parameterType: BOOLEAN
       floors:

@@ -52,8 +52,8 @@ def compare_models(
         slices: Columns to break the metric down by. Slices of under 30 examples are not judged.
         slice_floor: The same limit on `metric` in every slice.
         slice_drop: How far `metric` may fall behind the live model's in any slice.
-        check_live: Whether to refuse if the live model scores far below chance or far above its record, or has a
-            threshold, costs or quantiles that the candidate lacks.
+        check_live: Whether to refuse if the live model scores far below chance or far above its record, if it has a
+            threshold, costs or quantiles that the candidate lacks, or if the candidate has just been rolled back.
 
     Returns:
         promote: Whether the candidate should go live.

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +23,7 @@ from headrace.kinds.loading import load_dataset
 from headrace.models.trained import TrainedModel, load_model
 from headrace.storage.directories import open_directory
 from headrace.storage.manifest import MANIFEST, VERSIONS
-from headrace.storage.registry import Registry
+from headrace.storage.registry import Registry, Version
 from headrace.tasks.metrics import Metric
 from headrace.tasks.outcome import Outcome
 
@@ -45,11 +45,19 @@ class Rules:
 
 @dataclass(frozen=True)
 class Live:
-    """The live model, with its version's number, or 0 if it is in no registry, and the score that it was made with."""
+    """The model that a candidate would replace.
+
+    Attributes:
+        model: The model itself.
+        number: Its version, or 0 if it is in no registry.
+        recorded: The score that it was made with, if that is known.
+        withdrawn: The versions that were rolled back to make it live, by their models' fingerprints.
+    """
 
     model: TrainedModel
     number: int
     recorded: RecordedScore | None
+    withdrawn: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -139,7 +147,8 @@ def _live(location: str, dataset: StoredDataset) -> Live | None:
         )
     require_same_task(dataset, model)
     if version:
-        return Live(model, version["number"], RecordedScore(version["metrics"], then.examples("test")))
+        recorded = RecordedScore(version["metrics"], then.examples("test"))
+        return Live(model, version["number"], recorded, _withdrawn(registry, version))
     # Validation chose the likeliest class, whatever the model now decides by.
     has_rule = model.info.decision and model.info.decision.in_words()
     if not model.info.validation or has_rule:
@@ -147,16 +156,35 @@ def _live(location: str, dataset: StoredDataset) -> Live | None:
     return Live(model, 0, RecordedScore(model.info.validation, then.examples("validation")))
 
 
+def _withdrawn(registry: Registry, version: Version) -> dict[str, int]:
+    withdrawn = {}
+    while version.get("restores"):
+        version = registry.version(version["replaces"])
+        withdrawn[version["model"]] = version["number"]
+    return withdrawn
+
+
 def _all_of(outcome: Outcome) -> Overlap:
     return Overlap(np.arange(len(outcome.split)), 0)
+
+
+def _objections(live: Live, model: TrainedModel) -> Iterator[str]:
+    """What a promotion would undo."""
+    if model.fingerprint in live.withdrawn:
+        yield (
+            f"the candidate is the model of version {live.withdrawn[model.fingerprint]}, which was rolled back. "
+            "To make it live again, name that version in `headrace models rollback --to`"
+        )
+    lost = lost_rule(live.model.info, model.info)
+    if lost:
+        yield lost
 
 
 def _meet(
     live: Live, model: TrainedModel, dataset: StoredDataset, ours: Outcome, metric: Metric, rules: Rules
 ) -> Rivalry:
     """Score the live model where that is fair, and look for reasons not to go by the scores."""
-    lost = lost_rule(live.model.info, model.info) if rules.check_live else None
-    objections = [lost] if lost else []
+    objections = list(_objections(live, model)) if rules.check_live else []
     try:
         overlap = find_overlap(live.model, dataset, ours.split)
     except Unfair as reason:

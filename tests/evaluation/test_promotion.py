@@ -79,6 +79,8 @@ def test_a_better_model_replaces_the_live_one_and_can_be_rolled_back(weak, tf):
     first, second, third = json.loads(cli("models", "list", "registry", "--json").stdout)
     assert second["metrics"]["auc"] > first["metrics"]["auc"] == third["metrics"]["auc"] and third["live"]
     assert second["data"]["fingerprint"] and second["parameters"]["epochs"] == 6 and second["code"]["headrace"]
+    assert "version 2, which was rolled back" in compare(weak)[0].reasons[0]
+    assert compare(weak, check_live=False)[0].promote
     assert "no model was live" in cli("models", "rollback", "registry", code=1).stderr
 
 
