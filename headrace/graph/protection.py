@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from headrace.graph.database_urls import database_file
 from headrace.graph.values import ValueType
 from headrace.storage.protection import Protected, Written, refuse_overwrites
-from headrace.storage.publish import replacing
+from headrace.storage.replacing import stand_ins_for
 from headrace.usercode import split_reference
 
 if TYPE_CHECKING:
@@ -54,17 +54,18 @@ def call_safely(component: "Component", arguments: Mapping[str, Any]) -> Any:
             place = os.fspath(arguments[name])
             is_folder = port.type.layout == "folder" or os.path.isdir(place)
             outputs.append(Written(name, place, is_folder, port.type.companions))
-    refuse_overwrites(outputs, protected_by_call(component, arguments))
+    protected = list(protected_by_call(component, arguments))
+    refuse_overwrites(outputs, protected)
     # What the function writes at a location of its own, such as `shards`, cannot wait for the rest of an output.
     locations = [
         Path(os.path.realpath(arguments[name]))
         for name, port in component.inputs.items()
         if isinstance(port.type, ValueType) and port.type.is_location and arguments.get(name)
     ]
-    waiting = {
-        output.name: (output.location, output.companions)
+    waiting = [
+        output
         for output in outputs
         if not any(location.is_relative_to(os.path.realpath(output.location)) for location in locations)
-    }
-    with replacing(waiting) as stand_ins:
+    ]
+    with stand_ins_for(waiting, protected) as stand_ins:
         return component.function(**{**arguments, **stand_ins})

@@ -36,7 +36,7 @@ def mirrored(uri: str, scratch: Path) -> Iterator[Path]:
     finally:
         ended.set()
         thread.join()
-        mirror.send({} if succeeded else mirror.files())
+        mirror.send(mirror.untouched() if succeeded else mirror.files())
 
 
 class _Mirror:
@@ -50,7 +50,12 @@ class _Mirror:
         except HeadraceError as error:
             self._warn(error)
         self.folder.mkdir(exist_ok=True)
-        self._sent = self.files()
+        self._found = self.files()
+        self._sent = dict(self._found)
+
+    def untouched(self) -> dict[str, int]:
+        """What the prefix held before the step, and the step has left alone. It may be the user's own."""
+        return {name: time for name, time in self.files().items() if self._found.get(name) == time}
 
     def files(self) -> dict[str, int]:
         """Hidden files are those still being written."""
