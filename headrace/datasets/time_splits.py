@@ -33,7 +33,7 @@ def split_by_time(blocks: Blocks[Block], times: Read, given: Read | None, pool: 
 
     periods, sizes = np.unique(blocks.joined(sample), return_counts=True)
     total = sizes.sum()
-    is_given = count_splits(blocks, pool, as_given).any(axis=1)
+    is_given = count_splits(blocks, pool, as_given).sum(axis=1) > 0
     starts: dict[int, float] = {}
     for split, share in ((TEST, shares.test), (VALIDATION, shares.validation)):
         if is_given[split] or not share or len(periods) < 2:

@@ -77,7 +77,7 @@ class Recurrence:
 
     @property
     def rows_each(self) -> float:
-        return self.counted.sum() / self.values
+        return int(self.counted.sum()) / self.values
 
     @property
     def is_key(self) -> bool:
