@@ -61,12 +61,12 @@ class Client:
 
 
 @contextmanager
-def running(location, body_bytes=16_000_000, queue=512, upload_seconds=60):
+def running(location, body_bytes=16_000_000, queue=512, **limits):
     """In a thread, which spares a test the import of TensorFlow."""
-    from headrace.serving.predictions import Limits
+    from headrace.serving.limits import Limits
     from headrace.serving.server import Server
 
-    server = Server(str(location), "127.0.0.1", 0, "model", Limits(body_bytes, queue, upload_seconds), 0.02)
+    server = Server(str(location), "127.0.0.1", 0, "model", Limits(body_bytes, queue, **limits), 0.02)
     (thread := threading.Thread(target=server.run)).start()
     try:
         client = Client(server.address)

@@ -34,6 +34,27 @@ _PORT = 8080
     help="While this many requests wait for an answer, another gets 503.",
 )
 @click.option(
+    "--max-connections",
+    default=4_096,
+    show_default=True,
+    type=click.IntRange(1),
+    help="With this many open, a new connection takes the place of the one that has been silent the longest.",
+)
+@click.option(
+    "--stall-seconds",
+    default=20.0,
+    show_default=True,
+    type=click.FloatRange(0.01, 86_400),
+    help="The time for a header to arrive, and the longest pause in sending a body or in reading an answer.",
+)
+@click.option(
+    "--upload-seconds",
+    default=60.0,
+    show_default=True,
+    type=click.FloatRange(0.01, 86_400),
+    help="The time for a whole body to arrive.",
+)
+@click.option(
     "--poll-seconds",
     default=2.0,
     show_default=True,
@@ -47,6 +68,9 @@ def serve(
     name: str,
     max_body_mb: float,
     max_queue: int,
+    max_connections: int,
+    stall_seconds: float,
+    upload_seconds: float,
     poll_seconds: float,
 ) -> None:
     """Answer requests for predictions over HTTP.
@@ -71,8 +95,8 @@ def serve(
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # its faults come as exceptions too
 
-    from headrace.serving.predictions import Limits
+    from headrace.serving.limits import Limits
     from headrace.serving.server import Server
 
-    limits = Limits(round(max_body_mb * 1e6), max_queue)
+    limits = Limits(round(max_body_mb * 1e6), max_queue, upload_seconds, stall_seconds, max_connections)
     Server(location, host or "127.0.0.1", _PORT if port is None else port, name, limits, poll_seconds).run()

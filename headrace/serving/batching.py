@@ -4,17 +4,21 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from headrace.kinds.kind import Batch, Predictor, joined
 from headrace.tasks.outcome import Outputs
 
+MOST_CHARACTERS = 1_000_000  # of text in a batch. A model takes about 100 bytes of memory for each
+
 
 @dataclass(frozen=True)
 class _Waiting:
     batch: Batch
     size: int
+    characters: int
     shapes: list[tuple[int, ...]]  # of an example
     result: "asyncio.Future[Outputs]"
 
@@ -27,9 +31,11 @@ class Batcher:
         self._waiting: list[_Waiting] = []
         self._running: asyncio.Task[None] | None = None
 
-    async def run(self, batch: Batch) -> Outputs:
-        arrays, result = list(batch.values()), asyncio.get_running_loop().create_future()
-        self._waiting.append(_Waiting(batch, len(arrays[0]), [each.shape[1:] for each in arrays], result))
+    async def run(self, batch: Batch, characters: int = 0) -> Outputs:
+        """The outputs for a batch that holds at most so many characters of text."""
+        arrays = list(batch.values())
+        result = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Waiting(batch, len(arrays[0]), characters, [each.shape[1:] for each in arrays], result))
         self._running = self._running or asyncio.create_task(self._run_all())
         outputs: Outputs = await result
         return outputs
@@ -53,10 +59,12 @@ class Batcher:
         """The oldest, and those that fit beside it."""
         first, *others = self._waiting
         group, room, self._waiting = [first], self._most - first.size, []
+        characters = first.characters
         for each in others:
-            if each.size <= room and each.shapes == first.shapes:
+            if each.size <= room and each.shapes == first.shapes and characters + each.characters <= MOST_CHARACTERS:
                 group.append(each)
                 room -= each.size
+                characters += each.characters
             else:
                 self._waiting.append(each)
         return group
@@ -84,5 +92,20 @@ class FromThread:
     def predict_batches(self, batches: Iterable[Batch]) -> Iterator[Outputs]:
         for batch in batches:
             inputs = {name: np.asarray(values) for name, values in batch.items() if name[0] != "+"}
-            outputs = asyncio.run_coroutine_threadsafe(self._batcher.run(inputs), self._loop).result()
+            outputs = joined(self._run(part, characters) for part, characters in _split_by_text(inputs))
             yield outputs | {name[1:]: values for name, values in batch.items() if name[0] == "+"}
+
+    def _run(self, batch: Batch, characters: int) -> Outputs:
+        return asyncio.run_coroutine_threadsafe(self._batcher.run(batch, characters), self._loop).result()
+
+
+def _split_by_text(batch: Batch) -> Iterator[tuple[Batch, int]]:
+    """Parts of a batch with about `MOST_CHARACTERS` of text at most, and how many each has."""
+    lengths = np.zeros(len(next(iter(batch.values()))), np.int64)
+    for values in batch.values():
+        if values.dtype == object and values.size and isinstance(values.flat[0], str):
+            lengths += np.fromiter(map(len, values.flat), np.int64).reshape(len(values), -1).sum(axis=1)
+    part_numbers = lengths.cumsum() // MOST_CHARACTERS
+    starts = np.flatnonzero(np.diff(part_numbers)) + 1
+    for start, stop in pairwise([0, *starts, len(lengths)]):
+        yield {name: values[start:stop] for name, values in batch.items()}, int(lengths[start:stop].sum())

@@ -9,9 +9,15 @@ import numpy as np
 import pydantic_core
 from starlette.responses import Response
 
-from headrace.errors import HeadraceError, shorten
+from headrace.errors import HeadraceError, count, shorten
 from headrace.kinds.request import Request
 from headrace.tasks.outcome import Outputs
+
+# An empty list is 2 bytes of JSON and 80 of memory, and an object takes up to 200. With these costs, and a limit on
+# their sum, no body takes much more memory than one of the same size that holds only short numbers.
+_LIST_COST = 7
+_OBJECT_COST = 20
+_USUAL_BODY_LIMIT = 16_000_000
 
 
 class Refused(HeadraceError):
@@ -20,6 +26,11 @@ class Refused(HeadraceError):
     def __init__(self, status: int, text: str) -> None:
         super().__init__(text)
         self.status = status
+
+
+def too_many_examples(most: int) -> Refused:
+    """The refusal of a request with more than `most` examples."""
+    return Refused(413, f"this model takes at most {count(most, 'example')} in a request.")
 
 
 @dataclass(frozen=True)
@@ -35,12 +46,37 @@ class Call:
 
 
 def wants_future(parameters: Mapping[str, Any]) -> bool:
-    if (value := parameters.get("future", False)) not in (True, False, "true", "false"):
-        raise HeadraceError(f"the parameter 'future' must be true or false, and is {shorten(repr(value))}.")
+    return flag_in(parameters, "future")
+
+
+def flag_in(parameters: Mapping[str, Any], name: str, default: bool = False) -> bool:
+    """A parameter that is true or false, in JSON or as a query's text."""
+    value = parameters.get(name)
+    if value is None:
+        return default
+    if not isinstance(value, bool) and value not in ("true", "false"):
+        raise HeadraceError(f"the parameter '{name}' must be true or false, and is {shorten(repr(value))}.")
     return value in (True, "true")
 
 
+def parsing_cost(body: bytes | bytearray) -> int:
+    """The size of a body of plain JSON that would take as much memory to parse as this one, or more."""
+    return len(body) + _nesting_cost(body)
+
+
+def refuse_dense_json(body: bytes) -> None:
+    """Refuse JSON that is mostly brackets, before its lists and objects are made."""
+    most = max(len(body), _USUAL_BODY_LIMIT)
+    if len(body) * _OBJECT_COST > most and _nesting_cost(body) > most:
+        raise Refused(413, "the body holds too many lists and objects. Send fewer examples, or binary tensors.")
+
+
+def _nesting_cost(body: bytes | bytearray) -> int:
+    return _LIST_COST * body.count(b"[") + _OBJECT_COST * body.count(b"{")
+
+
 def parse_json(body: bytes, what: str = "the body") -> Any:
+    refuse_dense_json(body)
     try:
         return pydantic_core.from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True)
     except ValueError as error:
@@ -48,7 +84,10 @@ def parse_json(body: bytes, what: str = "the body") -> Any:
 
 
 def parameters_in(content: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(parameters := content.get("parameters") or {}, dict):
+    parameters = content.get("parameters")
+    if parameters is None:
+        return {}
+    if not isinstance(parameters, dict):
         raise HeadraceError("'parameters' must be an object.")
     return parameters
 

@@ -23,6 +23,8 @@ from headrace.serving.calls import (
     json_reply,
     parameters_in,
     parse_json,
+    refuse_dense_json,
+    too_many_examples,
     wants_future,
 )
 from headrace.serving.csv_bodies import read_csv
@@ -40,8 +42,7 @@ def read_call(body: bytes, headers: Mapping[str, str], query: Mapping[str, str],
     if content_type.startswith("text/csv"):
         request = read_csv(body, content_type, kind, served.most_examples)
     elif content_type.startswith(_JSON_LINES):
-        lines = enumerate(body.splitlines(), 1)
-        request = _from_list([parse_json(line, f"line {number:,}") for number, line in lines if line.strip()], kind)
+        request = _from_list(_parse_lines(body, served.most_examples), kind)
     elif content_type.startswith(_FILES) or (content_type == "application/octet-stream" and body[:1] not in b"{["):
         request = Columns({_only_field(kind, "a file"): [body]})
     else:
@@ -56,6 +57,17 @@ def read_call(body: bytes, headers: Mapping[str, str], query: Mapping[str, str],
     elif accept.startswith(_JSON_LINES):
         reply = _reply_lines
     return Call(request, reply, parameters, wanted)
+
+
+def _parse_lines(body: bytes, most: int) -> list[Any]:
+    refuse_dense_json(body)
+    examples: list[Any] = []
+    for number, line in enumerate(io.BytesIO(body), 1):
+        if line.strip():
+            if len(examples) == most:
+                raise too_many_examples(most)
+            examples.append(parse_json(line, f"line {number:,}"))
+    return examples
 
 
 def _is_envelope(content: Any) -> bool:

@@ -12,8 +12,19 @@ from starlette.responses import Response
 
 from headrace.errors import HeadraceError, count, listing, shorten
 from headrace.kinds.kind import TensorInfo
-from headrace.kinds.request import Columns
-from headrace.serving.calls import Call, as_base64, dump_json, holds_bytes, json_reply, parameters_in, parse_json
+from headrace.kinds.request import Columns, json_types
+from headrace.serving.calls import (
+    Call,
+    Refused,
+    as_base64,
+    dump_json,
+    flag_in,
+    holds_bytes,
+    json_reply,
+    parameters_in,
+    parse_json,
+    too_many_examples,
+)
 from headrace.serving.versions import Served
 from headrace.tasks.outcome import Outputs
 
@@ -36,20 +47,26 @@ def read_call(name: str, body: bytes, headers: Mapping[str, str], query: Mapping
     content, binary = parse_json(body[: int(length)]), io.BytesIO(body[int(length) :])
     if not isinstance(content, dict) or not _are_named(content.get("inputs")):
         raise HeadraceError('the body must be {"inputs": [{"name", "shape", "datatype", "data"}, ...]}.')
-    if not _are_named(wanted := content.get("outputs") or []):
+    wanted = [] if content.get("outputs") is None else content["outputs"]
+    if not _are_named(wanted):
         raise HeadraceError("'outputs' must be a list of objects, each with a name.")
+    request_id = "" if content.get("id") is None else content["id"]
+    if type(request_id) not in (str, int):
+        raise HeadraceError("'id' must be text.")
     columns = {}
     for tensor in content["inputs"]:
         if tensor["name"] in columns:
             raise HeadraceError(f"input '{shorten(tensor['name'])}' is given twice.")
         try:
-            columns[tensor["name"]] = _cells(tensor, binary)
+            columns[tensor["name"]] = _cells(tensor, binary, served.most_examples)
+        except Refused:
+            raise
         except HeadraceError as error:
             raise HeadraceError(f"input '{shorten(tensor['name'])}': {error}") from None
     parameters = {**query, **parameters_in(content)}
-    all_binary = bool(parameters.get("binary_data_output"))
-    is_binary = {each["name"]: bool(parameters_in(each).get("binary_data", all_binary)) for each in wanted}
-    head = {"model_name": name, "model_version": served.version, "id": str(content.get("id") or "")}
+    all_binary = flag_in(parameters, "binary_data_output")
+    is_binary = {each["name"]: flag_in(parameters_in(each), "binary_data", all_binary) for each in wanted}
+    head = {"model_name": name, "model_version": served.version, "id": str(request_id)}
     return Call(Columns(columns), partial(_reply, head, is_binary, all_binary), parameters, list(is_binary))
 
 
@@ -57,7 +74,7 @@ def _are_named(items: Any) -> bool:
     return isinstance(items, list) and all(isinstance(each, dict) and type(each.get("name")) is str for each in items)
 
 
-def _cells(tensor: dict[str, Any], binary: io.BytesIO) -> Sequence[Any]:
+def _cells(tensor: dict[str, Any], binary: io.BytesIO, most_examples: int) -> Sequence[Any]:
     """One for each example. A shape of [n, 1] is a column, as [n] is."""
     shape, datatype = tensor.get("shape", []), tensor.get("datatype")
     is_shape = isinstance(shape, list) and 0 < len(shape) <= _MOST_AXES
@@ -69,7 +86,12 @@ def _cells(tensor: dict[str, Any], binary: io.BytesIO) -> Sequence[Any]:
     flat = _flat(tensor.get("data")) if size is None else _unpacked(binary, size, datatype)
     if len(flat) != math.prod(shape):
         raise HeadraceError(f"it has {count(len(flat), 'value')}, and its shape {shape} needs {math.prod(shape):,}.")
-    if shape[1:] in ([], [1]):
+    if shape[0] > most_examples:
+        raise too_many_examples(most_examples)
+    is_column = shape[1:] in ([], [1])
+    if isinstance(flat, list):
+        _check_values(flat, datatype, is_column)
+    if is_column:
         return _exact(flat) if isinstance(flat, np.ndarray) else flat
     return (flat if isinstance(flat, np.ndarray) else _as_array(flat, datatype)).reshape(shape)  # type: ignore[return-value]
 
@@ -86,18 +108,25 @@ def _flat(data: Any) -> list[Any]:
         if len({len(each) for each in data}) > 1:
             raise HeadraceError("the lists in 'data' differ in length.")
         data = [value for each in data for value in each]
-    return list(data)
+    return data
+
+
+def _check_values(values: list[Any], datatype: str, is_column: bool) -> None:
+    """Refuse a value that is not of the tensor's own type. A column may have nulls, and its cells are checked later."""
+    if datatype == "BYTES" and is_column:
+        return
+    allowed = json_types("string" if datatype == "BYTES" else _DTYPES[datatype])
+    if is_column or datatype == "BYTES" or datatype.startswith("FP"):
+        allowed.add(type(None))
+    if not set(map(type, values)) <= allowed:
+        raise HeadraceError(f"'data' holds a value that is no {datatype}.")
 
 
 def _as_array(values: list[Any], datatype: str) -> np.ndarray:
-    is_float = datatype.startswith("FP")
-    allowed = (str, bytes, type(None)) if datatype == "BYTES" else (int, float, type(None)) if is_float else (int,)
     try:
-        if all(isinstance(each, allowed) for each in values):
-            return np.array(values, np.float64 if is_float else _DTYPES[datatype])
+        return np.array(values, np.float64 if datatype.startswith("FP") else _DTYPES[datatype])
     except OverflowError:
-        pass
-    raise HeadraceError(f"'data' holds a value that is no {datatype}.")
+        raise HeadraceError(f"'data' holds a value that is no {datatype}.") from None
 
 
 def _unpacked(binary: io.BytesIO, size: Any, datatype: str) -> np.ndarray | list[bytes]:

@@ -6,39 +6,33 @@ import time
 import traceback
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
-from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from headrace import events
 from headrace.errors import HeadraceError, count, shorten, suggest
 from headrace.kinds.kind import Predictor
-from headrace.kinds.table.drift import recent_rows
-from headrace.serving.batching import FromThread
-from headrace.serving.calls import Call, Refused, json_reply
+from headrace.kinds.symptoms import recent_rows
+from headrace.serving.batching import MOST_CHARACTERS, FromThread
+from headrace.serving.calls import Call, Refused, json_reply, parsing_cost, too_many_examples
+from headrace.serving.limits import SMALL_BODY, Budget, Limits
 from headrace.serving.metrics import Metrics
+from headrace.serving.uploads import Body, Uploads
 from headrace.serving.versions import Served
 from headrace.tasks.outcome import Outputs
 
 # From the body, the headers and the query.
 ReadCall = Callable[[bytes, Mapping[str, str], Mapping[str, str], Served], Call]
 
-HELD_BODIES = 16  # of the largest size, that may be in memory at once
-_SMALL_BODY = 16_384  # a larger one is parsed in a thread, so that it holds up no other
 _READERS = 16
-_SHOWN_WARNINGS = 5
+_SHOWN_WARNINGS = 10
+_BYTES_OF_AN_OUTPUT = 60  # as an array's value, as a Python number and as text
+_SMALL_WORK = 2_000_000  # bytes. A request that needs no more waits for no larger one
+_WORK_BYTES = 300_000_000  # for decoding files and writing answers, in all the larger requests together
 _reading = threading.local()
-
-
-@dataclass(frozen=True)
-class Limits:
-    body_bytes: int
-    queue: int
-    upload_seconds: float = 60
 
 
 def collect_or_print(event: events.Event) -> None:
@@ -50,67 +44,77 @@ def collect_or_print(event: events.Event) -> None:
 
 
 class Predictions:
+    """Large requests take turns, so that memory does not grow with their number. Small ones pass them."""
+
     def __init__(self, limits: Limits, metrics: Metrics) -> None:
-        self._limits, self._metrics = limits, metrics
+        self._limits = limits
+        self._metrics = metrics
         self._readers = ThreadPoolExecutor(_READERS, "reader")
-        self._queued = self._held_bytes = 0
-        metrics.queued.set_function(lambda: self._queued)
+        self._uploads = Uploads(limits.body_bytes)
+        self._parsing = Budget(limits.body_bytes)  # in bytes of plain JSON, which take several times as many parsed
+        self._working = Budget(_WORK_BYTES)
+        self._unanswered = 0
+        self._arrived = 0  # of those, the ones whose bodies are whole
+        metrics.queued.set_function(lambda: self._unanswered)
 
     async def respond(
         self, http: HttpRequest, protocol: str, read: ReadCall, find: Callable[[HttpRequest], Served]
     ) -> Response:
-        started, body = time.perf_counter(), bytearray()
-        self._queued += 1
+        """The reply to a request for predictions, which may be a refusal."""
+        started = time.perf_counter()
+        body = Body()
+        self._unanswered += 1
         try:
-            if self._queued > self._limits.queue:
-                raise Refused(503, f"the queue is full, with {count(self._limits.queue, 'request')}. Try again.")
-            served = find(http)
-            await self._receive(http, body)
-            reply = await self._answer(http, bytes(body), read, served)
+            await self._uploads.receive(http, body)
+            served = find(http)  # only now, or a stalled upload would keep an old version in memory
+            reply = await self._queue(http, body, read, served)
             reply.headers["x-model-version"] = served.version
             self._metrics.seconds.observe(time.perf_counter() - started)
         except Exception as error:
             reply = error_reply(error)
+            traceback.clear_frames(error.__traceback__)  # they hold the parsed body, and may be in a cycle
         finally:
-            self._queued -= 1
-            self._held_bytes -= len(body)
+            self._unanswered -= 1
+            self._uploads.release(body)
         self._metrics.requests.labels(protocol, reply.status_code).inc()
         return reply
 
-    async def _receive(self, http: HttpRequest, body: bytearray) -> None:
-        most = self._limits.body_bytes
-        if http.headers.get("content-encoding", "identity") != "identity":
-            raise Refused(415, "the body must not be compressed.")
-        if int(http.headers.get("content-length", 0)) > most:
-            raise _too_large(most)
+    async def _queue(self, http: HttpRequest, body: Body, read: ReadCall, served: Served) -> Response:
+        """Wait until there is memory to parse the body, and then answer it."""
+        if self._arrived >= self._limits.queue:
+            raise Refused(503, f"the queue is full, with {count(self._limits.queue, 'request')}. Try again.")
+        self._arrived += 1
+        size = len(body.content)
+        share = 0
         try:
-            async with asyncio.timeout(self._limits.upload_seconds):
-                async for piece in http.stream():
-                    if len(body) + len(piece) > most:
-                        raise _too_large(most)
-                    if self._held_bytes + len(piece) > HELD_BODIES * most:
-                        raise Refused(503, "too many large requests are waiting. Try again.")
-                    body += piece
-                    self._held_bytes += len(piece)
-        except (TimeoutError, ClientDisconnect):
-            raise Refused(408, f"the body did not arrive within {self._limits.upload_seconds:g} s.") from None
+            if size <= SMALL_BODY:
+                call, work = _read_checked(http, body.take(), read, served)
+            else:
+                share = await self._parsing.take(parsing_cost(body.content))
+                loop = asyncio.get_running_loop()
+                call, work = await loop.run_in_executor(self._readers, _read_checked, http, body.take(), read, served)
+            if work <= _SMALL_WORK:
+                return await self._answer(call, served, size)
+            return await self._answer_in_turn(call, served, size, work)
+        finally:
+            self._arrived -= 1
+            self._parsing.give_back(share)
 
-    async def _answer(self, http: HttpRequest, body: bytes, read: ReadCall, served: Served) -> Response:
-        loop, query = asyncio.get_running_loop(), http.query_params if http.scope["query_string"] else {}
+    async def _answer_in_turn(self, call: Call, served: Served, body_size: int, work: int) -> Response:
+        share = await self._working.take(work)
+        try:
+            return await self._answer(call, served, body_size)
+        finally:
+            self._working.give_back(share)
 
-        def read_checked() -> Call:
-            call = read(body, http.headers, query, served)
-            if not call.request.size:
-                raise HeadraceError("the request holds no examples.")
-            if call.request.size > served.most_examples:
-                raise Refused(413, f"this model takes at most {count(served.most_examples, 'example')} in a request.")
-            return call
-
-        call = read_checked() if len(body) <= _SMALL_BODY else await loop.run_in_executor(self._readers, read_checked)
+    async def _answer(self, call: Call, served: Served, body_size: int) -> Response:
         warnings = _reading.warnings = list[str]()
         recent_rows.set(served.recent_rows)
-        if not call.future and (batch := served.model.kind.plain_batch(call.request)):
-            return self._reply(call, await served.batcher.run(batch), warnings)
+        may_be_plain = not call.future and body_size <= MOST_CHARACTERS
+        batch = served.model.kind.plain_batch(call.request) if may_be_plain else None
+        if batch:
+            return self._reply(call, await served.batcher.run(batch, body_size), warnings)
+        loop = asyncio.get_running_loop()
         model = FromThread(served.batcher, loop)
         return await loop.run_in_executor(self._readers, self._answer_in_thread, call, served, model)
 
@@ -133,6 +137,18 @@ class Predictions:
         return reply
 
 
+def _read_checked(http: HttpRequest, body: bytes, read: ReadCall, served: Served) -> tuple[Call, int]:
+    """The call that a body holds, and about how many bytes of memory it takes to answer."""
+    query = http.query_params if http.scope["query_string"] else {}
+    call = read(body, http.headers, query, served)
+    if not call.request.size:
+        raise HeadraceError("the request holds no examples.")
+    if call.request.size > served.most_examples:
+        raise too_many_examples(served.most_examples)
+    answer_bytes = call.request.size * served.output_values * _BYTES_OF_AN_OUTPUT
+    return call, answer_bytes + served.model.kind.decoding_bytes(call.request)
+
+
 def _as_output(column: pl.Series) -> Any:
     return (column.dt.to_string("iso:strict") if column.dtype.is_temporal() else column).to_numpy()
 
@@ -142,10 +158,6 @@ def _chosen(outputs: Outputs, wanted: list[str]) -> Outputs:
         if name not in outputs:
             raise HeadraceError(f"there is no output '{shorten(name)}'.{suggest(shorten(name), outputs, 'There are')}")
     return {name: outputs[name] for name in wanted} or outputs
-
-
-def _too_large(most: int) -> Refused:
-    return Refused(413, f"the body is larger than the limit of {most / 1e6:g} MB.")
 
 
 def error_reply(error: Exception) -> Response:

@@ -1,19 +1,22 @@
 """Starting the server, and stopping it."""
 
 import gc
+import math
 import socket
 import threading
+from functools import partial
 
 import uvicorn
 
 from headrace import events
 from headrace.errors import HeadraceError
+from headrace.serving.connections import Connection, Connections
+from headrace.serving.limits import Limits
 from headrace.serving.metrics import Metrics
-from headrace.serving.predictions import Limits, Predictions, collect_or_print
+from headrace.serving.predictions import Predictions, collect_or_print
 from headrace.serving.routes import make_app
 from headrace.serving.versions import Versions
 
-_KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's, which would otherwise reuse a connection as it closes
 _SHUTDOWN_SECONDS = 25
 
 
@@ -29,7 +32,7 @@ class Server:
         config = uvicorn.Config(
             make_app(name, self._versions, Predictions(limits, metrics), metrics),
             loop="uvloop",
-            http="httptools",
+            http=partial(Connection, Connections(limits)),  # type: ignore[arg-type]
             ws="none",
             lifespan="off",
             log_config=None,  # its own would close every other library's handlers
@@ -37,7 +40,7 @@ class Server:
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_keep_alive=math.ceil(limits.idle_seconds),
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
         self._uvicorn = uvicorn.Server(config)

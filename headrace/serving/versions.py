@@ -11,7 +11,7 @@ from pathlib import Path
 
 from headrace import events
 from headrace.errors import HeadraceError
-from headrace.kinds.table.drift import RecentRows
+from headrace.kinds.symptoms import RecentRows
 from headrace.models.trained import TrainedModel
 from headrace.serving.batching import Batcher
 from headrace.serving.metrics import Metrics

@@ -4,7 +4,7 @@ import shutil
 import signal
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from servers import PREDICT, promote, rows_of, running, started
 
 from headrace import load_model
 from headrace.components import train
+from headrace.models.trained import TrainedModel
 from headrace.serving.batching import Batcher
 from headrace.storage.registry import Registry
 
@@ -30,25 +31,31 @@ def half_sent(server, body=b""):
     return connection, body[10:]
 
 
-def test_beyond_its_limits_it_refuses_at_once_and_recovers(churn):
-    with running(churn / "model", body_bytes=1_000, queue=2) as server, ExitStack() as open_ones:
+def test_beyond_its_limits_it_refuses_at_once_and_recovers(churn, monkeypatch):
+    may_predict = threading.Event()
+    predict_batches = TrainedModel.predict_batches
+
+    def held_up(model, batches):
+        may_predict.wait(60)
+        return predict_batches(model, batches)
+
+    with running(churn / "model", body_bytes=1_000, queue=2) as server, ThreadPoolExecutor(3) as pool:
         with closing(half_sent(server, bytes(1_001))[0]) as announced:  # refused before it has arrived
             assert announced.getresponse().status == 413
         assert "limit of 0.001 MB" in server.refusal(iter([bytes(600)] * 2), status=413)  # in chunks
         assert server.send(PREDICT, bytes(5_000_000)).status == 413
-        waiting = [half_sent(server) for _ in range(2)]
-        wait_until(lambda: server.metric("headrace_queued_requests") == 2)
-        reply = server.send(PREDICT, BODY)
+        monkeypatch.setattr(TrainedModel, "predict_batches", held_up)
+        replies = as_completed([pool.submit(server.send, PREDICT, BODY) for _ in range(3)])
+        reply = next(replies).result()
         assert (reply.status, reply.headers["retry-after"], server.send("/ping").status) == (503, "1", 200)
-        for connection, rest in waiting:
-            open_ones.enter_context(closing(connection)).send(rest)
-            assert connection.getresponse().status == 200
+        may_predict.set()
+        assert [waiting.result().status for waiting in replies] == [200, 200]
         assert server.send(PREDICT, BODY).status == 200
         assert server.metric('headrace_requests_total{code="503",protocol="v1"}') == 1
     with running(churn / "model", upload_seconds=0.05) as server:
         with closing(half_sent(server)[0]) as stalled:
             assert stalled.getresponse().status == 408
-        assert server.metric("headrace_queued_requests") == 0
+        wait_until(lambda: server.metric("headrace_queued_requests") == 0)
 
 
 def test_a_request_that_the_model_fails_on_fails_no_other_in_its_batch():

@@ -139,7 +139,6 @@ def test_a_malformed_request_gets_a_400_with_the_cause(body, message, server):
         ("4100,1.5,north,yes,2021-02-03\n4100,1.5", "row 2 has 2 cells, and needs 5"),
         ("north,1.5,4100,yes,2021-02-03", "'Body Mass (g)' must be a number"),
         ('4100,1.5,"north,yes', "line 1 is not CSV"),
-        ("größe,größe\n1,2", "has 'größe' more than once"),
         ("größe".encode("latin-1"), "not text in utf-8"),
         ("", "holds no examples"),
     ],
@@ -283,6 +282,12 @@ def test_the_content_type_can_say_whether_there_is_a_header(server):
     body = "4100,1.5,region,yes,2021-02-03"  # a value that is also a field's name
     assert "holds no examples" in server.refusal(body, "/invocations", content_type="text/csv")
     assert len(server.send("/invocations", body, content_type="text/csv; header=absent").json["predictions"]) == 1
+
+
+def test_a_repeated_name_in_a_header_is_numbered_as_in_a_file(server):
+    body = "Body Mass (g),größe,region,member,joined,größe\n4100,1.5,north,yes,2021-02-03,tall"
+    reply = server.send("/invocations", body, content_type="text/csv")
+    assert_same(by_name(reply.json["predictions"]), server.predict([ROW]))
 
 
 def test_a_nested_record_gives_the_columns_that_its_file_gave():

@@ -1,70 +1,16 @@
 """Warnings of new data that is unlike training's, in a file or in a server's request."""
 
 import math
-import threading
-from collections import deque
 from collections.abc import Iterable, Iterator
-from contextvars import ContextVar
-from dataclasses import dataclass
 
 from headrace import events
+from headrace.kinds.symptoms import RecentRows, Symptom, recent_rows
 from headrace.kinds.table.features import Feature
 from headrace.kinds.table.tallies import Tally, commonest
 
-FEWEST_ROWS = 20  # for a share of them to mean anything
-_RECENT_ROWS = 40
 _RARE_IN_A_FILE = 0.1  # a large file always has a few rare cells, so it is warned of only above this share
-_LOG_ODDS = math.log(1_000)  # against chance
 
 Tallies = Iterable[tuple[Feature, Tally]]
-
-
-@dataclass(frozen=True)
-class Symptom:
-    """One way in which a column's cells differ from training's."""
-
-    claim: str  # the start of the warning, which also tells symptoms apart
-    detail: str  # its end
-    share: float  # of the rows that show it
-    rare_share: float  # of the rows that show it so plainly that one of them is worth a warning
-    usual_share: float  # in training
-    limit: float  # a share above it is worth a warning, however ordinary each of the rows is
-
-    def is_common(self, share: float, rows: float) -> bool:
-        """Whether this share of so many rows is above the limit, and not by chance."""
-        return rows >= FEWEST_ROWS and share > self.limit and is_surely_above(share, rows, self.usual_share)
-
-
-class RecentRows:
-    """The symptoms of a server's latest rows, so that rows that come one by one are judged as a batch would be."""
-
-    def __init__(self) -> None:
-        self._requests: deque[tuple[int, list[Symptom]]] = deque()
-        self._rows = 0
-        self._lock = threading.Lock()
-
-    def add(self, rows: int, symptoms: list[Symptom]) -> list[Symptom]:
-        """Record a request, and return those of its symptoms that have lately been common."""
-        weight = min(rows, _RECENT_ROWS)  # so that a large request is forgotten as soon as a small one
-        with self._lock:
-            self._requests.append((weight, symptoms))
-            self._rows += weight
-            while self._rows - self._requests[0][0] >= _RECENT_ROWS:
-                self._rows -= self._requests.popleft()[0]
-            return [symptom for symptom in symptoms if symptom.is_common(self._share(symptom), max(rows, _RECENT_ROWS))]
-
-    def _share(self, symptom: Symptom) -> float:
-        showing = sum(
-            weight * earlier.share
-            for weight, symptoms in self._requests
-            for earlier in symptoms
-            if earlier.claim == symptom.claim
-        )
-        return showing / max(self._rows, _RECENT_ROWS)
-
-
-# A server sets this to the record of the version that answers.
-recent_rows: ContextVar[RecentRows | None] = ContextVar("recent_rows", default=None)
 
 
 def warn_of_request(tallies: Tallies, rows: int) -> None:
@@ -135,15 +81,3 @@ def foreign_share(feature: Feature) -> float:
     """An estimate of the share of training's texts that held no known word, from how often each word occurred."""
     words = zip(feature.vocabulary[:1_000], feature.rarity, strict=False)  # the commonest come first
     return math.prod(1 - math.exp(1 - rarity) for term, rarity in words if term[0].isalpha())
-
-
-def is_surely_above(share: float, rows: float, usual: float) -> bool:
-    """Whether chance gives this share of so many rows less than once in a thousand times, by Chernoff's bound."""
-    if share <= usual:
-        return False
-    if usual <= 0:
-        return True
-    divergence = share * math.log(share / usual)
-    if share < 1:
-        divergence += (1 - share) * math.log((1 - share) / (1 - usual))
-    return rows * divergence > _LOG_ODDS

@@ -4,14 +4,14 @@ These are faults of an export, which make most predictions wrong. Lesser changes
 """
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 
 import numpy as np
 
 from headrace.errors import HeadraceError, count, listing
-from headrace.kinds.table.drift import FEWEST_ROWS, Tallies, foreign_share, is_surely_above
+from headrace.kinds.allowed_drift import allowing_drift as allowing_drift
+from headrace.kinds.allowed_drift import is_drift_allowed as is_drift_allowed
+from headrace.kinds.symptoms import FEWEST_ROWS, is_surely_above
+from headrace.kinds.table.drift import Tallies, foreign_share
 from headrace.kinds.table.features import Feature
 from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.tallies import Tally, commonest
@@ -20,23 +20,6 @@ _TOLERATED_STRAYS = 0.1  # of the cells
 _FEWEST_FOR_EMPTY = 100  # rows. A smaller file may well be of cases that have no such value
 _MOST_CODES = 100  # a column with more categories names things, such as customers, and new ones are ordinary
 _OTHER_UNIT = 8  # times as large or small. Prices and counts drift by less, and most units differ by ten or more
-
-_allowed: ContextVar[frozenset[str]] = ContextVar("allowed_drift", default=frozenset())
-
-
-@contextmanager
-def allowing_drift(columns: Iterable[str]) -> Iterator[None]:
-    """Within this block, these columns are predicted however they have changed."""
-    token = _allowed.set(frozenset(name.strip().casefold() for name in columns))
-    try:
-        yield
-    finally:
-        _allowed.reset(token)
-
-
-def is_drift_allowed(name: str) -> bool:
-    """Whether the user has named this input in `allow_drift`."""
-    return name.casefold() in _allowed.get()
 
 
 def refuse_misfits(info: TableManifest, tallies: Tallies) -> None:

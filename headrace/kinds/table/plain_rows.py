@@ -30,7 +30,7 @@ _FEWEST_FOR_THOUSANDS = 10  # from so many rows on, the reader may take the text
 _LARGEST = 1e30
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,20})?")
 _ISO_DATE = re.compile(r"(19|20)\d\d-\d\d-\d\d([T ]\d\d:\d\d:\d\d)?", re.ASCII)
-_ONLY_CASE_FOLDS = re.compile(r"[1-9][0-9]*|[A-Za-z][!-~]*( [!-~]+)*")
+_ONLY_CASE_FOLDS = re.compile(r"[1-9][0-9]*|[A-Za-z][!-~]*( [!-~]+){0,20}")
 _FIRST_OF_UNSPACED = "\u0e00"  # Thai. A later character that is a term by itself is a word wherever it stands
 
 
@@ -92,8 +92,8 @@ class _PlainColumn:
             for number in numbers:
                 if number is not None and not usual.low <= number <= usual.high:
                     tally = tally or Tally()
-                    tally.count_numbers(np.array([cell for cell in numbers if cell is not None]), usual)
-                    break
+                    tally.outside += 1
+                    tally.far_out += usual.is_far_out(number)
         return np.array(numbers, feature.dtype), tally
 
     def _number(self, cell: Any, takes_text: bool) -> float | None:

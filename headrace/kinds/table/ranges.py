@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,8 @@ class NumberRange:
     def is_outside(self, numbers: np.ndarray) -> np.ndarray:
         return (numbers < self.low) | (numbers > self.high)
 
-    def is_far_out(self, numbers: np.ndarray) -> np.ndarray:
+    def is_far_out(self, numbers: Any) -> Any:
+        """For one number, or for each in an array."""
         is_tiny = (numbers > 0) & (numbers < self.tiny)
         return (numbers < self.far_low) | (numbers > self.far_high) | is_tiny
 

@@ -16,6 +16,7 @@ from headrace.kinds.table.features import Feature
 from headrace.kinds.table.manifest import TableManifest
 
 _BLANKS = frozenset(NOT_A_NUMBER)
+_LONGEST_TEXT = 2_000_000  # characters. A model takes a text whole, and about 100 bytes of memory for each
 
 
 def describe_fields(columns: Sequence[Column], info: TableManifest) -> list[TensorInfo]:
@@ -82,6 +83,8 @@ def _takes(column: Column, given: type) -> bool:
 def _scalar(cell: Any, name: str, at: int) -> Any:
     if is_list(cell) or isinstance(cell, dict):
         raise bad_cell(name, at, "must be one number or text, not a list or an object")
+    if isinstance(cell, str | bytes) and len(cell) > _LONGEST_TEXT:
+        raise bad_cell(name, at, f"is longer than {_LONGEST_TEXT:,} characters")
     try:
         return cell.decode() if isinstance(cell, bytes) else cell
     except UnicodeDecodeError:
