@@ -78,7 +78,7 @@ def test_training_and_serving_see_the_same_features_for_awkward_columns(tf):
     )
     frame["price"] = 5e6 + 1e5 * frame["a b"]
     frame.to_csv("data.csv", index=False)
-    preprocess_table(Path("data.csv"), Path("dataset"), "price", missing=["-999"])
+    preprocess_table(Path("data.csv"), Path("dataset"), "price", missing=["-999"], allow_leaks=["a b"])
     train(Path("dataset"), Path("model"), epochs=30)
     model, test = load_model("model"), load_dataset("dataset")["test"]
     raw = frame.iloc[test.source_rows]

@@ -18,6 +18,7 @@ from headrace.models.manifest import SAVED_MODEL, SIGNATURE, Training
 from headrace.models.trained import TrainedModel
 from headrace.models.writing import finish_model
 from headrace.runtime.workers import Team
+from headrace.storage.protection import Protected, Written, refuse_overwrites
 from headrace.storage.publish import publish
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ def save_model(
     from headrace.models.imported.trials import sample_of
 
     data = dataset if isinstance(dataset, StoredDataset) else load_dataset(dataset)
+    refuse_overwrites([Written("model", os.fspath(path), is_folder=True)], [Protected("the dataset", str(data.folder))])
     kind, hints = kind_of(data.info), Hints(columns, takes, gives, tuple(classes))
     if any(each.__module__.startswith("keras.") for each in type(model).__mro__):
         from headrace.models.imported.keras_models import portable, save_network
