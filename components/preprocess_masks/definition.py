@@ -34,6 +34,7 @@ def preprocess_masks(
     labels: Input[Data] | None = None,
     engine: EngineName = "local",
     shards: Location | None = None,
+    group: Literal["auto", "none"] = "auto",
 ) -> Prepared:
     """Pair images with their masks, find the classes, and split them.
 
@@ -53,6 +54,8 @@ def preprocess_masks(
         labels: A COCO file to draw the masks from; or a folder or a glob of several, such as one for each split.
         engine: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
         shards: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.
+        group: auto keeps one individual's images in one split, where paths such as patient7_slice3.png name ten or
+            more. none turns that off.
 
     Returns:
         shapes: Each split's images × height × width × 3, and its masks.
@@ -65,7 +68,18 @@ def preprocess_masks(
     given, shares = given_data(val_data, test_data), Shares(test_size, val_size)
     with preprocessing(engine, dataset, shards) as (running, destination):
         made = preprocess(
-            data, given, labels, running, destination, size, mask_values, ignore, max_unusable, shares, seed
+            data,
+            given,
+            labels,
+            running,
+            destination,
+            size,
+            mask_values,
+            ignore,
+            max_unusable,
+            shares,
+            seed,
+            group == "auto",
         )
     return Prepared.of(made)
 

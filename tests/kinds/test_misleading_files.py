@@ -117,7 +117,7 @@ def test_arrays_on_another_scale_are_named(tf, said):
     preprocess_arrays(manifest, DATASET, length=30)
     model, array = quick_model(), np.load("data/clips/7.npy")
     model.predict(manifest)
-    assert not warned(said)
+    assert not warned(said, "scale")
     np.save("data/clips/7.npy", array * 32_768)
     model.predict(["data/clips/7.npy", np.tile(array, (7, 1))])
     assert warned(said, "another scale", "clips/7.npy") and warned(said, "first half", "array 1")

@@ -10,7 +10,13 @@ import polars as pl
 import xxhash
 
 from headrace import events
-from headrace.datasets.given_splits import assign_splits, given_splits, report_shared, rows_in_their_source
+from headrace.datasets.given_splits import (
+    assign_splits,
+    given_splits,
+    report_shared,
+    rows_in_their_source,
+    without_copies,
+)
 from headrace.datasets.keys import Keys
 from headrace.datasets.manifest import DatasetManifest, SplitRule
 from headrace.datasets.marks import name_marks
@@ -19,6 +25,7 @@ from headrace.datasets.shard_writer import ShardWriter
 from headrace.datasets.splits import TRAIN, UNUSED, Shares, Splits, check_split
 from headrace.datasets.weights import check_weights, read_weights
 from headrace.datasets.writer import DatasetWriter
+from headrace.engines.blocks import in_memory, kept
 from headrace.engines.destination import Destination
 from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError, count
@@ -32,6 +39,7 @@ from headrace.kinds.arrays.raw_input import naming
 from headrace.kinds.arrays.scales import magnitude_of, require_one_scale, usual_magnitudes
 from headrace.kinds.arrays.spectrograms import Spectrogram, SpectrogramSample
 from headrace.kinds.files.blocks import Reader, map_files
+from headrace.kinds.files.groups import find_group, keys_of_groups, with_individuals
 from headrace.kinds.files.storing import Facts, write_shards
 from headrace.kinds.table.labels import TaskChoice, label_options, read_labels
 from headrace.kinds.table.roles import Roles
@@ -46,6 +54,7 @@ class Listing:
     path: str | None
     options: ReadOptions
     task: TaskChoice
+    finds_group: bool = True
 
 
 def preprocess(
@@ -74,21 +83,26 @@ def preprocess(
         files, keys, shapes, magnitudes = _survey(names, used, folders, engine)
         keys = table.blocks.joined(id_keys(table, roles.id)) if roles.id else keys
         axis, fixed = find_time_axis({names[row]: shape for row, shape in shapes.items()}, time_axis)
-        groups = (
-            table.blocks.joined(group_keys(table, roles.group, lambda block: keys[block.rows])) if roles.group else None
-        )
+        rows = with_individuals(pl.concat(frame for _, frame in table.frames()), names)
+        group, groups = roles.group, None
+        if group:
+            groups = table.blocks.joined(group_keys(table, group, lambda block: keys[block.rows]))
+        elif listing.finds_group:
+            others_of_used = rows.drop(roles.label, roles.weight or "", roles.id or "", strict=False)[used]
+            group = find_group(others_of_used, label, labels[used])
+            groups = keys_of_groups(rows[group], keys) if group else None
         units, splits = (keys if groups is None else groups)[used], np.full(table.rows, UNUSED, np.int8)
         read_given = given_splits(source, table, roles.split)
         given = table.blocks.joined(read_given) if read_given else None
         positions = table.blocks.joined(rows_in_their_source(source, table))
         classes = labels[used] if label.classes else None
         splits[used] = assign_splits(None if given is None else given[used], units, shares, seed, classes)
-        what = count(len(np.unique(units)), "group" if roles.group else "distinct array")
-        check_split(splits, shares, f"{table.name}, with {what},", label.classes, labels)
         if given is not None:
-            report_shared(splits, keys, f"with the same {'id' if roles.id else 'array'} as a row", positions)
+            splits = _without_copies(splits, keys, "id" if roles.id else "array", positions)
+        what = count(len(np.unique(units)), "group" if group else "distinct array")
+        check_split(splits, shares, f"{table.name}, with {what},", label.classes, labels)
         if given is not None and groups is not None:
-            report_shared(splits, groups, f"with a '{roles.group}' that is also", positions)
+            report_shared(splits, groups, f"with a '{group}' that is also", positions)
         others = {"labels": labels, "keys": keys, "source_rows": positions} | (
             {} if groups is None else {"groups": groups}
         )
@@ -109,7 +123,6 @@ def preprocess(
         stored, frames = np.zeros(table.rows, np.int64), Frames()
         stored[used] = np.minimum(lengths, length)
         sampling = Sampling.of(stored, splits, math.prod(shape) // length)
-        rows = pl.concat(frame for _, frame in table.frames())
         for own in write_shards(
             writer,
             engine,
@@ -126,7 +139,7 @@ def preprocess(
             kind="arrays",
             shapes=writer.shapes(shape, []),
             label=label.fitted(labels[splits == TRAIN], others["weights"][splits == TRAIN] if roles.weight else None),
-            split=SplitRule(by="key" if given is None else "given", group=roles.group, id=roles.id, seed=seed),
+            split=SplitRule(by="key" if given is None else "given", group=group, id=roles.id, seed=seed),
             array=ArrayInfo(
                 shape=shape,
                 time_axis=axis,
@@ -136,11 +149,17 @@ def preprocess(
                 magnitudes=usual_magnitudes(magnitudes[splits == TRAIN]),
                 **frames.moments.fitted(),
             ),
-            columns=list(table.columns),
+            columns=rows.columns,
             weight=roles.weight,
             warnings=warnings,
         )
         return writer.finish(manifest)
+
+
+def _without_copies(splits: Splits, keys: Keys, same: str, positions: np.ndarray) -> Splits:
+    blocks = in_memory(splits=splits, keys=keys, rows=positions)
+    what = f"with the same {same} as a row"
+    return blocks.joined(without_copies(blocks, kept("splits"), kept("keys"), what, kept("rows")))
 
 
 def _spectrogram(content: str, shape: list[int], axis: int, sample: SpectrogramSample) -> Spectrogram | None:

@@ -80,6 +80,7 @@ def preprocess(
         files, sounds = found.only(kept), [each for each in checked if isinstance(each, _Sound)]
         keys = np.array([each.key for each in sounds], np.uint64)
         rates, seconds = np.array([each.rate for each in sounds]), np.array([each.seconds for each in sounds])
+        files = files.with_found_group(keys)
         splits = files.split(keys, keys, shares, seed, folder.name)
         mel = _fit_mel(framing, rates[splits == TRAIN], seconds[splits == TRAIN], rescales)
         _announce(mel, rates, seconds)

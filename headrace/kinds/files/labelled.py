@@ -15,7 +15,8 @@ from headrace.datasets.manifest import SplitRule
 from headrace.datasets.splits import TEST, TRAIN, UNUSED, VALIDATION, Shares, Splits, check_split
 from headrace.datasets.weights import check_weights
 from headrace.errors import HeadraceError, count, listing
-from headrace.kinds.files.folders import FoundFile, file_columns
+from headrace.kinds.files.folders import FoundFile, file_columns, path_text
+from headrace.kinds.files.groups import find_group, keys_of_groups, with_individuals
 
 _FEW_CONFLICTS = 5
 _MOST_CONFLICTS = 0.2  # of the distinct files
@@ -32,6 +33,7 @@ class LabelledFiles:
     problems: dict[str, str]  # names that no file has
     group: str | None = None
     weight: str | None = None
+    finds_group: bool = False
 
     def only(self, kept: np.ndarray) -> "LabelledFiles":
         """Those that could be read, and the classes that they have."""
@@ -49,6 +51,15 @@ class LabelledFiles:
             events.note(f"{count(len(kept), self.noun)} in {len(present)} classes: {listing(label.classes, 10)}")
         files, given = [self.files[at] for at in kept], None if self.given is None else self.given[kept]
         return replace(self, files=files, label=label, arrays=arrays, rows=self.rows[kept.tolist(), :], given=given)
+
+    def with_found_group(self, keys: Keys) -> "LabelledFiles":
+        """With the `group` that their table or their paths plainly have, unless the user has settled it."""
+        rows = with_individuals(self.rows, (path_text(file.name) for file in self.files))
+        others = rows.drop(self.label.name, self.weight or "", strict=False)
+        group = find_group(others, self.label, self.arrays["labels"]) if self.finds_group else None
+        if not group:
+            return replace(self, rows=rows)
+        return replace(self, rows=rows, group=group, arrays=self.arrays | {"groups": keys_of_groups(rows[group], keys)})
 
     def split(self, keys: Keys, split_keys: Keys, shares: Shares, seed: int, source: str) -> Splits:
         """By each file's group, or else by its content. Equal files share `keys`, and near copies `split_keys`."""

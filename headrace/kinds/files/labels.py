@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -21,6 +21,7 @@ from headrace.formats.tables.columns import as_text
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
 from headrace.kinds.files.folders import FileType, FoundFile, find_files
+from headrace.kinds.files.groups import NO_GROUP
 from headrace.kinds.files.labelled import LabelledFiles, split_by_folders
 from headrace.kinds.files.names import FileNames
 from headrace.kinds.files.tree import Tree
@@ -49,8 +50,19 @@ class LabelSource:
 def labelled_files(data: Tree, given: Mapping[str, Tree], kind: FileType, source: LabelSource) -> LabelledFiles:
     """`given` holds the folders of `val_data` and `test_data`."""
     found = find_files(data, given, kind, in_classes=not source.labels)
+    finds_group = source.group is None
+    if source.group == NO_GROUP:
+        source = replace(source, group=None)
     if source.labels:
-        return _from_table(found, TableSource(source.labels, source.encoding), source, kind.noun, bool(given))
+        files = _from_table(found, TableSource(source.labels, source.encoding), source, kind.noun, bool(given))
+    else:
+        files = _from_folders(found, data.name, source, kind.noun, bool(given))
+    return replace(files, finds_group=finds_group)
+
+
+def _from_folders(
+    found: list[FoundFile], folder: str, source: LabelSource, noun: str, has_inputs: bool
+) -> LabelledFiles:
     unusable: dict[str, object] = {
         "label": source.label,
         "path": source.path,
@@ -61,20 +73,21 @@ def labelled_files(data: Tree, given: Mapping[str, Tree], kind: FileType, source
     for name in (name for name, value in unusable.items() if value):
         more = f" With class folders it can be {SUBFOLDER}, the folder inside the class's." if name == "group" else ""
         raise HeadraceError(f"`{name}` is about the table in `labels`, and none is given.{more}")
-    class_of = merge_spellings(Counter(file.label for file in found), data.name)
+    class_of = merge_spellings(Counter(file.label for file in found), folder)
     classes, codes = np.unique([class_of[file.label] for file in found], return_inverse=True)
     arrays: dict[str, np.ndarray] = {"labels": codes.astype(np.int32)}
     rows = pl.DataFrame({"label": classes[codes]})
+    if all(file.subfolder for file in found):
+        rows = rows.with_columns(pl.Series(SUBFOLDER, [file.subfolder for file in found]))
     if source.group:
         if loose := [file.name for file in found if not file.subfolder]:
             raise HeadraceError(
                 f"`group` is {SUBFOLDER}, but these lie directly in a class folder: {listing(loose, 3)}."
             )
-        rows = rows.with_columns(pl.Series(SUBFOLDER, [file.subfolder for file in found]))
         arrays["groups"] = hash_texts(rows[SUBFOLDER])
-    splits = split_by_folders([file.split for file in found], bool(given), kind.noun)
-    label = Label(data.name, "classification", classes.tolist())
-    return LabelledFiles(kind.noun, found, label, arrays, rows, splits, {}, source.group)
+    splits = split_by_folders([file.split for file in found], has_inputs, noun)
+    label = Label(folder, "classification", classes.tolist())
+    return LabelledFiles(noun, found, label, arrays, rows, splits, {}, source.group)
 
 
 def _from_table(

@@ -45,8 +45,9 @@ def preprocess(
         images = DecodedImages(paths, size, engine, scratch)
         problems = found.problems | {str(found.files[at].name): why for at, why in images.problems.items()}
         report_unusable(problems, len(paths) + len(found.problems), max_unusable)
-        files = found.only(images.kept)
-        splits = files.split(images.keys, images.split_keys(), shares, seed, folder.name)
+        split_keys = images.split_keys()
+        files = found.only(images.kept).with_found_group(split_keys)
+        splits = files.split(images.keys, split_keys, shares, seed, folder.name)
         rows, moments = files.rows_with(images.dimensions()), Moments()
         for own in write_shards(
             writer,

@@ -10,7 +10,7 @@ import polars as pl
 from PIL import Image
 
 from headrace import events
-from headrace.datasets.given_splits import assign_splits
+from headrace.datasets.given_splits import assign_splits, report_shared
 from headrace.datasets.label import Label
 from headrace.datasets.manifest import DatasetManifest, SplitRule
 from headrace.datasets.marks import name_marks
@@ -24,6 +24,7 @@ from headrace.errors import HeadraceError, count, listing
 from headrace.formats.pictures import Unreadable, png_bytes
 from headrace.kinds.files.blocks import Reader
 from headrace.kinds.files.folders import file_columns, report_unusable
+from headrace.kinds.files.groups import find_group, keys_of_groups, with_individuals
 from headrace.kinds.files.labelled import split_by_folders, without_copies
 from headrace.kinds.files.layouts import naming_the_format
 from headrace.kinds.files.storing import Facts, write_shards
@@ -53,6 +54,7 @@ def preprocess(
     max_unusable: float,
     shares: Shares,
     seed: int,
+    finds_group: bool,
 ) -> DatasetManifest:
     ignored = parse_ignore(ignore)
     with events.collecting_warnings() as warnings, engine.scratch() as scratch, DatasetWriter(destination) as writer:
@@ -97,24 +99,34 @@ def preprocess(
         )
         legend = find_legend(census, "classes" if source.are_exact and meaning == "auto" else meaning, ignored)
 
+        label = Label(folder.name, "segmentation", _named(legend, source.names))
+        rows = pl.DataFrame(file_columns(files) | images.dimensions())
+        rows = with_individuals(rows, rows["file"])
+        group = find_group(rows.drop("file", "folder"), label, None) if finds_group else None
+        arrays = images.arrays()
+        units = images.split_keys()
+        if group:
+            units = arrays["groups"] = keys_of_groups(rows[group], units)
+
         splits = np.full(len(masks), UNUSED, np.int8)
         if pairs[0].split is None:
-            splits[usable] = split_by_key(images.split_keys()[usable], shares, seed)
+            splits[usable] = split_by_key(units[usable], shares, seed)
         else:
             own = split_by_folders(
                 np.where(usable, [each.split for each in pairs], UNUSED).tolist(), bool(given), "image"
             )
             assert own is not None
-            splits = assign_splits(own, images.split_keys(), shares, seed, None)
+            splits = assign_splits(own, units, shares, seed, None)
             splits = without_copies(splits, images.keys, files, "image")
-        label = Label(folder.name, "segmentation", _named(legend, source.names))
+            if group:
+                report_shared(splits, units, f"with an '{group}' that is also", np.arange(len(units)))
         check_split(splits, shares, f"{folder.name}, with {count(int(usable.sum()), 'pair')},", [], splits)
-        rows, moments = pl.DataFrame(file_columns(files) | images.dimensions()), Moments()
+        moments = Moments()
         counts = np.zeros(len(legend.classes), np.int64)
         for own_moments, own_counts in write_shards(
             writer,
             engine,
-            Facts(splits, images.arrays(), rows, name_marks(rows["file"])),
+            Facts(splits, arrays, rows, name_marks(rows["file"])),
             images.stored_bytes(splits) + size * size,
             lambda chosen: (images.block(chosen, splits), [masks[at] for at in chosen]),
             partial(_store, legend, by_colour),
@@ -127,7 +139,7 @@ def preprocess(
             kind="masks",
             shapes=writer.shapes([images.size, images.size, 3], [images.size, images.size]),
             label=Label(label.name, label.task, label.classes, counts.tolist()),
-            split=SplitRule(by="key" if pairs[0].split is None else "folder", group=None, seed=seed),
+            split=SplitRule(by="key" if pairs[0].split is None else "folder", group=group, seed=seed),
             image=image,
             columns=rows.columns,
             warnings=warnings,
