@@ -16,6 +16,7 @@ params:
   labels: {type: uri, default: null, description: 'A COCO file to draw the masks from; or a folder or a glob of several, such as one for each split.'}
   engine: {type: str, choices: [local, ray], default: local, description: 'ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.'}
   shards: {type: uri, default: null, description: A bucket prefix or a shared folder for the dataset's shards. `dataset` then holds only their index.}
+  group: {type: str, choices: [auto, none], default: auto, description: 'auto keeps one individual''s images in one split, where paths such as patient7_slice3.png name ten or more. none turns that off.'}
   epochs: {type: int, default: null, description: 'The most passes over the training split. By default, chosen from the data.'}
   batch_size: {type: int, default: null, description: 'Examples in a step, over all devices. By default, chosen from the data.'}
   patience: {type: int, default: null, description: 'Stop after this many epochs without a better validation loss, and restore the best weights. 0 turns early stopping off. By default, chosen from the data.'}
@@ -53,6 +54,7 @@ steps:
       labels: $params.labels
       engine: $params.engine
       shards: $params.shards
+      group: $params.group
   train:
     use: train
     with:

@@ -5,6 +5,7 @@
 # Inputs:
 #    data: system.Artifact
 #    engine: str [Default: 'local']
+#    group: str [Default: 'auto']
 #    ignore: str [Default: 'null']
 #    labels: str [Default: 'null']
 #    mask_values: str [Default: 'auto']
@@ -34,6 +35,11 @@ components:
         engine:
           defaultValue: local
           description: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+          isOptional: true
+          parameterType: STRING
+        group:
+          defaultValue: auto
+          description: auto keeps one individual's images in one split, where paths such as patient7_slice3.png name ten or more. none turns that off.
           isOptional: true
           parameterType: STRING
         ignore:
@@ -135,6 +141,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''engine'']}}'
         - --shards
         - '{{$.inputs.parameters[''shards'']}}'
+        - --group
+        - '{{$.inputs.parameters[''group'']}}'
         - --dataset
         - '{{$.outputs.artifacts[''dataset''].path}}'
         - --shapes
@@ -180,6 +188,8 @@ root:
           parameters:
             engine:
               componentInputParameter: engine
+            group:
+              componentInputParameter: group
             ignore:
               componentInputParameter: ignore
             labels:
@@ -215,6 +225,11 @@ root:
       engine:
         defaultValue: local
         description: ray spreads the work over the Ray cluster that RAY_ADDRESS names, or over one that it starts here.
+        isOptional: true
+        parameterType: STRING
+      group:
+        defaultValue: auto
+        description: auto keeps one individual's images in one split, where paths such as patient7_slice3.png name ten or more. none turns that off.
         isOptional: true
         parameterType: STRING
       ignore:
