@@ -7,7 +7,7 @@ params:
   label: {type: str, default: label, description: The manifest's column to predict.}
   path: {type: str, default: null, description: 'The column of file names, relative to the manifest. By default, the one that names .npy files.'}
   task: {type: str, choices: [auto, classification, regression], default: auto, description: 'auto takes text and codes as classes, and counts as numbers.'}
-  group: {type: str, default: null, description: 'A column whose arrays stay in one split, such as a speaker.'}
+  group: {type: str, default: null, description: 'A column whose arrays stay in one split, such as a speaker. By default, one that plainly names ten or more individuals. none turns that off.'}
   time_axis: {type: int, default: null, description: 'The axis to pad or crop. By default the one whose size varies, else the first.'}
   length: {type: int, default: null, description: 'The size of that axis. By default, enough for 99% of the training arrays.'}
   test_size: {type: float, default: 0.1, description: The test split's share of the whole.}

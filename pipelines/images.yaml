@@ -16,7 +16,7 @@ params:
   label: {type: str, default: null, description: 'Its column to predict. By default the one named label or class, or the only other one.'}
   path: {type: str, default: null, description: 'Its column of file names, with or without folders and extension. By default, the one that has them.'}
   task: {type: str, choices: [auto, classification, regression, multilabel], default: auto, description: 'auto takes text and codes as classes, and counts as numbers. multilabel takes a cell such as a;b as tags.'}
-  group: {type: str, default: null, description: 'Its column whose files stay in one split, such as a patient. With class folders it can be subfolder, the folder inside the class''s.'}
+  group: {type: str, default: null, description: 'Its column whose files stay in one split, such as a patient. With class folders it can be subfolder, the folder inside the class''s. By default, a column or a part of the paths that plainly names ten or more individuals. none turns that off.'}
   split: {type: str, default: null, description: 'Its column that says train, validation or test.'}
   weight: {type: str, default: null, description: 'Its column of sample weights, for training and for the metrics.'}
   encoding: {type: str, default: null, description: 'Needed only if the table is not UTF-8, UTF-16 or Windows-1252.'}

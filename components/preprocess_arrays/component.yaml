@@ -62,7 +62,7 @@ components:
           parameterType: STRING
         group:
           defaultValue: 'null'
-          description: A column whose arrays stay in one split, such as a speaker.
+          description: A column whose arrays stay in one split, such as a speaker. By default, one that plainly names ten or more individuals. none turns that off.
           isOptional: true
           parameterType: STRING
         id:
@@ -324,7 +324,7 @@ root:
         parameterType: STRING
       group:
         defaultValue: 'null'
-        description: A column whose arrays stay in one split, such as a speaker.
+        description: A column whose arrays stay in one split, such as a speaker. By default, one that plainly names ten or more individuals. none turns that off.
         isOptional: true
         parameterType: STRING
       id:

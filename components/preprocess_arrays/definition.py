@@ -41,7 +41,8 @@ def preprocess_arrays(
         label: The manifest's column to predict.
         path: The column of file names, relative to the manifest. By default, the one that names .npy files.
         task: auto takes text and codes as classes, and counts as numbers.
-        group: A column whose arrays stay in one split, such as a speaker.
+        group: A column whose arrays stay in one split, such as a speaker. By default, one that plainly names ten or
+            more individuals. none turns that off.
         time_axis: The axis to pad or crop. By default the one whose size varies, else the first.
         length: The size of that axis. By default, enough for 99% of the training arrays.
         test_size: The test split's share of the whole.
@@ -70,6 +71,7 @@ def preprocess_arrays(
     from headrace.formats.tables.source import TableSource
     from headrace.kinds.arrays.listing import ArrayFiles
     from headrace.kinds.arrays.preprocess import Listing, preprocess
+    from headrace.kinds.files.groups import NO_GROUP
     from headrace.kinds.table.roles import Roles
 
     shares, options = Shares(test_size, val_size), ReadOptions(decimal=decimal, not_missing=not_missing)
@@ -77,8 +79,8 @@ def preprocess_arrays(
         given = {name: ArrayFiles.find(each, running) for name, each in given_data(val_data, test_data).items()}
         own = ArrayFiles.find(data, running)
         source = TableSource(own.manifest, encoding, skip_rows, {name: each.manifest for name, each in given.items()})
-        roles = Roles.find(source, label, [], group, id, split, weight, {})
-        listing = Listing(source, {"": own, **given}, roles, path, options, task)
+        roles = Roles.find(source, label, [], None if group == NO_GROUP else group, id, split, weight, {})
+        listing = Listing(source, {"": own, **given}, roles, path, options, task, finds_group=group is None)
         made = preprocess(listing, running, destination, time_axis, length, content, shares, seed)
     return Prepared.of(made)
 

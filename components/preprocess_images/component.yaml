@@ -54,7 +54,7 @@ components:
           parameterType: STRING
         group:
           defaultValue: 'null'
-          description: Its column whose files stay in one split, such as a patient. With class folders it can be subfolder, the folder inside the class's.
+          description: Its column whose files stay in one split, such as a patient. With class folders it can be subfolder, the folder inside the class's. By default, a column or a part of the paths that plainly names ten or more individuals. none turns that off.
           isOptional: true
           parameterType: STRING
         label:
@@ -289,7 +289,7 @@ root:
         parameterType: STRING
       group:
         defaultValue: 'null'
-        description: Its column whose files stay in one split, such as a patient. With class folders it can be subfolder, the folder inside the class's.
+        description: Its column whose files stay in one split, such as a patient. With class folders it can be subfolder, the folder inside the class's. By default, a column or a part of the paths that plainly names ten or more individuals. none turns that off.
         isOptional: true
         parameterType: STRING
       label:

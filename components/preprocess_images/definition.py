@@ -60,7 +60,8 @@ def preprocess_images(
         path: Its column of file names, with or without folders and extension. By default, the one that has them.
         task: auto takes text and codes as classes, and counts as numbers. multilabel takes a cell such as a;b as tags.
         group: Its column whose files stay in one split, such as a patient. With class folders it can be subfolder, the
-            folder inside the class's.
+            folder inside the class's. By default, a column or a part of the paths that plainly names ten or more
+            individuals. none turns that off.
         split: Its column that says train, validation or test.
         weight: Its column of sample weights, for training and for the metrics.
         encoding: Needed only if the table is not UTF-8, UTF-16 or Windows-1252.
