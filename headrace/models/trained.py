@@ -11,9 +11,9 @@ import polars as pl
 
 import headrace.training  # noqa: F401 (sets what TensorFlow reads as it is imported)
 from headrace.errors import HeadraceError, require
+from headrace.kinds.allowed_drift import allowing_drift
 from headrace.kinds.kind import Batch, Kind, joined
 from headrace.kinds.loading import kind_of, parse_dataset
-from headrace.kinds.table.misfits import allowing_drift
 from headrace.models.algorithm import Algorithm, find_algorithm
 from headrace.models.manifest import KERAS_FILE, ModelManifest
 from headrace.storage.fingerprint import fingerprint

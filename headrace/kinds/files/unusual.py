@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from headrace import events
 from headrace.errors import HeadraceError, count, listing
-from headrace.kinds.table.misfits import is_drift_allowed
+from headrace.kinds.allowed_drift import is_drift_allowed
 
 _FEWEST_TO_STOP = 10
 _MOST_RESCALED = 0.9
