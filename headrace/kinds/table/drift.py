@@ -1,5 +1,6 @@
 """Warnings of new data that is unlike training's, in a file or in a server's request."""
 
+import heapq
 import math
 from collections.abc import Iterable, Iterator
 
@@ -8,6 +9,7 @@ from headrace.kinds.symptoms import RecentRows, Symptom, recent_rows
 from headrace.kinds.table.features import Feature
 from headrace.kinds.table.tallies import Tally, commonest
 
+_COMMONEST_WORDS = 1_000
 _RARE_IN_A_FILE = 0.1  # a large file always has a few rare cells, so it is warned of only above this share
 
 Tallies = Iterable[tuple[Feature, Tally]]
@@ -79,5 +81,6 @@ def _symptoms(feature: Feature, tally: Tally, rows: int) -> Iterator[Symptom]:
 
 def foreign_share(feature: Feature) -> float:
     """An estimate of the share of training's texts that held no known word, from how often each word occurred."""
-    words = zip(feature.vocabulary[:1_000], feature.rarity, strict=False)  # the commonest come first
-    return math.prod(1 - math.exp(1 - rarity) for term, rarity in words if term[0].isalpha())
+    weights = (weight for term, weight in zip(feature.vocabulary, feature.rarity, strict=False) if term[0].isalpha())
+    # A word's weight is at least 1 plus the logarithm of its inverse frequency.
+    return math.prod(1 - math.exp(1 - weight) for weight in heapq.nsmallest(_COMMONEST_WORDS, weights))

@@ -33,7 +33,7 @@ class NumberRange:
         far_low = low - _margin(median - low, median - lower_quartile)
         far_high = high + _margin(high - median, upper_quartile - median)
         # The fewer the rows, the larger the gap that chance leaves between zero and the smallest of them.
-        stays_clear_of_zero = low > 0 and low > lower_quartile * max(0.15, 100 / max(1, training_rows))
+        stays_clear_of_zero = low > 0 and low > lower_quartile * max(0.15, 60 / max(1, training_rows))
         return cls(
             low,
             high,
