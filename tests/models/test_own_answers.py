@@ -10,6 +10,7 @@ import pytest
 from onnx import helper, numpy_helper
 from pictures import colour_folders
 from skl2onnx import to_onnx
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Perceptron, RidgeClassifier
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.svm import SVC, LinearSVC, NuSVC
@@ -139,6 +140,17 @@ def test_a_model_of_the_other_class_is_refused_until_its_classes_are_stated():
             save_model(MODEL, model, dataset)
         save_model(MODEL, model, dataset, classes=["stayed", "gone"])
         assert list(load_model(MODEL).predict(new)["label"] == "gone") == list(fitted.predict(columns_of(new)) == 1)
+
+
+def test_a_model_that_has_only_learnt_by_heart_still_gets_its_own_input():
+    dataset = Path("dataset")
+    frame, new = measurements(["no", "yes"]), measurements(["no", "yes"], 100, 1)
+    frame.assign(y=np.random.default_rng(0).permutation(frame.y)).to_csv("data.csv", index=False)
+    preprocess_table(Path("data.csv"), dataset, "y")
+    features, labels = load_dataset(dataset)["train"].to_pandas()
+    forest = RandomForestClassifier(10, random_state=0).fit(features.to_numpy(), labels)
+    save_model(MODEL, forest, dataset)
+    assert list(load_model(MODEL).predict(new)["label"]) == list(forest.predict(columns_of(new)))
 
 
 def test_percentages_are_probabilities():

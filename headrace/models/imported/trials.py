@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from headrace import events
-from headrace.datasets.dataset import StoredDataset
+from headrace.datasets.dataset import Split, StoredDataset
 from headrace.datasets.label import Label
 from headrace.errors import HeadraceError, listing
 from headrace.kinds.kind import Batch, Kind
@@ -27,6 +27,8 @@ from headrace.tasks.decision import Scored
 _IN_WORDS = {"columns": "the columns in their own units", "stored": "the dataset's stored features"}
 _MOST_BATCHES = 8
 _MOST_OUTPUTS = 5_000_000
+_MOST_TRAINING_EXAMPLES = 50_000  # that are read whole. With more, the validation split is large enough
+_TRAINING_EXAMPLES_TRIED = 2_000
 _ROUNDING = 1e-6
 _WIDEST_LOGITS = 5  # their usual distance from their mean
 _ALIKE = 0.05  # the mean difference between two sets of probabilities, or of standardised values
@@ -34,10 +36,11 @@ _ALIKE = 0.05  # the mean difference between two sets of probabilities, or of st
 
 @dataclass(frozen=True)
 class Sample:
-    """Batches of raw examples, and the stored labels of them all."""
+    """Batches of raw examples, the stored labels of them all, and the split that the model learnt from."""
 
     batches: list[Batch]
     labels: np.ndarray
+    training: Split | None
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ def sample_of(dataset: StoredDataset, kind: Kind[Any]) -> Sample:
             chosen.append(batch)
             labels.append(np.asarray(split.labels[start:end]))
         start = end
-    return Sample(chosen, np.concatenate(labels))
+    return Sample(chosen, np.concatenate(labels), dataset["train"] if dataset.has("train") else None)
 
 
 def _examples_in(batch: Batch) -> int:
@@ -85,7 +88,10 @@ def _examples_in(batch: Batch) -> int:
 def fit_adapter(run: Run, start: Adapter, hints: Hints, kind: Kind[Any], sample: Sample) -> Adapter:
     """Complete `start` with what the model takes and gives, or refuse the model."""
     trials = try_inputs(run, start, hints, kind, sample)
-    best = _best_form(trials)
+    best = trials[0]
+    if len(trials) > 1:
+        evidence = _on_training_examples(run, _as_hinted(start, hints, kind.label), hints, kind.label, sample.training)
+        best = trials[1] if _takes_stored(*(evidence or trials)) else trials[0]
     if best.fault:
         raise HeadraceError(best.fault)
     guessed = " (found by trying it; `takes` overrides)" if len(trials) > 1 else ""
@@ -96,15 +102,12 @@ def fit_adapter(run: Run, start: Adapter, hints: Hints, kind: Kind[Any], sample:
 
 def try_inputs(run: Run, start: Adapter, hints: Hints, kind: Kind[Any], sample: Sample) -> list[Trial]:
     """Try each form of input that the model might take: a bare array may hold the columns or the stored features."""
-    if hints.gives != "auto" and kind.label.classes:
-        start = start.model_copy(update={"gives": hints.gives})
-    if hints.classes:
-        start = start.model_copy(update={"classes": _stated_order(hints, kind.label)})
+    start = _as_hinted(start, hints, kind.label)
     trials, failures = [], []
     for form in _possible_forms(start, hints, kind, sample):
         adapter = start.model_copy(update={"takes": form})
         try:
-            answers = _answers(Predictor(run, adapter, kind), sample)
+            answers = _joined(list(map(Predictor(run, adapter, kind).answers, sample.batches)))
             trials.append(_trial(answers, adapter, hints, kind.label, sample.labels))
         except _Contradiction:  # the other form might hide it, by giving every example the same answer
             raise
@@ -119,6 +122,14 @@ def lead(losses: np.ndarray, others: np.ndarray) -> float:
     """By how many standard errors `losses` are lower than the `others` of the same examples."""
     gains = others - losses
     return float(gains.mean() * np.sqrt(len(gains)) / (gains.std() + 1e-12))
+
+
+def _as_hinted(adapter: Adapter, hints: Hints, label: Label) -> Adapter:
+    if hints.gives != "auto" and label.classes:
+        adapter = adapter.model_copy(update={"gives": hints.gives})
+    if hints.classes:
+        adapter = adapter.model_copy(update={"classes": _stated_order(hints, label)})
+    return adapter
 
 
 def _stated_order(hints: Hints, label: Label) -> list[int]:
@@ -143,25 +154,37 @@ def _possible_forms(start: Adapter, hints: Hints, kind: Kind[Any], sample: Sampl
     return ["columns", "stored"] if has_columns else ["stored"]
 
 
-def _best_form(trials: list[Trial]) -> Trial:
-    if len(trials) == 1:
-        return trials[0]
-    on_columns, on_stored = trials
+def _on_training_examples(run: Run, start: Adapter, hints: Hints, label: Label, training: Split | None) -> list[Trial]:
+    """Trials on the columns and on the stored features, or none if they cannot be had.
+
+    Even a weak model fits what it has learnt from, whereas a few held-out examples may favour the wrong form by luck.
+    """
+    if training is None or not 0 < len(training) <= _MOST_TRAINING_EXAMPLES:
+        return []
+    chosen = np.arange(0, len(training), 1 + len(training) // _TRAINING_EXAMPLES_TRIED)
+    stored, truth = training.gather(chosen)
+    inputs = (training.to_polars()[0][chosen], stored)
+    try:
+        return [_trial(_joined([run(given)]), start, hints, label, truth) for given in inputs]
+    except Exception:  # the model's own errors are of any class. It may not take a gap that only these rows have
+        return []
+
+
+def _takes_stored(on_columns: Trial, on_stored: Trial) -> bool:
     lead_of_stored = lead(on_stored.losses, on_columns.losses)
     if np.abs(on_columns.predicted - on_stored.predicted).mean() < _ALIKE:
         # The columns are about standardised already, and most models are fitted on them.
-        return on_stored if lead_of_stored > 2 else on_columns
+        return lead_of_stored > 2
     if abs(lead_of_stored) < 1:
         raise HeadraceError(
             f"the model does about as well on {_IN_WORDS['columns']} as on {_IN_WORDS['stored']}, with other answers. "
             "Say which it was fitted on: set `takes` to columns or stored."
         )
-    return on_stored if lead_of_stored > 0 else on_columns
+    return lead_of_stored > 0
 
 
-def _answers(predictor: Predictor, sample: Sample) -> Answers:
+def _joined(parts: list[Answers]) -> Answers:
     """The answers for all batches as one, with a row of scores for each example."""
-    parts = [predictor.answers(batch) for batch in sample.batches]
     scores = np.concatenate([part.scores for part in parts]).astype(np.float64)
     if not np.isfinite(scores).all():
         raise HeadraceError("it predicts NaN or infinity. Does it fill in missing values, which are NaN?")
