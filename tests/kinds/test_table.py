@@ -48,8 +48,8 @@ def test_the_user_overrides_types_and_task():
 
 def test_a_row_keeps_its_side_when_rows_columns_and_labels_change():
     frame = customers(3_000)
-    before = sides_of(prepare(frame[:2_000].assign(year=2023, id=range(2_000))))
-    later = frame.assign(year=[2023] * 2_000 + [2024] * 1_000, churned=frame.churned[::-1].to_numpy())
+    before = sides_of(prepare(frame[:2_000].assign(year=[2022, 2023] * 1_000, id=range(2_000))))
+    later = frame.assign(year=[2022, 2023] * 1_000 + [2024] * 1_000, churned=frame.churned[::-1].to_numpy())
     after = sides_of(prepare(later.iloc[::-1, ::-1].assign(id=range(3_000))))
     assert (after[::-1][:2_000] == before).all()
 
