@@ -122,7 +122,7 @@ def test_codes_and_answers_from_a_list_are_no_free_text():
         {"answer": answers * 100, "code": [f"a{at}-f{at * 7}-x" for at in range(400)], "y": [0, 1] * 200}
     )
     frame.to_csv(DATA, index=False)
-    preprocess_table(DATA, DATASET, "y")
+    preprocess_table(DATA, DATASET, "y", allow_leaks=["answer"])
     assert [(each.name, each.type) for each in load_dataset(DATASET).info.features] == [("answer", "category")]
 
 
