@@ -18,9 +18,9 @@ params:
   skip_rows: {type: str, choices: [auto, none], default: auto, description: 'auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.'}
   test_data: {type: uri, default: null, description: 'Your own test split, in the same form as `data`.'}
   val_data: {type: uri, default: null, description: 'Your own validation split. Without it, that is drawn from `data`.'}
+  group: {type: str, default: null, description: 'A column whose rows stay in one split, such as a customer. It is not learnt from. By default, one that plainly names customers, patients or devices. none splits row by row.'}
   task: {type: str, choices: [auto, classification, regression, multilabel], default: auto, description: 'auto takes text and codes as classes, and counts as numbers. multilabel is for lists of tags.'}
   drop: {type: 'list[str]', default: [], description: Columns not to learn from. They can still serve as slices.}
-  group: {type: str, default: null, description: 'A column whose rows stay in one split, such as a customer. It is not learnt from. By default, one that plainly names customers, patients or devices. none splits row by row.'}
   shuffle: {type: bool, default: true, description: 'false splits in file order: train, validation, test.'}
   test_size: {type: float, default: 0.2, description: The test split's share of the whole.}
   val_size: {type: float, default: 0.1, description: The validation split's share of the whole.}
@@ -84,6 +84,7 @@ steps:
       skip_rows: $params.skip_rows
       test_data: $params.test_data
       val_data: $params.val_data
+      group: $params.group
   check:
     use: stop_if
     with:

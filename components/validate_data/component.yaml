@@ -8,6 +8,7 @@
 #    decimal: str [Default: 'auto']
 #    encoding: str [Default: 'null']
 #    fail: bool [Default: True]
+#    group: str [Default: 'null']
 #    ignore: list [Default: []]
 #    missing: list [Default: []]
 #    not_missing: list [Default: []]
@@ -56,6 +57,11 @@ components:
           description: Whether a problem fails this step. A failed step keeps no report, so `retrain` leaves that to stop_if.
           isOptional: true
           parameterType: BOOLEAN
+        group:
+          defaultValue: 'null'
+          description: A column such as the customer. The profile and the report name no value that only a few groups have.
+          isOptional: true
+          parameterType: STRING
         ignore:
           defaultValue: []
           description: Columns not to compare.
@@ -162,6 +168,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''test_data'']}}'
         - --val_data
         - '{{$.inputs.parameters[''val_data'']}}'
+        - --group
+        - '{{$.inputs.parameters[''group'']}}'
         - --profile
         - '{{$.outputs.artifacts[''profile''].path}}'
         - --report
@@ -231,6 +239,8 @@ root:
               componentInputParameter: encoding
             fail:
               componentInputParameter: fail
+            group:
+              componentInputParameter: group
             ignore:
               componentInputParameter: ignore
             missing:
@@ -281,6 +291,11 @@ root:
         description: Whether a problem fails this step. A failed step keeps no report, so `retrain` leaves that to stop_if.
         isOptional: true
         parameterType: BOOLEAN
+      group:
+        defaultValue: 'null'
+        description: A column such as the customer. The profile and the report name no value that only a few groups have.
+        isOptional: true
+        parameterType: STRING
       ignore:
         defaultValue: []
         description: Columns not to compare.

@@ -38,6 +38,7 @@ def validate_data(
     skip_rows: Literal["auto", "none"] = "auto",
     test_data: Input[Data] | None = None,
     val_data: Input[Data] | None = None,
+    group: str | None = None,
 ) -> Validated:
     """Profile a table, and compare it with the data that the live model learnt from.
 
@@ -61,6 +62,7 @@ def validate_data(
         skip_rows: auto leaves out, and reports, titles, units, blank rows, repeated headers and footers.
         test_data: Your own test split, in the same form as `data`.
         val_data: Your own validation split.
+        group: A column such as the customer. The profile and the report name no value that only a few groups have.
 
     Returns:
         passed: Whether there are no problems.
@@ -84,7 +86,7 @@ def validate_data(
         {**WARN, **{str(rule): size for rule, size in warn.items()}},
         {**STOP, **{str(rule): size for rule, size in stop.items()}},
     )
-    problems, warnings = validate(source, options, registry, limits, ignore, profile, report)
+    problems, warnings = validate(source, options, registry, limits, ignore, group, profile, report)
     if problems and fail:
         raise HeadraceError("; ".join(problems) + ".")
     return Validated(not problems, problems, warnings, live_settings(registry) if registry else {})

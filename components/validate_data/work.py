@@ -33,6 +33,7 @@ def validate(
     registry: str | None,
     limits: tuple[Limits, Limits],
     ignore: list[str],
+    group: str | None,
     profile_path: Path,
     report: Path,
 ) -> tuple[list[str], list[str]]:
@@ -51,7 +52,8 @@ def validate(
         kept[label] = "category"  # tags such as 1,2 are no decimals
     options = replace(options, types=kept | {found: options.types[name] for name, found in types.items()})
     with read_typed(source, options, unused, label) as table:
-        profiler = Profiler(table, [name for name in table.columns if name not in unused]).read_all()
+        compared = [name for name in table.columns if name not in unused]
+        profiler = Profiler(table, compared, source.find(group, "group") if group else None).read_all()
         now, sample = profiler.finish(), profiler.sample
     write_profile(now, profile_path)
     found = (

@@ -1,4 +1,4 @@
-"""A table in brief: what each column holds, small enough to keep beside a model."""
+"""A table in brief: what each column holds, small enough to keep beside a model, and by the rules of `privacy`."""
 
 import json
 from collections.abc import Collection
@@ -9,6 +9,8 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from headrace.datasets.keys import Keys
+from headrace.datasets.privacy import blurred, common_values, find_owners, held_numbers, unlisted_share
 from headrace.engines.blocks import Block, uniform_from
 from headrace.formats.tables.coding import spelt_out
 from headrace.formats.tables.typed import TypedTable
@@ -37,11 +39,12 @@ class Sampler:
 class Profiler:
     """Missing cells are counted in every row, and the rest in a sample from all over the table."""
 
-    def __init__(self, table: TypedTable, names: Collection[str]) -> None:
+    def __init__(self, table: TypedTable, names: Collection[str], group: str | None = None) -> None:
         self._table = table
+        self._owners = find_owners(table, names, group)
         self._missing = {name: 0 for name in names if name not in table.derived}
         share = max(2_000, min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(1, len(names)))) / table.rows
-        self.sampler = Sampler(list(dict.fromkeys(names)), share)
+        self.sampler = Sampler(list(dict.fromkeys([*names, *self._owners.columns])), share)
         self._pieces: list[pl.DataFrame] = []
 
     def add(self, missing: list[int], sample: pl.DataFrame) -> None:
@@ -67,13 +70,15 @@ class Profiler:
         columns: dict[str, Any] = {
             name: {} for name in table.columns if name not in table.derived
         }  # of the others, only that they exist
+        all_owners = self._owners.keys(sample, np.arange(sample.height))
         for name, missing in self._missing.items():
             values = sample[name].drop_nulls()
+            owners = all_owners[sample[name].is_not_null().to_numpy()]
             columns[name] = {"type": table.columns[name].type, "missing": missing / table.rows, "sampled": len(values)}
             if len(values) and table.columns[name].is_category:
-                columns[name] |= _categories(values)
+                columns[name] |= _categories(values, owners)
             elif len(values):
-                columns[name] |= _numbers(measured(values))
+                columns[name] |= _numbers(measured(values), owners)
         return {
             "format": "profile",
             "version": VERSIONS["profile"],
@@ -88,9 +93,10 @@ def measured(values: pl.Series) -> np.ndarray:
     return (values.str.len_chars() if values.dtype == pl.String else values).to_numpy()
 
 
-def _numbers(values: np.ndarray) -> dict[str, Any]:
+def _numbers(values: np.ndarray, owners: Keys) -> dict[str, Any]:
     ordered = np.sort(values)
-    edges = np.unique(ordered[np.linspace(0, len(ordered) - 1, _EDGES + 1).round().astype(int)])
+    quantiles = ordered[np.linspace(0, len(ordered) - 1, _EDGES + 1).round().astype(int)]
+    edges = np.unique(blurred(quantiles, held_numbers(values, owners)))
     below, up_to = cumulative(ordered, edges)
     return {"edges": edges.tolist(), "below": below.round(5).tolist(), "up_to": up_to.round(5).tolist()}
 
@@ -101,12 +107,10 @@ def cumulative(ordered: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.n
     return below / len(ordered), up_to / len(ordered)
 
 
-def _categories(values: pl.Series) -> dict[str, Any]:
-    counts = values.alias("word").value_counts().sort(["count", "word"], descending=[True, False])
-    kept = counts.head(_CATEGORIES)
-    # Words met once tell how often new ones will come; those beyond the list will look new too.
-    novel = int(kept["count"].eq(1).sum()) + int(counts["count"].slice(_CATEGORIES).sum())
-    return {"shares": dict(zip(kept["word"], kept["count"] / len(values), strict=True)), "novel": novel / len(values)}
+def _categories(values: pl.Series, owners: Keys) -> dict[str, Any]:
+    listed = common_values(values, owners).head(_CATEGORIES)
+    shares = dict(zip(listed["value"], listed["count"] / len(values), strict=True))
+    return {"shares": shares, "novel": unlisted_share(listed, len(values))}
 
 
 def write_profile(profile: Profile, path: Path) -> None:

@@ -1,6 +1,7 @@
 """How a table differs from the one that a model learnt from, by the size of each difference.
 
 A test of significance would flag every column of a large table, so sizes are used, less what chance gives.
+Findings and figures quote only what the profiles hold, and never a cell of the sample.
 """
 
 import math
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from headrace.datasets.privacy import MIN_ROWS
 from headrace.datasets.profile import Profile, cumulative, measured
 from headrace.errors import listing, shorten
 from headrace.formats.charts import Figure, Series, chart, number, paired_bars
@@ -77,14 +79,11 @@ def _column_findings(name: str, old: dict[str, Any], new: dict[str, Any], values
         return
     spread = math.sqrt(1 / len(values) + 1 / old["sampled"])
     if old["type"] != new["type"]:
-        example = shorten(str(values[0]), 30)
-        yield Finding(
-            "retyped", name, 1, f"column '{name}' was a {old['type']} and is now a {new['type']}, such as {example!r}"
-        )
+        examples = _such_as(list(new.get("shares", ())))
+        yield Finding("retyped", name, 1, f"column '{name}' was a {old['type']} and is now a {new['type']}{examples}")
     elif old["type"] in ("number", "text"):  # dates move on by nature
         ordered, edges = np.sort(measured(values)), np.array(old["edges"])
         distance = np.abs(np.array(cumulative(ordered, edges)) - [old["below"], old["up_to"]]).max()
-        median = edges[np.searchsorted(old["up_to"], 0.5)]
         measure = "median length" if old["type"] == "text" else "median"
         size = max(0.0, float(distance) - 1.36 * spread)  # Kolmogorov and Smirnov's 95% bound
         yield Finding(
@@ -92,20 +91,28 @@ def _column_findings(name: str, old: dict[str, Any], new: dict[str, Any], values
             name,
             size,
             f"column '{name}' has shifted by {size:.2f}: "
-            f"its {measure} was {number(median)} and is {number(float(np.median(ordered)))}",
+            f"its {measure} was {number(_median(old))} and is {number(_median(new))}",
         )
     elif old["type"] != "date":
-        yield from _category_findings(name, old, values, spread)
+        yield from _category_findings(name, old, new, values, spread)
 
 
-def _category_findings(name: str, old: dict[str, Any], values: pl.Series, spread: float) -> Iterator[Finding]:
+def _median(column: dict[str, Any]) -> float:
+    return float(column["edges"][np.searchsorted(column["up_to"][:-1], 0.5)])
+
+
+def _such_as(words: list[str]) -> str:
+    return f", such as {listing(repr(shorten(word, 30)) for word in words[:3])}" if words else ""
+
+
+def _category_findings(
+    name: str, old: dict[str, Any], new: dict[str, Any], values: pl.Series, spread: float
+) -> Iterator[Finding]:
     unseen = values.filter(~values.is_in(list(old["shares"])))
     share, usual = len(unseen) / len(values), old["novel"]
-    examples = listing(map(repr, unseen.unique(maintain_order=True).head(3)), 3)
+    examples = _such_as([word for word in new["shares"] if word not in old["shares"]])
     size = max(0.0, share - usual - 2 * spread * math.sqrt(usual * (1 - usual)))
-    yield Finding(
-        "unseen", name, size, f"column '{name}' has unseen categories in {share:.1%} of rows, such as {examples}"
-    )
+    yield Finding("unseen", name, size, f"column '{name}' has unseen categories in {share:.1%} of rows{examples}")
     words, then, now = _shares(old, values, _COMPARED_CATEGORIES)
     size = max(0.0, float(np.abs(now - then).sum() / 2 - spread * np.sqrt(then * (1 - then)).sum() * 0.75))
     most = int(np.abs(now - then).argmax())
@@ -119,7 +126,8 @@ def _category_findings(name: str, old: dict[str, Any], values: pl.Series, spread
 
 
 def _shares(old: dict[str, Any], values: pl.Series, most: int) -> tuple[list[str], np.ndarray, np.ndarray]:
-    words = list(old["shares"])[:most]
+    # An earlier release's profile also lists rare values.
+    words = [word for word, share in old["shares"].items() if round(share * old["sampled"]) >= MIN_ROWS][:most]
     counts = dict(values.alias("word").value_counts().iter_rows())
     then, now = [old["shares"][word] for word in words], [counts.get(word, 0) / len(values) for word in words]
     return [*words, "(others)"], np.array([*then, max(0, 1 - sum(then))]), np.array([*now, max(0, 1 - sum(now))])

@@ -1,46 +1,78 @@
-"""Cutting a split into slices by the values of a column."""
+"""Cutting a split into slices by the values of a column. No slice is named by a value that few examples have."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from headrace.datasets.privacy import MIN_ROWS, blurred, commonest_first
+from headrace.errors import count
 from headrace.formats.tables.columns import as_text
 
 MAX_SLICES = 30
 _MAX_EXACT_NUMBERS = 12
 _RANGES = 5
+_CUT_AT_MIDNIGHT_FROM = timedelta(days=10)
+
+Slices = Iterator[tuple[str, np.ndarray]]
 
 
-def slices_of(values: pl.Series) -> Iterator[tuple[str, np.ndarray]]:
-    """Each slice's name and examples. Many numbers or dates are cut at quantiles; rare words are pooled."""
+def slices_of(values: pl.Series) -> Slices:
+    """Each slice's name and examples. Many numbers or dates are cut into ranges, and rare values are pooled."""
     if values.dtype == pl.String and values.n_unique() > MAX_SLICES:
         numbers = values.cast(pl.Float64, strict=False)  # a column that was not learnt from is kept as text
         if numbers.null_count() == values.null_count() and not values.str.contains(r"^0\d").any():
             values = numbers
-    ordered = values.dtype.is_numeric() or values.dtype.is_temporal()
-    present = values.drop_nulls()
-    if ordered and present.n_unique() > _MAX_EXACT_NUMBERS:
-        ranked = present.sort()
-        starts = ranked.gather(np.arange(_RANGES) * len(ranked) // _RANGES).unique(maintain_order=True)
-        if len(starts) == 1:  # one value fills nearly all of it
-            starts = ranked.unique(maintain_order=True).head(2)
-        for low, high in pairwise([*starts, None]):
-            inside = (values >= low) if high is None else (values >= low) & (values < high)
-            ends = values.filter(inside).sort().gather([0, -1]).unique(maintain_order=True)
-            yield " to ".join(_names(ends)), inside.arg_true().to_numpy()
-    else:
-        counts = present.alias("value").value_counts().sort(["count", "value"], descending=[True, False])
-        common = counts["value"].head(MAX_SLICES)
-        shown = common.sort() if ordered else common
-        for name, value in zip(_names(shown), shown, strict=True):
-            yield name, (values == value).arg_true().to_numpy()
-        if counts.height > MAX_SLICES:
-            rest = ~values.is_in(common.implode())
-            yield f"({counts.height - MAX_SLICES:,} others)", rest.arg_true().to_numpy()
-    if values.null_count():
-        yield "(missing)", values.is_null().arg_true().to_numpy()
+    is_ordered = values.dtype.is_numeric() or values.dtype.is_temporal()
+    has_many = values.drop_nulls().n_unique() > _MAX_EXACT_NUMBERS
+    named = _ranges(values) if is_ordered and has_many else _common_values(values, is_ordered)
+    missing = values.is_null().arg_true().to_numpy()
+    is_left = np.ones(len(values), bool)
+    for name, examples in [*named, ("(missing)", missing)]:
+        if len(examples) >= MIN_ROWS:
+            is_left[examples] = False
+            yield name, examples
+    if is_left.any():
+        yield f"({count(values.filter(is_left).n_unique(), 'other')})", np.flatnonzero(is_left)
+
+
+def _common_values(values: pl.Series, is_ordered: bool) -> Slices:
+    common = commonest_first(values.drop_nulls().alias("value").value_counts())["value"].head(MAX_SLICES)
+    shown = common.sort() if is_ordered else common
+    for name, value in zip(_names(shown), shown, strict=True):
+        yield name, (values == value).arg_true().to_numpy()
+
+
+def _ranges(values: pl.Series) -> Slices:
+    if values.dtype.is_numeric():
+        values = values.cast(pl.Float64)
+    edges = _edges(values.drop_nulls())
+    names = _names(edges)
+    yield f"under {names[0]}", (values < edges[0]).arg_true().to_numpy()
+    for low, high in pairwise(range(len(edges))):
+        inside = (values >= edges[low]) & (values < edges[high])
+        yield f"{names[low]} to under {names[high]}", inside.arg_true().to_numpy()
+    yield f"from {names[-1]}", (values >= edges[-1]).arg_true().to_numpy()
+
+
+def _edges(values: pl.Series) -> pl.Series:
+    """Round values near the quantiles that part the ranges."""
+    numbers = values.to_physical().cast(pl.Float64)
+    ordered = np.sort(numbers.filter(numbers.is_finite()).to_numpy())
+    quantiles = ordered[np.arange(1, _RANGES) * len(ordered) // _RANGES]
+    if quantiles[-1] == ordered[0]:  # one value fills nearly all of it
+        quantiles = ordered[ordered > ordered[0]][:1]
+    edges = pl.Series(np.unique(blurred(quantiles, ordered)))
+    if not values.dtype.is_temporal():
+        return edges
+    edges = edges.cast(values.to_physical().dtype).cast(values.dtype)
+    ends: Any = (values.min(), values.max())
+    if values.dtype == pl.Datetime and ends[1] - ends[0] > _CUT_AT_MIDNIGHT_FROM:
+        return edges.dt.truncate("1d").unique(maintain_order=True)
+    return edges
 
 
 def _names(values: pl.Series) -> list[str]:

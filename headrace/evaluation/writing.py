@@ -8,6 +8,7 @@ import polars as pl
 
 from headrace import events
 from headrace.datasets.dataset import StoredDataset
+from headrace.errors import count
 from headrace.evaluation.assessment import Assessment, assess
 from headrace.evaluation.importance import Importance
 from headrace.evaluation.report import write_report
@@ -60,7 +61,7 @@ def write_evaluation(
         training=training,
         curves=curves,
         cautions=in_banner,
-        warnings=[*dataset.info.warnings, *(each for each in warnings if each not in in_banner)],
+        warnings=[*_about_warnings(dataset), *(each for each in warnings if each not in in_banner)],
     )
     files = {} if (names := kind.file_names(split)) is None else {"file": names}
     with (folder / "predictions.csv").open("wb") as file:
@@ -71,3 +72,11 @@ def write_evaluation(
     spread = f" ({interval[0]:.4g} to {interval[1]:.4g})" if (interval := result.intervals[name]) else ""
     events.summarize(f"{title} {result.metrics[name]:.4g}{spread}, baseline {result.baseline[name]:.4g}")
     return result
+
+
+def _about_warnings(dataset: StoredDataset) -> list[str]:
+    """The dataset's warnings quote cells and file names, so a report only says where they are."""
+    if not dataset.info.warnings:
+        return []
+    warnings = count(len(dataset.info.warnings), "warning")
+    return [f"Preprocessing gave {warnings}, which may quote the data. See the run's log, or the dataset's manifest."]

@@ -9,9 +9,8 @@ import polars as pl
 from headrace.kinds.kind import Batch
 from headrace.kinds.table.features import FIRST_CODE, UNSEEN_CODE, Feature, Slot
 
-RARE_FILE = (
-    "rare_words.parquet"  # in the training split: texts, and the words behind UNSEEN_CODE, by column and in row order
-)
+# In the training split: the texts, and the categories that no vocabulary lists, by column and in row order.
+RARE_FILE = "rare_words.parquet"
 _DAY = 86_400
 _DIGITS = 12
 
@@ -26,10 +25,14 @@ def rare_words(features: list[Feature], stored: np.ndarray, frame: pl.DataFrame,
     pieces = [pl.DataFrame(schema={"column": pl.String, "word": pl.String})]
     for feature, slots in by_feature(features, stored):
         if feature.type == "text" or feature.unseen_share:
-            rare = training if feature.type == "text" else training & (slots[:, 0] == UNSEEN_CODE)
+            rare = training if feature.type == "text" else training & _is_unlisted(feature, slots[:, 0])
             if len(words := frame[feature.name].filter(rare).cast(pl.String)):
                 pieces.append(pl.DataFrame({"column": feature.name, "word": words}))
     return pl.concat(pieces)
+
+
+def _is_unlisted(feature: Feature, codes: np.ndarray) -> np.ndarray:
+    return np.asarray((codes == UNSEEN_CODE) | (codes >= FIRST_CODE + len(feature.vocabulary)))
 
 
 def decode(features: list[Feature], stored: np.ndarray, rare: pl.DataFrame | None = None) -> pl.DataFrame:
@@ -41,9 +44,10 @@ def decode(features: list[Feature], stored: np.ndarray, rare: pl.DataFrame | Non
             columns.append(own.alias(feature.name))
         elif feature.is_category:
             codes = slots[:, 0].astype(np.int64)
-            words = pl.Series([*[None] * FIRST_CODE, *feature.vocabulary], dtype=pl.String).gather(codes)
+            words = pl.Series([*[None] * FIRST_CODE, *feature.vocabulary, *[None] * feature.buckets], dtype=pl.String)
+            words = words.gather(codes)
             if len(own):
-                words = words.scatter(np.flatnonzero(codes == UNSEEN_CODE), own)
+                words = words.scatter(np.flatnonzero(_is_unlisted(feature, codes)), own)
             columns.append(_column(feature, words))
         elif feature.type == "number":
             columns.append(_column(feature, _numbers(slots[:, 0], feature.slots[0], feature.dtype)))

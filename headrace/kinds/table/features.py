@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 
 from headrace.formats.tables.coding import by_word
 from headrace.formats.tables.columns import UNLESS_EMPTY, Column
-from headrace.formats.tables.spelling import by_folded, folded
+from headrace.formats.tables.spelling import folded
+from headrace.kinds.table.buckets import buckets_of
+from headrace.kinds.table.letters import normalised
 from headrace.kinds.table.terms import term_codes
 
 UNSEEN_CODE, MISSING_CODE, FIRST_CODE = 0, 1, 2
@@ -27,7 +29,7 @@ class Slot:
     part: str  # "value", or one of a date's
     center: float
     scale: float
-    quantiles: list[float]
+    quantiles: list[float]  # rounded and without the extremes, as `privacy.blurred` gives them
 
 
 @dataclass(frozen=True)
@@ -39,22 +41,40 @@ class Feature(Column):
     dtype: Annotated[str, UNLESS_EMPTY] = ""
     slots: Annotated[list[Slot], UNLESS_EMPTY] = field(default_factory=list)
     vocabulary: Annotated[list[str], UNLESS_EMPTY] = field(default_factory=list)
-    unseen_share: Annotated[float, UNLESS_EMPTY] = 0.0  # of the rows to come, whose word training will not have met
-    rarity: Annotated[list[float], UNLESS_EMPTY] = field(default_factory=list)  # of each of a text's terms
+    unseen_share: Annotated[float, UNLESS_EMPTY] = 0.0  # of the rows to come, whose word will not be in the vocabulary
+    rarity: Annotated[list[float], UNLESS_EMPTY] = field(default_factory=list)  # of a text's terms, then its buckets
+    emphasis: Annotated[list[float], UNLESS_EMPTY] = field(default_factory=list)  # of its terms: see `relevance`
     length: Annotated[int, UNLESS_EMPTY] = 0  # how many terms a text keeps
+    buckets: Annotated[int, UNLESS_EMPTY] = 0  # the codes after the vocabulary's, which rarer words share
+    recipe: Annotated[int, UNLESS_EMPTY] = 0  # how strings are read: see `terms`. From 1 on, letters are `normalised`
+
+    def folded(self, words: pl.Series) -> pl.Series:
+        """The form that all spellings of a category share."""
+        return folded(normalised(words) if self.recipe else words)
 
     @cached_property
     def spellings(self) -> dict[str, str | None]:
         """The commonest known word for each folded form, and None for that of one of the user's markers."""
-        known = {key: words[0] for key, words in by_folded(self.vocabulary).items()}
-        return {**dict.fromkeys(by_folded(self.markers)), **known}
+        markers = self.folded(pl.Series(self.markers, dtype=pl.String))
+        rarest_first = pl.Series(self.vocabulary, dtype=pl.String).reverse()
+        return dict.fromkeys(markers) | dict(zip(self.folded(rarest_first), rarest_first, strict=True))
 
     def as_trained(self, text: pl.Series) -> pl.Series:
         """Parsed text, with each word that training knew in another spelling given that one."""
         other = text.filter(~text.is_in(self.vocabulary)).unique()
-        keys = folded(other) if len(other) else other
+        keys = self.folded(other) if len(other) else other
         changes = {word: self.spellings[key] for word, key in zip(other, keys, strict=True) if key in self.spellings}
         return text.replace(list(changes), pl.Series(list(changes.values()), dtype=pl.String)) if changes else text
+
+    def has_known_word(self, texts: pl.Series) -> NDArray[np.bool_]:
+        """For each text, whether it has a word of the vocabulary. Numbers and signs do not count."""
+        words = [term for term in self.vocabulary if term[0].isalpha()]
+        return np.asarray(term_codes(texts, words, 1, recipe=self.recipe)[:, 0] > 0)
+
+    @property
+    def code_count(self) -> int:
+        """A category's codes lie below this."""
+        return FIRST_CODE + len(self.vocabulary) + self.buckets
 
     @property
     def width(self) -> int:
@@ -87,7 +107,8 @@ def encode(features: list[Feature], frame: pl.DataFrame) -> NDArray[np.float32]:
     for feature in features:
         values = frame[feature.name]
         if feature.type == "text":
-            codes = term_codes(values.cast(pl.String), feature.vocabulary, feature.length)
+            texts = values.cast(pl.String)
+            codes = term_codes(texts, feature.vocabulary, feature.length, feature.buckets, feature.recipe)
             slots[position : position + feature.length] = codes.T
             position += feature.length
             continue
@@ -110,4 +131,8 @@ def encode(features: list[Feature], frame: pl.DataFrame) -> NDArray[np.float32]:
 def _codes(feature: Feature, text: pl.Series) -> np.ndarray:
     text = feature.as_trained(text)
     codes = text.cast(pl.Enum(feature.vocabulary), strict=False).to_physical().cast(pl.Int32) + FIRST_CODE
+    unlisted = (codes.is_null() & text.is_not_null()).arg_true()
+    if feature.buckets and len(unlisted):
+        buckets = buckets_of(feature.folded(text.gather(unlisted)), feature.buckets)
+        codes = codes.scatter(unlisted, FIRST_CODE + len(feature.vocabulary) + buckets)
     return np.where(text.is_null().to_numpy(), MISSING_CODE, codes.fill_null(UNSEEN_CODE))

@@ -3,6 +3,7 @@
 import keyword
 import re
 import unicodedata
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -10,20 +11,32 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from headrace.datasets.keys import Keys
+from headrace.datasets.privacy import (
+    added_up,
+    blurred,
+    commonest_first,
+    find_owners,
+    held_numbers,
+    single_counts,
+    without_extremes,
+)
 from headrace.engines.blocks import Read, uniform_from
 from headrace.engines.engine import LOCAL
 from headrace.errors import HeadraceError
 from headrace.formats.tables.columns import Column
 from headrace.formats.tables.typed import TypedTable
 from headrace.formats.tables.typed_blocks import TableBlock
+from headrace.kinds.table.categories import fit_vocabulary
 from headrace.kinds.table.features import Feature, Slot, date_parts
-from headrace.kinds.table.terms import fit_terms
+from headrace.kinds.table.relevance import labels_by_row, ranked_by_relevance
+from headrace.kinds.table.terms import RECIPE, fit_terms
 
-MAX_VOCABULARY = 50_000
 SAMPLE_CELLS = 8_000_000
 _QUANTILES = 64
 _MAX_COUNTED = 1_000_000
 _SAMPLE_CHARACTERS = 20_000_000
+_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -36,30 +49,72 @@ class _Summary:
     high: float = -np.inf
 
 
-def fit_features(table: TypedTable, names: list[str], training: Read) -> tuple[list[Feature], list[str]]:
-    """Fit on the rows in the mask `training`. Returns the features, and the names of columns that never vary."""
+@dataclass(frozen=True)
+class _Sample:
+    """What is known of the sampled training rows, beside their cells."""
+
+    owners: Keys
+    labels: pl.DataFrame | None  # from `labels_by_row`
+
+    @classmethod
+    def joined(cls, parts: list["_Sample"]) -> "_Sample":
+        starts = np.cumsum([0, *(len(part.owners) for part in parts)]).tolist()
+        labels = [
+            part.labels.with_columns(pl.col("row") + start)
+            for part, start in zip(parts, starts, strict=False)
+            if part.labels is not None
+        ]
+        return cls(np.concatenate([part.owners for part in parts]), pl.concat(labels) if labels else None)
+
+
+def fit_features(
+    table: TypedTable,
+    names: list[str],
+    training: Read,
+    group: str | None = None,
+    labels: Read | None = None,
+    public: Collection[str] = (),
+) -> tuple[list[Feature], list[str]]:
+    """Fit on the rows in the mask `training`. Returns the features, and the names of columns that never vary.
+
+    What is fitted travels in the model, so it follows the rules of `privacy`, for which `group` says whose each row
+    is. The statistics of the `public` columns, such as a series' time, are exact. `labels` rank the terms of texts.
+    """
     columns = [table.columns[name] for name in names]
     before = np.cumsum([0, *table.blocks.map(lambda block: np.count_nonzero(training(block)))]).tolist()
     rows = before.pop()
     share = min(1.0, max(20_000, min(200_000, SAMPLE_CELLS // max(1, len(columns)))) / max(1, rows))
+    owners = find_owners(table, names, group)
+    has_text = any(column.type == "text" for column in columns)
 
-    def summarise(placed: tuple[TableBlock, int]) -> list[_Summary]:
+    def summarise(placed: tuple[TableBlock, int]) -> tuple[_Sample, list[_Summary]]:
         block, start = placed
-        frame = block.frame(names).filter(training(block))
+        chosen = training(block)
+        frame = block.frame([*names, *owners.columns]).filter(chosen)
+        keys = owners.keys(frame, np.arange(start, start + frame.height))
         sampled = np.flatnonzero(uniform_from(start, frame.height) < share)
-        return [_fitter(column).summarise(frame[column.name], sampled) for column in columns]
+        sampled_labels = labels_by_row(labels(block)[chosen][sampled]) if labels and has_text else None
+        summaries = [_fitter(column).summarise(frame[column.name], keys, sampled) for column in columns]
+        return _Sample(keys[sampled], sampled_labels), summaries
 
-    fitters, missing = [_fitter(each)() for each in columns], np.zeros(len(columns), np.int64)
-    for summaries in table.blocks.engine.map(summarise, list(zip(table.blocks.each, before, strict=True)), "fitting"):
-        missing += [each.missing for each in summaries]
+    fitters = [_fitter(column)() for column in columns]
+    missing = np.zeros(len(columns), np.int64)
+    samples = []
+    placed_blocks = list(zip(table.blocks.each, before, strict=True))
+    for block_sample, summaries in table.blocks.engine.map(summarise, placed_blocks, "fitting"):
+        samples.append(block_sample)
+        missing += [summary.missing for summary in summaries]
         for fitter, summary in zip(fitters, summaries, strict=True):
             fitter.add(summary)
+    sample = _Sample.joined(samples)
 
     def finish(at: int) -> Feature | None:
         blank = int(missing[at])
-        return fitters[at].finish(
-            Feature(**asdict(columns[at]), missing_share=blank / max(1, rows)), rows - blank, rows
-        )
+        feature = Feature(**asdict(columns[at]), missing_share=blank / max(1, rows))
+        fitter = fitters[at]
+        if isinstance(fitter, _NumberFitter):
+            fitter.is_public = feature.name in public
+        return fitter.finish(feature, sample, rows - blank, rows)
 
     fitted = dict(zip(names, LOCAL.map(finish, range(len(names))), strict=True))
     kept = [each for each in fitted.values() if each]
@@ -68,11 +123,11 @@ def fit_features(table: TypedTable, names: list[str], training: Read) -> tuple[l
     return features, [name for name, found in fitted.items() if not found]
 
 
-def fit_sources(table: TypedTable, names: list[str], training: Read) -> list[Feature]:
+def fit_sources(table: TypedTable, names: list[str], training: Read, group: str | None = None) -> list[Feature]:
     """Columns that only formulas use. Prediction reads and checks them as it does features."""
     if not names:
         return []
-    fitted, constant = fit_features(table, names, training)
+    fitted, constant = fit_features(table, names, training, group)
     return [*fitted, *(Feature(**asdict(table.columns[name]), unseen_share=1, missing_share=1) for name in constant)]
 
 
@@ -105,106 +160,140 @@ def signature_names(columns: list[str]) -> list[str]:
 
 class _NumberFitter:
     def __init__(self) -> None:
+        self.is_public = False
         self._samples: list[NDArray[np.float64]] = []
-        self._low, self._high = np.inf, -np.inf
+        self._low = np.inf
+        self._high = -np.inf
 
     @staticmethod
-    def summarise(values: pl.Series, sampled: NDArray[np.intp]) -> _Summary:
-        sample = values.gather(sampled).drop_nulls().to_numpy()
+    def summarise(values: pl.Series, owners: Keys, sampled: NDArray[np.intp]) -> _Summary:
         extremes: Any = (values.min(), values.max()) if values.count() else ()
-        return _Summary(values.null_count(), sample, *extremes)
+        return _Summary(values.null_count(), values.gather(sampled).to_numpy(), *extremes)
 
     def add(self, summary: _Summary) -> None:
         self._samples.append(summary.content)
-        self._low, self._high = min(self._low, summary.low), max(self._high, summary.high)
+        self._low = min(self._low, summary.low)
+        self._high = max(self._high, summary.high)
 
-    def finish(self, fitted: Feature, present: int, rows: int) -> Feature | None:
+    def finish(self, fitted: Feature, sample: _Sample, present: int, rows: int) -> Feature | None:
         if self._low > self._high or (self._low == self._high and present == rows):
             return None
-        sample = np.concatenate(self._samples)
-        if not len(sample) or sample.min() == sample.max():
-            sample = np.append(sample, [self._low, self._high])
+        numbers = np.concatenate(self._samples)
+        owners = sample.owners[~np.isnan(numbers)]
+        numbers = numbers[~np.isnan(numbers)]
+        if not len(numbers) or numbers.min() == numbers.max():
+            numbers = np.append(numbers, [self._low, self._high])
+            owners = np.append(owners, np.zeros(2, np.uint64))
         if fitted.type == "date":
-            parts = date_parts(sample, fitted.date_order).items()
-            slots = [_fit_slot(part, each) for at, (part, each) in enumerate(parts) if not at or np.ptp(each)]
-            return replace(fitted, dtype="float64", slots=slots)
-        slot = _fit_slot("value", sample)
+            return replace(fitted, dtype="float64", slots=self._date_slots(numbers, owners, fitted))
+        slot = self._slot("value", numbers, owners)
         # float32 keeps seven digits: too few for values that lie close together far from zero.
         fine = abs(slot.center) < 1e4 * slot.scale and slot.scale > 1e-30 and max(-self._low, self._high) < 1e30
         return replace(fitted, dtype="float32" if fine else "float64", slots=[slot])
 
+    def _date_slots(self, seconds: NDArray[np.float64], owners: Keys, fitted: Feature) -> list[Slot]:
+        """A slot for the whole date, and one for each of its parts that varies."""
+        parts = date_parts(seconds, fitted.date_order)
+        whole, *others = parts
+        slots = [self._slot(whole, parts[whole], owners)]
+        slots += [self._slot(part, parts[part], owners) for part in others if np.ptp(parts[part])]
+        if whole == "time" and not np.ptp(parts["hour"]):  # decoding takes the time of day from the center
+            slots[0] = replace(slots[0], center=float(slots[0].center // _DAY * _DAY + seconds[0] % _DAY))
+        return slots
 
-def _fit_slot(part: str, sample: NDArray[np.float64]) -> Slot:
-    """The median, and a spread that a few wild values cannot inflate."""
-    ordered = np.sort(sample)
-    center, cut = float(ordered[len(ordered) // 2]), (len(ordered) + 900) // 1_000
-    spread = np.clip(ordered, ordered[cut], ordered[-1 - cut]) - center
-    if not spread.any():
-        spread = ordered - center
-    largest = float(np.abs(spread).max())
-    scale = largest * float((spread / largest).std()) if largest else 1.0
-    # Where one value fills most of a column (zero, often), quantiles of the rest say more.
+    def _slot(self, part: str, numbers: NDArray[np.float64], owners: Keys) -> Slot:
+        ordered = np.sort(numbers)
+        center = float(ordered[len(ordered) // 2])
+        quantiles = _quantiles(ordered, center)
+        if self.is_public:
+            return Slot(part, center, _spread(ordered, ordered, center), quantiles.tolist())
+        held = held_numbers(numbers, owners)
+        scale = _spread(ordered, without_extremes(held), center)
+        return Slot(part, float(blurred([center], held)[0]), scale, np.sort(blurred(quantiles, held)).tolist())
+
+
+def _quantiles(ordered: NDArray[np.float64], center: float) -> NDArray[np.float64]:
+    """Where one value fills most of a column (zero, often), quantiles of the rest say more."""
     others = ordered[ordered != center]
     if 0 < len(others) < len(ordered) / 2:
         ordered = np.sort(np.append(others, center))
-    quantiles = ordered[np.linspace(0, len(ordered) - 1, _QUANTILES + 1).round().astype(int)]
-    return Slot(part, center, scale or 1.0, quantiles.tolist())
+    return ordered[np.linspace(0, len(ordered) - 1, _QUANTILES + 1).round().astype(int)]
+
+
+def _spread(ordered: NDArray[np.float64], usual: NDArray[np.float64], center: float) -> float:
+    """A standard deviation that a few wild values cannot inflate, nor any beyond the `usual` ones.
+
+    It is rounded, since a column of zeros and one other number would otherwise give that number away.
+    """
+    cut = (len(ordered) + 900) // 1_000
+    distances = ordered.clip(ordered[cut], ordered[-1 - cut]).clip(usual[0], usual[-1]) - center
+    digits = 2
+    if not np.ptp(distances):
+        distances = ordered - center
+        digits = 1
+    largest = float(np.abs(distances).max())
+    deviation = largest * float((distances / largest).std()) if largest else 0.0
+    return float(f"{deviation:.{digits}g}") or 1.0
 
 
 class _CategoryFitter:
-    _SCHEMA = pl.Schema({"word": pl.String(), "count": pl.Int64()})
-
     def __init__(self) -> None:
-        self._counts = [pl.DataFrame(schema=self._SCHEMA)]
+        self._counts: list[pl.DataFrame] = []
         self._waiting = 0
 
-    @classmethod
-    def summarise(cls, values: pl.Series, sampled: NDArray[np.intp]) -> _Summary:
-        return _Summary(values.null_count(), values.drop_nulls().alias("word").value_counts().cast(cls._SCHEMA))
+    @staticmethod
+    def summarise(values: pl.Series, owners: Keys, sampled: NDArray[np.intp]) -> _Summary:
+        return _Summary(values.null_count(), added_up(single_counts(values, owners)).cast({"value": pl.String}))
 
     def add(self, summary: _Summary) -> None:
         self._counts.append(summary.content)
         self._waiting += summary.content.height
         if self._waiting > _MAX_COUNTED or len(self._counts) > 100:
-            merged = self._merged()
-            self._counts = [_most_common(merged, _MAX_COUNTED // 2) if merged.height > _MAX_COUNTED else merged]
+            counts = added_up(pl.concat(self._counts))
+            if counts.height > _MAX_COUNTED:
+                counts = commonest_first(counts).head(_MAX_COUNTED // 2)
+            self._counts = [counts]
             self._waiting = 0
 
-    def finish(self, fitted: Feature, present: int, rows: int) -> Feature | None:
-        if (counts := self._merged()).height < (2 if present == rows else 1):
+    def finish(self, fitted: Feature, sample: _Sample, present: int, rows: int) -> Feature | None:
+        counts = added_up(pl.concat(self._counts))
+        if counts.height < (2 if present == rows else 1):
             return None
-        common = _most_common(counts, MAX_VOCABULARY)
-        if common.height > 100:  # words met once stand in for those that the model will meet for the first time
-            common = common.head(max(100, (common["count"] > 1).sum()))  # type: ignore[arg-type]
-        met_again = int(common["count"].filter(common["count"] > 1).sum())
-        return replace(fitted, vocabulary=common["word"].to_list(), unseen_share=(present - met_again) / rows)
-
-    def _merged(self) -> pl.DataFrame:
-        return pl.concat(self._counts).group_by("word").sum()
-
-
-def _most_common(counts: pl.DataFrame, limit: int) -> pl.DataFrame:
-    return counts.sort(["count", "word"], descending=[True, False]).head(limit)
+        return fit_vocabulary(fitted, counts, present, rows)
 
 
 class _TextFitter:
     def __init__(self) -> None:
-        self._sample = pl.Series(dtype=pl.String)
+        self._texts = pl.DataFrame(schema={"row": pl.Int64, "text": pl.String})  # rows are numbered within the sample
+        self._sampled = 0
         self._every = 1  # of the sampled rows, so that long texts are thinned evenly
 
     @staticmethod
-    def summarise(values: pl.Series, sampled: NDArray[np.intp]) -> _Summary:
+    def summarise(values: pl.Series, owners: Keys, sampled: NDArray[np.intp]) -> _Summary:
         return _Summary(values.null_count(), values.gather(sampled).cast(pl.String))
 
     def add(self, summary: _Summary) -> None:
-        self._sample.append(summary.content.gather_every(self._every).drop_nulls())
-        while self._sample.str.len_bytes().cast(pl.Int64).sum() > _SAMPLE_CHARACTERS and len(self._sample) > 1_000:
-            self._sample, self._every = self._sample.gather_every(2), 2 * self._every
+        rows = self._sampled + np.arange(len(summary.content))
+        self._sampled += len(rows)
+        added = pl.DataFrame({"row": rows, "text": summary.content}).gather_every(self._every).drop_nulls()
+        self._texts = pl.concat([self._texts, added])
+        while self._characters() > _SAMPLE_CHARACTERS and self._texts.height > 1_000:
+            self._texts = self._texts.gather_every(2)
+            self._every *= 2
 
-    def finish(self, fitted: Feature, present: int, rows: int) -> Feature | None:
-        if self._sample.n_unique() < (2 if present == rows else 1):
+    def _characters(self) -> int:
+        return int(self._texts["text"].str.len_bytes().cast(pl.Int64).sum())
+
+    def finish(self, fitted: Feature, sample: _Sample, present: int, rows: int) -> Feature | None:
+        texts = self._texts["text"]
+        if texts.n_unique() < (2 if present == rows else 1):
             return None
-        vocabulary, rarity, length = fit_terms(self._sample)
-        if not vocabulary:
+        vocabulary, rarity, length = fit_terms(texts, sample.owners[self._texts["row"].to_numpy()])
+        if not rarity:
             raise HeadraceError(f"text column '{fitted.name}' has no word that occurs in two training rows.")
-        return replace(fitted, vocabulary=vocabulary, rarity=rarity, length=length)
+        buckets = len(rarity) - len(vocabulary)
+        feature = replace(fitted, vocabulary=vocabulary, rarity=rarity, length=length, buckets=buckets, recipe=RECIPE)
+        if sample.labels is None:
+            return feature
+        places = self._texts.select("row").with_row_index("place")
+        return ranked_by_relevance(feature, texts, sample.labels.join(places, "row").select("label", row="place"))

@@ -2,7 +2,7 @@
 
 A number comes as itself and as ramps between its quantiles (a piecewise-linear encoding), which lets
 a small network find thresholds as trees do. Categories are one-hot, or embedded when they are many.
-A text is the sum of its terms' embeddings, weighted as in TF-IDF.
+A text is the sum of its terms' embeddings, weighted as in TF-IDF and by how much each goes with the label.
 """
 
 from itertools import pairwise
@@ -12,7 +12,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from headrace.kinds.table.features import FIRST_CODE, MISSING_CODE, UNSEEN_CODE, Feature, Slot
+from headrace.kinds.table.features import MISSING_CODE, UNSEEN_CODE, Feature, Slot
 
 _MAX_ONE_HOT = 64
 _EMBEDDING_WIDTH, _MAX_TEXT_WIDTH = 16, 128
@@ -45,7 +45,7 @@ def encode_slots(stored: Any, features: list[Feature], rows: int, units: int = 1
             parts.append(_embed_terms(stored[..., position : position + feature.length], feature, units))
             position += feature.length
         if feature.is_category:
-            size = FIRST_CODE + len(feature.vocabulary)
+            size = feature.code_count
             if size > _MAX_ONE_HOT:
                 parts.append(_embed(ops.take(stored, position, axis=-1), size, feature.input))
             else:
@@ -89,12 +89,14 @@ def _embed(codes: Any, size: int, name: str) -> Any:
 
 
 def _embed_terms(stored: Any, feature: Feature, units: int) -> Any:
-    codes, rarity = ops.cast(stored, "int64"), np.array([0, *feature.rarity], np.float32)[:, None]
+    codes = ops.cast(stored, "int64")
+    by_code = np.array([0, *feature.rarity], np.float32)
+    by_code[1 : 1 + len(feature.emphasis)] *= feature.emphasis
     weigh = keras.layers.Embedding(
-        len(rarity), 1, weights=[rarity], trainable=False, dtype="float32", name=f"weigh_{feature.input}"
+        len(by_code), 1, weights=[by_code[:, None]], trainable=False, dtype="float32", name=f"weigh_{feature.input}"
     )
     width = int(np.clip(2 * units, _EMBEDDING_WIDTH, _MAX_TEXT_WIDTH))
-    embed = keras.layers.Embedding(len(rarity), width, dtype="float32", name=f"embed_{feature.input}")
+    embed = keras.layers.Embedding(len(by_code), width, dtype="float32", name=f"embed_{feature.input}")
     weights = weigh(codes)
     total = ops.sum(embed(codes) * weights, axis=-2)
     return total / ops.sqrt(ops.maximum(ops.sum(ops.square(weights), axis=-2), 1.0))

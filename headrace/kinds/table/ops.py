@@ -19,7 +19,7 @@ from headrace.formats.tables.dates import (
     orders_tried,
 )
 from headrace.formats.tables.markers import BOOLEAN_SPELLINGS
-from headrace.formats.tables.spelling import FOLDS, Rewrites
+from headrace.formats.tables.spelling import FOLDS
 from headrace.kinds.table.features import (
     FIRST_CODE,
     MISSING_CODE,
@@ -28,7 +28,7 @@ from headrace.kinds.table.features import (
     Feature,
     Slot,
 )
-from headrace.kinds.table.terms import SPACING, STEM_LETTERS, STEM_MARK
+from headrace.kinds.table.text_ops import buckets_of, lookup_table, normalised, rewritten, stripped, term_codes
 
 _NAN = np.float64("nan")
 
@@ -49,7 +49,7 @@ def columns_to_slots(module: Any, features: list[Feature], raw: dict[str, Any]) 
         blocks.append(_codes(module, categories, raw))
         names += [(each.name, 0) for each in categories]
     for feature in (each for each in features if each.type == "text"):
-        blocks.append(_term_codes(module, feature, raw[feature.input]))
+        blocks.append(term_codes(module, feature, raw[feature.input]))
         names += [(feature.name, number) for number in range(feature.length)]
     places = {name: position for position, name in enumerate(names)}
     order = [places[each.name, number] for each in features for number in range(each.width)]
@@ -75,10 +75,6 @@ def _standardise(values: Any, slots: list[Slot]) -> Any:
     return tf.cast(tf.where(tf.math.is_nan(values), _NAN, clipped), tf.float32)
 
 
-def _strip(text: Any) -> Any:
-    return tf.strings.regex_replace(text, r"^[\s\p{Z}]+|[\s\p{Z}]+$", "")
-
-
 def _codes(module: Any, features: list[Feature], raw: dict[str, Any]) -> Any:
     """One table serves all columns: a key is the column's number, then :WORD or ~FOLDED_FORM."""
     entries: dict[str, int] = {}
@@ -91,64 +87,55 @@ def _codes(module: Any, features: list[Feature], raw: dict[str, Any]) -> Any:
         keys |= {f":{word}": MISSING_CODE for word in feature.missing_texts}
         for key, code in keys.items():
             entries[f"{number}{unicodedata.normalize('NFD', key)}"] = entries[f"{number}{key}"] = code
-    with tf.init_scope():
-        pairs = tf.lookup.KeyValueTensorInitializer(list(entries), list(entries.values()), tf.string, tf.int32)
-        module.vocabulary = tf.lookup.StaticHashTable(pairs, -1)
+    table = lookup_table(module, "vocabulary", entries, tf.int32, -1)
     words = tf.stack([raw[each.input] for each in features], axis=-1)
     numbers = tf.constant([str(number) for number in range(len(features))])
-    codes = tf.ensure_shape(module.vocabulary.lookup(numbers + ":" + words), words.shape)
+    codes = tf.ensure_shape(table.lookup(numbers + ":" + words), words.shape)
     # Only the few words that are not known as they stand are looked at again.
     unknown = tf.where(codes < 0)
-    rest, columns = _strip(tf.gather_nd(words, unknown)), tf.gather(numbers, unknown[:, -1])
-    stripped = module.vocabulary.lookup(columns + ":" + rest)
-    folded = module.vocabulary.lookup(columns + "~" + _rewritten(tf.strings.lower(rest, "utf-8"), FOLDS))
+    columns = unknown[:, -1]
+    rest = stripped(tf.gather_nd(words, unknown))
+    folded = _folded(module, features, rest, columns)
+    by_word = table.lookup(tf.gather(numbers, columns) + ":" + rest)
+    by_form = table.lookup(tf.gather(numbers, columns) + "~" + folded)
+    mended = tf.where(by_word >= 0, by_word, by_form)
+    mended = tf.where(mended >= 0, mended, _unlisted_codes(features, folded, columns))
+    return tf.cast(tf.tensor_scatter_nd_update(codes, unknown, tf.reshape(mended, [-1])), tf.float32)
+
+
+def _folded(module: Any, features: list[Feature], words: Any, columns: Any) -> Any:
+    """`Feature.folded` of each word. `columns` has the number of each word's feature."""
+    lowered = tf.strings.lower(words, "utf-8")
+    normalises = [feature.recipe > 0 for feature in features]
+    if any(normalises):
+        lowered = tf.where(tf.gather(normalises, columns), normalised(module, words), lowered)
+    return rewritten(lowered, FOLDS)
+
+
+def _unlisted_codes(features: list[Feature], folded: Any, columns: Any) -> Any:
+    """The code that each word gets if no vocabulary has it."""
     # A boolean that is neither true nor false is missing, as a number that is none is.
-    otherwise = tf.gather(
-        [MISSING_CODE if each.type == "boolean" else UNSEEN_CODE for each in features], unknown[:, -1]
-    )
-    found = tf.where(stripped >= 0, stripped, tf.where(folded >= 0, folded, otherwise))
-    return tf.cast(tf.tensor_scatter_nd_update(codes, unknown, tf.reshape(found, [-1])), tf.float32)
-
-
-def _term_codes(module: Any, feature: Feature, text: Any) -> Any:
-    codes = {term: code for code, term in enumerate(feature.vocabulary, 1)}
-    codes = {unicodedata.normalize("NFD", term): code for term, code in codes.items()} | codes
-    with tf.init_scope():
-        pairs = tf.lookup.KeyValueTensorInitializer(list(codes), list(codes.values()), tf.string, tf.int64)
-        setattr(module, f"terms_{feature.input}", table := tf.lookup.StaticHashTable(pairs, 0))
-    text = tf.where(tf.reduce_any(_strip(text)[:, None] == feature.missing_texts, axis=1), "", text)
-    text = tf.strings.regex_replace(text, r"\x00", " ")  # `lower` would end there
-    split = tf.compat.v1.string_split(_rewritten(tf.strings.lower(text, "utf-8"), SPACING), " ")
-    words, rows = split.values, split.indices[:, 0]
-    is_long, is_pair = tf.strings.length(words, unit="UTF8_CHAR") >= STEM_LETTERS, rows[1:] == rows[:-1]
-    stems = tf.strings.substr(words[is_long], 0, STEM_LETTERS, unit="UTF8_CHAR") + STEM_MARK
-    found = table.lookup(tf.concat([words, stems, (words[:-1] + " " + words[1:])[is_pair]], 0))
-    rows = tf.concat([rows, rows[is_long], rows[1:][is_pair]], 0)
-    # One number for each row and term, so that a single sort puts every row's rarest terms first.
-    size = len(feature.vocabulary) + 1
-    keys = tf.sort(tf.unique(rows * size + size - 1 - found).y)
-    ragged = tf.RaggedTensor.from_value_rowids(
-        size - 1 - keys % size, keys // size, tf.size(text, tf.int64), validate=False
-    )
-    return tf.cast(ragged.to_tensor(shape=[None, feature.length]), tf.float32)
+    codes = tf.gather([MISSING_CODE if feature.type == "boolean" else UNSEEN_CODE for feature in features], columns)
+    if not any(feature.buckets for feature in features):
+        return codes
+    buckets = tf.gather(np.array([feature.buckets for feature in features], np.int64), columns)
+    first_bucket = tf.gather([FIRST_CODE + len(feature.vocabulary) for feature in features], columns)
+    hashed = first_bucket + tf.cast(buckets_of(folded, tf.maximum(buckets, 1)), tf.int32)
+    return tf.where(buckets > 0, hashed, codes)
 
 
 def parse_dates(text: Any, order: DateOrder) -> Any:
     """Seconds since 1970, NaN for what is not a date."""
-    lowered = tf.strings.lower(_strip(text))
+    lowered = tf.strings.lower(stripped(text))
     if order == "time":
         return _parse(lowered, order)
-    lowered = _rewritten(lowered, REWRITES)
+    lowered = rewritten(lowered, REWRITES)
     readings = [_parse(lowered, each) for each in orders_tried(order)]
     for form, unit, zero in COUNTS:
         fits = tf.strings.regex_full_match(lowered, form)
         counted = tf.strings.to_number(tf.where(fits, lowered, "0"), tf.float64) * unit + zero
         readings.append(tf.where(fits, tf.round(counted * 1e3) / 1e3, _NAN))
     return reduce(lambda found, other: tf.where(tf.math.is_nan(found), other, found), readings)
-
-
-def _rewritten(text: Any, rewrites: Rewrites) -> Any:
-    return reduce(lambda done, rule: tf.strings.regex_replace(done, *rule), rewrites, text)
 
 
 def _parse(text: Any, order: DateOrder) -> Any:

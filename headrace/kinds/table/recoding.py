@@ -12,7 +12,7 @@ from headrace.errors import HeadraceError, listing
 from headrace.formats.tables.amounts import is_same_scale
 from headrace.kinds.kind import require_unchanged
 from headrace.kinds.table.decoding import by_feature
-from headrace.kinds.table.features import FIRST_CODE, SLOT_LIMIT, Feature, encode, slot_count
+from headrace.kinds.table.features import FIRST_CODE, SLOT_LIMIT, UNSEEN_CODE, Feature, encode, slot_count
 from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.reporting import CONSTANT
 
@@ -56,8 +56,8 @@ def recoded(
     for rows in (slice(start, start + size) for start in range(0, len(stored), size)):
         own = {feature.name: (feature, slots) for feature, slots in by_feature(now, stored[rows])}
         for feature, slots in by_feature(wanted, result[rows]):
-            if texts is not None and feature.type == "text":
-                slots[:] = encode([feature], texts[rows])
+            if texts is not None and feature.type in ("text", "category"):
+                slots[:] = encode([feature], texts[feature.name][rows].cast(pl.String).to_frame())
             else:
                 slots[:] = _converted(*own[feature.name], feature)
     return np.asarray(result)
@@ -66,7 +66,8 @@ def recoded(
 def _converted(feature: Feature, slots: np.ndarray, wanted: Feature) -> np.ndarray:
     if feature.is_category:
         codes = encode([wanted], pl.DataFrame([pl.Series(wanted.name, feature.vocabulary, pl.String)]))
-        return np.append(np.arange(FIRST_CODE), codes)[slots.astype(np.int64)]
+        by_code = np.concatenate([np.arange(FIRST_CODE), codes.ravel(), np.full(feature.buckets, UNSEEN_CODE)])
+        return by_code[slots.astype(np.int64)]
     values = {each.part: slots[:, at] * np.float64(each.scale) + each.center for at, each in enumerate(feature.slots)}
     scaled = np.stack([(values[each.part] - each.center) / each.scale for each in wanted.slots], axis=1)
     return np.asarray(scaled.clip(-SLOT_LIMIT, SLOT_LIMIT))

@@ -1,7 +1,11 @@
 """Free text as terms: its words, their first letters, and pairs of neighbouring words.
 
-A row is stored as the codes of its distinct terms, the rarest first, and zeros after them. `ops` does the same inside
-exported models.
+A row is stored as the codes of its terms, the lowest first, and zeros after them. The vocabulary begins with the terms
+that go with the label (see `relevance`), so those are what a long text keeps. Codes beyond the vocabulary are the `buckets` of rare
+terms. A term that is repeated in a text is stored several times. `text_ops` does the same inside exported models.
+
+Recipe 0, which earlier datasets and models have, only lowers the case, stores each term once, and keeps the highest
+codes.
 """
 
 from collections.abc import Iterator
@@ -9,51 +13,99 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from headrace.datasets.keys import Keys
+from headrace.datasets.privacy import IS_COMMON, MIN_ROWS, added_up, commonest_first, single_counts
 from headrace.formats.tables.spelling import Rewrites, rewritten
+from headrace.kinds.table.buckets import bucket_count, buckets_of
+from headrace.kinds.table.letters import normalised
 
+RECIPE = 1
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-# For lower-case text. Each character of a script without spaces is a word, and so is an emoji or a sign such as ? or €.
-SPACING: Rewrites = [
-    (r"['’\p{Cf}\x{fe0f}]", ""),
-    (rf"([{UNSPACED}\p{{So}}\p{{Sc}}!?%])", r" \1 "),
-    (r"[^\p{L}\p{M}\p{N}\p{So}\p{Sc}!?%]+", " "),
-]
-STEM_LETTERS, STEM_MARK = 4, "-"
+STEM_LETTERS = 4
+STEM_MARK = "-"
+REPEATS = (1, 4, 16)  # a term is stored once for each of these numbers of times that it reaches
 MAX_TERMS = 50_000
-MAX_TERMS_EACH = 512
+MAX_TERMS_EACH = 1_024
+_MIN_TERMS_EACH = 16
+_TEXTS_MEASURED = 2_000
 _CHARACTERS_AT_ONCE = 2_000_000
 
 
-def _terms(texts: pl.Series) -> Iterator[pl.DataFrame]:
-    """Each row's distinct terms, for a few rows at a time."""
+def spacing(recipe: int) -> Rewrites:
+    """The rules that leave spaces between the words of a lower-case text, and nothing else.
+
+    Each character of a script without spaces is a word, and so is an emoji or a sign such as ? or €.
+    """
+    its_marks = r"\p{M}*" if recipe else ""
+    return [
+        (r"['’\p{Cf}\x{fe0f}]", ""),
+        (rf"([{UNSPACED}\p{{So}}\p{{Sc}}!?%]{its_marks})", r" \1 "),
+        (r"[^\p{L}\p{M}\p{N}\p{So}\p{Sc}!?%]+", " "),
+    ]
+
+
+def _terms(texts: pl.Series, recipe: int) -> Iterator[pl.DataFrame]:
+    """Each `row`'s distinct terms, with the `times` that it has each `term`, for a few rows at a time."""
     rows = texts.alias("text").to_frame().with_row_index("row")
     part = texts.str.len_bytes().fill_null(0).cast(pl.Int64).cum_sum().alias("part") // _CHARACTERS_AT_ONCE
-    row, term = pl.col("row"), pl.col("term")
+    row = pl.col("row")
+    term = pl.col("term")
     for some in rows.with_columns(part).partition_by("part"):
-        spaced = rewritten(some["text"].str.to_lowercase(), SPACING)
+        lowered = normalised(some["text"]) if recipe else some["text"].str.to_lowercase()
+        spaced = rewritten(lowered, spacing(recipe))
         words = some.select(row, term=spaced.str.split(" ")).explode("term").filter(term != "")
         stems = words.filter(term.str.len_chars() >= STEM_LETTERS)
         stems = stems.select(row, term.str.head(STEM_LETTERS) + STEM_MARK)
         pairs = words.select(row, term=pl.when(row == row.shift(-1)).then(term + " " + term.shift(-1))).drop_nulls()
-        yield pl.concat([words, stems, pairs]).unique()
+        yield pl.concat([words, stems, pairs]).group_by("row", "term").len("times")
 
 
-def fit_terms(texts: pl.Series) -> tuple[list[str], list[float], int]:
-    """The vocabulary, commonest first; each term's inverse document frequency; and how many terms a row keeps."""
-    counts = pl.DataFrame(schema={"term": pl.String, "count": pl.UInt32})
-    counts = pl.concat([counts, *(each["term"].value_counts() for each in _terms(texts))]).group_by("term").sum()
-    counts = counts.filter(pl.col("count") > 1).sort(["count", "term"], descending=[True, False]).head(MAX_TERMS)
-    vocabulary = counts["term"].to_list()
-    lengths = np.count_nonzero(term_codes(texts[:: 1 + len(texts) // 5_000], vocabulary, MAX_TERMS_EACH), axis=1)
-    rarity = 1 + np.log((1 + len(texts)) / (1 + counts["count"].to_numpy()))
-    return vocabulary, rarity.round(3).tolist(), max(16, int(np.quantile(np.append(lengths, 0), 0.99)))
-
-
-def term_codes(texts: pl.Series, vocabulary: list[str], length: int) -> np.ndarray:
+def coded_terms(texts: pl.Series, vocabulary: list[str], buckets: int, recipe: int) -> Iterator[pl.DataFrame]:
+    """A `row` and a `code` for each term that is stored, with a `repeat` that numbers the copies of a term."""
     known = pl.DataFrame({"term": pl.Series(vocabulary, dtype=pl.String)}).with_row_index("code", 1)
+    for terms in _terms(texts, recipe):
+        coded = terms.join(known, "term", "left")
+        rare = coded["code"].is_null().arg_true()
+        if buckets and len(rare):
+            codes = 1 + len(vocabulary) + buckets_of(coded["term"].gather(rare), buckets)
+            coded = coded.with_columns(coded["code"].scatter(rare, codes))
+        coded = coded.drop_nulls("code").group_by("row", "code").agg(pl.col("times").sum())
+        yield pl.concat(
+            coded.filter(pl.col("times") >= times).select("row", "code", repeat=pl.lit(repeat, pl.UInt8))
+            for repeat, times in enumerate(REPEATS if recipe else (1,))
+        )
+
+
+def term_codes(texts: pl.Series, vocabulary: list[str], length: int, buckets: int = 0, recipe: int = 0) -> np.ndarray:
+    """The stored form of the texts, with `length` codes for each."""
     codes = np.zeros((len(texts), length), np.float32)
-    for terms in _terms(texts):
-        found = terms.join(known, "term").sort(["row", "code"], descending=[False, True])
-        found = found.with_columns(place=pl.int_range(pl.len()).over("row")).filter(pl.col("place") < length)
-        codes[found["row"].to_numpy(), found["place"].to_numpy()] = found["code"].to_numpy()
+    for terms in coded_terms(texts, vocabulary, buckets, recipe):
+        ordered = terms.sort(["row", "code"], descending=[False, not recipe])
+        kept = ordered.with_columns(place=pl.int_range(pl.len()).over("row")).filter(pl.col("place") < length)
+        codes[kept["row"].to_numpy(), kept["place"].to_numpy()] = kept["code"].to_numpy()
     return codes
+
+
+def fit_terms(texts: pl.Series, owners: Keys | None = None) -> tuple[list[str], list[float], int]:
+    """The vocabulary, commonest first; a rarity for each of its terms and each bucket; and how many terms a row keeps.
+
+    `owners` has a key for each text. A rarity is an inverse document frequency. All buckets get the same, which tells
+    nothing of what is in them. If no term occurs in two texts, both lists are empty.
+    """
+    counts = _count_terms(texts, np.arange(len(texts), dtype=np.uint64) if owners is None else owners)
+    if not (counts["count"] > 1).any():
+        return [], [], 0
+    listed = commonest_first(counts.filter(IS_COMMON)).head(MAX_TERMS)
+    vocabulary = listed["value"].to_list()
+    buckets = bucket_count(counts, listed)
+    texts_with_code = np.append(listed["count"].to_numpy(), [min(MIN_ROWS, len(texts))] * buckets)
+    rarity = 1 + np.log((1 + len(texts)) / (1 + texts_with_code))
+    some_texts = texts[:: 1 + len(texts) // _TEXTS_MEASURED]
+    lengths = np.count_nonzero(term_codes(some_texts, vocabulary, MAX_TERMS_EACH, buckets, RECIPE), axis=1)
+    return vocabulary, rarity.round(3).tolist(), max(_MIN_TERMS_EACH, int(np.quantile(lengths, 0.99)))
+
+
+def _count_terms(texts: pl.Series, owners: Keys) -> pl.DataFrame:
+    """How many of the texts hold each term."""
+    parts = (single_counts(terms["term"], owners[terms["row"].to_numpy()]) for terms in _terms(texts, RECIPE))
+    return added_up(pl.concat(map(added_up, parts)))

@@ -7,7 +7,7 @@ import tensorflow as tf
 from headrace.kinds.encoding import MAX_TREE_CODES, TreeInput
 from headrace.kinds.table.features import UNSEEN_CODE, Feature
 
-_TERMS = 1_000  # of a text, the commonest get a column each
+_TERMS = 1_000  # of a text get a column each: those that go with the label, and then the commonest
 
 
 def tree_columns(stored: Any, features: list[Feature]) -> TreeInput:
@@ -15,15 +15,13 @@ def tree_columns(stored: Any, features: list[Feature]) -> TreeInput:
     plain, categorical, terms, position = list[int](), [], [], 0
     for feature in features:
         if feature.type == "text":
-            terms.append(
-                _presence(stored[:, position : position + feature.length], min(_TERMS, len(feature.vocabulary)))
-            )
+            terms.append(_presence(stored[:, position : position + feature.length], min(_TERMS, len(feature.rarity))))
         else:
             categorical += [len(plain)] if feature.is_category else []
             plain += range(position, position + feature.width)
         position += feature.width
     columns = tf.gather(stored, tf.constant(plain, tf.int32), axis=1) if terms else stored
-    if any(each.is_category and len(each.vocabulary) > MAX_TREE_CODES // 2 for each in features):
+    if any(each.is_category and each.code_count > MAX_TREE_CODES // 2 for each in features):
         is_rare = (columns >= MAX_TREE_CODES) & [at in categorical for at in range(len(plain))]
         columns = tf.where(is_rare, float(UNSEEN_CODE), columns)
     return TreeInput(tf.concat([columns, *terms], axis=1), None, tuple(categorical))

@@ -1,0 +1,139 @@
+"""What may be said of a table outside its dataset.
+
+Models, profiles and reports travel further than the data. They name a value only if `MIN_ROWS` rows hold it, and give
+any other number rounded. Rows are counted by their owners, so that copies of a row, or one customer's rows, count once.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike, NDArray
+
+from headrace.datasets.keys import Keys
+from headrace.datasets.rows import hash_cells
+from headrace.formats.tables.typed import TypedTable
+
+MIN_ROWS = 5
+
+_ROWS_LOOKED_AT = 10_000
+_MANY_GROUPS = 100  # fewer are shops or machines, and a category that only some of them have is worth learning
+_MANY_VALUES = 20
+_COLUMNS_HASHED = 3
+_STEPS = np.array([1, 2, 5, 10])
+
+
+@dataclass(frozen=True)
+class Owners:
+    """Rows that are equal in these columns have one owner. With no columns, each row has its own."""
+
+    columns: list[str]
+
+    def keys(self, frame: pl.DataFrame, positions: np.ndarray) -> Keys:
+        """A key for each row's owner. `positions` are the rows' places in the table."""
+        if not self.columns:
+            return positions.astype(np.uint64)
+        keys = np.zeros(frame.height, np.uint64)
+        for name in self.columns:
+            keys += hash_cells(frame[name])
+        return keys
+
+
+def find_owners(table: TypedTable, names: Collection[str], group: str | None) -> Owners:
+    """The groups if there are many, and otherwise the rows that differ in the most varied of these columns.
+
+    Without a varied number, date or text, rows are equal by chance and not as copies, so each one counts.
+    """
+    if not names:
+        return Owners([])
+    first_rows = _first_rows(table, [*names, group] if group else list(names))
+    if group and first_rows[group].n_unique() >= _MANY_GROUPS:
+        return Owners([group])
+    variety = {name: first_rows[name].n_unique() for name in names}
+    measurements = [name for name in variety if not table.columns[name].is_category]
+    if all(variety[name] < _MANY_VALUES for name in measurements):
+        return Owners([])
+    return Owners(sorted(variety, key=lambda name: (-variety[name], name))[:_COLUMNS_HASHED])
+
+
+def _first_rows(table: TypedTable, names: list[str]) -> pl.DataFrame:
+    pieces = []
+    for rows, frame in table.frames(list(dict.fromkeys(names))):
+        pieces.append(frame.head(_ROWS_LOOKED_AT - rows.start))
+        if rows.stop >= _ROWS_LOOKED_AT:
+            break
+    return pl.concat(pieces)
+
+
+def single_counts(values: pl.Series, owners: Keys) -> pl.DataFrame:
+    """Each cell as a `value` with a `count` of one, ready for `added_up`.
+
+    `owners` has one of 64 bits set for each owner, so it takes no more room as counts are added up. Two owners may
+    share a bit, which can only make a value seem rarer than it is.
+    """
+    bits = np.uint64(1) << (owners % np.uint64(64))
+    cells = pl.DataFrame({"value": values, "owners": bits}).drop_nulls()
+    return cells.select("value", count=pl.lit(1, pl.Int64), owners="owners")
+
+
+def added_up(counts: pl.DataFrame) -> pl.DataFrame:
+    """The counts with one row for each value."""
+    return counts.group_by("value").agg(pl.col("count").sum(), pl.col("owners").bitwise_or())
+
+
+def commonest_first(counts: pl.DataFrame) -> pl.DataFrame:
+    return counts.sort(["count", "value"], descending=[True, False])
+
+
+OWNER_COUNT = pl.col("owners").bitwise_count_ones()
+IS_COMMON = OWNER_COUNT >= MIN_ROWS
+
+
+def common_values(values: pl.Series, owners: Keys) -> pl.DataFrame:
+    """The counts of the values that may be named, the commonest first."""
+    return commonest_first(added_up(single_counts(values, owners)).filter(IS_COMMON))
+
+
+def unlisted_share(listed: pl.DataFrame, cells: int) -> float:
+    """The share of new cells whose value will not be among the listed ones, by Good and Turing's estimate.
+
+    A value that only just made the list stands for those that only just missed it.
+    """
+    return 1 - int(listed.filter(OWNER_COUNT > MIN_ROWS)["count"].sum()) / max(1, cells)
+
+
+def held_numbers(numbers: NDArray[np.float64], owners: Keys) -> NDArray[np.float64]:
+    """The numbers in order, each as many times as it has owners."""
+    distinct = pl.DataFrame({"number": numbers, "owner": owners}).unique()
+    return np.sort(distinct["number"].to_numpy())
+
+
+def without_extremes(ordered: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The ordered numbers, less those at each end that are too few to be told of. At least `MIN_ROWS` remain."""
+    cut = int(np.clip((len(ordered) - MIN_ROWS) // 2, 0, MIN_ROWS - 1))
+    return ordered[cut : len(ordered) - cut]
+
+
+def blurred(statistics: ArrayLike, ordered: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Statistics of the `ordered` numbers, such as quantiles, in a form that gives no single one away.
+
+    A value that `MIN_ROWS` of the numbers share stays as it is. Any other is rounded to a step as wide as its
+    `MIN_ROWS` nearest neighbours lie apart. The extremes are left out, so that an outlier leaves no trace.
+    """
+    inner = without_extremes(ordered).astype(np.float64)
+    values = np.clip(np.asarray(statistics, np.float64), inner[0], inner[-1])
+    holders = np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values, "left")
+    first = np.clip(np.searchsorted(inner, values) - MIN_ROWS // 2, 0, max(0, len(inner) - MIN_ROWS))
+    last = np.minimum(first + MIN_ROWS, len(inner)) - 1
+    widths = inner[last] - inner[first]
+    steps = _round_steps(np.where(widths > 0, widths, np.abs(values) / 10))
+    rounded = [float(f"{number:.15g}") for number in np.round(values / steps) * steps + 0.0]  # 0.3, and not 0.3000…04
+    return np.where(holders >= MIN_ROWS, values, rounded)
+
+
+def _round_steps(widths: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For each width, the first of 1, 2, 5, 10, 20 and so on that is no smaller."""
+    widths = np.clip(widths, 1e-300, 1e307)
+    powers = 10 ** np.floor(np.log10(widths))
+    return np.asarray(powers * _STEPS[np.searchsorted(_STEPS[:-1], widths / powers)])
