@@ -89,8 +89,8 @@ class DatasetWriter(Appender, ExitStack):
             if self._destination.bucket and not apart:
                 delivered += [f"{split}/{file}" for shard in shards for file in shard.files]
         (self.folder / "shapes.json").write_text(json.dumps(manifest.shapes_as_json()))
-        # Without shards it is in the first format, which earlier releases read too.
-        content = manifest.dump() if self._shards else {"version": 1, **manifest.dump()}
+        # The earliest version that can hold it, so that earlier releases read it too. Shards came with the second.
+        content = {"version": 2 if self._shards else 1, **manifest.dump()}
         write_manifest(self.folder, "dataset", content, [self.folder / split for split in SPLITS], delivered)
         sizes = {split: "×".join(f"{size:,}" for size in each.features) for split, each in manifest.shapes.items()}
         events.summarize(", ".join(map(" ".join, sizes.items())))
