@@ -1,8 +1,9 @@
 """Free text as terms: its words, their first letters, and pairs of neighbouring words.
 
 A row is stored as the codes of its terms, the lowest first, and zeros after them. The vocabulary begins with the terms
-that go with the label (see `relevance`), so those are what a long text keeps. Codes beyond the vocabulary are the `buckets` of rare
-terms. A term that is repeated in a text is stored several times. `text_ops` does the same inside exported models.
+that go with the label (see `relevance`), so those are what a long text keeps. Codes beyond the vocabulary are the
+`buckets` of rare terms. A term that a text often repeats is stored more than once. `text_ops` does the same inside
+exported models.
 
 Recipe 0, which earlier datasets and models have, only lowers the case, stores each term once, and keeps the highest
 codes.
