@@ -104,11 +104,12 @@ def _exact(values: np.ndarray) -> list[Any]:
 def _flat(data: Any) -> list[Any]:
     if not isinstance(data, list):
         raise HeadraceError("'data' must be a list.")
-    while data and all(isinstance(each, list) for each in data):
-        if len({len(each) for each in data}) > 1:
+    values: list[Any] = data
+    while values and all(isinstance(inner, list) for inner in values):
+        if len({len(inner) for inner in values}) > 1:
             raise HeadraceError("the lists in 'data' differ in length.")
-        data = [value for each in data for value in each]
-    return data
+        values = [value for inner in values for value in inner]
+    return values
 
 
 def _check_values(values: list[Any], datatype: str, is_column: bool) -> None:

@@ -8,8 +8,7 @@ import math
 import numpy as np
 
 from headrace.errors import HeadraceError, count, listing
-from headrace.kinds.allowed_drift import allowing_drift as allowing_drift
-from headrace.kinds.allowed_drift import is_drift_allowed as is_drift_allowed
+from headrace.kinds.allowed_drift import is_drift_allowed
 from headrace.kinds.symptoms import FEWEST_ROWS, is_surely_above
 from headrace.kinds.table.drift import Tallies, foreign_share
 from headrace.kinds.table.features import Feature
@@ -94,8 +93,14 @@ def _rescaled(feature: Feature, tally: Tally) -> str:
     highest = usual_sizes.max()
     is_fraction = highest <= 100 and tally.largest <= min(1, highest / 50) and size < min(0.9, usual_size / 30)
     if has_left_range or is_fraction:
-        return f"holds numbers of about {size:.2g} where training had about {usual_size:.2g}, as if in another unit"
+        sizes = f"about {_rough(size)} where training had about {_rough(usual_size)}"
+        return f"holds numbers of {sizes}, as if in another unit"
     return ""
+
+
+def _rough(number: float) -> str:
+    """A number with two significant digits, such as 2,000."""
+    return f"{float(f'{number:.2g}'):,g}"
 
 
 def _foreign(feature: Feature, tally: Tally) -> str:
