@@ -9,6 +9,7 @@ import numpy as np
 
 from headrace import events
 from headrace.datasets.dataset import StoredDataset
+from headrace.datasets.privacy import MIN_ROWS
 from headrace.errors import HeadraceError, count
 from headrace.evaluation.comparison import Lead, paired_lead
 from headrace.evaluation.decision_rules import lost_rule
@@ -264,6 +265,8 @@ def _slices(
 ) -> Iterator[SliceScores]:
     for name, positions in slices_of(ours.split.rows([column]).to_series().gather(examples)):
         chosen = examples[positions]
+        if len(chosen) < MIN_ROWS:  # their figures would give their labels away
+            continue
         candidate, live = (each.terms(chosen).metrics().get(metric.name) if each else None for each in (ours, rival))
         judged = len(chosen) >= _FEWEST_IN_A_SLICE and candidate is not None
         yield SliceScores(value=name, examples=len(chosen), candidate=candidate, live=live, judged=judged)

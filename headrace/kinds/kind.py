@@ -256,10 +256,10 @@ class Kind(ABC, Generic[Info]):
 
     def figures(self, outcome: Outcome, model: Predictor) -> list[Figure]:
         """The figures of the report. By default, the outcome's."""
-        if (names := self.file_names(outcome.split)) is None:
+        if self.file_names(outcome.split) is None:
             return outcome.figures()
         tiles = [
-            (picture, caption, names[at])
+            (picture, caption, f"source row {outcome.split.source_rows[at]}")  # a file's name may be a person's
             for at, caption in outcome.mistakes(_SHOWN_MISTAKES).items()
             if (picture := self.picture(outcome.split, at))
         ]

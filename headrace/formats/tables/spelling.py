@@ -1,7 +1,6 @@
 """One value's spellings: what re-saving or retyping a cell changes, and its meaning does not depend on."""
 
 import re
-from collections.abc import Iterable
 
 import polars as pl
 
@@ -28,11 +27,3 @@ def rewritten(text: pl.Series, rewrites: Rewrites) -> pl.Series:
 
 def folded(text: pl.Series) -> pl.Series:
     return rewritten(text.str.to_lowercase(), FOLDS)
-
-
-def by_folded(words: Iterable[str]) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
-    listed = list(words)
-    for key, word in zip(folded(pl.Series(listed, dtype=pl.String)), listed, strict=True):
-        found.setdefault(key, []).append(word)
-    return found

@@ -83,8 +83,9 @@ class TableKind(Kind[TableManifest]):
         return changed
 
     def recode(self, split: Split, changed: TableManifest, path: Path) -> None:
-        has_text = len(split) and any(each.type == "text" for each in changed.features)
-        texts = split.to_polars()[0] if has_text else None
+        # The stored codes do not tell texts or rare categories.
+        needs_words = any(each.type == "text" or each.unseen_share for each in self.info.features)
+        texts = split.to_polars()[0] if needs_words and len(split) else None
         split.features = recoded(split.features, self.info.features, changed.features, texts, path)
 
     def encoding(self) -> "Encoding[TableManifest]":

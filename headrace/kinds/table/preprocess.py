@@ -80,15 +80,15 @@ def preprocess(
             arrays["weights"] = read_weights(table, roles.weight, labelled)
             require_some_weight(blocks, arrays["weights"], kept("splits"), roles.weight)
 
-        features, constant = fit_features(table, names, _is_training)
+        features, constant = fit_features(table, names, _is_training, roles.group, labels)
         left_out |= dict.fromkeys(constant, CONSTANT)
         _require_features(features, table, left_out)
         announce_columns(features, left_out)
         learnt, derive = [each.name for each in features], roles.formulas_for(names)
         used = roles.raw_columns(derive)
-        sources = fit_sources(table, [name for name in used if name not in learnt], _is_training)
+        sources = fit_sources(table, [name for name in used if name not in learnt], _is_training, roles.group)
 
-        profiler = Profiler(table, [*learnt, *used, roles.label])
+        profiler = Profiler(table, [*learnt, *used, roles.label], roles.group)
         first_cells = [sample[name].head(_ROWS_FOR_MARKS) for name in raw if name not in constant]
         marks = {} if split.rule.by == "time" else choose_mark_ranges(first_cells)
         leak_check = LeakCheck(label, features, labels, labelled, split.counts.sum(axis=0))
