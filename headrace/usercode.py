@@ -22,9 +22,18 @@ MODULE_PREFIX = "_headrace_user_"
 
 
 @cache
+def package_folders() -> tuple[str, ...]:
+    """Where packages are installed, including another environment's folder that is on Python's path."""
+    borrowed = [entry for entry in sys.path if os.path.basename(entry) == "site-packages" and os.path.isabs(entry)]
+    return (*site.getsitepackages(), site.getusersitepackages(), *borrowed)
+
+
+@cache
 def _libraries() -> tuple[str, ...]:
-    own = [*headrace.__path__, *getattr(find_spec("headrace.components"), "submodule_search_locations", ())]
-    folders = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"), *own)
+    own = list(headrace.__path__)
+    for package in ("headrace.components", "headrace.pipelines"):  # in a source folder, these lie beside the rest
+        own += getattr(find_spec(package), "submodule_search_locations", ())
+    folders = (*package_folders(), sysconfig.get_path("stdlib"), *own)
     return tuple(os.path.join(folder, "") for folder in folders)
 
 

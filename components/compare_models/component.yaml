@@ -172,7 +172,7 @@ root:
     tasks:
       compare-models:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-compare-models
         inputs:

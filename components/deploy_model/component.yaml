@@ -173,7 +173,7 @@ root:
     tasks:
       deploy-model:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-deploy-model
         inputs:

@@ -135,7 +135,7 @@ root:
     tasks:
       evaluate:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-evaluate
         inputs:

@@ -137,7 +137,7 @@ root:
     tasks:
       evaluate-folds:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-evaluate-folds
         inputs:

@@ -102,7 +102,7 @@ root:
     tasks:
       import-model:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-import-model
         inputs:

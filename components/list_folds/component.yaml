@@ -51,7 +51,7 @@ root:
     tasks:
       list-folds:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-list-folds
         inputs:

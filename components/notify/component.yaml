@@ -67,7 +67,7 @@ root:
     tasks:
       notify:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-notify
         inputs:

@@ -156,7 +156,7 @@ root:
     tasks:
       predict:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-predict
         inputs:

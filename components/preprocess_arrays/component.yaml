@@ -242,7 +242,7 @@ root:
     tasks:
       preprocess-arrays:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-preprocess-arrays
         inputs:

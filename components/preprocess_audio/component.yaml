@@ -226,7 +226,7 @@ root:
     tasks:
       preprocess-audio:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-preprocess-audio
         inputs:

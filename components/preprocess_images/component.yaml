@@ -218,7 +218,7 @@ root:
     tasks:
       preprocess-images:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-preprocess-images
         inputs:

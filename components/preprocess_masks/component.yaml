@@ -178,7 +178,7 @@ root:
     tasks:
       preprocess-masks:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-preprocess-masks
         inputs:

@@ -304,7 +304,7 @@ root:
     tasks:
       preprocess-series:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-preprocess-series
         inputs:

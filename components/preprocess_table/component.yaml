@@ -288,7 +288,7 @@ root:
     tasks:
       preprocess-table:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-preprocess-table
         inputs:

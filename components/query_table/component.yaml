@@ -135,7 +135,7 @@ root:
     tasks:
       query-table:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-query-table
         inputs:

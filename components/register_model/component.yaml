@@ -123,7 +123,7 @@ root:
     tasks:
       register-model:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-register-model
         inputs:

@@ -106,7 +106,7 @@ root:
     tasks:
       select-model:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-select-model
         inputs:

@@ -35,7 +35,7 @@ root:
     tasks:
       stop-if:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-stop-if
         inputs:

@@ -297,7 +297,7 @@ root:
     tasks:
       train:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-train
         inputs:

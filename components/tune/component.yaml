@@ -339,7 +339,7 @@ root:
     tasks:
       tune:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-tune
         inputs:

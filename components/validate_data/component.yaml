@@ -223,7 +223,7 @@ root:
     tasks:
       validate-data:
         cachingOptions:
-          enableCache: true
+          enableCache: false
         componentRef:
           name: comp-validate-data
         inputs:

@@ -46,7 +46,7 @@ class Declared(Component):
     def __init__(self, name: str, inputs: Iterable[Port], outputs: Iterable[Port]) -> None:
         self.name = self.summary = name
         self.inputs, self.outputs = {each.name: each for each in inputs}, {each.name: each for each in outputs}
-        self.preload, self.cache, self.returns_record = (), True, True
+        self.preload, self.cache, self.returns_record = (), None, True
         self.function = self.work
 
     def work(self, /, **arguments: Any) -> Any:

@@ -65,7 +65,7 @@ class Component:
     # From the arguments, the names of the inputs that it reads in their bucket, so that they are not downloaded.
     reads_in_place: Callable[[Mapping[str, Any]], Collection[str]] = staticmethod(lambda _: ())
 
-    def __init__(self, function: Callable[..., Any], preload: Sequence[str] = (), cache: bool = True) -> None:
+    def __init__(self, function: Callable[..., Any], preload: Sequence[str] = (), cache: bool | None = None) -> None:
         update_wrapper(self, function)
         self.function = function
         self.name: str = function.__name__
@@ -90,6 +90,11 @@ class Component:
 
     def __repr__(self) -> str:
         return f"<component {self.name}>"
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether it is one of Headrace's own Python components, which read only what their inputs declare."""
+        return str(self.function.__module__).startswith(("headrace.components.", "headrace.runtime."))
 
     @property
     def file(self) -> str:
@@ -199,13 +204,18 @@ def with_fields_as_inputs(function: Callable[..., Any]) -> Callable[..., Any]:
 @overload
 def component(function: Callable[..., Any], /) -> Component: ...
 @overload
-def component(*, preload: Sequence[str] = (), cache: bool = True) -> Callable[[Callable[..., Any]], Component]: ...
-def component(function: Callable[..., Any] | None = None, /, *, preload: Sequence[str] = (), cache: bool = True) -> Any:
+def component(
+    *, preload: Sequence[str] = (), cache: bool | None = None
+) -> Callable[[Callable[..., Any]], Component]: ...
+def component(
+    function: Callable[..., Any] | None = None, /, *, preload: Sequence[str] = (), cache: bool | None = None
+) -> Any:
     """Turn a typed function into a pipeline component.
 
     Args:
         preload: Slow modules that the function imports. A local run imports them once for all steps.
-        cache: False for a step with side effects, or one that reads what is not among its inputs.
+        cache: By default a result is reused only if Headrace could see all that the function read. True reuses it
+            even so, and False never does.
     """
     if function is None:
         return lambda decorated: Component(decorated, preload, cache)

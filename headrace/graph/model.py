@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from headrace.errors import HeadraceError, shorten
+from headrace.graph.command import Command
 from headrace.graph.component import Component, Port
 from headrace.graph.conditions import Condition
 from headrace.graph.faults import KeyPath, Place
@@ -43,20 +44,34 @@ class Step:
     when: tuple[Condition, ...] = ()
     loop: Loop | None = None
     at_exit: bool = False
-    cache: bool = True
+    cache: bool | None = None
 
     @property
     def is_cached(self) -> bool:
-        return self.cache and self.component.cache
+        """Whether neither the step nor its component has switched the cache off."""
+        return self.cache is not False and self.component.cache is not False
 
     @property
-    def is_reusable(self) -> bool:
-        """Whether an earlier result may stand for it. No cache sees what a step does at a Location."""
+    def is_trusted(self) -> bool:
+        """Whether the user has asked for the cache, and so vouches for whatever the step reads unseen."""
+        return bool(self.cache or self.component.cache)
+
+    @property
+    def why_never_reused(self) -> str | None:
+        """The reason why no earlier result may stand for it, or None if one may."""
         ports = self.component.inputs.values()
         has_location = any(
             isinstance(each.type, ValueType) and each.type.is_location and each.required for each in ports
         )
-        return self.is_cached and not (self.at_exit or has_location)
+        if self.at_exit or has_location or not self.is_cached:  # no cache sees what a step does at a Location
+            return "never cached"
+        if self.is_trusted or self.component.is_stock:
+            return None
+        if isinstance(self.component, Command):
+            return "a command, without `cache: true`"
+        if not self.component.outputs:  # so it runs for its side effects
+            return "no outputs, so never cached"
+        return None
 
     @property
     def references(self) -> list[Reference]:

@@ -132,11 +132,18 @@ def _inlined(outer: Step, base: Path, faults: Faults) -> list[Step]:
                 env=outer.env | inner.env,
                 secrets=outer.secrets | inner.secrets,
                 image=inner.image or outer.image,
-                cache=inner.cache and outer.cache,
+                cache=_nested_cache(inner.cache, outer.cache),
                 resources=Resources.model_construct(**outer.resources.given | inner.resources.given),
             )
         )
     return steps
+
+
+def _nested_cache(inner: bool | None, outer: bool | None) -> bool | None:
+    """The `cache` of a step inside a pipeline that is itself a step. If either says false, that holds."""
+    if inner is False or outer is False:
+        return False
+    return inner or outer
 
 
 def _rebased(value: Any, port: Port, own: Path, outer: Path) -> Any:

@@ -170,10 +170,10 @@ class StepSpec(Spec):
     image: str | None = Field(
         None, description="The step's image when it runs in a container: `base`, `cpu`, `gpu`, or an image's name."
     )
-    cache: bool = Field(
-        True,
-        description="`false` runs the step every time, both locally and on a platform. Use it for a step with side "
-        "effects.",
+    cache: bool | None = Field(
+        None,
+        description="By default a result is reused only if Headrace could see all that the step read, so a command "
+        "always runs. `true` reuses it even so, and `false` never does.",
     )
     resources: Resources = Field(
         Resources.model_construct(),

@@ -14,16 +14,16 @@ from headrace.graph.command import Command
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType, as_text
 from headrace.local.history import History
-from headrace.local.imports import Places, first_changed
+from headrace.local.imports import Places, code_files, first_changed
 from headrace.local.records import StepRecord
 from headrace.local.serialization import code_fingerprint
-from headrace.runtime.command_files import local_files
+from headrace.runtime.command_files import is_program, local_files
 from headrace.runtime.staging import fit_location
 from headrace.runtime.step import artifact_outputs
 from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
 from headrace.storage.locations import is_remote
 from headrace.storage.remote import list_remote
-from headrace.usercode import split_reference
+from headrace.usercode import is_users, split_reference
 
 # Keyed by "input:NAME", "code", "image" and the like. Each has an "id" for the key and a "label" for people.
 Ingredients = dict[str, dict[str, str]]
@@ -39,11 +39,11 @@ class Cache:
         """An earlier result for the record's key, or else the reason to run."""
         if not self._enabled:
             return None, "cache off"
-        if not step.is_reusable:
-            return None, "never cached"
+        if step.why_never_reused:
+            return None, step.why_never_reused
         objections = []
         for earlier in self._history.results(record.key):
-            objection = first_changed(earlier.imports, code) or _first_damaged(step, earlier)
+            objection = first_changed(earlier.imports, code, step.is_trusted) or _first_damaged(step, earlier)
             if objection is None:
                 return earlier, ""
             objections.append(objection)
@@ -108,7 +108,18 @@ def code_places(step: Step, arguments: dict[str, Any]) -> Places:
     named = (arguments[name] for name, kind in kinds.items() if kind.names_code(arguments[name]))
     files = [step.component.file, *(split_reference(each)[0] for each in named if not is_remote(each))]
     folders = [os.path.dirname(os.path.abspath(file)) for file in files]
+    if isinstance(step.component, Command) and step.component.base:
+        folders.append(str(step.component.base))
     return Places([*folders, os.getcwd()], [os.path.abspath(entry) for entry in sys.path])
+
+
+def users_code(step: Step, arguments: dict[str, Any], record: StepRecord) -> set[str]:
+    """The user's files of code that made a step's result."""
+    component = step.component
+    if isinstance(component, Command):
+        return {str(file) for file in local_files(component, is_own_image(step.image)) if is_program(file)}
+    files = code_files(record.imports, code_places(step, arguments))
+    return files | {component.file} if is_users(component.file) else files
 
 
 def output_fingerprint(step: Step, name: str, path: Path) -> str:

@@ -11,6 +11,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,8 @@ from headrace.memory import preload
 from headrace.runtime.forks import run_forked
 from headrace.runtime.masking import declaring, masking_output
 from headrace.runtime.messages import write_failure
+from headrace.runtime.read_watcher import ReadWatcher
+from headrace.runtime.reads import Reads
 from headrace.runtime.run_context import RUN_VARIABLE
 from headrace.runtime.staging import mounted, stage_inputs
 from headrace.runtime.step import execute, explain, output_paths
@@ -39,16 +42,16 @@ def run_job(channel: socket.socket, imports_since_ns: int) -> None:
     def send(event: events.Event) -> None:
         channel.sendall(json.dumps(event).encode() + b"\n")
 
-    def work(component: Component) -> events.Event:
+    def work(component: Component, read_watcher: ReadWatcher) -> events.Event:
         scratch = Path(job["scratch"])
         mounts = component.inputs if job["container"] else job["mounts"]
         arguments = stage_inputs(component, job["arguments"], Path(job["downloads"]), scratch, mounts)
         if job["container"] and isinstance(component, Command):
-            return _execute(*command_in_container(component, {**job, "arguments": arguments}), job, dict)
+            return _execute(*command_in_container(component, {**job, "arguments": arguments}), job, dict, read_watcher)
         if job["container"]:
             return run_in_container(component, {**job, "arguments": arguments}, send)
         with mounted(component, arguments, job["mounts"], scratch) as arguments:
-            return _execute(component, arguments, job, partial(watcher.stamps, imports_since_ns))
+            return _execute(component, arguments, job, partial(watcher.stamps, imports_since_ns), read_watcher)
 
     send({"event": "started", "pid": os.getpid()})
     with channel.makefile("rb") as reader:
@@ -80,9 +83,9 @@ def run_job_in_container() -> None:
     ignore_stale_bytecode()
     watcher = ImportWatcher()
 
-    def work(component: Component) -> events.Event:
+    def work(component: Component, read_watcher: ReadWatcher) -> events.Event:
         preload(component.preload)
-        return _execute(component, job["arguments"], job, partial(watcher.stamps, since_ns))
+        return _execute(component, job["arguments"], job, partial(watcher.stamps, since_ns), read_watcher)
 
     def send(event: events.Event) -> None:
         print(json.dumps(event), file=channel)
@@ -93,19 +96,24 @@ def run_job_in_container() -> None:
 
 
 def _execute(
-    component: Component, arguments: dict[str, Any], job: Job, stamps: Callable[[], dict[str, str]]
+    component: Component,
+    arguments: dict[str, Any],
+    job: Job,
+    stamps: Callable[[], dict[str, str]],
+    read_watcher: ReadWatcher,
 ) -> events.Event:
     def work() -> events.Event:
         team = Team.current()
         folder = Path(job["outputs"]) if team.is_chief else Path(job["scratch"], f"worker-{team.index}")
         with nullcontext() if team.is_chief else events.sending_to(events.print_event):
             values = execute(component, arguments, output_paths(component, folder), Path(job["checkpoints"]))
-        return {"event": "result", "values": values, "imports": stamps()}
+        reads = read_watcher.reads() if job["watch"] else Reads(unseen="was not watched")
+        return {"event": "result", "values": values, "imports": stamps(), "reads": asdict(reads)}
 
     return dict(run_forked(on_loopback(job["workers"], work), component)[0]) if job["workers"] > 1 else work()
 
 
-def _attempt(job: Job, work: Callable[[Component], events.Event], send: events.Sink) -> events.Event:
+def _attempt(job: Job, work: Callable[[Component, ReadWatcher], events.Event], send: events.Sink) -> events.Event:
     """Run the job, and return the event with its result or its error."""
 
     def send_and_log(event: events.Event) -> None:
@@ -121,8 +129,10 @@ def _attempt(job: Job, work: Callable[[Component], events.Event], send: events.S
     component = None
     with events.sending_to(send_and_log):
         try:
-            component = unpack(job["component"])
-            outcome = work(component)
+            read_watcher = ReadWatcher(Path(job["scratch"]))
+            with read_watcher.watching() if job["watch"] else nullcontext():
+                component = unpack(job["component"])
+                outcome = work(component, read_watcher)
         except BaseException as error:
             outcome = {"event": "error", "text": explain(error, component)}
             write_failure(outcome["text"])

@@ -103,6 +103,7 @@ def run_in_container(component: Component, job: dict[str, Any], send: events.Sin
             if file.startswith(SOUGHT) or any(map(Path(file).is_relative_to, folders))
         }
         outcome["imports"] = own
+        outcome["reads"]["paths"] = []  # besides its inputs and its code, it could read only its image
     return dict(outcome)
 
 

@@ -2,24 +2,25 @@
 
 import json
 import os
-import site
 import sys
 import sysconfig
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import asdict, dataclass
+from functools import cache, partial
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from headrace.errors import HeadraceError
+from headrace.runtime.reads import Reads
 from headrace.storage.fingerprint import fingerprint_file
-from headrace.usercode import is_users
+from headrace.usercode import is_users, package_folders
 
 _INSTALLED = "installed:"
 SOUGHT = "sought:"  # before a module's name. Its stamp lists the folders that did not have it
 _PLACES = "places"
+_READS = "reads"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Places:
 
     def stamp(self) -> dict[str, str]:
         return {_PLACES: json.dumps([self.folders, self.path])}
+
+    def moved_to(self, now: "Places", path: str) -> list[str]:
+        """Where a path would lie in a copy of the project that has the places `now`. It is empty if nothing moved."""
+        moves = [(old, new) for old, new in zip(self.folders, now.folders, strict=False) if old != new]
+        return [os.path.normpath(os.path.join(new, os.path.relpath(path, old))) for old, new in moves]
 
 
 class ImportWatcher:
@@ -60,11 +66,10 @@ class ImportWatcher:
 
         A file written after `since_ns` may differ from what was loaded, so its stamp never matches.
         """
-        libraries = (*site.getsitepackages(), site.getusersitepackages())
         stamps, files = {}, set(filter(is_users, list(self._files)))
         for name, module in list(sys.modules.items()):
             if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
-                if not file.startswith(libraries):
+                if not file.startswith(package_folders()):
                     files.add(file)
                 elif "." not in name:
                     stamps[file] = _stamp(file, installed=True)
@@ -80,16 +85,31 @@ class ImportWatcher:
         return stamps
 
 
-def first_changed(stamps: dict[str, str], now: Places) -> str | None:
+def stamp_reads(reads: Reads) -> dict[str, str]:
+    """What a step read by itself, as one more of its stamps."""
+    return {_READS: json.dumps(asdict(reads))}
+
+
+def code_files(stamps: dict[str, str], now: Places) -> set[str]:
+    """The user's files that a step loaded, as they lie in this copy of the project."""
+    then = Places(*json.loads(stamps[_PLACES]))
+    files = (key for key in stamps if os.path.isabs(key) and is_users(key))
+    return {next(filter(os.path.isfile, then.moved_to(now, file)), file) for file in files}
+
+
+def first_changed(stamps: dict[str, str], now: Places, is_trusted: bool) -> str | None:
     """Say what has changed since the stamps were taken, if anything."""
-    if _PLACES not in stamps:
+    if _READS not in stamps:
         return "made by an earlier release"
     then = Places(*json.loads(stamps[_PLACES]))
-    moves = [(old, new) for old, new in zip(then.folders, now.folders, strict=False) if old != new]
+    reads = Reads(**json.loads(stamps[_READS]))
+    if reads.paths and then.folders != now.folders:  # the same code may now find other files
+        return "it reads files by itself, and ran in another folder"
+    return _first_changed_code(stamps, then, now) or reads.first_change(is_trusted)
 
-    def in_the_copy(path: str) -> list[str]:
-        return [os.path.normpath(os.path.join(new, os.path.relpath(path, old))) for old, new in moves]
 
+def _first_changed_code(stamps: dict[str, str], then: Places, now: Places) -> str | None:
+    in_the_copy = partial(then.moved_to, now)
     added = set(now.path) - {each for folder in then.path for each in (folder, *in_the_copy(folder))}
     for key, stamp in stamps.items():
         if key.startswith(SOUGHT):
@@ -100,7 +120,7 @@ def first_changed(stamps: dict[str, str], now: Places) -> str | None:
         elif stamp.startswith(_INSTALLED):
             if _stamp(key, installed=True) != stamp:
                 return f"library changed: {_name(key)}"
-        elif key != _PLACES:
+        elif key not in (_PLACES, _READS):
             copies = [each for each in in_the_copy(key) if os.path.isfile(each)]
             is_own = any(Path(key).is_relative_to(old) and old not in now.folders for old in then.folders[:-1])
             originals = [key] if os.path.isfile(key) or not copies else []

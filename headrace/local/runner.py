@@ -16,7 +16,7 @@ from headrace.graph.command import Command
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType
 from headrace.local.agenda import Agenda
-from headrace.local.cache import Cache, cache_key, code_places, gather_ingredients
+from headrace.local.cache import Cache, cache_key, code_places, gather_ingredients, users_code
 from headrace.local.containers import plan_container
 from headrace.local.delivery import Destination, deliver, plan_delivery
 from headrace.local.display import Display
@@ -29,12 +29,13 @@ from headrace.local.running_step import RunningStep
 from headrace.local.serialization import pack
 from headrace.local.servers import Servers
 from headrace.runtime.attempts import retry_after
+from headrace.runtime.code_version import UNTRACKED_VARIABLE, all_tracked
 from headrace.runtime.masking import masker_of
 from headrace.runtime.staging import fit_location, pin_models
 from headrace.runtime.step import artifact_outputs, explain
 from headrace.storage.locations import is_remote
 from headrace.storage.remote import list_remote
-from headrace.usercode import split_reference
+from headrace.usercode import is_users, split_reference
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Runner:
         self._display = display
         self._history = History(home)
         self._masker = masker_of(graph.secrets)
+        self._code = set(filter(is_users, graph.files))  # the user's files that the run has used so far
         self._cache = Cache(self._history, graph.name, options.cache)
         self._jobs = options.jobs or max(4, os.cpu_count() or 1)
         self._servers = servers or Servers()
@@ -167,8 +169,16 @@ class Runner:
         for running in self._running.values():
             if running.attempt is None and time.monotonic() >= running.retry_at:
                 step = running.step
-                job = running.next_job() | {"hidden": self._graph.secrets}  # a step inherits every step's secrets
+                job = self._next_job(running)
                 running.attempt = Attempt(self._servers.fork(self._preload(step), step.env), job, step.timeout)
+
+    def _next_job(self, running: RunningStep) -> dict[str, Any]:
+        """The job for a step's next attempt, with what only the run as a whole knows."""
+        job = running.next_job()
+        job["hidden"] = self._graph.secrets  # a step inherits every step's secrets
+        if "code_version" in running.arguments and not all_tracked(self._code):
+            job["env"] = job["env"] | {UNTRACKED_VARIABLE: "true"}
+        return job
 
     def _start_or_reuse(self, step: Step) -> None:
         record, done = StepRecord(step.name, "running"), self._run.steps
@@ -189,6 +199,7 @@ class Runner:
             else (None, "reads a registry")
         )
         if earlier:
+            self._code |= users_code(step, arguments, earlier)
             reused = replace(earlier, name=step.name, status="cached", ingredients=record.ingredients)
             self._finish(replace(reused, reason="", seconds=0.0, attempts=0, imports={}))
             return
@@ -251,6 +262,8 @@ class Runner:
             self._display.event(record.name, {"event": "note", "text": self._masker.text(retry.note)})
             return
         del self._running[record.name]
+        if not error:
+            self._code |= users_code(running.step, running.arguments, record)
         if self._masked(record).outputs != record.outputs:
             running.keep_out_of_the_cache()  # the history will not have the true values
         self._finish(replace(record, status="failed" if error else "ran", error=error))

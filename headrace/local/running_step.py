@@ -12,8 +12,10 @@ from headrace.graph.model import Step
 from headrace.local.cache import check_inputs_unchanged, code_places, files_changed, output_fingerprint
 from headrace.local.containers import remove_container
 from headrace.local.home import Home, plain_name
+from headrace.local.imports import stamp_reads
 from headrace.local.processes import Attempt
 from headrace.local.records import StepRecord
+from headrace.runtime.reads import Reads
 from headrace.runtime.step import explain, output_paths
 
 
@@ -46,6 +48,7 @@ class RunningStep:
             "path": [os.path.abspath(entry) for entry in sys.path],
             "env": self.step.env,
             "run": self.run,
+            "watch": not self.step.why_never_reused,
             "secrets": list(self.step.secrets),
             "workers": self.step.resources.workers,
             "mounts": self.step.mounts,
@@ -71,7 +74,8 @@ class RunningStep:
         if files_changed(self.step, self.record.ingredients):  # it may write to one itself, so it has not failed
             self.keep_out_of_the_cache()
         self.record.outputs = {**{name: str(path) for name, path in paths.items()}, **result["values"]}
-        self.record.imports = result["imports"] | code_places(self.step, self.arguments).stamp()
+        reads = Reads(**result["reads"]).in_environment(os.environ)
+        self.record.imports = result["imports"] | code_places(self.step, self.arguments).stamp() | stamp_reads(reads)
         return None
 
     def keep_out_of_the_cache(self) -> None:

@@ -15,14 +15,16 @@ from typing import Any
 
 from headrace import events
 from headrace.errors import HeadraceError
+from headrace.runtime.reads import Reads
 from headrace.storage.fingerprint import fingerprint_file
 from headrace.storage.locations import Remote
 from headrace.storage.remote import download, list_remote
 from headrace.storage.retries import in_parallel
 from headrace.storage.store import Entry
 
-VERSION = 1
+VERSION = 2  # also a part of each key, so that no entry made under other rules is found
 RESULT = "result.json"
+_MOST_TRIED = 20  # a key gains an entry each time that something which its step reads by itself has changed
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Result:
     summary: str
     warnings: list[str]
     message: str  # what the step left for its platform, such as its shapes
+    reads: dict[str, Any] = field(default_factory=dict)  # the fields of its `Reads`
     files: dict[str, dict[str, str]] = field(default_factory=dict)  # for each artifact, its files' fingerprints
     version: int = VERSION
 
@@ -41,15 +44,17 @@ class Entries:
     def __init__(self, cache: str, key: str) -> None:
         self._remote = Remote.parse(f"{cache.rstrip('/')}/{key}")
 
-    def fetch(self, folders: Mapping[str, Path], values: set[str]) -> Result | None:
-        """The newest entry that is whole. Without one, the folders are left empty."""
+    def fetch(self, folders: Mapping[str, Path], values: set[str], is_trusted: bool) -> Result | None:
+        """The newest entry that is whole and still holds. Without one, the folders are left empty."""
         results = (each for each in self._remote.store.list(self._remote.folder) if self._token(each))
-        for entry in sorted(results, key=lambda each: each.key, reverse=True):
+        for entry in sorted(results, key=lambda each: each.key, reverse=True)[:_MOST_TRIED]:
             place = f"{self._remote}/{self._token(entry)}"
             try:
                 result = self._read(entry)
                 if (result.version, set(result.files), set(result.values)) != (VERSION, set(folders), values):
                     raise HeadraceError(f"its {RESULT} does not fit this step.")
+                if Reads(**result.reads).first_change(is_trusted):
+                    continue
                 for name, folder in folders.items():
                     _fetch(f"{place}/outputs/{name}/", folder, result.files[name])
                 return result

@@ -15,6 +15,7 @@ from headrace.graph.command import Command
 from headrace.graph.component import Component, Port
 from headrace.graph.values import ValueType
 from headrace.runtime.bundles import own_files
+from headrace.runtime.cache_entries import VERSION
 from headrace.runtime.image_content import image_fingerprint
 from headrace.runtime.plan import Plan
 from headrace.storage.fingerprint import fingerprint, fingerprint_bytes, fingerprint_file
@@ -31,7 +32,7 @@ def digest(value: Any) -> str:
 def step_identity(use: str, component: Component, plan: Plan) -> str:
     """The part of the key that all turns of a step share."""
     named = _named_files(component) if isinstance(component, Command) else []
-    return digest([__version__, use, plan.code, plan.command, plan.setup, image_fingerprint(), named])
+    return digest([__version__, VERSION, use, plan.code, plan.command, plan.setup, image_fingerprint(), named])
 
 
 def input_content(port: Port, value: Any) -> Any:

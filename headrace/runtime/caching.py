@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from headrace.runtime.listening import listening
 from headrace.runtime.masking import step_masker
 from headrace.runtime.messages import read_message, restore_message
 from headrace.runtime.plan import Plan
+from headrace.runtime.reads import Reads
 from headrace.runtime.reporting import only_a_warning
 from headrace.runtime.staging import pin_models, stage_inputs
 from headrace.runtime.step import artifact_outputs
@@ -27,6 +28,7 @@ from headrace.runtime.workers import Team
 from headrace.storage.publish import publish, staging_folder
 
 Compute = Callable[[Call], dict[str, Any]]
+READS = "headrace.reads"  # among the outputs that a `Compute` gives, what the step read by itself
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class StepCache:
     def __init__(self, use: str, component: Component, plan: Plan) -> None:
         self._component = component
         self._root = plan.cache
+        self._is_trusted = plan.trusted
         self._identity = ""
         if Team.current().is_chief:
             with only_a_warning("this step is not cached, as its image cannot be examined"):
@@ -67,7 +70,7 @@ class StepCache:
             else:
                 own_targets = {name: str(path) for name, path in made.items()}
                 result = self._compute(replace(keyed.call if keyed else call, targets=own_targets), compute)
-                if keyed and step_masker().named(result.values) == result.values:  # no secret goes into the bucket
+                if keyed and self._may_keep(result):
                     with only_a_warning("this step's result was not cached"):
                         self._check_unchanged(keyed, scratch)
                         keyed.entries.add(folders, result)
@@ -91,7 +94,8 @@ class StepCache:
         with only_a_warning("the cache cannot be read, so this step runs without it"):
             entries = Entries(self._root, cache_key(self._identity, contents, call.mounts))
             values = {name for name, port in component.outputs.items() if not port.is_artifact}
-            return _Keyed(replace(call, arguments=staged), contents, entries), entries.fetch(folders, values)
+            keyed = _Keyed(replace(call, arguments=staged), contents, entries)
+            return keyed, entries.fetch(folders, values, self._is_trusted)
         return None, None
 
     def _objection(self, call: Call) -> str | None:
@@ -101,10 +105,21 @@ class StepCache:
         return "it reads a registry" if pin_models(self._component, call.arguments) != call.arguments else None
 
     def _compute(self, call: Call, compute: Compute) -> Result:
+        environment = dict(os.environ)
         with listening() as said:
             outputs = compute(call)
+        reads: Reads = outputs.pop(READS).in_environment(environment)
         values = {name: value for name, value in outputs.items() if name not in call.targets}
-        return Result(values, said.summary, list(dict.fromkeys(said.warnings)), read_message())
+        return Result(values, said.summary, list(dict.fromkeys(said.warnings)), read_message(), asdict(reads))
+
+    def _may_keep(self, result: Result) -> bool:
+        if (unseen := result.reads["unseen"]) and not self._is_trusted:
+            events.note(f"not cached: it {unseen}, which the cache cannot check")
+            return False
+        if step_masker().named(result.values) != result.values:
+            events.note("not cached: an output holds a secret")
+            return False
+        return True
 
     def _check_unchanged(self, keyed: _Keyed, scratch: Path) -> None:
         """A mounted input can change, and a result from half of the old content and half of the new is no result."""

@@ -42,6 +42,11 @@ def local_files(command: Command, own_image: bool) -> set[Path]:
     return files
 
 
+def is_program(file: Path) -> bool:
+    """Whether a file that a command names is code, and not data or settings."""
+    return bool(_SCRIPT.fullmatch(file.name)) or (not file.suffix and os.access(file, os.X_OK))
+
+
 def _scripts_in(text: str, folders: list[Path]) -> list[Path]:
     """A leading slash is most often the end of "$(dirname "$0")/"."""
     return [Path(os.path.normpath(each / name.lstrip("/"))) for name in _SCRIPT.findall(text) for each in folders]

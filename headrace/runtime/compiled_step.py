@@ -5,7 +5,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -18,7 +18,7 @@ from headrace.graph.component import Component
 from headrace.graph.values import ValueType
 from headrace.runtime.attempts import retry_after
 from headrace.runtime.bundles import unbundle
-from headrace.runtime.caching import StepCache
+from headrace.runtime.caching import READS, StepCache
 from headrace.runtime.command_helpers import CommandInputs, from_plan
 from headrace.runtime.contract import CHIEF_RECORD, contract_of
 from headrace.runtime.error_text import masked
@@ -28,6 +28,7 @@ from headrace.runtime.forks import run_forked
 from headrace.runtime.image_content import PROJECT
 from headrace.runtime.masking import declaring, masking_output, step_masker
 from headrace.runtime.plan import DONE, VALUES, Plan
+from headrace.runtime.read_watcher import ReadWatcher
 from headrace.runtime.reporting import Reporter
 from headrace.runtime.run_context import GPUS_VARIABLE, RUN_VARIABLE
 from headrace.runtime.sources import ONE_FILE, VALUES_FILE, Sources, turn_index
@@ -50,19 +51,23 @@ class CompiledStep:
         self._contract = contract_of(plan.target)
         self._reporter = Reporter(plan, flags)
         self._cache: StepCache | None = None
+        self._watcher = ReadWatcher(scratch)
         self.was_cached = True  # until a turn is computed, or the step is skipped
         with self._hiding_secrets(), self._reporter.preparing(turn_index(flags)):
             if PROJECT.is_dir():  # not every platform keeps the image's working directory
                 os.chdir(PROJECT)
             if plan.code:
                 unbundle(plan.code, scratch / "code")
-            self.component: Component = (
-                from_plan(plan.command, plan.target, scratch / "code")
-                if plan.command
-                else find_component(name, scratch / "code" if plan.code else Path())
-            )
+            with self._watcher.watching() if plan.cache else nullcontext():
+                self.component = self._load_component()
             self._reporter.component = self.component
             self._sources = Sources(plan, flags, scratch)
+
+    def _load_component(self) -> Component:
+        plan, code = self._plan, self._scratch / "code"
+        if plan.command:
+            return from_plan(plan.command, plan.target, code)
+        return find_component(self._name, code if plan.code else Path())
 
     def run(self) -> Any:
         """Do the work, and return the outputs as they may be printed. A loop gives a list of them."""
@@ -180,7 +185,11 @@ class CompiledStep:
     def _run_once(self, call: Call) -> dict[str, Any]:
         if self._plan.launch:
             return self._contract.launch(self._name, self.component, call, self._plan, self._sources)
-        return run_standalone(self.component, call, {})
+        if not (self._cache and Team.current().is_chief):
+            return run_standalone(self.component, call, {})
+        with self._watcher.watching():
+            outputs = run_standalone(self.component, call, {})
+        return outputs | {READS: self._watcher.reads()}
 
     def _hand_over(self, call: Call, outputs: dict[str, Any], value_files: dict[str, str], subfolder: str) -> None:
         component = self.component

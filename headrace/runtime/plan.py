@@ -44,6 +44,7 @@ class Plan:
     launch: dict[str, Any] = field(default_factory=dict)  # the workers that the contract is to start
     cache: str = ""  # a prefix in a bucket
     setup: str = ""  # for the cache's key: a digest of the image's name and of the settings that change a result
+    trusted: bool = False  # whether the user has asked for the cache, whatever the step reads unseen
     records: str = ""  # the root of the steps' records
     mlflow: str = ""  # a tracking URI
     hidden: list[str] = field(default_factory=list)  # variables that hold secrets, which no log or report may repeat

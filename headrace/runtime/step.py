@@ -17,6 +17,7 @@ from headrace.runtime.commands import MAX_VALUE_BYTES, run_command
 from headrace.runtime.error_text import condense, masked
 from headrace.runtime.links import replace_links
 from headrace.runtime.messages import write_shapes
+from headrace.runtime.read_watcher import announce_call
 from headrace.runtime.run_context import RUN_VARIABLE, Context, within
 from headrace.runtime.workers import Team
 from headrace.storage.places import as_place
@@ -43,6 +44,7 @@ def execute(
     for name, kind in kinds.items():
         (outputs[name] if kind.layout == "folder" else outputs[name].parent).mkdir(parents=True, exist_ok=True)
     inputs = {name: keywords[name] for name in artifact_inputs(component) if isinstance(keywords[name], Path)}
+    announce_call(component, arguments, [checkpoints, *(path.parent for path in outputs.values())])
     team = Team.current()
     run = os.environ.get(RUN_VARIABLE, "")
     with within(Context(inputs, dict(outputs), checkpoints, run, team.index, team.size, dict(buckets or {}))):

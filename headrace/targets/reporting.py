@@ -25,9 +25,10 @@ def declared_name(step: Step) -> str:
 def plan_cache(job: Job, program: Program) -> None:
     """Before a target has changed the job's image or resources for a launcher's."""
     step, cache = job.step, program.profile.cache
-    if cache and step.is_reusable and not is_added(step):
+    if cache and not step.why_never_reused and not is_added(step):
         settings = [sorted(step.env.items()), sorted(step.secrets.items()), step.resources.workers, step.resources.gpus]
         job.plan.cache, job.plan.setup = cache, digest([job.image, *settings])
+        job.plan.trusted = step.is_trusted
         job.places.append(Place(cache, "the profile's `cache`", writes=True, mounted=False))
 
 

@@ -56,7 +56,7 @@ def test_a_file_that_a_command_uses_is_part_of_its_key(command, edited):
     write("project/main.py", "import sys, helper\nopen(sys.argv[-1], 'w').write('1')")
     for name in ("bin/lib.sh", "helper.py", "settings.toml", "unused.py"):
         write(f"project/{name}", "# one")
-    steps = {"step": {"command": [*command, "$outputs.n"], "outputs": {"n": "int"}}}
+    steps = {"step": {"command": [*command, "$outputs.n"], "outputs": {"n": "int"}, "cache": True}}
     assert run(steps).steps["step"].outputs == {"n": 1}
     write("project/unused.py", "# two")
     assert run(steps).steps["step"].status == "cached"
@@ -100,7 +100,7 @@ def test_a_fault_is_named(step, message):
 def test_a_command_from_python_with_a_side_effect_runs_every_time():
     built = Pipeline("p")
     words = [sys.executable, "-c", "import sys; print(open(sys.argv[1]).read(), file=open('log', 'a'))", "$inputs.raw"]
-    built.command("log", words, inputs={"raw": File}, raw=write("raw.txt", "x")).configure(cache=False)
+    built.command("log", words, inputs={"raw": File}, raw=write("raw.txt", "x"))
     for _ in range(2):
         headrace.run(built, quiet=True)
     assert Path("log").read_text() == "x\nx\n"

@@ -63,7 +63,7 @@ def test_a_second_run_computes_nothing_and_one_changed_byte_only_what_depends_on
 def test_a_new_image_under_the_same_tag_computes_again(site, shared):
     tag = f"localhost/headrace-moved:{uuid.uuid4().hex[:8]}"
     site.cleanup.callback(subprocess.run, ["podman", "rmi", "--force", tag], capture_output=True)
-    step = {"command": ["sh", "-c", f"sh /srv/tool.sh >> {shared}/computed"]}
+    step = {"command": ["sh", "-c", f"sh /srv/tool.sh >> {shared}/computed"], "cache": True}
     pipeline = write("p.yaml", json.dumps({"params": {"x": {"type": "int", "default": 1}}, "steps": {"tool": step}}))
     platform = site.compile(pipeline, cache=f"{site.bucket.uri}/cache", image=tag)
 

@@ -45,7 +45,7 @@ def example(image):
     return "project/pipeline.yaml"
 
 
-def test_the_example_runs_and_is_cached_until_its_script_is_edited(shell, monkeypatch):
+def test_the_example_s_commands_run_again_unless_they_opt_in_and_their_script_is_unchanged(shell, monkeypatch):
     page = copy_recipe("bring-your-own")
     for file in Path().glob("*.yaml"):
         file.write_text(file.read_text().replace(PUBLIC, shell))
@@ -53,7 +53,10 @@ def test_the_example_runs_and_is_cached_until_its_script_is_edited(shell, monkey
     monkeypatch.delenv("HEADRACE_HOME")
     arguments = "pipeline.yaml", "-p", "data=demo/customers.csv"
     again = run_json(*arguments)
-    assert set(statuses(again).values()) == {"cached"}
+    assert [name for name, status in statuses(again).items() if status != "cached"] == ["clean", "count", "head"]
+    arguments += tuple(f"--set=steps.{name}.cache=true" for name in ("clean", "count", "head"))
+    run_json(*arguments)
+    assert set(statuses(run_json(*arguments)).values()) == {"cached"}
     assert again["outputs"]["rows"] == len(set(Path("demo/customers.csv").read_text().splitlines())) - 1
     assert again["outputs"]["metrics"]["auc"] > 0.75
     Path("clean.sh").write_text(Path("clean.sh").read_text() + "# edited\n")

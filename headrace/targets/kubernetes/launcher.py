@@ -48,6 +48,7 @@ def launch(use: str, component: Component, call: Call, plan: Plan, sources: Sour
             plan.target, inputs, gpus=plan.gpus, checkpoints=call.checkpoints, code=plan.code, command=plan.command
         )
         theirs.hidden = plan.hidden
+        theirs.trusted = plan.trusted
         theirs.cache, theirs.setup = plan.cache, plan.setup
         if plan.cache or plan.records:
             theirs.records, theirs.step, theirs.job = f"{place}/out", plan.step, plan.job

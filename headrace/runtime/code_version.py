@@ -1,0 +1,43 @@
+"""The git commit of a project, marked where the code that ran is not all in it."""
+
+import os
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+UNTRACKED_VARIABLE = "HEADRACE_UNTRACKED_CODE"  # a runner sets it if its run has used a file that git does not track
+_NOT_COMMITTED = "-dirty"
+
+
+def project_commit(file_names: Iterable[str] = ()) -> str | None:
+    """The working directory's commit, or None outside a repository.
+
+    It ends in `-dirty` if a tracked file is edited, the run has used an untracked one, or git tracks no file with one
+    of the `file_names`.
+    """
+    commit = _git("describe", "--always", f"--dirty={_NOT_COMMITTED}", "--abbrev=12").strip()
+    if not commit or commit.endswith(_NOT_COMMITTED):
+        return commit or None
+    tracked_names = {file.name for file in _tracked_files()}
+    if os.environ.get(UNTRACKED_VARIABLE) or not tracked_names.issuperset(file_names):
+        return commit + _NOT_COMMITTED
+    return commit
+
+
+def all_tracked(files: Iterable[str | Path]) -> bool:
+    """Whether the working directory's repository tracks each of some files."""
+    return _tracked_files().issuperset(Path(file).resolve() for file in files)
+
+
+def _tracked_files() -> set[Path]:
+    root = _git("rev-parse", "--show-toplevel").rstrip("\n")
+    names = _git("-C", root, "ls-files", "-z", "--recurse-submodules").split("\0") if root else []
+    return {Path(root, name) for name in names if name}
+
+
+def _git(*arguments: str) -> str:
+    """What a git command prints, which is nothing if it fails or there is no git."""
+    with suppress(OSError, subprocess.SubprocessError):
+        return os.fsdecode(subprocess.run(["git", *arguments], capture_output=True, timeout=20, check=True).stdout)
+    return ""

@@ -1,0 +1,199 @@
+"""The cache never serves a result whose step would now read something else."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from compiled_steps import image_and_bucket, run_step
+from compiling import compiled
+from helpers import write
+
+import headrace
+
+STEPS = """
+import datetime, glob, os, shutil, sqlite3, subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from headrace import *
+
+@component
+def read(how: str, given: str | list | dict | None = None) -> str:
+    return str(eval(how))
+
+@component
+def with_polars(stem: str) -> int:
+    import polars
+    return polars.read_csv(f"{stem}.csv", has_header=False).item()
+
+@component
+def with_compiled_code() -> str:
+    import xxhash
+    return xxhash.VERSION
+
+@component
+def year() -> int:
+    return datetime.date.today().year
+
+@component
+def pure(source: Input[File], made: Output[File], separator: str = "/") -> None:
+    import tempfile
+    with tempfile.TemporaryDirectory() as scratch:
+        made.write_text(separator.join(Path(shutil.copy(source, scratch)).read_text()))
+
+@component
+def export(target: str) -> int:
+    return Path(target).write_text("exported")
+
+@component
+def same(text: str) -> str:
+    return text
+"""
+AT_IMPORT = "import headrace\nN = open('data/n.csv').read()\n@headrace.component\ndef read() -> str:\n    return N\n"
+
+
+def reading(how, given=None, **keys):
+    return {"use": "steps.py:read", "with": {"how": how, "given": given}, **keys}
+
+
+def command(script, *words, **keys):
+    return {"command": ["sh", "-c", f'{script} > "$0"', "$outputs.result", *words], "outputs": {"result": "str"}} | keys
+
+
+# Each gives the number that `set_number` has stored.
+SEEN = {
+    "path": reading("open(given).read()", "data/n.csv"),
+    "folder": reading("next(Path(given).iterdir()).read_text()", "data"),
+    "glob": reading("open(glob.glob(given)[0]).read()", "data/*.csv"),
+    "nested": reading("open(given['files'][0]).read()", {"files": ["data/n.csv"]}),
+    "fixed": reading("open('data/' + 'n.csv').read()"),
+    "thread": reading("ThreadPoolExecutor().submit(Path('data', 'n.csv').read_text).result()"),
+    "listing": reading("len(os.listdir('inbox'))"),
+    "exists": reading("1 + os.path.exists('inbox/' + '1')"),
+    "variable": reading("os.environ['NUMBER']"),
+    "at_import": {"use": "at_import.py:read"},
+    "polars": {"use": "steps.py:with_polars", "with": {"stem": "data/n"}},
+    "trusted_command": command('cat "$1"/n.csv', "data", cache=True),
+}
+UNSEEN = {
+    "database": reading("sqlite3.connect('shop' + '.db').execute('PRAGMA user_version').fetchone()[0]"),
+    "process": reading("subprocess.check_output(['cat', 'data/n.csv'], text=True)"),
+    "opens": command("cat data/n.csv"),
+    "given_folder": command('cat "$1"/*', "data"),
+    "given_glob": command("cat $1", "data/*.csv"),
+}
+
+
+def set_number(number, monkeypatch):
+    write("data/n.csv", str(number))
+    write(f"inbox/{number - 1}", "")
+    monkeypatch.setenv("NUMBER", str(number))
+    with closing(sqlite3.connect("shop.db")) as database:
+        database.execute(f"PRAGMA user_version = {number}")
+
+
+@pytest.fixture(autouse=True)
+def project(monkeypatch):
+    write("steps.py", STEPS)
+    write("at_import.py", AT_IMPORT)
+    set_number(1, monkeypatch)
+
+
+def run(steps):
+    return headrace.run(write("p.yaml", json.dumps({"steps": steps})), quiet=True).steps
+
+
+def ran(steps):
+    return {name for name, step in steps.items() if step.status == "ran"}
+
+
+def test_a_step_gives_the_present_value_and_is_cached_only_where_all_that_it_read_was_seen(monkeypatch):
+    assert {int(step.outputs["result"]) for step in run(SEEN | UNSEEN).values()} == {1}
+    again = run(SEEN | UNSEEN)
+    assert ran(again) == set(UNSEEN)
+    assert again["database"].reason == "it opens a database, which the cache cannot check"
+    set_number(2, monkeypatch)
+    changed = run(SEEN | UNSEEN)
+    assert {name: int(step.outputs["result"]) for name, step in changed.items()} == dict.fromkeys(SEEN | UNSEEN, 2)
+    assert changed["path"].reason == "file changed: n.csv"
+
+
+def test_what_cannot_be_seen_runs_again_unless_the_user_opts_in_and_later_steps_stay_cached():
+    steps = {
+        "effect": {"command": ["sh", "-c", "echo once >> log"]},
+        "uri": reading("given", "s3://bucket/rates.csv"),
+        "compiled": {"use": "steps.py:with_compiled_code"},
+        "date": {"use": "steps.py:year"},
+        "export": command("echo same"),
+        "later": {"use": "steps.py:same", "with": {"text": "$export.result"}},
+        "pure": {"use": "steps.py:pure", "with": {"source": "data/n.csv"}},
+        "opted_in": UNSEEN["database"] | {"cache": True},
+    }
+    run(steps)
+    assert ran(run(steps)) == {"effect", "uri", "compiled", "date", "export"}
+    assert Path("log").read_text() == "once\nonce\n"
+    assert ran(run({"opted_out": UNSEEN["database"]})) == {"opted_out"}
+
+
+def test_a_file_that_a_step_wrote_is_restored_and_one_that_it_used_up_is_not_counted_again():
+    steps = {
+        "export": {"use": "steps.py:export", "with": {"target": "exported.txt"}},
+        "consume": reading("sum(os.remove(path) is None for path in glob.glob('inbox/*'))"),
+    }
+    assert run(steps)["consume"].outputs == {"result": "1"}
+    Path("exported.txt").unlink()
+    assert run(steps)["consume"].outputs == {"result": "0"}
+    assert Path("exported.txt").read_text() == "exported"
+
+
+def test_a_copy_of_a_project_reads_its_own_files(monkeypatch):
+    steps = {"beside": reading("(Path(__file__).parent / 'data' / 'n.csv').read_text()")}
+    run(steps)
+    write("copy/data/n.csv", "2")
+    shutil.copy("steps.py", "copy")
+    monkeypatch.chdir("copy")
+    assert run(steps)["beside"].outputs == {"result": "2"}
+
+
+def test_a_result_that_an_earlier_release_cached_is_not_served():
+    steps = {"fixed": SEEN["fixed"]}
+    run(steps)
+    with closing(sqlite3.connect("home/history.sqlite")) as history, history:
+        history.execute("UPDATE steps SET record = json_remove(record, '$.imports.reads')")
+    assert run(steps)["fixed"].reason == "made by an earlier release"
+
+
+@pytest.mark.parametrize("name", ["path", "glob", "fixed", "variable", "database"])
+def test_the_cache_in_a_bucket_follows_the_same_rules(name, monkeypatch):
+    def result(**plan):
+        flags = {key: value for key, value in (SEEN | UNSEEN)[name]["with"].items() if value}
+        (record,) = run_step("steps.py:read", flags, cache="s3://b/cache", **plan).records()
+        return record.state, record.values["result"]
+
+    with image_and_bucket(monkeypatch):
+        assert [result(), result()] == [("succeeded", "1"), ("cached" if name in SEEN else "succeeded", "1")]
+        set_number(2, monkeypatch)
+        assert result() == ("succeeded", "2")
+        result(trusted=True)
+        assert result(trusted=True) == ("cached", "2")
+
+
+def test_a_component_in_a_pipeline_of_kubeflow_s_sdk_is_kept_out_of_kubeflow_s_cache():
+    from kfp import dsl
+
+    stop_if = headrace.to_kfp("stop_if", images="registry.example.com/headrace")
+
+    @dsl.pipeline
+    def theirs():
+        stop_if(problems=[])
+
+    (task,) = theirs.pipeline_spec.root.dag.tasks.values()
+    assert not task.caching_options.enable_cache
+
+
+@pytest.mark.parametrize("keys", [{}, {"cache": True}])
+def test_a_compiled_command_uses_the_profile_s_cache_only_if_it_opts_in(keys):
+    file = write("p.yaml", json.dumps({"steps": {"export": command("date", **keys)}}))
+    assert ("s3://b/cache" in compiled("argo", file, cache="s3://b/cache")["pipeline.yaml"]) == bool(keys)
