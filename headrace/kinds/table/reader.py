@@ -22,7 +22,6 @@ from headrace.kinds.table.misfits import refuse_misfits
 from headrace.kinds.table.notation import Frames, as_written_in, searching
 from headrace.kinds.table.ranges import NumberRange
 from headrace.kinds.table.tallies import MOST_KEPT, Tally, commonest
-from headrace.kinds.table.terms import term_codes
 
 _TEXTS_CHECKED = 200  # in each frame of a file
 _CHARACTERS_CHECKED = 1_000  # of each text
@@ -127,11 +126,8 @@ class InputReader:
                 return
             texts = texts.gather_every(1 + len(texts) // _TEXTS_CHECKED)
         if len(texts):
-            words = [term for term in feature.vocabulary if term[0].isalpha()]
             tally.texts += len(texts)
-            tally.foreign += len(texts) - int(
-                np.count_nonzero(term_codes(texts.str.head(_CHARACTERS_CHECKED), words, 1))
-            )
+            tally.foreign += int(np.count_nonzero(~feature.has_known_word(texts.str.head(_CHARACTERS_CHECKED))))
 
     def warn(self, of_drift: bool, blanks_expected: int = 0) -> None:
         """Once all rows are read, say what was found. With `of_drift`, refuse a file that does not fit the model."""
