@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ def register(
     location: str,
     code_version: str | None,
     any_format: bool,
-    records: dict[str, Path],
+    records: Mapping[str, Path],
 ) -> tuple[bool, int]:
     model, registry = TrainedModel(folder), Registry(location)
     _refuse_a_pods_own_disk(location)
