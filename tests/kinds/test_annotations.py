@@ -223,6 +223,8 @@ def test_finetuning_starts_from_the_settled_head_and_trains_the_later_layers(pre
     assert train(DATASET, Path("more"), finetune=True, **same).validation["loss"] == pytest.approx(
         tuned["loss"], rel=1e-3
     )
+    (spoilt,) = train(DATASET, Path("spoilt"), backbone="preset", finetune=True, epochs=1, learning_rate=10.0)
+    assert spoilt == frozen and not changed("spoilt", preset)
     with pytest.raises(HeadraceError, match="has a fine-tuned backbone, so set `finetune` too"):
         train(DATASET, Path("other"), **same)
     with pytest.raises(HeadraceError, match="`finetune` trains a `backbone`, and none is given"):

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from base64 import b64encode
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +11,9 @@ import pandas as pd
 import pytest
 import soundfile
 from helpers import write
-from pictures import colour_folders, mask_folders, save, sound, tones
+from pictures import colour_folders, discs, mask_folders, save, sound, tones
 from PIL import Image
+from servers import PREDICT, running
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -68,8 +71,13 @@ def test_floats_on_an_integer_scale_are_the_same_sounds(tf, said):
     chances = pd.read_csv("scored.csv", index_col="file").probability_a4
     assert chances["floats.wav"] == pytest.approx(chances["pcm.wav"], abs=1e-6)
     assert warned(said, "only silence in 1 sound", "silent.wav")
-    sent = model.predict(Path("new/floats.wav").read_bytes())
-    assert sent["probabilities"][0, 0] == pytest.approx(chances["pcm.wav"], abs=1e-6)
+    with running(MODEL) as client:
+        floats, silent = (
+            client.send(PREDICT, {"instances": [{"b64": b64encode(Path("new", name).read_bytes()).decode()}]})
+            for name in ("floats.wav", "silent.wav")
+        )
+    assert floats.json["predictions"][0]["probabilities"][0] == pytest.approx(chances["pcm.wav"], abs=1e-6)
+    assert "only silence" in silent.headers["x-model-warning"]
     with pytest.raises(HeadraceError, match="Divide those of 16 bits"):
         model.predict(samples)
 
@@ -153,7 +161,8 @@ def test_annotations_that_are_not_read_are_named(preprocess, image, annotation, 
         parts = {"split": "train" if number % 3 else "val", "number": number}
         save(DATA / image.format(**parts), np.full((8, 8), number, np.uint8))
         write(DATA / annotation.format(**parts), content)
-    for labels in (None, DATA / annotation.format(**parts)):
+    file = DATA / annotation.format(**parts)
+    for labels in (None, file, file.parent):
         with pytest.raises(HeadraceError, match=f"has {name}.* annotations .*COCO file"):
             preprocess(DATA, DATASET, labels=labels)
 
@@ -205,3 +214,48 @@ def test_an_image_that_was_saved_again_stays_with_its_original():
     dataset = load_dataset(DATASET)
     held_out = pd.Series([*dataset["validation"].rows()["file"], *dataset["test"].rows()["file"]])
     assert len(held_out) > 20 and set(held_out.str.partition("_")[0].value_counts()) == {2}
+
+
+def on_both_sides(name_of):
+    """The individuals that are in the test split and in another. `name_of` tells whose a source row is."""
+    dataset = load_dataset(DATASET)
+    train, validation, test = ({name_of(row) for row in dataset[split].source_rows} for split in SPLITS)
+    return test & (train | validation)
+
+
+def test_the_files_of_one_individual_stay_on_one_side():
+    for number in range(60):
+        image, mask = discs(number)
+        save(f"flat/{number:02}.png", image)
+        save(f"scans/images/Patient{number // 4:02}_{number % 4}.png", image)
+        save(f"scans/masks/Patient{number // 4:02}_{number % 4}.png", mask)
+    table = pd.DataFrame({"image": [f"{n:02}.png" for n in range(60)], "patient_id": np.arange(60) // 4})
+    table.assign(label=np.where(table.patient_id % 2, "ill", "well")).to_csv("labels.csv", index=False)
+    manifest = tones(DATA, 60)
+    pd.read_csv(manifest).assign(speaker=table.patient_id).to_csv(manifest, index=False)
+    for preprocess in (
+        partial(preprocess_images, Path("flat"), labels=Path("labels.csv")),
+        partial(preprocess_masks, Path("scans")),
+        partial(preprocess_arrays, manifest),
+    ):
+        preprocess(DATASET)
+        assert not on_both_sides(lambda row: row // 4)
+        preprocess(DATASET, group="none")
+        assert on_both_sides(lambda row: row // 4)
+
+
+def test_a_few_speakers_are_named_and_speakers_as_classes_are_not_held_out(said):
+    manifest = tones(DATA, 120)
+    table = pd.read_csv(manifest)
+    table.assign(speaker_id=table.speaker).to_csv(manifest, index=False)
+    preprocess_arrays(manifest, DATASET, label="speaker")
+    assert len(set(load_dataset(DATASET)["train"].labels)) == 12 and not warned(said, "speaker_id")
+    table[:60].to_csv(manifest, index=False)
+    preprocess_arrays(manifest, DATASET)
+    assert warned(said, "'speaker' has only 6 values", "`group`")
+
+
+def test_an_array_of_the_test_split_is_not_learnt_from():
+    preprocess_arrays(tones(DATA, 40), DATASET, test_data=tones("held", 10), group="none")
+    dataset = load_dataset(DATASET)
+    assert len(dataset["test"]) == 10 and min(dataset["train"].source_rows) >= 10

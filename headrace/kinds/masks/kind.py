@@ -68,7 +68,7 @@ class MasksKind(ImagesKind):
     def figures(self, outcome: Outcome, model: Predictor) -> list[Figure]:
         assert isinstance(outcome, SegmentationOutcome)
         split, scores = outcome.split, outcome.image_iou()
-        ranked, names = np.argsort(scores, kind="stable"), self.file_names(split)
+        ranked = np.argsort(scores, kind="stable")
         middle = max(_SHOWN_EACH, len(ranked) // 2 - 1)
         figures = []
         for title, first in (("The worst masks", 0), ("Typical masks", middle)):
@@ -77,7 +77,7 @@ class MasksKind(ImagesKind):
                 (answer,) = model.predict_batches([{"image": [split.blob("files", at)]}])
                 masks = (decode_mask(split.blob("masks", at)), decode_mask(answer["mask_png"][0]))
                 picture = overlay(split.blob("files", at), masks, outcome.background, self.info.image.levels)
-                tiles.append((picture, f"IoU {number(scores[at])}", names[at]))
+                tiles.append((picture, f"IoU {number(scores[at])}", f"source row {split.source_rows[at]}"))
             if tiles:
                 figures.append(Figure(title, gallery(tiles, "strips"), "Image, true mask, predicted mask.", wide=True))
         return figures
