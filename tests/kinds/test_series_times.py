@@ -302,6 +302,11 @@ def test_a_column_that_tells_the_labels_to_come_stops_the_run():
     assert len(prepare(taxed.assign(last=frame.y.shift(1))).manifest["features"]) == 4
 
 
+def test_a_known_number_is_learnt_although_it_never_repeats():
+    frame = RISING.assign(y=WEEK[DAYS.day_of_week], bookings=np.random.default_rng(0).permutation(200))
+    assert prepare(frame, known=["bookings"]).manifest["window"]["known"] == ["day", "bookings"]
+
+
 def test_the_range_of_the_windows_is_no_rows_label():
     walk = np.random.default_rng(0).normal(size=2_000).cumsum().round(4)
     scale = prepare(pd.DataFrame({"y": walk}), 1).manifest["window"]["scale"]

@@ -31,6 +31,7 @@ from headrace.kinds.series.raw_input import (
     windows_in_a_batch,
 )
 from headrace.kinds.series.requests import holds_windows, sent_windows
+from headrace.kinds.series.timeline import is_dated
 from headrace.kinds.series.windows import WindowSplit, feature_windows, lag_columns, window_keys
 from headrace.kinds.table.decoding import parse_inputs
 from headrace.kinds.table.features import encode
@@ -89,9 +90,12 @@ class SeriesKind(Kind[SeriesManifest]):
         require_unchanged("lookback", other.window.lookback, self.info.window.lookback)
         require_unchanged("horizon", other.window.horizon, self.info.window.horizon)
         require_unchanged("`known`", sorted(other.window.known), sorted(self.info.window.known))
+        kept = {"window": other.window, "season": other.season}
+        if other.time_parts == ["number"] and is_dated(self.info.time_parts):  # its times are in another unit
+            return with_earlier_features(other, self.info) | kept
         until = self.info.learnt_until and max(self.info.learnt_until, other.learnt_until or self.info.learnt_until)
-        kept = {name: getattr(other, name) for name in ("window", "time_parts", "cadence", "season")}
-        return with_earlier_features(other, self.info) | kept | {"learnt_until": until}
+        timing = {"time_parts": other.time_parts, "cadence": other.cadence, "learnt_until": until}
+        return with_earlier_features(other, self.info) | kept | timing
 
     def recode(self, split: Split, changed: SeriesManifest, path: Path) -> None:
         assert isinstance(split, WindowSplit)

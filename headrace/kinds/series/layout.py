@@ -73,7 +73,7 @@ class _Timing:
     def falling_share(self) -> float:
         """Of the changes of time from a row to the next."""
         changes = np.diff(self.times)[np.diff(self.series) == 0]
-        return np.count_nonzero(changes < 0) / max(1, np.count_nonzero(changes))
+        return int((changes < 0).sum()) / max(1, int((changes != 0).sum()))
 
     @property
     def is_nearly_sorted(self) -> bool:

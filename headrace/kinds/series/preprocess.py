@@ -39,7 +39,7 @@ from headrace.kinds.series.timeline import is_dated
 from headrace.kinds.series.writing import Contents, write_splits
 from headrace.kinds.table.features import Feature, Slot
 from headrace.kinds.table.fitting import fit_features, fit_sources
-from headrace.kinds.table.reporting import CONSTANT, announce_columns
+from headrace.kinds.table.reporting import CONSTANT, IDENTIFIER, announce_columns
 from headrace.kinds.table.roles import Roles
 
 _CYCLE_DAYS = {"hour": 1, "weekday": 7, "day": 365, "month": 365}
@@ -236,6 +236,10 @@ def _fit(
 ) -> tuple[list[Feature], dict[str, str]]:
     """The label comes first among the features."""
     names, left_out = roles.choose_features(table, options)
+    for name in framing.known:
+        if left_out.get(name) == IDENTIFIER and table.columns[name].type == "number":  # the user has asked for it
+            names.append(name)
+            del left_out[name]
     for name in framing.time:
         # A counter or a year only grows, so the test split would hold values that training never saw.
         if name == framing.time[0] and table.columns[name].type == "number" and name != roles.label:

@@ -117,7 +117,7 @@ def _following_periods(period: str, year: np.ndarray, at: np.ndarray, cadence: C
 
 def _as_yyyymmdd(numbers: np.ndarray, form: str) -> np.ndarray:
     factor, day = COMPACT[form]
-    return np.round(numbers * factor, 3) + day
+    return np.asarray(np.round(numbers * factor, 3) + day)
 
 
 def _may_be_compact(numbers: np.ndarray, form: str) -> bool:
