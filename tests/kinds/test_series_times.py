@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import SHARED_DATA, needs
+from servers import rows_of, running
 
 from headrace import HeadraceError, load_dataset, load_model, save_model
 from headrace.components import compare_models, evaluate, predict, preprocess_series, train
@@ -252,6 +253,33 @@ def test_rows_at_another_step_than_the_models_are_refused():
     linear_model(stores(), group="store")
     with pytest.raises(HeadraceError, match="rows are 7 days apart"):
         predicted(pd.concat([stores(), RISING[::7].assign(store="east")]))
+
+
+def test_the_server_goes_by_time_as_predict_does():
+    linear_model(RISING[::-1])
+    weekly = RISING[::7][-3:]
+    with running(Path("model").resolve()) as client:
+        future = client.predict(rows_of(RISING[::-1]), "?future=true")
+        assert future["prediction"] == pytest.approx([200.5], abs=0.01)
+        for instances, message in (
+            (rows_of(weekly), "rows are 7 days apart"),
+            ([{"day": weekly.day.astype(str).tolist(), "y": [1, 2, 3]}], "rows are 7 days apart"),
+            ([{"day": DAYS[2::-1].astype(str).tolist(), "y": [1, 2, 3]}], "must have the oldest time first"),
+            (rows_of(stores()), "trained without `group`"),
+        ):
+            assert message in client.refusal({"instances": instances})
+
+
+def test_the_gate_knows_learnt_windows_by_their_time_or_else_by_their_cells():
+    frame = RISING.assign(y=np.random.default_rng(0).normal(size=200))
+    for rows, keeps_keys in ((frame, False), (frame[["y"]], True)):
+        linear_model(rows, 10, test_size=0.1)
+        assert any(Path("model").glob("*keys*")) == keeps_keys
+        Path("model").rename(live := f"live{keeps_keys}")
+        linear_model(rows, 10, lags=[1], test_size=0.4)
+        compare_models(Path("dataset"), Path("model"), live, Path("verdict"), Path("r"))
+        verdict = json.loads(Path("verdict").read_text())
+        assert (verdict["examples"], verdict["learnt"]) == (19, 57)
 
 
 def test_a_forecast_must_beat_the_better_of_its_baselines():

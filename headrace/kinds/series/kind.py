@@ -80,11 +80,16 @@ class SeriesKind(Kind[SeriesManifest]):
     def identity_as(self, other: SeriesManifest, split: Split) -> Identity:
         """A window is known by its first forecast step: by its time where there is one."""
         assert isinstance(split, WindowSplit)
-        first, rows = split.starts + split.lookback, row_identity(other, self.info, split)
-        keys, time = window_keys(rows.keys, first), [each.name for each in other.time]
-        if other.learnt_until is None or not set(time) <= set(self.info.columns):
-            return Identity(keys, changes=rows.changes)
-        return Identity(keys, learnt=row_times(other, split.rows(time)).moments <= other.learnt_until)
+        if other.learnt_until is not None:
+            times = row_times(other, split.rows([column.name for column in other.time])).moments
+            return Identity(split.array("keys"), learnt=times <= other.learnt_until)
+        rows = row_identity(other, self.info, split)
+        keys = window_keys(rows.keys, split.starts + split.lookback)
+        return Identity(keys, changes=rows.changes)
+
+    def records_for_the_gate(self) -> list[str]:
+        """Where the time tells which windows were learnt, a model needs no hashes of their cells."""
+        return ["keys"] if self.info.learnt_until is None else []
 
     def encoded_as(self, other: SeriesManifest) -> dict[str, Any]:
         require_unchanged("lookback", other.window.lookback, self.info.window.lookback)
@@ -113,7 +118,7 @@ class SeriesKind(Kind[SeriesManifest]):
         return [each.model_copy(update={"shape": [None, self.info.rows_of(feature)]}) for each, feature in inputs]
 
     def needed_columns(self) -> list[str]:
-        return self.info.raw_names
+        return list(dict.fromkeys([*self.info.raw_names, *(column.name for column in self.info.time)]))
 
     def raw_batches(self, split: Split) -> Iterator[Batch]:
         assert isinstance(split, WindowSplit)

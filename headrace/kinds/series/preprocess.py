@@ -39,8 +39,10 @@ from headrace.kinds.series.timeline import is_dated
 from headrace.kinds.series.writing import Contents, write_splits
 from headrace.kinds.table.features import Feature, Slot
 from headrace.kinds.table.fitting import fit_features, fit_sources
+from headrace.kinds.table.identity import usual_decimals
 from headrace.kinds.table.reporting import CONSTANT, IDENTIFIER, announce_columns
 from headrace.kinds.table.roles import Roles
+from headrace.kinds.table.selection import first_rows
 
 _CYCLE_DAYS = {"hour": 1, "weekday": 7, "day": 365, "month": 365}
 _SEEN = (TRAIN, VALIDATION, VALIDATION)  # by split, the last one whose rows its windows are measured against
@@ -101,7 +103,9 @@ def preprocess(
 
         learnt = [each.name for each in features]
         raw = roles.raw_columns(learnt)
-        keys = id_keys(table, roles.id) if roles.id else row_keys(table, list(dict.fromkeys([*raw, *framing.time])))[0]
+        keyed = list(dict.fromkeys([*raw, *framing.time]))
+        decimals = {} if framing.time else _decimals(table, raw)
+        keys = id_keys(table, roles.id) if roles.id else row_keys(table, keyed)[0]
         sources = fit_sources(table, [name for name in raw if name not in learnt], training)
         write_profile(Profiler(table, raw).read_all().finish(), writer.folder / "train" / PROFILE_FILE)
         by_series = {"naive_errors": np.array([series_means(errors, each) for each in _SEEN])}
@@ -126,6 +130,8 @@ def preprocess(
             columns=list(table.columns),
             features=features,
             left_out=left_out,
+            keyed=keyed,
+            decimals=decimals,
             derive=roles.formulas_for(learnt),
             sources=sources,
             weight=roles.weight,
@@ -197,6 +203,14 @@ def _cadence(rows: Ordered, dated: bool) -> Cadence | None:
     )
     times, series = np.concatenate(list(samples), axis=1)
     return find_cadence(times, series, dated)
+
+
+def _decimals(table: TypedTable, names: list[str]) -> dict[str, list[int]]:
+    """Return how the numbers are rounded. Without a time, the gate knows windows by their cells, which that changes."""
+    sample = first_rows(table)
+    numbers = [name for name in names if table.columns[name].type == "number"]
+    decimals = {name: usual_decimals(sample[name].drop_nulls().to_numpy()) for name in numbers}
+    return {name: usual for name, usual in decimals.items() if usual}
 
 
 def _require_numbers(table: TypedTable, label: str) -> None:
