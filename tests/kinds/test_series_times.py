@@ -86,6 +86,7 @@ TIMES = {
     "a date and a clock": ({"day": HOURS.date, "at": HOURS.strftime("%H:%M")}, {}),
     "a year and a month": ({"year": MONTHS.year, "month": MONTHS.month}, {}),
     "numbered days": ({"on": DAYS.strftime("%Y%m%d")}, {}),
+    "months with a dot": ({"month": MONTHS.strftime("%m.%Y")}, {}),
     "years": ({"Year": np.arange(1800, 2000)}, {}),
 }
 
@@ -102,6 +103,16 @@ def test_file_order_stands_where_it_is_asked_for_or_a_date_is_something_else():
     assert labels(prepare(RISING[::-1], time=["none"])) == COUNT[::-1][3:].tolist()
     for dates in (AT_RANDOM, DAYS[::20].repeat(20)):
         assert labels(prepare(pd.DataFrame({"serviced": dates, "y": COUNT}))) == COUNT[3:].tolist()
+    assert (
+        labels(prepare(pd.DataFrame({"week": np.roll(np.arange(1, 53), 20), "y": COUNT[:52]}))) == COUNT[3:52].tolist()
+    )
+
+
+def test_events_that_share_a_time_are_all_kept():
+    seconds = np.random.default_rng(0).exponential(8, 200).cumsum().round()
+    frame = pd.DataFrame({"at": DAYS[0] + pd.to_timedelta(seconds, "s"), "y": COUNT})
+    assert frame["at"].duplicated().sum() > 5
+    assert labels(prepare(frame, time=["at"])) == COUNT[3:].tolist()
 
 
 def test_bike_sharing_is_one_series_of_hours():
@@ -121,6 +132,7 @@ def test_bike_sharing_is_one_series_of_hours():
         (stores(), {"drop": ["day"]}),
         (stores().rename(columns={"store": "branch"}), {}),
         (stores().drop(columns="day"), {}),
+        (stores().assign(day=DAYS.append(DAYS + pd.Timedelta("5min"))), {"time": ["day"]}),
     ],
 )
 def test_two_stores_without_a_group_are_two_series(frame, options):
@@ -133,6 +145,7 @@ def test_two_stores_without_a_group_are_two_series(frame, options):
         (stores().drop(columns="store"), {"time": ["day"]}, "200 rows repeat the time.* in `group`"),
         (stores().drop(columns="store"), {}, "repeats, and the rows are not in its order.* in `group`"),
         (stores((1, 2)).rename(columns={"store": "n"}), {}, "set `group` to n"),
+        (pd.concat([RISING.assign(store="a"), RISING[-2:].assign(store="b", y=0)]), {}, "set `group` to store"),
         (stores().assign(town="Ayr"), {"group": "town", "time": ["day"]}, "a series for each 'town' and 'store'"),
     ],
 )

@@ -20,7 +20,7 @@ from headrace.kinds.table.roles import Roles
 from headrace.kinds.table.selection import first_rows
 
 FILE_ORDER = "none"  # as `time`
-FEWEST_IN_A_SERIES = 10  # rows
+_FEWEST_IN_A_SERIES = 10  # rows
 _TO_KEEP_ORDER = f"To take the rows in file order as one series, set `time` to {FILE_ORDER}."
 
 _YEAR = r"year|yr"
@@ -37,6 +37,8 @@ _OF_A_SERIES = re.compile(
     r"symbol|customer|unique.id)(.?(id|name|nbr|no|code))?$"
 )
 _MOSTLY = 0.9
+_FEWEST_APART = 0.7  # of events. Two series on one clock have half as many times as rows
+_FEWEST_TO_SEPARATE = 5  # repeated rows. Fewer can differ in some column by chance
 _EARLIEST_UNIX_TIME = 1e8
 _MOST_PAIRED = 8
 
@@ -46,11 +48,15 @@ class _Timing:
     """Columns that may be the time, and how the rows lie in it. The arrays are by series, and then in file order."""
 
     names: list[str]
-    dated: bool
+    parts: list[str]
     times: np.ndarray
     series: np.ndarray
     labels: np.ndarray
     rows: np.ndarray  # their places in the sample
+
+    @property
+    def dated(self) -> bool:
+        return is_dated(self.parts)
 
     @property
     def name(self) -> str:
@@ -93,9 +99,17 @@ class _Timing:
         return float(by_time / by_file) if by_file else 1.0
 
     @property
+    def is_of_events(self) -> bool:
+        """Whether the rows come at uneven times, so that two may share one by chance."""
+        return not self.has_steps and self.distinct > _FEWEST_APART * len(self.times)
+
+    @property
     def can_be_the_time(self) -> bool:
         """Uneven dates in no order may be something else, such as the day on which a batch expires."""
-        if self.repeats:
+        if self.repeats and not self.is_of_events:
+            return False
+        # Numbers that fall only now and then may begin again, as weeks and the months of a fiscal year do.
+        if self.parts[0] in ("number", "year") and 0 < self.falling_share <= 1 - _MOSTLY:
             return False
         if self.has_steps:
             return True
@@ -107,6 +121,11 @@ class _Timing:
     def is_out_of_order(self) -> bool:
         """Whether these are the rows' dates, and the file does not have them oldest first."""
         return self.dated and self.falling_share > 0 and (self.is_nearly_sorted or self.roughness < 0.8)
+
+
+def named_like_a_time(names: list[str]) -> list[str]:
+    """Return the columns with a name such as `month` or `period`."""
+    return _named(names, _COUNTER)
 
 
 class Layout:
@@ -122,8 +141,10 @@ class Layout:
         """Return the column that plainly tells several series apart, if the user has named none."""
         if self._roles.group:
             return None
-        if not (self._named_time or self._best or self._repeating_separators):
-            return self._column_of_stacked_series()
+        if not self._repeating_separators:
+            if self._best:
+                return self._column_of_offset_series(self._best)
+            return None if self._named_time else self._column_of_stacked_series()
         if len(self._repeating_separators) != 1:
             return None
         (name,) = self._repeating_separators
@@ -156,6 +177,11 @@ class Layout:
         """Return one or two columns that tell apart the rows of one time, if there are any."""
         timing = self._timing(time)
         return self._separators(timing) if timing else []
+
+    def has_events(self, time: list[str]) -> bool:
+        """Return whether the rows come at uneven times. Two rows of one time are then two events."""
+        timing = self._timing(time)
+        return bool(timing and timing.is_of_events)
 
     def rows_in_order(self, time: list[str]) -> pl.DataFrame:
         """Return the first rows, by series and time."""
@@ -203,12 +229,24 @@ class Layout:
     def _repeating_separators(self) -> list[str]:
         return self._separators(self._repeating) if self._repeating else []
 
+    def _column_of_offset_series(self, timing: _Timing) -> str | None:
+        """Return a column such as `store` whose values take turns in time, each on a regular clock of its own."""
+        times = timing.times[timing.by_time]
+        for name in filter(_OF_A_SERIES.search, self._other_columns):
+            series = _numbered(self._sample[name])[timing.rows[timing.by_time]]
+            if np.mean(np.diff(series) != 0) >= _MOSTLY and series.max() <= len(series) / _FEWEST_IN_A_SERIES:
+                order = np.argsort(series, kind="stable")
+                cadence = find_cadence(times[order], series[order], timing.dated)
+                if cadence and cadence.is_even:
+                    return name
+        return None
+
     def _column_of_stacked_series(self) -> str | None:
         """Return a column such as `store` whose values come one block after another, or by turns."""
         for name in filter(_OF_A_SERIES.search, self._other_columns):
             values = self._sample[name]
             distinct = values.n_unique()
-            if 1 < distinct <= len(values) / FEWEST_IN_A_SERIES:
+            if 1 < distinct <= len(values) / _FEWEST_IN_A_SERIES:
                 is_stacked = values.rle_id().n_unique() == distinct
                 takes_turns = values.slice(distinct).eq_missing(values.head(-distinct)).to_numpy().mean() >= _MOSTLY
                 if is_stacked or takes_turns:
@@ -228,7 +266,8 @@ class Layout:
         candidates += [parts[:size] for size in range(2, len(parts) + 1)]
         for name in numbers:
             column, values = self._typed[name]
-            if name in _named(numbers, _COUNTER) or time_parts([column], [values])[0] in COMPACT:
+            is_counter = _named([name], _COUNTER) and not (values % 1 > 0).any()
+            if is_counter or time_parts([column], [values])[0] in COMPACT:
                 candidates.append([name])
         return candidates
 
@@ -262,17 +301,21 @@ class Layout:
             return None
         rows = rows[np.argsort(self._series[rows], kind="stable")]
         labels = self._sample[self._roles.label].to_numpy()
-        return _Timing(names, is_dated(parts), times[rows], self._series[rows], labels[rows], rows)
+        return _Timing(names, parts, times[rows], self._series[rows], labels[rows], rows)
 
     def _separators(self, timing: _Timing, apart_from: str = "") -> list[str]:
         """Return columns that make the time unique, and have about as many values as a time has rows."""
         moment = pl.DataFrame({"series": timing.series, "time": timing.times})
         most_values = 3 * moment.group_by("series", "time").len()["len"].to_numpy().max()
+        most_values = min(most_values, len(timing.times) // 4)
         names = [name for name in self._other_columns if name not in (*timing.names, apart_from)]
         names = [name for name in names if not _OF_TIME.search(name)]
+        names = [name for name in names if name not in self._typed or not (self._typed[name][1] % 1 > 0).any()]
         names = [name for name in names if 1 < self._sample[name].n_unique() <= most_values]
         names.sort(key=lambda name: (not _OF_A_SERIES.search(name), self._sample[name].dtype != pl.String))
         repeated = len(timing.times) - timing.distinct
+        if repeated < _FEWEST_TO_SEPARATE:
+            names = list(filter(_OF_A_SERIES.search, names))
         for chosen in [*combinations(names, 1), *combinations(names[:_MOST_PAIRED], 2)]:
             keys = pl.DataFrame(
                 [self._sample[name].gather(timing.rows).alias(str(at)) for at, name in enumerate(chosen)]
@@ -290,7 +333,7 @@ class Layout:
     def _series(self) -> np.ndarray:
         if not self._roles.group:
             return np.zeros(self._sample.height, np.int64)
-        return self._sample[self._roles.group].rank("dense").fill_null(0).to_numpy().astype(np.int64)
+        return _numbered(self._sample[self._roles.group])
 
     @cached_property
     def _other_columns(self) -> list[str]:
@@ -324,6 +367,10 @@ def _as_number_or_date(text: pl.Series) -> tuple[Column, np.ndarray] | None:
             if dates.count() == text.count():
                 readings.append((Column(text.name, "date", date_order=order), dates.to_numpy()))
     return min(readings, key=lambda reading: np.nansum(np.abs(np.diff(reading[1]))), default=None)
+
+
+def _numbered(values: pl.Series) -> np.ndarray:
+    return values.rank("dense").fill_null(0).to_numpy().astype(np.int64)
 
 
 def _is_date(column: Column) -> bool:

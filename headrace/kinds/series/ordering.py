@@ -41,14 +41,20 @@ class _Gathered:
 
 
 def arrange(
-    table: TypedTable, roles: Roles, time: list[str], given: Read | None, reach: int, folder: Place
+    table: TypedTable,
+    roles: Roles,
+    time: list[str],
+    distinct_times: bool,
+    given: Read | None,
+    reach: int,
+    folder: Place,
 ) -> Arranged:
     """The parts also keep any "given" splits and "weights"."""
     by_file = None if roles.split in table.columns else given  # a column must not reorder the rows
     sorting, time_parts = _plan(table, roles.group, time, by_file, folder / "series")
     carried = {"values": _column(roles.label)} | ({"given": given} if given else {})
     carried |= {"weights": _column(roles.weight)} if roles.weight else {}
-    found = _sort(table, sorting, time_parts, carried, folder) if sorting.rows else []
+    found = _sort(table, sorting, distinct_times, is_dated(time_parts), carried, folder) if sorting.rows else []
     if not any(each.extents.history.any() for each in found):
         raise HeadraceError(f"no row has both a time and a value of the label '{roles.label}'.")
 
@@ -122,7 +128,7 @@ def _plan(
 
 
 def _sort(
-    table: TypedTable, sorting: Sorting, time_parts: list[str], carried: dict[str, Read], folder: Place
+    table: TypedTable, sorting: Sorting, distinct_times: bool, dated: bool, carried: dict[str, Read], folder: Place
 ) -> list[_Gathered]:
     engine, mail = table.blocks.engine, folder / "mail"
 
@@ -137,10 +143,10 @@ def _sort(
         order = key_order(sorting.keys(*(frame[name].to_numpy() for name in ("series", "times", "rows"))))
         own = {each.name: each.to_numpy()[order] for each in frame} | {"order": order.astype(np.int32)}
         repeats = Repeats()
-        if time_parts:
+        if distinct_times:
             # Rows of two given splits are no repeats, but an overlap, which is refused later.
             series_and_split = own["series"] * len(SPLITS) + own.get("given", 0)
-            is_kept, repeats = without_repeats(series_and_split, own["times"], own["values"], is_dated(time_parts))
+            is_kept, repeats = without_repeats(series_and_split, own["times"], own["values"], dated)
             own = {name: values[is_kept] for name, values in own.items()}
         series = own.pop("series")
         part = Block(number, slice(0, len(series)), folder / "sorted" / str(number))

@@ -1,7 +1,7 @@
 """From a table to windows: order the rows, cut them in time, fit, write."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,7 +24,7 @@ from headrace.kinds.series.cadence import Cadence, find_cadence, sample_for_cade
 from headrace.kinds.series.cutting import cut_windows, mark_windows
 from headrace.kinds.series.gaps import best_fill_lag, find_gaps, keeps_enough, with_fillers
 from headrace.kinds.series.known import known_features
-from headrace.kinds.series.layout import FEWEST_IN_A_SERIES, Layout
+from headrace.kinds.series.layout import Layout, named_like_a_time
 from headrace.kinds.series.leaks import check_for_leaks
 from headrace.kinds.series.manifest import SeriesManifest, Window
 from headrace.kinds.series.ordered import Ordered
@@ -65,6 +65,10 @@ def preprocess(
     source: TableSource, destination: Destination, roles: Roles, framing: Framing, options: ReadOptions, shares: Shares
 ) -> DatasetManifest:
     options = with_months_as_dates(roles.spelt(options, source), source, framing.time)
+    if not (framing.time or framing.in_file_order):
+        for name in named_like_a_time(source.columns):
+            with suppress(HeadraceError):  # the user has not said that it is the time
+                options = with_months_as_dates(options, source, [name])
     lookback, horizon = framing.lookback, framing.horizon
     with (
         events.collecting_warnings() as warnings,
@@ -73,7 +77,8 @@ def preprocess(
         DatasetWriter(destination) as writer,
     ):
         given = given_splits(source, table, roles.split)
-        arranged = arrange(table, roles, framing.time, given, lookback + horizon, folder)
+        distinct_times = bool(framing.time) and not layout.has_events(framing.time)
+        arranged = arrange(table, roles, framing.time, distinct_times, given, lookback + horizon, folder)
         dated = is_dated(arranged.time_parts)
         _judge_repeats(arranged, layout, framing.time)
         arranged, cadence = _in_steps(arranged, given is not None, framing, shares)
@@ -126,7 +131,7 @@ def preprocess(
             time_parts=arranged.time_parts,
             cadence=cadence,
             season=season,
-            distinct_times=bool(framing.time),
+            distinct_times=distinct_times,
             columns=list(table.columns),
             features=features,
             left_out=left_out,
@@ -166,10 +171,9 @@ def _judge_repeats(arranged: Arranged, layout: Layout, time: list[str]) -> None:
     """Stop if the rows that repeat a time are other series, and not corrections."""
     repeats = arranged.repeats
     dated = is_dated(arranged.time_parts)
-    are_many = repeats.are_many(arranged.sorting.rows)
-    if are_many or repeats.conflicts >= FEWEST_IN_A_SERIES:
+    if repeats.conflicts:
         separators = layout.separating_columns(time)
-        if are_many or separators:
+        if separators or repeats.are_many(arranged.sorting.rows):
             raise repeats.error(dated, layout.advice_on_repeats(separators))
     repeats.warn(dated)
 
