@@ -6,6 +6,7 @@ import numpy as np
 
 from headrace import events
 from headrace.datasets.manifest import Record
+from headrace.datasets.privacy import MIN_ROWS
 from headrace.evaluation.bootstrap import LEVEL, RESAMPLES, Bootstrap, Interval
 from headrace.evaluation.comparison import paired_lead
 from headrace.evaluation.slices import slices_of
@@ -49,6 +50,8 @@ def assess(outcome: Outcome, slice_columns: list[str]) -> Assessment:
 
 
 def _figures(outcome: Outcome, chosen: Chosen, examples: int) -> dict[str, Any]:
+    if chosen is not ALL and examples < MIN_ROWS:  # their figures would give their labels away
+        return {"examples": examples, "metrics": {}, "intervals": {}, "baseline": {}}
     groups = None if outcome.groups is None else outcome.groups[chosen]
     # One group says nothing of how groups vary; its examples still say how sure its own figure is.
     groups = groups if groups is not None and len(np.unique(groups)) > 1 else None

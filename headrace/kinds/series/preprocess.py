@@ -263,7 +263,7 @@ def _fit(
         if name == framing.time[0] and table.columns[name].type == "number" and name != roles.label:
             names, left_out[name] = [each for each in names if each != name], "the time"
     names = [roles.label, *names]
-    features, constant = fit_features(table, names, training)
+    features, constant = fit_features(table, names, training, public=framing.time)
     if roles.label in constant:
         raise HeadraceError(f"label '{roles.label}' never changes in the training split, so there is nothing to learn.")
     left_out |= dict.fromkeys(constant, CONSTANT)

@@ -7,13 +7,14 @@ import numpy as np
 
 from headrace.datasets.dataset import Split
 from headrace.datasets.label import Label
+from headrace.datasets.privacy import MIN_ROWS, blurred, without_extremes
 from headrace.formats.charts import Figure, Series, chart, number
 from headrace.tasks.metrics import LOSS, SHARE, SIZE, Floats, Metric, Terms
 from headrace.tasks.outcome import ALL, Chosen, Outcome, Outputs, worst
 from headrace.tasks.regression.quantiles import quantile_name, quantiles_in
 
 RMSE = Metric("rmse", "RMSE", True, SIZE)
-_MAX_POINTS = 1_500
+_MAX_POINTS = 40
 _SHORTFALL = 0.1  # of the coverage, that is warned of
 
 
@@ -126,14 +127,24 @@ def regression_terms(actual: np.ndarray, predicted: np.ndarray) -> Terms:
 
 
 def _residual_figures(actual: np.ndarray, predicted: np.ndarray) -> list[Figure]:
-    residuals = actual - predicted
-    shown = np.random.default_rng(0).permutation(len(actual))[:_MAX_POINTS]
-    caption = f"{len(shown):,} of {len(actual):,}, drawn at random." if len(shown) < len(actual) else ""
-    ends = [predicted[shown].min(), predicted[shown].max()]
-    fit = [Series("", predicted[shown], actual[shown], "dots"), Series("perfect", ends, ends, "guide")]
-    counts, edges = np.histogram(residuals, bins=min(40, max(5, len(residuals) // 8)))
+    """Both pool the examples, so that no single label can be read from them."""
+    if len(actual) < MIN_ROWS:
+        return []
+    pools = np.array_split(np.argsort(predicted), min(_MAX_POINTS, len(actual) // MIN_ROWS))
+    said = np.array([predicted[pool].mean() for pool in pools])
+    lower, middle, upper = np.array([np.quantile(actual[pool], [0.25, 0.5, 0.75]) for pool in pools]).T
+    ordered = np.sort(actual)
+    fit = [
+        Series("middle half", np.append(said, said[::-1]), blurred(np.append(upper, lower[::-1]), ordered), "band"),
+        Series("median", said, blurred(middle, ordered), "dots"),
+        Series("perfect", said[[0, -1]], said[[0, -1]], "guide"),
+    ]
+    caption = f"Each dot stands for about {len(pools[0]):,} examples with similar predictions."
+    residuals = np.sort(actual - predicted)
+    usual = without_extremes(residuals)
+    counts, edges = np.histogram(residuals.clip(usual[0], usual[-1]), bins=min(40, max(5, len(residuals) // 8)))
     spread = [Series("", (edges[1:] + edges[:-1]) / 2, counts, "bars")]
     return [
         Figure("Actual against predicted", chart(fit, "predicted", "actual"), caption),
-        Figure("Residuals", chart(spread, "actual − predicted", "examples")),
+        Figure("Residuals", chart(spread, "actual − predicted", "examples"), "The outer bars hold the extremes too."),
     ]
