@@ -39,6 +39,17 @@ def with_occurrence(keys: Keys, earlier: np.ndarray) -> Keys:
     return mix(keys + mix(earlier.astype(np.uint64)))
 
 
+def shortened(keys: Keys) -> Keys:
+    """Sorted, and cut to so few bits that one wrong guess in about two hundred matches one of them."""
+    bits = len(keys).bit_length() + 7
+    return np.unique(keys & np.uint64(2**bits - 1))
+
+
+def as_short_as(keys: Keys, others: Keys) -> Keys:
+    """Cut to the bits that `others` have, which may have been `shortened`."""
+    return keys & np.uint64(2 ** int(others.max(initial=0)).bit_length() - 1)
+
+
 def ranks_within(sorted_values: np.ndarray) -> NDArray[np.int64]:
     """0, 1, 2… along each run of equal values."""
     return np.arange(len(sorted_values)) - np.searchsorted(sorted_values, sorted_values)

@@ -6,6 +6,7 @@ AUC and RMSE do not see these, so a candidate without them would pass the gate a
 from pathlib import Path
 from typing import Any
 
+from headrace import events
 from headrace.errors import listing
 from headrace.models.manifest import ModelManifest
 from headrace.storage.directories import open_directory
@@ -48,3 +49,10 @@ def lost_rule(live: ModelManifest, candidate: ModelManifest) -> str | None:
     else:
         return None
     return f"{lost}. Train it with them; or, to give them up, set `check_live` to false for one run"
+
+
+def warn_of_fewer_quantiles(live: ModelManifest, candidate: ModelManifest) -> None:
+    """The run chose others, but clients may still read the live model's."""
+    lost = sorted(set(live.dataset.label.quantiles) - set(candidate.dataset.label.quantiles))
+    if lost and candidate.dataset.label.quantiles:
+        events.warn(f"the live model gives the quantiles {listing(lost)}, and the candidate does not.")

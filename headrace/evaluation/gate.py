@@ -12,7 +12,7 @@ from headrace.datasets.dataset import StoredDataset
 from headrace.datasets.privacy import MIN_ROWS
 from headrace.errors import HeadraceError, count
 from headrace.evaluation.comparison import Lead, paired_lead
-from headrace.evaluation.decision_rules import lost_rule
+from headrace.evaluation.decision_rules import lost_rule, warn_of_fewer_quantiles
 from headrace.evaluation.doubts import LiveScore, RecordedScore, find_doubt
 from headrace.evaluation.overlap import Overlap, Unfair, find_overlap
 from headrace.evaluation.report import write_report
@@ -185,6 +185,7 @@ def _meet(
     live: Live, model: TrainedModel, dataset: StoredDataset, ours: Outcome, metric: Metric, rules: Rules
 ) -> Rivalry:
     """Score the live model where that is fair, and look for reasons not to go by the scores."""
+    warn_of_fewer_quantiles(live.model.info, model.info)
     objections = list(_objections(live, model)) if rules.check_live else []
     try:
         overlap = find_overlap(live.model, dataset, ours.split)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.datasets.dataset import Split, StoredDataset
-from headrace.datasets.keys import Keys, mix
+from headrace.datasets.keys import Keys, as_short_as, mix
 from headrace.datasets.manifest import DatasetManifest
 from headrace.datasets.marks import BYTE_RANGE, MARKS_FILE
 from headrace.datasets.rows import hash_cells
@@ -143,9 +143,11 @@ def _recognise(live: TrainedModel, dataset: StoredDataset, split: Split, identit
     if not (live.folder / KEYS_FILE).is_file():
         return _by_marks_and_rule(live, dataset.info, split, identity)
     known = np.load(live.folder / KEYS_FILE, allow_pickle=False)
-    learnt = np.isin(identity.keys, known) | np.isin(split.array("keys"), known)
+    learnt = np.isin(as_short_as(identity.keys, known), known) | np.isin(as_short_as(split.array("keys"), known), known)
     present = np.concatenate([dataset[name].array("keys") for name in SPLITS if dataset.has(name)])
-    if np.isin(known, present).mean() >= 1 - _NEGLIGIBLE:  # no example has gone, and no key has changed
+    if (
+        np.isin(known, as_short_as(present, known)).mean() >= 1 - _NEGLIGIBLE
+    ):  # no example has gone, and no key has changed
         return _Recognised(learnt)
 
     changes = identity.changes(~learnt)
@@ -199,7 +201,7 @@ def _in_groups_only_it_knows(live: TrainedModel, dataset: StoredDataset, split: 
     group = live.info.dataset.split.group
     if not group or not (live.folder / GROUPS_FILE).is_file() or dataset.info.split.by == "time":
         return np.zeros(len(split), bool)
-    known = np.isin(_groups(split, group), np.load(live.folder / GROUPS_FILE, allow_pickle=False))
+    known = np.isin(_groups(dataset.info, split, group), np.load(live.folder / GROUPS_FILE, allow_pickle=False))
     if dataset.info.split.by == "given":
         known &= ~_learnt_by_the_candidate(dataset, split, "groups")
     return known
@@ -225,8 +227,8 @@ def _drawn_for_its_test(live: TrainedModel, now: DatasetManifest, split: Split, 
     """The examples that the rule of the live model's split sends to test."""
     then = live.info.dataset
     units = identity.keys
-    if then.split.group and then.split.group in now.columns:
-        groups = _groups(split, then.split.group)
+    if then.split.group and then.split.group in (now.split.group, *now.columns):
+        groups = _groups(now, split, then.split.group)
         units = np.where(groups == 0, units, groups)
     is_split_alike = all(
         getattr(then.split, name) == getattr(now.split, name) for name in ("by", "group", "seed", "test_size")
@@ -237,7 +239,11 @@ def _drawn_for_its_test(live: TrainedModel, now: DatasetManifest, split: Split, 
     return drawn_for_test(units, share, then.split.seed)
 
 
-def _groups(split: Split, name: str) -> Keys:
+def _groups(now: DatasetManifest, split: Split, name: str) -> Keys:
+    """Each example's group by the column `name`, and 0 where it has none."""
+    if name == now.split.group:
+        groups = split.array("groups")
+        return np.where(groups == split.array("keys"), np.uint64(0), groups)
     return hash_cells(Column(name, "category").parse(split.rows([name]).to_series()))
 
 

@@ -109,6 +109,7 @@ class Kind(ABC, Generic[Info]):
 
     manifest_type: type[Info]
     holds_out_groups = True  # whether each group lies in one split
+    has_guessable_keys = False  # whether trying would find what a key was made from
     activity = "Predicting"  # the report's title, before the label's name
     resampled = ""  # what the report's intervals resample, if neither examples nor groups
     report_template: Path | None = None  # more for the report's last section. It is given `dataset`, the manifest

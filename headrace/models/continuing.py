@@ -8,6 +8,7 @@ import numpy as np
 
 from headrace.datasets.class_names import spelt_as
 from headrace.datasets.dataset import Split, StoredDataset
+from headrace.datasets.keys import as_short_as
 from headrace.datasets.label import Label
 from headrace.datasets.marks import MARKS_FILE
 from headrace.errors import HeadraceError, listing
@@ -62,7 +63,12 @@ def inherit_provenance(model: TrainedModel, dataset: StoredDataset, folder: Path
     """The new model has also learnt all that the earlier one has."""
     for name in (KEYS_FILE, GROUPS_FILE):
         if (model.folder / name).is_file() and (folder / name).is_file():
-            np.save(folder / name, np.union1d(np.load(model.folder / name), np.load(folder / name)))
+            earlier = np.load(model.folder / name)
+            later = np.load(folder / name)
+            if name == KEYS_FILE and kind_of(dataset.info).has_guessable_keys:
+                later = as_short_as(later, earlier)
+                earlier = as_short_as(earlier, later)
+            np.save(folder / name, np.union1d(earlier, later))
     infos = (model.info.dataset, dataset.info)
     marked = [(getattr(info, "marked", None), getattr(info, "mark_sizes", None)) for info in infos]
     if (model.folder / MARKS_FILE).is_file() and (folder / MARKS_FILE).is_file() and marked[0] == marked[1]:

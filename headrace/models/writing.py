@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from headrace.datasets.dataset import Split, StoredDataset
+from headrace.datasets.keys import shortened
 from headrace.datasets.marks import MARKS_FILE, copy_marks
 from headrace.datasets.profile import PROFILE_FILE
 from headrace.kinds.kind import Kind
@@ -41,7 +42,9 @@ def _keep_provenance(dataset: StoredDataset, kind: Kind[Any], folder: Path) -> N
     """What the model has seen, so that a later comparison can leave it out, and a later table be checked."""
     splits = [dataset[name] for name in dataset.learnt_splits]
     records = kind.records_for_the_gate()
-    if "keys" in records:
+    if "keys" in records and kind.has_guessable_keys:
+        np.save(folder / KEYS_FILE, shortened(np.concatenate([split.array("keys") for split in splits])))
+    elif "keys" in records:
         _save_joined([split for split in splits if split.has("keys")], "keys", folder / KEYS_FILE)
     if "groups" in records:
         np.save(folder / GROUPS_FILE, _distinct_groups(splits))

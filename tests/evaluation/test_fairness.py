@@ -148,6 +148,17 @@ def test_a_series_is_known_by_its_time():
     assert test.source_rows[fair].tolist() == load_dataset("old")["test"].source_rows.tolist()
 
 
+def test_a_series_without_a_time_is_known_by_keys_too_short_to_find_its_values_by():
+    pd.DataFrame({"y": np.random.default_rng(0).normal(size=500)}).to_csv("data.csv", index=False)
+    for name, share in (("old", 0.1), ("dataset", 0.4)):
+        preprocess_series(Path("data.csv"), Path(name), "y", lookback=3, test_size=share)
+    train(Path("old"), Path("live"), epochs=1)
+    assert np.load("live/training_keys.npy").max() < 2**16
+    test = (dataset := load_dataset("dataset"))["test"]
+    compared = test.source_rows[find_overlap(load_model("live"), dataset, test).fair]
+    assert len(compared) >= 45 and np.isin(compared, load_dataset("old")["test"].source_rows).all()
+
+
 @pytest.mark.slow
 def test_the_simulation_promotes_better_models_and_no_worse_one(monkeypatch):
     from headrace import plugins
