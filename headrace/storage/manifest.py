@@ -15,7 +15,7 @@ EMPTY = ".headrace-empty"  # stands in a folder without files, for which a bucke
 INCOMPLETE = ".headrace-incomplete"  # lies in a folder or under a prefix for as long as it is being written
 SCRATCH = ".headrace-scratch"  # where a cluster's nodes keep what a running step has half done
 # The newest version of each format. Every earlier one must stay readable.
-VERSIONS = {"dataset": 2, "model": 1, "evaluation": 1, "registry": 1, "profile": 1, "verdict": 1}
+VERSIONS = {"dataset": 3, "model": 1, "evaluation": 1, "registry": 1, "profile": 1, "verdict": 1}
 
 Manifest = dict[str, Any]
 
