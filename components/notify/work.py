@@ -13,7 +13,7 @@ from tenacity import RetryCallState, retry, retry_if_exception_type, stop_after_
 
 from headrace import __version__, events
 from headrace.errors import HeadraceError
-from headrace.runtime.masking import step_masker
+from headrace.graph.masking import step_masker
 
 from ..variables import read_secret
 from .address import check_address

@@ -11,6 +11,7 @@ from headrace.graph.command import Command, read_command
 from headrace.graph.component import Component, Port
 from headrace.graph.conditions import Condition
 from headrace.graph.faults import COMMAND_LINE, Faults, KeyPath, PipelineError
+from headrace.graph.masking import declaring, masking_output, step_masker
 from headrace.graph.model import EXIT_STEP, Graph, Loop
 from headrace.graph.nesting import Nested, flatten
 from headrace.graph.query_checks import check_queries
@@ -45,12 +46,14 @@ def build_graph(document: Any, faults: Faults, base: Path, default_name: str, fi
     for name, data in spec.params.items():
         _add_param(graph, name, data, faults)
     wiring = Wiring(graph, faults, declared_params=list(spec.params))
-    for name, step_data in (steps or {}).items():
-        _add_step(wiring, name, step_data, base, find)
-    if spec.on_exit is not None and EXIT_STEP in (steps or {}):
-        faults.add(("steps", EXIT_STEP), f"a step cannot be named '{EXIT_STEP}' in a pipeline that has `on_exit`.")
-    elif spec.on_exit is not None:
-        _add_step(wiring, EXIT_STEP, spec.on_exit, base, find, at_exit=True)
+    # Adding a step loads its file, which may print a secret or fail with one.
+    with declaring(_secret_variables([*(steps or {}).values(), spec.on_exit])), masking_output():
+        for name, step_data in (steps or {}).items():
+            _add_step(wiring, name, step_data, base, find)
+        if spec.on_exit is not None and EXIT_STEP in (steps or {}):
+            faults.add(("steps", EXIT_STEP), f"a step cannot be named '{EXIT_STEP}' in a pipeline that has `on_exit`.")
+        elif spec.on_exit is not None:
+            _add_step(wiring, EXIT_STEP, spec.on_exit, base, find, at_exit=True)
     wiring.check_steps()
     wiring.check_outputs(spec.outputs)
     if spec.schedule is not None:
@@ -66,6 +69,13 @@ def build_graph(document: Any, faults: Faults, base: Path, default_name: str, fi
         check_queries(graph, faults)
     faults.raise_any()
     return graph
+
+
+def _secret_variables(steps: list[Any]) -> list[str]:
+    """The variables that some steps, which are not checked yet, declare as secrets."""
+    declared = (step.get("secrets") for step in steps if isinstance(step, dict))
+    names = {str(name) for secrets in declared if isinstance(secrets, dict) for name in secrets}
+    return sorted(filter(str.isidentifier, names))
 
 
 def _refuse_newer(document: Any, faults: Faults) -> None:
@@ -164,5 +174,5 @@ def _component(
     except PipelineError as error:
         faults.found += error.faults
     except UsageError as error:
-        faults.add((*path, "use"), f"step '{name}': {error}")
+        faults.add((*path, "use"), f"step '{name}': {step_masker().text(str(error))}")
     return None

@@ -20,12 +20,12 @@ from headrace import events
 from headrace.errors import HeadraceError
 from headrace.graph.command import Command
 from headrace.graph.component import Component
+from headrace.graph.masking import declaring, masking_output
 from headrace.local.containers import command_in_container, run_in_container
 from headrace.local.imports import ImportWatcher
 from headrace.local.serialization import unpack
 from headrace.memory import preload
 from headrace.runtime.forks import run_forked
-from headrace.runtime.masking import declaring, masking_output
 from headrace.runtime.messages import write_failure
 from headrace.runtime.read_watcher import ReadWatcher
 from headrace.runtime.reads import Reads

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from headrace.errors import HeadraceError
+from headrace.graph.masking import Masker
 from headrace.graph.references import Reference, follow
-from headrace.runtime.masking import Masker
 
 StepStatus = Literal["running", "ran", "cached", "skipped", "failed"]
 RunStatus = Literal["running", "succeeded", "failed", "interrupted"]

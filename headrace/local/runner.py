@@ -13,6 +13,7 @@ from headrace.errors import HeadraceError, UsageError, require
 from headrace.graph.artifacts import File
 from headrace.graph.binding import Binding
 from headrace.graph.command import Command
+from headrace.graph.masking import masker_of
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType
 from headrace.local.agenda import Agenda
@@ -30,7 +31,6 @@ from headrace.local.serialization import pack
 from headrace.local.servers import Servers
 from headrace.runtime.attempts import retry_after
 from headrace.runtime.code_version import UNTRACKED_VARIABLE, all_tracked
-from headrace.runtime.masking import masker_of
 from headrace.runtime.staging import fit_location, pin_models
 from headrace.runtime.step import artifact_outputs, explain
 from headrace.storage.locations import is_remote

@@ -11,12 +11,12 @@ from typing import Any
 from headrace import events
 from headrace.errors import HeadraceError
 from headrace.graph.component import Component
+from headrace.graph.masking import step_masker
 from headrace.graph.values import ValueType
 from headrace.runtime.cache_entries import Entries, Result
 from headrace.runtime.cache_key import cache_key, input_content, step_identity
 from headrace.runtime.flags import Call
 from headrace.runtime.listening import listening
-from headrace.runtime.masking import step_masker
 from headrace.runtime.messages import read_message, restore_message
 from headrace.runtime.plan import Plan
 from headrace.runtime.reads import Reads

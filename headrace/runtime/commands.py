@@ -15,9 +15,9 @@ from typing import IO, Any
 from headrace.errors import HeadraceError
 from headrace.graph.command import EXECUTOR_OUTPUT, VALUES, Command, Slot
 from headrace.graph.component import Port
+from headrace.graph.masking import step_masker
 from headrace.graph.values import Text, ValueType, as_text
 from headrace.runtime.error_text import condense, last_error
-from headrace.runtime.masking import step_masker
 
 MAX_VALUE_BYTES = 1_000_000
 _GRACE_SECONDS = 20

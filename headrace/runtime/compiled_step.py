@@ -15,6 +15,7 @@ from headrace import events
 from headrace.errors import HeadraceError, Stopped
 from headrace.graph.catalog import find_component
 from headrace.graph.component import Component
+from headrace.graph.masking import declaring, masking_output, step_masker
 from headrace.graph.values import ValueType
 from headrace.runtime.attempts import retry_after
 from headrace.runtime.bundles import unbundle
@@ -26,7 +27,6 @@ from headrace.runtime.flags import Call, read_call
 from headrace.runtime.flow import positions
 from headrace.runtime.forks import run_forked
 from headrace.runtime.image_content import PROJECT
-from headrace.runtime.masking import declaring, masking_output, step_masker
 from headrace.runtime.plan import DONE, VALUES, Plan
 from headrace.runtime.read_watcher import ReadWatcher
 from headrace.runtime.reporting import Reporter

@@ -1,7 +1,7 @@
 """The text of an error, made fit for a summary: the cause stays, and secrets go."""
 
 from headrace.errors import shorten, without_stack_traces
-from headrace.runtime.masking import step_masker
+from headrace.graph.masking import step_masker
 from headrace.storage.store import without_secrets
 
 

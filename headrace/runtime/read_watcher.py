@@ -16,10 +16,10 @@ import headrace
 from headrace.errors import HeadraceError
 from headrace.graph.command import Command
 from headrace.graph.component import Component
+from headrace.graph.masking import declared_secrets
 from headrace.graph.values import ValueType
 from headrace.runtime import access_hooks
 from headrace.runtime.code_survey import CodeSurvey, unheard_work
-from headrace.runtime.masking import declared_secrets
 from headrace.runtime.reads import ALTERED, MOST_FILES, Reads, Use, files_at, quick_stamp, stamp
 from headrace.storage.locations import is_remote
 from headrace.usercode import is_users, load_object

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from headrace.errors import shorten
+from headrace.graph.masking import Masker
 from headrace.runtime.error_text import masked
-from headrace.runtime.masking import Masker
 from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.storage.manifest import MANIFEST
 

@@ -100,6 +100,13 @@ def test_a_local_run_masks_every_spelling_and_still_hands_the_true_value_on():
     assert "split *** end" in log and "Segmentation fault" in log
 
 
+def test_a_file_that_prints_a_secret_and_fails_with_it_as_it_loads_is_masked():
+    write("broken.py", "import os\nprint(os.environ['ADDRESS'])\nraise OSError(os.environ['ADDRESS'])")
+    write("p.yaml", "steps: {query: {use: broken.py:query, secrets: {ADDRESS: vault}}}")
+    done = cli("run", "p.yaml", "--json", code=2)
+    assert leaked(done.stdout, done.stderr) == [] and "OSError: ***" in done.stderr
+
+
 @pytest.mark.parametrize(("how", "code"), [("raise", 1), ("exit", 1), ("return", 0)])
 def test_a_step_on_a_platform_masks_its_log_and_its_message(how, code):
     step = {"use": "steps.py:chatty", "secrets": dict.fromkeys(SECRETS, "vault")}

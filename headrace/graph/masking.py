@@ -167,6 +167,8 @@ def declaring(variables: Iterable[str]) -> Iterator[None]:
         yield
     finally:
         os.environ[_DECLARED] = " ".join(before)
+        if not before:
+            del os.environ[_DECLARED]
 
 
 @contextmanager
