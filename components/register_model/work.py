@@ -10,13 +10,12 @@ from typing import Any
 from headrace import __version__, events
 from headrace.errors import HeadraceError
 from headrace.evaluation.verdict import Verdict
+from headrace.models.checking import check_model
 from headrace.models.trained import TrainedModel
 from headrace.runtime.run_context import GPUS_VARIABLE, context
 from headrace.storage.locations import is_remote
 from headrace.storage.manifest import parse_manifest
 from headrace.storage.registry import Registry, is_saved_model
-
-from .checking import check_model
 
 
 def register(

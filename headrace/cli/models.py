@@ -23,7 +23,7 @@ def _registry(argument: str | None, option: str | None) -> "Registry":
 
 def _check_model(folder: Path, fingerprint: str) -> None:
     """Most rollbacks need no model to be loaded, so its libraries are imported only here."""
-    from headrace.components.register_model.checking import check_model
+    from headrace.models.checking import check_model
 
     check_model(folder, fingerprint)
 

@@ -12,7 +12,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from headrace.errors import HeadraceError
@@ -47,33 +47,6 @@ def file_target(target: str, name: str) -> str:
     """Where `publish` puts a file of this name."""
     is_folder = not Remote.parse(target).key if is_remote(target) else Path(target).is_dir()
     return f"{target.rstrip('/')}/{name}" if is_folder or target.endswith("/") else target
-
-
-@contextmanager
-def replacing(outputs: Mapping[str, tuple[str, str]]) -> Iterator[dict[str, Path]]:
-    """Give a stand-in for each output whose place is taken, and publish them if the block succeeds.
-
-    `outputs` has a local path and the extension of any companions, by name.
-    """
-    with ExitStack() as cleanup:
-        stand_ins = {}
-        for name, (place, _) in outputs.items():
-            path = Path(os.path.realpath(place))
-            if path.is_file() or (path.is_dir() and any(path.iterdir())):
-                stand_ins[name] = Path(cleanup.enter_context(staging_folder(str(path))), path.name)
-                if path.is_dir():
-                    stand_ins[name].mkdir()
-        yield stand_ins
-        for name, stand_in in stand_ins.items():
-            place, companions = outputs[name]
-            if stand_in.exists():
-                publish(
-                    stand_in,
-                    os.path.realpath(place),
-                    True,
-                    companions,
-                    Path.cwd().is_relative_to(Path(place).resolve()),
-                )
 
 
 def staging_folder(target: str | None) -> tempfile.TemporaryDirectory[str]:
