@@ -10,6 +10,7 @@ from headrace.kinds.table.features import Feature
 
 _FEWEST_DEVIATIONS = 5  # from the centre, before a number can be far out
 _LONGEST_TAIL = 50
+_ROWS_FOR_TAILS = 400  # the quantiles of fewer rows understate a tail
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,9 @@ class NumberRange:
         low, lower_quartile, median, upper_quartile, high = (slot.quantiles[steps * at // 4] for at in range(5))
         if low == high:  # too few rows had another value for the quantiles to show it
             return cls(-math.inf, math.inf, -math.inf, math.inf, 0)
-        far_low = low - _margin(median - low, median - lower_quartile)
-        far_high = high + _margin(high - median, upper_quartile - median)
+        widening = min(max(1, math.sqrt(_ROWS_FOR_TAILS / max(1, training_rows))), 4)
+        far_low = low - widening * _margin(median - low, median - lower_quartile)
+        far_high = high + widening * _margin(high - median, upper_quartile - median)
         # The fewer the rows, the larger the gap that chance leaves between zero and the smallest of them.
         stays_clear_of_zero = low > 0 and low > lower_quartile * max(0.15, 60 / max(1, training_rows))
         return cls(
