@@ -61,7 +61,7 @@ class InputReader:
 
     def arrays(self, frame: pl.DataFrame) -> dict[str, np.ndarray]:
         return {
-            each.input: _as_input(each, values)
+            each.input: model_input(each, values)
             for each, values in zip(self._info.features, self.parsed(frame), strict=True)
         }
 
@@ -197,7 +197,8 @@ def _count_in(counter: Counter[str], texts: pl.Series) -> None:
         counter[next(iter(counter))] += len(texts) - shown
 
 
-def _as_input(feature: Feature, values: pl.Series) -> np.ndarray:
+def model_input(feature: Feature, values: pl.Series) -> np.ndarray:
+    """A feature's parsed values as the array that an exported model takes."""
     if feature.type == "number":
         with np.errstate(over="ignore"):
             return np.asarray(values.to_numpy(), feature.dtype)
@@ -207,3 +208,6 @@ def _as_input(feature: Feature, values: pl.Series) -> np.ndarray:
     if feature.is_category and len(values) > _FEW_CELLS:  # one Python string for each word, and not for each cell
         values = coded_if_few(values, values.unique().drop_nulls())
     return by_word(values, lambda words: words.fill_null("").to_numpy())
+
+
+_as_input = model_input
