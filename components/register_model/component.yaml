@@ -38,7 +38,7 @@ components:
           parameterType: BOOLEAN
         code_version:
           defaultValue: 'null'
-          description: Kept with the version. By default HEADRACE_CODE_VERSION, or the working directory's git commit.
+          description: Kept with the version. By default HEADRACE_CODE_VERSION, or the working directory's git commit, which ends in -dirty if the run used code that is edited or that git does not track.
           isOptional: true
           parameterType: STRING
         comparison:
@@ -169,7 +169,7 @@ root:
         parameterType: BOOLEAN
       code_version:
         defaultValue: 'null'
-        description: Kept with the version. By default HEADRACE_CODE_VERSION, or the working directory's git commit.
+        description: Kept with the version. By default HEADRACE_CODE_VERSION, or the working directory's git commit, which ends in -dirty if the run used code that is edited or that git does not track.
         isOptional: true
         parameterType: STRING
       comparison:

@@ -34,7 +34,8 @@ def register_model(
         verdict: What compare_models wrote for it.
         registry: A folder, or a prefix on s3://, gs:// or az://. TensorFlow Serving can read a folder as a model's
             base path.
-        code_version: Kept with the version. By default HEADRACE_CODE_VERSION, or the working directory's git commit.
+        code_version: Kept with the version. By default HEADRACE_CODE_VERSION, or the working directory's git commit,
+            which ends in -dirty if the run used code that is edited or that git does not track.
         any_format: Lets a model that is no SavedModel replace one, which TensorFlow Serving then cannot load.
         evaluation: What evaluate wrote. The version keeps its figures and slices, and not its row-by-row predictions.
         report: The report of evaluate, to keep with the version.

@@ -1,9 +1,7 @@
 """Publishing a model with its metrics and lineage."""
 
 import os
-import subprocess
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +10,7 @@ from headrace.errors import HeadraceError
 from headrace.evaluation.verdict import Verdict
 from headrace.models.checking import check_model
 from headrace.models.trained import TrainedModel
+from headrace.runtime.code_version import project_commit
 from headrace.runtime.run_context import GPUS_VARIABLE, context
 from headrace.storage.locations import is_remote
 from headrace.storage.manifest import parse_manifest
@@ -103,13 +102,12 @@ def _facts(model: TrainedModel, verdict: Verdict, code_version: str | None) -> d
         "parameters": training.settings,
         "code": {
             "headrace": __version__,
-            "project": code_version or os.environ.get("HEADRACE_CODE_VERSION") or _commit(),
+            "project": code_version or os.environ.get("HEADRACE_CODE_VERSION") or _commit(training.settings),
         },
     }
 
 
-def _commit() -> str | None:
-    with suppress(OSError, subprocess.SubprocessError):
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=12"]
-        return subprocess.run(command, capture_output=True, text=True, timeout=20, check=True).stdout.strip()
-    return None
+def _commit(settings: dict[str, Any]) -> str | None:
+    """The project's commit, which is marked as dirty unless it holds the functions that the model was trained with."""
+    references = [value for value in settings.values() if isinstance(value, str) and ".py:" in value]
+    return project_commit(Path(reference.rpartition(":")[0]).name for reference in references)
