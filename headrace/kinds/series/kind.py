@@ -49,6 +49,7 @@ if TYPE_CHECKING:
 
 class SeriesKind(Kind[SeriesManifest]):
     manifest_type = SeriesManifest
+    has_guessable_keys = True  # a window's is made from two rows
     holds_out_groups = False  # each series is split in time
     activity = "Forecasting"
     resampled = "runs of neighbouring windows"
