@@ -17,7 +17,7 @@ from headrace.kinds.series.raw_input import Arrays, Rows, windows_in_a_batch
 from headrace.kinds.series.steps import ROWS_FOR_A_MONTH_DAY, Steps
 from headrace.kinds.series.timeline import following_cells, is_dated, moments
 from headrace.kinds.table.features import Feature
-from headrace.kinds.table.reader import _as_input as model_input
+from headrace.kinds.table.reader import model_input
 from headrace.tasks.regression.outcome import predicted_columns
 from headrace.tasks.regression.quantiles import widened
 

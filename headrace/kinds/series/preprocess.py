@@ -39,7 +39,7 @@ from headrace.kinds.series.timeline import is_dated
 from headrace.kinds.series.writing import Contents, write_splits
 from headrace.kinds.table.features import Feature, Slot
 from headrace.kinds.table.fitting import fit_features, fit_sources
-from headrace.kinds.table.identity import usual_decimals
+from headrace.kinds.table.identity import decimals_by_column
 from headrace.kinds.table.reporting import CONSTANT, IDENTIFIER, announce_columns
 from headrace.kinds.table.roles import Roles
 from headrace.kinds.table.selection import first_rows
@@ -109,7 +109,8 @@ def preprocess(
         learnt = [each.name for each in features]
         raw = roles.raw_columns(learnt)
         keyed = list(dict.fromkeys([*raw, *framing.time]))
-        decimals = {} if framing.time else _decimals(table, raw)
+        # Without a time, the gate knows windows by their cells, which rounding changes.
+        decimals = {} if framing.time else decimals_by_column(table, map(first_rows(table).get_column, raw))
         keys = id_keys(table, roles.id) if roles.id else row_keys(table, keyed)[0]
         sources = fit_sources(table, [name for name in raw if name not in learnt], training)
         write_profile(Profiler(table, raw).read_all().finish(), writer.folder / "train" / PROFILE_FILE)
@@ -207,14 +208,6 @@ def _cadence(rows: Ordered, dated: bool) -> Cadence | None:
     )
     times, series = np.concatenate(list(samples), axis=1)
     return find_cadence(times, series, dated)
-
-
-def _decimals(table: TypedTable, names: list[str]) -> dict[str, list[int]]:
-    """Return how the numbers are rounded. Without a time, the gate knows windows by their cells, which that changes."""
-    sample = first_rows(table)
-    numbers = [name for name in names if table.columns[name].type == "number"]
-    decimals = {name: usual_decimals(sample[name].drop_nulls().to_numpy()) for name in numbers}
-    return {name: usual for name, usual in decimals.items() if usual}
 
 
 def _require_numbers(table: TypedTable, label: str) -> None:

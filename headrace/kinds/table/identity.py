@@ -1,6 +1,7 @@
 """Knowing a table's rows again as an earlier dataset knew them, and seeing what has been changed in them."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from headrace.datasets.keys import Keys
 from headrace.datasets.marks import cell_marks
 from headrace.datasets.rows import hash_cells, hash_ids
 from headrace.formats.tables.columns import Column
+from headrace.formats.tables.typed import TypedTable
 from headrace.kinds.kind import Identity
 from headrace.kinds.table.features import Feature
 from headrace.kinds.table.manifest import TableManifest
@@ -92,11 +94,11 @@ def _changes(then: TableManifest, split: Split, unknown: np.ndarray) -> dict[int
         decimals = then.decimals.get(feature.name)
         if then.keyed is None:  # such a model's quantiles are cells of its training rows
             cells = np.array(feature.slots[0].quantiles)
-            decimals = usual_decimals(cells)
+            decimals = _usual_decimals(cells)
             if not then.marked and _recur(cells.astype(np.float32), numbers.astype(np.float32)):
                 text = f"rows that it learnt from are here again, by their '{feature.name}', but they have been changed"
                 changes.setdefault(-1, text)
-        if not then.split.id and _differ(decimals, usual_decimals(numbers)):
+        if not then.split.id and _differ(decimals, _usual_decimals(numbers)):
             changes[mark] = f"column '{feature.name}' is rounded in another way"
     return changes
 
@@ -109,7 +111,14 @@ def _recur(old: np.ndarray, new: np.ndarray) -> bool:
     return bool(np.isin(old, new).sum() > len(old) * usual + 3 * math.sqrt(len(old) * usual * (1 - usual)) + 3)
 
 
-def usual_decimals(numbers: np.ndarray) -> list[int] | None:
+def decimals_by_column(table: TypedTable, columns: Iterable[pl.Series]) -> dict[str, list[int]]:
+    """How the numbers among these cells are rounded, so that a later change of that can be seen."""
+    numbers = (values.drop_nulls() for values in columns if table.columns[values.name].type == "number")
+    decimals = {values.name: _usual_decimals(values.to_numpy()) for values in numbers}
+    return {name: usual for name, usual in decimals.items() if usual}
+
+
+def _usual_decimals(numbers: np.ndarray) -> list[int] | None:
     """The median and the highest number of decimals among the different numbers, if there are several."""
     with np.errstate(over="ignore", invalid="ignore"):
         distinct = np.unique(numbers.astype(np.float32))

@@ -16,7 +16,7 @@ class TableManifest(DatasetManifest):
     keyed: list[str] | None = None  # the columns whose cells make a row's key
     marked: list[str] = []  # the columns in `datasets.marks`
     mark_sizes: Annotated[list[int], UNLESS_EMPTY] = []  # how many different marks each of those has
-    decimals: Annotated[dict[str, list[int]], UNLESS_EMPTY] = {}  # see `identity.usual_decimals`
+    decimals: Annotated[dict[str, list[int]], UNLESS_EMPTY] = {}  # the median and the most that each number has
     time_column: Annotated[Column | None, UNLESS_EMPTY] = None
     learnt_until: float | None = None  # the last time in the training and validation splits, if the test split is later
     repeats_apart: bool = False  # equal rows were given keys of their own

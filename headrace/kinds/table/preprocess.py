@@ -28,7 +28,7 @@ from headrace.kinds.table.decoding import RARE_FILE, rare_words
 from headrace.kinds.table.entities import aliases_of
 from headrace.kinds.table.features import Feature, encode
 from headrace.kinds.table.fitting import fit_features, fit_sources
-from headrace.kinds.table.identity import usual_decimals
+from headrace.kinds.table.identity import decimals_by_column
 from headrace.kinds.table.labels import TaskChoice, label_options, read_labels
 from headrace.kinds.table.leaks import LeakCheck, LeakRule, LeakSample, check_formulas
 from headrace.kinds.table.manifest import TableManifest
@@ -106,7 +106,7 @@ def preprocess(
             keyed=keyed,
             marked=list(marks),
             mark_sizes=list(marks.values()),
-            decimals=_decimals(table, first_cells),
+            decimals=decimals_by_column(table, first_cells),
             repeats_apart=split.repeats_apart,
             time_column=time_column(table, roles.time) if roles.time else None,
             learnt_until=split.learnt_until,
@@ -171,12 +171,6 @@ def _write(
         found.append(sums)
         leak_samples.append(leak_sample)
     return label.with_sums(found), leak_samples
-
-
-def _decimals(table: TypedTable, columns: list[pl.Series]) -> dict[str, list[int]]:
-    numbers = (values.drop_nulls() for values in columns if table.columns[values.name].type == "number")
-    decimals = {values.name: usual_decimals(values.to_numpy()) for values in numbers}
-    return {name: usual for name, usual in decimals.items() if usual}
 
 
 def _require_features(features: Sized, table: TypedTable, left_out: dict[str, str]) -> None:
