@@ -1,5 +1,6 @@
 import json
 import shlex
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -70,17 +71,19 @@ def test_the_saved_model_takes_raw_text_in_several_scripts(tf, said):
 
 
 PIECES = [*"ab İßΣς.,!?-'’%€😀é漢かก\u200d\t\n\x00\u00a0٣", "word", "words", "NA", " ", " ", "ΟΔΟΣ", "❤️"]
+PIECES += [*"Iıｶﾞガ한Ｗ™½ệ\u0302\u0323\u0307", "a a a a "]
 TEXTS = st.lists(st.lists(st.sampled_from(PIECES), max_size=30).map("".join), min_size=1, max_size=6)
 
 
-@pytest.fixture(scope="module")
-def tokeniser(tf):
+@pytest.fixture(scope="module", params=[0, 1], ids=["earlier recipe", "current recipe"])
+def tokeniser(tf, request):
     from headrace.kinds.table.ops import columns_to_slots
 
     random = np.random.default_rng(0)
     pieces = np.array(PIECES, object)
     vocabulary, rarity, _ = fit_terms(pl.Series(["".join(random.choice(pieces, 30)) for _ in range(3_000)]))
-    feature = Feature("t", "text", input="t", vocabulary=vocabulary, rarity=rarity, length=12)
+    buckets = (len(rarity) - len(vocabulary)) * request.param
+    feature = Feature("t", "text", input="t", vocabulary=vocabulary, length=40, buckets=buckets, recipe=request.param)
     module = tf.Module()
     traced = tf.function(lambda text: columns_to_slots(module, [feature], {"t": text}), autograph=False)
     return feature, traced.get_concrete_function(tf.TensorSpec([None], tf.string))
@@ -91,6 +94,8 @@ def tokeniser(tf):
 @example(["NA", " ? ", "", "ΟΔΟΣ ΟΔΟΣ."])
 def test_the_saved_model_cuts_text_as_preprocessing_does(tokeniser, tf, texts):
     feature, in_graph = tokeniser
+    if not feature.recipe:  # it takes composed text
+        texts = [unicodedata.normalize("NFC", text) for text in texts]
     stored = encode([feature], feature.parse(pl.Series("t", texts)).to_frame())
     np.testing.assert_array_equal(in_graph(tf.constant(texts)), stored)
 
