@@ -127,6 +127,13 @@ def test_a_released_dataset_and_model_of_each_kind_score_and_predict_as_they_did
         assert opened.info.dump() == opened.manifest
 
 
+def in_own_units(stored, dataset):
+    """A table's stored features without their center and scale, which the release did not round."""
+    as_code = [{"center": 0, "scale": 1}]
+    slots = [slot for feature in dataset.manifest["features"] for slot in feature.get("slots", as_code)]
+    return stored * np.array([slot["scale"] for slot in slots]) + [slot["center"] for slot in slots]
+
+
 @pytest.mark.parametrize("pipeline", RELEASED_RUNS)
 def test_preprocessing_writes_what_the_release_wrote(pipeline, released):
     data, params = RELEASED_RUNS[pipeline]
@@ -135,7 +142,12 @@ def test_preprocessing_writes_what_the_release_wrote(pipeline, released):
     now, then = load_dataset("dataset"), load_dataset(released[pipeline]["dataset"])
     assert now.manifest.keys() >= then.manifest.keys() and (now.shapes, now.classes) == (then.shapes, then.classes)
     for name in (name for name in then.manifest["files"] if name.endswith(".npy") and "masks" not in name):
-        np.testing.assert_allclose(np.load(now.folder / name), np.load(then.folder / name), rtol=1e-6, err_msg=name)
+        arrays = [np.load(each.folder / name) for each in (now, then)]
+        if name.endswith("features.npy") and "features" in then.manifest:
+            arrays = [in_own_units(array, each) for array, each in zip(arrays, (now, then), strict=True)]
+            np.testing.assert_allclose(*arrays, rtol=1e-6, atol=1e-5, err_msg=name)
+        else:
+            np.testing.assert_allclose(*arrays, rtol=1e-6, err_msg=name)
 
 
 def test_training_goes_on_from_a_released_checkpoint_and_the_gate_knows_the_released_registry(released, tf):

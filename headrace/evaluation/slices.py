@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from headrace.datasets.privacy import MIN_ROWS, blurred, commonest_first
+from headrace.datasets.keys import Keys
+from headrace.datasets.privacy import MIN_ROWS, blurred, commonest_first, held_numbers
 from headrace.errors import count
 from headrace.formats.tables.columns import as_text
 
@@ -20,19 +21,23 @@ _CUT_AT_MIDNIGHT_FROM = timedelta(days=10)
 Slices = Iterator[tuple[str, np.ndarray]]
 
 
-def slices_of(values: pl.Series) -> Slices:
-    """Each slice's name and examples. Many numbers or dates are cut into ranges, and rare values are pooled."""
+def slices_of(values: pl.Series, keys: Keys | None = None) -> Slices:
+    """Each slice's name and examples. Many numbers or dates are cut into ranges, and rare values are pooled.
+
+    Examples with equal `keys` are copies, and count once.
+    """
+    keys = np.arange(len(values), dtype=np.uint64) if keys is None else keys
     if values.dtype == pl.String and values.n_unique() > MAX_SLICES:
         numbers = values.cast(pl.Float64, strict=False)  # a column that was not learnt from is kept as text
         if numbers.null_count() == values.null_count() and not values.str.contains(r"^0\d").any():
             values = numbers
     is_ordered = values.dtype.is_numeric() or values.dtype.is_temporal()
     has_many = values.drop_nulls().n_unique() > _MAX_EXACT_NUMBERS
-    named = _ranges(values) if is_ordered and has_many else _common_values(values, is_ordered)
+    named = _ranges(values, keys) if is_ordered and has_many else _common_values(values, is_ordered)
     missing = values.is_null().arg_true().to_numpy()
     is_left = np.ones(len(values), bool)
     for name, examples in [*named, ("(missing)", missing)]:
-        if len(examples) >= MIN_ROWS:
+        if pl.Series(keys[examples]).n_unique() >= MIN_ROWS:
             is_left[examples] = False
             yield name, examples
     if is_left.any():
@@ -46,10 +51,10 @@ def _common_values(values: pl.Series, is_ordered: bool) -> Slices:
         yield name, (values == value).arg_true().to_numpy()
 
 
-def _ranges(values: pl.Series) -> Slices:
+def _ranges(values: pl.Series, keys: Keys) -> Slices:
     if values.dtype.is_numeric():
         values = values.cast(pl.Float64)
-    edges = _edges(values.drop_nulls())
+    edges = _edges(values, keys)
     names = _names(edges)
     yield f"under {names[0]}", (values < edges[0]).arg_true().to_numpy()
     for low, high in pairwise(range(len(edges))):
@@ -58,14 +63,15 @@ def _ranges(values: pl.Series) -> Slices:
     yield f"from {names[-1]}", (values >= edges[-1]).arg_true().to_numpy()
 
 
-def _edges(values: pl.Series) -> pl.Series:
+def _edges(values: pl.Series, keys: Keys) -> pl.Series:
     """Round values near the quantiles that part the ranges."""
-    numbers = values.to_physical().cast(pl.Float64)
-    ordered = np.sort(numbers.filter(numbers.is_finite()).to_numpy())
+    numbers = values.to_physical().cast(pl.Float64).to_numpy()
+    is_finite = np.isfinite(numbers)
+    ordered = np.sort(numbers[is_finite])
     quantiles = ordered[np.arange(1, _RANGES) * len(ordered) // _RANGES]
     if quantiles[-1] == ordered[0]:  # one value fills nearly all of it
         quantiles = ordered[ordered > ordered[0]][:1]
-    edges = pl.Series(np.unique(blurred(quantiles, ordered)))
+    edges = pl.Series(np.unique(blurred(quantiles, held_numbers(numbers[is_finite], keys[is_finite]))))
     if not values.dtype.is_temporal():
         return edges
     edges = edges.cast(values.to_physical().dtype).cast(values.dtype)

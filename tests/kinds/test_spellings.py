@@ -56,7 +56,9 @@ def categories_of(cells):
 
 
 def test_categories_that_differ_only_by_case_spacing_or_width_are_one():
-    cells = ["New York"] * 3 + ["new york", "NEW  YORK", "Ｎｅｗ York"] + ["NY"] * 3 + ["ny"] + ["İzmir"] * 3 + ["IZMIR"]
+    cells = (
+        ["New York"] * 3 + ["new york", "NEW  YORK", "Ｎｅｗ York"] + ["NY"] * 3 + ["ny"] + ["İzmir"] * 3 + ["IZMIR"]
+    )
     assert categories_of(cells) == ({"New York", "NY", "İzmir"}, 3)
 
 
