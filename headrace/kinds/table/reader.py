@@ -208,6 +208,3 @@ def model_input(feature: Feature, values: pl.Series) -> np.ndarray:
     if feature.is_category and len(values) > _FEW_CELLS:  # one Python string for each word, and not for each cell
         values = coded_if_few(values, values.unique().drop_nulls())
     return by_word(values, lambda words: words.fill_null("").to_numpy())
-
-
-_as_input = model_input
