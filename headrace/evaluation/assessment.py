@@ -32,8 +32,11 @@ class Assessment(Record):
 
 def assess(outcome: Outcome, slice_columns: list[str]) -> Assessment:
     columns = outcome.split.rows(slice_columns).get_columns() if slice_columns else []
+    keys = outcome.split.array("keys") if columns and outcome.split.has("keys") else None
     slices = {
-        values.name: [{"value": name, **_figures(outcome, chosen, len(chosen))} for name, chosen in slices_of(values)]
+        values.name: [
+            {"value": name, **_figures(outcome, chosen, len(chosen))} for name, chosen in slices_of(values, keys)
+        ]
         for values in columns
     }
     found = Assessment(

@@ -264,7 +264,8 @@ def _limits(verdict: Verdict, metric: Metric, floors: dict[Metric, float], rules
 def _slices(
     column: str, ours: Outcome, rival: Outcome | None, examples: np.ndarray, metric: Metric
 ) -> Iterator[SliceScores]:
-    for name, positions in slices_of(ours.split.rows([column]).to_series().gather(examples)):
+    values = ours.split.rows([column]).to_series().gather(examples)
+    for name, positions in slices_of(values, np.take(ours.split.array("keys"), examples)):
         chosen = examples[positions]
         if len(chosen) < MIN_ROWS:  # their figures would give their labels away
             continue

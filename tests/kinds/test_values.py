@@ -118,7 +118,7 @@ def test_other_spellings_get_the_same_answer_from_predict_and_from_the_exported_
     np.testing.assert_allclose(served["probabilities"][:, 1], expected, atol=1e-6)
 
 
-def test_spellings_that_training_keeps_apart_are_named(said):
+def test_spellings_that_training_merges_are_named(said):
     frame = customers(300)
     frame.assign(region=frame.region.replace({"west": "North"})).to_csv("data.csv", index=False)
     preprocess_table(Path("data.csv"), Path("dataset"), "churned")
