@@ -43,7 +43,7 @@ def lost_rule(live: ModelManifest, candidate: ModelManifest) -> str | None:
     then = live.decision.in_words() if live.decision else ""
     now = candidate.decision.in_words() if candidate.decision else ""
     if then and not now:
-        lost = f"in the live model {then}, and the candidate has no `threshold`, `costs` or `class_weights`"
+        lost = f"in the live model {then}, and the candidate has no `threshold` or `costs`, nor `class_weights`"
     elif live.dataset.label.quantiles and not candidate.dataset.label.quantiles:
         lost = f"the live model gives the quantiles {listing(live.dataset.label.quantiles)}, and the candidate none"
     else:

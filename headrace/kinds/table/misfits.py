@@ -16,6 +16,7 @@ from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.tallies import Tally, commonest
 
 _TOLERATED_STRAYS = 0.1  # of the cells
+_FEWEST_STRAYS = 3  # unless they are in every row, fewer are slips
 _FEWEST_FOR_EMPTY = 100  # rows. A smaller file may well be of cases that have no such value
 _MOST_CODES = 100  # a column with more categories names things, such as customers, and new ones are ordinary
 _OTHER_UNIT = 8  # times as large or small. Prices and counts drift by less, and most units differ by ten or more
@@ -47,6 +48,8 @@ def _unreadable(feature: Feature, tally: Tally) -> str:
     if strays <= _TOLERATED_STRAYS * (strays + tally.filled):
         return ""
     rows = tally.filled + tally.blank + strays
+    if strays < min(rows, _FEWEST_STRAYS):
+        return ""
     usual = feature.missing_share
     is_all = not tally.filled and usual**rows < 0.01
     if is_all or is_surely_above(1 - tally.filled / rows, rows, usual + _TOLERATED_STRAYS * (1 - usual)):
