@@ -86,6 +86,7 @@ def validate_data(
         {**WARN, **{str(rule): size for rule, size in warn.items()}},
         {**STOP, **{str(rule): size for rule, size in stop.items()}},
     )
+    group = None if group == "none" else group  # as preprocessing takes it, since a pipeline gives both steps one value
     problems, warnings = validate(source, options, registry, limits, ignore, group, profile, report)
     if problems and fail:
         raise HeadraceError("; ".join(problems) + ".")

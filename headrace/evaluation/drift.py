@@ -40,6 +40,7 @@ STOP: dict[str, float | None] = {
 }
 _COMPARED_CATEGORIES = 20
 _SHOWN_CATEGORIES = 10
+_SMALLEST_SHOWN = 0.01  # of the rows. A smaller category would be drawn as 0%, and may well name a person
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,9 @@ def column_figure(
         named = [("live model's data", old), ("this data", new)] if both else [("this data", new)]
         lines = [Series(label, *_steps(each)) for label, each in named]
         return Figure(name, chart(lines, "characters" if new["type"] == "text" else name, "share at or below"), caption)
-    words, then, now = _shares(old if both else new, values, _SHOWN_CATEGORIES)
+    reference = old if both else new
+    large_enough = sum(share >= _SMALLEST_SHOWN for share in reference["shares"].values())
+    words, then, now = _shares(reference, values, min(large_enough, _SHOWN_CATEGORIES))
     shown = slice(None if max(then[-1], now[-1]) > 1e-9 else -1)
     shares = {"live model's data": then[shown]} if both else {}
     return Figure(name, paired_bars(words[shown], {**shares, "this data": now[shown]}), caption)

@@ -56,6 +56,10 @@ def _ranges(values: pl.Series, keys: Keys) -> Slices:
         values = values.cast(pl.Float64)
     edges = _edges(values, keys)
     names = _names(edges)
+    if len(edges) == 1 and not (values < edges[0]).any():  # its lowest value fills nearly all of the column
+        yield names[0], (values == edges[0]).arg_true().to_numpy()
+        yield f"over {names[0]}", (values > edges[0]).arg_true().to_numpy()
+        return
     yield f"under {names[0]}", (values < edges[0]).arg_true().to_numpy()
     for low, high in pairwise(range(len(edges))):
         inside = (values >= edges[low]) & (values < edges[high])
@@ -69,8 +73,6 @@ def _edges(values: pl.Series, keys: Keys) -> pl.Series:
     is_finite = np.isfinite(numbers)
     ordered = np.sort(numbers[is_finite])
     quantiles = ordered[np.arange(1, _RANGES) * len(ordered) // _RANGES]
-    if quantiles[-1] == ordered[0]:  # one value fills nearly all of it
-        quantiles = ordered[ordered > ordered[0]][:1]
     edges = pl.Series(np.unique(blurred(quantiles, held_numbers(numbers[is_finite], keys[is_finite]))))
     if not values.dtype.is_temporal():
         return edges

@@ -152,6 +152,8 @@ def test_what_one_customer_has_in_many_rows_is_still_rare():
     frame.to_csv("data.csv", index=False)
     preprocess_table(Path("data.csv"), Path("dataset"), "left", group="customer")
     validate_data(Path("data.csv"), Path("profile.json"), Path("report.html"), group="customer")
+    assert validate_data(Path("data.csv"), Path("rows.json"), Path("rows.html"), group="none").passed
+    assert "firm-of" not in Path("report.html").read_text() + Path("rows.html").read_text()
     features = json.dumps(load_dataset("dataset").manifest["features"])
     for text in (features, Path("dataset/train/profile.json").read_text(), Path("profile.json").read_text()):
         assert "the state" in text and "firm-of" not in text
@@ -181,6 +183,24 @@ def test_rare_categories_share_codes_that_any_guess_gets_too(tf):
 
     assert list(answers([name.upper() for name in names])) == list(answers(names))
     assert np.isin(answers([f"guess {number}" for number in range(300)]), answers(names)).mean() > 0.75
+
+
+def test_a_model_goes_on_learning_its_categories_from_a_batch_in_which_they_are_rare(tf):
+    def prepare(rows_each, name):
+        shop = np.tile(np.arange(40), rows_each)
+        noise = np.random.default_rng(rows_each).random(len(shop))
+        frame = pd.DataFrame({"shop": [f"shop {number}" for number in shop], "noise": noise, "sold": shop + noise})
+        frame.to_csv("data.csv", index=False)
+        options = {"types": {"shop": "category"}, "allow_leaks": ["shop"], "shuffle": False, "val_size": 0}
+        preprocess_table(Path("data.csv"), Path(name), "sold", **options)
+        return frame
+
+    settings = {"algorithm": "trees", "tree_args": {"num_iterations": 40, "learning_rate": 0.3, "min_data_in_leaf": 1}}
+    prepare(50, "large")
+    train(Path("large"), Path("first"), **settings)
+    frame = prepare(4, "small")
+    train(Path("small"), Path("second"), start_from="first", **settings)
+    assert np.abs(load_model("second").predict(frame)["value"] - frame.sold).mean() < 1
 
 
 def test_a_table_too_small_to_list_any_category_still_trains(tf):

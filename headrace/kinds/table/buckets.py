@@ -12,20 +12,21 @@ from headrace.datasets.privacy import MIN_ROWS, OWNER_COUNT
 PRIME = 2**31 - 1
 # A character's code point is multiplied by the factor of its position. Stored models depend on these.
 FACTORS = np.array([pow(950_706_376, position + 1, PRIME) for position in range(256)], np.int64)
-_MAX_BUCKETS = 20_000
+_MAX_BUCKETS = 50_000
 
 
-def bucket_count(counts: pl.DataFrame, listed: pl.DataFrame) -> int:
+def bucket_count(counts: pl.DataFrame, listed: pl.DataFrame, least_recurring: float = 0) -> int:
     """How many buckets the counted values that are not listed can fill.
 
-    On average a bucket gets at least two values, and `MIN_ROWS` rows whose value recurs. Values that never recur
-    earn no bucket, since nothing can be learnt from them. A column that lists nothing gets two all the same, so that
-    the model has an input.
+    On average a bucket gets at least two values and `MIN_ROWS` rows. It also gets a row whose value recurs, since
+    nothing can be learnt from the others. There are none unless the share `least_recurring` of the rows recur. A column
+    that lists nothing has two buckets all the same, so that the model has an input.
     """
     unlisted = counts.join(listed, "value", "anti")
-    recurring_rows = unlisted.select(OWNER_COUNT.filter(OWNER_COUNT > 1).sum()).item()
-    buckets = int(min(recurring_rows // MIN_ROWS, unlisted.height // 2, _MAX_BUCKETS))
-    if buckets > 1:
+    rows = unlisted.select(OWNER_COUNT).to_series().to_numpy()
+    recurring_rows = rows[rows > 1].sum()
+    buckets = int(min(len(rows) // 2, rows.sum() // MIN_ROWS, recurring_rows, _MAX_BUCKETS))
+    if buckets > 1 and recurring_rows >= least_recurring * rows.sum():
         return buckets
     return 2 if listed.is_empty() else 0
 

@@ -12,6 +12,9 @@ from headrace.kinds.table.features import Feature
 from headrace.kinds.table.terms import RECIPE
 
 MAX_VOCABULARY = 50_000
+# Of the rows with a rare category. Below it, new categories would get more noise from buckets than known ones get
+# signal, so all share one code.
+_LEAST_RECURRING = 0.75
 _SHORT_CODE = 2  # characters
 _SPELLINGS_LOOKED_AT = 1_000
 
@@ -29,7 +32,7 @@ def fit_vocabulary(feature: Feature, counts: pl.DataFrame, present: int, rows: i
     return replace(
         feature,
         vocabulary=listed["value"].to_list(),
-        buckets=bucket_count(counts, listed),
+        buckets=bucket_count(counts, listed, _LEAST_RECURRING),
         unseen_share=unlisted_share(listed, present) * present / rows,
     )
 

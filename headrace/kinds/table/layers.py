@@ -19,6 +19,7 @@ _EMBEDDING_WIDTH, _MAX_TEXT_WIDTH = 16, 128
 _COARSE_RAMPS, _FINE_RAMPS = (32, 500), (64, 200)  # the most for a number, and the rows that each needs
 _MAX_RAMPS = 1_024  # in all, so that wide tables stay quick
 _LINEAR_LIMIT = 8.0
+_BUCKET_EMPHASIS = 0.7  # a bucket mixes unrelated terms, so it says less than a term of its rarity
 
 
 def encode_slots(stored: Any, features: list[Feature], rows: int, units: int = 1, fine: bool = False) -> Any:
@@ -92,6 +93,7 @@ def _embed_terms(stored: Any, feature: Feature, units: int) -> Any:
     codes = ops.cast(stored, "int64")
     by_code = np.array([0, *feature.rarity], np.float32)
     by_code[1 : 1 + len(feature.emphasis)] *= feature.emphasis
+    by_code[1 + len(feature.vocabulary) :] *= _BUCKET_EMPHASIS
     weigh = keras.layers.Embedding(
         len(by_code), 1, weights=[by_code[:, None]], trainable=False, dtype="float32", name=f"weigh_{feature.input}"
     )
