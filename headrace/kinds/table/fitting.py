@@ -217,7 +217,7 @@ def _quantiles(ordered: NDArray[np.float64], center: float) -> NDArray[np.float6
     others = ordered[ordered != center]
     if 0 < len(others) < len(ordered) / 2:
         ordered = np.sort(np.append(others, center))
-    return ordered[np.linspace(0, len(ordered) - 1, _QUANTILES + 1).round().astype(int)]
+    return np.take(ordered, np.linspace(0, len(ordered) - 1, _QUANTILES + 1).round().astype(np.intp))
 
 
 def _spread(ordered: NDArray[np.float64], usual: NDArray[np.float64], center: float) -> float:

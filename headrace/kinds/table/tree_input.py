@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from headrace.kinds.encoding import MAX_TREE_CODES, TreeInput
-from headrace.kinds.table.features import UNSEEN_CODE, Feature
+from headrace.kinds.table.features import FIRST_CODE, UNSEEN_CODE, Feature
 
 _TERMS = 1_000  # of a text get a column each: those that go with the label, and then the commonest
 
@@ -21,10 +22,18 @@ def tree_columns(stored: Any, features: list[Feature]) -> TreeInput:
             plain += range(position, position + feature.width)
         position += feature.width
     columns = tf.gather(stored, tf.constant(plain, tf.int32), axis=1) if terms else stored
-    if any(each.is_category and each.code_count > MAX_TREE_CODES // 2 for each in features):
-        is_rare = (columns >= MAX_TREE_CODES) & [at in categorical for at in range(len(plain))]
-        columns = tf.where(is_rare, float(UNSEEN_CODE), columns)
+    categories = [feature for feature in features if feature.is_category]
+    if any(_codes_kept(feature) < feature.code_count for feature in categories):
+        limits = np.full(len(plain), np.inf, np.float32)
+        limits[categorical] = [_codes_kept(feature) for feature in categories]
+        columns = tf.where(columns >= limits, float(UNSEEN_CODE), columns)
     return TreeInput(tf.concat([columns, *terms], axis=1), None, tuple(categorical))
+
+
+def _codes_kept(feature: Feature) -> int:
+    """Higher codes of the category count as unseen. Buckets have too few rows for trees, unless they are all it has."""
+    codes = FIRST_CODE + len(feature.vocabulary) if feature.vocabulary else feature.code_count
+    return min(codes, MAX_TREE_CODES)
 
 
 def _presence(stored: Any, terms: int) -> Any:
