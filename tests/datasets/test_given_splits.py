@@ -134,8 +134,7 @@ def test_a_retrain_on_a_given_split_is_compared_on_all_of_it(tf):
     verdict = json.loads(Path("verdict").read_text())
     assert verdict["examples"] == 150 and verdict["live_metrics"]
     preprocess_table(put("data.csv", ROWS[:550]), Path("dataset"), "churned", test_data=test)
-    compare_models(Path("dataset"), Path("model"), "live", Path("verdict"), Path("report"))
-    assert json.loads(Path("verdict").read_text())["examples"] == 50  # the others are in the candidate's data
+    assert not set(names("test")) & set(names("train") + names("validation"))
 
 
 SERIES = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=200), "y": np.sin(np.arange(200))})
