@@ -134,7 +134,8 @@ def test_a_retrain_on_a_given_split_is_compared_on_all_of_it(tf):
     verdict = json.loads(Path("verdict").read_text())
     assert verdict["examples"] == 150 and verdict["live_metrics"]
     preprocess_table(put("data.csv", ROWS[:550]), Path("dataset"), "churned", test_data=test)
-    assert not set(names("test")) & set(names("train") + names("validation"))
+    learnt = [load_dataset("dataset")[split].source_rows.max() for split in ("train", "validation")]
+    assert max(learnt) == 449  # the later rows are in the test file
 
 
 SERIES = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=200), "y": np.sin(np.arange(200))})
