@@ -115,5 +115,6 @@ def _above_its_record(score: LiveScore, recorded: RecordedScore) -> str | None:
     return (
         f"the live model's {score.metric(name).title} is {now:.3g} here, far above its recorded {then:.3g}, so it "
         "seems to remember these rows, or the labels have changed. Check whether old rows came back with slightly "
-        "changed values, and if so set `id` to a column that names each row"
+        "changed values. If so, give newer rows as `test_data`, and set `id` to a column that names each row, so that "
+        "the next live model knows its rows"
     )

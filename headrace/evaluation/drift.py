@@ -16,6 +16,7 @@ from headrace.datasets.privacy import MIN_ROWS
 from headrace.datasets.profile import Profile, cumulative, measured
 from headrace.errors import listing, shorten
 from headrace.formats.charts import Figure, Series, chart, number, paired_bars
+from headrace.formats.tables.markers import MISSING
 
 # A finding warns, or stops the run, when its size is above these. None turns that off.
 WARN: dict[str, float | None] = {
@@ -68,10 +69,21 @@ def findings(before: Profile, now: Profile, sample: pl.DataFrame, names: Mapping
         if old and name not in names:
             yield Finding("absent", name, 1, f"column '{name}' is absent")
         elif old and (new := now["columns"][names[name]]):
-            yield from _column_findings(name, old, new, sample[names[name]].drop_nulls())
+            values = _without_former_gaps(old, sample[names[name]].drop_nulls())
+            yield from _column_findings(name, old, new, values, is_label=name == before.get("label"))
 
 
-def _column_findings(name: str, old: dict[str, Any], new: dict[str, Any], values: pl.Series) -> Iterator[Finding]:
+def _without_former_gaps(old: dict[str, Any], values: pl.Series) -> pl.Series:
+    """NA is no new category if it is what the earlier profile counted as missing."""
+    if values.dtype != pl.String or "shares" not in old:
+        return values
+    was_a_gap = values.is_in([marker for marker in MISSING if marker not in old["shares"]])
+    return values.filter(~was_a_gap) if was_a_gap.sum() <= 1.5 * old["missing"] * len(values) else values
+
+
+def _column_findings(
+    name: str, old: dict[str, Any], new: dict[str, Any], values: pl.Series, is_label: bool
+) -> Iterator[Finding]:
     how = "is empty" if new["missing"] == 1 else f"is missing in {new['missing']:.1%} of rows"
     # A column with nothing left is the worst case, however many gaps it had before.
     rise = 1 if new["missing"] == 1 else new["missing"] - old["missing"]
@@ -95,7 +107,7 @@ def _column_findings(name: str, old: dict[str, Any], new: dict[str, Any], values
             f"its {measure} was {number(_median(old))} and is {number(_median(new))}",
         )
     elif old["type"] != "date":
-        yield from _category_findings(name, old, new, values, spread)
+        yield from _category_findings(name, old, new, values, spread, is_label)
 
 
 def _median(column: dict[str, Any]) -> float:
@@ -107,7 +119,7 @@ def _such_as(words: list[str]) -> str:
 
 
 def _category_findings(
-    name: str, old: dict[str, Any], new: dict[str, Any], values: pl.Series, spread: float
+    name: str, old: dict[str, Any], new: dict[str, Any], values: pl.Series, spread: float, is_label: bool
 ) -> Iterator[Finding]:
     unseen = values.filter(~values.is_in(list(old["shares"])))
     share, usual = len(unseen) / len(values), old["novel"]
@@ -117,13 +129,19 @@ def _category_findings(
     words, then, now = _shares(old, values, _COMPARED_CATEGORIES)
     size = max(0.0, float(np.abs(now - then).sum() / 2 - spread * np.sqrt(then * (1 - then)).sum() * 0.75))
     most = int(np.abs(now - then).argmax())
+    hint = ", so the labels seem swapped" if is_label and _have_changed_places(then, now) else ""
     yield Finding(
         "drift",
         name,
         size,
         f"column '{name}' has shifted by {size:.2f}: "
-        f"{shorten(words[most], 30)!r} was {then[most]:.1%} of it and is {now[most]:.1%}",
+        f"{shorten(words[most], 30)!r} was {then[most]:.1%} of it and is {now[most]:.1%}{hint}",
     )
+
+
+def _have_changed_places(then: np.ndarray, now: np.ndarray) -> bool:
+    """Whether the classes have the same shares as before, but which has which has changed."""
+    return bool(now[-1] < 0.05 and np.abs(np.sort(now) - np.sort(then)).sum() < 0.2 * np.abs(now - then).sum())
 
 
 def _shares(old: dict[str, Any], values: pl.Series, most: int) -> tuple[list[str], np.ndarray, np.ndarray]:

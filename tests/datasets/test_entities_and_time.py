@@ -54,6 +54,8 @@ def test_coin_flips_of_customers_get_the_score_of_coin_flips(tf):
         ("userid", {"spell": int, "noise": 0.5}, {}),
         ("device", {"entities": 30, "each": 100}, {}),
         ("E-mail", {"spell": "someone{}@example.com".format}, {}),
+        ("ID", {"spell": int}, {}),
+        ("id_cliente", {"spell": int, "noise": 0.3}, {}),
         ("case_ref", {}, {"drop": ["case_ref"]}),
     ],
 )
@@ -71,6 +73,8 @@ def test_another_name_for_the_customer_is_not_learnt_either():
     ("column", "shape"),
     [
         ("holder", {}),
+        ("holder", {"noise": 0.08}),
+        ("unit", {"entities": 40, "each": 40}),
         ("loan_id", {"noise": 0.1, "each": 30}),
         ("income", {"spell": lambda number: round(30_000 * 1.003**number, 2)}),
     ],
@@ -95,6 +99,18 @@ def test_a_column_that_may_be_an_individual_or_a_product_stops_the_run(column, s
 def test_what_recurs_in_use_is_learnt(column, shape):
     rows, features = split(visits(column, **shape))
     assert column in features and is_on_both_sides(rows, column)
+
+
+def test_a_type_does_not_let_the_label_be_looked_up():
+    with pytest.raises(HeadraceError, match="set `group` to customer_id"):
+        split(visits("customer_id", spell=int), types={"customer_id": "category"})
+    assert "customer_id" in split(visits("customer_id", spell=int, noise=0.3), types={"customer_id": "category"})[1]
+
+
+def test_a_customer_that_is_the_id_needs_no_group():
+    frame = visits("customer_id")
+    frame["income"] = frame.groupby("customer_id").amount.transform("first")
+    assert not is_on_both_sides(split(frame, id="customer_id")[0], "customer_id")
 
 
 def test_a_measurement_that_decides_the_label_is_no_entity():
@@ -125,6 +141,30 @@ def test_snapshots_are_tested_on_their_latest_periods(spell, options):
     rows, features = split(frame, drop=["number"], **options)
     assert [sorted(set(rows[name].number)) for name in SPLITS] == [[*range(1, 8)], [8], [9, 10]]
     assert features == ["old", "new"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda frame: frame.assign(year=2025 + (frame.number + 6) // 12, month=(frame.number + 6) % 12 + 1),
+        lambda frame: frame.assign(stichtag=20_260_028 + 100 * frame.number).drop(columns="month"),
+        lambda frame: frame.assign(tenure_month=frame.number + frame.customer.factorize()[0] % 5).iloc[:, ::-1],
+        lambda frame: frame.assign(who=frame.customer.factorize()[0]).drop(columns="customer"),
+        lambda frame: frame.rename(columns={"month": "snapshot_date"}).drop(columns="customer"),
+    ],
+    ids=["year and month", "digits", "tenure", "numbered key", "no key"],
+)
+def test_the_periods_of_snapshots_are_found_in_other_forms(change):
+    rows, _ = split(change(snapshots(10, 200)), drop=["number"])
+    assert [sorted(set(rows[name].number)) for name in SPLITS] == [[*range(1, 8)], [8], [9, 10]]
+
+
+@pytest.mark.parametrize("months", [[11, 12, 1, 2], ["Nov", "Dec", "Jan", "Feb"]])
+def test_months_without_a_year_are_not_put_in_a_wrong_order(months, said):
+    frame = snapshots(4, 200)
+    rows, _ = split(frame.assign(month=np.array(months)[frame.number - 1]), drop=["number"])
+    assert not is_on_both_sides(rows, "customer")
+    assert any("do not tell which are the latest" in line for line in said)
 
 
 def test_snapshots_can_be_split_at_random_but_not_without_a_word(said):
@@ -169,7 +209,7 @@ def test_a_constant_column_moves_no_row():
     assert all(list(before[name].index) == list(after[name].index) for name in SPLITS)
 
 
-@pytest.mark.parametrize("labels", [["a", "b"], ["a", "b", "a"], ["a", "b", "c"]])
+@pytest.mark.parametrize("labels", [["a", "b"], ["a", "b", "a"], ["a", "b", "c"], [1.5, 2, 3]])
 def test_a_few_rows_are_too_few(labels):
     with pytest.raises(HeadraceError, match="too few"):
         split(pd.DataFrame({"x": np.arange(len(labels)) / 3, "y": labels}))

@@ -6,7 +6,7 @@ import pytest
 from helpers import customers
 
 from headrace import HeadraceError
-from headrace.components import validate_data
+from headrace.components import preprocess_table, validate_data
 
 
 def check(frame, against, **options):
@@ -70,3 +70,26 @@ def test_thresholds_decide_and_later_dates_or_other_spellings_are_no_difference(
     with pytest.raises(HeadraceError, match="Body Mass"):
         check(heavier, churn / "model", stop={"drift": 0.1}, fail=True)
     assert check(fresh.drop(columns="member"), churn / "model", stop={"absent": None}).passed
+
+
+def problems_after(before, now, **options):
+    """The problems of the table `now`, against the profile of a dataset of the table `before`."""
+    before.to_csv("before.csv", index=False)
+    now.to_csv("now.csv", index=False)
+    preprocess_table(Path("before.csv"), Path("before"), "y", **options)
+    profile = "before/train/profile.json"
+    return validate_data(Path("now.csv"), Path("profile"), Path("report"), registry=profile, fail=False).problems
+
+
+def test_a_code_that_was_read_as_missing_is_not_unseen():
+    frame = pd.DataFrame({"x": np.arange(600) / 7, "region": ["NA", "NA", "EU", "APAC"] * 150, "y": [0, 1, 1] * 200})
+    assert problems_after(frame, frame, missing=["NA"]) == []
+    assert "unseen" in problems_after(frame[frame.region != "NA"], frame)[0]
+
+
+def test_classes_that_have_each_others_shares_seem_swapped():
+    frame = pd.DataFrame({"x": np.arange(600) / 7, "y": ["yes", "no", "no", "no", "no"] * 120})
+    (problem,) = problems_after(frame, frame.assign(y=frame.y.map({"yes": "no", "no": "yes"})))
+    assert "the labels seem swapped" in problem
+    (problem,) = problems_after(frame, frame.assign(y=["yes", "yes", "yes", "no", "no"] * 120))
+    assert "swapped" not in problem

@@ -17,7 +17,9 @@ class Formulas:
     def __init__(self, expressions: Mapping[str, str], columns: Iterable[str]) -> None:
         self.sql: dict[str, str] = {}
         self._uses: dict[str, dict[str, str]] = {}  # each column that a formula names, by its spelling there
-        known = list(columns)
+        self._written = dict(expressions)
+        self._columns = list(columns)
+        known = list(self._columns)
         for key, text in expressions.items():
             if "=" in key:  # NAME=EXPRESSION on a command line is cut at its last equals sign
                 key, _, text = f"{key}={text}".partition("=")
@@ -28,6 +30,10 @@ class Formulas:
             self._uses[name] = {each: find_column(each, known, role, "the data") for each in _columns_in(name, text)}
             self.sql[name] = text.strip()
             known.append(name)
+
+    def adding(self, name: str, text: str) -> "Formulas":
+        """These formulas as they were written, and one more."""
+        return Formulas(self._written | {name: text}, self._columns)
 
     @property
     def sources(self) -> list[str]:

@@ -32,8 +32,8 @@ _CATEGORIES = re.compile(
     "make|market|merchant|model|outlet|postal|postcode|product|region|segment|shop|site|sku|state|station|store|"
     "supplier|type|vendor|warehouse|zip|zipcode|zone"
 )
-_ID_WORDS = re.compile("id|uid|uuid|guid|key|ref|serial|hash|no|nr|nbr|num|number|nummer|code|name|address")
-_SURE_ID_WORDS = re.compile("id|uid|uuid|guid|key|ref|serial|hash")
+_ID_WORDS = re.compile("id|identifier|uid|uuid|guid|key|ref|serial|hash|no|nr|nbr|num|number|nummer|code|name|address")
+_SURE_ID_WORDS = re.compile("id|identifier|uid|uuid|guid|key|ref|serial|hash")
 _CODE = r"^(\p{L}{0,10}[-_ #]?\d+|[0-9a-fA-F:-]{8,})$"
 
 _FEWEST_INDIVIDUALS = 10
@@ -67,9 +67,13 @@ class Recurrence:
     def meaning(self) -> Meaning:
         meaning = meaning_of(self.name)
         if meaning == "individual" and _CODED.fullmatch("".join(words_of(self.name))):
-            is_code = self.cells(self.name).cast(pl.String).str.strip_suffix(".0").str.contains(_CODE)
-            return "individual" if is_code.sum() >= 0.95 * len(is_code) else "unknown"
+            return "individual" if self._holds_codes() else "unknown"
         return meaning
+
+    def _holds_codes(self) -> bool:
+        """Whether the cells are like C0042, 17 or a UUID."""
+        is_code = self.cells(self.name).cast(pl.String).str.strip_suffix(".0").str.contains(_CODE)
+        return bool(is_code.sum() >= 0.95 * len(is_code))
 
     @cached_property
     def values(self) -> int:
@@ -83,7 +87,9 @@ class Recurrence:
     def is_key(self) -> bool:
         """Whether many values recur, and they name things rather than measure them."""
         names_things = self.meaning != "unknown" or self.sample[self.name].dtype == pl.String
-        return names_things and self.values >= _FEWEST_VALUES and self.rows_each >= 1.5
+        # Plain numbers may also be hours or minutes, of which there are fewer.
+        fewest = _FEWEST_VALUES if names_things else 100
+        return self.values >= fewest and self.rows_each >= 1.5
 
     @property
     def names_individuals(self) -> bool:
@@ -106,7 +112,12 @@ class Recurrence:
             if self.values >= 100:
                 return self.agreement >= 0.5
             return self.values >= _FEWEST_VALUES and self.fixes_the_label
-        return self.values >= 50 and self.rows_each <= 16 and self.fixes_the_label
+        is_spread_thin = self.values >= 50 and self.rows_each <= 16
+        if self.sample[self.name].dtype != pl.String or not self._holds_codes():
+            return is_spread_thin and self.fixes_the_label
+        if is_spread_thin and self.values >= 100:
+            return self.agreement >= 0.5
+        return self.values >= _FEWEST_VALUES and self.fixes_the_label
 
     @cached_property
     def agreement(self) -> float:
@@ -151,8 +162,10 @@ def words_of(name: str) -> list[str]:
 
 def meaning_of(name: str) -> Meaning:
     """What a column's name says that its values are. The last word decides, apart from words such as "id"."""
+    if name.lower() in ("id", "uid"):  # of whatever a row is about
+        return "individual"
     words = words_of(name)
-    id_words = []
+    id_words = [words.pop(0)] if words[:1] == ["id"] else []
     while words and _ID_WORDS.fullmatch(words[-1]):
         id_words.append(words.pop())
     noun = words[-1] if words else ""

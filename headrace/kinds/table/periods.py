@@ -13,32 +13,81 @@ from headrace.formats.tables.typed import TypedTable
 from headrace.formats.tables.typed_blocks import TableBlock
 from headrace.kinds.table.entities import Recurrence, words_of
 
-_PERIOD = re.compile("(snapshot)?(date|day|week|month|quarter|year|period)|snapshot|yyyymm(dd)?|yearmonth|ym")
+_PERIOD = re.compile("(snapshot)?(date|day|week|month|quarter|year|yr|period)|snapshot|yyyymm(dd)?|yearmonth|ym")
+_SNAPSHOT = re.compile("(snapshot|asof)(date|day|week|month|quarter|year|period|dt)?")
+_DATE_IN_DIGITS = r"^(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?(\.0)?$"  # 202403 or 20240331
+_PARTS_OF_A_YEAR = ("week", "month", "quarter")
 _NUMBERING = re.compile("id|index|idx|key|no|nr|num|number")
 _LEAST_FILLED = 0.3  # of all pairs of an entity and a period. Customers come and go
 _MOST_UNDATED = 0.05
 _WEEK = 7 * 86_400
 
 
-def snapshot_period(key: Recurrence, columns: dict[str, Column]) -> str | None:
-    """The column of periods, if the table has one row for each of `key`'s values in most periods."""
-    for name, column in columns.items():
-        if name == key.name or not _could_be_periods(column):
-            continue
-        periods = _as_numbers(key.cells(name))
-        if periods.null_count() or periods.n_unique() < 2:
-            continue
-        pairs = pl.DataFrame([key.cells(key.name), periods]).hash_rows().n_unique()
-        if pairs >= 0.98 * len(periods) and pairs >= _LEAST_FILLED * key.values * periods.n_unique():
-            return name
-    return None
+def snapshot_periods(key: Recurrence, columns: dict[str, Column]) -> list[str]:
+    """The columns that tell the period, if the table has one row for each of `key`'s values in most periods.
+
+    That is one column, or a year and its part, such as `year` and `month`.
+    """
+    names = [name for name in columns if name != key.name and _could_be_periods(columns[name], key.sample[name])]
+    names = [name for name in names if not key.cells(name).null_count() and key.cells(name).n_unique() > 1]
+    numbered = [name for name in names if not _as_numbers(key.cells(name)).null_count()]
+    years = [name for name in numbered if words_of(name) in (["year"], ["yr"]) and columns[name].type != "date"]
+    parts = [name for name in numbered if _is_part_of_a_year(key.cells(name))]
+    candidates = [[name] for name in names if not (years and name in parts)]
+    candidates += [[year, part] for year in years for part in parts]
+    # A customer's months of tenure never repeat either, but the true periods are shared by more customers.
+    candidates.sort(key=lambda candidate: (_filled_share(key, candidate), columns[candidate[0]].type == "date"))
+    if candidates and _filled_share(key, candidates[-1]) >= _LEAST_FILLED:
+        return candidates[-1]
+    return []
 
 
-def _could_be_periods(column: Column) -> bool:
+def _filled_share(key: Recurrence, names: list[str]) -> float:
+    """The share of all pairs of a value of `key` and a period that have a row. It is 0 if pairs repeat."""
+    periods = pl.DataFrame([key.cells(name) for name in names])
+    pairs = periods.with_columns(key.cells(key.name)).hash_rows().n_unique()
+    if pairs < 0.98 * periods.height:
+        return 0.0
+    return pairs / (key.values * periods.hash_rows().n_unique())
+
+
+def named_as_snapshots(sample: pl.DataFrame, columns: dict[str, Column]) -> list[str]:
+    """A column such as `snapshot_date` with several periods, which tells of snapshots even where no key recurs."""
+    names = [name for name in columns if _SNAPSHOT.fullmatch("".join(words_of(name)))]
+    names = [name for name in names if _could_be_periods(columns[name], sample[name])]
+    return [name for name in names if sample[name].n_unique() > 1 and not sample[name].null_count()][:1]
+
+
+def _could_be_periods(column: Column, cells: pl.Series) -> bool:
     if column.type == "date":
         return column.date_order != "time"
+    if column.type == "number" and cells.head(100).cast(pl.String).str.contains(_DATE_IN_DIGITS).all():
+        return True
     words = [word for word in words_of(column.name) if not _NUMBERING.fullmatch(word)]
+    if words[-3:-1] == ["as", "of"]:
+        del words[-3:-1]
     return bool(words) and bool(_PERIOD.fullmatch(words[-1])) and "of" not in words[-2:-1]
+
+
+def _is_part_of_a_year(cells: pl.Series) -> bool:
+    words = [word for word in words_of(cells.name) if not _NUMBERING.fullmatch(word)]
+    return len(words) == 1 and words[0] in _PARTS_OF_A_YEAR and bool(_as_numbers(cells).is_between(0, 53).all())
+
+
+def can_be_ordered(cells: pl.Series) -> bool:
+    """Whether a later period has a higher number. Names do not tell, nor do the months 11, 12, 1 and 2."""
+    periods = _as_numbers(cells.unique())
+    if periods.null_count():
+        return False
+    if not _is_part_of_a_year(periods) or len(periods) < 2:
+        return True
+    gaps = np.diff(periods.sort().to_numpy())
+    return not (periods.min() == 1 and gaps.max() > 1 and np.count_nonzero(gaps > 1) == 1)
+
+
+def period_formula(year: str, part: str) -> str:
+    """SQL for one number that rises with time, such as 202403 from a year and a month."""
+    return f'CAST("{year}" AS DOUBLE) * 100 + CAST("{part}" AS DOUBLE)'
 
 
 def _as_numbers(values: pl.Series) -> pl.Series:

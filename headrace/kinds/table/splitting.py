@@ -11,7 +11,7 @@ from headrace.datasets.given_splits import choose_splits, warn_of_shared, withou
 from headrace.datasets.label import Label
 from headrace.datasets.manifest import SplitRule
 from headrace.datasets.rows import group_keys, hash_cells, id_keys, row_keys
-from headrace.datasets.splits import Pool, Shares, check_counts
+from headrace.datasets.splits import TRAIN, Pool, Shares, check_counts
 from headrace.datasets.time_splits import TimeSpans, split_by_time, time_spans
 from headrace.engines.blocks import Read, kept
 from headrace.engines.by_key import count_distinct
@@ -19,7 +19,16 @@ from headrace.errors import HeadraceError, count
 from headrace.formats.tables.typed import TypedTable
 from headrace.formats.tables.typed_blocks import TableBlock
 from headrace.kinds.table.entities import Recurrence, find_recurrences
-from headrace.kinds.table.periods import has_a_calendar, read_times, snapshot_period, time_column, time_in_words
+from headrace.kinds.table.periods import (
+    can_be_ordered,
+    has_a_calendar,
+    named_as_snapshots,
+    period_formula,
+    read_times,
+    snapshot_periods,
+    time_column,
+    time_in_words,
+)
 from headrace.kinds.table.roles import Roles
 
 
@@ -57,7 +66,7 @@ class TableSplits:
 
 def with_calendar(table: TypedTable, sample: pl.DataFrame, roles: Roles) -> Roles:
     """Dates and moments are features too. Longer periods are not, since none of those to come is in the data."""
-    if roles.time and has_a_calendar(table.columns[roles.time], sample[roles.time]):
+    if roles.time and roles.time not in table.derived and has_a_calendar(table.columns[roles.time], sample[roles.time]):
         return replace(roles, learns_time=True)
     return roles
 
@@ -82,13 +91,15 @@ def with_group_and_time(
     recurring = list(find_recurrences(table, sample, names, features, label))
     entity = None
     if finds_group:
-        # A column with a type is one that the user wants learnt, and the rows of an `id` already share a split.
-        entity = _find_entity([column for column in recurring if column.name not in typed and column.name != roles.id])
+        # A column with a type is one that the user wants learnt, unless the label could be looked up by it.
+        entity = _find_entity([column for column in recurring if column.name not in typed or column.fixes_the_label])
     if finds_time:
         holds_out_groups = bool(roles.group) and not has_own_split
-        roles = replace(roles, time=_snapshot_time(table, roles.label, recurring, entity, holds_out_groups))
-        roles = with_calendar(table, sample, roles)
-    return _with_group(roles, entity, features) if entity else roles
+        periods = _snapshot_time(table, sample, roles.label, recurring, entity, holds_out_groups)
+        roles = with_calendar(table, sample, _with_time(table, roles, periods))
+    if entity is None or entity.name == roles.id:  # the rows of an `id` already share a split
+        return roles
+    return _with_group(roles, entity, features, is_typed=entity.name in typed)
 
 
 def _find_entity(recurring: list[Recurrence]) -> Recurrence | None:
@@ -99,33 +110,55 @@ def _find_entity(recurring: list[Recurrence]) -> Recurrence | None:
 
 
 def _snapshot_time(
-    table: TypedTable, label: str, recurring: list[Recurrence], entity: Recurrence | None, holds_out_groups: bool
-) -> str | None:
-    """The column of periods, if the table is stacked snapshots and should be tested on the latest."""
-    columns = {name: column for name, column in table.columns.items() if name != label}
+    table: TypedTable,
+    sample: pl.DataFrame,
+    label: str,
+    recurring: list[Recurrence],
+    entity: Recurrence | None,
+    holds_out_groups: bool,
+) -> list[str]:
+    """The columns that tell the period, if the table is stacked snapshots and should be tested on the latest."""
+    columns = {name: column for name, column in table.columns.items() if name not in (label, *table.derived)}
     keys = [entity] if entity else [each for each in recurring if each.is_key]
-    for key in keys:
-        period = snapshot_period(key, columns)
-        if period is None:
-            continue
-        what = f"the table stacks snapshots of each '{key.name}' by '{period}'"
-        if key.meaning != "category" and key.fixes_the_label:
-            events.note(f"{what}, but the label hardly changes between them. To test on the latest, set `time`")
-            return None
-        if holds_out_groups:
-            events.warn(
-                f"{what}. With `group` alone, the score is for new groups over all periods. For the score in the "
-                f"latest periods, set `time` to {period}; to keep this split, set it to none."
-            )
-            return None
-        events.note(f"{what}, so that is taken as `time`. To split at random, set `time` to none")
-        return period
-    return None
+    key = next((key for key in keys if snapshot_periods(key, columns)), None)
+    periods = snapshot_periods(key, columns) if key else named_as_snapshots(sample, columns)
+    if not periods:
+        return []
+    of_each = f" of each '{key.name}'" if key else ""
+    what = f"the table stacks snapshots{of_each} by " + " and ".join(f"'{name}'" for name in periods)
+    if key and key.meaning != "category" and key.fixes_the_label:
+        events.note(f"{what}, but the label hardly changes between them. To test on the latest, set `time`")
+        return []
+    if len(periods) == 1 and not can_be_ordered((key.sample if key else sample)[periods[0]]):
+        events.warn(
+            f"{what}, whose cells do not tell which are the latest. For the score in the latest periods, write them "
+            "like 2024-03; to keep this split, set `time` to none."
+        )
+        return []
+    if holds_out_groups:
+        setting = f"set `time` to {periods[0]}" if len(periods) == 1 else "set `time`, or leave `group` out"
+        events.warn(
+            f"{what}. With `group` alone, the score is for new groups over all periods. For the score in the "
+            f"latest periods, {setting}; to keep this split, set `time` to none."
+        )
+        return []
+    events.note(f"{what}, so that is taken as `time`. To split at random, set `time` to none")
+    return periods
 
 
-def _with_group(roles: Roles, entity: Recurrence, features: list[str]) -> Roles:
+def _with_time(table: TypedTable, roles: Roles, periods: list[str]) -> Roles:
+    """The roles with the period's column as `time`. A year and its part are joined in a new column of the table."""
+    if len(periods) < 2:
+        return replace(roles, time=periods[0] if periods else None)
+    name = " and ".join(periods)
+    formulas = roles.formulas.adding(name, period_formula(*periods))
+    table.derive(formulas)
+    return replace(roles, time=name, formulas=formulas)
+
+
+def _with_group(roles: Roles, entity: Recurrence, features: list[str], is_typed: bool) -> Roles:
     name = entity.name
-    if entity.names_individuals or name not in features:
+    if (entity.names_individuals and not is_typed) or name not in features:
         events.note(
             f"each '{name}' has {entity.rows_each:.3g} rows on average, so it is taken as `group`, and not learnt. "
             "If the model will meet the same ones again, set `group` to none"
@@ -170,7 +203,13 @@ def split_table(
         what = f"with the same {'id' if roles.id else 'features'} as a row"
         drawn = without_copies(blocks, drawn, keys, what, positions)
     counts = _keep_splits(table, pool, drawn)
-    check_counts(counts, options.shares, lambda: _describe_units(table, pool, roles, int(counts.sum())), classes)
+
+    def describe() -> str:
+        return _describe_units(table, pool, roles, int(counts.sum()))
+
+    check_counts(counts, options.shares, describe, classes)
+    if counts[TRAIN].sum() == 1:
+        raise HeadraceError(f"{describe()} has too few rows: the training split holds only one.")
 
     by = "given" if given else "key" if options.shuffle else "order"
     learnt_until = None
