@@ -27,7 +27,10 @@ def orders(rows, seed=1):
             "note": [" ".join(random.choice(WORDS, 6)) for _ in range(rows)],
         }
     )
-    return frame.assign(returned=np.where(frame.price + random.normal(0, 5, rows) > 22, "yes", "no"))
+    frame["returned"] = np.where(frame.price + random.normal(0, 5, rows) > 22, "yes", "no")
+    frame["coupon"] = np.where(random.random(rows) < 0.4, np.nan, random.integers(1, 50, rows))
+    frame["risk"] = random.random(rows).round(3)
+    return frame
 
 
 NEW = orders(200).drop(columns="returned")
@@ -85,6 +88,12 @@ def test_a_column_that_would_be_misread_stops_prediction_unless_it_is_allowed(co
     assert len(loaded.predict("new.csv", allow_drift=[column])["label"]) == 200
 
 
+def test_a_column_that_was_never_blank_may_not_be_missing_throughout_a_small_file(loaded):
+    NEW.head(30).assign(price="#REF!").to_csv("new.csv", index=False)
+    with pytest.raises(HeadraceError, match="'price' is blank in 100% of the rows"):
+        loaded.predict("new.csv")
+
+
 def test_the_component_names_each_such_column_and_goes_on_when_they_are_allowed(model):
     changed = NEW.assign(age="old", price=NEW.price * 100)
     with pytest.raises(HeadraceError, match="name 'price', 'age' in `allow_drift`"):
@@ -105,6 +114,8 @@ HONEST = {
     "one new region": NEW.assign(region="centre"),
     "several new regions beside the old": NEW.assign(region=NEW.region.mask(NEW.age > 40, NEW.year.astype(str))),
     "the best customers": orders(5_000).nlargest(100, "spent"),
+    "the safest customers": orders(3_000).nsmallest(30, "risk"),
+    "the orders without a coupon": NEW.assign(coupon=None),
     "no discounts": NEW.assign(discount=0),
     "a few typos": NEW.assign(price=with_unreadable("price", 0.05)),
     "a typo in five rows": NEW.assign(price=with_unreadable("price", 0.001)).head(5),

@@ -87,6 +87,7 @@ TIMES = {
     "a year and a month": ({"year": MONTHS.year, "month": MONTHS.month}, {}),
     "numbered days": ({"on": DAYS.strftime("%Y%m%d")}, {}),
     "months with a dot": ({"month": MONTHS.strftime("%m.%Y")}, {}),
+    "months as Excel writes them": ({"Month": MONTHS.strftime("%b-%y")}, {}),
     "years": ({"Year": np.arange(1800, 2000)}, {}),
 }
 
@@ -106,6 +107,36 @@ def test_file_order_stands_where_it_is_asked_for_or_a_date_is_something_else():
     assert (
         labels(prepare(pd.DataFrame({"week": np.roll(np.arange(1, 53), 20), "y": COUNT[:52]}))) == COUNT[3:52].tolist()
     )
+
+
+@pytest.mark.parametrize(
+    "days",
+    [
+        DAYS.strftime("%b-%d"),
+        pd.date_range("2023-01-02", periods=52, freq="7D").strftime("%b-%d"),
+        pd.date_range("1967-01-02", periods=200, freq="7D").strftime("%m/%d/%y"),
+        pd.date_range("1960-01-01", periods=200, freq="MS").strftime("%b-%y"),
+    ],
+)
+def test_file_order_stands_where_the_dates_leave_their_year_open(days):
+    counts = COUNT[: len(days)]
+    assert labels(prepare(pd.DataFrame({"day": days, "y": counts}))) == counts[3:].tolist()
+
+
+def test_falling_years_beside_the_names_of_months_are_not_forecast_backwards():
+    frame = pd.DataFrame({"year": MONTHS.year, "month": MONTHS.strftime("%B"), "y": COUNT})
+    assert labels(prepare(frame)) == COUNT[3:].tolist()
+    with pytest.raises(HeadraceError, match="'year' repeats, and the rows are not in its order"):
+        prepare(frame[::-1])
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "Europe/London"])
+@pytest.mark.parametrize("thursday", ["2024-02-08", "2024-07-11"])
+def test_working_days_with_a_zone_have_no_gaps_and_skip_the_weekend(zone, thursday, said):
+    linear_model(pd.DataFrame({"day": pd.bdate_range(end=thursday, periods=200, tz=zone), "y": COUNT}), horizon=2)
+    coming = pd.to_datetime(predicted(pd.read_csv("data.csv")).day)
+    assert coming.tolist() == pd.bdate_range(thursday, periods=3, tz=zone)[1:].tolist()
+    assert not warnings_in(said)
 
 
 def test_events_that_share_a_time_are_all_kept():

@@ -15,6 +15,7 @@ from headrace.kinds.series.month_days import (
 
 DAY, WEEK, MONTH = 86_400, 604_800, 30.436875 * 86_400
 _MONDAY = 4 * DAY
+_SUMMER_TIME = 3_600  # seconds by which a local time of day comes earlier in UTC
 _FINEST_PATTERN = 60  # seconds
 _EVEN = 0.9
 _HAS_STEPS = 0.6  # of times that come at random, a third lie about one usual step apart
@@ -53,8 +54,10 @@ class Cadence(Record):
     def after(self, times: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Return the times so many steps later, or earlier if `steps` is negative."""
         if self.phases:
-            weeks, phase = np.divmod(self._position(times) + steps, len(self.phases))
-            return np.asarray(_MONDAY + weeks * WEEK + np.array(self.phases)[phase])
+            positions = self._position(times)
+            offsets = times - self._time_at(positions)
+            clock_changes = np.where(np.abs(offsets) == self._leeway, offsets, 0)
+            return np.asarray(self._time_at(positions + steps) + clock_changes)
         if self.month_days:
             positions = nearest_month_day(self.month_days, _dates(times)) + steps * max(self.months, 1)
             return np.asarray(month_day_at(self.month_days, positions).astype(np.int64) * DAY + times % DAY)
@@ -79,8 +82,17 @@ class Cadence(Record):
         is_other = (pl.len() >= _PAIRS_TO_TELL_A_STEP) & (pl.min("steps") > 1) & (pl.n_unique("steps") == 1)
         return pairs.group_by("series", maintain_order=True).agg(other=is_other).filter("other")["series"].to_numpy()
 
+    @property
+    def _leeway(self) -> int:
+        """How far a row may lie from its phase: days that have a time zone move with summer time."""
+        return _SUMMER_TIME if self.step >= DAY else 0
+
+    def _time_at(self, positions: np.ndarray) -> np.ndarray:
+        weeks, phase = np.divmod(positions, len(self.phases))
+        return np.asarray(_MONDAY + weeks * WEEK + np.array(self.phases)[phase])
+
     def _position(self, times: np.ndarray) -> np.ndarray:
-        weeks, within = np.divmod(times - _MONDAY, WEEK)
+        weeks, within = np.divmod(times + self._leeway - _MONDAY, WEEK)
         return np.asarray(weeks.astype(np.int64) * len(self.phases) + np.searchsorted(self.phases, within, "right") - 1)
 
 
@@ -128,6 +140,8 @@ def _by_the_month(times: np.ndarray, step: float, fixed_share: float) -> Cadence
 
 def _weekly_phases(times: np.ndarray, step: float) -> list[float]:
     """Return the times of the week at which there are rows, or none if those are evenly spread or do not repeat."""
+    if step >= DAY:
+        times = _in_winter_time(times)
     if np.ptp(times) >= _REPEATS_OF_A_PATTERN * WEEK:
         phases = _usual((times - _MONDAY) % WEEK)
     else:  # too few weeks to compare, so all open days are taken to have the same hours
@@ -142,6 +156,12 @@ def _weekly_phases(times: np.ndarray, step: float) -> list[float]:
     if distances.max() < 1.2 * distances.min() or distances.min() < step / 3:
         return []
     return list(phases.tolist())
+
+
+def _in_winter_time(times: np.ndarray) -> np.ndarray:
+    """Move the times that come an hour earlier in their day than others do, as days with a zone do in summer."""
+    later = times + _SUMMER_TIME
+    return np.where(np.isin(later % DAY, times % DAY), later, times)
 
 
 def _usual(phases: np.ndarray) -> np.ndarray:

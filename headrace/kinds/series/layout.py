@@ -40,6 +40,7 @@ _MOSTLY = 0.9
 _FEWEST_APART = 0.7  # of events. Two series on one clock have half as many times as rows
 _FEWEST_TO_SEPARATE = 5  # repeated rows. Fewer can differ in some column by chance
 _EARLIEST_UNIX_TIME = 1e8
+_CENTURY = 36_525 * DAY
 _MOST_PAIRED = 8
 
 
@@ -86,6 +87,12 @@ class _Timing:
         """Oldest first or newest first."""
         return max(self.falling_share, 1 - self.falling_share) >= _MOSTLY
 
+    @property
+    def leaps_a_century(self) -> bool:
+        """Whether the dates do so within a series, as years of two digits seem to between 68 and 69."""
+        changes = np.diff(self.times)[np.diff(self.series) == 0]
+        return self.dated and bool(np.isclose(np.abs(changes), _CENTURY, rtol=0.02).any())
+
     @cached_property
     def has_steps(self) -> bool:
         cadence = find_cadence(self.times[self.by_time], self.series[self.by_time], self.dated)
@@ -111,6 +118,8 @@ class _Timing:
         # Numbers that fall only now and then may begin again, as weeks and the months of a fiscal year do.
         if self.parts[0] in ("number", "year") and 0 < self.falling_share <= 1 - _MOSTLY:
             return False
+        if self.is_nearly_sorted and self.leaps_a_century:
+            return False
         if self.has_steps:
             return True
         if self.dated:
@@ -120,6 +129,8 @@ class _Timing:
     @property
     def is_out_of_order(self) -> bool:
         """Whether these are the rows' dates, and the file does not have them oldest first."""
+        if _named(self.names, _YEAR) == self.names:  # beside the names of months, say
+            return self.falling_share >= _MOSTLY
         return self.dated and self.falling_share > 0 and (self.is_nearly_sorted or self.roughness < 0.8)
 
 
@@ -169,8 +180,10 @@ class Layout:
             events.note(f"the time is taken from {listing(best.names)}; `time` overrides")
             return best.names
         if repeating and repeating.is_out_of_order:
-            advice = self.advice_on_repeats([])
-            raise HeadraceError(f"{repeating.name} repeats, and the rows are not in its order. {advice}")
+            raise HeadraceError(
+                f"{repeating.name} repeats, and the rows are not in its order. Sort them with the oldest first. "
+                f"{self.advice_on_repeats([])}"
+            )
         return []
 
     def separating_columns(self, time: list[str]) -> list[str]:

@@ -17,7 +17,8 @@ from headrace.kinds.table.tallies import Tally, commonest
 
 _TOLERATED_STRAYS = 0.1  # of the cells
 _FEWEST_STRAYS = 3  # unless they are in every row, fewer are slips
-_FEWEST_FOR_EMPTY = 100  # rows. A smaller file may well be of cases that have no such value
+_FEWEST_FOR_EMPTY = 100  # rows. A smaller file may well be of the rare cases that have no such value
+_OFTEN_BLANK = 0.2  # of training's rows. The model has learnt what a blank means, and a file may be of such cases alone
 _MOST_CODES = 100  # a column with more categories names things, such as customers, and new ones are ordinary
 _OTHER_UNIT = 8  # times as large or small. Prices and counts drift by less, and most units differ by ten or more
 
@@ -61,7 +62,8 @@ def _unreadable(feature: Feature, tally: Tally) -> str:
 def _empty(feature: Feature, tally: Tally) -> str:
     rows = tally.filled + tally.blank
     usually_filled = 1 - feature.missing_share
-    if rows < _FEWEST_FOR_EMPTY or usually_filled < 0.1 or tally.filled / rows >= usually_filled / 10:
+    fewest_rows = _FEWEST_FOR_EMPTY if feature.missing_share else FEWEST_ROWS
+    if rows < fewest_rows or feature.missing_share >= _OFTEN_BLANK or tally.filled / rows >= usually_filled / 10:
         return ""
     return f"is blank in {tally.blank / rows:.0%} of the rows, against {feature.missing_share:.0%} in training"
 
@@ -94,7 +96,7 @@ def _rescaled(feature: Feature, tally: Tally) -> str:
     has_left_range = tally.outside > tally.nonzero / 2 and not 1 / _OTHER_UNIT < size / usual_size < _OTHER_UNIT
     # Fractions, though, lie inside a range of percentages that starts at 0.
     highest = usual_sizes.max()
-    is_fraction = highest <= 100 and tally.largest <= min(1, highest / 50) and size < min(0.9, usual_size / 30)
+    is_fraction = 1 < highest <= 100 and tally.largest <= min(1, highest / 50) and size < min(0.9, usual_size / 30)
     if has_left_range or is_fraction:
         sizes = f"about {_rough(size)} where training had about {_rough(usual_size)}"
         return f"holds numbers of {sizes}, as if in another unit"
