@@ -191,3 +191,14 @@ def test_a_damaged_manifest_is_refused_with_the_place(released):
     manifest.write_text(manifest.read_text().replace('"size": 8', '"size": "large"'))
     with pytest.raises(HeadraceError, match=r"the dataset's manifest is damaged at 'image\.size'"):
         load_dataset(manifest.parent)
+
+
+def test_a_stored_model_takes_for_missing_the_amounts_that_it_may_have_learnt_as_missing(tf):
+    folder = ROOT / "tests/released/304d321"
+    model = load_model(folder / "registry/1")
+    rows = pd.read_csv(folder / "table.csv").head(40).astype({"größe": object})
+    rows.loc[:1, "größe"] = None
+    expected = model.predict(rows)["probabilities"]
+    rows.loc[:1, "größe"] = [">100", "27k"]
+    rows.to_csv("new.csv", index=False)
+    np.testing.assert_allclose(model.predict("new.csv")["probabilities"], expected, atol=1e-6)

@@ -42,6 +42,11 @@ class Column:
         return self.type in ("category", "boolean")
 
     @property
+    def reads_amounts(self) -> bool:
+        """Whether cells such as >100 and 27k are numbers."""
+        return True
+
+    @property
     def missing_texts(self) -> list[str]:
         return [*(each for each in MISSING if each not in self.words), *self.markers]
 
@@ -102,7 +107,7 @@ class Column:
         """Only the cells that are more than a number and the column's unit are taken apart, which is slow."""
         bare = text.str.strip_chars().str.strip_suffix(self.unit) if self.unit else text
         values = parse_numbers(bare, self.decimal)
-        if values.null_count() == text.null_count():
+        if values.null_count() == text.null_count() or not self.reads_amounts:
             return values
         failed = values.is_null().arg_true()
         failed = failed.filter(text.gather(failed).str.contains(r"\d").fill_null(False))

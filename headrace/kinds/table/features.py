@@ -48,6 +48,11 @@ class Feature(Column):
     buckets: Annotated[int, UNLESS_EMPTY] = 0  # the codes after the vocabulary's, which rarer words share
     recipe: Annotated[int, UNLESS_EMPTY] = 0  # how strings are read: see `terms`. From 1 on, letters are `normalised`
 
+    @property
+    def reads_amounts(self) -> bool:
+        """Whether >100 and 27k are numbers. With recipe 0, a model may have learnt such cells as missing ones."""
+        return self.recipe > 0 or not self.missing_share
+
     def folded(self, words: pl.Series) -> pl.Series:
         """The form that all spellings of a category share."""
         return folded(normalised(words) if self.recipe else words)

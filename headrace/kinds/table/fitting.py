@@ -128,7 +128,11 @@ def fit_sources(table: TypedTable, names: list[str], training: Read, group: str 
     if not names:
         return []
     fitted, constant = fit_features(table, names, training, group)
-    return [*fitted, *(Feature(**asdict(table.columns[name]), unseen_share=1, missing_share=1) for name in constant)]
+    for name in constant:
+        column = table.columns[name]
+        recipe = RECIPE if column.type == "number" else 0
+        fitted.append(Feature(**asdict(column), unseen_share=1, missing_share=1, recipe=recipe))
+    return fitted
 
 
 def _fitter(column: Column) -> "type[_CategoryFitter | _TextFitter | _NumberFitter]":
@@ -189,7 +193,7 @@ class _NumberFitter:
         slot = self._slot("value", numbers, owners)
         # float32 keeps seven digits: too few for values that lie close together far from zero.
         fine = abs(slot.center) < 1e4 * slot.scale and slot.scale > 1e-30 and max(-self._low, self._high) < 1e30
-        return replace(fitted, dtype="float32" if fine else "float64", slots=[slot])
+        return replace(fitted, dtype="float32" if fine else "float64", slots=[slot], recipe=RECIPE)
 
     def _date_slots(self, seconds: NDArray[np.float64], owners: Keys, fitted: Feature) -> list[Slot]:
         """A slot for the whole date, and one for each of its parts that varies."""

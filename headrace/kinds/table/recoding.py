@@ -41,6 +41,8 @@ def with_earlier_features(then: TableManifest, now: TableManifest) -> dict[str, 
         if lost := {slot.part for slot in feature.slots} - {slot.part for slot in own.slots}:
             raise HeadraceError(f"the model to start from uses the {min(lost)} of '{name}', which is not stored here.")
         notation = {key: getattr(own, key) for key in ("decimal", "date_order", "markers", "words", "scaled")}
+        if feature.type == "number":
+            notation["recipe"] = own.recipe
         features.append(replace(feature, **notation))
     # Their cells are part of each row's key, as a constant column's are.
     return {"features": features, "left_out": now.left_out | dict.fromkeys(unused, CONSTANT)}
