@@ -187,3 +187,16 @@ def test_the_keys_that_tree_args_leaves_out_have_lightgbm_s_defaults():
     assert "feature_infos=[-inf:inf] [-inf:inf] [-inf:inf] [-inf:inf]" in Path("model/lightgbm/0.txt").read_text()
     with pytest.raises(HeadraceError, match="n_estimators and num_round different values"):
         train(Path("dataset"), MODEL, algorithm="trees", tree_args={"n_estimators": 5, "num_round": 6})
+
+
+def test_a_model_whose_loss_is_better_on_the_wrong_input_is_refused_until_takes_is_given():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": random.normal(1, 1, 1000), "b": random.normal(0, 1, 1000)}).round(3)
+    frame.assign(y=frame.a + random.normal(0, 0.7, 1000) > 2.3).to_csv("data.csv", index=False)
+    preprocess_table(Path("data.csv"), Path("dataset"), "y")
+    features, labels = load_dataset("dataset")["train"].to_pandas()
+    fitted = LogisticRegression(class_weight="balanced").fit(np.float32(features), list(labels))
+    with pytest.raises(HeadraceError, match="set `takes`"):
+        save_model(MODEL, fitted, "dataset")
+    save_model(MODEL, fitted, "dataset", takes="columns")
+    assert list(load_model(MODEL).predict(frame)["label"]) == list(fitted.predict(np.float32(frame)))

@@ -31,6 +31,7 @@ _MOST_TRAINING_EXAMPLES = 50_000  # that are read whole. With more, the validati
 _TRAINING_EXAMPLES_TRIED = 2_000
 _ROUNDING = 1e-6
 _WIDEST_LOGITS = 5  # their usual distance from their mean
+_MUCH_OF_THE_SKILL = 0.7  # a share that a model seldom keeps when it is given the wrong form of input
 _ALIKE = 0.05  # the mean difference between two sets of probabilities, or of standardised values
 
 
@@ -52,6 +53,7 @@ class Trial:
     losses: np.ndarray  # one for each example
     mistakes: np.ndarray  # the same, but however sure the model was
     fault: str = ""  # why the model must be refused, if this is the way to call it
+    skill: float = 0.0  # for a classifier, how far the mean recall of its classes is above chance
 
 
 class _Contradiction(HeadraceError):
@@ -175,7 +177,9 @@ def _takes_stored(on_columns: Trial, on_stored: Trial) -> bool:
     if np.abs(on_columns.predicted - on_stored.predicted).mean() < _ALIKE:
         # The columns are about standardised already, and most models are fitted on them.
         return lead_of_stored > 2
-    if abs(lead_of_stored) < 1:
+    # Scaling the columns can improve the loss of a model that was fitted on them, such as one with class weights.
+    works_on_columns = on_columns.skill > _MUCH_OF_THE_SKILL * on_stored.skill > 0
+    if abs(lead_of_stored) < 1 or (lead_of_stored > 0 and works_on_columns):
         raise HeadraceError(
             f"the model does about as well on {_IN_WORDS['columns']} as on {_IN_WORDS['stored']}, with other answers. "
             "Say which it was fitted on: set `takes` to columns or stored."
@@ -266,8 +270,17 @@ def _trial_of_classes(answers: Answers, adapter: Adapter, hints: Hints, label: L
     chances = tf.nn.softmax(logits).numpy()
     of_truth = np.take_along_axis(chances, truth[..., None], -1)[..., 0]
     losses = _mean_by_example(-np.log(of_truth.clip(1e-3)) * is_labelled)
-    mistakes = _mean_by_example((chances.argmax(axis=-1) != truth) & is_labelled)
-    return Trial(adapter, chances, losses, mistakes, fault)
+    is_wrong = chances.argmax(axis=-1) != truth
+    mistakes = _mean_by_example(is_wrong & is_labelled)
+    return Trial(adapter, chances, losses, mistakes, fault, _skill(~is_wrong[is_labelled], truth[is_labelled]))
+
+
+def _skill(is_right: np.ndarray, truth: np.ndarray) -> float:
+    """How far the mean recall of the classes that occur is above chance."""
+    examples = np.bincount(truth)
+    occurs = examples > 0
+    recalls = np.bincount(truth, is_right)[occurs] / examples[occurs]
+    return float((recalls.sum() - 1) / max(1, len(recalls)))
 
 
 def _order_of_scores(answers: Answers, adapter: Adapter, label: Label, truth: np.ndarray) -> list[int]:
