@@ -149,7 +149,7 @@ LABELME = json.dumps({"version": "5.2", "shapes": [{"label": "cat", "points": [[
     ("image", "annotation", "content", "name"),
     [
         ("images/{split}/{number}.png", "labels/{split}/{number}.txt", YOLO, "YOLO"),
-        ("{split}/images/{number}.png", "{split}/labels/{number}.txt", "1 0.1 0.1 0.9 0.1 0.5 0.9", "YOLO"),
+        ("{split}/images/{number}.png", "{split}/labels/{number}.txt", "1 .1 0.1 0.9 0.1 0.5 0.9", "YOLO"),
         ("{number}.png", "{number}.txt", YOLO, "YOLO"),
         ("{number}.png", "{number}.json", LABELME, "LabelMe"),
         ("{split}/{number}.png", "{split}/{number}.json", LABELME, "LabelMe"),

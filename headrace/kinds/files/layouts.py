@@ -37,7 +37,7 @@ _COCO = _Format(
     "so give that file as `labels`",
 )
 _FORMATS = (
-    _Format("YOLO", ".txt", (rb"\A\W*\d+(\.0+)?([ \t]+-?[01](\.\d*)?(e-\d+)?){4,}",)),
+    _Format("YOLO", ".txt", (rb"\A\W*\d+(\.0+)?([ \t]+-?([01](\.\d*)?|\.\d+)(e-\d+)?){4,}",)),
     _Format("YOLO", ".yaml", (rb"(?m)^names:", rb"(?m)^(train|val|nc):")),
     _Format("KITTI", ".txt", (rb"\A[A-Za-z_]+( -?[\d.]+){14}",)),
     _LABELME,
