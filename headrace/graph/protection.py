@@ -1,13 +1,13 @@
 """What a component's arguments name that no output may replace."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headrace.graph.database_urls import database_file
 from headrace.graph.values import ValueType
-from headrace.storage.protection import Protected, Written, refuse_overwrites
+from headrace.storage.protection import Protected, Written, refuse_additions, refuse_overwrites
 from headrace.storage.replacing import stand_ins_for
 from headrace.usercode import split_reference
 
@@ -38,12 +38,26 @@ def protected_by(port: "Port", value: Any, name: str) -> Iterator[Protected]:
             yield Protected(name, text)
 
 
-def protected_by_call(component: "Component", arguments: Mapping[str, Any]) -> Iterator[Protected]:
+def is_added_to(port: "Port") -> bool:
+    """Whether an input names a folder that its step adds files to, apart from its outputs."""
+    return isinstance(port.type, ValueType) and port.type.is_location and port.name in ("shards", "tensorboard")
+
+
+def _protected_by_call(component: "Component", arguments: Mapping[str, Any]) -> Iterator[Protected]:
     """A component's own file, and the places that its inputs read."""
     yield Protected(f"the code of {component.name}", component.file)
     for name, port in component.inputs.items():
         if arguments.get(name) is not None:
             yield from protected_by(port, arguments[name], f"input '{name}'")
+
+
+def check_call(component: "Component", arguments: Mapping[str, Any], outputs: Sequence[Written]) -> list[Protected]:
+    """Raise a UsageError if a call would write over what it reads, or into a registry. Return what it reads."""
+    protected = list(_protected_by_call(component, arguments))
+    refuse_overwrites(outputs, protected)
+    names = [name for name, port in component.inputs.items() if is_added_to(port) and arguments.get(name)]
+    refuse_additions({f"input '{name}'": os.fspath(arguments[name]) for name in names}, protected)
+    return protected
 
 
 def call_safely(component: "Component", arguments: Mapping[str, Any]) -> Any:
@@ -54,18 +68,13 @@ def call_safely(component: "Component", arguments: Mapping[str, Any]) -> Any:
             place = os.fspath(arguments[name])
             is_folder = port.type.layout == "folder" or os.path.isdir(place)
             outputs.append(Written(name, place, is_folder, port.type.companions))
-    protected = list(protected_by_call(component, arguments))
-    refuse_overwrites(outputs, protected)
-    # What the function writes at a location of its own, such as `shards`, cannot wait for the rest of an output.
+    protected = check_call(component, arguments, outputs)
+    # An output whose folder is also its `shards` is written in place, since the shards cannot wait for the rest.
     locations = [
         Path(os.path.realpath(arguments[name]))
         for name, port in component.inputs.items()
         if isinstance(port.type, ValueType) and port.type.is_location and arguments.get(name)
     ]
-    waiting = [
-        output
-        for output in outputs
-        if not any(location.is_relative_to(os.path.realpath(output.location)) for location in locations)
-    ]
+    waiting = [output for output in outputs if Path(os.path.realpath(output.location)) not in locations]
     with stand_ins_for(waiting, protected) as stand_ins:
         return component.function(**{**arguments, **stand_ins})

@@ -10,14 +10,15 @@ from headrace.containers.engine import is_own_image
 from headrace.errors import HeadraceError
 from headrace.graph.binding import Binding
 from headrace.graph.command import Command
+from headrace.graph.component import Port
 from headrace.graph.model import Graph, Step
-from headrace.graph.protection import protected_by
+from headrace.graph.protection import is_added_to, protected_by
 from headrace.graph.values import ValueType
 from headrace.local.history import History
 from headrace.local.records import RunRecord
 from headrace.runtime.bundles import own_files
 from headrace.runtime.command_files import local_files
-from headrace.storage.protection import Protected, Written, refuse_overwrites
+from headrace.storage.protection import Protected, Written, refuse_additions, refuse_overwrites
 from headrace.storage.publish import file_target
 
 StepOutputs = Mapping[str, Mapping[str, Any]]
@@ -28,10 +29,12 @@ def check_places(binding: Binding, history: History, run: RunRecord, places: Map
 
     Call it before the run, and again after it, since steps may choose inputs as they run.
     """
-    if not places:
-        return
     graph = binding.graph
     outputs = {name: step.outputs for name, step in run.steps.items()}
+    arguments = [argument for step in graph.steps.values() for argument in _arguments(binding, step, outputs)]
+    added_to = {name: value for port, value, name in arguments if is_added_to(port) and value}
+    if not places and not added_to:
+        return
     written = [_written(graph, name, place, run.outputs.get(name)) for name, place in places.items()]
 
     def is_repeated(output: Written) -> bool:
@@ -43,12 +46,14 @@ def check_places(binding: Binding, history: History, run: RunRecord, places: Map
         )
 
     protected = [Protected(f"the pipeline's file {Path(file).name}", file) for file in sorted(graph.files)]
+    for port, value, name in arguments:
+        protected += protected_by(port, value, name)
     for step in graph.steps.values():
-        protected += _inputs(binding, step, outputs)
         protected += [Protected(f"a file of step '{step.name}'", str(file)) for file in _code_files(step)]
     protected.append(Protected("the run history", str(history.home.history)))
     protected.append(Protected("the run history", str(history.home.root / "runs"), is_closed=True))
     refuse_overwrites(written, protected, is_repeated)
+    refuse_additions(added_to, protected)
 
 
 def _written(graph: Graph, name: str, place: str, made: Any) -> Written:
@@ -68,8 +73,8 @@ def _names_a_folder(place: str) -> bool:
     return os.path.isdir(place) and not place.endswith(("/", "."))
 
 
-def _inputs(binding: Binding, step: Step, outputs: StepOutputs) -> Iterator[Protected]:
-    """What a step reads, as far as the parameters and `outputs` tell."""
+def _arguments(binding: Binding, step: Step, outputs: StepOutputs) -> Iterator[tuple[Port, Any, str]]:
+    """Each input of a step with its value and its name in a message, as far as the parameters and `outputs` tell."""
     turns = [step]
     if step.loop:
         with suppress(KeyError, HeadraceError):
@@ -80,7 +85,7 @@ def _inputs(binding: Binding, step: Step, outputs: StepOutputs) -> Iterator[Prot
                 value = binding.argument(turn, name, outputs)
             except (KeyError, HeadraceError):  # it is not known yet, or the step will say what is wrong with it
                 continue
-            yield from protected_by(turn.component.inputs[name], value, binding.describe(turn, name))
+            yield turn.component.inputs[name], value, binding.describe(turn, name)
 
 
 def _code_files(step: Step) -> set[Path]:

@@ -10,7 +10,7 @@ from typing import Any
 from headrace.errors import require
 from headrace.graph.artifacts import Dataset
 from headrace.graph.component import Component
-from headrace.graph.protection import protected_by_call
+from headrace.graph.protection import check_call
 from headrace.graph.values import as_text
 from headrace.memory import preload
 from headrace.runtime.flags import Call
@@ -19,7 +19,7 @@ from headrace.runtime.staging import mounted, stage_inputs
 from headrace.runtime.step import artifact_outputs, execute
 from headrace.runtime.workers import Team
 from headrace.storage.locations import is_remote
-from headrace.storage.protection import Written, refuse_overwrites
+from headrace.storage.protection import Written
 from headrace.storage.publish import file_target, publish, staging_folder
 
 
@@ -35,7 +35,7 @@ def check_targets(component: Component, call: Call) -> None:
             outputs.append(Written(name, target, is_folder=True, may_hold=False))
         else:
             outputs.append(Written(name, file_target(target, name + kind.extension), False, kind.companions))
-    refuse_overwrites(outputs, protected_by_call(component, call.arguments))
+    check_call(component, call.arguments, outputs)
 
 
 def run_standalone(component: Component, call: Call, split_outputs: Mapping[str, Path]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ SERVING_COPY = "1"  # of the SavedModel, in a model that a SageMaker training jo
 EMPTY = ".headrace-empty"  # stands in a folder without files, for which a bucket would keep no object
 INCOMPLETE = ".headrace-incomplete"  # lies in a folder or under a prefix for as long as it is being written
 SCRATCH = ".headrace-scratch"  # where a cluster's nodes keep what a running step has half done
+LISTS_ONLY_OWN_FILES = "lists_only_own_files"  # a key that the manifests of earlier releases lack
 # The newest version of each format. Every earlier one must stay readable.
 VERSIONS = {"dataset": 3, "model": 1, "evaluation": 1, "registry": 1, "profile": 1, "verdict": 1}
 
@@ -32,7 +33,7 @@ def write_manifest(
         _write(part / MANIFEST_COPY, manifest)
     files = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
     own = (name for name in [*files, *delivered] if name != MANIFEST and not name.startswith(f"{SCRATCH}/"))
-    _write(folder / MANIFEST, {**manifest, "files": sorted(own)})
+    _write(folder / MANIFEST, {**manifest, "files": sorted(own), LISTS_ONLY_OWN_FILES: True})
 
 
 def _write(path: Path, manifest: Manifest) -> None:

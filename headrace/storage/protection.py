@@ -1,8 +1,8 @@
 """Refusing an output that would replace an input, a registry or another output."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import combinations
 from pathlib import Path, PurePosixPath
@@ -54,6 +54,17 @@ def refuse_overwrites(
     for output in outputs:
         for harm in _harms(output, protected, is_repeated):
             raise UsageError(f"output '{output.name}' cannot go to {output.location}, {harm}. Name another place.")
+
+
+def refuse_additions(folders: Mapping[str, str], protected: Iterable[Protected]) -> None:
+    """Raise a UsageError if a folder that a step adds files to is, or lies in, a registry or what is protected.
+
+    `folders` has each location under the name that a message calls it by.
+    """
+    closed = [replace(item, is_closed=True) for item in protected]
+    for name, location in folders.items():
+        for harm in _harms(Written(name, location, is_folder=True), closed, None):
+            raise UsageError(f"{name} cannot be {location}, {harm}. Name another place.")
 
 
 def _collide(outer: Written, inner: Written) -> bool:

@@ -1,12 +1,11 @@
 """Putting a finished artifact where the user wants it, on disk or in a bucket.
 
-What is there already is replaced only once the new artifact has arrived whole. Nothing is deleted but the files that
-the old artifact's manifest lists.
+What is there already is replaced only once the new artifact has arrived whole. Nothing is deleted but the old
+artifact's own files.
 """
 
 import errno
 import fcntl
-import json
 import os
 import secrets
 import shutil
@@ -19,6 +18,7 @@ from headrace.errors import HeadraceError
 from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.storage.locations import Remote, is_remote
 from headrace.storage.manifest import EMPTY, INCOMPLETE, MANIFEST, MANIFEST_COPY, SCRATCH
+from headrace.storage.own_files import own_files
 from headrace.storage.remote import Replacement
 from headrace.storage.retries import in_parallel
 from headrace.storage.store import NotFound
@@ -96,9 +96,6 @@ def _publish_folder(source: Path, target: Path, move: bool, is_shared: bool) -> 
     names = _file_names(source)
     manifest = target / MANIFEST
     stale = _stale_files(manifest.read_bytes() if manifest.is_file() else b"", source, names)
-    if is_shared:  # a manifest that was written in such a folder may list all that lay there
-        own_folders = {name.partition("/")[0] for name in names}
-        stale = {name for name in stale if name.partition("/")[0] in own_folders}
     stale = (stale | {EMPTY, INCOMPLETE}) - set(names)
     _refuse_clashes(target, names, stale)
     if is_shared or not _can_be_swapped(target):
@@ -270,7 +267,7 @@ def _is_manifest(name: str) -> bool:
 
 def _stale_files(old_manifest: bytes, source: Path, names: list[str]) -> set[str]:
     """The old artifact's files that the new one lacks. Its manifest is one of them, if the new one has none."""
-    old_files = _listed_files(old_manifest)
+    old_files = own_files(old_manifest)
     if old_files:
         old_files.add(MANIFEST)
     return old_files - set(names) - _delivered_files(source)
@@ -279,12 +276,4 @@ def _stale_files(old_manifest: bytes, source: Path, names: list[str]) -> set[str
 def _delivered_files(source: Path) -> set[str]:
     """The new artifact's files, with those that its step has already written to the bucket."""
     manifest = source / MANIFEST
-    return _listed_files(manifest.read_bytes()) if manifest.is_file() else set()
-
-
-def _listed_files(manifest: bytes) -> set[str]:
-    with suppress(ValueError, KeyError, TypeError):
-        content = json.loads(manifest)
-        if "headrace" in content:
-            return {name for name in content["files"] if not name.startswith("/") and ".." not in name.split("/")}
-    return set()
+    return own_files(manifest.read_bytes()) if manifest.is_file() else set()

@@ -1,6 +1,7 @@
 """An output replaces no input and no registry, and anything else only once it is whole."""
 
 import errno
+import json
 import os
 import shutil
 import sqlite3
@@ -276,3 +277,35 @@ SHOW = """
 def show(folder: Input[Folder]) -> str:
     return ", ".join(f"{file.name}={file.read_text()}" for file in sorted(folder.iterdir()) if not file.suffix)
 """
+
+
+@pytest.mark.parametrize("kind", ["train/model", "preprocess/dataset", "evaluate/evaluation"])
+def test_the_users_files_stay_although_an_earlier_release_listed_them(kind):
+    for number, old in enumerate(sorted(ROOT.glob(f"tests/released/304d321/home/runs/*/{kind}"))[:2]):
+        out = shutil.copytree(old, Path(f"out{number}"))
+        mine = ["notes.txt", "exports/a.csv", "train/cat/1.jpg", "train/mine.npy"]
+        for name in mine:
+            write(out / name, "mine")
+        manifest = json.loads((out / "manifest.json").read_text())
+        write(out / "manifest.json", json.dumps(manifest | {"files": manifest["files"] + mine}))
+        step(data="in.csv", model=str(out))
+        assert set(contents(out)) == {"a", "b", "manifest.json", *mine}
+
+
+@pytest.mark.parametrize(
+    ("place", "message"), [("stored/models/shards", "inside the model registry"), ("exports/shards", "inside .*'data'")]
+)
+def test_shards_go_into_no_registry_and_no_input(place, message):
+    before = contents()
+    with pytest.raises(HeadraceError, match=message):
+        preprocess_table(Path("exports"), Path("dataset"), "x", shards=place)
+    with pytest.raises(HeadraceError, match=message):
+        in_process("step", "preprocess_table", "--data=exports", "--label=x", "--dataset=made", "--shards", place)
+    with pytest.raises(HeadraceError, match=message):
+        headrace.run("table", {"data": "exports", "label": "x", "shards": place}, quiet=True)
+    assert before.items() <= contents().items() and not Path(place).exists()
+
+
+def test_tensorboard_logs_go_into_no_registry(churn):
+    with pytest.raises(HeadraceError, match="'tensorboard' cannot be stored/models, which is the model registry"):
+        train(churn / "dataset", Path("model"), tensorboard="stored/models")
