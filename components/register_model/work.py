@@ -1,5 +1,6 @@
 """Publishing a model with its metrics and lineage."""
 
+import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +12,7 @@ from headrace.evaluation.verdict import Verdict
 from headrace.models.checking import check_model
 from headrace.models.trained import TrainedModel
 from headrace.runtime.code_version import project_commit
-from headrace.runtime.run_context import GPUS_VARIABLE, context
+from headrace.runtime.run_context import GPUS_VARIABLE, SOURCES_VARIABLE, context
 from headrace.storage.locations import is_remote
 from headrace.storage.manifest import parse_manifest
 from headrace.storage.registry import Registry, is_saved_model
@@ -94,6 +95,7 @@ def _facts(model: TrainedModel, verdict: Verdict, code_version: str | None) -> d
         "run": context().run,
         "data": {
             "fingerprint": training.data,
+            "sources": json.loads(os.environ.get(SOURCES_VARIABLE, "[]")),
             "kind": dataset.kind,
             "label": dataset.label.name,
             "shapes": dataset.shapes_as_json(),

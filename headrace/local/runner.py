@@ -1,5 +1,6 @@
 """Running a bound graph on this machine: each step in its own process, as soon as it can start."""
 
+import json
 import os
 import selectors
 import time
@@ -23,6 +24,7 @@ from headrace.local.delivery import Destination, deliver, plan_delivery
 from headrace.local.display import Display
 from headrace.local.history import History
 from headrace.local.home import Home
+from headrace.local.lineage import Lineage
 from headrace.local.processes import Attempt
 from headrace.local.protection import check_places
 from headrace.local.records import RunRecord, StepRecord, new_run
@@ -31,6 +33,7 @@ from headrace.local.serialization import pack
 from headrace.local.servers import Servers
 from headrace.runtime.attempts import retry_after
 from headrace.runtime.code_version import UNTRACKED_VARIABLE, all_tracked
+from headrace.runtime.run_context import SOURCES_VARIABLE
 from headrace.runtime.staging import fit_location, pin_models
 from headrace.runtime.step import artifact_outputs, explain
 from headrace.storage.locations import is_remote
@@ -61,6 +64,7 @@ class Runner:
         self._history = History(home)
         self._masker = masker_of(graph.secrets)
         self._code = set(filter(is_users, graph.files))  # the user's files that the run has used so far
+        self._lineage = Lineage()
         self._cache = Cache(self._history, graph.name, options.cache)
         self._jobs = options.jobs or max(4, os.cpu_count() or 1)
         self._servers = servers or Servers()
@@ -176,8 +180,11 @@ class Runner:
         """The job for a step's next attempt, with what only the run as a whole knows."""
         job = running.next_job()
         job["hidden"] = self._graph.secrets  # a step inherits every step's secrets
-        if "code_version" in running.arguments and not all_tracked(self._code):
-            job["env"] = job["env"] | {UNTRACKED_VARIABLE: "true"}
+        if "code_version" in running.arguments:  # the step records where a model came from
+            sources = self._masker.data(self._lineage.sources(running.step.name))
+            job["env"] = job["env"] | {SOURCES_VARIABLE: json.dumps(sources)}
+            if not all_tracked(self._code):
+                job["env"][UNTRACKED_VARIABLE] = "true"
         return job
 
     def _start_or_reuse(self, step: Step) -> None:
@@ -192,6 +199,7 @@ class Runner:
         except HeadraceError as error:
             self._finish(replace(record, status="failed", error=str(error)))
             return
+        self._lineage.add(step, arguments, record.ingredients, done)
         record.key = cache_key(record.ingredients)
         earlier, record.reason = (
             self._cache.find(step, record, code_places(step, arguments))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 INPUT_VARIABLE = "HEADRACE_INPUT_{}"
 RUN_VARIABLE = "HEADRACE_RUN"
+SOURCES_VARIABLE = "HEADRACE_SOURCES"  # the files from outside the run that led to this step, as JSON
 GPUS_VARIABLE = "HEADRACE_GPUS"  # how many a cluster was asked to give this step
 
 
@@ -32,6 +33,8 @@ class Context:
     worker: int = 0
     workers: int = 1
     buckets: dict[str, str] = field(default_factory=dict)  # the URI of each output that is published to one
+    # The step adds the names of the files that its outputs refer to but do not hold, by their folder.
+    shards: dict[str, list[str]] = field(default_factory=dict)
 
 
 _current = Context()

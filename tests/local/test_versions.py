@@ -6,10 +6,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import in_process
+from helpers import in_process, write
 
+import headrace
 from headrace import HeadraceError
 from headrace.components import compare_models, evaluate, register_model
+from headrace.storage.fingerprint import fingerprint
 
 
 def cut_short(file):
@@ -90,3 +92,23 @@ def test_a_registry_on_a_pods_own_disk_is_refused(churn, registered, monkeypatch
     monkeypatch.setenv("HEADRACE_GPUS", "0")
     with pytest.raises(HeadraceError, match="no volume is mounted at /no-volume/models"):
         register_model(churn / "model", registered / "verdict", "/no-volume/models")
+
+
+def test_a_version_names_the_files_that_it_was_made_from(churn):
+    shutil.copy(churn / "data.csv", "monday.csv")
+    write("unrelated.csv", "x\n1\n")
+    judged = {"dataset": "$prepare.dataset", "model": str(churn / "model"), "registry": "models"}
+    steps = {
+        "other": {"command": ["true"], "inputs": {"table": "File"}, "with": {"table": "unrelated.csv"}},
+        "prepare": {"use": "preprocess_table", "after": "other", "with": {"data": "monday.csv", "label": "churned"}},
+        "compare": {"use": "compare_models", "with": judged},
+        "register": {
+            "use": "register_model",
+            "with": {"model": judged["model"], "verdict": "$compare.verdict", "registry": "models"},
+        },
+    }
+    headrace.run(write("p.yaml", json.dumps({"steps": steps})), quiet=True)
+    (version,) = json.loads(in_process("models", "list", "models", "--json")[1])
+    sources = {source["location"]: source["fingerprint"] for source in version["data"]["sources"]}
+    data = Path("monday.csv").absolute()
+    assert sources == {str(data): fingerprint(data), str(churn / "model"): fingerprint(churn / "model")}
