@@ -19,6 +19,7 @@ from headrace.datasets.shards import INDEX_FILE, Index, Shard, write_index
 from headrace.datasets.splits import SPLITS, Splits
 from headrace.engines.destination import Destination
 from headrace.engines.engine import Engine
+from headrace.runtime.run_context import context
 from headrace.storage.manifest import write_manifest
 
 
@@ -86,8 +87,11 @@ class DatasetWriter(Appender, ExitStack):
         apart, delivered = self._destination.shards, []
         for split, shards in self._shards.items():
             write_index(self.folder / split, Index(location=str(apart / split) if apart else None, shards=shards))
-            if self._destination.bucket and not apart:
-                delivered += [f"{split}/{file}" for shard in shards for file in shard.files]
+            files = [file for shard in shards for file in shard.files]
+            if apart:
+                context().shards[str(apart / split)] = files
+            elif self._destination.bucket:
+                delivered += [f"{split}/{file}" for file in files]
         (self.folder / "shapes.json").write_text(json.dumps(manifest.shapes_as_json()))
         # The earliest version that can hold it, so that earlier releases read it too. Shards came with the second.
         content = {"version": max(manifest.least_version, 2 if self._shards else 1), **manifest.dump()}

@@ -12,7 +12,7 @@ from headrace.usercode import is_users
 
 # Packages with compiled code that find their files by way of Python, where `ReadWatcher` hears of it.
 _WATCHABLE = {"headrace", "numpy", "pandas", "polars", "pyarrow", "scipy", "sklearn", "PIL", "matplotlib", "yaml"}
-_CLOCK = {"now", "utcnow", "today"}
+_CLOCK = {"now", "utcnow", "today", "localtime", "gmtime"}
 
 
 class CodeSurvey:
@@ -42,12 +42,15 @@ class CodeSurvey:
 
     @property
     def reads_the_date(self) -> bool:
-        return any(_CLOCK.intersection(code.co_names) for code in self._code)
+        """Whether it asks `datetime` or `time` for the date. A timer, such as `time.time()`, does not count."""
+        used = [set(code.co_names) for code in self._code]
+        return any(names & _CLOCK or names >= {"time", "strftime"} for names in used)
 
     def named_files(self) -> set[str]:
         """The files that its texts name, from the working directory or from the folder of its source."""
         constants = [*self._globals, *(constant for code in self._code for constant in code.co_consts)]
         texts = {os.fspath(constant) for constant in constants if isinstance(constant, str | Path)}
+        texts |= {quoted for text in texts for quoted in text.split("'")[1::2]}  # as in SQL's read_csv('a.csv')
         folders = {"", *(os.path.dirname(code.co_filename) for code in self._code)}
         paths = (os.path.join(folder, text) for folder in folders for text in texts if "." in text)
         return set(filter(os.path.isfile, paths))

@@ -5,7 +5,7 @@ import inspect
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -21,6 +21,7 @@ from headrace.graph.values import ValueType
 from headrace.runtime import access_hooks
 from headrace.runtime.code_survey import CodeSurvey, unheard_work
 from headrace.runtime.reads import ALTERED, MOST_FILES, Reads, Use, files_at, quick_stamp, stamp
+from headrace.runtime.run_context import Context
 from headrace.storage.locations import is_remote
 from headrace.usercode import is_users, load_object
 
@@ -33,10 +34,10 @@ _MACHINE_PROBES = {"ldconfig", "lscpu", "uname", "fc-list", "nvidia-smi"}  # pro
 _active: "ReadWatcher | None" = None
 
 
-def announce_call(component: Component, arguments: Mapping[str, Any], folders: Iterable[Path | None]) -> None:
-    """Tell any watcher which component is about to be called, and in which folders it has its outputs."""
+def announce_call(component: Component, arguments: Mapping[str, Any], step: Context) -> None:
+    """Tell any watcher which component is about to be called, and in which context."""
     if _active:
-        _active.begin_call(component, arguments, [str(folder) for folder in folders if folder])
+        _active.begin_call(component, arguments, step)
 
 
 class ReadWatcher:
@@ -54,6 +55,7 @@ class ReadWatcher:
         self._loaded_before = set(sys.modules)
         self._unseen = ""
         self._component: Component | None = None
+        self._step = Context()
         self._functions: list[str] = []  # each as FILE.py:FUNCTION
 
     @contextmanager
@@ -68,10 +70,12 @@ class ReadWatcher:
         finally:
             _active = None
 
-    def begin_call(self, component: Component, arguments: Mapping[str, Any], folders: list[str]) -> None:
+    def begin_call(self, component: Component, arguments: Mapping[str, Any], step: Context) -> None:
         """Learn which paths are the step's own, and which it was given as text."""
         self._component = component
-        self._private.update(folders)
+        self._step = step
+        folders = [step.checkpoints, *(path.parent for path in step.outputs.values())]
+        self._private.update(str(folder) for folder in folders if folder)
         texts = _command_texts(component) if isinstance(component, Command) else []
         for name, port in component.inputs.items():
             kind, value = port.type, arguments[name]
@@ -185,7 +189,7 @@ class ReadWatcher:
         except Exception as error:  # the step has succeeded, and only must not be cached
             self._cannot_see(f"could not be examined ({type(error).__name__})")
             stamps = [("file", "what it read", ALTERED)]
-        return Reads(stamps, dict.fromkeys(sorted(self._variables), ""), self._unseen)
+        return Reads(stamps, dict.fromkeys(sorted(self._variables), ""), self._unseen, self._step.shards)
 
     def _stamp_paths(self, survey: CodeSurvey) -> list[tuple[Use, str, str]]:
         paths = dict(self._read)

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from headrace.errors import HeadraceError
 from headrace.storage.fingerprint import fingerprint_bytes, fingerprint_file
+from headrace.storage.places import as_place, files_in
 
 MOST_FILES = 10_000  # more are data, and belong in an input
 ALTERED = "altered"  # the stamp of a path that changed while the step ran, which matches nothing
@@ -29,11 +30,13 @@ class Reads:
         paths: For each path that it read: the use, the path, and a stamp of what was there.
         variables: A stamp for each environment variable that it read.
         unseen: What else it did that no stamp can cover, as words that follow "it". Empty if there is nothing.
+        shards: The names of the files that its outputs refer to but do not hold, by their folder.
     """
 
     paths: list[tuple[Use, str, str]] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     unseen: str = ""
+    shards: dict[str, list[str]] = field(default_factory=dict)
 
     def in_environment(self, environment: Mapping[str, str]) -> "Reads":
         """A copy whose variables are stamped with the values in the environment that the step was started from."""
@@ -49,7 +52,18 @@ class Reads:
         for use, path, earlier in self.paths:
             if earlier == ALTERED or stamp(use, path) != earlier:
                 return f"file changed: {Path(path).name or path}"
+        for folder, names in self.shards.items():
+            if not _names_in(folder).issuperset(names):
+                return f"shards are gone from {folder}"
         return None
+
+
+def _names_in(folder: str) -> set[str]:
+    """The names of the files below a folder or a prefix, which may be gone."""
+    try:
+        return set(files_in(as_place(folder)))
+    except HeadraceError:
+        return set()
 
 
 def stamp(use: Use, path: str) -> str:

@@ -44,10 +44,11 @@ def execute(
     for name, kind in kinds.items():
         (outputs[name] if kind.layout == "folder" else outputs[name].parent).mkdir(parents=True, exist_ok=True)
     inputs = {name: keywords[name] for name in artifact_inputs(component) if isinstance(keywords[name], Path)}
-    announce_call(component, arguments, [checkpoints, *(path.parent for path in outputs.values())])
     team = Team.current()
     run = os.environ.get(RUN_VARIABLE, "")
-    with within(Context(inputs, dict(outputs), checkpoints, run, team.index, team.size, dict(buckets or {}))):
+    step = Context(inputs, dict(outputs), checkpoints, run, team.index, team.size, dict(buckets or {}))
+    announce_call(component, arguments, step)
+    with within(step):
         if isinstance(component, Command):
             returned = run_command(component, keywords)
         else:

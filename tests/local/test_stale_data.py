@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 from compiled_steps import image_and_bucket, run_step
 from compiling import compiled
-from helpers import write
+from helpers import customers, write
 
 import headrace
 
 STEPS = """
-import datetime, glob, os, shutil, sqlite3, subprocess
+import datetime, glob, os, shutil, sqlite3, subprocess, time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from headrace import *
@@ -27,6 +27,15 @@ def read(how: str, given: str | list | dict | None = None) -> str:
 def with_polars(stem: str) -> int:
     import polars
     return polars.read_csv(f"{stem}.csv", has_header=False).item()
+
+@component
+def with_sql() -> int:
+    import polars
+    return polars.sql("select * from read_csv('data/n.csv')").collect_schema().names()[0]
+
+@component
+def day() -> str:
+    return time.strftime("%F")
 
 @component
 def with_compiled_code() -> str:
@@ -75,6 +84,7 @@ SEEN = {
     "variable": reading("os.environ['NUMBER']"),
     "at_import": {"use": "at_import.py:read"},
     "polars": {"use": "steps.py:with_polars", "with": {"stem": "data/n"}},
+    "sql": {"use": "steps.py:with_sql"},
     "trusted_command": command('cat "$1"/n.csv', "data", cache=True),
 }
 UNSEEN = {
@@ -126,13 +136,14 @@ def test_what_cannot_be_seen_runs_again_unless_the_user_opts_in_and_later_steps_
         "uri": reading("given", "s3://bucket/rates.csv"),
         "compiled": {"use": "steps.py:with_compiled_code"},
         "date": {"use": "steps.py:year"},
+        "day": {"use": "steps.py:day"},
         "export": command("echo same"),
         "later": {"use": "steps.py:same", "with": {"text": "$export.result"}},
         "pure": {"use": "steps.py:pure", "with": {"source": "data/n.csv"}},
         "opted_in": UNSEEN["database"] | {"cache": True},
     }
     run(steps)
-    assert ran(run(steps)) == {"effect", "uri", "compiled", "date", "export"}
+    assert ran(run(steps)) == {"effect", "uri", "compiled", "date", "day", "export"}
     assert Path("log").read_text() == "once\nonce\n"
     assert ran(run({"opted_out": UNSEEN["database"]})) == {"opted_out"}
 
@@ -197,3 +208,16 @@ def test_a_component_in_a_pipeline_of_kubeflow_s_sdk_is_kept_out_of_kubeflow_s_c
 def test_a_compiled_command_uses_the_profile_s_cache_only_if_it_opts_in(keys):
     file = write("p.yaml", json.dumps({"steps": {"export": command("date", **keys)}}))
     assert ("s3://b/cache" in compiled("argo", file, cache="s3://b/cache")["pipeline.yaml"]) == bool(keys)
+
+
+def test_a_step_whose_shards_are_gone_makes_them_again():
+    customers(200).to_csv("customers.csv", index=False)
+    given = {"data": "customers.csv", "label": "churned", "shards": "shards"}
+    steps = {"prepare": {"use": "preprocess_table", "with": given}}
+    run(steps)
+    write("shards/train/another_runs.npy", "")
+    assert ran(run(steps)) == set()
+    shard = next(Path("shards/test").glob("*/features.npy"))
+    shard.unlink()
+    assert run(steps)["prepare"].reason.startswith("shards are gone")
+    assert shard.is_file()

@@ -19,6 +19,7 @@ from headrace.engines.destination import Destination
 from headrace.engines.engine import Engine
 from headrace.errors import count, listing
 from headrace.formats.tables.output import write_csv
+from headrace.runtime.run_context import context
 from headrace.storage.places import Place, delete_folder, writing
 
 
@@ -97,6 +98,7 @@ class TableOutput(ExitStack):
             )
             with path.open("wb") as file:
                 (listed.write_csv if format == "csv" else listed.write_parquet)(file)
+            context().shards[str(self.parts.folder)] = [part.file.name for part in written]
             events.note(f"the rows are in {count(len(written), 'file')} under {self.parts.folder}")
         elif not self._joiner:
             list(self.engine.map(lambda parts: _join(parts, path, format), [written]))
