@@ -66,12 +66,11 @@ def preprocess_arrays(
         shapes: Each split's arrays and labels.
         classes: The sorted classes; empty for regression.
     """
-    from headrace.datasets.splits import Shares
+    from headrace.datasets.splits import NO_COLUMN, Shares
     from headrace.formats.tables.inference import ReadOptions
     from headrace.formats.tables.source import TableSource
     from headrace.kinds.arrays.listing import ArrayFiles
     from headrace.kinds.arrays.preprocess import Listing, preprocess
-    from headrace.kinds.files.groups import NO_GROUP
     from headrace.kinds.table.roles import Roles
 
     shares, options = Shares(test_size, val_size), ReadOptions(decimal=decimal, not_missing=not_missing)
@@ -79,7 +78,7 @@ def preprocess_arrays(
         given = {name: ArrayFiles.find(each, running) for name, each in given_data(val_data, test_data).items()}
         own = ArrayFiles.find(data, running)
         source = TableSource(own.manifest, encoding, skip_rows, {name: each.manifest for name, each in given.items()})
-        roles = Roles.find(source, label, [], None if group == NO_GROUP else group, id, split, weight, {})
+        roles = Roles.find(source, label, [], None if group == NO_COLUMN else group, id, split, weight, {})
         listing = Listing(source, {"": own, **given}, roles, path, options, task, finds_group=group is None)
         made = preprocess(listing, running, destination, time_axis, length, content, shares, seed)
     return Prepared.of(made)

@@ -6,8 +6,6 @@ from headrace.graph.values import Location
 
 from ..common import EngineName, Prepared, Seed, TestSize, ValSize, given_data, preprocessing, read_by_nodes
 
-_NONE = "none"
-
 
 @component
 def preprocess_table(
@@ -82,7 +80,7 @@ def preprocess_table(
         shapes: The sizes of each split's features and labels. Columns are counted before encoding.
         classes: The sorted classes or tags; empty for regression.
     """
-    from headrace.datasets.splits import Shares
+    from headrace.datasets.splits import NO_COLUMN, Shares
     from headrace.formats.tables.inference import ReadOptions
     from headrace.formats.tables.names import find_column
     from headrace.formats.tables.source import TableSource
@@ -91,9 +89,9 @@ def preprocess_table(
     from headrace.kinds.table.roles import Roles
     from headrace.kinds.table.splitting import SplitOptions
 
-    splitting = SplitOptions(Shares(test_size, val_size), shuffle, seed, group != _NONE, time != _NONE)
-    group = None if group == _NONE else group
-    time = None if time == _NONE else time
+    splitting = SplitOptions(Shares(test_size, val_size), shuffle, seed, group != NO_COLUMN, time != NO_COLUMN)
+    group = None if group == NO_COLUMN else group
+    time = None if time == NO_COLUMN else time
     options = ReadOptions(types, missing, decimal, date_order, not_missing)
     with preprocessing(engine, dataset, shards) as (running, destination):
         source = TableSource(data, encoding, skip_rows, given_data(val_data, test_data), running)

@@ -59,7 +59,7 @@ components:
           parameterType: BOOLEAN
         group:
           defaultValue: 'null'
-          description: A column such as the customer. The profile and the report name no value that only a few groups have.
+          description: A column such as the customer. The profile and the report name no value that only a few groups have. By default, one that plainly names customers, patients or devices.
           isOptional: true
           parameterType: STRING
         ignore:
@@ -293,7 +293,7 @@ root:
         parameterType: BOOLEAN
       group:
         defaultValue: 'null'
-        description: A column such as the customer. The profile and the report name no value that only a few groups have.
+        description: A column such as the customer. The profile and the report name no value that only a few groups have. By default, one that plainly names customers, patients or devices.
         isOptional: true
         parameterType: STRING
       ignore:

@@ -63,6 +63,7 @@ def validate_data(
         test_data: Your own test split, in the same form as `data`.
         val_data: Your own validation split.
         group: A column such as the customer. The profile and the report name no value that only a few groups have.
+            By default, one that plainly names customers, patients or devices.
 
     Returns:
         passed: Whether there are no problems.
@@ -70,6 +71,7 @@ def validate_data(
         warnings: The smaller ones.
         live_settings: The live model's threshold, costs and quantiles, for `defaults` of train.
     """
+    from headrace.datasets.splits import NO_COLUMN
     from headrace.errors import HeadraceError
     from headrace.evaluation.decision_rules import live_settings
     from headrace.evaluation.drift import STOP, WARN
@@ -86,7 +88,7 @@ def validate_data(
         {**WARN, **{str(rule): size for rule, size in warn.items()}},
         {**STOP, **{str(rule): size for rule, size in stop.items()}},
     )
-    group = None if group == "none" else group  # as preprocessing takes it, since a pipeline gives both steps one value
+    group = None if group == NO_COLUMN else group  # a pipeline gives preprocessing the same value
     problems, warnings = validate(source, options, registry, limits, ignore, group, profile, report)
     if problems and fail:
         raise HeadraceError("; ".join(problems) + ".")

@@ -17,6 +17,7 @@ from headrace.formats.tables.columns import ColumnType
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import read_typed
+from headrace.kinds.table.entities import column_of_individuals
 from headrace.storage.directories import open_directory
 from headrace.storage.manifest import MANIFEST
 from headrace.storage.opening import local_path
@@ -53,7 +54,8 @@ def validate(
     options = replace(options, types=kept | {found: options.types[name] for name, found in types.items()})
     with read_typed(source, options, unused, label) as table:
         compared = [name for name in table.columns if name not in unused]
-        profiler = Profiler(table, compared, source.find(group, "group") if group else None).read_all()
+        owner = source.find(group, "group") if group else column_of_individuals(table)
+        profiler = Profiler(table, compared, owner).read_all()
         now, sample = profiler.finish(), profiler.sample
     write_profile(now, profile_path)
     found = (

@@ -23,6 +23,7 @@ UNUSED = -1
 # Below this many distinct keys, chance alone would leave a class's splits lopsided or empty.
 SMALL = 50
 _FIRST_LOOK = 2_000
+NO_COLUMN = "none"  # as `group` or `time`, it turns the search for one off
 _TOO_FEW = 10  # examples, among which chance alone may leave one class to train on
 
 Splits = NDArray[np.int8]

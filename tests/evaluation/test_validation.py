@@ -93,3 +93,11 @@ def test_classes_that_have_each_others_shares_seem_swapped():
     assert "the labels seem swapped" in problem
     (problem,) = problems_after(frame, frame.assign(y=["yes", "yes", "yes", "no", "no"] * 120))
     assert "swapped" not in problem
+
+
+def test_an_address_in_many_rows_of_one_customer_is_not_listed():
+    people = np.repeat(np.arange(150), 8)
+    frame = pd.DataFrame({"customer_id": people, "contact": [f"p{person}@example.com" for person in people]})
+    check(frame.assign(amount=np.arange(len(people)) / 7, region=["north", "south"] * 600), "nothing-yet")
+    written = Path("profile.json").read_text() + Path("report.html").read_text()
+    assert "example.com" not in written and "north" in written

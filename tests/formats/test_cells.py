@@ -281,3 +281,10 @@ def test_a_tfrecord_is_read_whatever_its_compression(tf, compression):
 
 def test_a_text_that_begins_as_zlib_does_is_text():
     assert inspected(write("data.csv", "x^2,y\n1,2\n"))["names"] == ["x^2", "y"]
+
+
+@pytest.mark.parametrize(("encoding", "label"), [("mac_roman", "qualité"), ("cp850", "Größe"), ("shift_jis", "価格")])
+def test_a_label_whose_name_is_in_another_encoding_leads_to_that_setting(encoding, label):
+    table(NUMBERS).rename(columns={"y": label}).to_csv("data.csv", index=False, encoding=encoding)
+    with pytest.raises(HeadraceError, match="`encoding`"):
+        preprocess_table(Path("data.csv"), Path("dataset"), label)

@@ -45,7 +45,10 @@ def find_column(name: str, columns: Iterable[str], role: str, table: str) -> str
     if len(fits) > 1:
         raise HeadraceError(f"{role} '{name}' fits several columns of {table}: {listing(fits)}.")
     if not fits:
-        raise HeadraceError(f"{role} '{name}' is not a column of {table}.{suggest(wanted, known, 'Its columns')}")
+        hint = suggest(wanted, known, "Its columns")
+        if not wanted.isascii() and not all(map(str.isascii, known)):
+            hint += " If letters look wrong, set `encoding`."
+        raise HeadraceError(f"{role} '{name}' is not a column of {table}.{hint}")
     return fits[0]
 
 

@@ -9,9 +9,9 @@ from headrace import events
 from headrace.datasets.keys import Keys
 from headrace.datasets.label import Label
 from headrace.datasets.rows import hash_cells
+from headrace.datasets.splits import NO_COLUMN
 from headrace.kinds.table.entities import Recurrence
 
-NO_GROUP = "none"  # as `group`, it turns the search off
 NAMED_IN_PATH = "individual"  # the column for what paths such as patient7/a.png or subject_03_b.wav say
 
 _IN_A_PATH = r"(?:^|[^a-z])((?:patient|subject|sub|participant|person|speaker)[-_ ]?\d+)"
@@ -37,14 +37,14 @@ def find_group(columns: pl.DataFrame, label: Label, labels: np.ndarray | None) -
         entity = max(entities, key=lambda column: column.rows_each)
         events.note(
             f"each '{entity.name}' has {entity.rows_each:.3g} files on average, so it is taken as `group`. "
-            f"If the model will meet the same ones again, set `group` to {NO_GROUP}"
+            f"If the model will meet the same ones again, set `group` to {NO_COLUMN}"
         )
         return entity.name
     for column in recurring:
         if column.meaning == "individual" and column.rows_each >= 2:
             events.warn(
                 f"'{column.name}' has only {column.values} values, so each is in every split, and the score is not "
-                f"that of a new one. To hold some out, set `group` or give a split. To go on so, set it to {NO_GROUP}."
+                f"that of a new one. To hold some out, set `group` or give a split. To go on so, set it to {NO_COLUMN}."
             )
     return None
 

@@ -14,14 +14,13 @@ from headrace.datasets.given_splits import NO_SPLIT, given_splits
 from headrace.datasets.keys import hash_texts
 from headrace.datasets.label import Label
 from headrace.datasets.rows import group_keys
-from headrace.datasets.splits import TRAIN
+from headrace.datasets.splits import NO_COLUMN, TRAIN
 from headrace.datasets.weights import read_weights
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.columns import as_text
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
 from headrace.kinds.files.folders import FileType, FoundFile, find_files
-from headrace.kinds.files.groups import NO_GROUP
 from headrace.kinds.files.labelled import LabelledFiles, split_by_folders
 from headrace.kinds.files.names import FileNames
 from headrace.kinds.files.tree import Tree
@@ -51,7 +50,7 @@ def labelled_files(data: Tree, given: Mapping[str, Tree], kind: FileType, source
     """`given` holds the folders of `val_data` and `test_data`."""
     found = find_files(data, given, kind, in_classes=not source.labels)
     finds_group = source.group is None
-    if source.group == NO_GROUP:
+    if source.group == NO_COLUMN:
         source = replace(source, group=None)
     if source.labels:
         files = _from_table(found, TableSource(source.labels, source.encoding), source, kind.noun, bool(given))

@@ -16,7 +16,7 @@ from headrace.datasets.label import Label
 from headrace.formats.tables.coding import spelt_out
 from headrace.formats.tables.typed import TypedTable
 from headrace.formats.tables.typed_blocks import TableBlock
-from headrace.kinds.table.selection import SAMPLE_ROWS
+from headrace.kinds.table.selection import SAMPLE_ROWS, first_rows
 
 Meaning = Literal["individual", "category", "id", "unknown"]
 
@@ -204,6 +204,18 @@ def find_recurrences(
         hashes = _row_hashes(rows, features) if name in samples else first_hashes
         is_distinct = (hashes ^ rows[name].hash()).is_first_distinct()
         yield Recurrence(name, rows, is_distinct & rows[name].is_not_null(), label)
+
+
+def column_of_individuals(table: TypedTable) -> str | None:
+    """The column that plainly names customers, patients or devices, in a table whose label is not known."""
+    columns = [name for name in table.columns if name not in table.nested]
+    names = [name for name in columns if meaning_of(name) == "individual"]
+    if not names:
+        return None
+    no_label = Label("", "regression")
+    recurring = find_recurrences(table, first_rows(table), names, columns, no_label)
+    individuals = [column for column in recurring if column.names_individuals]
+    return max(individuals, key=lambda column: column.values).name if individuals else None
 
 
 def _could_name_things(table: TypedTable, values: pl.Series) -> bool:
