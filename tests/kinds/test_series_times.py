@@ -88,6 +88,8 @@ TIMES = {
     "numbered days": ({"on": DAYS.strftime("%Y%m%d")}, {}),
     "months with a dot": ({"month": MONTHS.strftime("%m.%Y")}, {}),
     "months as Excel writes them": ({"Month": MONTHS.strftime("%b-%y")}, {}),
+    "Unix time": ({"open_time": DAYS.as_unit("ms").astype("int64")}, {}),
+    "years in German": ({"Jahr": np.arange(1800, 2000)}, {}),
     "years": ({"Year": np.arange(1800, 2000)}, {}),
 }
 
@@ -137,6 +139,12 @@ def test_working_days_with_a_zone_have_no_gaps_and_skip_the_weekend(zone, thursd
     coming = pd.to_datetime(predicted(pd.read_csv("data.csv")).day)
     assert coming.tolist() == pd.bdate_range(thursday, periods=3, tz=zone)[1:].tolist()
     assert not warnings_in(said)
+
+
+def test_the_one_store_that_opens_at_weekends_is_forecast_alone():
+    frame = stores(list("abcdefgh"))
+    linear_model(frame[(frame.store == "a") | (frame.day.dt.day_of_week < 5)], time=["day"], group="store")
+    assert predicted(frame[frame.store == "a"]).day.tolist() == ["2023-07-21"]
 
 
 def test_events_that_share_a_time_are_all_kept():

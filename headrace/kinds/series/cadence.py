@@ -18,6 +18,7 @@ _MONDAY = 4 * DAY
 _SUMMER_TIME = 3_600  # seconds by which a local time of day comes earlier in UTC
 _FINEST_PATTERN = 60  # seconds
 _EVEN = 0.9
+_FEW_OFF_PHASE = 0.001  # of the rows
 _HAS_STEPS = 0.6  # of times that come at random, a third lie about one usual step apart
 _REPEATS_OF_A_PATTERN = 3
 _PAIRS_TO_TELL_A_STEP = 5
@@ -32,7 +33,7 @@ class Cadence(Record):
     month_days: list[MonthDay] = []  # on which the steps fall, if there are one or two in a month
     phases: list[float] = []  # where the same steps are absent each week: the others, in seconds from Monday
     even: float = 1.0  # the share of rows that come one step after the row before
-    is_shared: bool = False  # whether it is known that no series has a step of its own
+    is_shared: bool = False  # whether it is known that no series has a step or a week of its own
     # A step without a row takes the label of so many steps before. With 0, windows count rows and run across gaps.
     fill_lag: int = 0
 
@@ -120,7 +121,8 @@ def find_cadence(times: np.ndarray, series: np.ndarray, dated: bool) -> Cadence 
         weekly = Cadence(step=step, phases=_weekly_phases(times, step))
         if evenness(weekly) > evenness(cadence):
             cadence = weekly
-    is_shared = not len(cadence.series_with_other_step(times, series))
+    has_longer_weeks = cadence.phases and np.mean(cadence.steps_between(earlier, later) < 1) > _FEW_OFF_PHASE
+    is_shared = not (has_longer_weeks or len(cadence.series_with_other_step(times, series)))
     return cadence.model_copy(update={"even": evenness(cadence), "is_shared": is_shared})
 
 

@@ -23,11 +23,12 @@ FILE_ORDER = "none"  # as `time`
 _FEWEST_IN_A_SERIES = 10  # rows
 _TO_KEEP_ORDER = f"To take the rows in file order as one series, set `time` to {FILE_ORDER}."
 
-_YEAR = r"year|yr"
+_YEAR = r"(fiscal.?|calendar.?)?year|yr|jahr|jaar|a[nñ]o|anno|ann[eé]e"
 _PART_OF_A_YEAR = r"month|mon|mnth|week|wk|quarter|qtr"
 _DAY = r"day"
 _HOUR = r"h|hr|hh|he|hour(.?(of.?day|ending|beginning))?|stunde|heure|hora|ora|uur"
-_COUNTER = r"t|ts|ds|time.?(stamp|step|idx|index)?|unix.?(time)?|epoch|date|day|week|month|year|step|period"
+_COUNTER = rf"t|ts|ds|time.?(stamp|step|idx|index)?|unix.?(time)?|epoch|date|day|week|month|step|period|{_YEAR}"
+_UNIX_TIME = r".*(time|date).*|.*_(at|ts)"
 _OF_TIME = re.compile(
     r"(?i)year|^yr|month|mnth|quarter|week|^wk|day|^dow|hour|^hr|minute|^min$|^sec|time|period|slot|interval|shift|"
     r"season|step|^seq"
@@ -280,7 +281,8 @@ class Layout:
         for name in numbers:
             column, values = self._typed[name]
             is_counter = _named([name], _COUNTER) and not (values % 1 > 0).any()
-            if is_counter or time_parts([column], [values])[0] in COMPACT:
+            is_unix_time = _named([name], _UNIX_TIME) and not (values < _EARLIEST_UNIX_TIME).any()
+            if is_counter or is_unix_time or time_parts([column], [values])[0] in COMPACT:
                 candidates.append([name])
         return candidates
 

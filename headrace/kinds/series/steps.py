@@ -35,6 +35,8 @@ def check_step(info: SeriesManifest, times: np.ndarray, series: np.ndarray, part
     if not given or not (is_finer or given.has_steps):  # the model's steps, of which many have no row
         return
     if given.step == trained.step:
+        if not trained.is_shared:  # training may have had such a series, as a shop that also opens at weekends
+            return
         raise HeadraceError(
             f"the rows have times, such as {moment_text(later[steps.argmin()], dated)}, in a part of the week that the "
             "model's training rows skip. Leave those rows out, or train a model on rows like these."
