@@ -1,5 +1,6 @@
 """A checkpoint folder that is kept in a bucket, so that it outlives the machine."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from headrace.storage.locations import Remote
 from headrace.storage.remote import download, list_remote
 
 _INTERVAL_SECONDS = 1.0
-_MARKER = ".headrace-checkpoints"  # tells a later attempt that the prefix held nothing before the first one
+_STOCK_CHECKPOINT = re.compile(r"[0-9a-f]{16}(-\d{12}\.npz|\.trials\.json)")  # as `train` and `tune` name theirs
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def mirrored(uri: str, scratch: Path) -> Iterator[Path]:
     finally:
         ended.set()
         thread.join()
-        mirror.send(mirror.of_the_user() if succeeded else mirror.files())
+        mirror.send(mirror.untouched() if succeeded else mirror.files())
 
 
 class _Mirror:
@@ -45,25 +46,19 @@ class _Mirror:
         self._remote = remote
         self._warned = False
         self.folder = scratch / "checkpoints"
-        keys = None
         try:
-            keys = {entry.key.removeprefix(remote.folder) for entry in remote.store.list(remote.folder)}
-            if keys - {_MARKER}:
+            if any(True for _ in remote.store.list(remote.folder)):
                 download(list_remote(f"{str(remote).rstrip('/')}/"), scratch / "mirrored").rename(self.folder)
         except HeadraceError as error:
             self._warn(error)
         self.folder.mkdir(exist_ok=True)
-        self._is_ours = keys is not None and (not keys or _MARKER in keys)
-        self._marker = scratch / _MARKER
-        self._is_marked = _MARKER in (keys or ())
         self._found = self.files()
         self._sent = dict(self._found)
 
-    def of_the_user(self) -> dict[str, int]:
-        """The files that may be the user's own: the prefix held them before any attempt, and they are untouched."""
-        if self._is_ours:
-            return {}
-        return {name: time for name, time in self.files().items() if self._found.get(name) == time}
+    def untouched(self) -> dict[str, int]:
+        """What the prefix held before the step, and the step has left alone, if it may be the user's own."""
+        unchanged = {name: time for name, time in self.files().items() if self._found.get(name) == time}
+        return {name: time for name, time in unchanged.items() if not _STOCK_CHECKPOINT.fullmatch(name)}
 
     def files(self) -> dict[str, int]:
         """Hidden files are those still being written."""
@@ -79,19 +74,12 @@ class _Mirror:
     def send(self, files: dict[str, int]) -> None:
         """New files go before old ones are removed, so the bucket is never without a checkpoint."""
         try:
-            if files and self._is_ours and not self._is_marked:
-                self._marker.touch()
-                self._remote.store.upload(self._marker, self._remote.folder + _MARKER)
-                self._is_marked = True
             for name in sorted(name for name in files if self._sent.get(name) != files[name]):
                 self._remote.store.upload(self.folder / name, self._remote.folder + name)
                 self._sent[name] = files[name]
             for name in self._sent.keys() - files.keys():
                 self._remote.store.delete(self._remote.folder + name)
                 del self._sent[name]
-            if self._is_marked and not files:
-                self._remote.store.delete(self._remote.folder + _MARKER)
-                self._is_marked = False
         except FileNotFoundError:
             return  # replaced by a newer one, which the next round sends
         except HeadraceError as error:
