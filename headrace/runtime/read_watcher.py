@@ -135,7 +135,7 @@ class ReadWatcher:
     def _hear_variable(self, name: str) -> None:
         if name in declared_secrets():  # not even a secret's fingerprint is stored
             self._cannot_see("uses a secret")
-        else:
+        elif name != "PATH":  # which only finds programs, and differs between a terminal and a schedule
             self._variables.add(name)
 
     def _hear_path(self, access: Any, path: str) -> None:
