@@ -105,6 +105,8 @@ def unlisted_share(listed: pl.DataFrame, cells: int) -> float:
 
 def held_numbers(numbers: NDArray[np.float64], owners: Keys) -> NDArray[np.float64]:
     """The numbers in order, each as many times as it has owners."""
+    if pl.Series(owners).n_unique() == len(owners):
+        return np.sort(numbers)
     distinct = pl.DataFrame({"number": numbers, "owner": owners}).unique()
     return np.sort(distinct["number"].to_numpy())
 

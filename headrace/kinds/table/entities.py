@@ -41,6 +41,7 @@ _FEWEST_VALUES = 20
 _FEWEST_DISAGREEMENTS = 20  # that chance would give among rows of one value. With fewer, their absence says nothing
 _SAMPLED_VALUES, _ROWS_OF_A_VALUE = 500, 200
 _MOST_SAMPLED_COLUMNS = 4
+_ENOUGH_VALUES = 3_000  # of a measurement, whose other values would only take time
 
 
 @dataclass(frozen=True)
@@ -197,13 +198,17 @@ def find_recurrences(
     first_hashes = _row_hashes(sample, features)
     for name in names:
         rows = samples.get(name, sample)
-        if rows[name].n_unique() < _FEWEST_INDIVIDUALS:
+        values = rows[name].n_unique()
+        is_unknown = meaning_of(name) == "unknown"
+        if values < _FEWEST_INDIVIDUALS or (is_unknown and values > rows.height / 1.5):
             continue
-        if meaning_of(name) == "unknown" and rows[name].n_unique() > rows.height / 1.5:
-            continue
-        hashes = _row_hashes(rows, features) if name in samples else first_hashes
-        is_distinct = (hashes ^ rows[name].hash()).is_first_distinct()
-        yield Recurrence(name, rows, is_distinct & rows[name].is_not_null(), label)
+        hashes = rows[name].hash()
+        counted = rows[name].is_not_null()
+        if is_unknown and values > _ENOUGH_VALUES:
+            counted &= hashes % (values // _ENOUGH_VALUES) == 0
+        hashes ^= _row_hashes(rows, features) if name in samples else first_hashes
+        counted.scatter(counted.arg_true(), hashes.filter(counted).is_first_distinct())
+        yield Recurrence(name, rows, counted, label)
 
 
 def column_of_individuals(table: TypedTable) -> str | None:
