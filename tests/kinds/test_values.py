@@ -129,7 +129,6 @@ def test_spellings_that_training_merges_are_named(said):
     ("change", "warning"),
     [
         ({"city": "Oslo"}, "'city' holds categories that training never saw in 100% of the rows, such as 'Oslo'"),
-        ({"size": None}, "'size' is blank in 100%"),
         ({"code": None}, "'code' is blank in 100%"),
     ],
 )
@@ -137,6 +136,11 @@ def test_a_column_unlike_training_s_is_named(model, said, change, warning):
     assert len(scored(model, as_text(shop(50)).assign(**change))) == 50
     (line,) = (line for line in said if line.startswith("warning"))
     assert warning in line
+
+
+def test_a_column_that_was_never_blank_is_refused_empty(model):
+    with pytest.raises(HeadraceError, match="'size' is blank in 100%"):
+        scored(model, as_text(shop(50)).assign(size=None))
 
 
 def test_an_infinite_number_is_refused_as_in_training(model):
