@@ -126,7 +126,7 @@ def test_ray_gives_the_dataset_and_the_predictions_of_one_process(kind, joined, 
 def large(s3, monkeypatch):
     """Twenty blocks, and samples that are as small a part of it as they are of a large table."""
     monkeypatch.setattr("headrace.formats.tables.text.BLOCK_BYTES", 250_000)
-    monkeypatch.setattr("headrace.kinds.table.selection._SAMPLE_ROWS", 1_000)
+    monkeypatch.setattr("headrace.kinds.table.selection.SAMPLE_ROWS", 1_000)
     monkeypatch.setattr("headrace.engines.ray_engine._MOST_DELETED_HERE", 50)
     customers(105_000).to_csv("data.csv", index=False)
     publish(Path("data.csv"), f"{s3.uri}/data.csv")
