@@ -47,7 +47,8 @@ def find_owners(table: TypedTable, names: Collection[str], group: str | None) ->
     """
     if not names:
         return Owners([])
-    first_rows = _first_rows(table, [*names, group] if group else list(names))
+    columns = [*names, group] if group else list(names)
+    first_rows = table.head(_ROWS_LOOKED_AT, list(dict.fromkeys(columns)))
     if group and first_rows[group].n_unique() >= _MANY_GROUPS:
         return Owners([group])
     variety = {name: first_rows[name].n_unique() for name in names}
@@ -55,15 +56,6 @@ def find_owners(table: TypedTable, names: Collection[str], group: str | None) ->
     if all(variety[name] < _MANY_VALUES for name in measurements):
         return Owners([])
     return Owners(sorted(variety, key=lambda name: (-variety[name], name))[:_COLUMNS_HASHED])
-
-
-def _first_rows(table: TypedTable, names: list[str]) -> pl.DataFrame:
-    pieces = []
-    for rows, frame in table.frames(list(dict.fromkeys(names))):
-        pieces.append(frame.head(_ROWS_LOOKED_AT - rows.start))
-        if rows.stop >= _ROWS_LOOKED_AT:
-            break
-    return pl.concat(pieces)
 
 
 def single_counts(values: pl.Series, owners: Keys) -> pl.DataFrame:

@@ -90,15 +90,22 @@ def _swapped_classes(score: LiveScore) -> str | None:
     mostly = pairs.filter((examples >= _FEWEST_OF_A_CLASS) & (pl.col("len") > 0.6 * examples)).sort("label")
     taken_for = dict(zip(mostly["label"], mostly["prediction"], strict=True))
     for first, second in taken_for.items():
-        followed = second
-        for _ in range(len(taken_for) if first != second else 0):
-            followed = taken_for.get(followed)
-            if followed == first:
-                return (
-                    f"the labels seem swapped: the live model takes most examples of '{first}' for '{second}', and "
-                    f"most of '{second}' for '{taken_for[second]}'. Check what the label means in this export"
-                )
+        if first != second and _leads_back(first, taken_for):
+            return (
+                f"the labels seem swapped: the live model takes most examples of '{first}' for '{second}', and "
+                f"most of '{second}' for '{taken_for[second]}'. Check what the label means in this export"
+            )
     return None
+
+
+def _leads_back(start: object, taken_for: dict[object, object]) -> bool:
+    """Whether going from each class to the one that it is taken for returns to `start`."""
+    current = start
+    for _ in taken_for:
+        current = taken_for.get(current)
+        if current == start:
+            return True
+    return False
 
 
 def _above_its_record(score: LiveScore, recorded: RecordedScore) -> str | None:

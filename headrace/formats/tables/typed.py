@@ -86,6 +86,15 @@ class TypedTable:
         for block in self.blocks.each:
             yield block.rows, spelt_out(block.frame(columns))
 
+    def head(self, size: int, columns: list[str] | None = None) -> pl.DataFrame:
+        """The table's first `size` rows, read in this process."""
+        pieces = []
+        for rows, frame in self.frames(columns):
+            pieces.append(frame.head(size - rows.start))
+            if rows.stop >= size:
+                break
+        return pl.concat(pieces)
+
     def derive(self, formulas: Formulas) -> None:
         """Add a column for each formula."""
         columns, types = {name: self.columns[name] for name in formulas.sources}, self._options.types

@@ -19,12 +19,7 @@ _ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid|guid|key|index|idx|row|no|nr|numb
 
 def first_rows(table: TypedTable) -> pl.DataFrame:
     """Columns are judged on these, so that the verdict holds as the table grows."""
-    pieces = []
-    for rows, frame in table.frames():
-        pieces.append(frame.head(SAMPLE_ROWS - rows.start))
-        if rows.stop >= SAMPLE_ROWS:
-            break
-    sample = pl.concat(pieces)
+    sample = table.head(SAMPLE_ROWS)
     return sample.filter(sample.hash_rows().is_first_distinct())  # a repeated row repeats its identifier
 
 
