@@ -13,7 +13,7 @@ from reference_pages.python_api import extensions_page, python_page
 from reference_pages.stock_pipelines import stock_pipelines_page
 
 import headrace
-from headrace.graph.reference_pages import component_page
+from headrace.graph.describing import component_page
 from headrace.pipelines.definitions import stock_files
 from headrace.targets.kubeflow.compiler import to_yaml
 

@@ -26,16 +26,16 @@ if TYPE_CHECKING:
     )
     from headrace.graph.component import component
     from headrace.graph.pipeline import Pipeline
-    from headrace.kinds.loading import load_dataset
+    from headrace.kinds.kind import load_dataset
     from headrace.local.api import RunFailed, run
     from headrace.models.imported.saving import save_model
     from headrace.models.trained import load_model
-    from headrace.runtime.messages import report_shapes
+    from headrace.runtime.contract import report_shapes
     from headrace.runtime.run_context import context
     from headrace.targets.argo.export import to_hera
     from headrace.targets.kubeflow.export import to_kfp
+    from headrace.targets.sagemaker.contract import job_shapes
     from headrace.targets.sagemaker.export import to_sagemaker
-    from headrace.targets.sagemaker.shapes import job_shapes
     from headrace.training.user_loops import strategy
 
 __all__ = [
@@ -72,19 +72,19 @@ __all__ = [
 ]
 
 _MODULES = {
-    "kinds.loading": "load_dataset",
+    "kinds.kind": "load_dataset",
     "errors": "HeadraceError",
     "events": "note progress summarize warn",
     "graph.artifacts": "ArrayManifest Artifact Data Dataset Evaluation File Folder Input Model Output Report",
     "graph.component": "component",
     "graph.pipeline": "Pipeline",
     "local.api": "RunFailed run",
-    "runtime.messages": "report_shapes",
+    "runtime.contract": "report_shapes",
     "runtime.run_context": "context",
     "targets.argo.export": "to_hera",
     "targets.kubeflow.export": "to_kfp",
     "targets.sagemaker.export": "to_sagemaker",
-    "targets.sagemaker.shapes": "job_shapes",
+    "targets.sagemaker.contract": "job_shapes",
     "models.trained": "load_model",
     "models.imported.saving": "save_model",
     "training.user_loops": "strategy",

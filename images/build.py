@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from headrace.containers.engine import STOCK_IMAGES, certificate_options, find_engine, image_name
+from headrace.containers import STOCK_IMAGES, certificate_options, find_engine, image_name
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 from click.testing import CliRunner
 
 from headrace import HeadraceError
-from headrace.cli.step import step
-from headrace.runtime.bucket_records import read_records
+from headrace.cli.components import step
 from headrace.runtime.plan import Plan
+from headrace.runtime.records import read_records
 from headrace.storage.fingerprint import fingerprint_file
 from headrace.storage.store import Entry
 
@@ -51,8 +51,8 @@ def image_and_bucket(monkeypatch):
     store = FolderStore(Path("bucket").absolute())
     monkeypatch.setattr("headrace.storage.paths._open_store", lambda *_: store)
     python = SimpleNamespace(version=sys.version, path=["site-packages"])
-    monkeypatch.setattr("headrace.runtime.image_content.sys", python)
-    monkeypatch.setattr("headrace.runtime.image_content.PROJECT", Path("project").absolute())
+    monkeypatch.setattr("headrace.runtime.bucket_cache.sys", python)
+    monkeypatch.setattr("headrace.runtime.bucket_cache.PROJECT", Path("project").absolute())
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("HEADRACE_OPT_ML", str(Path("ml").absolute()))
     for variable in ("HEADRACE_GPUS", "HEADRACE_RUN"):  # which a step sets

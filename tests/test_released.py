@@ -65,7 +65,7 @@ def test_a_newer_history_is_refused(outputs):
 
 def test_a_stored_registry_and_schedule_ledger_open(tf):
     from headrace.components import validate_data
-    from headrace.local.home import Home
+    from headrace.local.history import Home
     from headrace.scheduling.ledger import Ledger
 
     shutil.copytree(ROOT / "tests/released/registry-1", "stored")
@@ -198,7 +198,7 @@ def test_rows_keep_their_splits_and_the_gate_knows_the_later_release_s_registry(
 def test_a_released_step_record_opens(moto):
     import boto3
 
-    from headrace.runtime.bucket_records import read_records
+    from headrace.runtime.records import read_records
 
     bucket = boto3.resource("s3").create_bucket(Bucket="runs")
     bucket.upload_file(ROOT / "tests/released/51e1c97/step-record.json", "headrace-runs/r/train.1.json")

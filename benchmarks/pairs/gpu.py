@@ -38,8 +38,8 @@ def sides(folder: Path, network: Any, batch: int, epochs: int, precision: str) -
 
     from headrace import load_dataset, load_model
     from headrace.components import train
-    from headrace.kinds.loading import kind_of
-    from headrace.models.network.building import build_model
+    from headrace.kinds.kind import kind_of
+    from headrace.models.network.fit import build_model
     from headrace.training.devices import share_gpu_memory
 
     share_gpu_memory()

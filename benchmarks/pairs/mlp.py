@@ -54,7 +54,7 @@ def prepare(folder: Path, replicas: int = 1, tuned: bool = False) -> tuple[Side,
     from headrace.training.devices import make_strategy
     from headrace.training.input import Blocks
     from headrace.training.loop import Trainer, worth_compiling
-    from headrace.training.schedule import Schedule
+    from headrace.training.optimization import Schedule
 
     features, labels = made_up(ROWS)
     np.save(folder / "features.npy", features)

@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace import events
 from headrace.errors import HeadraceError, listing
-from headrace.runtime.instance_types import has_own_disk
+from headrace.runtime.machine import has_own_disk
 
 from .checks import flat_extra
 from .deployment import Deployment, digest

@@ -3,12 +3,10 @@
 from pathlib import Path
 
 from headrace.errors import HeadraceError
-from headrace.evaluation.assessment import Assessment
-from headrace.evaluation.importance import permutation_importance
+from headrace.evaluation.assessment import Assessment, Extras, permutation_importance, write_evaluation
 from headrace.evaluation.scoring import score
-from headrace.evaluation.writing import Extras, write_evaluation
 from headrace.formats.tables.names import find_slices
-from headrace.kinds.loading import kind_of, load_dataset
+from headrace.kinds.kind import kind_of, load_dataset
 from headrace.models.trained import load_model
 
 

@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from headrace.errors import HeadraceError, count
-from headrace.evaluation.assessment import Assessment
+from headrace.evaluation.assessment import Assessment, Extras, write_evaluation
 from headrace.evaluation.scoring import score
-from headrace.evaluation.writing import Extras, write_evaluation
 from headrace.formats.tables.names import find_slices
-from headrace.kinds.loading import load_dataset
-from headrace.kinds.series.backtest import Backtest
+from headrace.kinds.kind import load_dataset
+from headrace.kinds.series.evaluation import Backtest
 from headrace.models.trained import load_model
 
 

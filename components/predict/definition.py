@@ -50,8 +50,8 @@ def predict(
         rows: How many were written.
     """
     from headrace.engines.destination import Destination
-    from headrace.kinds.allowed_drift import allowing_drift
     from headrace.kinds.kind import PredictRequest
+    from headrace.kinds.symptoms import allowing_drift
 
     from .work import write_predictions
 

@@ -9,8 +9,7 @@ from headrace.engines.opening import open_engine
 from headrace.errors import HeadraceError, count
 from headrace.formats.tables.output import TableOutput
 from headrace.kinds.kind import PredictRequest
-from headrace.models.sharing import shared
-from headrace.models.trained import load_model
+from headrace.models.trained import load_model, shared
 
 
 def write_predictions(

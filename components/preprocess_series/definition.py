@@ -100,8 +100,7 @@ def preprocess_series(
     from headrace.formats.tables.inference import ReadOptions
     from headrace.formats.tables.names import find_column
     from headrace.formats.tables.source import TableSource
-    from headrace.kinds.series.known import find_known
-    from headrace.kinds.series.layout import FILE_ORDER
+    from headrace.kinds.series.layout import FILE_ORDER, find_known
     from headrace.kinds.series.preprocess import Framing, preprocess
     from headrace.kinds.table.roles import Roles
 

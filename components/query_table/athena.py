@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from headrace.errors import HeadraceError, shorten
-from headrace.formats.tables.result_writer import Rows
+from headrace.formats.tables.output import Rows
 from headrace.storage.store import S3_KMS_KEY, without_secrets
 from headrace.storage.wrangler import import_awswrangler
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from headrace.errors import HeadraceError, shorten
-from headrace.formats.tables.result_writer import Rows
+from headrace.formats.tables.output import Rows
 from headrace.storage.paths import BucketPath, read_range
 
 Texts = list[list[str | None]]  # by column

@@ -14,7 +14,7 @@ import sqlalchemy
 from sqlalchemy.exc import ArgumentError, NoSuchModuleError
 
 from headrace.errors import HeadraceError, require, shorten
-from headrace.formats.tables.result_writer import Rows
+from headrace.formats.tables.output import Rows
 from headrace.graph.database_urls import database_file
 
 from .cancelling import cancelling

@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace import events
 from headrace.errors import HeadraceError, count, listing, require
-from headrace.formats.tables.result_writer import Rows, write_result
+from headrace.formats.tables.output import Rows, write_result
 from headrace.graph.database_urls import check_url
 
 from ..variables import read_secret

@@ -9,8 +9,7 @@ from typing import Any
 from headrace import __version__, events
 from headrace.errors import HeadraceError
 from headrace.evaluation.verdict import Verdict
-from headrace.models.checking import check_model
-from headrace.models.trained import TrainedModel
+from headrace.models.trained import TrainedModel, check_model
 from headrace.runtime.code_version import CODE_VERSION_VARIABLE, project_commit
 from headrace.runtime.run_context import GPUS_VARIABLE, SOURCES_VARIABLE, context
 from headrace.storage.manifest import parse_manifest

@@ -10,7 +10,7 @@ from headrace import events
 from headrace.errors import HeadraceError, count
 from headrace.evaluation.scoring import choose_metric, score
 from headrace.graph.values import as_text
-from headrace.kinds.loading import load_dataset
+from headrace.kinds.kind import load_dataset
 from headrace.models.trained import load_model
 
 

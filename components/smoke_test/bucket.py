@@ -8,8 +8,8 @@ from pathlib import Path
 
 from headrace import events
 from headrace.errors import HeadraceError
+from headrace.runtime.failures import needed_right
 from headrace.runtime.run_context import context
-from headrace.runtime.smoke_failures import needed_right
 from headrace.storage.paths import BucketPath, is_remote, schemes
 from headrace.storage.store import NotFound
 

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from headrace.errors import HeadraceError, count
-from headrace.kinds.loading import load_dataset
+from headrace.kinds.kind import load_dataset
 from headrace.models.trained import load_model
 from headrace.storage.registry import Registry
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from headrace import events
 from headrace.datasets.dataset import StoredDataset
 from headrace.errors import HeadraceError
-from headrace.kinds.kind import require_unchanged
-from headrace.kinds.loading import kind_of, load_dataset
+from headrace.kinds.kind import kind_of, load_dataset, require_unchanged
 from headrace.models.algorithm import decision_settings, find_algorithm
 from headrace.models.continuing import in_encoding_of
 from headrace.models.settings import Settings

@@ -12,7 +12,7 @@ from headrace import events
 from headrace.datasets.dataset import StoredDataset
 from headrace.errors import HeadraceError, Stopped, count
 from headrace.evaluation.scoring import choose_metric, score
-from headrace.kinds.loading import load_dataset
+from headrace.kinds.kind import load_dataset
 from headrace.models.algorithm import decision_settings
 from headrace.models.settings import Settings
 from headrace.models.space import default_space, with_point

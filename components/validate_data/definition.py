@@ -73,8 +73,8 @@ def validate_data(
     """
     from headrace.datasets.splits import NO_COLUMN
     from headrace.errors import HeadraceError
-    from headrace.evaluation.decision_rules import live_settings
     from headrace.evaluation.drift import STOP, WARN
+    from headrace.evaluation.verdict import live_settings
     from headrace.formats.tables.inference import ReadOptions
     from headrace.formats.tables.source import TableSource
 

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from headrace import events
-from headrace.datasets.profile import PROFILE_FILE, Profile, Profiler, read_profile, write_profile
+from headrace.datasets.privacy import PROFILE_FILE, Profile, Profiler, read_profile, write_profile
 from headrace.errors import HeadraceError, count
 from headrace.evaluation.drift import Finding, column_figure, findings
 from headrace.evaluation.report import write_report

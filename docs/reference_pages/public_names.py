@@ -31,7 +31,7 @@ RETURNED = {
     "RunRecord": "runtime.records",
     "StepRecord": "runtime.records",
     "StepHandle": "graph.pipeline",
-    "Reference": "graph.references",
+    "Reference": "graph.expressions",
     "TrainedModel": "models.trained",
     "StoredDataset": "datasets.dataset",
     "Split": "datasets.dataset",

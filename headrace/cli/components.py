@@ -1,8 +1,22 @@
-"""`headrace components` and `headrace step`."""
+"""`headrace components`, and what a container runs.
 
+`headrace components` and `headrace step`.
+
+What a container runs: `headrace step`, and `headrace train` for a SageMaker training job.
+"""
+
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from headrace.errors import HeadraceError, Stopped
+from headrace.memory import importing
 
 if TYPE_CHECKING:
     from headrace.graph.component import Component, Port
@@ -33,7 +47,7 @@ def components(name: str | None, as_json: bool) -> None:
 
 def describe(component: "Component") -> None:
     from headrace.cli.output import print_table
-    from headrace.graph.reference_pages import output_rows, port_rows
+    from headrace.graph.describing import output_rows, port_rows
 
     click.echo(f"{click.style(component.name, bold=True)}: {component.summary}\n\nInputs:")
     print_table(port_rows(component.inputs.values()), indent="  ")
@@ -54,3 +68,108 @@ def _as_json(name: str, component: "Component") -> dict[str, Any]:
         },
         "outputs": {key: described(port) for key, port in component.outputs.items()},
     }
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.argument("name", metavar="COMPONENT")
+@click.argument("flags", nargs=-1, type=click.UNPROCESSED, metavar="--NAME VALUE...")
+def step(name: str, flags: tuple[str, ...]) -> None:
+    """Run one component in this process, without cache or history.
+
+    Each input is a flag, and an output's flag takes the place to write it to. A place is a path, s3://, az://
+    or gs://. --mounts NAME=PATH shows an input at that path; --checkpoints PLACE lets training resume.
+    """
+    with importing():
+        from headrace.cli.output import print_json
+        from headrace.graph.catalog import find_component
+        from headrace.runtime.contract import every_contract
+        from headrace.runtime.flags import announced_inputs, pair_flags, read_call
+        from headrace.runtime.plan import PLAN, pair_compiled_flags
+        from headrace.runtime.standalone import check_destinations, run_standalone
+
+        every_contract()
+
+    with _in_container() as running:
+        if flags[:1] == (f"--{PLAN}",):
+            _run_compiled(name, pair_compiled_flags(flags), running)
+            return
+        running.append(component := find_component(name))
+        if flags in (("--help",), ("-h",)):
+            describe(component)
+            return
+        given = announced_inputs(component) | pair_flags(component, flags)
+        found, splits = dict[str, str](), dict[str, Path]()
+        for contract in every_contract():
+            splits |= contract.split_outputs(component, given)
+            found = contract.job_flags(component, given) | found
+        call = read_call(component, found | given, needs_output=not splits)
+        check_destinations(component, call)
+        print_json(run_standalone(component, call, splits))
+
+
+@click.command(hidden=True)
+def train() -> None:
+    """Run as a SageMaker training job, which passes this one argument."""
+    from headrace.cli.output import print_json
+    from headrace.graph.catalog import find_component
+    from headrace.runtime.flags import read_call
+    from headrace.runtime.plan import PLAN
+    from headrace.runtime.standalone import run_standalone
+    from headrace.targets.sagemaker.job_folders import add_serving_copy, training_job, training_paths
+
+    with _in_container() as running, tempfile.TemporaryDirectory() as scratch:
+        name, given = training_job()
+        if PLAN in given:
+            _run_compiled(name, given, running)
+        else:
+            running.append(component := find_component(name))
+            call = read_call(component, training_paths(component, Path(scratch)) | given)
+            print_json(run_standalone(component, call, {}))
+        add_serving_copy()
+
+
+def _run_compiled(name: str, flags: dict[str, str], running: list["Component"]) -> None:
+    from headrace import events
+    from headrace.cli.output import print_json
+    from headrace.runtime.attempts import STOPPED_EXIT_CODE
+    from headrace.runtime.compiled_step import CompiledStep
+    from headrace.runtime.contract import contract_of
+    from headrace.runtime.plan import PLAN, Plan
+    from headrace.runtime.records import CACHED_LINE
+
+    plan = Plan.load(flags[PLAN])
+    try:
+        with (
+            contract_of(plan.target).starting(flags) as plain,
+            tempfile.TemporaryDirectory(prefix="headrace-") as scratch,
+        ):
+            compiled = CompiledStep(name, plan, plain, Path(scratch))
+            running.append(compiled.component)
+            print_json(compiled.run())
+            if compiled.was_cached:
+                events.note(CACHED_LINE)
+    except Stopped as stopped:
+        stopped.exit_code = STOPPED_EXIT_CODE  # on which the platform starts it again
+        raise
+
+
+@contextmanager
+def _in_container() -> Iterator[list["Component"]]:
+    """Leaves the reason for any failure for the platform. The list takes the component, once it is known."""
+    from headrace.runtime.attempts import stopping_on_sigterm
+    from headrace.runtime.contract import every_contract, write_failure
+    from headrace.runtime.error_text import explain
+
+    for contract in every_contract():
+        contract.enter_job()
+    running: list[Component] = []
+    try:
+        with stopping_on_sigterm():
+            yield running
+    except Exception as error:
+        reason = explain(error, running[0] if running else None)
+        write_failure(reason)
+        if isinstance(error, HeadraceError):
+            raise
+        traceback.print_exc(file=sys.stderr)  # here, standard error is the step's log
+        raise HeadraceError(reason) from error

@@ -7,19 +7,13 @@ import sys
 import click
 
 from headrace import __version__
-from headrace.cli.components import components
-from headrace.cli.doctor import doctor
-from headrace.cli.image import image
-from headrace.cli.init import init
+from headrace.cli.components import components, step, train
 from headrace.cli.inspect import inspect
-from headrace.cli.models import models
-from headrace.cli.pipelines import check, run, schema
+from headrace.cli.models import models, serve
+from headrace.cli.pipelines import check, init, run, schema
+from headrace.cli.platforms import compile_command, doctor, image, smoke_test, submit
 from headrace.cli.runs import runs
 from headrace.cli.schedule import backfill, schedule
-from headrace.cli.serve import serve
-from headrace.cli.smoke_test import smoke_test
-from headrace.cli.step import step, train
-from headrace.cli.targets import compile_command, submit
 from headrace.errors import HeadraceError
 
 

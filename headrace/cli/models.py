@@ -1,11 +1,20 @@
-"""`headrace models list|rollback`."""
+"""The commands about registered models.
 
+`headrace models list|rollback`.
+
+`headrace serve`.
+"""
+
+import os
+import re
+import signal
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from headrace.errors import UsageError
+from headrace.errors import UsageError, require
 
 if TYPE_CHECKING:
     from headrace.storage.registry import Registry
@@ -22,7 +31,7 @@ def _registry(location: str) -> "Registry":
 
 def _check_model(folder: Path, fingerprint: str) -> None:
     """Most rollbacks need no model to be loaded, so its libraries are imported only here."""
-    from headrace.models.checking import check_model
+    from headrace.models.trained import check_model
 
     check_model(folder, fingerprint)
 
@@ -84,3 +93,97 @@ def rollback(location: str, number: int | None) -> None:
     """
     made = _registry(location).roll_back(number, _check_model)
     click.echo(f"Version {made['number']} is live: the model of version {made['restores']}.")
+
+
+_PORT = 8080
+
+
+@click.command()
+@click.argument("location", metavar="MODEL_OR_REGISTRY", required=False)
+@click.option("--host", metavar="H", help="The address to listen on. By default 127.0.0.1, this machine alone.")
+@click.option(
+    "--port", metavar="N", type=click.IntRange(0, 65_535), help="The port, by default 8080. 0 takes a free one."
+)
+@click.option("--name", metavar="NAME", default="model", show_default=True, help="The model's name in its paths.")
+@click.option(
+    "--max-body-mb",
+    default=16.0,
+    envvar="HEADRACE_MAX_BODY_MB",
+    show_default=True,
+    type=click.FloatRange(0, 2_000, min_open=True),
+    help="The largest request, in MB. A larger one gets 413.",
+)
+@click.option(
+    "--max-queue",
+    default=512,
+    show_default=True,
+    type=click.IntRange(1),
+    help="While this many requests wait for an answer, another gets 503.",
+)
+@click.option(
+    "--max-connections",
+    default=4_096,
+    show_default=True,
+    type=click.IntRange(1),
+    help="With this many open, a new connection takes the place of the one that has been silent the longest.",
+)
+@click.option(
+    "--stall-seconds",
+    default=20.0,
+    show_default=True,
+    type=click.FloatRange(0.01, 86_400),
+    help="The time for a header to arrive, and the longest pause in sending a body or in reading an answer.",
+)
+@click.option(
+    "--upload-seconds",
+    default=60.0,
+    show_default=True,
+    type=click.FloatRange(0.01, 86_400),
+    help="The time for a whole body to arrive.",
+)
+@click.option(
+    "--poll-seconds",
+    default=2.0,
+    show_default=True,
+    type=click.FloatRange(0.01, 86_400),
+    help="How often to look for a registry's next version.",
+)
+def serve(
+    location: str | None,
+    host: str | None,
+    port: int | None,
+    name: str,
+    max_body_mb: float,
+    max_queue: int,
+    max_connections: int,
+    stall_seconds: float,
+    upload_seconds: float,
+    poll_seconds: float,
+) -> None:
+    """Answer requests for predictions over HTTP.
+
+    It speaks TensorFlow Serving's REST predict, the Open Inference Protocol and SageMaker's /invocations. Given a
+    registry, it follows promotions and rollbacks. Given nothing, as SageMaker starts it, it serves /opt/ml/model on
+    every address.
+    """
+    from headrace.runtime.contract import opt_ml
+
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise UsageError("--name may hold only letters, digits, dots, dashes and underscores.")
+    if location is None:
+        if not (folder := opt_ml() / "model").is_dir() or not os.listdir(folder):
+            raise UsageError(f"name a model or a registry to serve. There is none in {folder}.")
+        location, host = str(folder), host or "0.0.0.0"
+        port = int(os.environ.get("SAGEMAKER_BIND_TO_PORT") or _PORT) if port is None else port
+    for module in ("starlette", "uvicorn", "httptools", "uvloop", "prometheus_client", "tensorflow"):
+        require(module, "`headrace serve`")
+    for each in (signal.SIGTERM, signal.SIGINT):  # the server passes these on once it has answered all requests
+        signal.signal(each, lambda *_: sys.exit(0))
+
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # its faults come as exceptions too
+
+    from headrace.serving.limits import Limits
+    from headrace.serving.server import Server
+
+    limits = Limits(round(max_body_mb * 1e6), max_queue, upload_seconds, stall_seconds, max_connections)
+    Server(location, host or "127.0.0.1", _PORT if port is None else port, name, limits, poll_seconds).run()

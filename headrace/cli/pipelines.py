@@ -1,5 +1,13 @@
-"""`headrace run`, `check` and `schema`."""
+"""The commands that make, check and run a pipeline on this machine.
 
+`headrace run`, `check` and `schema`.
+
+`headrace init`: a small project that runs.
+"""
+
+import json
+import math
+import random
 import re
 import signal
 import sys
@@ -11,13 +19,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from headrace.errors import HeadraceError, count
+from headrace.errors import HeadraceError, UsageError, count, listing
 from headrace.memory import importing
 
 if TYPE_CHECKING:
     from headrace.graph.binding import Binding
     from headrace.runtime.records import RunRecord
     from headrace.runtime.tracking import Logged
+
 
 _EXIT_CODES = {"succeeded": 0, "failed": 1, "interrupted": 130}
 mlflow_option = click.option(
@@ -49,7 +58,7 @@ def pipeline_arguments(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def bind(source: str, params: tuple[str, ...], overrides: tuple[str, ...], partial: bool = False) -> "Binding":
-    from headrace.scheduling.requests import Request
+    from headrace.scheduling.ledger import Request
 
     return Request.from_flags(source, params, overrides).bind(partial)
 
@@ -98,16 +107,14 @@ def run(
     servers = click.get_current_context().with_resource(closing(Servers()))
     servers.start_spare()
     with importing():
-        from headrace.graph.ticks import read_time
+        from headrace.graph.spec import read_time
         from headrace.local.display import Display
-        from headrace.local.history import RunHistory
-        from headrace.local.home import Home
+        from headrace.local.history import Home, RunHistory
         from headrace.local.runner import Options, Runner
         from headrace.local.tracking import log_run
         from headrace.runtime.records import new_run
         from headrace.runtime.tracking import checked_server
-        from headrace.scheduling.ledger import Ledger
-        from headrace.scheduling.requests import Request, read_pairs
+        from headrace.scheduling.ledger import Ledger, Request, read_pairs
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     server = logged = None
@@ -179,8 +186,7 @@ def _print_closing(record: "RunRecord", with_outputs: bool, warned: int) -> None
 def check(pipeline: str, params: tuple[str, ...], overrides: tuple[str, ...], draw: bool, mermaid: bool) -> None:
     """Report every fault in a pipeline, or list its parameters."""
     from headrace.cli.output import print_table
-    from headrace.graph.drawing import draw_mermaid, draw_text
-    from headrace.graph.reference_pages import port_rows
+    from headrace.graph.describing import draw_mermaid, draw_text, port_rows
 
     binding = bind(pipeline, params, overrides, partial=True)
     binding.check_known_arguments()
@@ -208,6 +214,44 @@ def schema(subject: str) -> None:
 
         print_json(profile_schema())
     else:
-        from headrace.graph.schema import installed_schema
+        from headrace.graph.describing import installed_schema
 
         print_json(installed_schema())
+
+
+_TEMPLATES = Path(__file__).parent / "templates"
+
+
+@click.command()
+@click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
+def init(folder: Path) -> None:
+    """Write a small project that runs, in FOLDER or here."""
+    from headrace.graph.describing import installed_schema
+    from headrace.targets.profile_files import profile_schema
+
+    files = {path.name.removesuffix(".in"): path.read_text("utf-8") for path in sorted(_TEMPLATES.glob("*.in"))}
+    files["customers.csv"] = _made_up_customers()
+    files["pipeline.schema.json"] = json.dumps(installed_schema(), indent=1) + "\n"
+    files["profile.schema.json"] = json.dumps(profile_schema(), indent=1) + "\n"
+    if taken := [name for name in files if (folder / name).exists()]:
+        raise UsageError(f"{folder} already has {listing(taken)}. Nothing was written; choose another folder.")
+    if not (folder / ".gitignore").exists():
+        files[".gitignore"] = ".headrace/\n"
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        (folder / name).write_text(text, "utf-8")
+    click.echo(f"Wrote {', '.join(files)}. The data is made up. Next:")
+    click.echo(f"  headrace run {folder / 'pipeline.yaml'}")
+
+
+def _made_up_customers(rows: int = 2_000) -> str:
+    draw = random.Random(0)
+    lines = ["region,plan,months,monthly_fee,support_calls,churned"]
+    for _ in range(rows):
+        region, plan = draw.choice(["north", "south", "east", "west"]), draw.choice(["basic", "plus", "pro"])
+        months, calls = draw.randint(1, 72), int(draw.expovariate(0.6))
+        fee = {"basic": 20, "plus": 45, "pro": 80}[plan] + draw.uniform(-8, 8)
+        risk = 0.7 * calls - 0.07 * months + 0.02 * fee - 0.6
+        churned = "yes" if draw.random() < 1 / (1 + math.exp(-risk)) else "no"
+        lines.append(f"{region},{plan},{months},{fee:.2f},{calls},{churned}")
+    return "\n".join(lines) + "\n"

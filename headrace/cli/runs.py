@@ -1,25 +1,37 @@
-"""`headrace runs list|show|logs|fetch|compare|prune`."""
+"""The commands about past runs.
 
+`headrace runs list|show|logs|fetch|compare|prune`.
+
+A run's metrics, and the headline among them. A run is what its `as_json` gives.
+
+Runs side by side.
+"""
+
+import json
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from headrace.errors import HeadraceError, UsageError, count, listing, suggest
+from headrace.cli.output import brief, local_time, print_table, short_id
+from headrace.errors import HeadraceError, UsageError, count, listing, shorten, suggest
+from headrace.graph.values import as_text
 
 if TYPE_CHECKING:
     from headrace.local.history import RunHistory
     from headrace.runtime.records import RunRecord, StepRecord
     from headrace.targets.run_history import RemoteHistory
 
+
 _profile_option = click.option("--profile", metavar="FILE", help="Read the runs on this profile's platform.")
 
 
 def _history() -> "RunHistory":
-    from headrace.local.history import RunHistory
-    from headrace.local.home import Home
+    from headrace.local.history import Home, RunHistory
 
     return RunHistory(Home())
 
@@ -69,7 +81,6 @@ def list_runs(limit: int, profile: str | None, as_json: bool) -> None:
     from dataclasses import asdict
 
     from headrace.cli.output import brief, local_time, print_json, print_table, short_id
-    from headrace.cli.run_metrics import headline
 
     if profile is None:
         history = _history()
@@ -204,7 +215,6 @@ def fetch(name: str, outputs: tuple[str, ...], folder: str, replace: bool, profi
 def compare(names: tuple[str, ...], everything: bool, profile: str | None, as_json: bool) -> None:
     """Put runs' parameters and metrics side by side."""
     from headrace.cli.output import print_json
-    from headrace.cli.run_comparison import compared, print_comparison
 
     if len(names) < 2:
         raise UsageError("give at least two runs to compare, such as `last` and an id from `headrace runs list`.")
@@ -230,7 +240,7 @@ def prune(keep: int | None, older_than: str | None, registered: bool, dry_run: b
     A run that made a version in a model registry is kept.
     """
     from headrace.graph.spec import read_duration
-    from headrace.local.pruning import prune
+    from headrace.local.history import prune
 
     try:
         seconds = read_duration(older_than or "0")
@@ -245,3 +255,107 @@ def prune(keep: int | None, older_than: str | None, registered: bool, dry_run: b
     click.echo(f"{verb} {count(len(done.runs), 'run')} and {done.bytes / 1e6:,.1f} MB; {count(done.kept, 'run')} kept.")
     if done.kept_for_versions:
         click.echo(f"That includes {count(done.kept_for_versions, 'older run')} that made a model version.")
+
+
+Run = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Headline:
+    name: str
+    value: float
+
+
+def metrics_of(run: Run) -> dict[str, float]:
+    """The pipeline's output `metrics`, and those of other steps with the step before their name."""
+    main, steps = _numbers(run["outputs"].get("metrics")), _by_step(run)
+    if own := next((name for name, numbers in steps.items() if numbers == main), None):
+        del steps[own]
+    return main | {f"{step}.{name}": value for step, numbers in steps.items() for name, value in numbers.items()}
+
+
+def headline(run: Run) -> Headline | None:
+    """Without an output `metrics` it is the last step's that has one, which is named unless there can be no other."""
+    metrics, prefix = _numbers(run["outputs"].get("metrics")), ""
+    if not metrics:
+        if not (steps := _by_step(run)):
+            return None
+        step, metrics = steps.popitem()
+        prefix = f"{step}." if steps or run["status"] != "succeeded" else ""
+    # More than two classes have an AUC too, and tags have none.
+    ranked = ["mean_iou", "rmse", *(["accuracy"] if "auc" in metrics and _has_many_classes(run) else [])]
+    ranked += ["auc", "pr_auc", "accuracy", *(name for name in metrics if name != "loss"), "loss"]
+    name = next(name for name in ranked if name in metrics)
+    return Headline(prefix + name, metrics[name])
+
+
+def _by_step(run: Run) -> dict[str, dict[str, float]]:
+    found = {name: _numbers(step["outputs"].get("metrics")) for name, step in run["steps"].items()}
+    return {name: numbers for name, numbers in found.items() if numbers}
+
+
+def _numbers(metrics: Any, name: str = "") -> dict[str, float]:
+    """A nested mapping's by their paths."""
+    if isinstance(metrics, dict):
+        parts = (_numbers(value, f"{name}.{key}" if name else key) for key, value in metrics.items())
+        return {key: value for part in parts for key, value in part.items()}
+    return {name or "metrics": metrics} if type(metrics) in (int, float) else {}
+
+
+def _has_many_classes(run: Run) -> bool:
+    """By the output `classes`, which each stock preprocess step has."""
+    given = [run["outputs"], *(step["outputs"] for step in reversed(run["steps"].values()))]
+    classes = next((each["classes"] for each in given if isinstance(each.get("classes"), int | list)), 0)
+    return (classes if isinstance(classes, int) else len(classes)) > 2
+
+
+_WIDTH = 48
+
+
+def compared(runs: list[Run]) -> dict[str, Any]:
+    """Each parameter and metric with a value for each run, which is null where the run has none."""
+
+    def side_by_side(each: list[dict[str, Any]]) -> dict[str, list[Any]]:
+        names = dict.fromkeys(name for values in each for name in values)
+        return {name: [values.get(name) for values in each] for name in names}
+
+    return {
+        "runs": [{key: run[key] for key in ("run", "pipeline", "status", "started", "seconds")} for run in runs],
+        "params": side_by_side([run["params"] for run in runs]),
+        "metrics": side_by_side([metrics_of(run) for run in runs]),
+    }
+
+
+def print_comparison(runs: list[Run], everything: bool) -> None:
+    """Without `everything`, only the parameters that differ."""
+    table, blank = compared(runs), [""] * len(runs)
+    rows = [["", *(short_id(run["run"]) for run in runs)]]
+    rows += [[key, *(run[key] for run in runs)] for key in ("pipeline", "status")]
+    rows += [["started", *(local_time(run["started"]) for run in runs)]]
+    rows += [["seconds", *(f"{run['seconds']:.1f}" for run in runs)]]
+    shown = [
+        name
+        for name, values in table["params"].items()
+        if everything or len({json.dumps(each, sort_keys=True) for each in values}) > 1
+    ]
+    if shown:
+        rows += [["", *blank], ["Parameters:", *blank]]
+    for name in shown:
+        texts = [as_text(run["params"][name]).replace("\n", " ") if name in run["params"] else "-" for run in runs]
+        rows.append([f"  {name}", *_narrowed(texts)])
+    if table["metrics"]:
+        rows += [["", *blank], ["Metrics:", *blank]]
+    for name, values in table["metrics"].items():
+        rows.append([f"  {name}", *("-" if each is None else brief(each) for each in values)])
+    print_table(rows)
+    if same := len(table["params"]) - len(shown):
+        click.echo(f"\n{count(same, 'parameter is', 'parameters are')} the same in every run. --all shows them.")
+
+
+def _narrowed(texts: list[str]) -> list[str]:
+    """Long texts lose the start that they share, so that where they differ stays in sight."""
+    alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    shared = len(list(alike)) - _WIDTH // 4
+    if max(map(len, texts)) > _WIDTH and len(set(texts)) > 1 and shared > 0:
+        texts = [f"…{text[shared:]}" for text in texts]
+    return [shorten(text, _WIDTH) for text in texts]

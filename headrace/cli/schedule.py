@@ -13,8 +13,7 @@ from headrace.cli.pipelines import mlflow_option, pipeline_arguments
 from headrace.errors import UsageError, count, suggest
 
 if TYPE_CHECKING:
-    from headrace.scheduling.ledger import Ledger
-    from headrace.scheduling.requests import Request
+    from headrace.scheduling.ledger import Ledger, Request
     from headrace.targets.client import Scheduled
 
 _MOST_TICKS = 100_000
@@ -39,7 +38,7 @@ def _run_flags(containers: bool, image: str | None, mlflow: str | None) -> list[
 
 
 def _ledger() -> "Ledger":
-    from headrace.local.home import Home
+    from headrace.local.history import Home
     from headrace.scheduling.ledger import Ledger
 
     return Ledger(Home())
@@ -47,7 +46,7 @@ def _ledger() -> "Ledger":
 
 def _checked(pipeline: str, params: Words, overrides: Words) -> "Request":
     """A fault should show now, and not at three in the morning."""
-    from headrace.scheduling.requests import Request
+    from headrace.scheduling.ledger import Request
 
     request = Request.from_flags(pipeline, params, overrides)
     request.bind(tick=datetime.now(UTC)).check_known_arguments()
@@ -76,7 +75,7 @@ def create(
     pipeline: str, params: Words, overrides: Words, profile: str | None, name: str | None, replace: bool
 ) -> None:
     """Create a schedule, or bring it up to date. It is harmless to repeat."""
-    from headrace.scheduling.requests import Request
+    from headrace.scheduling.ledger import Request
     from headrace.targets.compiler import compile_pipeline
     from headrace.targets.profile_files import load_profile
     from headrace.targets.target import connected
@@ -196,8 +195,8 @@ def delete(name: str, profile: str | None) -> None:
 def next_ticks(pipeline: str, params: Words, overrides: Words, after: str | None, number: int, as_json: bool) -> None:
     """Print the coming ticks."""
     from headrace.cli.output import print_json
-    from headrace.graph.ticks import read_time, tick_facts, ticks_after
-    from headrace.scheduling.requests import Request
+    from headrace.graph.spec import read_time, tick_facts, ticks_after
+    from headrace.scheduling.ledger import Request
 
     _, spec = Request.from_flags(pipeline, params, overrides).schedule()
     start = read_time(after, spec.timezone, "--after") if after else datetime.now(UTC)
@@ -222,7 +221,7 @@ def serve(
 
     Across restarts, and with several copies sharing one home, a tick starts once.
     """
-    from headrace.scheduling.server import Server
+    from headrace.scheduling.ticks import Server
 
     if (params or overrides) and not pipelines:
         raise UsageError("-p and --set need a PIPELINE.")
@@ -264,8 +263,8 @@ def backfill(
     from collections import Counter
 
     from headrace.cli.output import print_json
-    from headrace.graph.ticks import read_time, ticks_after
-    from headrace.scheduling.backfill import backfill
+    from headrace.graph.spec import read_time, ticks_after
+    from headrace.scheduling.ticks import backfill
 
     flags, request = _run_flags(containers, image, mlflow), _checked(pipeline, params, overrides)
     _, spec = request.schedule()

@@ -25,8 +25,7 @@ from headrace.datasets.splits import (
     draw_in_order,
     pool_of,
 )
-from headrace.engines.blocks import Block, Blocks, Read, in_memory, kept
-from headrace.engines.by_key import lowest_by_key
+from headrace.engines.blocks import Block, Blocks, Read, in_memory, kept, lowest_by_key
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.columns import as_text
 from headrace.formats.tables.source import TableSource

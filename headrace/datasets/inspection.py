@@ -8,17 +8,16 @@ from headrace import events
 from headrace.datasets.manifest import DatasetManifest
 from headrace.errors import HeadraceError, listing, require, shorten
 from headrace.formats.tables.delimited import DelimitedFile
-from headrace.formats.tables.files import TableFile, choose_table_files, column_sources, open_table_file
 from headrace.formats.tables.json_lines import JsonLinesFile
 from headrace.formats.tables.parquet import ParquetFile
+from headrace.formats.tables.source import TableFile, choose_table_files, column_sources, open_table_file
 from headrace.formats.tables.text import TextFile
 from headrace.formats.tables.tfrecord import TFRecordFile, share_features
 from headrace.storage.downloads import local_folder
 from headrace.storage.files import list_files, list_remote
 from headrace.storage.manifest import INCOMPLETE, MANIFEST, MANIFEST_COPY, Manifest, parse_manifest
 from headrace.storage.paths import BucketPath, is_remote, size_of
-from headrace.storage.store import without_secrets
-from headrace.storage.transfers import in_parallel
+from headrace.storage.store import in_parallel, without_secrets
 from headrace.storage.wrangler import import_awswrangler
 
 

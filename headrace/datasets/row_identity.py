@@ -20,12 +20,10 @@ from headrace import events
 from headrace.datasets.dataset import Split
 from headrace.datasets.keys import Keys, hash_numbers, hash_texts, mix, with_occurrence
 from headrace.datasets.splits import Splits
-from headrace.engines.blocks import Read, kept
-from headrace.engines.by_key import count_distinct, count_earlier
+from headrace.engines.blocks import Read, count_distinct, count_earlier, kept
 from headrace.errors import HeadraceError, count
 from headrace.formats.tables.columns import as_text, map_text
-from headrace.formats.tables.typed import TypedTable
-from headrace.formats.tables.typed_blocks import TableBlock
+from headrace.formats.tables.typed import TableBlock, TypedTable
 
 _FEW_VALUES = 100
 

@@ -24,11 +24,11 @@ from pydantic import Field
 
 from headrace.datasets.manifest import Record
 from headrace.errors import HeadraceError
-from headrace.runtime.container_limits import usable_memory
+from headrace.runtime.machine import usable_memory
 from headrace.storage.downloads import download, lasting_scratch
 from headrace.storage.files import list_remote
 from headrace.storage.paths import AnyPath, BucketPath, as_path, read_range, writing
-from headrace.storage.transfers import THREADS, in_parallel
+from headrace.storage.store import THREADS, in_parallel
 
 INDEX_FILE = "shards.json"
 SHARD_NAME = r"\d{5,}-[0-9a-f]{16}"

@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 
 from headrace import events
 from headrace.datasets.keys import Keys, mix, ranks_within
-from headrace.engines.blocks import Block, Blocks, Read, in_memory, kept, uniform_from
-from headrace.engines.by_key import lowest_by_key
+from headrace.engines.blocks import Block, Blocks, Read, in_memory, kept, lowest_by_key, uniform_from
 from headrace.errors import HeadraceError, count, listing
 
 SPLITS = ("train", "validation", "test")

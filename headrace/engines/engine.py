@@ -1,19 +1,107 @@
-"""The Engine: what applies a function to each block of data, and brings the rows of one key together."""
+"""Engines.
 
+The rows that `Engine.repartition` has brought together, as one Arrow file for each partition.
+
+Work on many items at once, in order and in bounded memory.
+
+Threads suffice: decoding, reading, NumPy and Polars all release the interpreter's lock.
+
+The Engine: what applies a function to each block of data, and brings the rows of one key together.
+"""
+
+import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
 import polars as pl
+import pyarrow
+import pyarrow.ipc
 
 from headrace import events
-from headrace.engines.partitions import PARTITION, Partition, as_stream
-from headrace.engines.threads import in_threads, usable_cores
+from headrace.runtime.machine import usable_memory
 from headrace.storage.paths import AnyPath, delete_folder
+
+PARTITION = "partition"
+"""The column that says where each row is to go. It holds numbers from 0."""
+
+# In Arrow's newer layout for text, a slice of a column may take the whole column's characters along.
+FLAT_TEXT = pl.CompatLevel.oldest()
+
+
+@dataclass(frozen=True)
+class Partition:
+    """The rows that were sent to one number, in the order of their blocks and of the rows in each block."""
+
+    number: int
+    file: AnyPath
+
+    def read(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """Return the rows, with all columns or with these."""
+        is_local = isinstance(self.file, Path)
+        tables = []
+        with pyarrow.memory_map(os.fsencode(str(self.file))) if is_local else _in_memory(self.file) as source:
+            while source.tell() < source.size():  # each block may have added a stream of its own
+                table = pyarrow.ipc.open_stream(source).read_all()
+                tables.append(table.select(columns) if columns else table)
+        return pl.DataFrame(pyarrow.concat_tables(tables).combine_chunks())
+
+
+def as_stream(rows: pl.DataFrame) -> bytes:
+    """Return the rows in the form that a partition's file holds."""
+    return rows.write_ipc_stream(None, compat_level=FLAT_TEXT).getvalue()
+
+
+def _in_memory(file: AnyPath) -> pyarrow.BufferReader:
+    return pyarrow.BufferReader(file.read_bytes())
+
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_BYTES_FOR_A_THREAD = 400 << 20
+
+
+@cache
+def usable_cores() -> int:
+    """Polars counts those that a container is given. A container with little memory uses fewer."""
+    return max(1, min(pl.thread_pool_size(), usable_memory() // _BYTES_FOR_A_THREAD))
+
+
+def in_threads(
+    work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int, pool: Executor | None = None
+) -> Iterator[_Result]:
+    """Without a `pool`, it starts threads of its own."""
+    if threads == 1:
+        yield from map(work, items)
+        return
+    pending: deque[Future[_Result]] = deque()
+    with nullcontext(pool) if pool else ThreadPoolExecutor(threads) as running:
+        try:
+            for item in items:
+                pending.append(running.submit(work, item))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            wait([each for each in pending if not each.cancel()])
+
+
+def read_ahead(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """The next block is read, and unpacked, while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, blocks, None)
+            yield block
+
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

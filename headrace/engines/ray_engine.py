@@ -18,10 +18,8 @@ import polars as pl
 import ray
 
 from headrace import __version__, events
-from headrace.engines.engine import Engine, Item, Result
-from headrace.engines.partitions import Partition
+from headrace.engines.engine import Engine, Item, Partition, Result, usable_cores
 from headrace.engines.ray_task import Job, Task, map_blocks, shuffle_rows
-from headrace.engines.threads import usable_cores
 from headrace.errors import HeadraceError, count, shorten
 from headrace.storage.manifest import SCRATCH
 from headrace.storage.paths import AnyPath, BucketPath, delete_folder, write_file

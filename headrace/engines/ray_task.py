@@ -66,13 +66,13 @@ def shuffle_rows(task: Task, blocks: list[bytes], count: int, folder: AnyPath) -
 
     The results are the numbers of the partitions that were written.
     """
-    from headrace.engines.partitions import PARTITION
+    from headrace.engines.engine import PARTITION
 
     def fetch(batch: dict[str, Any]) -> Iterator[Any]:
         _prepare(task)
         import polars as pl
 
-        from headrace.engines.partitions import FLAT_TEXT
+        from headrace.engines.engine import FLAT_TEXT
 
         for number, block in zip(batch["number"], batch["block"], strict=True):
             rows = _work_on(task, block)
@@ -82,7 +82,7 @@ def shuffle_rows(task: Task, blocks: list[bytes], count: int, folder: AnyPath) -
     def write(table: Any) -> int:
         import polars as pl
 
-        from headrace.engines.partitions import as_stream
+        from headrace.engines.engine import as_stream
 
         rows = pl.DataFrame(table).sort(_ARRIVAL)
         number = int(rows[PARTITION][0])

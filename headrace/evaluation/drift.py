@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from headrace.datasets.privacy import MIN_ROWS
-from headrace.datasets.profile import Profile, cumulative, measured
+from headrace.datasets.privacy import MIN_ROWS, Profile, cumulative, measured
 from headrace.errors import listing, shorten
 from headrace.formats.charts import Figure, Series, chart, number, paired_bars
 from headrace.formats.tables.spelling import MISSING

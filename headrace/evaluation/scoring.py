@@ -7,7 +7,7 @@ import numpy as np
 from headrace import events
 from headrace.datasets.dataset import Split, StoredDataset
 from headrace.errors import HeadraceError, listing
-from headrace.kinds.loading import kind_of
+from headrace.kinds.kind import kind_of
 from headrace.models.trained import TrainedModel
 from headrace.tasks.decision import Decision
 from headrace.tasks.metrics import Metric

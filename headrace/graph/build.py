@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from headrace.errors import UsageError
-from headrace.graph import references
+from headrace.graph import expressions
 from headrace.graph.command import Command, read_command
-from headrace.graph.component import Component
-from headrace.graph.conditions import Condition
+from headrace.graph.component import Component, Port
+from headrace.graph.expressions import Condition
 from headrace.graph.faults import COMMAND_LINE, Faults, KeyPath, PipelineError
 from headrace.graph.masking import declaring, masking_output, step_masker
 from headrace.graph.model import EXIT_STEP, Graph, Loop
 from headrace.graph.nesting import Nested, flatten
 from headrace.graph.pins import read_pin
-from headrace.graph.ports import Port
 from headrace.graph.query_checks import check_queries
 from headrace.graph.spec import (
     FORMAT_VERSION,
@@ -94,7 +93,7 @@ def _refuse_newer(document: Any, faults: Faults) -> None:
 
 
 def _check_name(name: str, path: KeyPath, what: str, faults: Faults) -> None:
-    if not re.fullmatch(references.NAME, name) or len(name) > 100:
+    if not re.fullmatch(expressions.NAME, name) or len(name) > 100:
         rule = "up to 100 letters, digits, '_' and '-', starting with a letter"
         faults.add(path, f"'{name}' cannot name a {what}: use {rule}.")
 
@@ -119,8 +118,8 @@ def _add_param(graph: Graph, name: str, data: Any, faults: Faults) -> None:
     default = None
     try:
         if has_default:
-            parsed = references.parse(spec.default)
-            if any(references.references_in(parsed)):
+            parsed = expressions.parse(spec.default)
+            if any(expressions.references_in(parsed)):
                 raise ValueError("cannot hold a reference.")
             default = value_type.parse(parsed)
     except ValueError as error:
@@ -150,7 +149,7 @@ def _add_step(wiring: Wiring, name: str, data: Any, base: Path, find: Finder, at
     owner = f"step '{name}'"
     faults = wiring.faults
     _check_name(name, path, "step", faults)
-    if name in references.RESERVED_NAMES:
+    if name in expressions.RESERVED_NAMES:
         faults.add(path, f"a step cannot be named '{name}': ${name} has a meaning of its own.")
     spec = read_spec(StepSpec, data, path, owner, faults)
     resources = spec.resources

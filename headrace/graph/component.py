@@ -1,19 +1,77 @@
-"""`@component`: a typed function whose signature is the only definition of a step."""
+"""Components and their ports.
+
+The inputs and outputs of components, and the parameters of pipelines.
+
+`@component`: a typed function whose signature is the only definition of a step.
+
+Keeping a component's outputs from replacing the files that its arguments name.
+"""
 
 import dataclasses
 import inspect
+import os
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import update_wrapper, wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints, is_typeddict, overload
+from types import GenericAlias
+from typing import Annotated, Any, Literal, Protocol, get_args, get_origin, get_type_hints, is_typeddict, overload
 
 from pydantic import PydanticUserError
 
 from headrace.errors import UsageError
 from headrace.graph.artifacts import READS, WRITES, Artifact
-from headrace.graph.ports import Port as Port  # also imported from here
+from headrace.graph.database_urls import database_file
 from headrace.graph.values import ValueType
+from headrace.storage.protection import Protected, Written, refuse_additions, refuse_overwrites, stand_ins_for
+from headrace.usercode import split_reference
+
+
+@dataclass(frozen=True)
+class Port:
+    """One input or output: an artifact of some kind, or a small value of some type."""
+
+    name: str
+    type: type[Artifact] | ValueType
+    description: str = ""
+    required: bool = True
+    default: Any = None
+    many: bool = False  # a list of artifacts
+
+    def locations(self, value: Any) -> list[Any]:
+        """List the paths in an artifact port's value, whether it holds none, one or many."""
+        if value is None and not self.required:
+            return []
+        return list(value) if self.many else [value]
+
+    def map(self, change: Callable[[Any], Any], value: Any) -> Any:
+        """Apply `change` to each path in an artifact port's value, and keep the value's shape."""
+        if value is None and not self.required:
+            return None
+        if self.many:
+            return [change(location) for location in value]
+        return change(value)
+
+    def collected(self) -> "Port":
+        """Return this output as a repeated step gives it: a list with an entry for each item."""
+        if not isinstance(self.type, ValueType):
+            return replace(self, many=True)
+        return replace(self, type=ValueType(GenericAlias(list, (self.type.annotation,))))
+
+    @property
+    def is_artifact(self) -> bool:
+        return not isinstance(self.type, ValueType)
+
+    @property
+    def type_name(self) -> str:
+        """The type as messages and the reference write it."""
+        if isinstance(self.type, ValueType):
+            return str(self.type)
+        return f"list[{self.type.__name__}]" if self.many else self.type.__name__
+
+
+# also imported from here
 
 SINGLE_OUTPUT = "result"
 Size = Literal["small", "medium", "large"]
@@ -59,7 +117,6 @@ class Component:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # Imported late to keep start-up short: only a caller in Python needs it.
-        from headrace.graph.protection import call_safely
 
         return call_safely(self, inspect.signature(self.function).bind(*args, **kwargs).arguments)
 
@@ -219,3 +276,84 @@ def component(
     if function is None:
         return lambda decorated: Component(decorated, preload, cache, size)
     return Component(function, preload, cache, size)
+
+
+class Callee(Protocol):
+    """What this module needs of a `Component`, which itself calls `call_safely`."""
+
+    name: str
+    function: Callable[..., Any]
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+
+    @property
+    def file(self) -> str: ...
+
+
+def protected_by(port: Port, value: Any, name: str) -> Iterator[Protected]:
+    """Yield the locations that one input reads. `name` is what a message calls the input."""
+    kind = port.type
+    if not isinstance(kind, ValueType):
+        for location in port.locations(value):
+            if isinstance(location, str | os.PathLike):
+                yield Protected(name, os.fspath(location), kind.companions)
+        return
+    text = str(value) if isinstance(value, str | os.PathLike) else ""
+    if not text:
+        return
+    if kind.is_location:
+        if port.name == "registry":
+            yield Protected(f"the model registry {text}", text, is_closed=True)
+    elif kind.names_code(text):
+        yield Protected(name, str(split_reference(text)[0]))
+    elif kind.is_database and (file := database_file(text)):
+        yield Protected(name, file)
+    else:
+        looks_like_a_path = "." in text or "/" in text  # or a column's name would be taken for a file's
+        if (kind.may_be_folder and os.path.isdir(text)) or (looks_like_a_path and os.path.isfile(text)):
+            yield Protected(name, text)
+
+
+def is_added_to(port: Port) -> bool:
+    """Whether an input names a folder that its step adds files to, apart from its outputs."""
+    return isinstance(port.type, ValueType) and port.type.is_location and port.name in ("shards", "tensorboard")
+
+
+def _protected_by_call(component: Callee, arguments: Mapping[str, Any]) -> Iterator[Protected]:
+    """Yield a component's own file, and the locations that its inputs read."""
+    yield Protected(f"the code of {component.name}", component.file)
+    for name, port in component.inputs.items():
+        if arguments.get(name) is not None:
+            yield from protected_by(port, arguments[name], f"input '{name}'")
+
+
+def check_call(component: Callee, arguments: Mapping[str, Any], outputs: Sequence[Written]) -> list[Protected]:
+    """Raise a UsageError if a call would write over what it reads, or into a registry. Return what it reads."""
+    protected = list(_protected_by_call(component, arguments))
+    refuse_overwrites(outputs, protected)
+    names = [name for name, port in component.inputs.items() if is_added_to(port) and arguments.get(name)]
+    refuse_additions({f"input '{name}'": os.fspath(arguments[name]) for name in names}, protected)
+    return protected
+
+
+def call_safely(component: Callee, arguments: Mapping[str, Any]) -> Any:
+    """Call a component's function, refusing outputs that would replace an input.
+
+    Whatever else lies where an output goes is replaced only once the function has ended.
+    """
+    outputs = []
+    for name, port in component.outputs.items():
+        if not isinstance(port.type, ValueType) and isinstance(arguments.get(name), str | os.PathLike):
+            location = os.fspath(arguments[name])
+            is_folder = port.type.layout == "folder" or os.path.isdir(location)
+            outputs.append(Written(name, location, is_folder, port.type.companions))
+    protected = check_call(component, arguments, outputs)
+    # An output whose folder is also its `shards` is written in place, since the shards cannot wait for the rest.
+    locations = [
+        Path(os.path.realpath(arguments[name]))
+        for name, port in component.inputs.items()
+        if isinstance(port.type, ValueType) and port.type.is_location and arguments.get(name)
+    ]
+    deferred = [output for output in outputs if Path(os.path.realpath(output.location)) not in locations]
+    with stand_ins_for(deferred, protected) as stand_ins:
+        return component.function(**{**arguments, **stand_ins})

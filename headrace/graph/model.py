@@ -6,11 +6,9 @@ from typing import Any
 
 from headrace.errors import HeadraceError, shorten
 from headrace.graph.command import Command
-from headrace.graph.component import Component
-from headrace.graph.conditions import Condition
+from headrace.graph.component import Component, Port
+from headrace.graph.expressions import Condition, Reference, follow, references_in, substitute
 from headrace.graph.faults import KeyPath, Place
-from headrace.graph.ports import Port
-from headrace.graph.references import Reference, follow, references_in, substitute
 from headrace.graph.spec import Resources, ScheduleSpec
 from headrace.graph.values import ANY, ValueType, as_text
 

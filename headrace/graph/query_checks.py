@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from headrace.errors import HeadraceError
-from headrace.graph import references
+from headrace.graph import expressions
 from headrace.graph.database_urls import NO_PASSWORD, holds_password
+from headrace.graph.expressions import Reference, Template
 from headrace.graph.faults import Faults
 from headrace.graph.model import EXIT_STEP, Graph, Step
-from headrace.graph.references import Reference, Template
 from headrace.graph.values import ValueType
 
 _NO_PASTING = (
@@ -23,7 +23,7 @@ def check_queries(graph: Graph, faults: Faults) -> None:
     It checks with the parameters' defaults and with the schedule's values, since a compiled file holds both.
     """
     defaults = {name: port.default for name, port in graph.params.items()}
-    scheduled = references.parse(graph.schedule.inputs) if graph.schedule else {}
+    scheduled = expressions.parse(graph.schedule.inputs) if graph.schedule else {}
     for params in (defaults, defaults | scheduled):
         for step, name, problem in query_problems(graph, params):
             place = (EXIT_STEP,) if step.at_exit else ("steps", step.name.partition(".")[0])
@@ -54,7 +54,7 @@ def _texts(value: Any, step: Step, params: Mapping[str, Any], parts: bool = Fals
         yield value
     children: list[Any] = []
     if isinstance(value, Template) and parts:
-        children = list(references.references_in(value))
+        children = list(expressions.references_in(value))
     elif isinstance(value, list | dict):
         children = list(value.values() if isinstance(value, dict) else value)
     elif isinstance(value, Reference) and value.source == "params":
@@ -70,7 +70,7 @@ def _texts(value: Any, step: Step, params: Mapping[str, Any], parts: bool = Fals
 
 def _part(value: Any, reference: Reference) -> Any:
     try:
-        return references.follow(value, reference)
+        return expressions.follow(value, reference)
     except HeadraceError:  # reported when the value is bound
         return None
 
@@ -82,4 +82,4 @@ def _spelled(text: str | Template, params: Mapping[str, Any]) -> str:
         known = _part(params.get(reference.field), reference) if reference.source == "params" else None
         return known if isinstance(known, str) else "x"
 
-    return str(references.substitute(text, fill))
+    return str(expressions.substitute(text, fill))

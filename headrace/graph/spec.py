@@ -1,17 +1,22 @@
-"""The keys of a pipeline document. Both the checks and the JSON Schema come from these models.
+"""The pipeline document.
+
+The keys of a pipeline document. Both the checks and the JSON Schema come from these models.
 
 The models are described by comments, since a docstring would become part of the schema.
+
+A schedule's ticks, and the time that a run stands for.
 """
 
 import re
-from datetime import datetime
+from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, TypeVar
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
-from headrace.errors import suggest
+from headrace.errors import UsageError, suggest
 from headrace.graph.faults import Faults, KeyPath
 from headrace.graph.values import ValueType
 
@@ -287,3 +292,36 @@ def read_spec(model: type[_S], data: Any, path: KeyPath, owner: str, faults: Fau
         if field.is_required() and data.get(key) is None:
             faults.add(path, f"{owner} needs the key '{key}'.")
     return model.model_construct(**values)
+
+
+def tick_facts(tick: datetime, zone: str) -> dict[str, str]:
+    """Return `$run.date` and `$run.time` for a tick, in the schedule's time zone."""
+    local = tick.astimezone(ZoneInfo(zone))
+    return {"date": local.date().isoformat(), "time": local.isoformat(timespec="seconds")}
+
+
+def ticks_after(schedule: ScheduleSpec, moment: datetime) -> Iterator[datetime]:
+    """Yield a schedule's ticks after a moment. They are in UTC, since two times in one zone compare by wall clock.
+
+    As in Debian's cron, a fixed time that the clocks jump over fires right after the jump, and one that comes
+    twice fires once.
+    """
+    last = moment.astimezone(UTC)
+    for local_tick in CronSim(schedule.cron, moment.astimezone(ZoneInfo(schedule.timezone))):
+        tick = local_tick.astimezone(UTC)
+        if tick > last:
+            last = tick
+            yield tick
+
+
+def read_time(text: str, zone: str, flag: str) -> datetime:
+    """Read the date or time that `flag` was given, and return it in UTC. Without an offset it is in `zone`."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise UsageError(
+            f"{flag} takes a date or a time such as 2027-03-01 or 2027-03-01T06:30, not '{text}'."
+        ) from None
+    if not moment.tzinfo:
+        moment = moment.replace(tzinfo=ZoneInfo(zone))
+    return moment.astimezone(UTC)

@@ -1,7 +1,15 @@
-"""The Kind protocol: all that differs between kinds of data, apart from what needs TensorFlow."""
+"""Kinds of data.
 
+Which stored rows hold a run of examples, for training that fetches a chunk at a time.
+
+The Kind protocol: all that differs between kinds of data, apart from what needs TensorFlow.
+
+Opening a stored dataset, and finding the kind that its manifest names.
+"""
+
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -12,10 +20,11 @@ import numpy as np
 import polars as pl
 from PIL import Image
 
-from headrace import events, plugins
-from headrace.datasets.dataset import Split
+from headrace import events, migrations, plugins
+from headrace.datasets.dataset import Split, StoredDataset, find_manifest
 from headrace.datasets.keys import Keys
-from headrace.datasets.manifest import Record
+from headrace.datasets.manifest import DatasetManifest, Record
+from headrace.datasets.shards import open_remote
 from headrace.errors import HeadraceError
 from headrace.formats.charts import Figure
 from headrace.formats.galleries import gallery
@@ -23,12 +32,32 @@ from headrace.formats.tables.columns import UNLESS_EMPTY
 from headrace.formats.tables.delimited import Skip
 from headrace.formats.tables.names import clean_name
 from headrace.formats.tables.output import TableOutput
-from headrace.kinds.chunks import ChunkLayout
 from headrace.kinds.encoding import Encoding, Info
 from headrace.kinds.request import Request, as_tensor
-from headrace.storage.downloads import local_path
+from headrace.storage.downloads import local_folder, local_path
+from headrace.storage.manifest import Manifest
+from headrace.storage.paths import BucketPath, as_path
 from headrace.tasks.outcome import Outcome, Outputs
 from headrace.tasks.task import Task
+
+Arrays = dict[str, np.ndarray]
+ReadRows = Callable[[str, int, int], np.ndarray]  # an array's name, and a range of its rows
+
+
+class ChunkLayout:
+    """How a kind's stored arrays make up a chunk of examples. By default, each array has a row for each example."""
+
+    arrays: tuple[str, ...] = ("features", "labels")
+    fewest = 1  # examples in a chunk
+
+    def read(self, rows: ReadRows, names: Collection[str], start: int, stop: int) -> Arrays:
+        """Read the examples from `start` to `stop`. `names` are `arrays`, and any others with a row for each."""
+        return {name: rows(name, start, stop) for name in names}
+
+    def as_examples(self, arrays: Arrays) -> dict[str, Any]:
+        """Turn what `read` gave into `features` and `labels`, each with an item for each example."""
+        return arrays
+
 
 Batch = dict[str, Any]  # raw input, by name. A key such as "+file" is passed on to the outputs, without its plus
 
@@ -300,3 +329,32 @@ def require_unchanged(what: str, then: object, now: object) -> None:
     """Refuse `start_from` if something that the model's encoding depends on differs in the new dataset."""
     if then != now:
         raise HeadraceError(f"`start_from` keeps the model's encoding, whose {what} is {then}, and here it is {now}.")
+
+
+def parse_dataset(manifest: Manifest) -> DatasetManifest:
+    """Parse a dataset's manifest as the type that its kind declares."""
+    kind_type = _kind_type(str(manifest.get("kind")))
+    info: DatasetManifest = kind_type.manifest_type.parse(
+        migrations.upgrade_dataset(manifest), "the dataset's manifest"
+    )
+    return info
+
+
+def kind_of(info: DatasetManifest) -> Kind[Any]:
+    """Make the kind of the dataset that has this manifest."""
+    return _kind_type(info.kind)(info)
+
+
+def _kind_type(name: str) -> type[Kind[Any]]:
+    kind_type: type[Kind[Any]] = plugins.load("kinds", name, f"data of kind '{name}'")
+    return kind_type
+
+
+def load_dataset(path: str | os.PathLike[str] | BucketPath) -> StoredDataset:
+    """Open the `dataset` output of a preprocess step. Shards in a bucket are fetched when they are first used."""
+    place = as_path(path)
+    folder = local_folder(place if isinstance(place, Path) else open_remote(str(place)))
+    manifest = find_manifest(folder)
+    # A model carries the manifest, and needs no list of thousands of shards.
+    info = parse_dataset(manifest if manifest["version"] == 1 else {**manifest, "files": []})
+    return StoredDataset(folder, manifest, info, kind_of(info).open_split)

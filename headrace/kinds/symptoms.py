@@ -1,8 +1,15 @@
-"""Ways in which new rows differ from training's, and when so many show one that chance cannot explain it."""
+"""Symptoms of drift.
+
+Ways in which new rows differ from training's, and when so many show one that chance cannot explain it.
+
+The inputs that a user wants predicted although they are unlike training's.
+"""
 
 import math
 import threading
 from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -69,3 +76,21 @@ def is_surely_above(share: float, rows: float, usual: float) -> bool:
     if share < 1:
         divergence += (1 - share) * math.log((1 - share) / (1 - usual))
     return rows * divergence > _LOG_ODDS
+
+
+_allowed: ContextVar[frozenset[str]] = ContextVar("allowed_drift", default=frozenset())
+
+
+@contextmanager
+def allowing_drift(names: Iterable[str]) -> Iterator[None]:
+    """Within this block, these inputs are predicted however they have changed."""
+    token = _allowed.set(frozenset(name.strip().casefold() for name in names))
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
+
+
+def is_drift_allowed(name: str) -> bool:
+    """Whether the user has named this input in `allow_drift`."""
+    return name.casefold() in _allowed.get()

@@ -15,9 +15,9 @@ from headrace.graph.model import Graph
 from headrace.graph.pipeline import Pipeline
 from headrace.local.delivery import Destination
 from headrace.local.display import Display, printable
-from headrace.local.home import Home
+from headrace.local.history import Home
 from headrace.local.runner import Options, Runner
-from headrace.local.serialization import pickled, stable_fingerprint
+from headrace.local.step_code import pickled, stable_fingerprint
 from headrace.local.tracking import describe, log_run
 from headrace.runtime.records import RunRecord
 from headrace.runtime.tracking import checked_server

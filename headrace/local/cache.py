@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from headrace import __version__
-from headrace.containers.engine import is_own_image
+from headrace.containers import is_own_image
 from headrace.errors import HeadraceError, listing
 from headrace.graph.command import Command
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType
 from headrace.local.history import RunHistory
-from headrace.local.imports import ImportPaths, code_files, first_changed
-from headrace.local.serialization import code_fingerprint
-from headrace.runtime.command_files import is_program, local_files
+from headrace.local.step_code import ImportPaths, code_files, code_fingerprint, first_changed
+from headrace.runtime.bundles import is_program, local_files
 from headrace.runtime.key_fields import (
     INPUT,
     KeyField,

@@ -23,12 +23,11 @@ from headrace.graph.component import Component
 from headrace.graph.masking import declaring, masking_output
 from headrace.graph.pins import check_pin_in_image
 from headrace.local.containers import command_in_container, run_in_container
-from headrace.local.imports import ImportWatcher
-from headrace.local.serialization import unpack
+from headrace.local.step_code import ImportWatcher, unpack
 from headrace.memory import preload
+from headrace.runtime.attempts import run_forked
+from headrace.runtime.contract import write_failure
 from headrace.runtime.error_text import explain
-from headrace.runtime.forks import run_forked
-from headrace.runtime.messages import write_failure
 from headrace.runtime.read_watcher import ReadWatcher
 from headrace.runtime.reads import Reads
 from headrace.runtime.run_context import RUN_VARIABLE

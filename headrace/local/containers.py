@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace import events
-from headrace.containers.engine import find_engine, image_id, image_name, is_own_image, is_podman
-from headrace.containers.project import copy_files
+from headrace.containers import copy_files, find_engine, image_id, image_name, is_own_image, is_podman
 from headrace.errors import HeadraceError, UsageError
 from headrace.graph.artifacts import Artifact
 from headrace.graph.command import Command
@@ -22,9 +21,8 @@ from headrace.graph.component import Component
 from headrace.graph.database_urls import database_file, store_behind
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType
-from headrace.local.imports import SOUGHT
-from headrace.runtime.bundles import unbundle
-from headrace.runtime.command_files import arrived, travelling
+from headrace.local.step_code import SOUGHT
+from headrace.runtime.bundles import arrived, travelling, unbundle
 from headrace.runtime.staging import mount_source
 from headrace.storage.files import is_glob, list_files
 from headrace.storage.paths import BucketPath, is_remote

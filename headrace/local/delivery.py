@@ -7,17 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from headrace.containers.engine import is_own_image
+from headrace.containers import is_own_image
 from headrace.errors import HeadraceError, UsageError, suggest
 from headrace.graph.binding import Binding
 from headrace.graph.command import Command
-from headrace.graph.component import Port
+from headrace.graph.component import Port, is_added_to, protected_by
 from headrace.graph.model import Graph, Step
-from headrace.graph.protection import is_added_to, protected_by
 from headrace.graph.values import ValueType, as_text
 from headrace.local.history import RunHistory
-from headrace.runtime.bundles import own_files
-from headrace.runtime.command_files import local_files
+from headrace.runtime.bundles import local_files, own_files
 from headrace.runtime.records import RunRecord
 from headrace.storage.paths import BucketPath, is_remote
 from headrace.storage.protection import Protected, Written, refuse_additions, refuse_overwrites

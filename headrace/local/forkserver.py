@@ -39,7 +39,7 @@ def serve(control: socket.socket) -> None:
     with importing():
         from headrace.graph.values import OPTIONAL_TEXT
         from headrace.local.child import run_job
-        from headrace.runtime.forks import die_with_parent
+        from headrace.runtime.attempts import die_with_parent
 
     die_with_parent(signal.SIGTERM)
     OPTIONAL_TEXT.parse("")  # pydantic's first use searches every installed package for plug-ins

@@ -1,16 +1,107 @@
-"""The run history, in SQLite. It is also the cache's index."""
+"""What is kept of past runs on this machine.
 
+The folder that holds all local state.
+
+The run history, in SQLite. It is also the cache's index.
+
+Freeing the space of old runs, without touching what the others need.
+"""
+
+import fcntl
 import json
+import os
+import shutil
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from headrace.errors import HeadraceError, UsageError, listing, suggest
-from headrace.local.home import Home
 from headrace.runtime.records import RunRecord, StepRecord
+
+
+def plain_name(step: str) -> str:
+    """Write train[0] as train.0, which no shell or library takes for a pattern."""
+    return step.replace("[", ".").rstrip("]")
+
+
+class Home:
+    """The folder of the run history, the artifacts and the schedules. It holds:
+
+    history.sqlite
+    schedules.sqlite, ticks/ this machine's schedules, and locks that running ticks hold
+    runs/RUN/STEP/OUTPUT     artifacts, which appear by one rename and are never changed
+    logs/RUN/STEP.log
+    checkpoints/KEY/         what an unfinished step has saved for its next attempt
+    given/FINGERPRINT/       a data frame or a function that a run was given
+    work/RUN/                what is still being written, and a lock that the live runner holds
+    """
+
+    def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
+        self.root = Path(os.path.abspath(Path(root or os.environ.get("HEADRACE_HOME") or ".headrace").expanduser()))
+        self.history = self.root / "history.sqlite"
+
+    def outputs(self, run: str, step: str) -> Path:
+        """Give the folder of a step's artifacts."""
+        return self.root / "runs" / run / plain_name(step)
+
+    def log(self, run: str, step: str) -> Path:
+        """Give the file of a step's log."""
+        return self.root / "logs" / run / f"{plain_name(step)}.log"
+
+    def checkpoints(self, key: str) -> Path:
+        """Give the folder of the checkpoints for a cache key."""
+        return self.root / "checkpoints" / key
+
+    def given(self, fingerprint: str) -> Path:
+        """Give the folder for a data frame or a function that a run was given."""
+        return self.root / "given" / fingerprint
+
+    def work(self, run: str) -> Path:
+        """Give the folder of what a run is still writing."""
+        return self.root / "work" / run
+
+    @contextmanager
+    def working_on(self, run: str) -> Iterator[None]:
+        """Mark a run as alive, and clear what killed runs left unfinished."""
+        (self.root / "work").mkdir(parents=True, exist_ok=True)
+        with (self.root / "work.lock").open("a") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)  # or another runner could sweep this folder before it is locked
+            for other in (self.root / "work").iterdir():
+                if not self.is_alive(other.name):
+                    shutil.rmtree(other, ignore_errors=True)
+            self.work(run).mkdir()
+            lock = (self.work(run) / ".lock").open("w")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        with lock:
+            try:
+                yield
+            finally:
+                shutil.rmtree(self.work(run), ignore_errors=True)
+
+    @contextmanager
+    def stable(self, exclusive: bool = False) -> Iterator[None]:
+        """Lock out pruning, as between finding a cached result and recording its use. Pruning is `exclusive`."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        with (self.root / "prune.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+            yield
+
+    def is_alive(self, run: str) -> bool:
+        """Say whether a run's runner still holds its lock."""
+        try:
+            with (self.work(run) / ".lock").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except OSError:
+            pass
+        return False
+
 
 FORMAT_VERSION = 1
 
@@ -160,3 +251,90 @@ def connect(path: Path, schema: str, newest: int) -> Iterator[sqlite3.Connection
             yield connection
     except sqlite3.Error as error:
         raise HeadraceError(f"cannot use {path}: {error}.") from error
+
+
+@dataclass(frozen=True)
+class Pruned:
+    """What `prune` removed, or would remove, and how many runs it kept."""
+
+    runs: list[str]
+    kept: int
+    kept_for_versions: int  # of the kept runs, those that would have gone had they not made a model version
+    bytes: int
+
+
+def prune(history: RunHistory, keep: int, older_than: float, dry_run: bool, registered: bool = False) -> Pruned:
+    """Remove all runs but each pipeline's `keep` newest, those younger than `older_than` seconds, and live ones.
+
+    The run that made a model version is that version's lineage, so it goes only with `registered`.
+    """
+    with history.home.stable(exclusive=True):
+        recent, old = _split_by_age(history.recent(-1), keep, older_than)
+        lineage = [run for run in old if _made_a_version(run) and not registered]
+        dropped = [run for run in old if registered or not _made_a_version(run)]
+        kept = recent + lineage
+        oldest = min((datetime.fromisoformat(run.started) for run in recent), default=datetime.now(UTC))
+        unneeded = _unneeded_paths(history.home, kept, ticks_before=oldest.timestamp())
+        size = sum(file.stat().st_size for path in unneeded for file in [path, *path.rglob("*")] if file.is_file())
+        if not dry_run and (dropped or unneeded):
+            needed_keys = {step.key for run in kept for step in run.steps.values()}
+            history.forget([run.id for run in dropped], needed_keys)
+            for path in unneeded:
+                _remove(path)
+    return Pruned([run.id for run in dropped], len(kept), len(lineage), size)
+
+
+def _split_by_age(runs: list[RunRecord], keep: int, older_than: float) -> tuple[list[RunRecord], list[RunRecord]]:
+    """Split runs, which come newest first, into the recent ones and the old ones."""
+    now = datetime.now(UTC)
+    seen = Counter[str]()
+    recent = []
+    old = []
+    for run in runs:
+        seen[run.pipeline] += 1
+        is_young = older_than and (now - datetime.fromisoformat(run.started)).total_seconds() < older_than
+        if seen[run.pipeline] <= keep or is_young or run.status == "running":
+            recent.append(run)
+        else:
+            old.append(run)
+    return recent, old
+
+
+def _unneeded_paths(home: Home, kept: list[RunRecord], ticks_before: float) -> list[Path]:
+    """List the artifacts, logs, checkpoints and given files that no kept run needs."""
+    steps = [step for run in kept for step in run.steps.values()]
+    # A cached step's files lie with the run that made them, and a parameter may name any run's.
+    named = [[run.params for run in kept], [[step.outputs, step.log_file] for step in steps]]
+    needed = {part for path in _paths(named) for part in (path, *path.parents)}
+    needed |= {home.checkpoints(step.key) for step in steps if step.status in ("failed", "running")}
+    unneeded = []
+    for pattern in ("runs/*/*", "logs/*/*", "checkpoints/*", "given/*"):
+        for path in home.root.glob(pattern):
+            if path in needed or home.is_alive(path.parent.name):
+                continue
+            if path.parent.name != "ticks" or path.stat().st_mtime < ticks_before:
+                unneeded.append(path)
+    return unneeded
+
+
+def _remove(path: Path) -> None:
+    """Remove a file or a folder, and its parent if that is left empty."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+    if not any(path.parent.iterdir()):
+        path.parent.rmdir()
+
+
+def _made_a_version(run: RunRecord) -> bool:
+    """Say whether a run promoted a model, from outputs that every release has recorded. Its registry may be gone."""
+    return any(step.outputs.get("promoted") is True and "version" in step.outputs for step in run.steps.values())
+
+
+def _paths(value: Any) -> Iterator[Path]:
+    if isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _paths(item)
+    elif isinstance(value, str) and "/" in value and "\0" not in value:
+        yield Path(os.path.abspath(value))

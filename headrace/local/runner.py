@@ -1,4 +1,9 @@
-"""Running a bound graph on this machine: each step in its own process, as soon as it can start."""
+"""The local runner.
+
+Which files from outside a run each of its artifacts was made from.
+
+Running a bound graph on this machine: each step in its own process, as soon as it can start.
+"""
 
 import json
 import os
@@ -9,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from headrace.containers.engine import is_own_image
+from headrace.containers import is_own_image
 from headrace.errors import HeadraceError, UsageError, require
 from headrace.graph.artifacts import File
 from headrace.graph.binding import Binding
@@ -21,24 +26,51 @@ from headrace.local.cache import Cache, import_paths_of, key_fields_of, users_co
 from headrace.local.containers import plan_container
 from headrace.local.delivery import Destination, check_places, deliver, plan_delivery
 from headrace.local.display import Display
-from headrace.local.history import RunHistory
-from headrace.local.home import Home
-from headrace.local.lineage import Lineage
+from headrace.local.history import Home, RunHistory
 from headrace.local.running_step import Attempt, RunningStep
 from headrace.local.scheduler import Scheduler
-from headrace.local.serialization import pack
 from headrace.local.servers import Servers
+from headrace.local.step_code import pack
 from headrace.runtime.attempts import retry_after
 from headrace.runtime.code_version import UNTRACKED_VARIABLE, all_tracked
 from headrace.runtime.error_text import explain
-from headrace.runtime.key_fields import cache_key
+from headrace.runtime.key_fields import KeyFields, artifact_fingerprints, cache_key
 from headrace.runtime.records import RunRecord, StepRecord, new_run
 from headrace.runtime.run_context import SOURCES_VARIABLE
 from headrace.runtime.staging import fit_location, pin_models
-from headrace.runtime.step import artifact_outputs
+from headrace.runtime.step import artifact_inputs, artifact_outputs
 from headrace.storage.files import list_remote
 from headrace.storage.paths import is_remote
 from headrace.usercode import is_users, split_reference
+
+
+class Lineage:
+    """Follows a run's outside inputs from step to step."""
+
+    def __init__(self) -> None:
+        self._sources: dict[str, dict[str, str]] = {}  # for each step, each source's fingerprint by its location
+
+    def add(
+        self, step: Step, arguments: Mapping[str, Any], key_fields: KeyFields, done: Mapping[str, StepRecord]
+    ) -> None:
+        """Give a step its own outside inputs, and those of the steps whose artifacts it takes."""
+        makers = {record.outputs[name]: record.name for record in done.values() for name in record.artifacts}
+        sources: dict[str, str] = {}
+        for name in artifact_inputs(step.component):
+            port = step.component.inputs[name]
+            locations = port.locations(arguments[name])
+            fingerprints = artifact_fingerprints(port, key_fields)
+            for location, fingerprint in zip(locations, fingerprints, strict=False):
+                if location in makers:
+                    sources |= self._sources[makers[location]]
+                else:
+                    sources[str(location)] = fingerprint
+        self._sources[step.name] = sources
+
+    def sources(self, step_name: str) -> list[dict[str, str]]:
+        """The location and fingerprint of each outside input that led to a step."""
+        sources = sorted(self._sources[step_name].items())
+        return [{"location": location, "fingerprint": fingerprint} for location, fingerprint in sources]
 
 
 @dataclass(frozen=True)

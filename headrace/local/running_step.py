@@ -24,11 +24,10 @@ from headrace.local.cache import (
 )
 from headrace.local.containers import remove_container
 from headrace.local.forkserver import kill_group
-from headrace.local.home import Home, plain_name
-from headrace.local.imports import stamp_reads
-from headrace.runtime.attempts import Deadline
+from headrace.local.history import Home, plain_name
+from headrace.local.step_code import stamp_reads
+from headrace.runtime.attempts import Deadline, explain_exit
 from headrace.runtime.error_text import explain
-from headrace.runtime.forks import explain_exit
 from headrace.runtime.reads import Reads
 from headrace.runtime.records import StepRecord
 from headrace.runtime.step import output_paths

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from headrace.errors import HeadraceError, count, listing
 from headrace.graph.binding import Binding
+from headrace.graph.expressions import references_in
 from headrace.graph.masking import masker_of
 from headrace.graph.model import Step, collect_turns
-from headrace.graph.references import references_in
 from headrace.graph.values import as_text
 from headrace.runtime.records import RunRecord, StepRecord
 from headrace.storage.store import without_secrets

@@ -12,11 +12,9 @@ from headrace.errors import HeadraceError
 from headrace.graph.binding import Binding
 from headrace.graph.model import Step, turn_name
 from headrace.graph.values import ValueType
-from headrace.local.history import RunHistory
-from headrace.local.home import Home
+from headrace.local.history import Home, RunHistory
 from headrace.runtime.records import RunRecord
-from headrace.runtime.tracking import FAILED_TAG, Logged, TrackingServer, Update, send
-from headrace.runtime.tracking_entries import TrackingEntries, key, step_names
+from headrace.runtime.tracking import FAILED_TAG, Logged, TrackingEntries, TrackingServer, Update, key, send, step_names
 
 _STATUSES = {"succeeded": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 

@@ -9,8 +9,7 @@ import numpy as np
 from headrace.datasets.dataset import Split, StoredDataset
 from headrace.datasets.label import Label, spelt_as
 from headrace.errors import HeadraceError, listing
-from headrace.kinds.kind import require_unchanged
-from headrace.kinds.loading import kind_of
+from headrace.kinds.kind import kind_of, require_unchanged
 from headrace.models.trained import TrainedModel
 
 

@@ -1,8 +1,21 @@
-"""Using a trained model from Python. Predictions come from the saved model, as they do when it is served."""
+"""Trained models.
 
+Using a trained model from Python. Predictions come from the saved model, as they do when it is served.
+
+Sharing a model with an engine's tasks, so that each process loads it once.
+
+Making sure that a stored model is whole, before it goes live.
+"""
+
+import json
 import os
+import shutil
+import threading
+import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +24,18 @@ import polars as pl
 
 import headrace.training  # noqa: F401 (sets what TensorFlow reads as it is imported)
 from headrace import migrations
-from headrace.errors import HeadraceError, require
-from headrace.kinds.allowed_drift import allowing_drift
-from headrace.kinds.kind import Batch, Kind, joined
-from headrace.kinds.loading import kind_of, parse_dataset
+from headrace.datasets.row_identity import FINGERPRINTS_FILE
+from headrace.engines.engine import Engine
+from headrace.errors import HeadraceError, require, shorten
+from headrace.kinds.kind import Batch, Kind, joined, kind_of, parse_dataset
+from headrace.kinds.symptoms import allowing_drift
 from headrace.models.algorithm import Algorithm, find_algorithm
-from headrace.models.manifest import KERAS_FILE, ModelManifest
-from headrace.storage.downloads import local_folder
+from headrace.models.manifest import GROUPS_FILE, KERAS_FILE, KEYS_FILE, ModelManifest
+from headrace.storage.downloads import local_folder, local_path
+from headrace.storage.files import files_in
 from headrace.storage.fingerprint import fingerprint
 from headrace.storage.manifest import read_manifest
+from headrace.storage.paths import AnyPath, writing
 from headrace.storage.registry import live_model
 from headrace.tasks.outcome import Outputs
 
@@ -106,3 +122,76 @@ def load_model(path: str | os.PathLike[str]) -> TrainedModel:
     """Open the `model` output of a train step, a version in a registry, or a registry's live version."""
     require("tensorflow", "loading a model")
     return TrainedModel(local_folder(live_model(os.fspath(path))))
+
+
+_ONLY_FOR_THE_GATE = (FINGERPRINTS_FILE, KEYS_FILE, GROUPS_FILE)  # they grow with the training data
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class SharedModel:
+    """A reference to a model that is cheap to send to a task. The model is loaded when it first predicts."""
+
+    folder: AnyPath
+
+    def predict_batches(self, batches: Iterable[Batch]) -> Iterator[Outputs]:
+        with _loading:
+            model = _loaded(self)
+        return model.predict_batches(batches)
+
+
+@contextmanager
+def shared(model: TrainedModel, engine: Engine) -> Iterator[SharedModel]:
+    """Make `model` available to the engine's tasks. For a cluster, it is copied to the scratch folder."""
+    if engine.is_local:
+        try:
+            yield SharedModel(model.folder)
+        finally:
+            _loaded.cache_clear()
+        return
+    with engine.scratch() as folder:
+        for name, file in files_in(model.folder).items():
+            if name not in _ONLY_FOR_THE_GATE:
+                with file.open("rb") as source, writing(folder / name) as copy:
+                    shutil.copyfileobj(source, copy)
+        yield SharedModel(folder)
+
+
+@lru_cache(maxsize=1)
+def _loaded(model: SharedModel) -> TrainedModel:
+    from headrace.training.devices import share_gpu_memory
+
+    share_gpu_memory()
+    loaded = TrainedModel(local_path(model.folder))
+    list(loaded.predict_batches([]))  # which loads it, once for all threads
+    return loaded
+
+
+def check_model(folder: Path, fingerprint: str) -> None:
+    """Raise unless the model has the weights of this fingerprint, its other files open, and it loads."""
+    model = load_model(folder)
+    if model.fingerprint != fingerprint:
+        raise HeadraceError("its weights changed or got cut short after it was compared.")
+    for file in sorted(folder.iterdir()):
+        try:
+            _try_opening(file)
+        except (ValueError, EOFError, zipfile.BadZipFile):
+            raise HeadraceError(f"its file {file.name} is damaged or cut short.") from None
+    try:
+        list(model.predict_batches([]))  # loads it
+    except HeadraceError:
+        raise
+    except Exception as error:  # each framework has errors of its own
+        raise HeadraceError(f"it does not load ({shorten(str(error), 300)}).") from error
+
+
+def _try_opening(file: Path) -> None:
+    """Open a file by its suffix. Predicting needs none of these files, but the next retraining reads them."""
+    if file.name.startswith("."):  # such as the ._NAME that macOS leaves beside a file
+        return
+    if file.suffix == ".npy":
+        np.load(file, mmap_mode="r")
+    elif file.suffix == ".json":
+        json.loads(file.read_bytes())
+    elif file.suffix == ".keras":
+        zipfile.ZipFile(file).close()

@@ -8,10 +8,9 @@ import numpy as np
 
 from headrace.datasets.dataset import Split, StoredDataset
 from headrace.datasets.keys import as_short_as, shortened
-from headrace.datasets.profile import PROFILE_FILE
+from headrace.datasets.privacy import PROFILE_FILE
 from headrace.datasets.row_identity import FINGERPRINTS_FILE, copy_fingerprints
-from headrace.kinds.kind import Kind
-from headrace.kinds.loading import kind_of
+from headrace.kinds.kind import Kind, kind_of
 from headrace.models.algorithm import Fitted
 from headrace.models.manifest import GROUPS_FILE, KEYS_FILE, ModelManifest
 from headrace.models.trained import TrainedModel

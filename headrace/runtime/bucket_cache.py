@@ -1,4 +1,8 @@
-"""The profile's `cache`: a compiled step's results in a bucket.
+"""The cache of compiled steps.
+
+What is really in the image that a step runs in. Its name does not tell, since a tag can be moved.
+
+The profile's `cache`: a compiled step's results in a bucket.
 
 A result lies at CACHE/KEY/TOKEN/outputs/NAME/..., beside CACHE/KEY/TOKEN/result.json, which is written last. Each
 writer has a token of its own, so two runs of one step never mix their files. Nothing is overwritten or deleted.
@@ -6,11 +10,13 @@ writer has a token of its own, so two runs of one step never mix their files. No
 
 import json
 import os
+import platform
 import re
 import secrets
 import shutil
+import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
@@ -24,10 +30,9 @@ from headrace.graph.component import Component, Port
 from headrace.graph.masking import step_masker
 from headrace.graph.values import ValueType
 from headrace.runtime.bundles import own_files
+from headrace.runtime.contract import read_message, restore_message
 from headrace.runtime.flags import StepCall
-from headrace.runtime.image_content import image_fingerprint
 from headrace.runtime.key_fields import INPUT, KeyFields, cache_key, digest, has_changed, input_field
-from headrace.runtime.messages import read_message, restore_message
 from headrace.runtime.plan import Plan
 from headrace.runtime.reads import Reads
 from headrace.runtime.reporting import listening, only_a_warning
@@ -36,12 +41,57 @@ from headrace.runtime.step import artifact_outputs
 from headrace.runtime.workers import Team, announcing, hear_decision
 from headrace.storage.downloads import download
 from headrace.storage.files import list_remote
-from headrace.storage.fingerprint import fingerprint_file
+from headrace.storage.fingerprint import fingerprint_bytes, fingerprint_file
 from headrace.storage.paths import BucketPath
 from headrace.storage.publish import publish, staging_folder
-from headrace.storage.store import Entry
-from headrace.storage.transfers import in_parallel
-from headrace.usercode import split_reference
+from headrace.storage.store import Entry, in_parallel
+from headrace.usercode import is_users, split_reference
+
+PROJECT = Path("/project")  # where `headrace image build` puts a project's files
+_PACKAGE_LISTS = (
+    "/var/lib/dpkg/status",
+    "/lib/apk/db/installed",
+    "/var/lib/rpm/rpmdb.sqlite",
+    "/var/lib/rpm/Packages",
+    f"{sys.base_prefix}/conda-meta/history",
+)
+_CODE = (".py", ".so")
+
+
+def image_fingerprint() -> str:
+    """Fingerprint the image's Python, packages and project. Call it before a step works, and may write there."""
+    found = [sys.version, platform.machine(), _contents(Path("/"), map(Path, _PACKAGE_LISTS))]
+    found.append(_contents(PROJECT, (each for each in PROJECT.rglob("*") if "__pycache__" not in each.parts)))
+    for folder in (Path(entry).absolute() for entry in sys.path):
+        # A wheel's RECORD has the hash of each of its files.
+        listings = [*folder.glob("*.dist-info/RECORD"), *folder.glob("*.egg-info/PKG-INFO"), *folder.glob("*.egg-info")]
+        own = _importable(folder) if is_users(os.path.join(folder, "")) else ()
+        files = [*listings, *own]
+        if files:
+            found.append(_contents(folder, files))
+    return fingerprint_bytes(json.dumps(found).encode())
+
+
+def _contents(root: Path, paths: Iterable[Path]) -> str:
+    """Fingerprint files by their paths from `root`, which for travelling code is another folder each time."""
+    files = sorted(path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK))
+    named = [[os.path.relpath(path, root), fingerprint_file(path)] for path in files]
+    return fingerprint_bytes(json.dumps(named).encode())
+
+
+def _importable(folder: Path) -> Iterator[Path]:
+    """The code that no package manager has put there."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if _may_be_package(Path(parent, name))]
+        yield from (Path(parent, name) for name in names if name.endswith(_CODE))
+
+
+def _may_be_package(folder: Path) -> bool:
+    if os.path.isfile(folder / "__init__.py"):
+        return True
+    is_apart = folder.parent == Path("/") or os.path.ismount(folder) or os.path.exists(folder / "pyvenv.cfg")
+    return folder.name.isidentifier() and not is_apart
+
 
 Compute = Callable[[StepCall], dict[str, Any]]
 _IMPORTS = "imports:"  # before an input's name, it names the field for what that input's code imports

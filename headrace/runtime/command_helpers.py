@@ -10,8 +10,7 @@ from typing import Any
 from headrace.errors import HeadraceError
 from headrace.graph.command import EXECUTOR_OUTPUT, RUN_ID, Command, Declared, Slot, dump_ports, load_ports, make_port
 from headrace.graph.component import Port
-from headrace.runtime.bundles import compress, decompress
-from headrace.runtime.command_files import arrived
+from headrace.runtime.bundles import arrived, compress, decompress
 from headrace.runtime.commands import read_values, run_facts, slot_text
 from headrace.runtime.contract import contract_of
 from headrace.runtime.staging import mount_source

@@ -17,28 +17,34 @@ from headrace.graph.component import Component
 from headrace.graph.masking import declaring, masking_output, step_masker
 from headrace.graph.pins import check_pin_in_image
 from headrace.graph.values import ValueType
-from headrace.runtime.attempts import retry_after
-from headrace.runtime.bucket_cache import READS, BucketCache
+from headrace.runtime.attempts import retry_after, run_forked
+from headrace.runtime.bucket_cache import PROJECT, READS, BucketCache
 from headrace.runtime.bundles import unbundle
 from headrace.runtime.command_helpers import CommandInputs, from_plan
-from headrace.runtime.container_limits import fit_threads_to_cpu_limit
 from headrace.runtime.contract import contract_of
 from headrace.runtime.error_text import explain, masked
 from headrace.runtime.failures import check_error
-from headrace.runtime.flags import StepCall, read_call
+from headrace.runtime.flags import StepCall, encode, read_call
 from headrace.runtime.flow import positions
-from headrace.runtime.forks import run_forked
-from headrace.runtime.image_content import PROJECT
 from headrace.runtime.launching import CHIEF_RECORD, LaunchingContract
-from headrace.runtime.plan import CHECK, DONE, VALUES, Plan
+from headrace.runtime.machine import fit_threads_to_cpu_limit
+from headrace.runtime.plan import (
+    CHECK,
+    DONE,
+    ONE_FILE,
+    VALUES,
+    VALUES_FILE,
+    Plan,
+    Sources,
+    turn_index,
+    with_named_paths,
+)
 from headrace.runtime.read_watcher import ReadWatcher
 from headrace.runtime.records import StepRecord
 from headrace.runtime.reporting import Reporter
 from headrace.runtime.run_context import GPUS_VARIABLE, RUN_VARIABLE
-from headrace.runtime.sources import ONE_FILE, VALUES_FILE, Sources, turn_index, with_named_paths
 from headrace.runtime.standalone import run_standalone
 from headrace.runtime.step import artifact_outputs
-from headrace.runtime.wire import encode
 from headrace.runtime.workers import Team
 from headrace.storage.manifest import EMPTY
 from headrace.storage.publish import explaining_permissions, publish

@@ -6,9 +6,9 @@ from typing import Any
 from headrace.errors import HeadraceError
 from headrace.graph.artifacts import Artifact, Folder, Input, Output
 from headrace.graph.component import component
-from headrace.graph.conditions import Condition
+from headrace.graph.expressions import Condition
 from headrace.graph.model import count_items
-from headrace.runtime.sources import ONE_FILE
+from headrace.runtime.plan import ONE_FILE
 from headrace.storage.manifest import EMPTY
 
 

@@ -6,8 +6,7 @@ from typing import Any
 from headrace.graph.component import Component
 from headrace.runtime.contract import Contract
 from headrace.runtime.flags import StepCall
-from headrace.runtime.plan import Plan
-from headrace.runtime.sources import Sources
+from headrace.runtime.plan import Plan, Sources
 
 CHIEF_RECORD = "headrace.chief"  # among the outputs that `launch` gives, the StepRecord of the first worker
 

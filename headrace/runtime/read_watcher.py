@@ -1,16 +1,26 @@
-"""Watching a user's code for the files, variables and services that it reads by itself."""
+"""Finding out what a user's code reads.
+
+Hearing of each file, variable, connection and process that Python code turns to.
+
+Python's audit events tell of most. For the rest, three of its functions are wrapped for as long as a step runs.
+
+What a user's code shows of itself: the libraries, the clock and the files that it names.
+
+Watching a user's code for the files, variables and services that it reads by itself.
+"""
 
 import glob
 import inspect
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
-from types import CodeType, FrameType
-from typing import Any
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any, Literal
 
 import headrace
 from headrace.errors import HeadraceError
@@ -18,12 +28,204 @@ from headrace.graph.command import Command
 from headrace.graph.component import Component
 from headrace.graph.masking import declared_secrets
 from headrace.graph.values import ValueType
-from headrace.runtime import access_hooks
-from headrace.runtime.code_survey import CodeSurvey, unheard_work
 from headrace.runtime.reads import ALTERED, MOST_FILES, Reads, Use, files_at, quick_stamp, stamp
 from headrace.runtime.run_context import Context
 from headrace.storage.paths import is_remote
 from headrace.usercode import is_users, load_object
+
+# The first three are the uses of a path that is read. "code" is a module that is run.
+Access = Literal[
+    "file", "names", "all", "write", "append", "temporary", "variable", "network", "program", "database", "code"
+]
+Listener = Callable[[Access, Any, FrameType], None]  # takes what was accessed, and the frame that did it
+
+_AUDIT_EVENTS: dict[str, Access] = {
+    "os.listdir": "names",
+    "os.scandir": "names",
+    "tempfile.mkdtemp": "temporary",
+    "tempfile.mkstemp": "temporary",
+    "socket.connect": "network",
+    "socket.sendto": "network",
+    "sqlite3.connect": "database",
+    "subprocess.Popen": "program",
+    "os.posix_spawn": "program",
+    "os.system": "program",
+    "exec": "code",
+}
+_TABLE_LIBRARIES = ("polars", "pyarrow", "pandas")
+
+_listener: Listener | None = None
+_usual_stat = os.stat
+_usual_expanduser = os.path.expanduser
+_UsualEnvironment: Any = type(os.environ)
+
+
+@contextmanager
+def reporting_to(listener: Listener) -> Iterator[None]:
+    """Call `listener` before each access, in any thread of this process."""
+    global _listener
+    _install()
+    _listener = listener
+    os.stat = _stat
+    os.path.expanduser = _expanduser
+    os.environ.__class__ = _Environment
+    try:
+        yield
+    finally:
+        stop_reporting()
+
+
+def stop_reporting() -> None:
+    """End the reports, and give Python its own functions back."""
+    global _listener
+    _listener = None
+    os.stat = _usual_stat
+    os.path.expanduser = _usual_expanduser
+    os.environ.__class__ = _UsualEnvironment
+
+
+@cache
+def _install() -> None:
+    """Do what cannot be undone, once for a process."""
+    sys.addaudithook(_audit)
+    for functions in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        if _usual_stat in functions:  # shutil asks these sets what `os.stat` can do
+            functions.add(_stat)
+
+
+def _report(access: Access, subject: Any) -> None:
+    if _listener and not isinstance(subject, int):  # a file descriptor was heard of when it was opened
+        with suppress(OSError, TypeError, ValueError):  # the access itself will fail in the usual way
+            _listener(access, subject, sys._getframe(2))
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _AUDIT_EVENTS:
+        _report(_AUDIT_EVENTS[event], "." if arguments[0] is None else arguments[0])
+    elif event == "os.fork":
+        _report("program", "")
+    elif event == "os.rename":
+        _report("write", arguments[1])
+    elif event == "open":
+        path, _, flags = arguments
+        if not flags & (os.O_WRONLY | os.O_TRUNC):
+            _report("file", path)
+        if flags & (os.O_WRONLY | os.O_RDWR):
+            _report("append" if flags & os.O_APPEND else "write", path)
+
+
+def _stat(path: Any, **options: Any) -> os.stat_result:
+    """Stands in for `os.stat`, by which code learns whether a file exists and how large it is."""
+    _report("file", path)
+    return _usual_stat(path, **options)
+
+
+def _expanduser(path: Any) -> Any:
+    """Stands in for `os.path.expanduser`, which table libraries call on each path that their compiled code reads."""
+    expanded = _usual_expanduser(path)
+    caller = sys._getframe(1).f_globals.get("__name__", "")
+    if caller.startswith(_TABLE_LIBRARIES):
+        _report("all", expanded)
+    return expanded
+
+
+class _Environment(_UsualEnvironment):  # type: ignore[misc]
+    def __getitem__(self, name: str) -> str:
+        _report("variable", os.fsdecode(name))  # subprocess also tries a name as bytes
+        return str(super().__getitem__(name))
+
+
+# Packages with compiled code that find their files by way of Python, where `ReadWatcher` hears of it.
+_WATCHABLE = {"headrace", "numpy", "pandas", "polars", "pyarrow", "scipy", "sklearn", "PIL", "matplotlib", "yaml"}
+_CLOCK = {"now", "utcnow", "today", "localtime", "gmtime"}
+
+
+class CodeSurvey:
+    """The code of some functions and of the user's functions that they name, and the global values that they use."""
+
+    def __init__(self, functions: Iterable[Any]) -> None:
+        self._code: set[CodeType] = set()
+        self._globals: list[Any] = []
+        self._components: set[str] = set()  # the names of those in the same files, which are other steps' code
+        for function in functions:
+            self._add(function)
+
+    def _add(self, function: Any) -> None:
+        if not isinstance(function, FunctionType) or function.__code__ in self._code:
+            return
+        blocks = list(_nested(function.__code__))
+        self._code.update(blocks)
+        self._components |= {name for name, value in function.__globals__.items() if isinstance(value, Component)}
+        names = {name for code in blocks for name in code.co_names}
+        modules = [module for name in names if _is_users_module(module := sys.modules.get(name))]
+        for namespace in (function.__globals__, *map(vars, modules)):
+            for value in (namespace[name] for name in names & namespace.keys()):
+                self._globals.append(value)
+                inner = getattr(value, "__dict__", {}).get("__wrapped__", value)  # as of a component
+                if isinstance(inner, FunctionType) and is_users(inner.__code__.co_filename):
+                    self._add(inner)
+
+    @property
+    def reads_the_date(self) -> bool:
+        """Whether it asks `datetime` or `time` for the date. A timer, such as `time.time()`, does not count."""
+        used = [set(code.co_names) for code in self._code]
+        return any(names & _CLOCK or names >= {"time", "strftime"} for names in used)
+
+    def named_files(self) -> set[str]:
+        """The files that its texts name, from the working directory or from the folder of its source."""
+        constants = [*self._globals, *(constant for code in self._code for constant in code.co_consts)]
+        texts = {os.fspath(constant) for constant in constants if isinstance(constant, str | Path)}
+        texts |= {quoted for text in texts for quoted in text.split("'")[1::2]}  # as in SQL's read_csv('a.csv')
+        folders = {"", *(os.path.dirname(code.co_filename) for code in self._code)}
+        paths = (os.path.join(folder, text) for folder in folders for text in texts if "." in text)
+        return set(filter(os.path.isfile, paths))
+
+    def unwatchable_library(self, modules: Iterable[CodeType]) -> str | None:
+        """A library that it uses and that may read files unseen. `modules` are the user's files that were loaded."""
+        blocks = [*self._code, *(code for module in modules for code in _nested(module, self._components))]
+        names = [name for code in blocks for name in code.co_names]
+        names += [_module_name(value) for value in self._globals]
+        packages = {name.partition(".")[0] for name in names} & sys.modules.keys()
+        return next(filter(_reads_unseen, sorted(packages - _WATCHABLE - sys.stdlib_module_names)), None)
+
+
+def _nested(code: CodeType, skipped: Container[str] = ()) -> Iterator[CodeType]:
+    """A block of code and those inside it, except the functions whose names are `skipped`."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType) and constant.co_qualname not in skipped:
+            yield from _nested(constant)
+
+
+def _module_name(value: Any) -> str:
+    return value.__name__ if isinstance(value, ModuleType) else str(getattr(value, "__module__", ""))
+
+
+def _is_users_module(module: ModuleType | None) -> bool:
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return isinstance(file, str) and is_users(file)
+
+
+def _reads_unseen(package: str) -> bool:
+    """Whether a package has compiled code of its own, or is Keras, which reads through TensorFlow's."""
+    module = vars(sys.modules[package]) if isinstance(sys.modules[package], ModuleType) else {}
+    if _is_users_module(sys.modules[package]):
+        return False
+    if package == "keras" or f"_{package}" in sys.modules or str(module.get("__file__")).endswith(".so"):
+        return True
+    return any(any(Path(folder).rglob("*.so")) for folder in module.get("__path__", ()))
+
+
+def unheard_work(module_names: Iterable[str]) -> str | None:
+    """What a step has done unheard if it has loaded these modules, as words that follow "it"."""
+    for name in module_names:
+        is_driver = "apilevel" in getattr(sys.modules.get(name), "__dict__", ()) or name == "connectorx"
+        if is_driver and not name.startswith("sqlite3"):  # which, unlike the others, says when it connects
+            return "opens a database"
+        if ".popen_" in name and not name.endswith("_fork"):  # of multiprocessing or joblib. A fork is heard
+            return "starts another process"
+    return None
+
 
 _HEADRACE = os.path.dirname(headrace.__file__)
 _RUNNERS = tuple(os.path.join(_HEADRACE, name, "") for name in ("runtime", "local", "cli"))
@@ -65,7 +267,7 @@ class ReadWatcher:
         _active = self
         self._start = self._start or os.getcwd()
         try:
-            with access_hooks.reporting_to(self._hear):
+            with reporting_to(self._hear):
                 yield
         finally:
             _active = None
@@ -93,7 +295,7 @@ class ReadWatcher:
         for text in dict.fromkeys(texts):
             self._add_text(text, base or "")
         if component.is_stock and not self._functions:  # none of the user's code will run
-            access_hooks.stop_reporting()
+            stop_reporting()
 
     def _add_input(self, location: str) -> None:
         if os.path.exists(location):
@@ -111,7 +313,7 @@ class ReadWatcher:
             if (os.path.exists(path) or glob.has_magic(text)) and self._counts(path):
                 self._texts[path] = quick_stamp("all", path)
 
-    def _hear(self, access: access_hooks.Access, subject: Any, caller: FrameType) -> None:
+    def _hear(self, access: Access, subject: Any, caller: FrameType) -> None:
         """Take note of one access, if it was made for the user's code."""
         if access == "temporary":
             self._private.add(os.path.abspath(os.fsdecode(subject)))

@@ -1,9 +1,20 @@
-"""The record of a step and of a run, whether it ran on this machine or on a platform.
+"""The records of steps and runs.
+
+The record of a step and of a run, whether it ran on this machine or on a platform.
 
 The local history stores these records, a compiled step writes its own to a bucket, and each target's reader gives them.
+
+A run as a notebook shows it: its steps, its metrics and its reports.
+
+The records that compiled steps leave in a bucket: ROOT/headrace-runs/RUN/JOB.json, or JOB.TURN.json.
+
+A platform may keep neither a step's error nor its values, and none knows that a result came from the cache. The record
+of a step that was killed stays `running`, and a step that never started has none.
 """
 
+import json
 import secrets
+import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,12 +22,17 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from headrace.errors import HeadraceError
-from headrace.graph.masking import Masker
-from headrace.graph.references import Reference, follow
+from jinja2 import Environment
 
-if TYPE_CHECKING:  # it loads the stores, which a record does not need
+from headrace.errors import HeadraceError
+from headrace.graph.expressions import Reference, follow
+from headrace.graph.masking import Masker
+from headrace.storage.paths import BucketPath
+from headrace.storage.store import Entry, in_parallel
+
+if TYPE_CHECKING:
     from headrace.runtime.key_fields import KeyFields
+
 
 StepStatus = Literal["pending", "running", "ran", "cached", "skipped", "failed"]
 RunStatus = Literal["running", "succeeded", "failed", "interrupted"]
@@ -172,7 +188,6 @@ class RunRecord:
 
     def _repr_html_(self) -> str:
         """Render the run for a notebook."""
-        from headrace.runtime.notebook import run_as_html
 
         return run_as_html(self.as_json(), {name: step.summary for name, step in self.steps.items()})
 
@@ -186,3 +201,118 @@ def new_run(pipeline: str) -> RunRecord:
 
 def _not_empty(**parts: Any) -> dict[str, Any]:
     return {name: value for name, value in parts.items() if value}
+
+
+def run_as_html(run: dict[str, Any], summaries: dict[str, str]) -> str:
+    """Render a run, as its `as_json` gives it, with each step's summary."""
+    outputs = run["outputs"] or {name: each for step in run["steps"].values() for name, each in step["outputs"].items()}
+    metrics = outputs.get("metrics") if isinstance(outputs.get("metrics"), dict) else {}
+    pages = {name: Path(each) for name, each in outputs.items() if isinstance(each, str) and each.endswith(".html")}
+    reports = {name: path.read_text("utf-8", "replace") for name, path in pages.items() if path.is_file()}
+    template = Environment(autoescape=True).from_string(Path(__file__).with_name("notebook.html").read_text("utf-8"))
+    return template.render(run=run, summaries=summaries, metrics=metrics, reports=reports)
+
+
+VERSION = 1
+FOLDER = "headrace-runs"
+CACHED_LINE = "headrace: this step was served from the cache"  # the last line of such a step's log
+
+# Each status by the word that a record's file has for it.
+_STATUSES: dict[str, StepStatus] = {
+    "running": "running",
+    "succeeded": "ran",
+    "cached": "cached",
+    "skipped": "skipped",
+    "failed": "failed",
+}
+_STATES = {status: state for state, status in _STATUSES.items()}
+
+
+def now() -> str:
+    """Give the present time as a record holds it."""
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def records_folder(root: str) -> str:
+    """Give the prefix under which all runs' records lie. `root` is the profile's `records_root`."""
+    return f"{root.rstrip('/')}/{FOLDER}"
+
+
+def write_record(root: str, run: str, record: StepRecord) -> None:
+    """Upload a step's record, in the place of any earlier one for the same job and turn."""
+    remote = BucketPath.parse(f"{records_folder(root)}/{run}")
+    name = record.job if record.turn is None else f"{record.job}.{record.turn}"
+    with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
+        path = Path(scratch, "record.json")
+        path.write_text(json.dumps(_to_stored(record)))
+        remote.store.upload(path, f"{remote.prefix}{name}.json")
+
+
+def read_records(root: str, run: str) -> list[StepRecord]:
+    """Download a run's records, in the order in which its steps started.
+
+    `run` is what `$run.id` gives: on Argo the workflow's uid, and on SageMaker the execution's id.
+    """
+    remote = BucketPath.parse(f"{records_folder(root)}/{run}")
+    entries = [entry for entry in remote.store.list(remote.prefix) if entry.key.endswith(".json") and entry.size]
+    records = in_parallel(lambda entry: _read(remote, entry), entries, "reading the steps' records")
+    return sorted(records, key=lambda record: (record.started, record.job, record.turn or 0))
+
+
+def _read(remote: BucketPath, entry: Entry) -> StepRecord:
+    try:
+        content = remote.store.read(entry, 0, entry.size)
+    except HeadraceError:
+        newer = remote.store.stat(entry.key)  # the step may have ended since the listing
+        if newer is None or newer == entry:
+            raise
+        content = remote.store.read(newer, 0, newer.size)
+    uri = f"{remote.scheme}://{remote.bucket}/{entry.key}"
+    try:
+        stored = json.loads(content)
+        if stored["version"] > VERSION:
+            raise HeadraceError(f"{uri} was written by a newer Headrace. Upgrade this one to read it.")
+        return _from_stored(stored)
+    except (ValueError, KeyError, TypeError):
+        raise HeadraceError(f"{uri} is not a step's record.") from None
+
+
+def _to_stored(record: StepRecord) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "step": record.name,
+        "job": record.job,
+        "turn": record.turn,
+        "state": _STATES[record.status],
+        "error": record.error or "",
+        "summary": record.reason if record.status == "skipped" else record.summary,
+        "warnings": record.warnings,
+        "attempts": record.attempts,
+        "started": record.started,
+        "ended": record.ended,
+        "values": record.values,
+        "artifacts": {name: record.outputs[name] for name in record.artifacts},
+    }
+
+
+def _from_stored(stored: dict[str, Any]) -> StepRecord:
+    """Read a record's file. A key that is absent has its default, and an unknown one is ignored."""
+    artifacts = stored.get("artifacts", {})
+    record = StepRecord(
+        stored["step"],
+        _STATUSES[stored.get("state", "running")],
+        outputs=stored.get("values", {}) | artifacts,
+        artifacts=list(artifacts),
+        error=stored.get("error") or None,
+        warnings=stored.get("warnings", []),
+        attempts=stored.get("attempts", 0),
+        job=stored["job"],
+        turn=stored.get("turn"),
+        started=stored.get("started", ""),
+        ended=stored.get("ended", ""),
+    )
+    if record.status == "skipped":
+        record.reason = stored.get("summary", "")
+    else:
+        record.summary = stored.get("summary", "")
+    return record

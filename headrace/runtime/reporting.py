@@ -12,12 +12,11 @@ from typing import Any, BinaryIO
 from headrace import events
 from headrace.graph.component import Component
 from headrace.graph.model import turn_name
-from headrace.runtime.bucket_records import now, write_record
 from headrace.runtime.error_text import explain, masked
 from headrace.runtime.plan import SOURCE, Plan
-from headrace.runtime.records import StepRecord
+from headrace.runtime.records import StepRecord, now, write_record
 from headrace.runtime.step import artifact_outputs
-from headrace.runtime.tracking_environment import remember_platform_server
+from headrace.runtime.tracking import remember_platform_server
 from headrace.runtime.workers import Team
 
 _message_files: list[BinaryIO] = []  # one for each listener. A fork shares them

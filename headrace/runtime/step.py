@@ -16,7 +16,7 @@ from headrace.graph.command import Command
 from headrace.graph.component import SINGLE_OUTPUT, Component
 from headrace.graph.values import ValueType
 from headrace.runtime.commands import MAX_VALUE_BYTES, run_command
-from headrace.runtime.messages import write_shapes
+from headrace.runtime.contract import write_shapes
 from headrace.runtime.read_watcher import announce_call
 from headrace.runtime.run_context import RUN_VARIABLE, Context, within
 from headrace.runtime.workers import Team

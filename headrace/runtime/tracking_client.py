@@ -13,8 +13,7 @@ from shutil import copyfile
 from typing import Any
 from urllib.parse import urlsplit
 
-from headrace.runtime.tracking import FAILED_TAG
-from headrace.runtime.tracking_environment import is_workspace
+from headrace.runtime.tracking import FAILED_TAG, is_workspace
 
 _IDENTITY_TAG = "headrace.identity"
 _CHOSEN_TAG = "headrace.chosen"

@@ -16,11 +16,10 @@ from headrace import events
 from headrace.errors import HeadraceError, count, shorten, suggest
 from headrace.kinds.kind import Predictor, joined
 from headrace.kinds.symptoms import recent_rows
-from headrace.serving.batching import MOST_CHARACTERS, FromThread
 from headrace.serving.calls import Call, Refused, json_reply, parsing_cost, too_many_examples, wants_future
 from headrace.serving.limits import SMALL_BODY, Body, Budget, Limits, Uploads
 from headrace.serving.metrics import Metrics
-from headrace.serving.versions import Served
+from headrace.serving.versions import MOST_CHARACTERS, FromThread, Served
 from headrace.tasks.outcome import Outputs
 
 # A protocol's way to read a request, from its body, its headers and its query.

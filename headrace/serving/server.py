@@ -21,8 +21,7 @@ from headrace import __version__, events
 from headrace.errors import HeadraceError, shorten
 from headrace.serving import open_inference, sagemaker, tf_serving
 from headrace.serving.calls import Refused, json_reply
-from headrace.serving.connections import Connection, Connections
-from headrace.serving.limits import Limits
+from headrace.serving.limits import Connection, Connections, Limits
 from headrace.serving.metrics import Metrics
 from headrace.serving.predictions import Predictions, ReadCall, collect_or_print, error_reply
 from headrace.serving.versions import Served, Versions

@@ -10,12 +10,10 @@ from dataclasses import dataclass
 
 from headrace import events
 from headrace.errors import HeadraceError
-from headrace.runtime.bucket_records import records_folder
-from headrace.runtime.records import RunRecord
-from headrace.smoke.report import Scope
+from headrace.runtime.records import RunRecord, records_folder
+from headrace.smoke.results import Scope
 from headrace.storage.paths import BucketPath, has_store
-from headrace.storage.store import NotFound
-from headrace.storage.transfers import in_parallel
+from headrace.storage.store import NotFound, in_parallel
 from headrace.targets.checkup import opened_as_by_steps
 from headrace.targets.client import MANUAL_SUFFIX, Client, Started, explaining
 

@@ -11,8 +11,7 @@ from azure.core import MatchConditions, exceptions
 from azure.storage.blob import BlobServiceClient, ExponentialRetry
 
 from headrace.errors import HeadraceError, shorten
-from headrace.storage.store import Entry, NotFound, without_secrets
-from headrace.storage.transfers import ATTEMPTS, TIMEOUT_SECONDS
+from headrace.storage.store import ATTEMPTS, TIMEOUT_SECONDS, Entry, NotFound, without_secrets
 
 # Or Python would print the SDK's warnings on each retry, which may quote a signed URL.
 logging.getLogger("azure").addHandler(logging.NullHandler())

@@ -13,8 +13,7 @@ from pathlib import Path, PurePosixPath
 from headrace.errors import HeadraceError
 from headrace.storage.files import Listing, list_remote
 from headrace.storage.paths import BucketPath, as_path
-from headrace.storage.store import Entry
-from headrace.storage.transfers import in_parallel
+from headrace.storage.store import Entry, in_parallel
 
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz")
 _MOST_MEMBERS = 1_000_000  # of an archive

@@ -15,8 +15,7 @@ from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from headrace.errors import HeadraceError, shorten
-from headrace.storage.store import Entry, NotFound, without_secrets
-from headrace.storage.transfers import TIMEOUT_SECONDS, TransientError, retried
+from headrace.storage.store import TIMEOUT_SECONDS, Entry, NotFound, TransientError, retried, without_secrets
 
 _CHUNK_BYTES = 16 << 20  # of an upload. The client's own, of 100 MB, is held in memory by each thread
 _TIMEOUT = (10, TIMEOUT_SECONDS)

@@ -25,8 +25,7 @@ from typing import IO, BinaryIO
 
 from headrace import plugins
 from headrace.errors import HeadraceError
-from headrace.storage.store import Entry, Store
-from headrace.storage.transfers import in_parallel
+from headrace.storage.store import Entry, Store, in_parallel
 
 _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/]*)/?(.*)", re.DOTALL)
 _USER_AND_PASSWORD = re.compile(r"[^:]+://[^/:]+:[^@]+@")

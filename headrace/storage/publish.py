@@ -25,8 +25,7 @@ from headrace.storage.files import Replacement
 from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.storage.manifest import EMPTY, INCOMPLETE, MANIFEST, MANIFEST_COPY, SCRATCH, own_files
 from headrace.storage.paths import BucketPath, is_remote, write_file
-from headrace.storage.store import NotFound
-from headrace.storage.transfers import in_parallel
+from headrace.storage.store import NotFound, in_parallel
 
 _SPARE_COPIES = f"{SCRATCH}/replacing/"
 # Arguments of Linux's renameat2.

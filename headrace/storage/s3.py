@@ -12,8 +12,19 @@ from botocore import exceptions
 from botocore.config import Config
 
 from headrace.errors import HeadraceError, shorten
-from headrace.storage.store import S3_ENCRYPTION, S3_KMS_KEY, S3_REQUESTER_PAYS, Entry, NotFound, without_secrets
-from headrace.storage.transfers import ATTEMPTS, THREADS, TIMEOUT_SECONDS, TransientError, retried
+from headrace.storage.store import (
+    ATTEMPTS,
+    S3_ENCRYPTION,
+    S3_KMS_KEY,
+    S3_REQUESTER_PAYS,
+    THREADS,
+    TIMEOUT_SECONDS,
+    Entry,
+    NotFound,
+    TransientError,
+    retried,
+    without_secrets,
+)
 
 _ABSENT = {"NoSuchBucket", "NoSuchKey"}
 _REFUSED = {"403", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}

@@ -5,8 +5,8 @@ from typing import Any, Generic
 
 from headrace import plugins
 from headrace.graph.artifacts import Artifact
+from headrace.graph.expressions import Reference
 from headrace.graph.model import Step
-from headrace.graph.references import Reference
 from headrace.runtime.contract import Contract
 from headrace.targets.profile import P
 

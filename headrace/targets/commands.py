@@ -1,35 +1,121 @@
-"""A command whose image has no Headrace, as a container that a platform starts directly.
+"""Commands on a platform.
+
+Starting a command through `sh`, where a platform would refuse or change one of its arguments.
+
+The command is written as a shell script that ends in `exec`. The shell is thus replaced by the program, which has its
+own arguments, signals and exit code. The paths that the platform fills in are the script's arguments.
+
+A command whose image has no Headrace, as a container that a platform starts directly.
 
 What the step runtime would do around it is done by small steps before and after, and only where it is needed.
 """
 
+import json
+import re
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from headrace.containers.engine import is_own_image
+from headrace.containers import is_own_image
 from headrace.errors import HeadraceError
 from headrace.graph.artifacts import Artifact, Model
 from headrace.graph.binding import Binding
 from headrace.graph.command import FILES, RUN_ID, TASK_ID, VALUES, Command, Declared, Slot, Word, make_port
 from headrace.graph.component import Port
+from headrace.graph.expressions import Reference, follow, references_in
 from headrace.graph.model import Graph, Step, turn_name
 from headrace.graph.nesting import rewritten
-from headrace.graph.references import Reference, follow, references_in
 from headrace.graph.values import ValueType
-from headrace.runtime.command_files import travelling
+from headrace.runtime.bundles import travelling
 from headrace.runtime.command_helpers import ALL_VALUES, FOLDER, SCRIPT, TURN, CommandInputs, CommandValues, text_name
 from headrace.runtime.commands import slot_text
-from headrace.runtime.wire import hazard
+from headrace.runtime.flags import hazard
 from headrace.targets.capabilities import Capabilities
 from headrace.targets.profile import Profile
 from headrace.targets.program import Unsupported, identifier
-from headrace.targets.shell_commands import (
-    LONGEST_ARGUMENT,
-    fits_as_command,
-    inline_command,
-    script_command,
-    shell_script,
-)
+
+LONGEST_ARGUMENT = 128 * 1024 - 1  # in bytes, on Linux
+# Azure ML's shell and Kubeflow's driver each get a whole command as one argument, with flags of their own around it.
+LONGEST_COMMAND = 125_000
+_UNPRINTABLE = r"[\x00-\x1f\x7f\x85\u2028\u2029]"
+_CHARACTER = re.compile(r"\\0[0-7]{3}|\\.|.")  # of an escaped script
+_SHORT_ESCAPES = {"\\": r"\\", "\n": r"\n", "\t": r"\t"}
+
+
+def shell_script(words: Sequence[Word], text_files: Mapping[str, Word]) -> tuple[str, list[Slot]]:
+    """A script that starts the command, and the paths that it takes as its arguments.
+
+    `text_files` has the file of each slot that is a computed text, by the slot's name.
+    """
+    paths: list[Slot] = []
+
+    def quoted(part: str | Slot) -> str:
+        if isinstance(part, str):
+            return shlex.quote(part)
+        if part.name in text_files:
+            return f'"${{{part.name}%.}}"'
+        if part not in paths:
+            paths.append(part)
+        return f'"${{{paths.index(part) + 1}}}"'
+
+    def written(word: Word) -> str:
+        return "".join(map(quoted, word))
+
+    # Without the dot after it, a text would lose the line breaks at its end.
+    lines = [f"{name}=$(cat {written(file)} && echo .) || exit" for name, file in text_files.items()]
+    lines.append(" ".join(["exec", *map(written, words)]))
+    return "\n".join(lines), paths
+
+
+def inline_command(script: str, paths: Sequence[Slot], target: Capabilities[Any]) -> list[Word]:
+    """A command that carries the script in its last arguments, escaped for `printf %b`."""
+    start = ["sh", "-c", f'eval "$(shift {len(paths)}; printf %b "$@")"', "sh"]
+    pieces = _pieces(_escaped(script, target), target.longest_argument or LONGEST_ARGUMENT)
+    parts: list[str | Slot] = [*start, *paths, *pieces]
+    return [(part,) for part in parts]
+
+
+def script_command(file: Word, paths: Sequence[Slot]) -> list[Word]:
+    """A command that finds the script in a file."""
+    return [("sh",), file, *((path,) for path in paths)]
+
+
+def fits_as_command(words: Sequence[Word], target: Capabilities[Any]) -> bool:
+    """Whether the platform takes a command of so many words, and so long."""
+    if target.most_arguments:
+        return len(words) <= target.most_arguments
+    texts = [part for word in words for part in word if isinstance(part, str)]
+    # A platform quotes them once more: as JSON, in which Go writes <, > and & in six characters, or for its shell.
+    as_json = re.sub("[<>&]", "x" * 6, json.dumps(texts))
+    return max(len(as_json), len(shlex.join(texts).encode())) <= LONGEST_COMMAND
+
+
+def _escaped(script: str, target: Capabilities[Any]) -> str:
+    """The script on one line, and without anything that the platform would replace."""
+    patterns = [r"\\", _UNPRINTABLE]
+    if target.contract.rewrites:
+        patterns.append(f"(?={target.contract.rewrites.pattern}).")
+    return re.sub("|".join(patterns), lambda match: _escape(match[0]), script)
+
+
+def _escape(character: str) -> str:
+    return _SHORT_ESCAPES.get(character) or "".join(f"\\0{byte:03o}" for byte in character.encode())
+
+
+def _pieces(escaped: str, most_bytes: int) -> list[str]:
+    """Cut an escaped script into arguments, but never inside an escape."""
+    pieces: list[list[str]] = [[]]
+    size = 0
+    for character in _CHARACTER.findall(escaped):
+        length = len(character.encode())
+        if size + length > most_bytes:
+            pieces.append([])
+            size = 0
+        pieces[-1].append(character)
+        size += length
+    return ["".join(piece) for piece in pieces]
+
 
 MOST_FILE_BYTES = 100_000  # packed; Linux takes 128 KB in one argument
 _MOST_COPIES = 50

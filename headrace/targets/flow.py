@@ -10,9 +10,8 @@ from itertools import chain
 from typing import Any
 
 from headrace.graph.catalog import installed_name
-from headrace.graph.conditions import Condition
+from headrace.graph.expressions import Condition, Reference, references_in
 from headrace.graph.model import Graph, Step
-from headrace.graph.references import Reference, references_in
 from headrace.graph.values import ValueType
 from headrace.runtime.flow import gather, holds, positions
 from headrace.targets.capabilities import Capabilities

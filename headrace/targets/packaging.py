@@ -10,13 +10,12 @@ from typing import Any
 import yaml
 
 from headrace import __version__, events
-from headrace.containers.engine import STOCK_IMAGES, image_name, is_own_image
+from headrace.containers import STOCK_IMAGES, image_name, is_own_image
 from headrace.errors import HeadraceError, listing
 from headrace.graph.catalog import installed_name
 from headrace.graph.command import Command
 from headrace.graph.model import Step
-from headrace.runtime.bundles import bundle, outside_imports, own_files
-from headrace.runtime.command_files import local_files, travelling
+from headrace.runtime.bundles import bundle, local_files, outside_imports, own_files, travelling
 from headrace.runtime.command_helpers import CommandInputs, CommandValues, compressed_if_long
 from headrace.targets.capabilities import capabilities_of
 from headrace.targets.commands import MOST_FILE_BYTES
@@ -108,7 +107,7 @@ def pack_command(step: Step, profile: Profile) -> tuple[dict[str, Any], str]:
 
 
 def _warn_of_missing_packages(step: Step, file: Path) -> None:
-    held = yaml.safe_load(files("headrace.containers").joinpath("modules.yaml").read_text())
+    held = yaml.safe_load(files("headrace.targets").joinpath("image_modules.yaml").read_text())
     flavor = stock_flavor(step)
     has = {*sys.stdlib_module_names, *held["base"], *(held["tensorflow"] if flavor != "base" else ())}
     missing = sorted(outside_imports(file, step.component.function.__name__) - has)

@@ -9,13 +9,13 @@ from headrace.errors import HeadraceError
 from headrace.graph.binding import Binding
 from headrace.graph.component import Port
 from headrace.graph.database_urls import database_file
+from headrace.graph.expressions import Reference, Template, follow, references_in, substitute
 from headrace.graph.model import Step
-from headrace.graph.references import Reference, Template, follow, references_in, substitute
 from headrace.graph.values import ANY, OPTIONAL_TEXT, ValueType
 from headrace.storage.paths import BucketPath, is_remote
+from headrace.targets.arguments import scheduled_values
 from headrace.targets.capabilities import capabilities_of
 from headrace.targets.packaging import BUILD_HINT, has_own_image
-from headrace.targets.parameters import scheduled_values
 from headrace.targets.profile import Profile
 from headrace.targets.program import Job, OutsideLocation, Unsupported
 from headrace.usercode import split_reference

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from headrace.graph.model import FAILURE_FACTS, Graph, Step
 from headrace.graph.spec import split_secret
-from headrace.runtime.bucket_records import records_folder
 from headrace.runtime.command_helpers import CommandInputs, CommandValues
 from headrace.runtime.flow import gather, holds, positions
 from headrace.runtime.key_fields import digest
-from headrace.runtime.tracking_environment import USER_PREFIX
+from headrace.runtime.records import records_folder
+from headrace.runtime.tracking import USER_PREFIX
 from headrace.storage.paths import schemes
 from headrace.targets.arguments import ArgumentBuilder
 from headrace.targets.commands import needs_headrace

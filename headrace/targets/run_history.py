@@ -4,7 +4,7 @@ from itertools import islice
 
 from headrace.errors import UsageError, listing, suggest
 from headrace.runtime.records import RunRecord
-from headrace.storage.transfers import in_parallel
+from headrace.storage.store import in_parallel
 from headrace.targets.client import explaining
 from headrace.targets.profile import Profile
 from headrace.targets.target import connected

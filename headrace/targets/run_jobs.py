@@ -1,20 +1,128 @@
-"""The containers of a remote run: what the platform says of each, completed by its record and its log."""
+"""Reading a remote run.
+
+Bringing a remote step's artifacts here, as the step wrote them.
+
+The containers of a remote run: what the platform says of each, completed by its record and its log.
+
+From a remote run's jobs to the steps of the user's pipeline: lowering, read backwards.
+"""
 
 import json
+import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
-from headrace.runtime.bucket_records import CACHED_LINE, read_records
-from headrace.runtime.plan import PLAN
-from headrace.runtime.records import RunRecord, StepRecord
-from headrace.storage.transfers import in_parallel
+from headrace.errors import HeadraceError, count, listing, shorten
+from headrace.graph.model import collect_turns, turn_name
+from headrace.runtime.command_helpers import ALL_VALUES
+from headrace.runtime.plan import ONE_FILE, PLAN
+from headrace.runtime.records import CACHED_LINE, Download, RunRecord, StepRecord, read_records
+from headrace.storage.files import FOLDER_MARK
+from headrace.storage.manifest import EMPTY, INCOMPLETE
+from headrace.storage.paths import BucketPath
+from headrace.storage.store import Entry, Store, in_parallel
 from headrace.targets.client import explained
-from headrace.targets.run_files import from_bucket, store_of
-from headrace.targets.runs import seconds_between
+from headrace.targets.runs import Names, seconds_between
+
+_PART_BYTES = 8 << 20
+_opening = threading.Lock()
+
+
+def inside(folder: Path, name: str) -> Path:
+    """Give the path in a folder for a file that the platform names, and refuse a name that would lead out of it."""
+    if {"", ".", ".."} & set(name.split("/")) or "\0" in name:
+        raise HeadraceError(f"the platform names a file '{shorten(name)}', which would not lie in the output's folder.")
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def as_written(path: Path) -> Path:
+    """Remove the marks by which a file or an empty folder crosses a platform, and return the artifact's path."""
+    if not path.is_dir():
+        return path
+    if (path / INCOMPLETE).exists():
+        raise HeadraceError("it was not written whole, or is still being written.")
+    (path / EMPTY).unlink(missing_ok=True)
+    if (path / ONE_FILE).is_file():
+        (path / ONE_FILE).unlink()
+        held = os.listdir(path)
+        if len(held) == 1:
+            return path / held[0]
+    return path
+
+
+def store_of(uri: str) -> Store:
+    """Open a URI's store once, however many threads ask at the same moment, since each client takes long to make."""
+    with _opening:
+        return BucketPath.parse(uri).store
+
+
+def from_bucket(uri: str, extension: str = "") -> Download:
+    """Make the function that downloads the artifact at a URI. A lone file gets the `extension`."""
+    return lambda folder: from_store(lambda: store_of(uri), BucketPath.parse(uri).key, extension)(folder)
+
+
+def from_store(open_store: Callable[[], Store], key: str, extension: str = "") -> Download:
+    """Make the function that downloads all that lies under a key, or one object, which gets the `extension`."""
+
+    def download(folder: Path) -> Path:
+        store = open_store()
+        prefix = key.rstrip("/") + "/"
+        entries = {
+            each.key.removeprefix(prefix): each
+            for each in store.list(prefix)
+            if not each.key.endswith(("/", FOLDER_MARK))
+        }
+        if entries:
+            _copy(store, {inside(folder / "output", name): entry for name, entry in entries.items()})
+            return as_written(folder / "output")
+        entry = store.stat(key.rstrip("/"))
+        if not entry:
+            raise HeadraceError("nothing is stored there any more.")
+        path = folder / f"output{extension}"
+        _copy(store, {path: entry})
+        return path
+
+    return download
+
+
+def read_object(store: Store, key: str) -> bytes:
+    """Read the whole of one object."""
+    entry = store.stat(key)
+    if not entry:
+        raise HeadraceError(f"{key} is not in the bucket.")
+    return store.read(entry, 0, entry.size) if entry.size else b""
+
+
+def as_values(content: bytes) -> dict[str, Any]:
+    """Read the content of the file in which a step left its values."""
+    try:
+        return dict(json.loads(content))
+    except (ValueError, TypeError):
+        raise HeadraceError("the file of its values is not a JSON object.") from None
+
+
+def _copy(store: Store, entries: dict[Path, Entry]) -> None:
+    def copy(part: tuple[Path, int]) -> None:
+        path, start = part
+        content = store.read(entries[path], start, min(_PART_BYTES, entries[path].size - start))
+        with path.open("r+b") as file:
+            file.seek(start)
+            file.write(content)
+
+    for path in entries:
+        path.write_bytes(b"")
+    parts = [(path, start) for path, entry in entries.items() for start in range(0, entry.size, _PART_BYTES)]
+    in_parallel(copy, parts, "downloading")
+
 
 WHEN_IS_FALSE = "its `when` is false"
 _RETRY = re.compile(r"attempt \d+ of \d+ failed, trying again: ")
@@ -192,3 +300,150 @@ def _apply_log(job: JobRun, lines: list[str]) -> None:
     errors = re.findall(r"(?m)(?:^error: .*\n)+", "\n".join(lines) + "\n")
     if job.ended_by_itself and errors:
         job.error = re.sub(r"(?m)^error: ", "", errors[-1]).strip()
+
+
+EXIT = "on_exit"
+_HELPER = re.compile(r"(.+?)\.(when(?:-too)*|for_each|inputs|values|[^.]+\.gather)")
+_HELPING = {"for_each": "counting its items", "inputs": "preparing its inputs", "values": "reading its values"}
+_DONE = ("ran", "cached")
+
+
+def add_steps(run: RunRecord, specs: list[JobSpec], jobs: list[JobRun], names: Names) -> None:
+    """Fill a run's `steps` from its jobs. The run's own `error` stays only where no step has one."""
+    order = {step: position for position, step in enumerate(names.steps.values())}
+    layout = _StepOrder(sorted(specs, key=lambda spec: order.get(spec.step, len(order))))
+    turns_by_step: dict[str, dict[int | None, StepRecord]] = defaultdict(dict)
+    for job in jobs:
+        record_fields = {field.name: getattr(job, field.name) for field in fields(StepRecord)}
+        turns_by_step[layout.step_of[job.name]][job.turn] = StepRecord(**record_fields)
+    for helper, (owner, role) in layout.helpers.items():
+        for turn, record in turns_by_step[helper].items():
+            _fold_helper(record, role, turns_by_step[owner], turn)
+
+    for name in layout.order:
+        whole = turns_by_step[name].get(None)
+        numbered = {turn: record for turn, record in turns_by_step[name].items() if turn is not None}
+        turns = [replace(numbered[turn], name=turn_name(name, turn)) for turn in sorted(numbered)]
+        if turns and all(turn.status == "skipped" for turn in turns):  # a platform may skip each item by itself
+            whole = turns[0]
+            turns = []
+        run.steps[name] = _collect(name, turns, whole) if turns else _explained(name, whole, layout, run)
+        run.steps |= {turn.name: turn for turn in turns}
+    _collect_copies(run)
+
+    owners = {helper: owner for helper, (owner, _) in layout.helpers.items()}
+    run.sources = {name: [owners.get(source, source), *rest] for name, (source, *rest) in run.sources.items()}
+    if run.status == "succeeded" or (run.status == "failed" and any(step.error for step in run.steps.values())):
+        run.error = None
+
+
+class _StepOrder:
+    """The user's steps, each after those it needs, and the helpers that the compiler put around them."""
+
+    def __init__(self, specs: list[JobSpec]) -> None:
+        self.step_of = {spec.name: spec.step for spec in specs}
+        self._needs = {spec.step: [self.step_of[need] for need in spec.needs if need in self.step_of] for spec in specs}
+        self.helpers = {name: found for name in self._needs if (found := _helped(name, self._needs))}
+        self.order: list[str] = []
+        for name in sorted(self._needs, key=lambda each: each == EXIT):
+            self._place(name)
+
+    def needs(self, name: str) -> list[str]:
+        """Through any helpers. `on_exit` runs whatever became of the others."""
+        direct = [] if name == EXIT else self._needs[name]
+        return [each for need in direct for each in (self.needs(need) if need in self.helpers else [need])]
+
+    def _place(self, name: str) -> None:
+        if name not in self.order and name not in self.helpers:
+            for need in self.needs(name):
+                self._place(need)
+            self.order.append(name)
+
+
+def _helped(name: str, steps: Collection[str]) -> tuple[str, str] | None:
+    """Give the step that a helper was added for and the helper's role, or None if the name is no helper's.
+
+    A nested pipeline's step has a dot in its name too, but what comes before that dot is no step.
+    """
+    found = _HELPER.fullmatch(name)
+    if not found:
+        return None
+    owner, role = found.groups()
+    if role == "for_each" and owner not in steps:  # a nested pipeline's loop
+        inner = (each for each in steps if each.startswith(f"{owner}.") and not _HELPER.fullmatch(each))
+        owner = next(inner, owner)
+    return (owner, role) if owner in steps else None
+
+
+def _fold_helper(helper: StepRecord, role: str, turns: dict[int | None, StepRecord], turn: int | None) -> None:
+    owner = turns.get(turn)
+    if helper.status == "failed" and helper.error:
+        doing = _HELPING.get(role, "deciding its `when`" if role.startswith("when") else "gathering its outputs")
+        turns[turn] = replace(helper, error=f"{doing} failed: {helper.error}")
+    elif helper.status == "pending" and not owner:
+        turns[turn] = helper
+    elif role == "values" and helper.status in _DONE and owner:
+        owner.outputs = {name: value for name, value in owner.outputs.items() if name != ALL_VALUES} | helper.outputs
+
+
+def _explained(name: str, step: StepRecord | None, layout: _StepOrder, run: RunRecord) -> StepRecord:
+    """A step that did not start, or was skipped, with the reason that a local run would give."""
+    if step and step.status != "skipped":
+        return replace(step, name=name)
+    needs = [run.steps[need] for need in layout.needs(name)]
+    log = step.log if step else None
+    lost = next((need for need in needs if need.status in ("failed", "skipped")), None)
+    if lost:
+        cause = "failed" if lost.status == "failed" else "was skipped"
+        return StepRecord(name, "skipped", f"{lost.name} {cause}", log=log)
+    if step and step.reason:
+        return StepRecord(name, "skipped", step.reason, log=log)
+    if run.status != "running":
+        return StepRecord(name, "skipped", "the run ended before it started")
+    awaited = dict.fromkeys(need.name for need in needs if need.status not in _DONE)
+    return StepRecord(name, "pending", f"it waits for {listing(awaited)}" if awaited else "")
+
+
+def _collect(name: str, turns: list[StepRecord], loop: StepRecord | None) -> StepRecord:
+    """Sum up a repeated step's turns. `loop` is what the platform says of them all, which it may not have started."""
+    step = StepRecord(name, "ran", log=loop.log if loop else None)
+    step.seconds = sum(turn.seconds for turn in turns) or (loop.seconds if loop else 0.0)
+    statuses = {turn.status for turn in turns}
+    if statuses & {"pending", "running"} or (loop and loop.status in ("pending", "running")):
+        step.status = "running"
+    elif failed := [turn.name for turn in turns if turn.status == "failed"]:
+        step.status = "failed"
+        step.error = f"{listing(failed)} failed."
+    elif loop and loop.status == "failed":
+        step.status = "failed"
+        step.error = loop.error or "not all of its items ran."
+    elif "skipped" in statuses or turns[-1].name != turn_name(name, len(turns) - 1):
+        step.status = "skipped"
+        step.reason = "not all of its items ran"
+    else:
+        shared = [output for output in turns[0].outputs if all(output in turn.outputs for turn in turns)]
+        step.outputs = collect_turns([turn.outputs for turn in turns], shared)
+        step.status = "cached" if statuses == {"cached"} else "ran"
+        step.summary = count(len(turns), "item")
+    return step
+
+
+def _collect_copies(run: RunRecord) -> None:
+    """Add the step for each loop that the compiler wrote out, and that therefore has only its turns as jobs."""
+    copies: dict[str, dict[int, StepRecord]] = defaultdict(dict)
+    for name, step in run.steps.items():
+        found = re.fullmatch(r"(.+)\[(\d+)\]", name)
+        if found and found[1] not in run.steps:
+            copies[found[1]][int(found[2])] = step
+    steps: dict[str, StepRecord] = {}
+    for name, step in run.steps.items():
+        loop = name.rpartition("[")[0]
+        if loop not in copies:
+            steps[name] = step
+        elif loop not in steps:
+            turns = [copies[loop][turn] for turn in sorted(copies[loop])]
+            if all(turn.status == "skipped" for turn in turns):
+                steps[loop] = replace(turns[0], name=loop)
+            else:
+                steps |= {each.name: each for each in (_collect(loop, turns, None), *turns)}
+    run.steps = steps

@@ -1,10 +1,21 @@
-"""The protocol for reading a platform's runs, and the times that platforms give."""
+"""The runs of a platform.
 
+The protocol for reading a platform's runs, and the times that platforms give.
+
+What a pipeline calls things, where a platform's definition does not say. A client stores it with that definition.
+"""
+
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime
+from typing import Any
 
+from headrace.graph.values import ValueType, as_text
+from headrace.runtime.flags import PREFIX, restore
 from headrace.runtime.records import RunRecord, StepRecord
+from headrace.targets.program import Program, identifier
 
 RemoteRun = RunRecord
 """A run on a platform, which a reader makes as `RemoteRun(id, pipeline, status, started)`. It is the class `RunRecord`.
@@ -64,3 +75,75 @@ def seconds_between(start: str | datetime | None, end: str | datetime | None) ->
     """Give the seconds from a start to an end, or up to now if there is no end yet."""
     began = as_time(start)
     return max(0.0, ((as_time(end) or datetime.now(UTC)) - began).total_seconds()) if began else 0.0
+
+
+KEY = "headrace-names"
+MARK = "Headrace's names: "
+
+
+@dataclass
+class Names:
+    """The pipeline's own names. They are empty for a pipeline that reached the platform in another way.
+
+    An owner is a step, or `params`.
+    """
+
+    pipeline: str = ""
+    outputs: dict[str, list[Any]] = field(default_factory=dict)  # as a run's `sources`
+    steps: dict[str, str] = field(default_factory=dict)  # by job, in the pipeline's order
+    ports: dict[str, dict[str, str]] = field(default_factory=dict)  # by owner, and by the platform's spelling
+    texts: dict[str, list[str]] = field(default_factory=dict)  # by owner: values that are text even if they read as 12
+
+    @classmethod
+    def of(cls, program: Program[Any]) -> "Names":
+        """Collect a program's names."""
+        names = cls(program.graph.name)
+        names.outputs = {name: [each.source, each.field, *each.keys] for name, each in program.graph.outputs.items()}
+        names.steps = {job.name: name for name, job in program.jobs.items()}
+        owners = {"params": {each.name: each.port for each in program.parameters.values()}}
+        for name, job in program.jobs.items():
+            owners[name] = {identifier(port.name): port for port in job.step.component.outputs.values()}
+        for owner, ports in owners.items():
+            for spelling, port in ports.items():
+                if spelling != port.name:
+                    names.ports.setdefault(owner, {})[spelling] = port.name
+                if isinstance(port.type, ValueType) and port.type.families == ["str"]:
+                    names.texts.setdefault(owner, []).append(port.name)
+        return names
+
+    def dump(self, limit: int) -> str:
+        """Write the names in at most `limit` characters. The least needed give way, so that a run still starts."""
+        content = {name: value for name, value in asdict(self).items() if value}
+        while len(text := MARK + json.dumps(content, separators=(",", ":"))) > limit:
+            content.popitem()
+        return text
+
+    @classmethod
+    def load(cls, text: str | None) -> "Names":
+        """Find the names in a text that holds what `dump` wrote. Any other text gives empty names."""
+        try:
+            content = json.loads((text or "").partition(MARK)[2])
+            return cls(**{each.name: content[each.name] for each in fields(cls) if each.name in content})
+        except (ValueError, TypeError):
+            return cls()
+
+    def port(self, owner: str, spelling: str) -> str:
+        """Give the pipeline's name for a parameter or an output, from the platform's spelling."""
+        return self.ports.get(owner, {}).get(spelling, spelling)
+
+    def values(self, owner: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Give parameters or outputs that the platform holds their own names and types back."""
+        named = {self.port(owner, name): value for name, value in given.items() if not name.startswith("headrace_")}
+        return {name: _value(value, name in self.texts.get(owner, ())) for name, value in named.items()}
+
+
+def _value(sent: Any, is_text: bool) -> Any:
+    if not isinstance(sent, str) or sent.startswith(PREFIX):
+        return restore(sent)
+    if is_text and sent != "null":  # that text travels encoded
+        return sent
+    try:
+        value = json.loads(sent, parse_constant=str)
+    except ValueError:
+        return sent
+    return restore(value) if isinstance(value, list | dict) or as_text(value) == sent else sent  # 1.10 is not 1.1

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from headrace.errors import UsageError
+from headrace.targets.commands import LONGEST_COMMAND
 from headrace.targets.packaging import BUILD_HINT
 from headrace.targets.program import Job, Program, Unsupported
-from headrace.targets.shell_commands import LONGEST_COMMAND
 
 
 def check_step_sizes(program: Program) -> None:

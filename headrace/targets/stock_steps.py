@@ -3,9 +3,9 @@
 from typing import Any
 
 from headrace import events
+from headrace.graph.expressions import Reference, Template
 from headrace.graph.model import Step
-from headrace.graph.references import Reference, Template
-from headrace.runtime.wire import decode
+from headrace.runtime.flags import decode
 from headrace.targets.packaging import BUILD_HINT, has_own_image
 from headrace.targets.program import Parameter, Program
 

@@ -17,9 +17,8 @@ import numpy as np
 
 from headrace import events, migrations
 from headrace.errors import HeadraceError, Stopped
-from headrace.training.loss_scale import LossScale
-from headrace.training.schedule import Schedule
-from headrace.training.worker_sync import WorkerSync
+from headrace.training.devices import WorkerSync
+from headrace.training.optimization import LossScale, Schedule
 
 FORMAT_VERSION = 2
 _ABANDONED_SECONDS = 3_600

@@ -1,21 +1,69 @@
-"""Choosing devices and making the strategy. This must come before any other TensorFlow op."""
+"""The devices and workers of a training.
+
+NCCL, NVIDIA's library that adds up gradients between GPUs: when workers can use it, and what its errors mean.
+
+Choosing devices and making the strategy. This must come before any other TensorFlow op.
+
+What workers must agree on, beside their gradients. With one worker, each is a plain pass-through.
+"""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from headrace import events
-from headrace.errors import HeadraceError, count, listing
+from headrace.errors import HeadraceError, Stopped, count, listing, shorten
 from headrace.memory import keep_freed_memory
-from headrace.runtime.attached_gpus import refuse_to_leave_gpus_idle
+from headrace.runtime.machine import refuse_to_leave_gpus_idle
 from headrace.runtime.run_context import GPUS_VARIABLE
 from headrace.runtime.workers import Team
-from headrace.training import nccl
+
+_SWITCH_VARIABLE = "HEADRACE_NCCL"
+_LOOPBACK_HOST = re.compile(r"localhost|127(\.\d+){3}|\[::1\]")
+# TensorFlow puts "NCCL: " before the library's own words.
+_ERROR_TEXT = re.compile(r"\bNCCL: (.+)")
+
+
+def can_connect(team: Team) -> bool:
+    """Return whether each worker has a host to itself, and the user has not switched NCCL off.
+
+    Workers on one host see the same GPUs, and NCCL refuses two workers on one GPU. The addresses are compared as they
+    are written, with no look-up, so that every worker comes to the same answer.
+    """
+    if os.environ.get(_SWITCH_VARIABLE, "").lower() in ("0", "false"):
+        return False
+    hosts = {address.rpartition(":")[0].lower() for address in team.addresses}
+    if any(_LOOPBACK_HOST.fullmatch(host) for host in hosts):
+        return False
+    return len(hosts) == team.size
+
+
+def reason_in(message: str) -> str | None:
+    """Return NCCL's own words from the message of a TensorFlow error, or None if the error is not NCCL's."""
+    match = _ERROR_TEXT.search(message)
+    return match[1] if match else None
+
+
+def means_lost_worker(reason: str) -> bool:
+    """Return whether NCCL failed because the worker at the other end has gone."""
+    return "remote process exited" in reason
+
+
+def failure(reason: str) -> HeadraceError:
+    """Return the error for workers that NCCL cannot connect, with the settings that may help."""
+    return HeadraceError(
+        f"NCCL failed between the workers: {shorten(reason, 200).rstrip('.')}. They must reach each other on every TCP "
+        "port. In the step's `env`, NCCL_DEBUG=WARN shows the cause, NCCL_SOCKET_IFNAME chooses the network "
+        f"interface, and {_SWITCH_VARIABLE}=0 trains without NCCL."
+    )
+
 
 _LEAST_GPU = (7, 5)
 
@@ -99,7 +147,7 @@ def _across_workers(team: Team, gpus: list[Any]) -> Any:
     tf.config.set_visible_devices(gpus, "GPU")
     implementations = tf.distribute.experimental.CommunicationImplementation
     # TensorFlow's AUTO never picks NCCL, so it is asked for by name.
-    uses_nccl = bool(gpus) and nccl.can_connect(team)
+    uses_nccl = bool(gpus) and can_connect(team)
     implementation = implementations.NCCL if uses_nccl else implementations.RING
     options = tf.distribute.experimental.CommunicationOptions(implementation=implementation)
     events.progress(0, None, "waiting for the other workers")
@@ -145,3 +193,61 @@ def _split_cpu(number: int) -> None:
                 f"TensorFlow had already started, so the CPU cannot be split into {number} devices. "
                 "Train in a fresh process."
             ) from None
+
+
+_LOST_WORKER_ERRORS = (
+    tf.errors.UnavailableError,
+    tf.errors.AbortedError,
+    tf.errors.CancelledError,
+    tf.errors.DeadlineExceededError,
+)
+
+
+@contextmanager
+def explaining_lost_workers() -> Iterator[None]:
+    """Turn the loss of another worker into `Stopped`, so that the platform does not take this one for the cause."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if Team.current().size == 1:
+            raise
+        nccl_reason = reason_in(error.message)
+        if nccl_reason and not means_lost_worker(nccl_reason):
+            raise failure(nccl_reason) from None
+        if not (nccl_reason or isinstance(error, _LOST_WORKER_ERRORS)):
+            raise
+        abort_lines = (line for line in error.message.splitlines() if "aborted by" in line)
+        reason = nccl_reason or next(abort_lines, type(error).__name__)
+        raise Stopped(
+            f"another worker ended or cannot be reached, so this one stops too ({shorten(reason, 200)})."
+        ) from None
+
+
+class WorkerSync:
+    """Every worker must make the same calls in the same order."""
+
+    def __init__(self, strategy: Any = None) -> None:
+        self._team = Team.current() if strategy else Team()
+        self.is_chief = self._team.is_chief
+
+        def add_up(values: Any) -> Any:
+            return strategy.reduce("SUM", strategy.run(tf.identity, args=(values,)), axis=None)
+
+        self._add_up = tf.function(add_up, autograph=False)
+        self._replicas_each = strategy.num_replicas_in_sync // self._team.size if strategy else 1
+
+    def anyone(self, flag: bool) -> bool:
+        """Also a meeting point: it returns once every worker has called it."""
+        return bool(self._sum(np.array([flag]))[0]) if self._team.size > 1 else flag
+
+    def chiefs(self, content: bytes) -> bytes:
+        """The chief's bytes, for workers that share no storage with it."""
+        if self._team.size == 1:
+            return content
+        length = int(self._sum(np.array([len(content) if self.is_chief else 0]))[0])
+        words = np.frombuffer((content if self.is_chief else b"").ljust(length + 4 - length % 4, b"\0"), np.uint32)
+        return self._sum(words).astype(np.uint32).tobytes()[:length]
+
+    def _sum(self, values: np.ndarray) -> np.ndarray:
+        # Doubles hold these whole numbers exactly, and every kind of collective can add them.
+        return np.asarray(self._add_up(tf.constant(values.astype(np.float64))).numpy() / self._replicas_each)

@@ -25,9 +25,8 @@ from numpy.typing import NDArray
 from headrace import events
 from headrace.datasets.dataset import Split, StoredDataset
 from headrace.errors import HeadraceError
-from headrace.kinds.chunks import ChunkLayout
-from headrace.kinds.loading import kind_of
-from headrace.storage.transfers import THREADS
+from headrace.kinds.kind import ChunkLayout, kind_of
+from headrace.storage.store import THREADS
 
 LIMIT_VARIABLE = "HEADRACE_STREAM_CACHE_GB"
 

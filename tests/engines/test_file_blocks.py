@@ -21,8 +21,8 @@ from scattered import Scattered, contents, in_place_of_ray
 
 from headrace import HeadraceError, load_dataset, plugins
 from headrace.components import predict, preprocess_arrays, preprocess_audio, preprocess_images, preprocess_masks
-from headrace.kinds.arrays import frames
-from headrace.kinds.files import blocks, storing
+from headrace.kinds.arrays import manifest as frames
+from headrace.kinds.files import blocks, examples
 from headrace.runtime.run_context import Context, within
 from headrace.storage.files import files_in
 from headrace.storage.paths import as_path
@@ -36,7 +36,7 @@ def small_blocks(monkeypatch):
     def use():
         in_place_of_ray(monkeypatch)
         monkeypatch.setattr(blocks, "MOST_FILES", 5)
-        monkeypatch.setattr(storing, "SHARD_BYTES", 6_000 if Path("data/clips").exists() else 30_000)
+        monkeypatch.setattr(examples, "SHARD_BYTES", 6_000 if Path("data/clips").exists() else 30_000)
 
     return use
 

@@ -19,9 +19,8 @@ from headrace.components import compare_models, evaluate, predict, preprocess_se
 from headrace.engines.destination import Destination
 from headrace.engines.engine import LOCAL
 from headrace.formats.tables.output import TableOutput
-from headrace.kinds.kind import PredictRequest, joined
-from headrace.kinds.loading import kind_of
-from headrace.kinds.series.backtest import Backtest
+from headrace.kinds.kind import PredictRequest, joined, kind_of
+from headrace.kinds.series.evaluation import Backtest
 from headrace.tasks.regression.outcome import predicted_columns
 
 
@@ -165,10 +164,10 @@ def test_the_step_is_sent_samples_and_summaries_but_not_the_rows(monkeypatch):
                 yield result
 
     monkeypatch.setattr("headrace.engines.opening.on_ray", lambda shared: nullcontext(Counting()))
-    for name in ("series.cadence._ROWS_LOOKED_AT", "series.statistics._VALUES_SAMPLED", "series.scales._CELLS"):
+    for name in ("series.cadence._ROWS_LOOKED_AT", "series.statistics._VALUES_SAMPLED", "series.statistics._CELLS"):
         monkeypatch.setattr(f"headrace.kinds.{name}", 2_000)
     monkeypatch.setattr("headrace.kinds.table.fitting.SAMPLE_CELLS", 1)
-    monkeypatch.setattr("headrace.datasets.profile._SAMPLE_ROWS", 1)
+    monkeypatch.setattr("headrace.datasets.privacy._SAMPLE_ROWS", 1)
     moved = []
     for rows in (40_000, 120_000):
         step, shop = np.divmod(np.random.default_rng(0).permutation(rows), 10)
@@ -280,7 +279,7 @@ def test_the_clock_may_go_back_where_a_block_ends(kinds, monkeypatch):
 
 
 def test_a_series_beyond_the_limit_is_refused(kinds, monkeypatch):
-    monkeypatch.setattr("headrace.kinds.series.partitioning.MOST_ROWS_IN_A_SERIES", 92)
+    monkeypatch.setattr("headrace.kinds.series.ordering.MOST_ROWS_IN_A_SERIES", 92)
     shops().to_csv("t.csv", index=False)
     with pytest.raises(HeadraceError, match="a series has 93 rows, and one may have 92"):
         preprocess_series(Path("t.csv"), Path("dataset"), **COMMON)

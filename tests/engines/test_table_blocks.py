@@ -13,7 +13,7 @@ from scattered import Scattered, contents, in_place_of_ray
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import predict, preprocess_table
-from headrace.engines import by_key
+from headrace.engines import blocks as by_key
 from headrace.engines.blocks import Block, Blocks, kept
 from headrace.formats.tables import text
 from headrace.formats.tables.source import TableSource

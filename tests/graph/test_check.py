@@ -13,9 +13,8 @@ from headrace import HeadraceError, Pipeline, component
 from headrace.components import evaluate, preprocess_table, train
 from headrace.graph.binding import Binding
 from headrace.graph.catalog import stock_pipelines
-from headrace.graph.drawing import draw_text
-from headrace.graph.references import Reference
-from headrace.graph.schema import installed_schema
+from headrace.graph.describing import draw_text, installed_schema
+from headrace.graph.expressions import Reference
 
 
 def faults(text):

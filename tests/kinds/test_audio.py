@@ -146,7 +146,7 @@ def test_channels_without_an_order_are_no_spectrogram():
 
 
 def test_varying_keeps_a_frame_of_every_sound_and_the_last_epochs_vary_nothing(tf):
-    from headrace.kinds.arrays.spectrogram_ops import DRAWS, vary
+    from headrace.kinds.arrays.encoding import DRAWS, vary
     from headrace.training.input import Blocks
 
     frames = np.random.default_rng(0).normal(size=(200, 9, 16)).astype(np.float32)

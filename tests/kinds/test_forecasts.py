@@ -68,7 +68,7 @@ def test_mase_and_the_seasonal_baseline_are_as_defined(planned):
 
 
 def test_the_seasonal_baseline_goes_by_time_and_never_looks_into_the_horizon():
-    from headrace.kinds.series.seasons import seasonal_forecasts
+    from headrace.kinds.series.statistics import seasonal_forecasts
 
     days = pd.date_range("2024-01-01", periods=300).delete([100, 270])
     test = prepare({"day": days, "y": days.weekday + days.dayofyear / 1e3}, label="y", time=["day"], horizon=10)["test"]
@@ -80,7 +80,7 @@ def test_the_seasonal_baseline_goes_by_time_and_never_looks_into_the_horizon():
 
 
 def test_noise_on_a_short_trend_is_no_season():
-    from headrace.kinds.series.seasons import season_by_correlation
+    from headrace.kinds.series.statistics import season_by_correlation
 
     steps, noises = np.arange(50), np.random.default_rng(0).normal(size=(40, 50))
     for values, season in ((3.0 * steps, 1), (3.0 * steps + 9 * (steps % 4), 4)):
@@ -224,8 +224,8 @@ CLOCKS = {
 
 @pytest.mark.parametrize("clock", CLOCKS)
 def test_future_times_and_their_calendar_go_on_as_the_rows_do(clock, tf):
-    from headrace.kinds.loading import kind_of
-    from headrace.kinds.series.calendar import future_calendar
+    from headrace.kinds.kind import kind_of
+    from headrace.kinds.series.window_inputs import future_calendar
 
     moments, spelt = CLOCKS[clock]
     frame = pd.DataFrame(spelt(moments)).reset_index(drop=True)

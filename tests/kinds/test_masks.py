@@ -97,7 +97,7 @@ def test_unpaired_and_ill_fitting_files_are_named(said):
 
 
 def test_a_mask_is_augmented_with_its_image(tf):
-    from headrace.kinds.loading import kind_of
+    from headrace.kinds.kind import kind_of
 
     mask_folders("data")
     dataset = prepare()

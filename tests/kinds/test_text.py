@@ -16,8 +16,7 @@ from sklearn.pipeline import make_pipeline
 from headrace import load_dataset, load_model
 from headrace.components import evaluate, preprocess_table, train, validate_data
 from headrace.graph.values import Text, ValueType
-from headrace.kinds.table.features import Feature, encode
-from headrace.kinds.table.text import fit_terms
+from headrace.kinds.table.features import Feature, encode, fit_terms
 
 DATA, DATASET, MODEL = Path("data.csv"), Path("dataset"), Path("model")
 # Filler, a word for each of two classes, and what stands between words.

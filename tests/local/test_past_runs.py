@@ -9,7 +9,7 @@ from helpers import in_process, write
 
 import headrace
 from headrace import HeadraceError
-from headrace.cli.run_metrics import headline
+from headrace.cli.runs import headline
 
 STEPS = """
     from typing import NamedTuple

@@ -13,7 +13,7 @@ from compiling import compiled
 from helpers import customers, write
 
 import headrace
-from headrace.runtime.bucket_records import CACHED_LINE
+from headrace.runtime.records import CACHED_LINE
 
 STEPS = """
 import datetime, glob, os, shutil, sqlite3, subprocess, time

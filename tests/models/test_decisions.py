@@ -11,8 +11,7 @@ from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import compare_models, evaluate, predict, preprocess_table, register_model, train
 from headrace.graph.values import Text
 from headrace.models.settings import ClassName, Settings, read_input
-from headrace.tasks.classification.calibration import fit_calibration
-from headrace.tasks.classification.thresholds import choose_threshold
+from headrace.tasks.classification.deciding import choose_threshold, fit_calibration
 from headrace.tasks.decision import Scored
 
 MODEL = Path("model")

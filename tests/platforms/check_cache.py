@@ -9,8 +9,8 @@ import pytest
 from graph_cases import GRAPHS, TARGETS
 from helpers import customers, write
 
-from headrace.containers.engine import image_name
-from headrace.runtime.bucket_records import CACHED_LINE, read_records
+from headrace.containers import image_name
+from headrace.runtime.records import CACHED_LINE, read_records
 
 
 def computed(shared):

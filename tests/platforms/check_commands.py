@@ -14,7 +14,7 @@ from pages import copy_recipe, follow
 from published_components import AWKWARD, lightweight_component, padded
 from stand_ins.sagemaker import ECR
 
-from headrace.containers.engine import image_name
+from headrace.containers import image_name
 
 TEXT = "a b; $(x) `id` 'c' \"d\" \\ é *"
 PUBLIC = "docker.io/library/debian:bookworm-slim"

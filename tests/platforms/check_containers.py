@@ -11,7 +11,7 @@ from helpers import HEADRACE, ROOT, cli, customers, needs, run_json, statuses, w
 from pictures import colour_folders, mask_folders, tones
 
 from headrace import load_model
-from headrace.containers.engine import find_engine, image_name, is_podman
+from headrace.containers import find_engine, image_name, is_podman
 from headrace.storage.fingerprint import fingerprint
 
 STEPS = """
@@ -115,7 +115,7 @@ print(*(next(packages.glob(f"nvidia/**/{name}")).name for name in ("ptxas", "lib
 
 @pytest.mark.parametrize("flavor", ["base", "cpu", pytest.param("gpu", marks=pytest.mark.exhaustive)])
 def test_an_image_holds_the_modules_that_compile_takes_it_to(flavor):
-    listed = yaml.safe_load((ROOT / "headrace/containers/modules.yaml").read_text())
+    listed = yaml.safe_load((ROOT / "headrace/targets/image_modules.yaml").read_text())
     script = "import importlib.metadata as m; print(*m.packages_distributions())"
     held = set(container(image_name(flavor), "-c", script, options=["--entrypoint=python"]).stdout.split())
     assert {*listed["base"], *(listed["tensorflow"] if flavor != "base" else ())} <= held

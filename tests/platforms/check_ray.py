@@ -26,9 +26,9 @@ from headrace.storage.publish import publish
 
 SMALL_BLOCKS = {
     "headrace.formats.tables.text.BLOCK_BYTES": 8_000,
-    "headrace.engines.by_key._KEYS_IN_A_PARTITION": 400,
+    "headrace.engines.blocks._KEYS_IN_A_PARTITION": 400,
     "headrace.kinds.files.blocks.MOST_FILES": 8,
-    "headrace.kinds.files.storing.SHARD_BYTES": 20_000,
+    "headrace.kinds.files.examples.SHARD_BYTES": 20_000,
     "headrace.kinds.series.predictions._MOST_ROWS": 200,
 }
 
@@ -242,7 +242,7 @@ def test_a_node_may_be_killed_while_a_series_is_sorted_or_written(during, joined
 @pytest.mark.parametrize("kind", ["images", "masks", "audio", "arrays"])
 def test_a_node_may_be_killed_while_files_are_written(kind, joined, s3, monkeypatch):
     monkeypatch.setattr("headrace.kinds.files.blocks.MOST_FILES", 2)
-    monkeypatch.setattr("headrace.kinds.files.storing.SHARD_BYTES", 2_000)
+    monkeypatch.setattr("headrace.kinds.files.examples.SHARD_BYTES", 2_000)
     Path("in").mkdir()
     known, _, settings = KINDS[kind]()
     publish(Path("in"), f"{s3.uri}/in")

@@ -15,7 +15,7 @@ from stand_ins.kubernetes import ACCOUNT
 from stand_ins.sagemaker import ECR
 
 from headrace import __version__, load_model
-from headrace.containers.engine import image_name
+from headrace.containers import image_name
 from headrace.storage.downloads import local_path
 
 STOCK_IMAGES = image_name("base").rpartition("-base")[0]

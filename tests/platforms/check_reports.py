@@ -16,12 +16,11 @@ from playwright.sync_api import sync_playwright
 
 from headrace import components
 from headrace.evaluation import gate
-from headrace.evaluation.importance import Importance
+from headrace.evaluation.assessment import Extras, Importance, write_evaluation
 from headrace.evaluation.report import templates
 from headrace.evaluation.scoring import score
-from headrace.evaluation.writing import Extras, write_evaluation
-from headrace.kinds.loading import load_dataset
-from headrace.kinds.series.backtest import Backtest
+from headrace.kinds.kind import load_dataset
+from headrace.kinds.series.evaluation import Backtest
 from headrace.models.algorithm import find_algorithm
 from headrace.models.manifest import Training
 from headrace.tasks.segmentation.outcome import decode_mask

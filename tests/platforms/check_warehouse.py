@@ -19,10 +19,9 @@ from mlflow_server import running_mlflow
 from pages import copy_recipe, follow
 from postgres import postgres  # noqa: F401
 
-from headrace.graph.ticks import ticks_after
-from headrace.local.home import Home
-from headrace.scheduling.ledger import Ledger
-from headrace.scheduling.requests import Request
+from headrace.graph.spec import ticks_after
+from headrace.local.history import Home
+from headrace.scheduling.ledger import Ledger, Request
 
 EXAMPLE = ROOT / "examples/warehouse"
 PIPELINE = str(EXAMPLE / "pipeline.yaml")

@@ -12,7 +12,7 @@ from stand_ins.kubeflow import Kubeflow
 from stand_ins.kubernetes import ACCOUNT
 from stand_ins.sagemaker import ECR, REGION, SageMaker
 
-from headrace.containers.engine import image_name
+from headrace.containers import image_name
 
 SECRET = {"token": "open sesame"}
 

@@ -14,7 +14,7 @@ from helpers import HEADRACE, cli, customers, run_json, wait_until, write
 import headrace
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.datasets.inspection import inspect_location
-from headrace.runtime.messages import write_failure
+from headrace.runtime.contract import write_failure
 from headrace.storage.downloads import unpack
 
 STEPS = """

@@ -9,10 +9,9 @@ from graph_cases import GRAPHS, TEXT, recorded
 from helpers import ROOT, write
 
 from headrace import HeadraceError
-from headrace.runtime.bucket_records import read_records, write_record
-from headrace.runtime.messages import write_failure
-from headrace.runtime.records import StepRecord
-from headrace.targets.kubernetes.failures import first_failure
+from headrace.runtime.contract import write_failure
+from headrace.runtime.records import StepRecord, read_records, write_record
+from headrace.targets.kubernetes.contract import first_failure
 
 STEPS = GRAPHS / "steps.py"
 

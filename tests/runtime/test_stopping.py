@@ -11,7 +11,7 @@ from helpers import in_process, write
 from headrace.errors import Stopped
 from headrace.storage.s3 import S3Store
 from headrace.training.checkpoints import Checkpoints
-from headrace.training.worker_sync import WorkerSync
+from headrace.training.devices import WorkerSync
 
 pytestmark = pytest.mark.usefixtures("tf")
 CHECKPOINTS = ("--checkpoints", "s3://bucket/saved")
@@ -59,7 +59,7 @@ def training(churn):
 
 @pytest.mark.parametrize("first", ["its own", "another worker's"])
 def test_a_second_signal_does_not_cut_the_upload_of_the_checkpoint_short(first, churn, bucket, monkeypatch):
-    monkeypatch.setattr("headrace.runtime.mirror._INTERVAL_SECONDS", 600)  # so that only the last upload sends it
+    monkeypatch.setattr("headrace.runtime.standalone._INTERVAL_SECONDS", 600)  # so that only the last upload sends it
     if first == "its own":
         signal_before(monkeypatch, Checkpoints, "save_if_due")
     else:

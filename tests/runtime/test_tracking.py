@@ -8,8 +8,7 @@ from helpers import in_process, write
 
 import headrace
 from headrace.errors import UsageError
-from headrace.runtime.tracking import TrackingServer, log_step
-from headrace.runtime.tracking_entries import TrackingEntries
+from headrace.runtime.tracking import TrackingEntries, TrackingServer, log_step
 
 
 def model(folder, **training):

@@ -9,10 +9,9 @@ import pytest
 from graph_cases import GRAPHS, recorded
 from helpers import HEADRACE, cli, run_json, wait_until, write
 
-from headrace.local.home import Home
-from headrace.scheduling.ledger import Ledger
-from headrace.scheduling.requests import Request
-from headrace.scheduling.server import Server
+from headrace.local.history import Home
+from headrace.scheduling.ledger import Ledger, Request
+from headrace.scheduling.ticks import Server
 
 STEPS = """
 import time

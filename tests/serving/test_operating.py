@@ -16,7 +16,7 @@ from servers import PREDICT, promote, rows_of, running, started
 from headrace import load_model
 from headrace.components import train
 from headrace.models.trained import TrainedModel
-from headrace.serving.batching import Batcher
+from headrace.serving.versions import Batcher
 from headrace.storage.registry import Registry
 
 BODY = {"instances": rows_of(customers(1))}

@@ -15,7 +15,7 @@ from servers import INFER, PREDICT, rows_of, running
 
 from headrace import HeadraceError, events, load_dataset, load_model
 from headrace.components import predict, preprocess_table
-from headrace.kinds.loading import kind_of
+from headrace.kinds.kind import kind_of
 from headrace.kinds.request import Rows
 
 NEW = customers(40, seed=5)

@@ -7,9 +7,9 @@ import pytest
 
 from headrace import HeadraceError
 from headrace.storage.downloads import local_path
-from headrace.storage.exclusive import create_exclusively
 from headrace.storage.files import files_in
 from headrace.storage.paths import as_path, child_names, delete_folder, read_range, size_of, write_file, writing
+from headrace.storage.registry import create_exclusively
 from headrace.storage.s3 import S3Store
 
 

@@ -19,7 +19,7 @@ from headrace import HeadraceError
 from headrace.components import evaluate, preprocess_table, train
 from headrace.graph.catalog import stock_pipelines
 from headrace.graph.values import ANY
-from headrace.runtime import wire
+from headrace.runtime import flags
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
 CASES = [
@@ -215,9 +215,9 @@ VALUES = strategies.recursive(
 
 @given(VALUES, strategies.sampled_from(TARGETS))
 def test_any_value_crosses_as_harmless_text_and_comes_back(value, target):
-    text = wire.encode(value, target)
-    assert text and not wire.hazard(text.replace(wire.PREFIX, ""), target)
-    assert repr(ANY.parse(wire.decode(text, ANY, target))) == repr(value)
+    text = flags.encode(value, target)
+    assert text and not flags.hazard(text.replace(flags.PREFIX, ""), target)
+    assert repr(ANY.parse(flags.decode(text, ANY, target))) == repr(value)
 
 
 def test_one_call_makes_a_kubeflow_component():

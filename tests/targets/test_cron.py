@@ -9,8 +9,8 @@ from graph_cases import TARGETS
 from hypothesis import assume, example, given, settings, strategies
 
 from headrace import HeadraceError
+from headrace.targets.compiler import translate
 from headrace.targets.cron import first_unsteady_tick, same_clock
-from headrace.targets.schedules import translate
 
 DAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
 YEAR = [date(2028, 1, 1) + timedelta(days) for days in range(366)]

@@ -17,8 +17,7 @@ from platform_apis import change_profile, serving_api
 from run_apis import RUN_APIS, Started
 
 from headrace import HeadraceError
-from headrace.runtime.bucket_records import CACHED_LINE, write_record
-from headrace.runtime.records import StepRecord
+from headrace.runtime.records import CACHED_LINE, StepRecord, write_record
 from headrace.targets.client import Client
 
 pytestmark = pytest.mark.usefixtures("only_loopback")

@@ -14,7 +14,7 @@ from helpers import write
 
 from headrace import HeadraceError, component
 from headrace.targets.run_jobs import plan_in
-from headrace.targets.sagemaker.command_line import step_flags
+from headrace.targets.sagemaker.contract import step_flags
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
 DAY = 86_400
@@ -203,7 +203,7 @@ def test_a_check_keeps_its_container_if_the_next_step_might_not_make_it(waiting)
 def test_a_step_on_a_large_node_keeps_to_its_container_s_limits(limits, threads, memory, monkeypatch):
     for name, text in limits.items():
         write(f"cgroup/{name}", text)
-    monkeypatch.setattr("headrace.runtime.container_limits.CGROUP", Path("cgroup"))
+    monkeypatch.setattr("headrace.runtime.machine.CGROUP", Path("cgroup"))
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "environ", {name: text for name, text in os.environ.items() if "THREADS" not in name})
     write(
@@ -211,7 +211,7 @@ def test_a_step_on_a_large_node_keeps_to_its_container_s_limits(limits, threads,
         """
         import os
         from headrace import component
-        from headrace.runtime.container_limits import usable_memory
+        from headrace.runtime.machine import usable_memory
         @component
         def limits() -> list:
             return [os.environ.get("OMP_NUM_THREADS"), os.environ.get("TF_NUM_INTRAOP_THREADS"), usable_memory()]

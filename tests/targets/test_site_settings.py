@@ -51,7 +51,7 @@ def test_what_an_account_s_settings_rule_out_is_refused(job, site, message):
 def test_a_volume_is_no_larger_than_an_instance_s_own_disk(said):
     from moto.ec2.models.instance_types import INSTANCE_TYPES
 
-    from headrace.runtime.instance_types import has_own_disk
+    from headrace.runtime.machine import has_own_disk
     from headrace.targets.sagemaker import instances
 
     requests = sagemaker_requests(compiled("sagemaker", "table", volume_gb=1_000))

@@ -158,7 +158,7 @@ def test_float16_learns_from_gradients_that_it_could_not_hold(loss, rate, device
 
 
 def test_the_loss_scale_falls_with_overflows_and_grows_without():
-    from headrace.training.loss_scale import LossScale
+    from headrace.training.optimization import LossScale
 
     scale = LossScale(1_024)
     scale.observe(overflows=2.5, steps=100)

@@ -20,7 +20,7 @@ from headrace.components import preprocess_images, preprocess_masks, preprocess_
 from headrace.datasets import shards
 from headrace.errors import Stopped
 from headrace.formats.tables import text
-from headrace.kinds.loading import kind_of
+from headrace.kinds.kind import kind_of
 from headrace.models.settings import Settings
 from headrace.training import streamed_split
 from headrace.training.streamed_split import streamed
@@ -68,7 +68,7 @@ def fetched(monkeypatch):
 
 @contextmanager
 def blocks_of(folder, workers, batch_size=50, split="train", seed=1, **how):
-    from headrace.training.streaming import StreamedBlocks
+    from headrace.training.input import StreamedBlocks
 
     with streamed(load_dataset(folder), workers) as dataset:
         yield StreamedBlocks(dataset[split], kind_of(dataset.info).task.examples, batch_size, seed, **how)
@@ -216,7 +216,7 @@ def test_a_stopped_stream_ends_with_the_weights_of_an_undisturbed_one(stored, mo
         self._stop_asked = bool(state.history.epochs and state.totals)
         save(self, state, variables)
 
-    monkeypatch.setattr("headrace.models.network.resuming.context", lambda: SimpleNamespace(checkpoints=Path("saved")))
+    monkeypatch.setattr("headrace.models.network.earlier.context", lambda: SimpleNamespace(checkpoints=Path("saved")))
     with monkeypatch.context() as patch, pytest.raises(Stopped):
         patch.setattr(Checkpoints, "save_if_due", stop_in_the_second_epoch)
         train(stored / "sharded", Path("resumed"), **settings)

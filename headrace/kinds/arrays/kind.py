@@ -20,8 +20,7 @@ from headrace.formats.tables.output import TableOutput
 from headrace.formats.tables.source import TableSource
 from headrace.kinds.arrays.listing import ArrayFiles, names_in
 from headrace.kinds.arrays.manifest import ArraysManifest
-from headrace.kinds.arrays.raw_input import arrays_of, naming_the_array, require_shape, sent_array
-from headrace.kinds.arrays.scales import is_on_another_scale
+from headrace.kinds.arrays.raw_input import arrays_of, is_on_another_scale, naming_the_array, require_shape, sent_array
 from headrace.kinds.encoding import Encoding
 from headrace.kinds.files.blocks import FileReader
 from headrace.kinds.files.kind import FileKind, UnusualValues

@@ -12,10 +12,10 @@ import xxhash
 from headrace import events
 from headrace.datasets.given_splits import given_splits, rows_in_their_source, without_copies
 from headrace.datasets.keys import Keys
+from headrace.datasets.label import check_weights, read_weights
 from headrace.datasets.manifest import DatasetManifest
 from headrace.datasets.row_identity import group_keys, id_keys
 from headrace.datasets.splits import TRAIN, Shares, Splits
-from headrace.datasets.weights import check_weights, read_weights
 from headrace.datasets.writer import DatasetWriter, ShardWriter
 from headrace.engines.blocks import in_memory, kept
 from headrace.engines.destination import Destination
@@ -25,14 +25,18 @@ from headrace.formats.npy import MAX_VALUES, Unusable, find_time_axis, fit_lengt
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import TypedTable
-from headrace.kinds.arrays.frames import FrameStatistics, Sampling, SpectrogramSample
 from headrace.kinds.arrays.listing import ArrayFiles, find_path_column
-from headrace.kinds.arrays.manifest import ArrayInfo, ArraysManifest, Spectrogram
-from headrace.kinds.arrays.raw_input import naming_the_array
-from headrace.kinds.arrays.scales import magnitude_of, require_one_scale, usual_magnitudes
+from headrace.kinds.arrays.manifest import (
+    ArrayInfo,
+    ArraysManifest,
+    FrameStatistics,
+    Sampling,
+    Spectrogram,
+    SpectrogramSample,
+)
+from headrace.kinds.arrays.raw_input import magnitude_of, naming_the_array, require_one_scale, usual_magnitudes
 from headrace.kinds.files.blocks import FileReader, map_files
-from headrace.kinds.files.examples import FileExamples
-from headrace.kinds.files.storing import write_shards
+from headrace.kinds.files.examples import FileExamples, write_shards
 from headrace.kinds.table.labels import TaskChoice, label_options, read_labels
 from headrace.kinds.table.roles import Roles
 from headrace.storage.paths import AnyPath

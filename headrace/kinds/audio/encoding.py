@@ -6,8 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from headrace.kinds.arrays.encoding import SpectrogramEncoding
-from headrace.kinds.audio.manifest import AudioManifest
-from headrace.kinds.audio.mel import QUIET
+from headrace.kinds.audio.mel import QUIET, AudioManifest
 
 
 class AudioEncoding(SpectrogramEncoding[AudioManifest]):

@@ -11,7 +11,7 @@ from headrace.datasets.dataset import Split
 from headrace.formats.npy import fit_length
 from headrace.formats.sounds import resampled
 from headrace.kinds.arrays.kind import array_picture
-from headrace.kinds.audio.manifest import AudioManifest
+from headrace.kinds.audio.mel import AudioManifest
 from headrace.kinds.audio.raw_input import SOUNDS, UnusualSounds, hear, sent_waveforms, waveforms
 from headrace.kinds.encoding import Encoding
 from headrace.kinds.files.blocks import FileReader

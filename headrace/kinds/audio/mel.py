@@ -1,4 +1,9 @@
-"""Computing a waveform's log-mel spectrogram. `encoding` does the same in a SavedModel."""
+"""Log-mel spectrograms.
+
+Computing a waveform's log-mel spectrogram. `encoding` does the same in a SavedModel.
+
+The manifest of a dataset of sounds.
+"""
 
 from functools import cached_property
 
@@ -6,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from headrace.datasets.manifest import Record
+from headrace.kinds.arrays.manifest import ArraysManifest
 
 QUIET = 1e-9  # added to each band's power, so that rounding to 16 bits is not heard_frames
 _HOP_SECONDS = 0.016
@@ -66,3 +72,9 @@ class Mel(Record):
         # Not by BLAS, whose sums depend on its number of threads.
         values[:heard_frames] = np.log(np.einsum("tf,fb->tb", power, self.filters) + QUIET)
         return values
+
+
+class AudioManifest(ArraysManifest):
+    """Sounds are stored as arrays, which `mel` makes from their waveforms."""
+
+    mel: Mel

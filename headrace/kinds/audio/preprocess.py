@@ -18,16 +18,13 @@ from headrace.engines.destination import Destination
 from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.sounds import Level, Unreadable, is_silent, level_of_file, rate_and_seconds, read_sound
-from headrace.kinds.arrays.frames import FrameStatistics, Sampling, SpectrogramSample
-from headrace.kinds.arrays.manifest import ArrayInfo
-from headrace.kinds.audio.manifest import AudioManifest
-from headrace.kinds.audio.mel import Mel
+from headrace.kinds.arrays.manifest import ArrayInfo, FrameStatistics, Sampling, SpectrogramSample
+from headrace.kinds.audio.mel import AudioManifest, Mel
 from headrace.kinds.audio.raw_input import SOUNDS, samples_in
 from headrace.kinds.files.blocks import FileReader, map_files
-from headrace.kinds.files.labelled import LabelledFiles
-from headrace.kinds.files.labels import LabelSource, labelled_files
+from headrace.kinds.files.examples import write_shards
+from headrace.kinds.files.labels import LabelledFiles, LabelSource, labelled_files
 from headrace.kinds.files.listing import Tree, trees_at
-from headrace.kinds.files.storing import write_shards
 from headrace.storage.paths import AnyPath
 
 _LOWEST_MIXED_RATE = 16_000  # the model's, where the files have several

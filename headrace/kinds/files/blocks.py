@@ -9,11 +9,10 @@ from typing import Any
 
 import polars as pl
 
-from headrace.engines.engine import Engine, Item, Result
-from headrace.engines.threads import in_threads, usable_cores
+from headrace.engines.engine import Engine, Item, Result, in_threads, usable_cores
 from headrace.errors import HeadraceError
 from headrace.storage.paths import AnyPath, BucketPath, read_range, size_of
-from headrace.storage.transfers import THREADS
+from headrace.storage.store import THREADS
 
 MOST_FILES = 512  # in a block
 _FEWEST_FILES = 16

@@ -15,11 +15,11 @@ from headrace.datasets.row_identity import name_fingerprints
 from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.output import PartFile, TableOutput
-from headrace.kinds.allowed_drift import is_drift_allowed
 from headrace.kinds.encoding import Info
 from headrace.kinds.files.blocks import FileReader, map_blocks, numbered
 from headrace.kinds.files.listing import FileType, path_text
 from headrace.kinds.kind import Identity, Kind, Predictor, PredictRequest
+from headrace.kinds.symptoms import is_drift_allowed
 from headrace.storage.paths import AnyPath
 from headrace.tasks.outcome import Outputs
 

@@ -1,30 +1,255 @@
-"""Reading files' labels, from their class folders or from a table that names the files."""
+"""The labels of files.
+
+What folders say about their files: a folder for each class, perhaps under train, validation and test folders.
+
+Files that were found in folders and have a label each, as images and sounds do, on their way to a split.
+
+Reading files' labels, from their class folders or from a table that names the files.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import polars as pl
 
 from headrace import events
-from headrace.datasets.given_splits import NO_SPLIT, given_splits
-from headrace.datasets.keys import hash_texts
-from headrace.datasets.label import Label, merge_spellings
+from headrace.datasets.given_splits import (
+    NO_SPLIT,
+    SPLIT_NAMES,
+    SPLIT_OF_INPUT,
+    given_splits,
+    splits_by_name,
+    with_a_test_split,
+)
+from headrace.datasets.keys import Keys, hash_texts
+from headrace.datasets.label import MAX_CLASSES, Label, check_weights, merge_spellings, read_weights
 from headrace.datasets.row_identity import group_keys
-from headrace.datasets.splits import NO_COLUMN, TRAIN, Splits
-from headrace.datasets.weights import read_weights
+from headrace.datasets.splits import NO_COLUMN, TRAIN, Shares, Splits
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.columns import as_text
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
-from headrace.kinds.files.folders import FoundFile, find_files, split_by_folders
-from headrace.kinds.files.labelled import LabelledFiles
+from headrace.kinds.files.examples import FileExamples, file_columns, report_unusable, without_held_out_copies
 from headrace.kinds.files.listing import FileIndex, FileType, Tree, path_text
 from headrace.kinds.table.labels import TaskChoice, label_options, read_labels
 from headrace.kinds.table.roles import Roles
 from headrace.storage.paths import AnyPath
+
+_IMAGE_FOLDERS = {"images", "jpegimages"}
+_MASK_FOLDERS = {"masks", "labels", "annotations", "segmentationclass"}
+
+
+@dataclass(frozen=True)
+class FoundFile:
+    """A file, with the class and the split that its folders give it."""
+
+    path: AnyPath
+    name: Path  # relative to the data folder
+    label: str  # its class folder, if it is read by one
+    split: int | None
+    subfolder: str = ""  # what lies between the class folder and the file
+
+
+def find_files(data: Tree, held_out: Mapping[str, Tree], file_type: FileType, in_classes: bool) -> list[FoundFile]:
+    """List the files of `data`, and then of `held_out`, which has the folders of `val_data` and `test_data`.
+
+    With `in_classes`, each file must lie in a folder that names its class.
+    """
+
+    def files_of(folder: Tree, fewest_classes: int) -> list[FoundFile]:
+        if in_classes:
+            return _in_class_folders(folder, file_type, fewest_classes)
+        return _in_any_folders(folder, file_type)
+
+    files = files_of(data, fewest_classes=2)
+    if not held_out:
+        return files
+    for input_name, folder in held_out.items():
+        split = SPLIT_OF_INPUT[input_name]
+        added = files_of(folder, fewest_classes=1)
+        if added[0].split is not None or any(file.split == split for file in files):
+            inside = " with class folders in it" if in_classes else ""
+            raise HeadraceError(f"give either `{input_name}`{inside}, or a folder for that split in `data`.")
+        files += [replace(file, name=input_name / file.name, split=split) for file in added]
+    return [replace(file, split=file.split or TRAIN) for file in files]
+
+
+def split_by_folders(splits: list[int | None], has_held_out: bool, noun: str) -> Splits | None:
+    """Return the user's own split from the one of each file's folder, or None if the folders give none."""
+    if splits[0] is None:
+        return None
+    if TRAIN not in splits:
+        raise HeadraceError(f"there are validation or test folders, but no train folder with {noun}s in it.")
+    return with_a_test_split(np.array(splits, np.int8), not has_held_out)
+
+
+def _wrapping_depth(names: list[Path]) -> int:
+    """Count the folders around all the files that say nothing, as an unpacked archive often has one."""
+    depth = 0
+    while len({name.parts[depth] for name in names}) == 1 and all(len(name.parts) > depth + 2 for name in names):
+        depth += 1
+    return depth
+
+
+def _in_any_folders(folder: Tree, file_type: FileType) -> list[FoundFile]:
+    paths = file_type.in_folder(folder)
+    names = list(paths)
+    depth = _wrapping_depth(names)
+    splits = [SPLIT_NAMES.get(name.parts[depth].lower()) for name in names]
+    if None in splits or len(set(splits)) == 1:
+        splits = [None] * len(names)
+    return [FoundFile(paths[name], name, "", split) for name, split in zip(names, splits, strict=True)]
+
+
+def _in_class_folders(folder: Tree, file_type: FileType, fewest_classes: int) -> list[FoundFile]:
+    noun = file_type.noun
+    paths = file_type.in_folder(folder)
+    names = list(paths)
+    depth = _wrapping_depth(names)
+    top_folders = {name.parts[depth].lower() for name in names if len(name.parts) > depth + 1}
+    has_split_folders = top_folders <= SPLIT_NAMES.keys() and any(len(name.parts) > depth + 2 for name in names)
+    class_depth = depth + 1 if has_split_folders else depth
+
+    files = []
+    loose = []
+    for name in names:
+        if len(name.parts) <= class_depth + 1:
+            loose.append(name)
+            continue
+        label = normalize("NFC", name.parts[class_depth])
+        split = SPLIT_NAMES[name.parts[depth].lower()] if has_split_folders else None
+        files.append(FoundFile(paths[name], name, label, split, subfolder="/".join(name.parts[class_depth + 1 : -1])))
+
+    classes = {file.label for file in files}
+    if len(classes) < fewest_classes:
+        holds = f"only the class '{files[0].label}'" if files else f"{noun}s, but no class folders"
+        raise HeadraceError(
+            f"{folder} has {holds}. Put each class's {noun}s in a folder of its own, or name a table in `labels`."
+        )
+    _refuse_other_folders(classes, folder, noun)
+    if loose:
+        events.warn(f"ignored {count(len(loose), noun)} outside any class folder: {listing(loose, 3)}.")
+    return files
+
+
+def _refuse_other_folders(classes: set[str], folder: Tree, noun: str) -> None:
+    """Refuse folders of splits, or of images beside their masks, which would pass for classes."""
+    names = sorted(classes)
+    words = {name.lower() for name in names}
+    if len(names) <= 4 and splits_by_name(names):  # among many, a freight train and a test tube are classes
+        raise HeadraceError(
+            f"in {folder}, {listing(names)} look like splits and not classes. Keep only the folders train, validation "
+            f"and test there, each with a folder for each class's {noun}s, or name a table in `labels`."
+        )
+    if len(names) <= 3 and words & _IMAGE_FOLDERS and words & _MASK_FOLDERS:
+        raise HeadraceError(
+            f"in {folder}, {listing(names)} look like images with their masks, and not classes. Use the pipeline "
+            "segmentation, or preprocess_masks."
+        )
+
+
+_FEW_CONFLICTS = 5
+_MOST_CONFLICTS = 0.2  # of the distinct files
+
+
+@dataclass(kw_only=True)
+class LabelledFiles(FileExamples):
+    """Examples with their files. A kind reads the files, and calls `report_unusable`, `keep_only` and `split`.
+
+    Attributes:
+        missing: The names in the table of labels that no file has, each with its problem.
+        finds_group: Whether the user has left `group` open.
+    """
+
+    files: list[FoundFile]
+    missing: dict[str, str]
+    finds_group: bool
+
+    @property
+    def paths(self) -> list[AnyPath]:
+        return [file.path for file in self.files]
+
+    def report_unusable(self, problems: dict[int, str], max_unusable: float) -> None:
+        """Name the missing files and those with `problems`, by position, or stop if they are too many."""
+        unreadable = {str(self.files[position].name): problem for position, problem in problems.items()}
+        report_unusable(self.missing | unreadable, len(self.files) + len(self.missing), max_unusable)
+
+    def keep_only(self, positions: np.ndarray) -> None:
+        """Keep the files that could be read, and the classes that they have."""
+        self.files = [self.files[position] for position in positions]
+        self.names = [self.names[position] for position in positions]
+        self.arrays = {name: values[positions] for name, values in self.arrays.items()}
+        self.rows = self.rows[positions.tolist(), :]
+        self.usable = np.arange(len(positions))
+        if self.given is not None:
+            self.given = self.given[positions]
+        if self.label.task == "classification":
+            self._drop_absent_classes()
+
+    def split(self, keys: Keys, split_keys: Keys, shares: Shares, seed: int, source: str) -> Splits:
+        """Return each file's split, by its group or else by its content.
+
+        Equal files share their `keys`, and near copies their `split_keys`. `source` names the data in a message.
+        """
+        self.add_individuals()
+        if self.finds_group:
+            self.find_group(apart_from=[self.label.name, self.weight])
+            self.add_groups(split_keys)
+        if self.label.task == "classification":
+            self._check_conflicts(keys)
+        splits = self.assign_splits(split_keys, shares, seed)
+        splits = without_held_out_copies(splits, keys, [file.name for file in self.files], self.noun)
+        self.warn_of_shared_groups(splits)
+        self.check_splits(splits, split_keys, shares, source)
+        if self.weight:
+            check_weights(self.arrays["weights"], splits, self.weight)
+        return splits
+
+    def add_file_columns(self, measured: dict[str, Any]) -> None:
+        """Put `file`, `folder` and the `measured` columns before the rows' own.
+
+        `file` is always the file's name. In place of any other, a column of the user's with that name is kept.
+        """
+        users_columns = self.rows.rename({"file": "file (as labelled)"}, strict=False)
+        columns = file_columns([file.name for file in self.files]) | measured
+        added = {name: values for name, values in columns.items() if name not in users_columns.columns}
+        self.rows = pl.DataFrame(added).hstack(users_columns)
+
+    def _drop_absent_classes(self) -> None:
+        present, codes = np.unique(self.arrays["labels"], return_inverse=True)
+        if not 2 <= len(present) <= MAX_CLASSES:
+            raise HeadraceError(
+                f"there are readable {self.noun}s of {len(present):,} classes; it takes 2 to {MAX_CLASSES:,}."
+            )
+        self.label = replace(self.label, classes=[self.label.classes[code] for code in present])
+        self.arrays["labels"] = codes.astype(np.int32)
+        events.note(f"{count(len(codes), self.noun)} in {len(present)} classes: {listing(self.label.classes, 10)}")
+
+    def _check_conflicts(self, keys: Keys) -> None:
+        """Warn of a few files in two classes, which are mistakes like any wrong label. Refuse many: classes overlap."""
+        labels = self.arrays["labels"]
+        order = np.lexsort((labels, keys))
+        is_same_file = keys[order][1:] == keys[order][:-1]
+        conflicts = np.flatnonzero(is_same_file & (np.diff(labels[order]) != 0))
+        if not len(conflicts):
+            return
+        firsts = order[conflicts]
+        seconds = order[conflicts + 1]
+        pairs = (f"{self.files[a].name} = {self.files[b].name}" for a, b in zip(firsts, seconds, strict=True))
+        text = f"the same {self.noun} stands in two classes {count(len(conflicts), 'time')}: {listing(pairs, 3)}."
+        if len(np.unique(keys[firsts])) > max(_FEW_CONFLICTS, _MOST_CONFLICTS * len(np.unique(keys))):
+            raise HeadraceError(
+                f"{text} Remove the copies. If one {self.noun} can have several classes, list them as a;b in a table "
+                "for `labels`, and set `task` to multilabel."
+            )
+        events.warn(text)
+
 
 SUBFOLDER = "subfolder"  # as `group`, and as a column: the folder inside a file's class folder
 _ROWS_TRIED = 200  # to find the column that names the files

@@ -1,4 +1,9 @@
-"""Images that are decoded once, in parallel, and wait in scratch files until their splits are known."""
+"""Decoding a dataset's images.
+
+Finding images that were saved again, at another quality or size, so that they share a split with the original.
+
+Images that are decoded once, in parallel, and wait in scratch files until their splits are known.
+"""
 
 import math
 import uuid
@@ -9,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import xxhash
+from PIL import Image
 
 from headrace import events
 from headrace.datasets.keys import Keys
@@ -16,7 +22,7 @@ from headrace.datasets.moments import Moments
 from headrace.datasets.splits import SPLITS, TRAIN, Splits
 from headrace.datasets.writer import ShardWriter
 from headrace.engines.engine import Engine
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, count
 from headrace.formats.pictures import (
     FULL_RANGE,
     Extent,
@@ -28,10 +34,67 @@ from headrace.formats.pictures import (
     servable_bytes,
 )
 from headrace.kinds.files.blocks import ByteRange, FileReader, block_slices, map_blocks, map_files, read_bytes
-from headrace.kinds.images.copies import THUMBNAIL_SIDE, keys_of_originals, thumbnail_of
-from headrace.kinds.images.levels import fit_levels
 from headrace.kinds.images.manifest import ImageInfo
+from headrace.kinds.images.raw_input import fit_levels
 from headrace.storage.paths import AnyPath, delete_folder, size_of, writing
+
+THUMBNAIL_SIDE = 8
+_SAME_GREY = 3  # the most that saving again changes a thumbnail's pixel
+_LEAST_CONTRAST = 8  # a standard deviation. Flatter thumbnails are alike by chance
+_BANDS = 4
+_NEIGHBOURS = (1, 2)
+
+
+def thumbnail_of(pixels: np.ndarray) -> bytes:
+    """Shrink an image to a few grey pixels, in which the noise of compression averages out."""
+    return Image.fromarray(pixels).convert("L").resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX).tobytes()
+
+
+def keys_of_originals(keys: Keys, thumbnails: np.ndarray) -> Keys:
+    """Return, for each image, the lowest key among its copies and itself."""
+    distinct, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    originals = _lowest_connected(*_alike_pairs(thumbnails[firsts]), len(distinct))
+    # Very many that look alike are no copies, but a fixed camera's pictures of like things.
+    is_crowd = np.bincount(originals)[originals] > max(3, len(distinct) // 50)
+    originals[is_crowd] = np.flatnonzero(is_crowd)
+    copies = int((originals != np.arange(len(distinct))).sum())
+    if copies:
+        events.note(f"found {count(copies, 'near copy', 'near copies')}, which will not be split from the originals")
+    return np.asarray(distinct[originals][inverse])
+
+
+def _alike_pairs(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positions of the pairs of thumbnails that are alike, as two arrays.
+
+    All pairs would be too many, so only neighbours in a few sorted orders are compared. Each order goes by which pixels
+    of one band are brighter than the mean. Noise may change that, but rarely in all the bands.
+    """
+    means = thumbnails.mean(axis=1, dtype=np.float32)
+    has_contrast = thumbnails.std(axis=1, dtype=np.float32) >= _LEAST_CONTRAST
+    firsts = []
+    seconds = []
+    for band in range(_BANDS):
+        signs = np.packbits(thumbnails[:, band::_BANDS] > means[:, None], axis=1)
+        order = np.lexsort((means, *signs.T))
+        order = order[has_contrast[order]]
+        ordered = thumbnails[order].astype(np.int16)
+        for step in _NEIGHBOURS:
+            is_alike = np.abs(ordered[step:] - ordered[:-step]).max(axis=1) <= _SAME_GREY
+            firsts.append(order[:-step][is_alike])
+            seconds.append(order[step:][is_alike])
+    return np.concatenate(firsts), np.concatenate(seconds)
+
+
+def _lowest_connected(firsts: np.ndarray, seconds: np.ndarray, size: int) -> np.ndarray:
+    """Return, for each position, the lowest one that any chain of pairs leads to."""
+    lowest = np.arange(size)
+    while (lowest[firsts] != lowest[seconds]).any():
+        ends = np.stack([lowest[firsts], lowest[seconds]])
+        np.minimum.at(lowest, ends.max(axis=0), ends.min(axis=0))
+        while (lowest != lowest[lowest]).any():
+            lowest = lowest[lowest]
+    return lowest
+
 
 _BLOCK_BYTES = 32 << 20
 _PHOTO_SIDE = 64

@@ -16,8 +16,7 @@ from headrace.kinds.encoding import Augment, Defaults, EncodedKind, Encoding, Ne
 from headrace.kinds.files.standardising import standardise
 from headrace.kinds.images import ops as image_ops
 from headrace.kinds.images.manifest import ImagesManifest
-from headrace.kinds.images.networks import over_views, photo_network, plain_network
-from headrace.kinds.images.pretrained import Pretrained
+from headrace.kinds.images.networks import Pretrained, over_views, photo_network, plain_network
 
 _FEW_PHOTOS = 2_000  # with fewer, one network's luck matters so much that several are trained
 _BACKBONE_BATCH = 32

@@ -11,9 +11,9 @@ from headrace.datasets.splits import Shares
 from headrace.datasets.writer import DatasetWriter
 from headrace.engines.destination import Destination
 from headrace.engines.engine import Engine
+from headrace.kinds.files.examples import write_shards
 from headrace.kinds.files.labels import LabelSource, labelled_files
 from headrace.kinds.files.listing import Tree, trees_at
-from headrace.kinds.files.storing import write_shards
 from headrace.kinds.images.annotations import coco_as_table, naming_the_format
 from headrace.kinds.images.decoded import DecodedImages, add_images, usual_side
 from headrace.kinds.images.manifest import ImagesManifest

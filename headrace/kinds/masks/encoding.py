@@ -12,8 +12,7 @@ from headrace.kinds.encoding import Augment, Defaults, EncodedKind, Encoding, Ne
 from headrace.kinds.images import ops as image_ops
 from headrace.kinds.images.encoding import ImagesEncoding
 from headrace.kinds.images.manifest import ImagesManifest
-from headrace.kinds.images.networks import convolve
-from headrace.kinds.images.pretrained import Pretrained
+from headrace.kinds.images.networks import Pretrained, convolve
 from headrace.tasks.segmentation.outcome import IGNORED
 
 _LARGEST_UNSTRIDED = 128

@@ -20,18 +20,29 @@ from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.pictures import Unreadable, png_bytes
 from headrace.kinds.files.blocks import FileReader
-from headrace.kinds.files.examples import FileExamples, file_columns, report_unusable, without_held_out_copies
-from headrace.kinds.files.folders import split_by_folders
+from headrace.kinds.files.examples import (
+    FileExamples,
+    file_columns,
+    report_unusable,
+    without_held_out_copies,
+    write_shards,
+)
+from headrace.kinds.files.labels import split_by_folders
 from headrace.kinds.files.listing import Tree, trees_at
-from headrace.kinds.files.storing import write_shards
 from headrace.kinds.images.annotations import naming_the_format
 from headrace.kinds.images.decoded import DecodedImages, ShardImages, add_images, usual_side
 from headrace.kinds.images.manifest import ImagesManifest
-from headrace.kinds.masks.coco import pair_coco
-from headrace.kinds.masks.legend import Legend, MaskValues, find_legend, parse_ignore
-from headrace.kinds.masks.pairing import Pair, Pairing, pair_folders
-from headrace.kinds.masks.reading import MaskFile, Survey, ValueCounts, survey_masks
-from headrace.kinds.masks.voc import pair_voc, voc_root
+from headrace.kinds.masks.legend import (
+    Legend,
+    MaskFile,
+    MaskValues,
+    Survey,
+    ValueCounts,
+    find_legend,
+    parse_ignore,
+    survey_masks,
+)
+from headrace.kinds.masks.pairing import Pair, Pairing, pair_coco, pair_folders, pair_voc, voc_root
 from headrace.storage.paths import AnyPath
 from headrace.tasks.segmentation.outcome import BACKGROUND, IGNORED
 

@@ -14,21 +14,21 @@ from headrace import events
 from headrace.datasets.row_identity import hash_cells
 from headrace.datasets.splits import SPLITS
 from headrace.engines.blocks import Block, Blocks, Read, kept
-from headrace.engines.engine import Engine, Result
-from headrace.engines.partitions import Partition
+from headrace.engines.engine import Engine, Partition, Result
 from headrace.errors import HeadraceError, count
-from headrace.formats.tables.typed import TypedTable
-from headrace.formats.tables.typed_blocks import TableBlock
+from headrace.formats.tables.typed import TableBlock, TypedTable
 from headrace.kinds.series.ordering import (
     BY_TIME,
     Extents,
+    Partitioning,
     Repeats,
+    find_direction,
     first_clock_change,
     note_clock_change,
+    plan_partitions,
     sort_order,
     without_repeats,
 )
-from headrace.kinds.series.partitioning import Partitioning, find_direction, plan_partitions
 from headrace.kinds.series.timeline import is_dated, moments, time_parts_in_blocks
 from headrace.kinds.table.roles import Roles
 from headrace.storage.paths import AnyPath

@@ -13,24 +13,32 @@ from headrace.errors import HeadraceError
 from headrace.formats.charts import Figure
 from headrace.formats.tables.output import TableOutput
 from headrace.formats.tables.source import TableSource
-from headrace.kinds.chunks import ChunkLayout
 from headrace.kinds.encoding import Encoding
-from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo, require_unchanged
+from headrace.kinds.kind import (
+    Batch,
+    ChunkLayout,
+    Identity,
+    Kind,
+    Predictor,
+    PredictRequest,
+    TensorInfo,
+    require_unchanged,
+)
 from headrace.kinds.request import Request
-from headrace.kinds.series.figures import forecast_figures
-from headrace.kinds.series.forecasts import Forecast
+from headrace.kinds.series.evaluation import Forecast, forecast_figures
 from headrace.kinds.series.future import future_rows
 from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.series.predictions import write_forecasts, write_future
 from headrace.kinds.series.raw_input import (
     check_windows,
+    holds_windows,
     read_rows,
     row_batches,
     row_times,
+    sent_windows,
     split_windows,
     windows_in_a_batch,
 )
-from headrace.kinds.series.requests import holds_windows, sent_windows
 from headrace.kinds.series.timeline import is_dated
 from headrace.kinds.series.windows import WindowChunks, WindowSplit, feature_windows, lag_columns, window_keys
 from headrace.kinds.table.decoding import parse_inputs, recoded, with_earlier_features

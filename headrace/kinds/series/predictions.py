@@ -1,28 +1,46 @@
-"""A table of any size through a forecaster: each partition of whole series is sorted and forecast by itself."""
+"""Predicting a table of series.
 
+The columns that a forecast reads, as they came, in blocks in a scratch folder.
+
+A table of any size through a forecaster: each partition of whole series is sorted and forecast by itself.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
+from headrace import events
 from headrace.engines.blocks import Block, Blocks
-from headrace.engines.partitions import PARTITION, Partition, as_stream
+from headrace.engines.engine import PARTITION, Partition, as_stream
 from headrace.errors import RowError
+from headrace.formats.tables.columns import Column, as_text, as_type, concat_frames, shared_type
+from headrace.formats.tables.dates import distinct_days
 from headrace.formats.tables.output import PartFile, TableOutput
-from headrace.formats.tables.source import TableSource
+from headrace.formats.tables.source import Batch, TableSource
+from headrace.formats.tables.typed import PARSED, TableBlock, cells_throughout, write_columns
 from headrace.kinds.kind import Predictor, joined
 from headrace.kinds.series.cadence import Cadence, find_cadence, sample_for_cadence
-from headrace.kinds.series.future import judge_future
-from headrace.kinds.series.future_steps import FutureSteps
+from headrace.kinds.series.future import FutureSteps, judge_future
 from headrace.kinds.series.manifest import SeriesManifest
-from headrace.kinds.series.ordering import Extents, Repeats, first_clock_change, note_clock_change, sort_order
-from headrace.kinds.series.partitioning import Partitioning, find_direction, plan_partitions
-from headrace.kinds.series.raw_blocks import RawBlock, as_written, store_blocks
+from headrace.kinds.series.ordering import (
+    Extents,
+    Partitioning,
+    Repeats,
+    find_direction,
+    first_clock_change,
+    note_clock_change,
+    plan_partitions,
+    sort_order,
+)
 from headrace.kinds.series.raw_input import (
     Rows,
     Times,
     blank_rows,
+    check_step,
     check_windows,
     find_repeats,
     judge_repeats,
@@ -33,13 +51,85 @@ from headrace.kinds.series.raw_input import (
     too_short,
     warn_of_undated,
 )
-from headrace.kinds.series.steps import check_step
 from headrace.kinds.series.timeline import is_dated, moments, time_parts_in_blocks
 from headrace.kinds.table.drift import ColumnStatistics
 from headrace.kinds.table.predictions import Selection, beside
-from headrace.kinds.table.reader import InputReader, Notation
+from headrace.kinds.table.reader import InputReader, Notation, as_written_in
 from headrace.storage.paths import AnyPath, write_file
 from headrace.tasks.regression.outcome import predicted_columns
+
+_FIRST_ROWS = 20_000
+_Column = TypeVar("_Column", bound=Column)
+
+
+class RawBlock(Block):
+    """Consecutive rows of the columns that a forecast reads, in a scratch folder."""
+
+    def __init__(self, number: int, rows: slice, folder: AnyPath, types: dict[str, pl.DataType]) -> None:
+        super().__init__(number, rows, folder)
+        self._types = types
+        self._stored = TableBlock(number, rows, folder, {name: (PARSED, at) for at, name in enumerate(types)}, [])
+
+    def frame(self, names: list[str]) -> pl.DataFrame:
+        """Read columns with the types that the whole table has. Its files, or its JSON lines, may differ in them."""
+        return pl.DataFrame([as_type(each, self._types[each.name]) for each in self._stored.frame(names)])
+
+
+def store_blocks(source: TableSource, names: list[str], most_rows: int, folder: AnyPath) -> Blocks[RawBlock]:
+    """Read the named columns once, and keep them under `folder` in blocks of up to `most_rows`."""
+
+    def work(number: int, batches: Iterator[Batch]) -> list[tuple[AnyPath, int, list[pl.DataType]]]:
+        frames = (pl.DataFrame([each.frame[name].alias(str(at)) for at, name in enumerate(names)]) for each in batches)
+        stored = []
+        for at, frame in enumerate(_regrouped(frames, most_rows)):
+            write_columns(frame.get_columns(), (own := folder / f"{number}-{at}") / PARSED)
+            stored.append((own, frame.height, frame.dtypes))
+        return stored
+
+    found, met, rows = [], set[tuple[pl.DataType, ...]](), 0
+    for own, size, dtypes in (each for stored in source.map(work, text="reading") for each in stored):
+        met.add(tuple(dtypes))
+        found.append((slice(rows, rows + size), own))
+        rows += size
+    for note in source.new_notes():
+        events.note(note)
+    types = {name: shared_type(each[at] for each in met) for at, name in enumerate(names)}
+    return Blocks(source.engine, [RawBlock(at, *each, types) for at, each in enumerate(found)])
+
+
+def _regrouped(frames: Iterator[pl.DataFrame], most_rows: int) -> Iterator[pl.DataFrame]:
+    held, rows = list[pl.DataFrame](), 0
+    for frame in (piece for each in frames for piece in each.iter_slices(most_rows)):
+        if rows + frame.height > most_rows:
+            yield concat_frames(held)
+            held, rows = [], 0
+        held.append(frame)
+        rows += frame.height
+    if held:
+        yield concat_frames(held)
+
+
+def as_written(columns: list[_Column], blocks: Blocks[Any], names: dict[str, str]) -> list[_Column]:
+    """Return the columns with the notation that these blocks write them in, such as the order of a date's parts.
+
+    Each block must have a `frame`. `names` maps a column's name to the one that it has in the blocks.
+    """
+
+    def head(block: Any) -> pl.DataFrame:
+        frame = block.frame([names[each.name] for each in columns]).head(_FIRST_ROWS - block.rows.start)
+        return pl.DataFrame([frame[names[each.name]].alias(each.name) for each in columns])
+
+    def throughout(name: str) -> pl.Series:
+        def distinct(block: Any) -> pl.DataFrame:
+            return distinct_days(as_text(block.frame([names[name]]).to_series()).drop_nulls()).alias(name).to_frame()
+
+        return cells_throughout(blocks.map(distinct), name)
+
+    if not columns:
+        return []
+    first = pl.concat(blocks.engine.map(head, [each for each in blocks.each if each.rows.start < _FIRST_ROWS]))
+    return as_written_in(columns, first, throughout)
+
 
 # The rows in a block, and about as many in a partition.
 _MOST_ROWS = 250_000

@@ -10,7 +10,7 @@ import polars as pl
 from headrace import events
 from headrace.datasets.given_splits import given_splits, rows_in_their_source
 from headrace.datasets.manifest import DatasetManifest, SplitRule
-from headrace.datasets.profile import PROFILE_FILE, Profiler, write_profile
+from headrace.datasets.privacy import PROFILE_FILE, Profiler, write_profile
 from headrace.datasets.row_identity import id_keys, row_keys
 from headrace.datasets.splits import TRAIN, VALIDATION, Shares
 from headrace.datasets.writer import DatasetWriter
@@ -23,15 +23,11 @@ from headrace.formats.tables.typed import TypedTable
 from headrace.kinds.series.cadence import Cadence, find_cadence, sample_for_cadence
 from headrace.kinds.series.gaps import best_fill_lag, find_gaps, keeps_enough, with_fillers
 from headrace.kinds.series.histories import Histories, SeriesBlock, SortedTable, mark_first_rows, sort_table
-from headrace.kinds.series.known import check_for_leaks, known_features
-from headrace.kinds.series.layout import Layout, named_like_a_time
+from headrace.kinds.series.layout import Layout, check_for_leaks, known_features, named_like_a_time
 from headrace.kinds.series.manifest import SeriesManifest, Window
-from headrace.kinds.series.periods import with_months_as_dates
-from headrace.kinds.series.scales import fit_scale
-from headrace.kinds.series.seasons import find_season, keep_seasonal_baseline
 from headrace.kinds.series.splitting import Cuts, Splitter, cut_windows, mark_windows
-from headrace.kinds.series.statistics import Statistics, series_means
-from headrace.kinds.series.timeline import is_dated
+from headrace.kinds.series.statistics import Statistics, find_season, fit_scale, keep_seasonal_baseline, series_means
+from headrace.kinds.series.timeline import is_dated, with_months_as_dates
 from headrace.kinds.series.writing import Contents, write_splits
 from headrace.kinds.table.features import Feature, Slot
 from headrace.kinds.table.fitting import fit_features, fit_sources

@@ -1,4 +1,11 @@
-"""From raw rows to the windows that an exported forecaster takes."""
+"""A user's rows as windows.
+
+A user's rows by their steps in time: checking that those are the model's, and filling the ones that have no row.
+
+From raw rows to the windows that an exported forecaster takes.
+
+A server's request whose examples are whole windows, with a list of values for each field.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,8 +18,9 @@ from headrace import events
 from headrace.datasets.row_identity import hash_cells
 from headrace.errors import HeadraceError, RowError, count, listing
 from headrace.formats.tables.columns import Column, as_text, concat_frames
-from headrace.kinds.request import Request
-from headrace.kinds.series.cadence import Cadence, find_cadence
+from headrace.kinds.kind import Batch
+from headrace.kinds.request import Request, bad_cell, is_list
+from headrace.kinds.series.cadence import Cadence, find_cadence, neighbouring_times
 from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.series.ordering import (
     BY_TIME,
@@ -25,11 +33,89 @@ from headrace.kinds.series.ordering import (
     sort_order,
     without_repeats,
 )
-from headrace.kinds.series.steps import Steps, check_step
-from headrace.kinds.series.timeline import is_dated, moments, time_parts
+from headrace.kinds.series.timeline import is_dated, moment_text, moments, span_text, time_parts
 from headrace.kinds.series.windows import Windows, WindowSplit, window_starts
+from headrace.kinds.table.features import Feature
 from headrace.kinds.table.reader import InputReader, as_written_in, frames_of, refuse_other_order, searching
-from headrace.kinds.table.requests import frame_of
+from headrace.kinds.table.requests import as_series, cells_of, frame_of
+
+_FEW = 0.2  # of the rows
+
+
+def check_step(info: SeriesManifest, times: np.ndarray, series: np.ndarray, parts: list[str]) -> None:
+    """Stop if sorted rows are further apart or closer together than those that the model learnt from."""
+    trained = info.cadence
+    if not (trained and trained.has_steps and parts):
+        return
+    if trained.is_shared and len(others := trained.series_with_other_step(times, series)):
+        times = times[series == others[0]]
+        series = np.zeros(len(times))
+    earlier, later = neighbouring_times(times, series)
+    steps = trained.steps_between(earlier, later)
+    is_finer = np.count_nonzero(steps < 1) > max(2, _FEW * len(steps))
+    is_off_step = len(steps) >= 2 and np.mean(steps == 1) < _FEW
+    if not (is_finer or is_off_step):
+        return
+    dated = is_dated(parts)
+    given = find_cadence(times, series, dated)
+    if not given or not (is_finer or given.has_steps):  # the model's steps, of which many have no row
+        return
+    if given.step == trained.step:
+        if not trained.is_shared:  # training may have had such a series, as a shop that also opens at weekends
+            return
+        raise HeadraceError(
+            f"the rows have times, such as {moment_text(later[steps.argmin()], dated)}, in a part of the week that the "
+            "model's training rows skip. Leave those rows out, or train a model on rows like these."
+        )
+    raise HeadraceError(
+        f"the rows are {span_text(given.step, dated)} apart, and the model learnt from rows that are "
+        f"{span_text(trained.step, dated)} apart. Give it rows at that step, or train a model on these."
+    )
+
+
+class Steps:
+    """Numbers sorted rows by their step. If the model was trained without fillers, each row is the next step."""
+
+    def __init__(
+        self, series: np.ndarray, times: np.ndarray, inputs: dict[str, np.ndarray], info: SeriesManifest
+    ) -> None:
+        self._series = series
+        self._inputs = inputs
+        self._info = info
+        sizes = np.ones(len(series), np.int64)
+        if info.cadence and info.fill_lag:
+            inside = np.flatnonzero(np.diff(series) == 0)
+            sizes[inside + 1] = np.maximum(info.cadence.steps_between(times[inside], times[inside + 1]), 1)
+        self.numbers = sizes.cumsum()
+        self.has_gaps = bool((sizes > 1).any())
+
+    def inputs_around(self, rows: np.ndarray, offsets: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Return each input as rows × offsets, so many steps from each row, and a mask of the steps that have no row.
+
+        Such a step is filled as `gaps` fills it in training.
+        """
+        series = self._series
+        wanted = self.numbers[rows, None] + offsets
+        series_ends = np.searchsorted(series, series[rows], "right")[:, None]
+        places = np.minimum(np.searchsorted(self.numbers, wanted, "right"), series_ends) - 1
+        is_absent = self.numbers[places] != wanted
+        inputs = {name: values[places] for name, values in self._inputs.items()}
+        if self._info.fill_lag > 1 and is_absent.any():
+            label = self._info.features[0].input
+            season_before = wanted - self._info.fill_lag
+            sources = np.minimum(np.searchsorted(self.numbers, season_before), len(series) - 1)
+            earlier = self._inputs[label][sources]
+            is_there = (self.numbers[sources] == season_before) & (series[sources] == series[rows, None])
+            inputs[label] = np.where(is_absent & is_there & ~np.isnan(earlier), earlier, inputs[label])
+        return inputs, is_absent
+
+    def windows(self, inputs: dict[str, np.ndarray], start: int = 0) -> dict[str, np.ndarray]:
+        """Cut the model's batch out of what `inputs_around` gave."""
+        info = self._info
+        return {
+            feature.input: inputs[feature.input][:, start : start + info.rows_of(feature)] for feature in info.features
+        }
+
 
 _BATCH_CELLS = 500_000
 _CELLS_OF_A_STEP = 16  # a network takes far more memory for a step that it forecasts than for a cell
@@ -248,3 +334,66 @@ def split_windows(split: WindowSplit, info: SeriesManifest) -> Iterator[Arrays]:
         spent = max(0, held.height - length + 1)  # the rest may begin a window that ends in the next chunk
         held, offset = held.slice(spent), offset + spent
     reader.warn(of_drift=False)
+
+
+_LONGEST_REPEATED = 1_000  # characters of a single value, which is copied to each row of its window
+
+
+def holds_windows(request: Request, info: SeriesManifest) -> bool:
+    """Tell whether the request's examples are whole windows, and not single rows."""
+    return is_list(cells_of(request, info.features[0])[0])
+
+
+def sent_windows(request: Request, info: SeriesManifest) -> Iterator[Batch]:
+    """Check a request's windows, and turn them into batches of raw input."""
+    window, label = info.window, info.features[0]
+    pasts = []
+    for at, cell in enumerate(cells_of(request, label)):
+        if not is_list(cell) or len(cell) < window.lookback:
+            raise bad_cell(label.name, at, f"must be a list of at least {window.lookback} values, the oldest first")
+        pasts.append(len(cell))
+    known = {each.input for each in info.features if each.name in window.known}
+    columns, fed = [], info.inputs_by_column
+    for feature in info.raw_features:
+        ahead = window.horizon if known.intersection(fed[feature.name]) else 0
+        cells = [
+            step
+            for at, cell in enumerate(cells_of(request, feature))
+            for step in _steps(cell, feature, at, pasts[at], ahead, info)
+        ]
+        columns.append(as_series(cells, feature, lambda place: place // window.rows))
+    frame = pl.DataFrame(columns)
+    reader = InputReader(info, lambda: iter([frame]), strict=True)
+    inputs = reader.arrays(frame)
+    _check_times(frame, info)
+    reader.warn(of_drift=True, blanks_expected=request.size * (window.rows - window.lookback))
+    return (batch for batch, _ in window_batches(inputs, np.arange(request.size) * window.rows, info))
+
+
+def _check_times(frame: pl.DataFrame, info: SeriesManifest) -> None:
+    """Where the windows hold the time, stop if it runs backwards, or in other steps than the model's."""
+    if not info.time or not {column.name for column in info.time} <= set(frame.columns):
+        return
+    times = row_times(info, frame)
+    changes = np.diff(times.moments.reshape(-1, info.window.rows))
+    is_backwards = (changes < 0).sum(axis=1) > (changes > 0).sum(axis=1)
+    if is_backwards.any():
+        raise bad_cell(info.time[0].name, int(is_backwards.argmax()), "must have the oldest time first")
+    check_step(info, times.moments, np.arange(frame.height) // info.window.rows, times.parts)
+
+
+def _steps(cell: Any, feature: Feature, at: int, past: int, ahead: int, info: SeriesManifest) -> list[Any]:
+    """Return one field's value for each row of a window. A single value holds for all of them."""
+    window, label = info.window, info.features[0].name
+    if not is_list(cell):
+        if isinstance(cell, str) and len(cell) > _LONGEST_REPEATED:
+            raise bad_cell(feature.name, at, f"has more than {_LONGEST_REPEATED:,} characters")
+        return [cell] * window.rows
+    if len(cell) != past + ahead:
+        more = f", and {ahead} more for the steps that are forecast" if ahead else ""
+        raise bad_cell(feature.name, at, f"has {len(cell):,} values. It needs {past:,}, as '{label}' has{more}")
+    steps = cell[past - window.lookback :]
+    steps = steps.tolist() if isinstance(steps, np.ndarray) else steps
+    if not feature.missing_share and any(each in (None, "") or each != each for each in steps[window.lookback :]):
+        raise bad_cell(feature.name, at, "must be known for the steps that are forecast, and has a blank there")
+    return [*steps, *[None] * (window.rows - len(steps))]

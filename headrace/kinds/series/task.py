@@ -14,7 +14,7 @@ from headrace.datasets.label import Label
 from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.series.windows import Windows, WindowSplit
 from headrace.tasks.decision import Decision, Scored
-from headrace.tasks.regression.quantiles import can_calibrate, middle_of, quantiles_in, widened
+from headrace.tasks.regression.outcome import can_calibrate, middle_of, quantiles_in, widened
 from headrace.tasks.regression.task import Regression
 
 ROUGHNESS = "roughness"  # passes from the encoding to `decided`, and is no output of the model

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from headrace.datasets.dataset import Split
 from headrace.datasets.keys import Keys, mix
-from headrace.kinds.chunks import Arrays, ChunkLayout, ReadRows
+from headrace.kinds.kind import Arrays, ChunkLayout, ReadRows
 from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.table.decoding import by_feature, decode
 from headrace.kinds.table.features import slot_count

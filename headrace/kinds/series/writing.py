@@ -8,10 +8,9 @@ import polars as pl
 from headrace.datasets.splits import SPLITS, TRAIN
 from headrace.datasets.writer import DatasetWriter, ShardWriter, Written
 from headrace.engines.blocks import Read
-from headrace.engines.partitions import Partition
+from headrace.engines.engine import Partition
 from headrace.formats.tables.columns import Column, enums_as_text
-from headrace.formats.tables.typed import TypedTable
-from headrace.formats.tables.typed_blocks import TableBlock
+from headrace.formats.tables.typed import TableBlock, TypedTable
 from headrace.kinds.series.histories import SeriesBlock, SortedTable
 from headrace.kinds.series.manifest import Window
 from headrace.kinds.series.splitting import WindowCounts, covered_rows

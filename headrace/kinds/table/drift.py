@@ -16,8 +16,7 @@ import numpy as np
 
 from headrace import events
 from headrace.errors import HeadraceError, count, listing
-from headrace.kinds.allowed_drift import is_drift_allowed
-from headrace.kinds.symptoms import FEWEST_ROWS, RecentRows, Symptom, is_surely_above, recent_rows
+from headrace.kinds.symptoms import FEWEST_ROWS, RecentRows, Symptom, is_drift_allowed, is_surely_above, recent_rows
 from headrace.kinds.table.features import Feature
 from headrace.kinds.table.manifest import TableManifest
 

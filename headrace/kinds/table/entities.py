@@ -14,8 +14,7 @@ import polars as pl
 
 from headrace.datasets.label import Label
 from headrace.formats.tables.columns import enums_as_text
-from headrace.formats.tables.typed import TypedTable
-from headrace.formats.tables.typed_blocks import TableBlock
+from headrace.formats.tables.typed import TableBlock, TypedTable
 from headrace.kinds.table.roles import SAMPLE_ROWS, first_rows
 
 Meaning = Literal["individual", "category", "id", "unknown"]

@@ -1,10 +1,29 @@
-"""Turning typed columns into one float32 matrix, with the statistics that `fitting` finds.
+"""A table's features.
+
+Strings as codes: one form for their letters, buckets for the rare ones, and free text as terms.
+
+`ops` does the same inside exported models.
+
+A category or a term that is too rare to be listed in a model is hashed into one of a few buckets. Every possible value
+falls into some bucket, and a bucket holds several values of the training rows, so the model can neither list them nor
+confirm a guess.
+
+A text's terms are its words, their first letters, and pairs of neighbouring words. A row is stored as the codes of its
+terms, the lowest first, and zeros after them. The vocabulary begins with the terms that go with the label (see
+`vocabularies`), so those are what a long text keeps. Codes beyond the vocabulary are buckets. A term that a text often
+repeats is stored more than once.
+
+Recipe 0, which earlier datasets and models have, only lowers the case, stores each term once, and keeps the highest
+codes.
+
+Turning typed columns into one float32 matrix, with the statistics that `fitting` finds.
 
 A number takes one slot, centred and scaled, NaN where missing. A date takes one for each calendar part.
 A category takes one, holding its code, and text one for each of its terms.
 `ops` does the same inside exported models.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Annotated
@@ -13,9 +32,151 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from headrace.datasets.keys import Keys
+from headrace.datasets.privacy import IS_COMMON, MIN_ROWS, OWNER_COUNT, added_up, commonest_first, single_counts
 from headrace.formats.tables.columns import UNLESS_EMPTY, Column, map_text
-from headrace.formats.tables.spelling import folded
-from headrace.kinds.table.text import buckets_of, normalised, term_codes
+from headrace.formats.tables.spelling import Rewrites, folded, rewritten
+
+# What lower case leaves apart. Turkish pairs I with a dotless i, and a dotted I with i, so all four become i.
+CASE_FOLDS: Rewrites = [(r"\x{131}|i\x{307}", "i"), ("ß", "ss"), ("ς", r"σ")]
+
+# Buckets.
+PRIME = 2**31 - 1
+# A character's code point is multiplied by the factor of its position. Stored models depend on these.
+FACTORS = np.array([pow(950_706_376, position + 1, PRIME) for position in range(256)], np.int64)
+_MAX_BUCKETS = 50_000
+
+# Terms.
+RECIPE = 1
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+STEM_LETTERS = 4
+STEM_MARK = "-"
+REPEATS = (1, 4, 16)  # a term is stored once for each of these numbers of times that it reaches
+MAX_TERMS = 50_000
+MAX_TERMS_EACH = 1_024
+_MIN_TERMS_EACH = 16
+_TEXTS_MEASURED = 2_000
+_CHARACTERS_AT_ONCE = 2_000_000
+
+
+def decomposed(text: pl.Series) -> pl.Series:
+    """Apply Unicode's NFKD: accents follow their letters, and full- and half-width characters become the usual ones.
+
+    A SavedModel can do this from a table of single characters, whereas it could not compose them.
+    """
+    return text.str.normalize("NFKD")
+
+
+def normalised(text: pl.Series) -> pl.Series:
+    """Return the text decomposed and in lower case, which is one form whatever its case, width or composition."""
+    return rewritten(decomposed(text).str.to_lowercase(), CASE_FOLDS)
+
+
+def bucket_count(counts: pl.DataFrame, listed: pl.DataFrame, least_recurring: float = 0) -> int:
+    """Return how many buckets the counted values that are not listed can fill.
+
+    On average a bucket gets at least two values and `MIN_ROWS` rows. It also gets a row whose value recurs, since
+    nothing can be learnt from the others. There are none unless the share `least_recurring` of the rows recur. A column
+    that lists nothing has two buckets all the same, so that the model has an input.
+    """
+    unlisted = counts.join(listed, "value", "anti")
+    rows = unlisted.select(OWNER_COUNT).to_series().to_numpy()
+    recurring_rows = rows[rows > 1].sum()
+    buckets = int(min(len(rows) // 2, rows.sum() // MIN_ROWS, recurring_rows, _MAX_BUCKETS))
+    if buckets > 1 and recurring_rows >= least_recurring * rows.sum():
+        return buckets
+    return 2 if listed.is_empty() else 0
+
+
+def buckets_of(texts: pl.Series, buckets: int) -> np.ndarray:
+    """Return each text's bucket, counted from 0."""
+    lengths = texts.str.len_chars().to_numpy().astype(np.int64)
+    ends = lengths.cumsum()
+    characters = np.frombuffer(texts.str.join("").item().encode("utf-32-le"), "<u4")
+    positions = np.arange(len(characters)) - np.repeat(ends - lengths, lengths)
+    running_sums = np.append(0, (characters * FACTORS[positions % len(FACTORS)] % PRIME).cumsum())
+    return np.asarray((running_sums[ends] - running_sums[ends - lengths]) % PRIME % buckets)
+
+
+def spacing(recipe: int) -> Rewrites:
+    """Return the rules that leave spaces between the words of a lower-case text, and nothing else.
+
+    Each character of a script without spaces is a word, and so is an emoji or a sign such as ? or €.
+    """
+    its_marks = r"\p{M}*" if recipe else ""
+    return [
+        (r"['’\p{Cf}\x{fe0f}]", ""),
+        (rf"([{UNSPACED}\p{{So}}\p{{Sc}}!?%]{its_marks})", r" \1 "),
+        (r"[^\p{L}\p{M}\p{N}\p{So}\p{Sc}!?%]+", " "),
+    ]
+
+
+def _terms(texts: pl.Series, recipe: int) -> Iterator[pl.DataFrame]:
+    """Yield each `row`'s distinct terms, with the `times` that it has each `term`, for a few rows at a time."""
+    rows = texts.alias("text").to_frame().with_row_index("row")
+    part = texts.str.len_bytes().fill_null(0).cast(pl.Int64).cum_sum().alias("part") // _CHARACTERS_AT_ONCE
+    row = pl.col("row")
+    term = pl.col("term")
+    for chunk in rows.with_columns(part).partition_by("part"):
+        lowered = normalised(chunk["text"]) if recipe else chunk["text"].str.to_lowercase()
+        spaced = rewritten(lowered, spacing(recipe))
+        words = chunk.select(row, term=spaced.str.split(" ")).explode("term").filter(term != "")
+        stems = words.filter(term.str.len_chars() >= STEM_LETTERS)
+        stems = stems.select(row, term.str.head(STEM_LETTERS) + STEM_MARK)
+        pairs = words.select(row, term=pl.when(row == row.shift(-1)).then(term + " " + term.shift(-1))).drop_nulls()
+        yield pl.concat([words, stems, pairs]).group_by("row", "term").len("times")
+
+
+def coded_terms(texts: pl.Series, vocabulary: list[str], buckets: int, recipe: int) -> Iterator[pl.DataFrame]:
+    """Yield a `row` and a `code` for each term that is stored, with a `repeat` that numbers the copies of a term."""
+    known = pl.DataFrame({"term": pl.Series(vocabulary, dtype=pl.String)}).with_row_index("code", 1)
+    for terms in _terms(texts, recipe):
+        coded = terms.join(known, "term", "left")
+        rare = coded["code"].is_null().arg_true()
+        if buckets and len(rare):
+            codes = 1 + len(vocabulary) + buckets_of(coded["term"].gather(rare), buckets)
+            coded = coded.with_columns(coded["code"].scatter(rare, codes))
+        coded = coded.drop_nulls("code").group_by("row", "code").agg(pl.col("times").sum())
+        yield pl.concat(
+            coded.filter(pl.col("times") >= times).select("row", "code", repeat=pl.lit(repeat, pl.UInt8))
+            for repeat, times in enumerate(REPEATS if recipe else (1,))
+        )
+
+
+def term_codes(texts: pl.Series, vocabulary: list[str], length: int, buckets: int = 0, recipe: int = 0) -> np.ndarray:
+    """Return the stored form of the texts, with `length` codes for each."""
+    codes = np.zeros((len(texts), length), np.float32)
+    for terms in coded_terms(texts, vocabulary, buckets, recipe):
+        ordered = terms.sort(["row", "code"], descending=[False, not recipe])
+        kept = ordered.with_columns(place=pl.int_range(pl.len()).over("row")).filter(pl.col("place") < length)
+        codes[kept["row"].to_numpy(), kept["place"].to_numpy()] = kept["code"].to_numpy()
+    return codes
+
+
+def fit_terms(texts: pl.Series, owners: Keys | None = None) -> tuple[list[str], list[float], int]:
+    """Return the vocabulary, commonest first; a rarity for each term and bucket; and how many terms a row keeps.
+
+    `owners` has a key for each text. A rarity is an inverse document frequency. All buckets get the same, which tells
+    nothing of what is in them. If no term occurs in two texts, both lists are empty.
+    """
+    counts = _count_terms(texts, np.arange(len(texts), dtype=np.uint64) if owners is None else owners)
+    if not (counts["count"] > 1).any():
+        return [], [], 0
+    listed = commonest_first(counts.filter(IS_COMMON)).head(MAX_TERMS)
+    vocabulary = listed["value"].to_list()
+    buckets = bucket_count(counts, listed)
+    texts_with_code = np.append(listed["count"].to_numpy(), [min(MIN_ROWS, len(texts))] * buckets)
+    rarity = 1 + np.log((1 + len(texts)) / (1 + texts_with_code))
+    some_texts = texts[:: 1 + len(texts) // _TEXTS_MEASURED]
+    lengths = np.count_nonzero(term_codes(some_texts, vocabulary, MAX_TERMS_EACH, buckets, RECIPE), axis=1)
+    return vocabulary, rarity.round(3).tolist(), max(_MIN_TERMS_EACH, int(np.quantile(lengths, 0.99)))
+
+
+def _count_terms(texts: pl.Series, owners: Keys) -> pl.DataFrame:
+    """Return how many of the texts hold each term."""
+    parts = (single_counts(terms["term"], owners[terms["row"].to_numpy()]) for terms in _terms(texts, RECIPE))
+    return added_up(pl.concat(map(added_up, parts)))
+
 
 UNSEEN_CODE = 0
 MISSING_CODE = 1

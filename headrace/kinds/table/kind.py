@@ -11,8 +11,7 @@ import polars as pl
 from headrace.datasets.dataset import ROWS_FILE, Split
 from headrace.formats.tables.output import TableOutput
 from headrace.formats.tables.source import TableSource
-from headrace.kinds.chunks import ChunkLayout
-from headrace.kinds.kind import Batch, Identity, Kind, Predictor, PredictRequest, TensorInfo
+from headrace.kinds.kind import Batch, ChunkLayout, Identity, Kind, Predictor, PredictRequest, TensorInfo
 from headrace.kinds.request import Request
 from headrace.kinds.table.decoding import RARE_FILE, as_columns, decode, parse_inputs, recoded, with_earlier_features
 from headrace.kinds.table.identity import table_identity

@@ -20,8 +20,22 @@ from headrace.formats.tables.dates import (
     orders_tried,
 )
 from headrace.formats.tables.spelling import BOOLEAN_SPELLINGS, FOLDS, Rewrites
-from headrace.kinds.table.features import FIRST_CODE, MISSING_CODE, SLOT_LIMIT, UNSEEN_CODE, Feature, Slot
-from headrace.kinds.table.text import CASE_FOLDS, FACTORS, PRIME, REPEATS, STEM_LETTERS, STEM_MARK, decomposed, spacing
+from headrace.kinds.table.features import (
+    CASE_FOLDS,
+    FACTORS,
+    FIRST_CODE,
+    MISSING_CODE,
+    PRIME,
+    REPEATS,
+    SLOT_LIMIT,
+    STEM_LETTERS,
+    STEM_MARK,
+    UNSEEN_CODE,
+    Feature,
+    Slot,
+    decomposed,
+    spacing,
+)
 
 _NAN = np.float64("nan")
 

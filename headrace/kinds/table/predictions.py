@@ -7,10 +7,9 @@ import polars as pl
 
 from headrace import events
 from headrace.errors import HeadraceError, RowError
-from headrace.formats.tables.file_splits import Batch
 from headrace.formats.tables.names import find_column
 from headrace.formats.tables.output import PartFile, TableOutput
-from headrace.formats.tables.source import TableSource
+from headrace.formats.tables.source import Batch, TableSource
 from headrace.formats.tables.typed import cells_throughout, plain_decimals
 from headrace.kinds.table.drift import ColumnStatistics
 from headrace.kinds.table.manifest import TableManifest

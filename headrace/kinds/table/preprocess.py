@@ -14,20 +14,18 @@ import polars as pl
 
 from headrace import events
 from headrace.datasets.given_splits import given_splits, rows_in_their_source
-from headrace.datasets.label import Label, LabelSums
+from headrace.datasets.label import Label, LabelSums, checked_weights, require_some_weight
 from headrace.datasets.manifest import DatasetManifest
-from headrace.datasets.profile import PROFILE_FILE, Profiler, write_profile
+from headrace.datasets.privacy import PROFILE_FILE, Profiler, write_profile
 from headrace.datasets.row_identity import cell_fingerprints, choose_fingerprint_ranges, hash_cells, with_splits
 from headrace.datasets.splits import TRAIN
-from headrace.datasets.weights import checked_weights, require_some_weight
 from headrace.datasets.writer import DatasetWriter, Written
 from headrace.engines.blocks import Read, kept
 from headrace.engines.destination import Destination
 from headrace.errors import HeadraceError, listing
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
-from headrace.formats.tables.typed import TypedTable
-from headrace.formats.tables.typed_blocks import TableBlock
+from headrace.formats.tables.typed import TableBlock, TypedTable
 from headrace.kinds.table.decoding import RARE_FILE, rare_words
 from headrace.kinds.table.entities import aliases_of
 from headrace.kinds.table.features import Feature, encode
@@ -36,7 +34,6 @@ from headrace.kinds.table.identity import decimals_by_column
 from headrace.kinds.table.labels import TaskChoice, label_options, read_labels
 from headrace.kinds.table.leaks import LeakCheck, LeakRule, LeakSample, check_formulas
 from headrace.kinds.table.manifest import TableManifest
-from headrace.kinds.table.periods import time_column
 from headrace.kinds.table.roles import (
     CONSTANT,
     IDENTIFIER,
@@ -51,6 +48,7 @@ from headrace.kinds.table.splitting import (
     SplitOptions,
     TableSplits,
     split_table,
+    time_column,
     with_calendar,
     with_group_and_time,
 )

@@ -20,10 +20,8 @@ from headrace.formats.tables.formulas import Formulas
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.names import find_column
 from headrace.formats.tables.source import TableSource
-from headrace.formats.tables.typed import TypedTable, read_typed
-from headrace.formats.tables.typed_blocks import TableBlock
-from headrace.kinds.table.features import Feature
-from headrace.kinds.table.text import UNSPACED
+from headrace.formats.tables.typed import TableBlock, TypedTable, read_typed
+from headrace.kinds.table.features import UNSPACED, Feature
 
 SAMPLE_ROWS = 100_000
 _MIN_ROWS = 12

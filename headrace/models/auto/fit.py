@@ -21,7 +21,7 @@ from headrace.models.network.fit import train_network
 from headrace.models.saved_model import without_cudnn
 from headrace.models.settings import Settings
 from headrace.models.trained import load_model
-from headrace.models.trees.limits import why_no_trees
+from headrace.models.trees.history import why_no_trees
 from headrace.tasks.decision import Scored
 from headrace.tasks.task import Task
 

@@ -18,8 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from headrace import events
 from headrace.datasets.dataset import as_pandas
 from headrace.errors import HeadraceError, listing, require, shorten
-from headrace.kinds.kind import Kind
-from headrace.kinds.loading import kind_of
+from headrace.kinds.kind import Kind, kind_of
 from headrace.models.imported.adapter import Adapter, Answers, Hints, Predictor, chosen_columns
 from headrace.models.imported.trials import Sample, fit_adapter
 from headrace.models.manifest import ESTIMATOR_FILE, ModelManifest, parse_training

@@ -10,8 +10,7 @@ import polars as pl
 
 from headrace import events
 from headrace.errors import HeadraceError, listing, shorten
-from headrace.kinds.kind import Kind
-from headrace.kinds.loading import kind_of
+from headrace.kinds.kind import Kind, kind_of
 from headrace.models.imported.adapter import Adapter, Answers, Hints, Predictor, chosen_columns
 from headrace.models.imported.trials import Sample, fit_adapter, lead, try_inputs
 from headrace.models.manifest import ONNX_FOLDER, ModelManifest, parse_training

@@ -11,8 +11,7 @@ import headrace.training  # noqa: F401 (sets what TensorFlow reads as it is impo
 from headrace import events
 from headrace.datasets.dataset import StoredDataset
 from headrace.errors import HeadraceError, require
-from headrace.kinds.kind import TensorInfo
-from headrace.kinds.loading import kind_of, load_dataset
+from headrace.kinds.kind import TensorInfo, kind_of, load_dataset
 from headrace.models.algorithm import Fitted
 from headrace.models.manifest import SAVED_MODEL, SIGNATURE, Training
 from headrace.models.trained import TrainedModel

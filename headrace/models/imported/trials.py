@@ -13,16 +13,22 @@ from headrace.datasets.dataset import Split, StoredDataset
 from headrace.datasets.label import Label
 from headrace.errors import HeadraceError, listing
 from headrace.kinds.kind import Batch, Kind
-from headrace.models.imported.adapter import Adapter, Answers, Hints, Predictor, Run, Takes, network_outputs
-from headrace.models.imported.classes import (
+from headrace.models.imported.adapter import (
+    Adapter,
+    Answers,
+    Hints,
+    Predictor,
+    Run,
+    Takes,
     are_names,
     class_positions,
     likelier_pairing,
     look_up,
+    network_outputs,
     pairing_by_own_labels,
     positions_by_name,
 )
-from headrace.tasks.classification.calibration import fit_calibration
+from headrace.tasks.classification.deciding import fit_calibration
 from headrace.tasks.decision import Scored
 
 _IN_WORDS = {"columns": "the columns in their own units", "stored": "the dataset's stored features"}

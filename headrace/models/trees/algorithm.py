@@ -29,7 +29,7 @@ class TreesAlgorithm(SavedModelAlgorithm):
             require(module, "training trees")
         from headrace.models.export import export, score_validation, validation_metrics
         from headrace.models.trees.fit import Forests, fit_forests
-        from headrace.models.trees.limits import why_no_trees
+        from headrace.models.trees.history import why_no_trees
         from headrace.training.devices import share_gpu_memory
 
         share_gpu_memory()

@@ -1,9 +1,15 @@
-"""The profile keys of Argo Workflows."""
+"""An installation of Argo Workflows.
 
-from typing import Annotated, Literal
+The profile keys of Argo Workflows.
+
+The containers that Argo adds to a step's pod. Which ones they are is a setting of its controller.
+"""
+
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from headrace.targets.kubernetes.pods import CONFINED
 from headrace.targets.kubernetes.profile import KubernetesProfile
 
 
@@ -24,3 +30,26 @@ class ArgoProfile(KubernetesProfile):
         "Argo's default, and `initless` is for a controller with `initlessPod`. `any` runs under both, and leaves "
         "their security context to the controller.",
     )
+
+
+_CONTAINERS = {
+    "init": {"initContainers": "init", "containers": "wait"},
+    "initless": {"containers": "supervisor"},
+    "any": {},
+}
+
+
+def executor_patch(profile: ArgoProfile) -> dict[str, Any]:
+    """The part of a `podSpecPatch` that brings Argo's own containers up to Pod Security's `restricted` level.
+
+    A patch is merged by name, and adds any container that the pod lacks. So no one patch confines both layouts.
+    """
+    containers = _CONTAINERS[profile.pod_layout]
+    return {field: [{"name": name, "securityContext": CONFINED}] for field, name in containers.items()}
+
+
+def with_layout_hint(message: str) -> str:
+    """Name the profile's key where Kubernetes refused a pod for a container that only the patch has."""
+    if "].image: Required value" not in message:
+        return message
+    return f"{message}. The profile's `pod_layout` does not match the `initlessPod` setting of Argo's controller."

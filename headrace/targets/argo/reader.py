@@ -15,17 +15,26 @@ import requests
 from hera.workflows import WorkflowsService
 
 from headrace.errors import HeadraceError, shorten
+from headrace.runtime.plan import VALUES_FILE
 from headrace.runtime.records import RunRecord, RunStatus
-from headrace.runtime.sources import VALUES_FILE
-from headrace.storage.transfers import TIMEOUT_SECONDS, in_parallel
+from headrace.storage.store import TIMEOUT_SECONDS, in_parallel
 from headrace.targets.argo.compiler import MANAGED
-from headrace.targets.argo.pod_layout import with_layout_hint
+from headrace.targets.argo.profile import with_layout_hint
 from headrace.targets.kubernetes.nodes import Node, job_run, nodes_of, pod_name, pods_in
-from headrace.targets.run_files import as_values, as_written, inside
-from headrace.targets.run_jobs import WHEN_IS_FALSE, JobRun, JobSpec, complete_jobs, noting_gap, plan_in
-from headrace.targets.run_names import KEY, Names
-from headrace.targets.run_steps import EXIT, add_steps
-from headrace.targets.runs import RunReader, seconds_between, time_text
+from headrace.targets.run_jobs import (
+    EXIT,
+    WHEN_IS_FALSE,
+    JobRun,
+    JobSpec,
+    add_steps,
+    as_values,
+    as_written,
+    complete_jobs,
+    inside,
+    noting_gap,
+    plan_in,
+)
+from headrace.targets.runs import KEY, Names, RunReader, seconds_between, time_text
 
 _PAGE = 500
 _LISTED = "metadata,items.metadata,items.spec.workflowTemplateRef"

@@ -28,7 +28,7 @@ class Argo(KubernetesTarget[ArgoProfile]):
         return ArgoClient(profile)
 
     def examine(self, program: Program[ArgoProfile], checkup: Checkup) -> None:
-        from headrace.targets.argo.doctor import examine
+        from headrace.targets.argo.client import examine
 
         examine(program, checkup)
 

@@ -8,14 +8,13 @@ from headrace.errors import require, shorten
 from headrace.graph.component import Port
 from headrace.runtime.command_helpers import FOLDER as FILES
 from headrace.runtime.plan import NO_TICK, PLAN, VALUES
-from headrace.targets.azureml.contract import REQUIRED
-from headrace.targets.azureml.inputs import FILE, FOLDER, data_input, input_type
+from headrace.targets.arguments import scheduled_values
+from headrace.targets.azureml.contract import FILE, FOLDER, REQUIRED, data_input, input_type
 from headrace.targets.azureml.profile import AzureProfile
 from headrace.targets.commands import file_in_folder
 from headrace.targets.cron import same_clock
 from headrace.targets.files import dump_yaml
 from headrace.targets.machines import first_fitting, sizes
-from headrace.targets.parameters import scheduled_values
 from headrace.targets.profile import step_setting
 from headrace.targets.program import TICK, Argument, Job, Parameter, Program, Schedule, Unsupported, identifier
 

@@ -1,13 +1,23 @@
-"""Runs on Azure ML: pipeline jobs, their children in the run history, and those children's outputs and logs.
+"""Reading runs on Azure ML.
+
+A pipeline's names, as properties of its job.
+
+A run may have 50 properties of 1,000 characters each. Names that do not fit in one are compressed, and spread over
+several.
+
+Runs on Azure ML: pipeline jobs, their children in the run history, and those children's outputs and logs.
 
 It calls the SDK's REST clients. The SDK's own `jobs.list` gives only the first page of a job's children, without their
 times or errors, and `jobs.download` takes several calls for each file and holds it whole in memory.
 """
 
+import base64
 import re
 import shlex
+import sys
 import threading
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from typing import Any, cast
 
@@ -18,21 +28,66 @@ from azure.core.exceptions import ResourceNotFoundError
 from azure.core.rest import HttpRequest
 from azure.storage.blob import ContainerClient
 
+from headrace import events
 from headrace.errors import HeadraceError
+from headrace.runtime.plan import VALUES_FILE
 from headrace.runtime.records import RunRecord, RunStatus, StepStatus
-from headrace.runtime.sources import VALUES_FILE
 from headrace.storage.azure import AzureStore
 from headrace.storage.files import natural_order
-from headrace.storage.store import Store
-from headrace.storage.transfers import TIMEOUT_SECONDS, in_parallel
+from headrace.storage.store import TIMEOUT_SECONDS, Store, in_parallel
 from headrace.targets.azureml.compiler import MANAGED
 from headrace.targets.azureml.profile import AzureProfile
-from headrace.targets.azureml.properties import from_properties
-from headrace.targets.run_files import as_values, from_store, read_object
-from headrace.targets.run_jobs import JobRun, JobSpec, complete_jobs, noting_gap, plan_in
-from headrace.targets.run_names import Names
-from headrace.targets.run_steps import add_steps
-from headrace.targets.runs import RunReader, seconds_between, time_text
+from headrace.targets.run_jobs import (
+    JobRun,
+    JobSpec,
+    add_steps,
+    as_values,
+    complete_jobs,
+    from_store,
+    noting_gap,
+    plan_in,
+    read_object,
+)
+from headrace.targets.runs import KEY, Names, RunReader, seconds_between, time_text
+
+_LONGEST_VALUE = 1_000
+_MOST_PROPERTIES = 20  # the service and the SDK add their own
+_ROOM = _LONGEST_VALUE * _MOST_PROPERTIES
+
+
+def as_properties(names: Names) -> dict[str, str]:
+    """The properties that hold these names."""
+    text = names.dump(sys.maxsize)
+    if len(text) <= _LONGEST_VALUE:
+        return {KEY: text}
+    packed = _pack(text)
+    if len(packed) > _ROOM:
+        events.warn("Azure ML cannot keep all of this pipeline's names, so `headrace runs` may spell some as it does.")
+    while len(packed) > _ROOM:
+        text = names.dump(len(text) - 1)  # which leaves out the least needed part
+        packed = _pack(text)
+    starts = range(0, len(packed), _LONGEST_VALUE)
+    return {_key(number): packed[start : start + _LONGEST_VALUE] for number, start in enumerate(starts)}
+
+
+def from_properties(properties: Mapping[str, str]) -> Names:
+    """The names in a job's properties. They are empty for a job that was started in another way."""
+    if KEY in properties:
+        return Names.load(properties[KEY])
+    packed = "".join(properties.get(_key(number), "") for number in range(_MOST_PROPERTIES))
+    try:
+        return Names.load(zlib.decompress(base64.b64decode(packed)).decode())
+    except (ValueError, zlib.error):
+        return Names()
+
+
+def _pack(text: str) -> str:
+    return base64.b64encode(zlib.compress(text.encode(), level=9)).decode()
+
+
+def _key(number: int) -> str:
+    return f"{KEY}-{number}"
+
 
 _ENDS: dict[str, RunStatus] = {
     "Completed": "succeeded",

@@ -3,10 +3,9 @@
 from headrace.errors import require
 from headrace.graph.artifacts import Artifact
 from headrace.graph.model import Step
-from headrace.runtime.tracking_environment import SET_BY_AZURE_ML, is_workspace
+from headrace.runtime.tracking import SET_BY_AZURE_ML, is_workspace
 from headrace.targets.arguments import ArgumentBuilder
-from headrace.targets.azureml.contract import AzureContract
-from headrace.targets.azureml.inputs import is_mountable
+from headrace.targets.azureml.contract import AzureContract, is_mountable
 from headrace.targets.azureml.profile import AzureProfile
 from headrace.targets.checkup import Checkup
 from headrace.targets.client import Client
@@ -41,7 +40,7 @@ class AzureML(Target[AzureProfile]):
         return AzureClient(profile)
 
     def examine(self, program: Program[AzureProfile], checkup: Checkup) -> None:
-        from headrace.targets.azureml.doctor import examine
+        from headrace.targets.azureml.client import examine
 
         examine(program, checkup)
 

@@ -12,8 +12,8 @@ from headrace.graph.model import Step
 from headrace.graph.spec import Resources
 from headrace.graph.values import OPTIONAL_TEXT, ValueType
 from headrace.runtime.contract import contract_of
+from headrace.runtime.flags import has_spare_number
 from headrace.runtime.plan import PLAN, SOURCE, Plan
-from headrace.runtime.wire import has_spare_number
 from headrace.targets.packaging import choose_image, locate_code, warn_unless_root
 from headrace.targets.profile import Profile
 from headrace.targets.program import Argument, Job, Parameter, Unsupported, dns_name, identifier

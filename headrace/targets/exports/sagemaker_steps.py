@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from headrace.runtime.instance_types import is_gpu_instance
+from headrace.runtime.machine import is_gpu_instance
 from headrace.targets.machines import image_for_gpu_machine
 from headrace.targets.sagemaker.jobs import JobStep
 

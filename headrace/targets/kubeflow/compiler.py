@@ -1,4 +1,9 @@
-"""Kubeflow Pipelines: container components and IR YAML, through the kfp SDK."""
+"""Compiling for Kubeflow Pipelines.
+
+The SDK's compiled pipeline, shortened for a reader. It means the same to Kubeflow.
+
+Kubeflow Pipelines: container components and IR YAML, through the kfp SDK.
+"""
 
 import inspect
 import tempfile
@@ -16,23 +21,46 @@ from kfp import compiler, dsl, kubernetes
 
 from headrace.graph.artifacts import Dataset, Model, Report
 from headrace.graph.component import Port
-from headrace.graph.conditions import Condition
-from headrace.graph.references import Reference
+from headrace.graph.expressions import Condition, Reference
 from headrace.graph.spec import Resources
 from headrace.graph.values import ValueType
 from headrace.runtime.plan import DONE, PLAN
 from headrace.targets.capabilities import capabilities_of
 from headrace.targets.commands import needs_headrace
 from headrace.targets.cron import same_clock
-from headrace.targets.files import dump_yaml
+from headrace.targets.files import Shared, dump_yaml
 from headrace.targets.kubeflow.contract import CLASSIFICATION, EXECUTOR, SCALARS, views
 from headrace.targets.kubeflow.pipeline_root import pipeline_root
 from headrace.targets.kubeflow.profile import KubeflowProfile
-from headrace.targets.kubeflow.tidying import share_repeats
 from headrace.targets.kubernetes.pods import SHARED_MEMORY, pod_security, secret_keys
 from headrace.targets.kubernetes.rights import render_rights
-from headrace.targets.needs import Needs
-from headrace.targets.program import Argument, Job, Program, Schedule, Unsupported, identifier, native_family
+from headrace.targets.program import Argument, Job, Needs, Program, Schedule, Unsupported, identifier, native_family
+
+_REPEATED_KEYS = ("env", "resources", "securityContext", "secretAsEnv", "imagePullSecret", "tolerations", "run_id")
+# Deprecated twins of resourceCpuLimit and its like, in gigabytes with nine decimals. Backends read them only in the
+# absence of those.
+_OLD_AMOUNTS = ("cpuLimit", "cpuRequest", "memoryLimit", "memoryRequest")
+
+
+def share_repeats(part: Any) -> None:
+    """Mark the settings that steps have in common, in place, so that each is written once."""
+    if isinstance(part, list):
+        for item in part:
+            share_repeats(item)
+    if not isinstance(part, dict):
+        return
+    for key, value in part.items():
+        if key == "defaultValue":  # the user's own data
+            continue
+        if key == "resources" and "resourceCpuLimit" in value:
+            value = {name: amount for name, amount in value.items() if name not in _OLD_AMOUNTS}
+        if key == "artifactType" and "schemaTitle" in value:
+            part[key] = Shared(value["schemaTitle"].removeprefix("system."), value)
+        elif key in _REPEATED_KEYS and "parameterType" not in value:
+            part[key] = Shared(key, value)
+        else:
+            share_repeats(value)
+
 
 _TYPES: dict[str, Any] = {"int": int, "float": float, "bool": bool, "list": list, "dict": dict, "str": str}
 _ARTIFACTS: dict[Any, Any] = {Dataset: dsl.Dataset, Model: dsl.Model, Report: dsl.HTML}

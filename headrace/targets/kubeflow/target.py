@@ -2,9 +2,9 @@
 
 from headrace import events
 from headrace.errors import require
+from headrace.graph.expressions import Reference
 from headrace.graph.model import Step
-from headrace.graph.references import Reference
-from headrace.runtime.tracking_environment import SET_BY_KUBEFLOW
+from headrace.runtime.tracking import SET_BY_KUBEFLOW
 from headrace.targets.arguments import ArgumentBuilder
 from headrace.targets.checkup import Checkup
 from headrace.targets.client import Client
@@ -42,7 +42,7 @@ class Kubeflow(KubernetesTarget[KubeflowProfile]):
         return KubeflowClient(profile)
 
     def examine(self, program: Program[KubeflowProfile], checkup: Checkup) -> None:
-        from headrace.targets.kubeflow.doctor import examine
+        from headrace.targets.kubeflow.client import examine
 
         examine(program, checkup)
 

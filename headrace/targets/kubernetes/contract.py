@@ -1,23 +1,133 @@
-"""A step in a pod."""
+"""A step on Kubernetes.
 
+Reading `workflow.failures`, which Argo gives an exit handler.
+
+It is a JSON list in Go's quotes, in no order, of every node that failed: the DAG, a task, a turn of a task as
+`task(INDEX:ITEM)`, and each attempt at either as `...(NUMBER)`, even where a later one succeeded.
+
+Running a step as several workers on Kubernetes.
+
+The launcher is the pipeline's own pod. Inputs and outputs pass between it and the workers through a bucket.
+
+A step in a pod.
+"""
+
+import ast
+import json
 import os
 import re
+import secrets
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from headrace import events
+from headrace.errors import HeadraceError, count, require
 from headrace.graph.component import Component
-from headrace.runtime.contract import FailureSource, Flags
+from headrace.runtime.contract import FailureSource, Flags, read_failure
 from headrace.runtime.failures import Failure
-from headrace.runtime.flags import StepCall
-from headrace.runtime.launching import LaunchingContract
-from headrace.runtime.plan import FAILURES, Plan
-from headrace.runtime.sources import Sources
+from headrace.runtime.flags import StepCall, encode
+from headrace.runtime.launching import CHIEF_RECORD, LaunchingContract
+from headrace.runtime.plan import FAILURES, ONE_FILE, PLAN, SOURCE, VALUES, VALUES_FILE, Plan, Sources, write_expression
+from headrace.runtime.records import read_records
+from headrace.runtime.reporting import only_a_warning
+from headrace.runtime.step import artifact_inputs
 from headrace.runtime.workers import join_hosts
-from headrace.targets.kubernetes.failures import first_failure
-from headrace.targets.kubernetes.launcher import launch
-from headrace.targets.kubernetes.worker_job import HOSTS_VARIABLE
+from headrace.storage.downloads import download
+from headrace.storage.files import list_remote
+from headrace.storage.paths import BucketPath, is_remote
+from headrace.storage.publish import publish
+from headrace.targets.kubernetes.worker_job import HOSTS_VARIABLE, WorkerJob
+
+_NODE = re.compile(r"(?P<job>[^(]*)(\((?P<turn>\d+):[^()]*\))?(\((?P<attempt>\d+)\))?")
+_ENDED = re.compile(r"(\w+: )?[\w ]* \(exit code \d+\): (?P<message>\{.*\})\s*", re.DOTALL)
+
+
+def first_failure(text: str, steps: Mapping[str, str]) -> Failure:
+    """In the order of `steps`, which has each job's step, and then of the turns."""
+    try:
+        nodes: list[dict[str, Any]] = json.loads(ast.literal_eval(text) if text.startswith('"') else text) or []
+    except (ValueError, SyntaxError):
+        return Failure("", "Argo's list of failures cannot be read. `argo get` shows the reason.")
+    # For each job, each turn's messages by attempt. -1 stands for a node that is no turn, or no attempt.
+    messages: dict[str, dict[int, dict[int, str]]] = {job: {} for job in steps}
+    for node in nodes:
+        if (name := _NODE.fullmatch(node["displayName"])) and name["job"] in steps:
+            attempts = messages[name["job"]].setdefault(int(name["turn"] or -1), {})
+            attempts[int(name["attempt"] or -1)] = node["message"]
+    for job, turns in messages.items():
+        # The task of a loop only says that a turn failed, and the node above attempts that none is left.
+        if lost := sorted((turn for turn in turns if -1 in turns[turn]), key=lambda turn: (turn < 0, turn)):
+            attempts = turns[lost[0]]
+            return Failure(steps[job], _reason(attempts[max(attempts)] or attempts[-1]))
+    return Failure("", _reason(next(filter(None, (node["message"] for node in nodes)), "")))
+
+
+def _reason(message: str) -> str:
+    """A step's own words, where it left any, and else Argo's."""
+    ended = _ENDED.fullmatch(message)
+    return (ended and read_failure(ended["message"])) or message or "Argo gives no reason."
+
+
+def launch(use: str, component: Component, call: StepCall, plan: Plan, sources: Sources) -> dict[str, Any]:
+    """As `run_standalone`, but by workers in pods of their own."""
+    require("kubernetes", "`resources.workers` on Kubernetes")
+    scratch = sources.scratch
+    place = f"{sources.value(plan.launch['exchange'])}/{plan.launch['name']}-{secrets.token_hex(4)}"
+
+    def upload(key: str, location: str) -> str:
+        if is_remote(location):
+            return location
+        number = secrets.token_hex(4)  # an input may be a list
+        return publish(Path(location), f"{place}/in/{key}/{number}/")
+
+    with ExitStack() as cleanup:
+        cleanup.callback(_clear, BucketPath.parse(place))
+        arguments = dict(call.arguments)
+        for key in artifact_inputs(component):
+            arguments[key] = component.inputs[key].map(lambda each, key=key: upload(key, each), arguments[key])  # type: ignore[misc]
+        inputs = {key: write_expression(value, lambda _: []) for key, value in arguments.items()}
+        theirs = Plan(
+            plan.target, inputs, gpus=plan.gpus, checkpoints=call.checkpoints, code=plan.code, command=plan.command
+        )
+        theirs.hidden = plan.hidden
+        theirs.trusted = plan.trusted
+        theirs.cache, theirs.setup = plan.cache, plan.setup
+        if plan.cache or plan.records:
+            theirs.records, theirs.step, theirs.job = f"{place}/out", plan.step, plan.job
+        flags = {PLAN: theirs.dump(), VALUES: f"{place}/out/values/", f"{SOURCE}run_id": sources.run["id"]}
+        flags |= {key: f"{place}/out/{key}/" for key in call.destinations}
+        flags |= {"mounts": encode(call.mounts, plan.target)} if call.mounts else {}
+        words = ["step", use, *(word for key, value in flags.items() for word in (f"--{key}", value))]
+        _run_workers(plan.launch, words)
+        outputs = json.loads(download(list_remote(f"{place}/out/values/{VALUES_FILE}"), scratch).read_bytes())
+        for key, destination in call.destinations.items():
+            made = download(list_remote(f"{place}/out/{key}/"), scratch)
+            if (made / ONE_FILE).exists():
+                made = next(each for each in made.iterdir() if each.name != ONE_FILE)
+            outputs[key] = publish(made, destination)
+        if theirs.records:
+            with only_a_warning("the workers' record cannot be read"):
+                for record in read_records(theirs.records, sources.run["id"]):
+                    outputs[CHIEF_RECORD] = record
+    return dict(outputs)
+
+
+def _run_workers(launch: dict[str, Any], words: list[str]) -> None:
+    restarts = 0
+    while not (job := WorkerJob(launch, words)).run():
+        if restarts == launch["restarts"]:
+            raise HeadraceError(f"a worker was preempted or lost {count(restarts + 1, 'time')}.")
+        restarts += 1
+        events.note("a worker was preempted or lost, so all start again, from any checkpoint")
+        job.wait_until_ended()
+
+
+def _clear(remote: BucketPath) -> None:
+    with suppress(HeadraceError):
+        for entry in list(remote.store.list(remote.prefix)):
+            remote.store.delete(entry.key)
 
 
 class KubernetesContract(LaunchingContract):

@@ -13,7 +13,7 @@ from typing import Any
 from headrace import events
 from headrace.errors import HeadraceError, shorten
 from headrace.runtime.attempts import STOPPED_EXIT_CODE
-from headrace.runtime.messages import read_failure
+from headrace.runtime.contract import read_failure
 from headrace.runtime.workers import PORT
 
 HOSTS_VARIABLE = "HEADRACE_WORKERS"  # a pod's index comes apart

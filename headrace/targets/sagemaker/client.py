@@ -9,9 +9,8 @@ from botocore.exceptions import ClientError
 from headrace.errors import UsageError
 from headrace.targets.client import Client, Progress, Scheduled, Started, name_beside_schedule
 from headrace.targets.program import Compiled
-from headrace.targets.run_names import Names
-from headrace.targets.sagemaker.images import unpullable
-from headrace.targets.sagemaker.profile import SageMakerProfile
+from headrace.targets.runs import Names
+from headrace.targets.sagemaker.profile import SageMakerProfile, unpullable
 from headrace.targets.sagemaker.reader import SageMakerReader
 from headrace.targets.sagemaker.runs import DESCRIPTION, parameter_list, tag_list
 

@@ -15,16 +15,14 @@ from sagemaker.mlops.workflow.pipeline import Pipeline
 from sagemaker.mlops.workflow.step_dependency import StepDependency, TriggerCondition
 
 from headrace import events
-from headrace.graph.conditions import Condition
-from headrace.graph.references import Reference
+from headrace.graph.expressions import Condition, Reference
 from headrace.runtime.plan import CHECK, NO_TICK, POSITIONS
 from headrace.targets.files import dump_json
 from headrace.targets.program import TICK, Argument, Job, Program, Schedule, Unsupported, dns_name
-from headrace.targets.sagemaker.images import unpullable
+from headrace.targets.sagemaker.contract import ALL_VALUES
 from headrace.targets.sagemaker.jobs import JobStep, joined
-from headrace.targets.sagemaker.outputs import ALL_VALUES
 from headrace.targets.sagemaker.policy import POLICY_FILE, SCHEDULER_POLICY_FILE, Policies
-from headrace.targets.sagemaker.profile import SageMakerProfile
+from headrace.targets.sagemaker.profile import SageMakerProfile, unpullable
 from headrace.targets.sagemaker.runs import schedule_request
 from headrace.targets.sizes import shrinking_hint
 

@@ -1,10 +1,21 @@
-"""A step in a SageMaker job."""
+"""How SageMaker starts a step and takes its outputs.
+
+Where a processing job's outputs lie. Most jobs upload one folder, with `values.json` and a folder for each artifact.
+
+A repeated step, a command and an exported step have a ProcessingOutput for each artifact, and one for the values.
+
+Reading back the shapes that a processing job left as its ExitMessage.
+
+Fitting a long command into a processing job's entry point and arguments, which take 100 short words each.
+
+A step in a SageMaker job.
+"""
 
 import json
 import os
 import re
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,15 +23,85 @@ from typing import Any
 from headrace.errors import HeadraceError, require
 from headrace.graph.component import Component
 from headrace.graph.spec import split_secret
-from headrace.runtime.contract import Contract, Flags
-from headrace.runtime.messages import opt_ml
-from headrace.runtime.plan import POSITIONS, VALUES
+from headrace.runtime.contract import Contract, Flags, opt_ml
+from headrace.runtime.plan import GOES_ON, PLAN, POSITIONS, VALUES, Plan, join_plan
 from headrace.runtime.step import artifact_outputs
 from headrace.storage.downloads import unpack
 from headrace.storage.paths import BucketPath
 from headrace.targets.sagemaker.job_folders import ProcessingJob, read_json
-from headrace.targets.sagemaker.outputs import output_uris
-from headrace.targets.sagemaker.runs import LONGEST_ARGUMENT
+from headrace.targets.sagemaker.runs import LONGEST_ARGUMENT, MOST_WORDS
+
+ROOT = "/opt/ml/processing"
+ALL_OUTPUTS = "all"
+ALL_VALUES = "all-values"
+
+
+def output_uris(
+    outputs: list[dict[str, Any]], artifacts: Collection[str], resolve: Callable[[Any], str] = str
+) -> dict[str, str]:
+    """The S3 prefix of each artifact and of ALL_VALUES, from a job's ProcessingOutputs.
+
+    `resolve` works out an S3Uri that is an expression, as it is in a pipeline's definition.
+    """
+    uris = {output["OutputName"]: resolve(output["S3Output"]["S3Uri"]) for output in outputs}
+    if [output["S3Output"]["LocalPath"] for output in outputs] != [f"{ROOT}/outputs"]:
+        return uris
+    return {name: f"{uris[ALL_OUTPUTS]}/{name}" for name in artifacts} | {ALL_VALUES: uris[ALL_OUTPUTS]}
+
+
+def job_shapes(job_name: str, client: Any = None) -> dict[str, Any]:
+    """The shapes that a finished SageMaker processing job left. `client` is a boto3 SageMaker client."""
+    if client is None:
+        require("boto3", "job_shapes")
+        import boto3
+
+        client = boto3.client("sagemaker")
+    job = client.describe_processing_job(ProcessingJobName=job_name)
+    status, message = job["ProcessingJobStatus"], job.get("ExitMessage", "").strip()
+    try:
+        left = json.JSONDecoder().raw_decode(message)[0]  # several hosts' messages are joined
+    except ValueError:
+        left = None
+    if status in ("InProgress", "Stopping"):
+        raise HeadraceError(f"processing job '{job_name}' has not finished.")
+    if status != "Completed":
+        reason = (left.get("error") if isinstance(left, dict) else message) or job.get(
+            "FailureReason", "no reason given"
+        )
+        raise HeadraceError(f"processing job '{job_name}' {status.lower()}: {reason}")
+    if not isinstance(left, dict):
+        found = f"its ExitMessage is {message!r}" if message else "it has no ExitMessage"
+        raise HeadraceError(f"processing job '{job_name}' left no shapes: {found}.")
+    return left
+
+
+_MOST_IN_A_LIST = MOST_WORDS // 2
+
+
+def with_plan(plan: Plan, flags: list[Any]) -> list[Any]:
+    """A step's plan in pieces, and then its other flags. A long plan saves room by naming its flag only once."""
+    text = plan.dump()
+    pairs = [word for piece in chunks(text, LONGEST_ARGUMENT) for word in (f"--{PLAN}", piece)]
+    if len(pairs) + len(flags) <= _MOST_IN_A_LIST:
+        return [*pairs, *flags]
+    first, *rest = chunks(text, LONGEST_ARGUMENT - len(GOES_ON))
+    return [f"--{PLAN}", first, *(GOES_ON + piece for piece in rest), *flags]
+
+
+def spread(entrypoint: list[Any], arguments: list[Any]) -> tuple[list[Any], list[Any]]:
+    """Move the arguments that are too many to the end of the entry point. The container gets the same command."""
+    return [*entrypoint, *arguments[:-_MOST_IN_A_LIST]], arguments[-_MOST_IN_A_LIST:]
+
+
+def step_flags(app_specification: dict[str, Any]) -> list[Any]:
+    """What a processing job gives to `headrace step` after the component. For any other program it is nothing."""
+    words = [*app_specification.get("ContainerEntrypoint", []), *app_specification.get("ContainerArguments", [])]
+    return join_plan(words[3:]) if words[:2] == ["headrace", "step"] else []
+
+
+def chunks(text: str, size: int) -> list[str]:
+    return [text[start : start + size] for start in range(0, len(text), size)]
+
 
 URI = "uri."  # a hyperparameter with a channel's URI, which a training job is not told otherwise
 _TRAINING_ARCHIVES = ("model.tar.gz", "output.tar.gz")  # which a step looks for inside a channel

@@ -15,10 +15,9 @@ from headrace.targets.checkup import Checkup
 from headrace.targets.client import explaining
 from headrace.targets.profile import step_setting
 from headrace.targets.program import Program
-from headrace.targets.sagemaker.images import EcrImage, unpullable
 from headrace.targets.sagemaker.instances import cluster
 from headrace.targets.sagemaker.policy import POLICY_FILE, SCHEDULER_POLICY_FILE, Policies, secret_names
-from headrace.targets.sagemaker.profile import SageMakerProfile
+from headrace.targets.sagemaker.profile import EcrImage, SageMakerProfile, unpullable
 from headrace.targets.stock_steps import Inputs, athena_queries, deployments
 from headrace.targets.target import find_target
 

@@ -5,8 +5,8 @@ from typing import Any
 from headrace.errors import UsageError, require, suggest
 from headrace.graph.component import Component
 from headrace.graph.values import ValueType
+from headrace.runtime.flags import encode
 from headrace.runtime.plan import write_expression
-from headrace.runtime.wire import encode
 from headrace.targets.exports.jobs import single_job
 from headrace.targets.program import Argument
 from headrace.targets.sagemaker.profile import SageMakerProfile, SageMakerStep

@@ -10,7 +10,7 @@ from headrace.errors import HeadraceError, UsageError, listing
 from headrace.graph.artifacts import Dataset
 from headrace.graph.component import Component
 from headrace.graph.values import Text, as_text
-from headrace.runtime.messages import opt_ml
+from headrace.runtime.contract import opt_ml
 from headrace.runtime.plan import PLAN, pair_compiled_flags
 from headrace.runtime.step import artifact_inputs, artifact_outputs
 from headrace.runtime.workers import PORT, join_hosts

@@ -16,15 +16,12 @@ from sagemaker.mlops.workflow.steps import ConfigurableRetryStep, StepTypeEnum
 from headrace.errors import suggest
 from headrace.graph.artifacts import Model
 from headrace.graph.component import Port
-from headrace.runtime.plan import FILES, PLAN, VALUES
-from headrace.runtime.sources import VALUES_FILE
+from headrace.runtime.plan import FILES, PLAN, VALUES, VALUES_FILE
 from headrace.targets.commands import file_in_folder
 from headrace.targets.profile import step_setting
 from headrace.targets.program import Argument, Job, Unsupported
-from headrace.targets.sagemaker.command_line import chunks, spread, with_plan
-from headrace.targets.sagemaker.contract import URI
+from headrace.targets.sagemaker.contract import ALL_OUTPUTS, ALL_VALUES, ROOT, URI, chunks, spread, with_plan
 from headrace.targets.sagemaker.instances import cluster
-from headrace.targets.sagemaker.outputs import ALL_OUTPUTS, ALL_VALUES, ROOT
 from headrace.targets.sagemaker.profile import SageMakerProfile
 from headrace.targets.sagemaker.runs import LONGEST_ARGUMENT, MOST_WORDS, tag_list
 

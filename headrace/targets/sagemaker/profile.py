@@ -1,6 +1,12 @@
-"""The profile keys of an AWS account."""
+"""An AWS account and its images.
+
+The profile keys of an AWS account.
+
+What SageMaker needs of an image: that it lies in ECR, in the job's region, and runs as root.
+"""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +15,7 @@ from pydantic import AfterValidator, Field
 from headrace.graph.faults import Faults
 from headrace.graph.model import Step
 from headrace.targets.profile import BucketProfile, Key, StepProfile, matching
+from headrace.targets.program import Program
 from headrace.targets.stock_steps import is_deployment
 
 Role = Annotated[
@@ -107,3 +114,36 @@ class SageMakerProfile(BucketProfile):
         if bool(self.subnets) != bool(self.security_groups):
             key = "subnets" if self.subnets else "security_groups"
             faults.add((key,), "a VPC needs 'subnets' and 'security_groups'.")
+
+
+_ECR = re.compile(r"(\d{12})\.dkr[.-]ecr(?:-fips)?\.([a-z0-9-]+)\.[a-z0-9.]+/([^:@]+)(?::([^@]+))?(?:@(.+))?")
+
+
+@dataclass(frozen=True)
+class EcrImage:
+    account: str
+    region: str
+    repository: str
+    tag: str | None
+    digest: str | None
+
+    @classmethod
+    def parse(cls, image: str) -> "EcrImage | None":
+        found = _ECR.fullmatch(image)
+        return cls(*found.groups()) if found else None
+
+
+def unpullable(program: Program[SageMakerProfile], region: str | None) -> str | None:
+    """Why jobs could not pull the pipeline's images, with the fix."""
+    wrong = [
+        image
+        for image in program.images
+        if not (found := EcrImage.parse(image)) or found.region != (region or found.region)
+    ]
+    if not wrong:
+        return None
+    return (
+        f"SageMaker pulls images only from ECR in the job's region, and so not {', '.join(wrong)}. Push to ECR, "
+        f"and set `images: ACCOUNT.dkr.ecr.{region or 'REGION'}.amazonaws.com/headrace`, or `image`, in the profile. "
+        "A step that has an image of its own, as an imported component does, needs its own `image`."
+    )

@@ -17,20 +17,28 @@ from headrace import events
 from headrace.errors import HeadraceError, listing
 from headrace.graph.values import as_text
 from headrace.runtime.failures import Failure
-from headrace.runtime.plan import CHECK, PLAN, POSITIONS
+from headrace.runtime.plan import CHECK, PLAN, POSITIONS, VALUES_FILE
 from headrace.runtime.records import RunRecord, RunStatus, StepStatus
-from headrace.runtime.sources import VALUES_FILE
 from headrace.storage.downloads import unpack
 from headrace.storage.files import natural_order
 from headrace.storage.paths import BucketPath
-from headrace.storage.transfers import THREADS, in_parallel
-from headrace.targets.run_files import as_values, from_bucket, read_object, store_of
-from headrace.targets.run_jobs import WHEN_IS_FALSE, JobRun, JobSpec, complete_jobs, noting_gap, own_error, plan_in
-from headrace.targets.run_names import MARK, Names
-from headrace.targets.run_steps import add_steps
-from headrace.targets.runs import RunReader, seconds_between, time_text
-from headrace.targets.sagemaker.command_line import step_flags
-from headrace.targets.sagemaker.outputs import ALL_VALUES, output_uris
+from headrace.storage.store import THREADS, in_parallel
+from headrace.targets.run_jobs import (
+    WHEN_IS_FALSE,
+    JobRun,
+    JobSpec,
+    add_steps,
+    as_values,
+    complete_jobs,
+    from_bucket,
+    noting_gap,
+    own_error,
+    plan_in,
+    read_object,
+    store_of,
+)
+from headrace.targets.runs import MARK, Names, RunReader, seconds_between, time_text
+from headrace.targets.sagemaker.contract import ALL_VALUES, output_uris, step_flags
 
 _ARN = re.compile(r"arn:aws[a-z-]*:sagemaker:[a-z0-9-]*:\d{12}:pipeline/([^/]+)/execution/([^/]+)")
 _ENDS: dict[str, RunStatus] = {

@@ -1,9 +1,20 @@
-"""What SageMaker Pipelines can express."""
+"""The SageMaker target.
+
+Using the sagemaker SDK without an account.
+
+What SageMaker Pipelines can express.
+"""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 
 from headrace.errors import require
 from headrace.graph.artifacts import Artifact
-from headrace.graph.references import Reference
-from headrace.runtime.instance_types import is_gpu_instance
+from headrace.graph.expressions import Reference
+from headrace.runtime.machine import is_gpu_instance
 from headrace.targets.arguments import ArgumentBuilder
 from headrace.targets.checkup import Checkup
 from headrace.targets.client import Client
@@ -13,11 +24,42 @@ from headrace.targets.machines import image_for_gpu_machine
 from headrace.targets.profile import step_setting
 from headrace.targets.program import Job, Program, Schedule
 from headrace.targets.sagemaker.contract import SageMakerContract
-from headrace.targets.sagemaker.offline import without_aws
 from headrace.targets.sagemaker.policy import warn_of_workgroup_results
 from headrace.targets.sagemaker.profile import SageMakerProfile
 from headrace.targets.sagemaker.runs import LONGEST_ARGUMENT, MOST_WORDS
 from headrace.targets.target import Target
+
+
+@contextmanager
+def without_aws() -> Iterator[None]:
+    """The sagemaker SDK makes clients as it is imported, and those would go looking for credentials."""
+    import boto3
+
+    before, session = dict(os.environ), boto3.DEFAULT_SESSION
+    for name in [name for name in before if name.startswith("AWS_")]:
+        del os.environ[name]
+    os.environ.update(
+        AWS_ACCESS_KEY_ID="unused",
+        AWS_SECRET_ACCESS_KEY="unused",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        MLFLOW_DISABLE_TELEMETRY="true",
+    )
+    boto3.DEFAULT_SESSION = None
+    logging.disable(logging.INFO)
+    logging.root.addHandler(placeholder := logging.NullHandler())  # or the SDK turns on every library's log for good
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+        boto3.DEFAULT_SESSION = session
+        logging.disable(logging.NOTSET)
+        logging.root.removeHandler(placeholder)
+
 
 _SECONDS_TO_FAIL = 600  # before its deadline, at which a step ends itself
 

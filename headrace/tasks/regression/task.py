@@ -16,8 +16,13 @@ from headrace.datasets.dataset import Examples, Split
 from headrace.datasets.label import Label
 from headrace.tasks.decision import Decision, DecisionSettings, Scored
 from headrace.tasks.outcome import Outcome, Outputs
-from headrace.tasks.regression.outcome import RegressionOutcome, predicted_columns
-from headrace.tasks.regression.quantiles import fitted_widening, quantile_name, widened
+from headrace.tasks.regression.outcome import (
+    RegressionOutcome,
+    fitted_widening,
+    predicted_columns,
+    quantile_name,
+    widened,
+)
 from headrace.tasks.task import PerExample, Task
 
 

@@ -1,1 +1,0 @@
-"""Any number of tags for each example."""
