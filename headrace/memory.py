@@ -1,7 +1,6 @@
 """Settings of the C allocator and of Python's garbage collector."""
 
 import gc
-import platform
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,8 +10,9 @@ _OPTIONS = {-1: 512 << 20, -2: 64 << 20, -3: 32 << 20}  # M_TRIM_THRESHOLD, M_TO
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large buffers back to the kernel at once, so each new one would be faulted in anew."""
+    """Have glibc keep large buffers that are freed. It would hand them back at once, and fault each new one in anew."""
     import ctypes
+    import platform
 
     if platform.libc_ver()[0] == "glibc":
         for option, size in _OPTIONS.items():
@@ -21,7 +21,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Imports make little garbage. Collecting during them costs a fifth of their time, and more at the exit."""
+    """Pause the garbage collector for a block of imports, which make little garbage. It costs a fifth of their time."""
     gc.disable()
     try:
         yield
@@ -30,8 +30,26 @@ def importing() -> Iterator[None]:
         gc.enable()
 
 
+def freeze_later_imports() -> None:
+    """Keep the garbage collector from searching, again and again, the modules that this process has yet to import.
+
+    It does for imports at any depth of a command what `importing` does for one block.
+    """
+    module_count = len(sys.modules)
+
+    def after_collection(phase: str, _: object) -> None:
+        nonlocal module_count
+        if phase == "stop" and len(sys.modules) != module_count:
+            module_count = len(sys.modules)
+            gc.freeze()
+
+    gc.callbacks.append(after_collection)
+
+
 def preload(modules: Iterable[str]) -> None:
-    if absent := [name for name in modules if name not in sys.modules]:
+    """Import those of the modules that are not imported yet."""
+    absent = [name for name in modules if name not in sys.modules]
+    if absent:
         with importing():
             for name in absent:
                 import_module(name)

@@ -1,10 +1,10 @@
-"""`headrace components`, and what a container runs.
+"""The commands that describe components, and those by which a container runs one.
 
-`headrace components` and `headrace step`.
-
-What a container runs: `headrace step`, and `headrace train` for a SageMaker training job.
+`headrace components` describes them. `headrace step` runs one on any platform, and `headrace train` does so as a
+SageMaker training job.
 """
 
+import os
 import sys
 import tempfile
 import traceback
@@ -15,11 +15,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from headrace import events
+from headrace.cli.output import print_json, print_table
 from headrace.errors import HeadraceError, Stopped
 from headrace.memory import importing
 
 if TYPE_CHECKING:
     from headrace.graph.component import Component, Port
+    from headrace.runtime.contract import Contract
 
 
 @click.command()
@@ -30,23 +33,23 @@ def components(name: str | None, as_json: bool) -> None:
 
     NAME is an installed component, or FILE.py:FUNCTION.
     """
-    from headrace.cli.output import print_json, print_table
     from headrace.graph.catalog import find_component, installed_components, stock_pipelines
 
     if name and as_json:
         print_json(_as_json(name, find_component(name)))
     elif name:
-        describe(find_component(name))
+        _describe(find_component(name))
     elif as_json:
-        print_json([_as_json(each, component) for each, component in installed_components().items()])
+        print_json([_as_json(name, component) for name, component in installed_components().items()])
     else:
-        print_table([(each, found.summary.partition("\n")[0]) for each, found in installed_components().items()])
+        print_table(
+            [(name, component.summary.partition("\n")[0]) for name, component in installed_components().items()]
+        )
         click.echo(f"\nStock pipelines: {', '.join(stock_pipelines())}")
         click.echo("More: headrace components NAME, headrace check PIPELINE")
 
 
-def describe(component: "Component") -> None:
-    from headrace.cli.output import print_table
+def _describe(component: "Component") -> None:
     from headrace.graph.describing import output_rows, port_rows
 
     click.echo(f"{click.style(component.name, bold=True)}: {component.summary}\n\nInputs:")
@@ -80,29 +83,27 @@ def step(name: str, flags: tuple[str, ...]) -> None:
     or gs://. --mounts NAME=PATH shows an input at that path; --checkpoints PLACE lets training resume.
     """
     with importing():
-        from headrace.cli.output import print_json
         from headrace.graph.catalog import find_component
-        from headrace.runtime.contract import every_contract
         from headrace.runtime.flags import announced_inputs, pair_flags, read_call
         from headrace.runtime.plan import PLAN, pair_compiled_flags
         from headrace.runtime.standalone import check_destinations, run_standalone
-
-        every_contract()
 
     with _in_container() as running:
         if flags[:1] == (f"--{PLAN}",):
             _run_compiled(name, pair_compiled_flags(flags), running)
             return
-        running.append(component := find_component(name))
+        component = find_component(name)
+        running.append(component)
         if flags in (("--help",), ("-h",)):
-            describe(component)
+            _describe(component)
             return
         given = announced_inputs(component) | pair_flags(component, flags)
-        found, splits = dict[str, str](), dict[str, Path]()
-        for contract in every_contract():
+        from_job: dict[str, str] = {}
+        splits: dict[str, Path] = {}
+        for contract in _job_contracts():
             splits |= contract.split_outputs(component, given)
-            found = contract.job_flags(component, given) | found
-        call = read_call(component, found | given, needs_output=not splits)
+            from_job = contract.job_flags(component, given) | from_job
+        call = read_call(component, from_job | given, needs_output=not splits)
         check_destinations(component, call)
         print_json(run_standalone(component, call, splits))
 
@@ -110,7 +111,6 @@ def step(name: str, flags: tuple[str, ...]) -> None:
 @click.command(hidden=True)
 def train() -> None:
     """Run as a SageMaker training job, which passes this one argument."""
-    from headrace.cli.output import print_json
     from headrace.graph.catalog import find_component
     from headrace.runtime.flags import read_call
     from headrace.runtime.plan import PLAN
@@ -122,15 +122,15 @@ def train() -> None:
         if PLAN in given:
             _run_compiled(name, given, running)
         else:
-            running.append(component := find_component(name))
+            component = find_component(name)
+            running.append(component)
             call = read_call(component, training_paths(component, Path(scratch)) | given)
             print_json(run_standalone(component, call, {}))
         add_serving_copy()
 
 
 def _run_compiled(name: str, flags: dict[str, str], running: list["Component"]) -> None:
-    from headrace import events
-    from headrace.cli.output import print_json
+    """Run a step of a compiled pipeline by its plan, and add its component to `running`."""
     from headrace.runtime.attempts import STOPPED_EXIT_CODE
     from headrace.runtime.compiled_step import CompiledStep
     from headrace.runtime.contract import contract_of
@@ -153,14 +153,33 @@ def _run_compiled(name: str, flags: dict[str, str], running: list["Component"]) 
         raise
 
 
+def _job_contracts() -> list["Contract"]:
+    """Load the contracts of the platforms whose job this process may be.
+
+    Importing a target takes longer than many a step, so a stock one is loaded only where its platform has left a trace.
+    """
+    from headrace.plugins import installed
+    from headrace.runtime.contract import contract_of, on_platform
+
+    has_left_trace = {
+        "sagemaker": on_platform() or "AWS_REGION" in os.environ,
+        "azureml": any(variable.startswith("AZURE_ML_INPUT_") for variable in os.environ),
+    }
+    return [
+        contract_of(name)
+        for name, entry in sorted(installed("targets").items())
+        if has_left_trace.get(name) or not entry.module.startswith("headrace.")
+    ]
+
+
 @contextmanager
 def _in_container() -> Iterator[list["Component"]]:
-    """Leaves the reason for any failure for the platform. The list takes the component, once it is known."""
+    """Enter a platform's job, and leave it the reason for any failure. The list takes the component, once known."""
     from headrace.runtime.attempts import stopping_on_sigterm
-    from headrace.runtime.contract import every_contract, write_failure
+    from headrace.runtime.contract import write_failure
     from headrace.runtime.error_text import explain
 
-    for contract in every_contract():
+    for contract in _job_contracts():
         contract.enter_job()
     running: list[Component] = []
     try:

@@ -10,11 +10,13 @@ from headrace import __version__
 from headrace.cli.components import components, step, train
 from headrace.cli.inspect import inspect
 from headrace.cli.models import models, serve
+from headrace.cli.output import print_error
 from headrace.cli.pipelines import check, init, run, schema
 from headrace.cli.platforms import compile_command, doctor, image, smoke_test, submit
 from headrace.cli.runs import runs
 from headrace.cli.schedule import backfill, schedule
 from headrace.errors import HeadraceError
+from headrace.memory import freeze_later_imports
 
 
 @click.group(
@@ -51,6 +53,8 @@ def cli() -> None:
 
 
 def main() -> None:
+    """Run the command as a process of its own, and exit."""
+    freeze_later_imports()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # for terminals that cannot show every name
@@ -66,12 +70,11 @@ def main() -> None:
 
 
 def _run() -> None:
+    """Run the command, and show an error that is the user's to fix as one message."""
     try:
         cli(prog_name="headrace")
     except (HeadraceError, OSError) as error:
         if os.environ.get("HEADRACE_DEBUG"):
             raise
-        from headrace.cli.output import print_error
-
         print_error(error)
         sys.exit(getattr(error, "exit_code", 1))

@@ -6,15 +6,15 @@ import sys
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from headrace.errors import shorten
-from headrace.graph.faults import PipelineError
 from headrace.local.display import printable
-from headrace.runtime.records import RunRecord
-from headrace.storage.paths import is_remote
+
+if TYPE_CHECKING:
+    from headrace.runtime.records import RunRecord
 
 
 def print_json(value: Any) -> None:
@@ -22,6 +22,8 @@ def print_json(value: Any) -> None:
 
 
 def print_error(error: Exception) -> None:
+    from headrace.graph.faults import PipelineError
+
     prefix = "" if isinstance(error, PipelineError) else click.style("error: ", fg="red", bold=True)
     for line in str(error).splitlines():
         click.echo(prefix + printable(line), file=sys.stderr)
@@ -36,11 +38,11 @@ def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
         click.echo(indent + "  ".join(cells).rstrip().replace("\n", below))
 
 
-def outputs_by_step(run: RunRecord) -> dict[str, Any]:
+def outputs_by_step(run: "RunRecord") -> dict[str, Any]:
     return {f"{step.name}.{name}": value for step in run.steps.values() for name, value in step.outputs.items()}
 
 
-def print_outputs(run: RunRecord) -> None:
+def print_outputs(run: "RunRecord") -> None:
     """The pipeline's outputs or, where it names none, those of its steps."""
     outputs = run.outputs | run.delivered if run.sources else outputs_by_step(run)
     print_table([(name, brief(value)) for name, value in outputs.items()], indent="  ")
@@ -61,6 +63,8 @@ def near_path(path: str) -> str:
 
 
 def brief(value: Any) -> str:
+    from headrace.storage.paths import is_remote
+
     if isinstance(value, str):
         return near_path(value) if os.path.isabs(value) else value if is_remote(value) else shorten(value, 200)
     if isinstance(value, float):

@@ -19,7 +19,6 @@ import click
 
 from headrace.cli.output import brief, local_time, print_table, short_id
 from headrace.errors import HeadraceError, UsageError, count, listing, shorten, suggest
-from headrace.graph.values import as_text
 
 if TYPE_CHECKING:
     from headrace.local.history import RunHistory
@@ -328,6 +327,8 @@ def compared(runs: list[Run]) -> dict[str, Any]:
 
 def print_comparison(runs: list[Run], everything: bool) -> None:
     """Without `everything`, only the parameters that differ."""
+    from headrace.graph.values import as_text
+
     table, blank = compared(runs), [""] * len(runs)
     rows = [["", *(short_id(run["run"]) for run in runs)]]
     rows += [[key, *(run[key] for run in runs)] for key in ("pipeline", "status")]

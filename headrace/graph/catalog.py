@@ -20,7 +20,8 @@ def is_installed(name: str) -> bool:
 def installed_name(component: Component) -> str | None:
     """Return the name that a component is installed under, if it is installed."""
     package = component.function.__module__.partition(".")[0]
-    for entry in installed("components").values():
+    # Most are installed under their function's name, and trying that first spares loading the others.
+    for entry in sorted(installed("components").values(), key=lambda entry: entry.name != component.name):
         if entry.module.partition(".")[0] == package and entry.load() is component:
             return entry.name
     return None

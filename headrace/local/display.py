@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from headrace.events import Event
-from headrace.runtime.records import RunRecord, StepRecord
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
+
+    from headrace.runtime.records import RunRecord, StepRecord
 
 _PLAIN_PROGRESS_SECONDS = 10.0
 _STYLES = {"ran": "green", "cached": "cyan", "skipped": "dim", "failed": "bold red", "warning": "yellow"}
@@ -20,7 +21,7 @@ _STYLES = {"ran": "green", "cached": "cyan", "skipped": "dim", "failed": "bold r
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
-def step_line(record: StepRecord) -> str:
+def step_line(record: "StepRecord") -> str:
     """Sum up how a step ended, here or on a platform, in one line."""
     line: str = record.status
     if record.attempts:
@@ -58,7 +59,7 @@ class Display:
         self._last_line: dict[str, float] = {}
 
     @contextmanager
-    def showing(self, run: RunRecord, steps: list[str]) -> Iterator[None]:
+    def showing(self, run: "RunRecord", steps: list[str]) -> Iterator[None]:
         """Announce a run, and on a terminal show its bars until the block ends."""
         self._width = max(map(len, steps))
         if not self._quiet:
@@ -69,7 +70,7 @@ class Display:
             with _progress_bars() as self._bars:
                 yield
 
-    def started(self, record: StepRecord) -> None:
+    def started(self, record: "StepRecord") -> None:
         """Show that a step has started, and why it runs."""
         self._last_line[record.name] = time.monotonic()
         if self._bars:
@@ -92,7 +93,7 @@ class Display:
             share = f"{event['done'] / event['total']:.0%}" if event["total"] else f"{event['done']:,.0f}"
             self._line(step, f"{share} {event['text']}")
 
-    def finished(self, record: StepRecord) -> None:
+    def finished(self, record: "StepRecord") -> None:
         """Show how a step ended. A cached one repeats its warnings."""
         if self._bars and record.name in self._bar_ids:
             self._bars.remove_task(self._bar_ids.pop(record.name))

@@ -9,8 +9,6 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 
-from headrace.runtime.attempts import GRACE_SECONDS
-
 
 class _Server:
     def __init__(self, env: Mapping[str, str]) -> None:
@@ -68,6 +66,8 @@ class Servers:
 
     def close(self) -> None:
         """End every server, and with it any step that still runs."""
+        from headrace.runtime.attempts import GRACE_SECONDS
+
         for server in self._started:
             server.control.close()
             server.process.terminate()

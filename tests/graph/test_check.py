@@ -170,6 +170,26 @@ def test_checking_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
+@pytest.mark.parametrize(
+    ("arguments", "unused"),
+    [
+        (["--help"], ("pydantic", "yaml", "jinja2", "headrace.graph", "headrace.runtime")),
+        (["step", "stop_if", "--help"], ("headrace.targets", "headrace.components.train", "numpy")),
+    ],
+)
+def test_a_command_imports_only_what_it_needs(arguments, unused):
+    script = (
+        "import atexit, sys; from headrace.cli.main import main;"
+        f"atexit.register(lambda: print([name for name in sys.modules if name.startswith({unused})])); main()"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, *arguments], text=True).splitlines()[-1] == "[]"
+
+
+def test_a_stock_component_is_not_hidden_by_the_package_that_defines_it():
+    script = "import headrace.components.train.definition; from headrace.components import train; print(train)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "<component train>"
+
+
 @given(strategies.data())
 @settings(max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 def test_a_graph_is_accepted_exactly_when_it_has_no_cycle_and_no_unknown_step(data):
