@@ -14,10 +14,10 @@ import sqlalchemy
 from sqlalchemy.exc import ArgumentError, NoSuchModuleError
 
 from headrace.errors import HeadraceError, require, shorten
-from headrace.formats.tables.output import Rows
 from headrace.graph.database_urls import database_file
 
 from .cancelling import cancelling
+from .result import Rows
 from .statement import Statement
 
 _DRIVERS = {"postgresql": "psycopg", "mysql": "pymysql", "mariadb": "pymysql"}

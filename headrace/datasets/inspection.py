@@ -18,7 +18,6 @@ from headrace.storage.files import list_files, list_remote
 from headrace.storage.manifest import INCOMPLETE, MANIFEST, MANIFEST_COPY, Manifest, parse_manifest
 from headrace.storage.paths import BucketPath, is_remote, size_of
 from headrace.storage.store import in_parallel, without_secrets
-from headrace.storage.wrangler import import_awswrangler
 
 
 def inspect_location(location: str, encoding: str | None = None, s3_select: bool = False) -> dict[str, Any]:
@@ -127,6 +126,8 @@ class _Select:
 
     def count(self, file: BucketPath, table: DelimitedFile) -> int | None:
         import boto3
+
+        from headrace.storage.s3 import import_awswrangler
 
         if self._refused or table.layout.first_data_line > 2 or file.suffix.lower() not in (".csv", ".tsv"):
             return None  # the server knows nothing of title rows or workbooks

@@ -1,20 +1,28 @@
-"""Small charts. A plotting library would take longer to import than the whole report takes to make.
+"""Small charts, and galleries of pictures, for an HTML page.
 
-Only the lines are SVG, which stretches to any width. The text around them is HTML, so it keeps its size and wraps.
+A plotting library would take longer to import than the whole report takes to make. Only a chart's lines are SVG, which
+stretches to any width. The text around them is HTML, so it keeps its size and wraps.
 """
 
+import base64
+import io
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from markupsafe import Markup
 
 from headrace.errors import shorten
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 # The report's style sheet shows the class from-SIZE in a card of at least that size, and below-SIZE in the others.
 CARD_WIDTHS = {"small": 280, "medium": 440, "large": 960}
 CHARACTER = 0.64  # of the font's size: the width of a digit in the widest of the common fonts
+TILE = (160, 120)  # the width and height of a gallery's picture
 _TICK_CHARACTER = 12 * CHARACTER
 _HEIGHT = 250
 _NAMED_TICKS = 6
@@ -131,6 +139,19 @@ def table(titles: list[str], rows: list[list[str]]) -> Markup:
     lines = [_repeated("<th>{}</th>", zip(titles))]
     lines += [_repeated('<td data-label="{}">{}</td>', zip(titles, map(shorten, row), strict=True)) for row in rows]
     return Markup('<table class="stacks">{}</table>').format(_repeated("<tr>{}</tr>", zip(lines)))
+
+
+def gallery(tiles: Sequence[tuple["Image", str, str]], style: str = "tiles") -> Markup:
+    """Lay out tiles, each of which is a picture, a caption, and a name by which to look the example up."""
+    tile = Markup('<div><img src="data:image/jpeg;base64,{}" alt="{}">{}<span class="soft" title="{}">{}</span></div>')
+    items = (tile.format(_jpeg(picture), name, caption, name, shorten(name, 24)) for picture, caption, name in tiles)
+    return Markup('<div class="{}">{}</div>').format(style, Markup("").join(items))
+
+
+def _jpeg(picture: "Image") -> str:
+    stream = io.BytesIO()
+    picture.save(stream, "JPEG", quality=85)
+    return base64.b64encode(stream.getvalue()).decode()
 
 
 def _repeated(template: str, fillings: Iterable[Iterable[object]]) -> Markup:

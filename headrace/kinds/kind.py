@@ -26,8 +26,7 @@ from headrace.datasets.keys import Keys
 from headrace.datasets.manifest import DatasetManifest, Record
 from headrace.datasets.shards import open_remote
 from headrace.errors import HeadraceError
-from headrace.formats.charts import Figure
-from headrace.formats.galleries import gallery
+from headrace.formats.charts import Figure, gallery
 from headrace.formats.tables.columns import UNLESS_EMPTY
 from headrace.formats.tables.delimited import Skip
 from headrace.formats.tables.names import clean_name

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import boto3
 import urllib3
@@ -144,3 +145,12 @@ def _reason(error: BaseException) -> str:
         "PreconditionFailed": "the object changed while it was read.",
     }
     return known.get(code) or shorten(str(error), 300)
+
+
+def import_awswrangler() -> Any:
+    """Import awswrangler, set to work in this process and in pandas. It would otherwise use any Ray and Modin."""
+    import awswrangler
+
+    awswrangler.engine.set("python")
+    awswrangler.memory_format.set("pandas")
+    return awswrangler

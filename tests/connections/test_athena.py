@@ -97,7 +97,7 @@ def test_one_column_keeps_its_nulls_and_its_texts_wherever_a_read_ends(athena, m
     texts = [None, "", 'say "a"\n,"b"\n', None, "é" * 20, "NaN", None]
     # moto does not double a quote as Athena does.
     will_answer([("a\nb", "varchar")], [[text and text.replace('"', '""')] for text in texts])
-    monkeypatch.setattr(import_module("headrace.components.query_table.athena_results"), "_READ_BYTES", 7)
+    monkeypatch.setattr(import_module("headrace.components.query_table.athena"), "_READ_BYTES", 7)
     assert [row["a\nb"] for row in query()] == texts
 
 

@@ -13,8 +13,8 @@ from helpers import ROOT, cli, customers, run_json, write
 
 from headrace import HeadraceError, Pipeline, load_dataset
 from headrace.components import predict, preprocess_table, query_table, validate_data
+from headrace.components.query_table.result import Rows, write_result
 from headrace.components.query_table.statement import prepare
-from headrace.formats.tables.output import Rows, write_result
 from headrace.graph.binding import Binding
 
 SECRET = "hunter2xyz"

@@ -217,7 +217,7 @@ def test_dates_and_periods_as_they_are_stored(cell):
 
 @pytest.mark.parametrize("order", ["ymd", "dmy", "mdy", "yy"])
 def test_the_exported_model_reads_dates_as_preprocessing_does(order, tf):
-    from headrace.formats.tables.dates import parse_dates
+    from headrace.formats.tables.spelling import parse_dates
     from headrace.kinds.table import ops
 
     cells = [*DATES, *TYPED_AS_DATES, "23-01-22", "01/02/03 4:05 pm", "2021-W60", "soon", "", "13.2020"]

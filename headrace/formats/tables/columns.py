@@ -14,10 +14,19 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from headrace.formats.tables.dates import DateOrder, parse_dates
 from headrace.formats.tables.names import distinct_names
-from headrace.formats.tables.numbers import MULTIPLIERS, Decimal, parse_amounts, parse_numbers
-from headrace.formats.tables.spelling import BOOLEAN_SPELLINGS, MISSING, NOT_A_NUMBER, folded
+from headrace.formats.tables.spelling import (
+    BOOLEAN_SPELLINGS,
+    MISSING,
+    MULTIPLIERS,
+    NOT_A_NUMBER,
+    DateOrder,
+    Decimal,
+    folded,
+    parse_amounts,
+    parse_dates,
+    parse_numbers,
+)
 
 ColumnType = Literal["number", "category", "boolean", "date", "text"]
 UNLESS_EMPTY = Field(exclude_if=lambda value: not value)  # in a manifest

@@ -14,11 +14,16 @@ import polars as pl
 
 from headrace.errors import HeadraceError, shorten
 from headrace.formats.tables.columns import Column, ColumnType, as_text
-from headrace.formats.tables.dates import DateOrder, OrderFit, fit_orders
-from headrace.formats.tables.numbers import (
+from headrace.formats.tables.spelling import (
+    BOOLEANS,
     MULTIPLIERS,
+    NOT_A_NUMBER,
+    DateOrder,
     Decimal,
+    OrderFit,
+    codes_like_markers,
     decimal_evidence,
+    fit_orders,
     has_currency_sign,
     is_known_unit,
     is_unclear_amount,
@@ -26,7 +31,6 @@ from headrace.formats.tables.numbers import (
     split_amounts,
     unit_key,
 )
-from headrace.formats.tables.spelling import BOOLEANS, NOT_A_NUMBER, codes_like_markers
 
 _SAMPLE_CELLS = 20_000
 _USUAL_SHARE = 0.9  # of the cells. A word that follows so many numbers is their unit, even if it is not a known one

@@ -1,36 +1,27 @@
-"""Writing tables.
+"""Writing a table, as Parquet or as CSV that is safe to open in a spreadsheet.
 
-Writing a table, as Parquet or as CSV that is safe to open in a spreadsheet.
-
-Each block writes a part file. Those are then joined into one file, or left as shards and listed.
-
-Writing a query's result to Parquet, a batch at a time, when only its cells tell each column's type.
+Each block writes a part file. `TableOutput` joins the parts into one file, or leaves them as shards and lists them.
 """
 
 import io
 import shutil
-import tempfile
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal
-from functools import reduce
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
-import pyarrow as pa
 import pyarrow.parquet
-import pyarrow.parquet as pq
 
 from headrace import events
 from headrace.engines.destination import Destination
 from headrace.engines.engine import Engine
-from headrace.errors import HeadraceError, count, listing
-from headrace.formats.tables.columns import exact_text, is_compound, value_text
+from headrace.errors import count, listing
+from headrace.formats.tables.columns import exact_text, is_compound
 from headrace.runtime.run_context import context
 from headrace.storage.paths import AnyPath, delete_folder, writing
 
@@ -206,135 +197,3 @@ class _Joiner(ExitStack):
             )
             for batch in reader.iter_batches(1 << 17, use_threads=False):
                 self._writer.write_batch(batch.cast(self._writer.schema))
-
-
-_LONG_WHOLE = pa.decimal128(38, 0)  # such as an id that is too long for 64 bits, and that a float would round
-_NUMBERS = [pa.int64(), _LONG_WHOLE, pa.float64()]  # from the narrowest
-_TYPES = {
-    bool: pa.bool_(),
-    float: pa.float64(),
-    bytes: pa.binary(),
-    bytearray: pa.binary(),
-    memoryview: pa.binary(),
-    date: pa.date32(),
-    timedelta: pa.duration("us"),
-}
-
-
-@dataclass(frozen=True)
-class Rows:
-    """One batch of a query's result, by column."""
-
-    names: list[str]
-    columns: Sequence[Sequence[Any]]  # of Python values, with None for NULL
-
-
-def write_result(batches: Iterable[Rows], path: Path) -> tuple[int, list[str]]:
-    """Write the batches to one Parquet file, and return the number of rows and the columns' names.
-
-    Without rows, or after an error, no file is written. A batch that widens a column's type starts a new part file,
-    and the parts are joined under the last one's types.
-    """
-    rows = 0
-    parts: list[Path] = []
-    writer = None
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-        try:
-            for batch in batches:
-                table = _as_table(batch, writer.schema if writer else None)
-                if writer is None or table.schema != writer.schema:
-                    if writer:
-                        writer.close()
-                    parts.append(Path(folder, str(len(parts))))
-                    writer = pq.ParquetWriter(parts[-1], table.schema)
-                writer.write_table(table)
-                rows += table.num_rows
-                events.progress(rows, text=count(rows, "row"))
-        finally:
-            if writer:
-                writer.close()
-        if writer is None:
-            return 0, []
-        fields = [field.with_type(pa.string()) if field.type == pa.null() else field for field in writer.schema]
-        schema = pa.schema(fields)
-        is_whole = len(parts) == 1 and schema == writer.schema
-        shutil.move(parts[0] if is_whole else _joined(parts, schema, Path(folder, "joined")), path)
-    return rows, list(schema.names)
-
-
-def _as_table(batch: Rows, so_far: Any) -> Any:
-    """Convert a batch to Arrow, in types at least as wide as those of the schema `so_far`."""
-    repeated = [name for name, times in Counter(batch.names).items() if times > 1]
-    if repeated:
-        raise HeadraceError(
-            f"the result has more than one column named {listing(map(repr, repeated))}. Give each its own with AS."
-        )
-    before = so_far.types if so_far else [pa.null()] * len(batch.names)
-    kinds = [_wider(kind, _type_of(cells)) for kind, cells in zip(before, batch.columns, strict=True)]
-    return pa.table([_as_array(cells, kind) for cells, kind in zip(batch.columns, kinds, strict=True)], batch.names)
-
-
-def _type_of(cells: Sequence[Any]) -> Any:
-    """Return the narrowest Arrow type that holds all these cells."""
-    kinds = []
-    for python_type in set(map(type, cells)) - {type(None)}:
-        of_type: Iterable[Any] = (cell for cell in cells if type(cell) is python_type)
-        if python_type in (int, Decimal):
-            kinds.append(_number_type(list(of_type)))
-        elif python_type is datetime:
-            kinds += [pa.timestamp("us", zone) for zone in {"UTC" if cell.tzinfo else None for cell in of_type}]
-        elif python_type is time:
-            kinds.append(pa.string() if any(cell.tzinfo for cell in of_type) else pa.time64("us"))
-        else:
-            kinds.append(_TYPES.get(python_type, pa.string()))
-    return reduce(_wider, kinds, pa.null())
-
-
-def _number_type(numbers: list[Any]) -> Any:
-    if isinstance(numbers[0], Decimal) and not all(
-        number.is_finite() and number.as_tuple().exponent >= 0 for number in numbers
-    ):
-        return pa.float64()
-    low = int(min(numbers))
-    high = int(max(numbers))
-    if low >= -(2**63) and high < 2**63:
-        return pa.int64()
-    return _LONG_WHOLE if max(-low, high) < 10**38 else pa.string()
-
-
-def _wider(one: Any, other: Any) -> Any:
-    if one == other or other == pa.null():
-        return one
-    if one == pa.null():
-        return other
-    return max(one, other, key=_NUMBERS.index) if one in _NUMBERS and other in _NUMBERS else pa.string()
-
-
-def _as_array(cells: Sequence[Any], kind: Any) -> Any:
-    python_type, convert = _CONVERSIONS.get(kind, (None, None))
-    if convert and not set(map(type, cells)) <= {python_type, type(None)}:
-        cells = [None if cell is None else convert(cell) for cell in cells]
-    return pa.array(cells, kind)
-
-
-# The Python type that Arrow takes as it is, and how to make that of any other.
-_CONVERSIONS: dict[Any, tuple[Any, Any]] = {
-    pa.int64(): (int, int),
-    _LONG_WHOLE: (int, int),
-    pa.float64(): (float, float),
-    pa.binary(): (bytes, bytes),
-    pa.string(): (str, value_text),
-}
-
-
-def _joined(parts: list[Path], schema: Any, path: Path) -> Path:
-    with pq.ParquetWriter(path, schema) as writer:
-        for part in parts:
-            with pq.ParquetFile(part) as file:
-                for group in range(file.num_row_groups):
-                    columns = []
-                    for cells, kind in zip(file.read_row_group(group).columns, schema.types, strict=True):
-                        columns.append(cells if cells.type == kind else _as_array(cells.to_pylist(), kind))
-                    writer.write_table(pa.table(columns, schema=schema))
-            part.unlink()
-    return path

@@ -26,7 +26,6 @@ from headrace.engines.engine import in_threads, usable_cores
 from headrace.errors import HeadraceError, RowError, count, listing
 from headrace.formats.tables import text
 from headrace.formats.tables.columns import Column, as_enum_if_few, as_text, concat_cells, enums_as_text, surely_finite
-from headrace.formats.tables.dates import distinct_days
 from headrace.formats.tables.formulas import Formulas, column_for
 from headrace.formats.tables.inference import (
     LEADING_ZERO,
@@ -39,9 +38,8 @@ from headrace.formats.tables.inference import (
     keeps_type,
     most_typos,
 )
-from headrace.formats.tables.numbers import is_unclear_amount
 from headrace.formats.tables.source import Batch, TableSource
-from headrace.formats.tables.spelling import WHOLE
+from headrace.formats.tables.spelling import WHOLE, distinct_days, is_unclear_amount
 from headrace.memory import keep_freed_memory
 from headrace.storage.paths import AnyPath, delete_folder, writing
 

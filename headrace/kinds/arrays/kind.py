@@ -13,7 +13,7 @@ from headrace import events
 from headrace.datasets.dataset import Split
 from headrace.datasets.keys import Keys
 from headrace.datasets.row_identity import hash_ids
-from headrace.formats.galleries import TILE
+from headrace.formats.charts import TILE
 from headrace.formats.npy import fit_length, read_array
 from headrace.formats.tables.delimited import Skip
 from headrace.formats.tables.output import TableOutput

@@ -9,7 +9,7 @@ from PIL import Image
 
 from headrace.datasets.dataset import Split
 from headrace.datasets.keys import Keys
-from headrace.formats.galleries import TILE
+from headrace.formats.charts import TILE
 from headrace.formats.pictures import decode, png_bytes
 from headrace.kinds.encoding import Encoding
 from headrace.kinds.files.blocks import FileReader, read_bytes

@@ -13,8 +13,7 @@ from PIL import Image, ImageColor
 from headrace import events
 from headrace.datasets.dataset import Split
 from headrace.errors import HeadraceError, count
-from headrace.formats.charts import Figure, number
-from headrace.formats.galleries import gallery
+from headrace.formats.charts import Figure, gallery, number
 from headrace.formats.pictures import decode
 from headrace.formats.tables.output import TableOutput
 from headrace.kinds.encoding import Encoding

@@ -17,7 +17,7 @@ import polars as pl
 from headrace import events
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.columns import Column, as_text
-from headrace.formats.tables.dates import has_zone
+from headrace.formats.tables.spelling import has_zone
 from headrace.kinds.kind import Predictor, joined
 from headrace.kinds.series.cadence import DAY, Cadence
 from headrace.kinds.series.manifest import SeriesManifest

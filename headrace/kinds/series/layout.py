@@ -16,9 +16,9 @@ import polars as pl
 from headrace import events
 from headrace.errors import HeadraceError, listing
 from headrace.formats.tables.columns import Column
-from headrace.formats.tables.dates import parse_dates
 from headrace.formats.tables.names import find_column
 from headrace.formats.tables.source import TableSource
+from headrace.formats.tables.spelling import parse_dates
 from headrace.formats.tables.typed import TypedTable
 from headrace.kinds.series.cadence import DAY, find_cadence
 from headrace.kinds.series.manifest import Window

@@ -18,9 +18,9 @@ from headrace.engines.blocks import Block, Blocks
 from headrace.engines.engine import PARTITION, Partition, as_stream
 from headrace.errors import RowError
 from headrace.formats.tables.columns import Column, as_text, as_type, concat_frames, shared_type
-from headrace.formats.tables.dates import distinct_days
 from headrace.formats.tables.output import PartFile, TableOutput
 from headrace.formats.tables.source import Batch, TableSource
+from headrace.formats.tables.spelling import distinct_days
 from headrace.formats.tables.typed import PARSED, TableBlock, cells_throughout, write_columns
 from headrace.kinds.kind import Predictor, joined
 from headrace.kinds.series.cadence import Cadence, find_cadence, sample_for_cadence

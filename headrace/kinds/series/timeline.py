@@ -17,10 +17,9 @@ import polars as pl
 from headrace.engines.blocks import Blocks
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.columns import Column, as_text
-from headrace.formats.tables.dates import CENTURY_PIVOT, MONTHS, parse_dates
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
-from headrace.formats.tables.spelling import NOT_A_NUMBER
+from headrace.formats.tables.spelling import CENTURY_PIVOT, MONTHS, NOT_A_NUMBER, parse_dates
 from headrace.kinds.series.cadence import DAY, MONTH, Cadence
 from headrace.kinds.table.features import date_parts
 

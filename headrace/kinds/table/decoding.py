@@ -14,7 +14,7 @@ import polars as pl
 
 from headrace import events
 from headrace.errors import HeadraceError, listing
-from headrace.formats.tables.numbers import is_same_scale
+from headrace.formats.tables.spelling import is_same_scale
 from headrace.kinds.kind import Batch, require_unchanged
 from headrace.kinds.table.features import FIRST_CODE, SLOT_LIMIT, UNSEEN_CODE, Feature, Slot, encode, slot_count
 from headrace.kinds.table.manifest import TableManifest

@@ -28,9 +28,8 @@ from headrace.engines.blocks import Read, kept, uniform_from
 from headrace.errors import HeadraceError, count, listing, shorten
 from headrace.formats.tables.columns import Column, as_text, map_text
 from headrace.formats.tables.inference import ReadOptions
-from headrace.formats.tables.numbers import parse_numbers
 from headrace.formats.tables.source import Batch, TableSource
-from headrace.formats.tables.spelling import MISSING
+from headrace.formats.tables.spelling import MISSING, parse_numbers
 from headrace.formats.tables.typed import TableBlock, TypedTable
 from headrace.kinds.table.roles import words_in
 

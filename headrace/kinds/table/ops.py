@@ -9,17 +9,19 @@ import numpy as np
 import polars as pl
 import tensorflow as tf
 
-from headrace.formats.tables.dates import (
+from headrace.formats.tables.spelling import (
+    BOOLEAN_SPELLINGS,
     CENTURY_PIVOT,
     COUNTS,
+    FOLDS,
     MONTHS,
     PATTERNS,
     REWRITES,
     ZONES,
     DateOrder,
+    Rewrites,
     orders_tried,
 )
-from headrace.formats.tables.spelling import BOOLEAN_SPELLINGS, FOLDS, Rewrites
 from headrace.kinds.table.features import (
     CASE_FOLDS,
     FACTORS,

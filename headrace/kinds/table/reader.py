@@ -16,12 +16,11 @@ import polars as pl
 from headrace import events
 from headrace.errors import HeadraceError, count, listing, shorten
 from headrace.formats.tables.columns import Column, as_enum_if_few, as_text, map_text
-from headrace.formats.tables.dates import OTHER_ORDER, fit_orders, parse_dates
 from headrace.formats.tables.formulas import Formulas
 from headrace.formats.tables.inference import Ambiguous, Inference, ReadOptions, check_units
 from headrace.formats.tables.names import distinct_names, find_column
-from headrace.formats.tables.numbers import decimal_evidence
 from headrace.formats.tables.source import TableSource
+from headrace.formats.tables.spelling import OTHER_ORDER, decimal_evidence, fit_orders, parse_dates
 from headrace.formats.tables.typed import cells_throughout, infinite_cell
 from headrace.kinds.kind import TensorInfo
 from headrace.kinds.table.drift import (

@@ -15,8 +15,7 @@ import polars as pl
 
 from headrace.errors import HeadraceError, shorten
 from headrace.formats.tables.columns import Column
-from headrace.formats.tables.numbers import parse_numbers
-from headrace.formats.tables.spelling import BOOLEAN_SPELLINGS, NOT_A_NUMBER
+from headrace.formats.tables.spelling import BOOLEAN_SPELLINGS, NOT_A_NUMBER, parse_numbers
 from headrace.kinds.kind import Batch, TensorInfo
 from headrace.kinds.request import Request, bad_cell, is_list
 from headrace.kinds.table.drift import ColumnStatistics, NumberRange, warn_of_request
