@@ -2,13 +2,17 @@
 
 Saving keeps out ops that only a GPU runs, since a model is evaluated and served on CPUs. Loading runs no Python, but a
 graph may hold ops that read and write files or open connections, so a SavedModel is screened for those first.
+
+Loading a SavedModel and optimising its graph take far longer than a small prediction. So a process keeps the last few
+small models that it has loaded, and knows them again by their content.
 """
 
 import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +20,12 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import saved_model_pb2
-from tensorflow.python.framework import kernels
+from tensorflow.python.framework import kernels, op_def_registry
 
 from headrace.errors import HeadraceError, listing, shorten
 from headrace.kinds.kind import Batch, TensorInfo
 from headrace.models.manifest import SAVED_MODEL, SIGNATURE, ModelManifest
+from headrace.storage.fingerprint import fingerprint_file
 from headrace.tasks.outcome import Outputs
 
 _UNSAFE_OPS = re.compile(
@@ -30,6 +35,14 @@ _UNSAFE_OPS = re.compile(
 # Every SavedModel has a function that saves it, with these ops. They are harmless where nothing can call it.
 _SAVING_OPS = {"SaveV2", "MergeV2Checkpoints", "ShardedFilename"}
 _CONSOLE_STREAMS = (b"", b"stdout", b"stderr", b"log(info)", b"log(warning)", b"log(error)")
+
+_MODELS_KEPT = 8
+_MOST_BYTES_KEPT = 16 << 20  # of one model
+# TensorFlow calls these ops stateful, but no prediction leaves a trace in them.
+_READ_ONLY_OPS = {
+    *("ReadVariableOp", "ResourceGather", "HashTableV2", "LookupTableFindV2", "LookupTableImportV2"),
+    *("StatefulPartitionedCall", "If", "While", "Assert"),
+}
 
 
 def save(module: Any, serve: Callable[[Batch], Batch], inputs: list[TensorInfo], folder: Path) -> list[TensorInfo]:
@@ -102,10 +115,42 @@ def open_saved(folder: Path, info: ModelManifest) -> Any:
     """Screen the SavedModel in a model's folder, and return it as TensorFlow loads it."""
     saved_folder = info.saved_model_in(folder)
     try:
-        _refuse_unsafe_ops(saved_folder)
-        return _load_by_plain_path(saved_folder)
+        graph_file = saved_folder / "saved_model.pb"
+        saved = saved_model_pb2.SavedModel.FromString(graph_file.read_bytes())
+        _refuse_unsafe_ops(saved, saved_folder)
+        files = [graph_file, *sorted(saved_folder.glob("variables/*"))]
+        if sum(file.stat().st_size for file in files) > _MOST_BYTES_KEPT or _has_changing_state(saved):
+            return _load_by_plain_path(saved_folder)
+        content = tuple((file.name, fingerprint_file(file)) for file in files)
+        return _load_once(_KnownByContent(content, saved_folder))
     except (OSError, ValueError, IndexError, DecodeError, tf.errors.OpError) as error:
         raise HeadraceError(f"the model in {folder} is damaged: {shorten(str(error), 300)}") from error
+
+
+@dataclass(frozen=True)
+class _KnownByContent:
+    """A SavedModel's folder, which equals any other that has the same files."""
+
+    content: tuple[tuple[str, str], ...]
+    folder: Path = field(compare=False)
+
+
+@lru_cache(maxsize=_MODELS_KEPT)
+def _load_once(saved: _KnownByContent) -> Any:
+    return _load_by_plain_path(saved.folder)
+
+
+def _has_changing_state(saved: Any) -> bool:
+    """Say whether one prediction can change the next, as a layer that draws random numbers does."""
+    for graph in saved.meta_graphs:
+        for function in graph.graph_def.library.function:
+            ops = {node.op for node in function.node_def}
+            if ops & {"SaveV2", "RestoreV2"}:  # the functions that save and restore the variables
+                continue
+            definitions = map(op_def_registry.get, ops - _READ_ONLY_OPS)
+            if any(definition and definition.is_stateful for definition in definitions):
+                return True
+    return False
 
 
 def _load_by_plain_path(folder: Path) -> Any:
@@ -119,9 +164,8 @@ def _load_by_plain_path(folder: Path) -> Any:
         return tf.saved_model.load(str(link))
 
 
-def _refuse_unsafe_ops(folder: Path) -> None:
-    """Raise if the SavedModel could do more than compute."""
-    saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+def _refuse_unsafe_ops(saved: Any, folder: Path) -> None:
+    """Raise if the SavedModel that was read from `folder` could do more than compute."""
     unsafe: set[str] = set()
     for graph in saved.meta_graphs:
         if not graph.HasField("object_graph_def"):

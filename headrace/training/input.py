@@ -6,6 +6,7 @@ Blocks of batches for which each worker fetches only its own shard of a split.
 """
 
 import math
+import sys
 import threading
 from collections import ChainMap, deque
 from collections.abc import Callable, Iterator
@@ -139,7 +140,7 @@ class Blocks:
         options.autotune.enabled = False
         options.experimental_optimization.apply_default_optimizations = False
         without_autograph = tf.autograph.experimental.do_not_convert
-        blocks = tf.data.Dataset.counter(first_block).take_while(without_autograph(is_open))
+        blocks = tf.data.Dataset.range(first_block, sys.maxsize).take_while(without_autograph(is_open))
         return blocks.map(without_autograph(local_shares)).prefetch(1).with_options(options)
 
     def share(self, block: int, replica: int, replicas: int) -> tuple[np.ndarray, ...]:

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -99,3 +100,41 @@ def test_labels_come_back_as_they_were_given(classes):
     assert json.dumps(preprocess_table(Path("data.csv"), Path("dataset"), "churned").classes) == json.dumps(classes)
     train(Path("dataset"), Path("model"), epochs=10)
     assert (load_model("model").predict(frame)["label"] == frame.churned).mean() > 0.6
+
+
+def test_a_process_loads_the_same_small_model_once_and_notices_any_change(churn, tf, monkeypatch):
+    rows = customers(20)
+    expected = load_model(churn / "model").predict(rows)["probabilities"]
+    shutil.copytree(churn / "model", "copy")
+    with monkeypatch.context() as patch:
+        patch.delattr(tf.saved_model, "load")
+        np.testing.assert_array_equal(load_model("copy").predict(rows)["probabilities"], expected)
+
+    (variables,) = Path("copy/saved_model/variables").glob("*.data-*")
+    variables.write_bytes(bytes(variables.stat().st_size))
+    with pytest.raises(HeadraceError, match="is damaged"):
+        load_model("copy").predict(rows)
+
+
+def test_a_model_that_draws_random_numbers_starts_afresh_each_time_it_is_loaded():
+    write(
+        "own.py",
+        """
+        import keras
+
+        class AlwaysDrops(keras.layers.Dropout):
+            def call(self, values, training=False):
+                return super().call(values, training=True)
+
+        def build(encoded, units):
+            return keras.layers.Dense(units)(AlwaysDrops(0.5)(encoded))
+        """,
+    )
+    rows = pd.DataFrame({"x": np.random.default_rng(0).random(100), "y": np.arange(100) / 7})
+    rows.to_csv("data.csv", index=False)
+    preprocess_table(Path("data.csv"), Path("dataset"), "y")
+    train(Path("dataset"), Path("model"), model_fn="own.py:build", epochs=1)
+    model = load_model("model")
+    first = model.predict(rows)["value"]
+    assert (model.predict(rows)["value"] != first).any()
+    np.testing.assert_array_equal(load_model("model").predict(rows)["value"], first)

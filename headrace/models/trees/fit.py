@@ -160,6 +160,7 @@ _QUICK_FROM = 30_000_000  # rows times columns times outputs
 _QUICK_FROM_OUTPUTS = 10
 _CELLS_AT_ONCE = 4_000_000
 _CURVE_POINTS = 100
+_MOST_EAGER_LEAVES = 250_000  # rows times trees
 
 
 @dataclass(frozen=True)
@@ -200,8 +201,7 @@ class Forests:
         """Return the weighted sum of the forests as TensorFlow ops on stored examples."""
         forest = Forest(list(self.trees(_first_output(encoding))), encoding.units)
 
-        @tf.function(autograph=False, reduce_retracing=True)  # type: ignore[untyped-decorator]
-        def call(stored: Any) -> Any:
+        def score(stored: Any) -> Any:
             tree_input = encoding.tree_input(stored)
             assert tree_input
             scores = forest(tree_input.columns)
@@ -210,6 +210,13 @@ class Forests:
             if tree_input.start is not None:
                 scores = scores + tree_input.start
             return scores
+
+        score_in_graph = tf.function(score, autograph=False, reduce_retracing=True)
+
+        def call(stored: Any) -> Any:
+            # Tracing takes longer than scoring a few rows, and what is being traced already needs no graph of its own.
+            is_large = tf.executing_eagerly() and len(stored) * forest.trees > _MOST_EAGER_LEAVES
+            return score_in_graph(stored) if is_large else score(stored)
 
         return Scorer(call, {"forest": forest.variables})
 

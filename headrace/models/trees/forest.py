@@ -91,10 +91,12 @@ class Forest:
     up in one table of sides. Each column comes twice: with missing values below every threshold, and above.
 
     Attributes:
+        trees: The number of trees.
         variables: The tables, by the names that they have in a SavedModel.
     """
 
     def __init__(self, trees: list[Tree], outputs: int) -> None:
+        self.trees = len(trees)
         self._outputs = outputs
         self._depth = max(tree.depth for tree in trees)
         branches = {node for tree in trees for node in tree.nodes if isinstance(node, Branch)}
@@ -114,7 +116,7 @@ class Forest:
         with tf.device("CPU:0"):
             tables = {name: tf.convert_to_tensor(variable) for name, variable in self.variables.items()}
             ranks = self._ranks(tables, columns)
-            slice_rows = max(1, _STEPS_AT_ONCE // tables["root"].shape[0])
+            slice_rows = max(1, _STEPS_AT_ONCE // self.trees)
             slices = tf.maximum(1, (tf.shape(ranks)[0] + slice_rows - 1) // slice_rows)
 
             def body(number: Any, sums: Any) -> Any:
