@@ -1,11 +1,18 @@
 """Types that several components share."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
+
+from headrace.errors import HeadraceError
+from headrace.formats.tables.names import find_slices
+from headrace.graph.values import NEVER_SHOWN
+from headrace.storage.manifest import MANIFEST, read_manifest
 
 if TYPE_CHECKING:
     from headrace.datasets.manifest import DatasetManifest
@@ -67,3 +74,27 @@ def preprocessing(engine: str, dataset: Path, shards: str | None) -> Iterator[tu
     destination = Destination.of("dataset", dataset, shards)
     with open_engine(engine, destination.folder) as running:
         yield running, destination
+
+
+def _check_variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("must be the name of an environment variable, and not the secret itself.")
+    return name
+
+
+Variable = Annotated[str, NEVER_SHOWN, AfterValidator(_check_variable_name)]
+
+
+def read_secret(variable: str) -> str:
+    # A secret that was stored with `echo` ends in a line break.
+    if not (secret := os.environ.get(variable, "").rstrip("\r\n")):
+        raise HeadraceError(
+            f"the variable {variable} is empty or not set. List it in the step's `secrets`, and for a local run "
+            "set it in your environment."
+        )
+    return secret
+
+
+def slices_exist(dataset: str, slices: list[str]) -> None:
+    if slices and Path(dataset, MANIFEST).is_file():  # one that is remote or packed is left to the step
+        find_slices(slices, read_manifest(Path(dataset), "dataset")["columns"])

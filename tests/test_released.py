@@ -66,7 +66,7 @@ def test_a_newer_history_is_refused(outputs):
 def test_a_stored_registry_and_schedule_ledger_open(tf):
     from headrace.components import validate_data
     from headrace.local.history import Home
-    from headrace.scheduling.ledger import Ledger
+    from headrace.scheduling import Ledger
 
     shutil.copytree(ROOT / "tests/released/registry-1", "stored")
     (version,) = json.loads(cli("models", "list", "stored/registry", "--json").stdout)

@@ -6,8 +6,7 @@ from headrace.graph.artifacts import Dataset, File, Input, Model, Output, Report
 from headrace.graph.component import component
 from headrace.graph.values import Location
 
-from ..common import TENSORFLOW, Metric, MetricName
-from ..prechecks import slices_exist
+from ..common import TENSORFLOW, Metric, MetricName, slices_exist
 
 Size = Annotated[float, Field(ge=0)]
 

@@ -3,8 +3,7 @@ from typing import Literal, NamedTuple
 from headrace.graph.artifacts import Dataset, Evaluation, Input, Model, Output, Report
 from headrace.graph.component import component
 
-from ..common import TENSORFLOW
-from ..prechecks import slices_exist
+from ..common import TENSORFLOW, slices_exist
 
 
 class Evaluated(NamedTuple):

@@ -5,7 +5,7 @@ from pydantic import AfterValidator
 from headrace.graph.component import component
 from headrace.graph.values import NEVER_SHOWN
 
-from ..variables import Variable
+from ..common import Variable
 from .address import check_address
 
 

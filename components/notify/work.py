@@ -14,7 +14,7 @@ from headrace import __version__, events
 from headrace.errors import HeadraceError
 from headrace.graph.masking import step_masker
 
-from ..variables import read_secret
+from ..common import read_secret
 from .address import check_address
 from .payloads import payload
 

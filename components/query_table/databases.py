@@ -14,7 +14,7 @@ import sqlalchemy
 from sqlalchemy.exc import ArgumentError, NoSuchModuleError
 
 from headrace.errors import HeadraceError, require, shorten
-from headrace.graph.database_urls import database_file
+from headrace.graph.values import database_file
 
 from .cancelling import cancelling
 from .result import Rows

@@ -4,7 +4,7 @@ from headrace.graph.artifacts import File, Input, Output
 from headrace.graph.component import component
 from headrace.graph.values import Database, Location, Sql
 
-from ..variables import Variable
+from ..common import Variable
 
 
 class Queried(NamedTuple):

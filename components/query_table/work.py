@@ -7,9 +7,9 @@ from typing import Any
 
 from headrace import events
 from headrace.errors import HeadraceError, count, listing, require
-from headrace.graph.database_urls import check_url
+from headrace.graph.values import check_url
 
-from ..variables import read_secret
+from ..common import read_secret
 from . import athena
 from .result import Rows, write_result
 from .statement import Statement, prepare

@@ -8,8 +8,7 @@ import click
 
 from headrace import __version__
 from headrace.cli.components import components, step, train
-from headrace.cli.inspect import inspect
-from headrace.cli.models import models, serve
+from headrace.cli.models import inspect, models, serve
 from headrace.cli.output import print_error
 from headrace.cli.pipelines import check, init, run, schema
 from headrace.cli.platforms import compile_command, doctor, image, smoke_test, submit

@@ -58,9 +58,9 @@ def pipeline_arguments(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def bind(source: str, params: tuple[str, ...], overrides: tuple[str, ...], partial: bool = False) -> "Binding":
-    from headrace.scheduling.ledger import Request
+    from headrace.scheduling import Invocation
 
-    return Request.from_flags(source, params, overrides).bind(partial)
+    return Invocation.from_flags(source, params, overrides).bind(partial)
 
 
 @click.command()
@@ -102,7 +102,7 @@ def run(
 
     PIPELINE is a file or a stock name. `headrace check PIPELINE` lists its parameters.
     """
-    from headrace.local.servers import Servers
+    from headrace.local.forkserver import Servers
 
     servers = click.get_current_context().with_resource(closing(Servers()))
     servers.start_spare()
@@ -114,7 +114,7 @@ def run(
         from headrace.local.tracking import log_run
         from headrace.runtime.records import new_run
         from headrace.runtime.tracking import checked_server
-        from headrace.scheduling.ledger import Ledger, Request, read_pairs
+        from headrace.scheduling import Invocation, Ledger, read_pairs
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     server = logged = None
@@ -123,7 +123,7 @@ def run(
         all_in_one = len(outputs) == 1 and not re.match(r"[\w-]+=", outputs[0])
         output = outputs[0] if all_in_one else read_pairs(outputs, "--output, given twice,", "NAME") or None
         options = Options(not no_cache, jobs, containers, image, output, scheduled=bool(tick))
-        request = Request.from_flags(pipeline, params, overrides)
+        request = Invocation.from_flags(pipeline, params, overrides)
         moment = read_time(tick, request.schedule()[1].timezone, "--tick") if tick else None
         binding = request.bind(tick=moment)
         record = Runner(binding, Home(), Display(), options, servers).run()

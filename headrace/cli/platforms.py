@@ -231,7 +231,7 @@ def smoke_test(
 def _bind(gpus: int | None, workers: int | None, storage: str | None) -> "Binding":
     """The stock pipeline with the command's switches. A file named `smoke_test` does not take its place."""
     from headrace.graph.catalog import stock_pipelines
-    from headrace.scheduling.ledger import Request
+    from headrace.scheduling import Invocation
     from headrace.storage.paths import has_store, refuse_credentials, schemes
 
     params = {}
@@ -245,7 +245,7 @@ def _bind(gpus: int | None, workers: int | None, storage: str | None) -> "Bindin
         if number is not None:
             overrides[f"steps.train.resources.{name}"] = str(number)
             overrides[f"steps.check.with.{name}"] = str(number)
-    return Request(str(stock_pipelines()["smoke_test"]), params, overrides).bind()
+    return Invocation(str(stock_pipelines()["smoke_test"]), params, overrides).bind()
 
 
 def _print_report(report: "Report") -> None:

@@ -13,7 +13,7 @@ from headrace.cli.pipelines import mlflow_option, pipeline_arguments
 from headrace.errors import UsageError, count, suggest
 
 if TYPE_CHECKING:
-    from headrace.scheduling.ledger import Ledger, Request
+    from headrace.scheduling import Invocation, Ledger
     from headrace.targets.client import Scheduled
 
 _MOST_TICKS = 100_000
@@ -39,16 +39,16 @@ def _run_flags(containers: bool, image: str | None, mlflow: str | None) -> list[
 
 def _ledger() -> "Ledger":
     from headrace.local.history import Home
-    from headrace.scheduling.ledger import Ledger
+    from headrace.scheduling import Ledger
 
     return Ledger(Home())
 
 
-def _checked(pipeline: str, params: Words, overrides: Words) -> "Request":
+def _checked(pipeline: str, params: Words, overrides: Words) -> "Invocation":
     """A fault should show now, and not at three in the morning."""
-    from headrace.scheduling.ledger import Request
+    from headrace.scheduling import Invocation
 
-    request = Request.from_flags(pipeline, params, overrides)
+    request = Invocation.from_flags(pipeline, params, overrides)
     request.bind(tick=datetime.now(UTC)).check_known_arguments()
     return request
 
@@ -75,13 +75,13 @@ def create(
     pipeline: str, params: Words, overrides: Words, profile: str | None, name: str | None, replace: bool
 ) -> None:
     """Create a schedule, or bring it up to date. It is harmless to repeat."""
-    from headrace.scheduling.ledger import Request
+    from headrace.scheduling import Invocation
     from headrace.targets.compiler import compile_pipeline
     from headrace.targets.profile_files import load_profile
     from headrace.targets.target import connected
 
     overrides += (f"name={name}",) if name else ()
-    request = Request.from_flags(pipeline, params, overrides)
+    request = Invocation.from_flags(pipeline, params, overrides)
     (name, spec), locations = request.schedule(), request.locations()
 
     def refuse_to_lose(existing: list["Scheduled"]) -> None:
@@ -196,9 +196,9 @@ def next_ticks(pipeline: str, params: Words, overrides: Words, after: str | None
     """Print the coming ticks."""
     from headrace.cli.output import print_json
     from headrace.graph.spec import read_time, tick_facts, ticks_after
-    from headrace.scheduling.ledger import Request
+    from headrace.scheduling import Invocation
 
-    _, spec = Request.from_flags(pipeline, params, overrides).schedule()
+    _, spec = Invocation.from_flags(pipeline, params, overrides).schedule()
     start = read_time(after, spec.timezone, "--after") if after else datetime.now(UTC)
     times = [tick_facts(tick, spec.timezone)["time"] for tick in islice(ticks_after(spec, start), number)]
     if spec.paused:
@@ -221,7 +221,7 @@ def serve(
 
     Across restarts, and with several copies sharing one home, a tick starts once.
     """
-    from headrace.scheduling.ticks import Server
+    from headrace.scheduling import ScheduleServer
 
     if (params or overrides) and not pipelines:
         raise UsageError("-p and --set need a PIPELINE.")
@@ -231,7 +231,7 @@ def serve(
     _say(f"Serving {count(len(requests()), 'schedule')}" + (f": {', '.join(requests())}" if requests() else ""))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        Server(ledger, requests, _say, flags).serve()
+        ScheduleServer(ledger, requests, _say, flags).serve()
     except KeyboardInterrupt:
         _say("Stopped.")
 
@@ -264,7 +264,7 @@ def backfill(
 
     from headrace.cli.output import print_json
     from headrace.graph.spec import read_time, ticks_after
-    from headrace.scheduling.ticks import backfill
+    from headrace.scheduling import backfill
 
     flags, request = _run_flags(containers, image, mlflow), _checked(pipeline, params, overrides)
     _, spec = request.schedule()

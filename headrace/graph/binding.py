@@ -9,13 +9,12 @@ from typing import Any
 from headrace.errors import HeadraceError, UsageError, suggest
 from headrace.graph.command import Command
 from headrace.graph.component import Port
-from headrace.graph.database_urls import database_file, with_database_file
 from headrace.graph.expressions import Reference, Template, parse, references_in, resolve
 from headrace.graph.faults import COMMAND_LINE, Faults
 from headrace.graph.model import Graph, Step, count_items
 from headrace.graph.query_checks import query_problems
 from headrace.graph.spec import tick_facts
-from headrace.graph.values import OPTIONAL_TEXT, ValueType, as_text
+from headrace.graph.values import OPTIONAL_TEXT, ValueType, as_text, database_file, with_database_file
 from headrace.storage.paths import is_remote
 from headrace.usercode import split_reference
 

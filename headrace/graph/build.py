@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from headrace.errors import UsageError
 from headrace.graph import expressions
+from headrace.graph.catalog import read_pin
 from headrace.graph.command import Command, read_command
 from headrace.graph.component import Component, Port
 from headrace.graph.expressions import Condition
@@ -14,7 +15,6 @@ from headrace.graph.faults import COMMAND_LINE, Faults, KeyPath, PipelineError
 from headrace.graph.masking import declaring, masking_output, step_masker
 from headrace.graph.model import EXIT_STEP, Graph, Loop
 from headrace.graph.nesting import Nested, flatten
-from headrace.graph.pins import read_pin
 from headrace.graph.query_checks import check_queries
 from headrace.graph.spec import (
     FORMAT_VERSION,
@@ -174,6 +174,8 @@ def _add_step(wiring: Wiring, name: str, data: Any, base: Path, find: Finder, at
         settings |= {"image": spec.image or component.image, "env": component.env | spec.env}
     if component and spec.version is not None:
         try:
+            if isinstance(component, Nested):
+                raise ValueError("cannot pin a pipeline. Give `version` to the steps inside it.")
             settings["pin"] = read_pin(component, spec.version)
         except ValueError as error:
             faults.add((*path, "version"), f"`version` of {owner} {error}")

@@ -22,8 +22,7 @@ from pydantic import PydanticUserError
 
 from headrace.errors import UsageError
 from headrace.graph.artifacts import READS, WRITES, Artifact
-from headrace.graph.database_urls import database_file
-from headrace.graph.values import ValueType
+from headrace.graph.values import ValueType, database_file
 from headrace.storage.protection import Protected, Written, refuse_additions, refuse_overwrites, stand_ins_for
 from headrace.usercode import split_reference
 

@@ -12,8 +12,8 @@ from headrace.errors import UsageError, shorten
 from headrace.graph.command import EXECUTOR_OUTPUT, RUN_ID, TASK_ID, VALUES, Command, Slot, Word, make_port
 from headrace.graph.component import Port
 from headrace.graph.expressions import references_in
-from headrace.graph.faults import MAX_BYTES
 from headrace.graph.values import ValueType, as_text
+from headrace.graph.yaml_reader import MAX_BYTES
 
 _SIGN = re.compile(rb"""^(\{? *")?(implementation|deploymentSpec)"? *:""", re.MULTILINE)
 _VALUE_TYPES = {

@@ -8,12 +8,11 @@ from typing import Any
 
 from headrace.errors import HeadraceError
 from headrace.graph.component import Component, Port
-from headrace.graph.database_urls import database_file, with_database_file
 from headrace.graph.expressions import Reference, Template, follow, references_in, substitute
 from headrace.graph.faults import COMMAND_LINE, Faults
 from headrace.graph.model import Graph, Loop, Step
 from headrace.graph.spec import Resources
-from headrace.graph.values import ValueType
+from headrace.graph.values import ValueType, database_file, with_database_file
 from headrace.storage.paths import is_remote
 
 

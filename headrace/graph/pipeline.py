@@ -11,11 +11,12 @@ from headrace.graph.build import build_graph
 from headrace.graph.catalog import find_component, is_installed, stock_pipelines
 from headrace.graph.component import Component
 from headrace.graph.expressions import ITEM, Reference, escape
-from headrace.graph.faults import COMMAND_LINE, MAX_BYTES, Fault, Faults, KeyPath, PipelineError, Place, read_yaml
+from headrace.graph.faults import COMMAND_LINE, Fault, Faults, KeyPath, PipelineError, Place
 from headrace.graph.kubeflow_files import is_kubeflow_component, read_kubeflow_component
 from headrace.graph.model import Graph
 from headrace.graph.nesting import Nested
 from headrace.graph.values import Text
+from headrace.graph.yaml_reader import MAX_BYTES, read_yaml
 from headrace.usercode import load_file, load_object
 
 _REQUIRED: Any = object()

@@ -5,11 +5,10 @@ from typing import Any
 
 from headrace.errors import HeadraceError
 from headrace.graph import expressions
-from headrace.graph.database_urls import NO_PASSWORD, holds_password
 from headrace.graph.expressions import Reference, Template
 from headrace.graph.faults import Faults
 from headrace.graph.model import EXIT_STEP, Graph, Step
-from headrace.graph.values import ValueType
+from headrace.graph.values import NO_PASSWORD, ValueType, holds_password
 
 _NO_PASTING = (
     "must not have ${...} pasted into it. Write :name in the query, and give the value in `values`, "

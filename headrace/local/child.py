@@ -1,15 +1,25 @@
-"""One attempt at one step, in the process that was forked for it, or inside that process's container."""
+"""x
 
+Running a step in its image, with its inputs and the user's code mounted.
+
+One attempt at one step, in the process that was forked for it, or inside that process's container.
+"""
+
+import csv
 import faulthandler
+import io
 import json
 import os
+import shutil
+import site
 import socket
+import subprocess
 import sys
 import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from functools import partial
@@ -17,24 +27,231 @@ from pathlib import Path
 from typing import Any
 
 from headrace import events
-from headrace.errors import HeadraceError
+from headrace.containers import copy_files, find_engine, image_id, image_name, is_own_image, is_podman
+from headrace.errors import HeadraceError, UsageError
+from headrace.graph.artifacts import Artifact
+from headrace.graph.catalog import check_pin_in_image
 from headrace.graph.command import Command
 from headrace.graph.component import Component
 from headrace.graph.masking import declaring, masking_output
-from headrace.graph.pins import check_pin_in_image
-from headrace.local.containers import command_in_container, run_in_container
-from headrace.local.step_code import ImportWatcher, unpack
+from headrace.graph.model import Step
+from headrace.graph.values import ValueType, database_file, store_behind
+from headrace.local.step_code import SOUGHT, ImportWatcher, unpack
 from headrace.memory import preload
 from headrace.runtime.attempts import run_forked
+from headrace.runtime.bundles import arrived, travelling, unbundle
 from headrace.runtime.contract import write_failure
 from headrace.runtime.error_text import explain
 from headrace.runtime.read_watcher import ReadWatcher
 from headrace.runtime.reads import Reads
 from headrace.runtime.run_context import RUN_VARIABLE
-from headrace.runtime.staging import mounted, stage_inputs
+from headrace.runtime.staging import mount_source, mounted, stage_inputs
 from headrace.runtime.step import execute, output_paths
 from headrace.runtime.workers import Team, on_loopback
-from headrace.usercode import ignore_stale_bytecode
+from headrace.storage.files import is_glob, list_files
+from headrace.storage.paths import BucketPath, is_remote
+from headrace.usercode import MODULE_PREFIX, ignore_stale_bytecode, split_reference
+
+_LONGEST_SECONDS = 30 * 86_400
+_KILLED = 137
+
+Mounts = dict[Path, tuple[Path, bool]]  # by the path inside: the source, and whether it is writable
+
+
+def plan_container(step: Step, default_image: str | None) -> dict[str, Any]:
+    """Choose a step's image and limits. As elsewhere on one machine, GPUs are used if there are any."""
+    gpus = bool(step.resources.gpus and shutil.which("nvidia-smi"))
+    stock = "base"
+    if "tensorflow" in step.component.preload:
+        stock = "gpu" if gpus else "cpu"
+    engine = find_engine()
+    image = image_name(step.image or default_image or stock)
+    memory = step.resources.memory_bytes or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    options = [f"--memory={memory}", f"--memory-swap={memory}", "--shm-size=1g"]
+    if step.resources.cpus:
+        options.append(f"--cpus={min(step.resources.cpus, os.cpu_count() or 1)}")
+    if gpus:
+        options.append("--device=nvidia.com/gpu=all" if is_podman(engine) else "--gpus=all")
+    if is_podman(engine):
+        options.append(f"--timeout={int(step.timeout or _LONGEST_SECONDS) + 60}")
+        if os.getuid():
+            options.append("--userns=keep-id")
+    if isinstance(step.component, Command) and step.resources.workers > 1:
+        raise UsageError(f"step '{step.name}' is a command in a container, which has one worker on this machine.")
+    plan = {"engine": engine, "image": image, "id": image_id(engine, image), "options": options}
+    return plan | {"own_image": is_own_image(step.image)}
+
+
+def remove_container(engine: str, name: str) -> None:
+    """End and remove a container, if it exists."""
+    at_once = ["--time=0"] if is_podman(engine) else []
+    subprocess.run([engine, "rm", "--force", *at_once, name], capture_output=True)
+
+
+def run_in_container(component: Component, job: dict[str, Any], send: events.Sink) -> events.Event:
+    """Run a job in its container and pass its events on. Return the last event: a result or an error."""
+    plan = job["container"]
+    scratch = Path(job["scratch"])
+    Path(job["checkpoints"]).mkdir(parents=True, exist_ok=True)
+    mounts: Mounts = {Path(job[key]): (Path(job[key]), True) for key in ("outputs", "scratch", "checkpoints")}
+    arguments = _mount_inputs(component, job, mounts)
+    folders = list(dict.fromkeys(_code_folders(component, job["component"], arguments)))
+    for number, folder in enumerate(folders):
+        # A copy of the Python files only, so that the container sees nothing else that lies beside them.
+        copy_files(folder, [file.relative_to(folder) for file in _importable(folder)], scratch / f"code-{number}")
+        mounts.setdefault(folder, (scratch / f"code-{number}", True))
+    if Path.cwd() != Path("/") and not any(Path.cwd().is_relative_to(inside) for inside in mounts):
+        mounts[Path.cwd()] = (scratch / "workdir", True)
+    for inside, (source, _) in mounts.items():  # the working directory must exist, and be this user's
+        if Path.cwd().is_relative_to(inside) and source.is_relative_to(scratch):
+            (source / Path.cwd().relative_to(inside)).mkdir(parents=True, exist_ok=True)
+    command = [*_engine_words(component, job, arguments, mounts), "--interactive", f"--workdir={Path.cwd()}"]
+    command += ["--entrypoint=python", plan["id"], "-P", "-m", "headrace.local.child"]
+    inner = {**job, "arguments": arguments, "path": list(map(str, folders))}
+    outcome = None
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as container:
+        assert container.stdin and container.stdout
+        with suppress(BrokenPipeError):
+            os.write(container.stdin.fileno(), json.dumps(inner).encode() + b"\n")
+        for line in container.stdout:
+            with suppress(ValueError):  # cut short by a kill
+                event = json.loads(line)
+                if event["event"] in ("result", "error"):
+                    outcome = event
+                    container.stdin.close()  # the engine's client may wait for this
+                else:
+                    send(event)
+    if outcome is None:
+        cause = "was killed, most often for lack of memory" if container.returncode == _KILLED else "failed"
+        raise HeadraceError(f"its container, of {plan['image']}, {cause} (exit code {container.returncode}).")
+    if "imports" in outcome:  # the image's own libraries are covered by its id
+        own = {
+            file: stamp
+            for file, stamp in outcome["imports"].items()
+            if file.startswith(SOUGHT) or any(map(Path(file).is_relative_to, folders))
+        }
+        outcome["imports"] = own
+        outcome["reads"]["paths"] = []  # besides its inputs and its code, it could read only its image
+    return dict(outcome)
+
+
+def command_in_container(command: Command, job: dict[str, Any]) -> tuple[Command, dict[str, Any]]:
+    """A command that starts this one in its image, and its arguments. Only its inputs and its files are mounted."""
+    plan = job["container"]
+    scratch = Path(job["scratch"])
+    mounts: Mounts = {Path(job[key]): (Path(job[key]), True) for key in ("outputs", "scratch")}
+    arguments = _mount_inputs(command, job, mounts)
+    packed = travelling(command, plan["own_image"])
+    if packed.files:
+        unbundle(packed.files, scratch / "code")
+    inner = arrived(packed.command, scratch / "code", packed.start)
+    start = [*_engine_words(command, job, arguments, mounts), *([f"--workdir={inner.base}"] if inner.base else [])]
+    program, *rest = inner.words
+    words = [*((word,) for word in start), ("--entrypoint=", *program), (plan["id"],), *rest]
+    return inner.with_words(words, None), arguments
+
+
+def _engine_words(component: Component, job: dict[str, Any], arguments: dict[str, Any], mounts: Mounts) -> list[str]:
+    plan = job["container"]
+    scratch = job["scratch"]
+    return [
+        *(plan["engine"], "run", "--rm", f"--name={job['name']}", *plan["options"], "--security-opt=label=disable"),
+        *(f"--user={os.getuid()}:{os.getgid()}", f"--env=HOME={scratch}", f"--env=HEADRACE_OPT_ML={scratch}"),
+        *(f"--env={name}" for name in [*job["env"], *job["secrets"], *_cloud_settings(component, arguments)]),
+        *(_mount_option(inside, *mounts[inside]) for inside in sorted(mounts)),
+    ]
+
+
+def _cloud_settings(component: Component, arguments: dict[str, Any]) -> list[str]:
+    """Name the variables that a step needs to reach a bucket by itself, as for a registry."""
+    places = [arguments[name] for name, port in component.inputs.items() if getattr(port.type, "is_location", False)]
+    places += filter(None, map(store_behind, _databases(component, arguments)))
+    names = (name for place in places if place and is_remote(place) for name in BucketPath.parse(place).settings)
+    return list(dict.fromkeys(names))
+
+
+def _databases(component: Component, arguments: dict[str, Any]) -> list[str]:
+    urls = (arguments[name] for name, port in component.inputs.items() if getattr(port.type, "is_database", False))
+    return [url for url in urls if url]
+
+
+def _named_files(component: Component, arguments: dict[str, Any]) -> list[Path]:
+    """Files that a step opens by itself: a key that a variable names, and a database with its write-ahead log."""
+    paths = [os.environ[name] for name in _cloud_settings(component, arguments) if name.endswith("_CREDENTIALS")]
+    for file in filter(None, map(database_file, _databases(component, arguments))):
+        paths += [file, f"{file}-wal", f"{file}-shm"]
+    return [Path(os.path.abspath(path)) for path in paths if os.path.isfile(path)]
+
+
+def _mount_inputs(component: Component, job: dict[str, Any], mounts: Mounts) -> dict[str, Any]:
+    """Add the inputs to `mounts`, and return the arguments as the container sees them.
+
+    An input lies at the path that the step asks for, or else where it lies outside.
+    """
+    arguments = dict(job["arguments"])
+    mounts |= {file: (file, False) for file in _named_files(component, arguments)}
+    for name, port in component.inputs.items():
+        value = arguments[name]
+        if isinstance(port.type, ValueType):
+            if port.type.may_be_folder and value and Path(value).is_dir():
+                mounts[Path(value)] = (Path(value), False)
+            if port.type.is_location and value and not is_remote(value):
+                Path(value).mkdir(parents=True, exist_ok=True)
+                mounts[Path(value)] = (Path(value), True)
+        elif port.many or value is None:
+            mounts |= {Path(location): (Path(location), False) for location in port.locations(value)}
+        else:
+            path = Path(value)
+            if name not in job["mounts"] or is_glob(path):  # a glob's mount is a folder of links to its files
+                folder = _folder_to_mount(port.type, path)
+                mounts[folder] = (folder, False)
+            if name in job["mounts"]:
+                source, inner = mount_source(port.type, path, Path(job["scratch"]))
+                inside = Path(os.path.abspath(job["mounts"][name]))
+                mounts[inside] = (source, False)
+                arguments[name] = str(inside if is_glob(path) else inside / inner)
+    return arguments
+
+
+def _folder_to_mount(kind: type[Artifact], path: Path) -> Path:
+    """Give the file or the folder that holds all of an input."""
+    if kind.companions:
+        return path.parent
+    if is_glob(path):
+        return list_files(path)[0]
+    return path
+
+
+def _code_folders(component: Component, packed: dict[str, str], arguments: dict[str, Any]) -> Iterator[Path]:
+    """Where the user's own code lies. Installed packages must be in the image."""
+    module = packed.get("module", MODULE_PREFIX)
+    file = Path(packed.get("file", component.file))
+    if (
+        module.partition(".")[0] != "headrace"
+        and file.is_file()
+        and not str(file).startswith(tuple(site.getsitepackages()))
+    ):
+        yield file.absolute().parents[module.count(".") + (1 if file.name == "__init__.py" else 0)]
+    for name, port in component.inputs.items():
+        if isinstance(port.type, ValueType) and port.type.names_code(arguments[name]):
+            yield Path(split_reference(arguments[name])[0]).parent
+
+
+def _importable(folder: Path, top: bool = True) -> Iterator[Path]:
+    files = list(folder.glob("*.py"))
+    yield from files
+    for inner in folder.iterdir() if files or top else ():
+        if inner.name.isidentifier() and inner.name != "headrace" and inner.is_dir() and not inner.is_symlink():
+            yield from _importable(inner, top=False)
+
+
+def _mount_option(inside: Path, source: Path, writable: bool) -> str:
+    fields = io.StringIO()  # both engines read this option as a line of CSV, so a path may hold commas
+    csv.writer(fields).writerow(
+        ["type=bind", f"src={source.resolve()}", f"dst={inside}", *([] if writable else ["readonly"])]
+    )
+    return f"--mount={fields.getvalue().rstrip()}"
+
 
 AttemptJob = dict[str, Any]
 

@@ -23,13 +23,13 @@ from headrace.graph.masking import masker_of
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType
 from headrace.local.cache import Cache, import_paths_of, key_fields_of, users_code
-from headrace.local.containers import plan_container
+from headrace.local.child import plan_container
 from headrace.local.delivery import Destination, check_places, deliver, plan_delivery
 from headrace.local.display import Display
+from headrace.local.forkserver import Servers
 from headrace.local.history import Home, RunHistory
 from headrace.local.running_step import Attempt, RunningStep
 from headrace.local.scheduler import Scheduler
-from headrace.local.servers import Servers
 from headrace.local.step_code import pack
 from headrace.runtime.attempts import retry_after
 from headrace.runtime.code_version import UNTRACKED_VARIABLE, all_tracked

@@ -22,7 +22,7 @@ from headrace.local.cache import (
     import_paths_of,
     output_fingerprint,
 )
-from headrace.local.containers import remove_container
+from headrace.local.child import remove_container
 from headrace.local.forkserver import kill_group
 from headrace.local.history import Home, plain_name
 from headrace.local.step_code import stamp_reads

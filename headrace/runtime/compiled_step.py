@@ -12,10 +12,9 @@ from typing import Any
 
 from headrace import events
 from headrace.errors import HeadraceError, Stopped
-from headrace.graph.catalog import find_component
+from headrace.graph.catalog import check_pin_in_image, find_component
 from headrace.graph.component import Component
 from headrace.graph.masking import declaring, masking_output, step_masker
-from headrace.graph.pins import check_pin_in_image
 from headrace.graph.values import ValueType
 from headrace.runtime.attempts import retry_after, run_forked
 from headrace.runtime.bucket_cache import PROJECT, READS, BucketCache

@@ -18,11 +18,10 @@ from headrace import __version__
 from headrace.containers import is_own_image
 from headrace.errors import UsageError, shorten
 from headrace.graph.binding import Binding
-from headrace.graph.catalog import installed_name
+from headrace.graph.catalog import editable_folder, installed_name, package_of
 from headrace.graph.command import Command, Declared
 from headrace.graph.component import Component
 from headrace.graph.model import Graph, Step
-from headrace.graph.pins import editable_folder, package_of
 from headrace.runtime.bundles import local_files, own_files
 from headrace.runtime.code_version import CODE_VERSION_VARIABLE, last_commit_of
 from headrace.runtime.command_helpers import CommandInputs, CommandValues

@@ -8,10 +8,9 @@ from headrace import events
 from headrace.errors import HeadraceError
 from headrace.graph.binding import Binding
 from headrace.graph.component import Port
-from headrace.graph.database_urls import database_file
 from headrace.graph.expressions import Reference, Template, follow, references_in, substitute
 from headrace.graph.model import Step
-from headrace.graph.values import ANY, OPTIONAL_TEXT, ValueType
+from headrace.graph.values import ANY, OPTIONAL_TEXT, ValueType, database_file
 from headrace.storage.paths import BucketPath, is_remote
 from headrace.targets.arguments import scheduled_values
 from headrace.targets.capabilities import capabilities_of

@@ -7,8 +7,9 @@ from pydantic.json_schema import models_json_schema
 
 from headrace import events, plugins
 from headrace.errors import HeadraceError, UsageError, suggest
-from headrace.graph.faults import MAX_BYTES, Faults, KeyPath, read_yaml
+from headrace.graph.faults import Faults, KeyPath
 from headrace.graph.spec import Resources, read_spec
+from headrace.graph.yaml_reader import MAX_BYTES, read_yaml
 from headrace.targets.profile import Profile, StepProfile, example_profile
 from headrace.targets.target import find_target
 

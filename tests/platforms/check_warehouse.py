@@ -21,7 +21,7 @@ from postgres import postgres  # noqa: F401
 
 from headrace.graph.spec import ticks_after
 from headrace.local.history import Home
-from headrace.scheduling.ledger import Ledger, Request
+from headrace.scheduling import Invocation, Ledger
 
 EXAMPLE = ROOT / "examples/warehouse"
 PIPELINE = str(EXAMPLE / "pipeline.yaml")
@@ -95,7 +95,7 @@ def test_from_the_warehouse_to_a_live_model(postgres, running, monkeypatch):  # 
     serving = running(in_background("serve.log", "serve", "registry", "--port=0", "--poll-seconds=0.2"))
     mlflow = running(running_mlflow(Path("mlflow").absolute()))
     params = {"database": postgres.url, "registry": "registry"}
-    request = Request(PIPELINE, params)
+    request = Invocation(PIPELINE, params)
     arguments = [PIPELINE, *request.flags, f"--mlflow={mlflow.uri}"]
     ticks = ticks_after(request.schedule()[1], datetime.now(UTC) - timedelta(weeks=2))
     first, second = next(ticks), next(ticks)
@@ -138,7 +138,7 @@ def test_from_the_warehouse_to_a_live_model(postgres, running, monkeypatch):  # 
 
     for target in ("kfp", "argo", "sagemaker"):
         profile = ROOT / f"pipelines/profiles/{target}.yaml"
-        given = Request(PIPELINE, params | {"registry": "s3://bucket/churn"}).flags
+        given = Invocation(PIPELINE, params | {"registry": "s3://bucket/churn"}).flags
         cli("compile", PIPELINE, *given, "--profile", profile, "-o", f"compiled/{target}")
         assert list(Path("compiled", target).glob("schedule.*"))
 

@@ -10,8 +10,7 @@ from graph_cases import GRAPHS, recorded
 from helpers import HEADRACE, cli, run_json, wait_until, write
 
 from headrace.local.history import Home
-from headrace.scheduling.ledger import Ledger, Request
-from headrace.scheduling.ticks import Server
+from headrace.scheduling import Invocation, Ledger, ScheduleServer
 
 STEPS = """
 import time
@@ -37,7 +36,9 @@ def scheduled(cron="30 2 * * *", **keys):
 
 
 def server(said=None):
-    return Server(Ledger(Home()), lambda: {"p": Request("p.yaml")}, (said if said is not None else []).append, [])
+    return ScheduleServer(
+        Ledger(Home()), lambda: {"p": Invocation("p.yaml")}, (said if said is not None else []).append, []
+    )
 
 
 def at(text):
@@ -99,7 +100,7 @@ def test_overlap(overlap, statuses):
     Path("hold").unlink()
     finish(first, second)
     assert [
-        Ledger(Home()).outcome(Request("p.yaml").key, at(f"2027-01-01T12:0{minute}"))[0] for minute in "01"
+        Ledger(Home()).outcome(Invocation("p.yaml").key, at(f"2027-01-01T12:0{minute}"))[0] for minute in "01"
     ] == statuses
 
 
@@ -119,7 +120,7 @@ def test_serve_runs_what_create_kept_and_stops_on_sigterm():
     for _ in range(2):
         cli("schedule", "create", path)
     assert [each["name"] for each in json.loads(cli("schedule", "list", "--json").stdout)] == ["p"]
-    Ledger(Home()).advance(Request("p.yaml").key, datetime.now(UTC) - timedelta(seconds=61))
+    Ledger(Home()).advance(Invocation("p.yaml").key, datetime.now(UTC) - timedelta(seconds=61))
     with subprocess.Popen([*HEADRACE, "schedule", "serve"], stderr=subprocess.DEVNULL) as serving:
         try:
             wait_until(started)

@@ -267,7 +267,7 @@ def test_writes_are_encrypted_and_reads_paid_for_as_the_profile_says(moto, monke
 )
 def test_a_container_gets_only_the_credentials_of_its_own_store(registry, passed, monkeypatch):
     from headrace.components import register_model
-    from headrace.local.containers import _cloud_settings
+    from headrace.local.child import _cloud_settings
 
     names = {"AWS_ACCESS_KEY_ID", "AZURE_STORAGE_KEY", "AZURE_OPENAI_API_KEY"}
     for name in names:

@@ -1,4 +1,12 @@
-"""Running the ticks of schedules.
+"""x
+
+The schedules of this machine.
+
+A pipeline as the command line named it, so that another process can load it again.
+
+Which schedules this machine keeps, and what became of each tick. Several processes share it.
+
+Running the ticks of schedules.
 
 Running one tick of a schedule, as a `headrace run --tick` process.
 
@@ -7,29 +15,214 @@ Starting each schedule's ticks as they come.
 Running the ticks of the past.
 """
 
+import fcntl
+import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import chdir, suppress
-from dataclasses import dataclass
+from contextlib import chdir, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, UsageError
+from headrace.graph.binding import Binding
+from headrace.graph.pipeline import Pipeline
 from headrace.graph.spec import ScheduleSpec, tick_facts, ticks_after
-from headrace.scheduling.ledger import Ledger, Request
+from headrace.graph.values import Text
+from headrace.local.history import Home, connect
+from headrace.storage.fingerprint import fingerprint_bytes
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A pipeline's file or stock name, with the texts that `-p` and `--set` gave."""
+
+    source: str
+    params: dict[str, str] = field(default_factory=dict)
+    overrides: dict[str, str] = field(default_factory=dict)
+    folder: str = field(default_factory=os.getcwd)  # where its relative paths start
+
+    @classmethod
+    def from_flags(cls, source: str, params: tuple[str, ...], overrides: tuple[str, ...]) -> "Invocation":
+        """Make a request from the NAME=VALUE words of `-p` and the PATH=VALUE words of `--set`."""
+        return cls(source, read_pairs(params, "-p", "NAME"), read_pairs(overrides, "--set", "PATH"))
+
+    @property
+    def flags(self) -> list[str]:
+        """The flags that give `headrace run` the same parameters and overrides."""
+        params = [f"--param={name}={value}" for name, value in self.params.items()]
+        overrides = [f"--set={path}={value}" for path, value in self.overrides.items()]
+        return params + overrides
+
+    @property
+    def key(self) -> str:
+        """What the ledger counts ticks under: a hash of the file's path and the parameters, not of its content."""
+        source = os.path.normpath(Path(self.folder, self.source))
+        overrides = {
+            path: value for path, value in self.overrides.items() if path.startswith(("params.", "schedule.with."))
+        }
+        return fingerprint_bytes(json.dumps([source, self.params, overrides], sort_keys=True).encode())[:16]
+
+    def dump(self) -> str:
+        """Return the request as JSON, which is how the ledger stores it."""
+        return json.dumps(asdict(self))
+
+    def bind(self, partial: bool = False, tick: datetime | None = None, scheduled: bool = False) -> Binding:
+        """Load and check the pipeline, and bind its parameters. `partial` and `tick` are those of `Binding`.
+
+        For a schedule, a parameter that holds ${run.date} or ${run.time} is filled in at each tick, and one that the
+        schedule also sets replaces the schedule's.
+        """
+        pipeline = Pipeline.load(self.source)
+        for path, value in self.overrides.items():
+            pipeline.set(path, Text(value))
+        graph = pipeline.check()
+        if (scheduled or tick) and not graph.schedule:
+            raise UsageError(
+                f"pipeline '{graph.name}' has no `schedule`. Add one, or give --set 'schedule.cron=0 3 * * *'."
+            )
+        given = {name: Text(value) for name, value in self.params.items()}
+        if graph.schedule:
+            set_by_schedule = graph.schedule.inputs if scheduled else {}
+            moved = [name for name, value in given.items() if "${run." in value or name in set_by_schedule]
+            for name in moved:
+                pipeline.set(f"schedule.with.{name}", _with_only_run_references(given.pop(name)))
+            if moved:
+                graph = pipeline.check()
+        return Binding(graph, given, pipeline.base, partial, tick)
+
+    def schedule(self) -> tuple[str, ScheduleSpec]:
+        """Load the pipeline, and return its name and its schedule."""
+        graph = self.bind(partial=True, scheduled=True).graph
+        assert graph.schedule
+        return graph.name, graph.schedule
+
+    def locations(self) -> str:
+        """Return a fingerprint of what a schedule reads and writes, which tells a second schedule from an update."""
+        binding = self.bind(partial=True, scheduled=True)
+        assert binding.graph.schedule
+        values = binding.params | binding.graph.schedule.inputs
+        uris = {name: values[name] for name in binding.graph.uri_params if values.get(name)}
+        return fingerprint_bytes(json.dumps(uris, sort_keys=True).encode())[:12]
+
+
+def _with_only_run_references(text: str) -> Text:
+    """Escape every dollar sign, except those of `${run.…}`."""
+    return Text(text.replace("$", "$$").replace("$${run.", "${run."))
+
+
+def read_pairs(words: tuple[str, ...], flag: str, key: str) -> dict[str, Any]:
+    """Read KEY=VALUE words into a mapping. `flag` and `key` are what an error calls the flag and the left side."""
+    pairs = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not equals:
+            raise UsageError(f"{flag} takes {key}=VALUE, not '{word}'.")
+        pairs[name.strip()] = value
+    return pairs
+
+
+FORMAT_VERSION = 1
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS schedules (name TEXT PRIMARY KEY, request TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS cursors (key TEXT PRIMARY KEY, handled_until TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS ticks (
+    key TEXT NOT NULL, tick TEXT NOT NULL, status TEXT NOT NULL, run TEXT, PRIMARY KEY (key, tick));
+"""
+
+
+class Ledger:
+    """The database of schedules and ticks, and the locks that tell which ticks are running.
+
+    A tick is `started`, and then `succeeded`, `failed` or `interrupted`; or it is `skipped`. Each method's `key` is
+    the `key` of a `Invocation`.
+    """
+
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self._locks = home.root / "ticks"
+
+    def schedules(self) -> dict[str, Invocation]:
+        """Return the schedules that this machine keeps, by name."""
+        rows = self._query("SELECT * FROM schedules ORDER BY name")
+        return {name: Invocation(**json.loads(text)) for name, text in rows}
+
+    def keep(self, name: str, request: Invocation) -> None:
+        """Store a schedule, in place of any other of that name."""
+        self._query("REPLACE INTO schedules VALUES (?, ?)", name, request.dump())
+
+    def forget(self, name: str) -> None:
+        """Remove a schedule and its cursor. The record of its ticks stays."""
+        self._query("DELETE FROM cursors WHERE key = ?", self.schedules()[name].key)
+        self._query("DELETE FROM schedules WHERE name = ?", name)
+
+    def cursor(self, key: str) -> datetime | None:
+        """Return the moment up to which a schedule's ticks have been handled, or None if it is new."""
+        rows = self._query("SELECT handled_until FROM cursors WHERE key = ?", key)
+        return datetime.fromisoformat(rows[0][0]) if rows else None
+
+    def advance(self, key: str, moment: datetime) -> None:
+        """Note that a schedule's ticks have been handled up to a moment."""
+        self._query("REPLACE INTO cursors VALUES (?, ?)", key, moment.isoformat())
+
+    def outcome(self, key: str, tick: datetime) -> tuple[str | None, str | None]:
+        """Return a tick's status and its run's id. Both are None for a tick that has no record."""
+        rows = self._query("SELECT status, run FROM ticks WHERE key = ? AND tick = ?", key, tick.isoformat())
+        return rows[0] if rows else (None, None)
+
+    def record(self, key: str, tick: datetime, status: str, run: str | None = None) -> None:
+        """Store a tick's status and its run's id, in place of any earlier ones."""
+        self._query("REPLACE INTO ticks VALUES (?, ?, ?, ?)", key, tick.isoformat(), status, run)
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Hold the lock that lets only one process at a time decide what starts."""
+        self._locks.mkdir(parents=True, exist_ok=True)
+        with (self._locks / "turn.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def hold(self, key: str, tick: datetime) -> IO[str]:
+        """Return a lock for the tick's process to inherit. It is held for exactly as long as that process lives."""
+        lock = (self._locks / f"{key}-{int(tick.timestamp())}").open("w")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return lock
+
+    def running(self, key: str) -> dict[int, int]:
+        """Return the process id of each running tick, by the tick's timestamp. Call it inside `turn`.
+
+        The lock files of ticks that have ended are removed on the way.
+        """
+        pids = {}
+        for path in self._locks.glob(f"{key}-*"):
+            with path.open() as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    path.unlink()
+                except BlockingIOError:
+                    timestamp = int(path.name.partition("-")[2])
+                    pids[timestamp] = int(lock.read() or 0)
+        return pids
+
+    def _query(self, statement: str, *values: Any) -> list[Any]:
+        self.home.root.mkdir(parents=True, exist_ok=True)
+        connection: sqlite3.Connection
+        with connect(self.home.root / "schedules.sqlite", _SCHEMA, FORMAT_VERSION) as connection:
+            return connection.execute(statement, values).fetchall()
 
 
 @dataclass
 class TickRun:
     """The process that runs a tick, and its log. `label` names it in lines of progress."""
 
-    request: Request
+    request: Invocation
     label: str
     tick: datetime
     process: subprocess.Popen[bytes]
@@ -67,7 +260,7 @@ class TickRun:
             return []
 
 
-def start_tick(ledger: Ledger, request: Request, label: str, tick: datetime, flags: list[str]) -> TickRun:
+def start_tick(ledger: Ledger, request: Invocation, label: str, tick: datetime, flags: list[str]) -> TickRun:
     """Start a tick's process. Call it inside `ledger.turn`.
 
     The tick is recorded first, so that it never starts twice.
@@ -121,7 +314,7 @@ GRACE = timedelta(minutes=2)  # without catch_up, a tick that is found later tha
 _RELOAD_SECONDS = 20.0
 
 
-class Server:
+class ScheduleServer:
     """Starts the ticks of some schedules when they are due, and reports how each ended.
 
     `requests` is called at every poll, so that schedules can come and go while it serves. `say` prints a line of
@@ -131,7 +324,7 @@ class Server:
     def __init__(
         self,
         ledger: Ledger,
-        requests: Callable[[], Mapping[str, Request]],
+        requests: Callable[[], Mapping[str, Invocation]],
         say: Callable[[str], None],
         flags: list[str],
     ) -> None:
@@ -177,7 +370,7 @@ class Server:
             if warning:
                 self._say(f"{run.label}  warning: {warning}")
 
-    def _schedule(self, request: Request) -> ScheduleSpec | None:
+    def _schedule(self, request: Invocation) -> ScheduleSpec | None:
         """Return a request's schedule. The file is read again now and then, so an edit needs no restart."""
         key = request.dump()
         reload_at, schedule = self._loaded.get(key, (0.0, None))
@@ -189,7 +382,7 @@ class Server:
                 self._loaded[key] = (reload_at, schedule)
         return schedule
 
-    def _start_due(self, name: str, request: Request, schedule: ScheduleSpec, now: datetime) -> None:
+    def _start_due(self, name: str, request: Invocation, schedule: ScheduleSpec, now: datetime) -> None:
         """Handle each tick that is due, and move the schedule's cursor past it."""
         key = request.key
         for tick in self._due_ticks(name, key, schedule, now):
@@ -222,7 +415,7 @@ class Server:
         return due if schedule.catch_up else due[-1:]
 
     def _start_or_skip(
-        self, label: str, request: Request, schedule: ScheduleSpec, tick: datetime, running: dict[int, int]
+        self, label: str, request: Invocation, schedule: ScheduleSpec, tick: datetime, running: dict[int, int]
     ) -> None:
         """Start a tick. If earlier ones are still `running`, the schedule's `overlap` says what happens."""
         if running and _forbids_overlap(schedule):
@@ -247,7 +440,7 @@ _POLL_SECONDS = 0.05
 
 def backfill(
     ledger: Ledger,
-    request: Request,
+    request: Invocation,
     ticks: list[datetime],
     zone: str,
     parallel: int,
