@@ -135,11 +135,11 @@ def cut_series(lengths, times, lookback, horizon, shares, fold=None):
     from headrace.kinds.series.histories import Histories, SeriesBlock
     from headrace.kinds.series.splitting import Splitter, cut_windows
 
-    block = SeriesBlock(0, 0, Path("block"), slice(0, len(lengths)), np.array(lengths))
+    block = SeriesBlock(0, 0, slice(0, len(lengths)), np.array(lengths))
     block.keep("value", np.zeros(len(block)))
     if times is not None:
         block.keep("time", times)
     histories = Histories(LOCAL, [block], len(lengths))
     splitter = Splitter(histories, times is not None, lookback, horizon, shares)
     cut_windows(histories, splitter.fold(*fold) if fold else splitter.drawn(), lookback, horizon, shares)
-    return block
+    return histories.each[0]

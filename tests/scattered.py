@@ -1,10 +1,12 @@
 """An engine as unkind as a cluster, without one: work and results are pickled, and blocks run backwards and twice."""
 
 import pickle
+import uuid
 from contextlib import nullcontext
 
 import cloudpickle
 
+from headrace.engines.content import unwrap, wrap
 from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError
 
@@ -16,22 +18,32 @@ class Scattered(Engine):
         return place.absolute() if hasattr(place, "absolute") else place
 
     def _map(self, work, blocks):
-        work, done = cloudpickle.dumps(work), []
+        work, packs, done = wrap(work), {}, []
 
         def run(block):
+            block = wrap(block)
+            packs.update(work.packs | block.packs)
             try:
-                return cloudpickle.dumps(pickle.loads(work)(pickle.loads(cloudpickle.dumps(block))))
+                result = unwrap(work.pickled, work.packs)(unwrap(block.pickled, block.packs))
             except HeadraceError as error:
-                return pickle.dumps(error)
+                result = error
+            message = wrap(result, new_packs=uuid.uuid4().hex)
+            packs.update({name: [bytes(content.read()) for content in pack] for name, pack in message.packs.items()})
+            return message.pickled
 
         for block in reversed(blocks):
             done.append(run(block))
         if blocks:
             run(blocks[0])
-        for result in map(pickle.loads, reversed(done)):
+        for pickled in reversed(done):
+            result = unwrap(pickled, packs)
             if isinstance(result, HeadraceError):
                 raise result
             yield result
+
+    def reduce(self, work, blocks, merge, text=""):
+        merge = cloudpickle.dumps(merge)
+        return super().reduce(work, blocks, pickle.loads(merge), text)
 
 
 def in_place_of_ray(monkeypatch):

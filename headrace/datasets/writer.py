@@ -24,7 +24,6 @@ from headrace.datasets.dataset import ROWS_FILE
 from headrace.datasets.manifest import DatasetManifest, Shapes
 from headrace.datasets.shards import INDEX_FILE, Index, Shard, StoredArray, write_index
 from headrace.datasets.splits import SPLITS, TRAIN, Splits
-from headrace.engines.blocks import as_npy
 from headrace.engines.destination import Destination
 from headrace.engines.engine import Engine
 from headrace.formats.tables.columns import enums_as_text
@@ -115,7 +114,7 @@ class ShardWriter(Appender):
         digest = xxhash.xxh3_64()
         for name, pieces in self._arrays[split].items():
             values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, dtype=pieces[0].dtype)
-            header, content = as_npy(values)
+            header, content = _as_npy(values)
             arrays[name] = StoredArray(dtype=values.dtype.str, shape=list(values.shape), offset=len(header))
             if values.size or self._place.is_whole:
                 files[f"{name}.npy"] = header, content
@@ -235,3 +234,11 @@ class _GrowingArray:
         header = {"descr": self._dtype.str, "fortran_order": False, "shape": (self.length, *self._shape)}
         self._file.seek(0)
         np.lib.format.write_array_header_1_0(self._file, header)
+
+
+def _as_npy(values: np.ndarray) -> tuple[bytes, memoryview]:
+    """Return a .npy file's header and content."""
+    header = io.BytesIO()
+    fields = {"descr": values.dtype.str, "fortran_order": False, "shape": values.shape}
+    np.lib.format.write_array_header_1_0(header, fields)
+    return header.getvalue(), np.ascontiguousarray(values).reshape(-1).view(np.uint8).data

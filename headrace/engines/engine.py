@@ -1,17 +1,10 @@
-"""Engines.
+"""The engine: what applies a function to each block of data, merges the results, and brings rows together by key.
 
-The rows that `Engine.repartition` has brought together, as one Arrow file for each partition.
-
-Work on many items at once, in order and in bounded memory.
-
-Threads suffice: decoding, reading, NumPy and Polars all release the interpreter's lock.
-
-The Engine: what applies a function to each block of data, and brings the rows of one key together.
+This one works in threads, which suffice: decoding, reading, NumPy and Polars all release the interpreter's lock.
 """
 
-import os
 import tempfile
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
@@ -22,18 +15,21 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import polars as pl
-import pyarrow
-import pyarrow.ipc
 
 from headrace import events
+from headrace.engines.content import ScratchFile
+from headrace.engines.kept import KeptFrame, as_stream, to_arrow
 from headrace.runtime.machine import usable_memory
-from headrace.storage.paths import AnyPath, delete_folder
+from headrace.storage.paths import AnyPath
 
 PARTITION = "partition"
 """The column that says where each row is to go. It holds numbers from 0."""
 
-# In Arrow's newer layout for text, a slice of a column may take the whole column's characters along.
-FLAT_TEXT = pl.CompatLevel.oldest()
+_BYTES_FOR_A_THREAD = 400 << 20
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Merge = Callable[[Result, Result], Result]
 
 
 @dataclass(frozen=True)
@@ -41,76 +37,18 @@ class Partition:
     """The rows that were sent to one number, in the order of their blocks and of the rows in each block."""
 
     number: int
-    file: AnyPath
+    rows: KeptFrame
 
     def read(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """Return the rows, with all columns or with these."""
-        is_local = isinstance(self.file, Path)
-        tables = []
-        with pyarrow.memory_map(os.fsencode(str(self.file))) if is_local else _in_memory(self.file) as source:
-            while source.tell() < source.size():  # each block may have added a stream of its own
-                table = pyarrow.ipc.open_stream(source).read_all()
-                tables.append(table.select(columns) if columns else table)
-        return pl.DataFrame(pyarrow.concat_tables(tables).combine_chunks())
-
-
-def as_stream(rows: pl.DataFrame) -> bytes:
-    """Return the rows in the form that a partition's file holds."""
-    return rows.write_ipc_stream(None, compat_level=FLAT_TEXT).getvalue()
-
-
-def _in_memory(file: AnyPath) -> pyarrow.BufferReader:
-    return pyarrow.BufferReader(file.read_bytes())
-
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
-_BYTES_FOR_A_THREAD = 400 << 20
-
-
-@cache
-def usable_cores() -> int:
-    """Polars counts those that a container is given. A container with little memory uses fewer."""
-    return max(1, min(pl.thread_pool_size(), usable_memory() // _BYTES_FOR_A_THREAD))
-
-
-def in_threads(
-    work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int, pool: Executor | None = None
-) -> Iterator[_Result]:
-    """Without a `pool`, it starts threads of its own."""
-    if threads == 1:
-        yield from map(work, items)
-        return
-    pending: deque[Future[_Result]] = deque()
-    with nullcontext(pool) if pool else ThreadPoolExecutor(threads) as running:
-        try:
-            for item in items:
-                pending.append(running.submit(work, item))
-                if len(pending) > 2 * threads:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            wait([each for each in pending if not each.cancel()])
-
-
-def read_ahead(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """The next block is read, and unpacked, while the caller works on this one."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, blocks, None)
-        while (block := coming.result()) is not None:
-            coming = pool.submit(next, blocks, None)
-            yield block
-
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+        return self.rows.read(columns)
 
 
 class Engine:
     """Works on blocks in threads. A subclass may run `work` on another machine, more than once, and in any order.
 
     So `work` changes nothing but files that it writes whole, says nothing to the user, and holds and returns little.
+    It hands rows to later work as a `KeptFrame` or a `KeptArray`.
     """
 
     is_local = True
@@ -128,6 +66,15 @@ class Engine:
                 events.progress(done, len(blocks), text)
             yield result
 
+    def reduce(
+        self, work: Callable[[Item], Result], blocks: Sequence[Item], merge: Merge[Result], text: str = ""
+    ) -> Result:
+        """Return what `work` gives for one or more blocks, merged into one result. On a cluster, the nodes merge.
+
+        `merge` takes the result of some blocks and that of the next ones. It may change the first and return it.
+        """
+        return merge_in_pairs(self.map(work, blocks, text), merge)
+
     def map_each(
         self, work: Callable[[Item], Result], items: Sequence[Item], text: str = "", per_block: int = 64
     ) -> Iterator[Result]:
@@ -138,12 +85,7 @@ class Engine:
         return chain.from_iterable(self.map(lambda block: list(map(work, block)), blocks, text))
 
     def repartition(
-        self,
-        rows_of: Callable[[Item], pl.DataFrame],
-        blocks: Sequence[Item],
-        count: int,
-        folder: AnyPath,
-        text: str = "",
+        self, rows_of: Callable[[Item], pl.DataFrame], blocks: Sequence[Item], count: int, text: str = ""
     ) -> list[Partition]:
         """Bring the blocks' rows together by their column `PARTITION`, and return the partitions that have any.
 
@@ -152,28 +94,19 @@ class Engine:
                 whatever can find fault with the data belongs in an earlier `map`.
             blocks: What `rows_of` is given.
             count: The number of partitions, which each row's is below.
-            folder: A new scratch folder, for the partitions' files.
             text: What the progress bar says.
         """
-        assert isinstance(folder, Path)
 
         # Polars' partitioned sink is no faster, and its buffers grow with the number of partitions.
         def cut(block: Item) -> dict[int, bytes]:
-            pieces = rows_of(block).partition_by(PARTITION, as_dict=True, include_key=False)
-            return {number: as_stream(rows) for (number,), rows in pieces.items()}
+            by_number = rows_of(block).partition_by(PARTITION, as_dict=True, include_key=False)
+            return {number: as_stream(to_arrow(rows, is_slice=True)) for (number,), rows in by_number.items()}
 
-        folder.mkdir(parents=True)
-        numbers = set[int]()
-        for pieces in self.map(cut, blocks, text):
-            numbers.update(pieces)
-            for number, piece in pieces.items():
-                with (folder / str(number)).open("ab") as file:
-                    file.write(piece)
-        return [Partition(number, folder / str(number)) for number in sorted(numbers)]
-
-    def discard(self, folder: AnyPath) -> None:
-        """Free the disk of a scratch folder that no later work reads."""
-        delete_folder(folder)
+        files = defaultdict[int, ScratchFile](ScratchFile)
+        for streams in self.map(cut, blocks, text):
+            for number, stream in streams.items():
+                files[number].append(stream)
+        return [Partition(number, KeptFrame.of_streams(files[number])) for number in sorted(files)]
 
     @contextmanager
     def scratch(self) -> Iterator[AnyPath]:
@@ -200,3 +133,59 @@ def on_threads() -> Iterator[Engine]:
     """Give an engine with the same threads for every pass. New ones would each keep an arena of malloc's."""
     with ThreadPoolExecutor(usable_cores()) as pool:
         yield Engine(pool)
+
+
+def merge_in_pairs(results: Iterable[Result], merge: Merge[Result]) -> Result:
+    """Merge results as a knockout tournament: the first two, the next two, then those pairs, and so on.
+
+    Any run of 2, 4, 8… that starts at a multiple of its length can be merged elsewhere first, with the same outcome to
+    the last bit. So the outcome depends neither on the engine nor on the size of a cluster.
+    """
+    waiting: list[Result] = []  # of ever shorter runs
+    for seen, result in enumerate(results, 1):
+        while seen % 2 == 0:
+            result = merge(waiting.pop(), result)
+            seen //= 2
+        waiting.append(result)
+    merged = waiting.pop()
+    while waiting:
+        merged = merge(waiting.pop(), merged)
+    return merged
+
+
+@cache
+def usable_cores() -> int:
+    """Return how many threads may work at once: one for each of the container's cores that it has the memory for."""
+    return max(1, min(pl.thread_pool_size(), usable_memory() // _BYTES_FOR_A_THREAD))
+
+
+def in_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int, pool: Executor | None = None
+) -> Iterator[Result]:
+    """Yield what `work` returns for each item, in order, with only a few results held at once.
+
+    Without a `pool`, it starts threads of its own.
+    """
+    if threads == 1:
+        yield from map(work, items)
+        return
+    pending: deque[Future[Result]] = deque()
+    with nullcontext(pool) if pool else ThreadPoolExecutor(threads) as running:
+        try:
+            for item in items:
+                pending.append(running.submit(work, item))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            wait([future for future in pending if not future.cancel()])
+
+
+def read_ahead(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Yield the blocks, and have the next one read and unpacked while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, blocks, None)
+            yield block

@@ -1,4 +1,4 @@
-"""The engine that hands its blocks to Ray Data."""
+"""The engine that works on a Ray cluster, as the step sees it: joining or starting one, and giving it jobs."""
 
 import logging
 import os
@@ -6,10 +6,10 @@ import site
 import sys
 import tempfile
 import uuid
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,9 @@ import polars as pl
 import ray
 
 from headrace import __version__, events
-from headrace.engines.engine import Engine, Item, Partition, Result, usable_cores
-from headrace.engines.ray_task import Job, Task, map_blocks, shuffle_rows
+from headrace.engines.content import Message, unwrap, wrap
+from headrace.engines.engine import Engine, Item, Merge, Partition, Result, usable_cores
+from headrace.engines.ray_task import Job, Report, Setup, map_job, reduce_job, shuffle_job
 from headrace.errors import HeadraceError, count, shorten
 from headrace.storage.manifest import SCRATCH
 from headrace.storage.paths import AnyPath, BucketPath, delete_folder, write_file
@@ -32,21 +33,27 @@ _MOST_DELETED_HERE = 1_000
 _LOST_SERVER = "Starting Ray client server failed"
 _JOIN_ATTEMPTS = 6
 
-# Starts a job, here or on the cluster's head, and yields its results.
-Run = Callable[[Job], Iterator[bytes]]
+# A task takes several blocks, so that the step has few to submit, yet each core gets a few, which evens out the load.
+_TASKS_FOR_A_CORE = 4
+_MOST_BLOCKS_IN_A_TASK = 8
+
+# Starts a job, here or on the cluster's head, and yields its messages.
+Run = Callable[[Callable[[], Job]], Iterator[Message]]
 
 
 class RayEngine(Engine):
-    """Works on a Ray cluster's nodes, which share a scratch folder or a prefix in a bucket."""
+    """Works on a Ray cluster's nodes, whose object stores hold what the work keeps."""
 
     is_local = False
 
     def __init__(self, scratch: AnyPath, run: Run, home: str | None) -> None:
-        self._scratch, self._run, self._home = scratch, run, home
-        self._paths: list[str] = []
+        self._scratch = scratch
+        self._run = run
+        variables = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
+        self._setup = Setup(__version__, [], variables, home)
         if isinstance(scratch, Path):
             write_file(scratch / "shared")  # or else a node would write to a disk of its own, unseen
-            self._paths.append(str(scratch / "shared"))
+            self._setup.paths.append(str(scratch / "shared"))
 
     @contextmanager
     def scratch(self) -> Iterator[AnyPath]:
@@ -56,46 +63,61 @@ class RayEngine(Engine):
         if not isinstance(place, Path):
             return place
         place = place.absolute()
-        self._paths.append(str(next(each for each in (place, *place.parents) if each.exists())))  # of a glob too
+        existing = next(path for path in (place, *place.parents) if path.exists())  # of a glob too
+        self._setup.paths.append(str(existing))
         return place
 
+    def reduce(
+        self, work: Callable[[Item], Result], blocks: Sequence[Item], merge: Merge[Result], text: str = ""
+    ) -> Result:
+        job = partial(reduce_job, merge=cloudpickle.dumps(merge))
+        merged: list[Result] = list(self._results(job, work, blocks, text))
+        return merged[0]
+
     def repartition(
-        self,
-        rows_of: Callable[[Item], pl.DataFrame],
-        blocks: Sequence[Item],
-        count: int,
-        folder: AnyPath,
-        text: str = "",
+        self, rows_of: Callable[[Item], pl.DataFrame], blocks: Sequence[Item], count: int, text: str = ""
     ) -> list[Partition]:
         if text:
             events.progress(0, None, text)
-        numbers = self._results(partial(shuffle_rows, count=count, folder=folder), rows_of, blocks)
-        return [Partition(number, folder / str(number)) for number in sorted(numbers)]
-
-    def discard(self, folder: AnyPath) -> None:
-        """Leave it for the end, when the nodes delete all scratch files."""
+        partitions = chain.from_iterable(self._results(partial(shuffle_job, count=count), rows_of, blocks))
+        return sorted(partitions, key=lambda partition: partition.number)
 
     def _map(self, work: Callable[[Item], Result], blocks: Sequence[Item]) -> Iterator[Result]:
-        return self._results(map_blocks, work, blocks)
+        return self._results(map_job, work, blocks)
 
     def _results(
-        self, job: Callable[..., Generator[bytes, None, None]], work: Callable[[Item], Any], blocks: Sequence[Item]
+        self, job: Callable[..., Job], work: Callable[[Item], Any], blocks: Sequence[Item], text: str = ""
     ) -> Iterator[Any]:
         """Run one of `ray_task`'s jobs, and yield its results. What the nodes said and raised is repeated here."""
         if not blocks:
             return
-        settings = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
-        task = Task(cloudpickle.dumps(work), __version__, self._paths, settings, self._home)
-        pickled_blocks = [cloudpickle.dumps(block) for block in blocks]
+        size = blocks_in_a_task(len(blocks), int(ray.cluster_resources().get("CPU", 0)))
+        tasks = [wrap(blocks[start : start + size]) for start in range(0, len(blocks), size)]
+        wrapped_work = wrap(work)
+        packs = {name: pack for message in (wrapped_work, *tasks) for name, pack in message.packs.items()}
         try:
-            for done in map(cloudpickle.loads, self._run(partial(job, task, pickled_blocks))):
-                for event in done.said:
+            for done, message in enumerate(self._run(partial(job, self._setup, wrapped_work, tasks=tasks)), 1):
+                packs |= message.packs
+                if text:
+                    events.progress(min(done * size, len(blocks)), len(blocks), text)
+                if not message.pickled:
+                    continue
+                report: Report = unwrap(message.pickled, packs)
+                for event in report.said:
                     events.repeat(event)
-                if done.error:
-                    raise done.error
-                yield done.result
+                yield from report.results
+                if report.error:
+                    raise report.error
         except (ray.exceptions.RayError, ConnectionError) as error:
             raise _explained(error) from error
+
+
+def blocks_in_a_task(blocks: int, cores: int) -> int:
+    """Return how many blocks each task takes. It is a power of two, as `merge_in_pairs` needs."""
+    size = _MOST_BLOCKS_IN_A_TASK
+    while size > 1 and blocks < size * _TASKS_FOR_A_CORE * cores:
+        size //= 2
+    return size
 
 
 def _explained(error: Exception) -> HeadraceError:
@@ -111,22 +133,22 @@ def _explained(error: Exception) -> HeadraceError:
 
 
 class _Jobs:
-    """An actor. Ray Data must be driven from inside the cluster, and a client is outside."""
+    """An actor that runs jobs for a step outside the cluster, since a `ray://` client cannot use all of Ray."""
 
     def __init__(self) -> None:
-        self._results: dict[str, Generator[bytes, None, None]] = {}
+        self._running: dict[str, Job] = {}
 
-    def start(self, name: str, job: Job) -> None:
-        self._results[name] = job()
+    def start(self, name: str, job: Callable[[], Job]) -> None:
+        self._running[name] = job()
 
-    def take(self, name: str) -> list[bytes]:
-        return list(islice(self._results[name], 8))
+    def take(self, name: str) -> list[Message]:
+        return list(islice(self._running[name], 8))
 
     def stop(self, name: str) -> None:
-        self._results.pop(name).close()
+        self._running.pop(name).close()
 
 
-def _here(job: Job) -> Iterator[bytes]:
+def _here(job: Callable[[], Job]) -> Iterator[Message]:
     return job()
 
 
@@ -135,7 +157,7 @@ def _on_head(cleanup: ExitStack) -> Run:
     jobs: Any = ray.remote(_Jobs).options(num_cpus=0, resources={_HEAD: 0.001}).remote()
     cleanup.callback(ray.kill, jobs)
 
-    def run(job: Job) -> Iterator[bytes]:
+    def run(job: Callable[[], Job]) -> Iterator[Message]:
         name = uuid.uuid4().hex
         ray.get(jobs.start.remote(name, job))
         try:
@@ -149,7 +171,10 @@ def _on_head(cleanup: ExitStack) -> Run:
 
 @contextmanager
 def connected(shared: AnyPath) -> Iterator[Engine]:
-    """To the cluster that this process has joined, or that RAY_ADDRESS names, or else to a new one on this machine."""
+    """Give an engine on the cluster that this process has joined, or that RAY_ADDRESS names, or else on a new one.
+
+    The nodes keep any scratch files under `shared`.
+    """
     home = None
     # Ray tells of a lost node on standard output, where a step prints its result.
     with redirect_stdout(sys.stderr), ExitStack() as cleanup:
@@ -208,7 +233,7 @@ def _init(failure: str, address: str, **options: Any) -> None:
 
 
 def _clear_on_nodes(scratch: AnyPath, engine: Engine) -> None:
-    """In a bucket each file takes a request of its own, and there are several for each block."""
+    """In a bucket each file takes a request of its own, and there may be one for each block."""
     if isinstance(scratch, BucketPath):
         keys = [each.key for each in scratch.store.list(scratch.prefix)]
         if len(keys) > _MOST_DELETED_HERE:

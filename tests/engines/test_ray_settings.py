@@ -38,7 +38,7 @@ def test_a_stock_image_is_said_to_lack_ray(said, only_loopback):
 )
 def test_a_node_that_differs_from_the_step_does_no_work(version, paths, message):
     with pytest.raises(HeadraceError, match=message):
-        ray_task._prepare(ray_task.Task(b"", version, paths, {}, None))
+        ray_task.Setup(version, paths, {}, None).apply()
 
 
 def test_shards_go_straight_to_a_bucket_and_replace_an_earlier_dataset_s(moto, monkeypatch):
@@ -80,10 +80,7 @@ def test_joining_is_tried_again_only_when_the_head_lost_the_client_s_server(reas
 
 
 @pytest.mark.parametrize(
-    ("blocks", "cores", "tasks"),
-    [(3, 16, 3), (100, 2, 8), (3_200, 2, 100), (5_000, 400, 1_000), (5_000, 1_600, 1_600), (40, 0, 2)],
+    ("blocks", "cores", "size"), [(3, 16, 1), (20, 2, 2), (100, 2, 8), (5_000, 400, 2), (79_300, 1_600, 8), (40, 0, 8)]
 )
-def test_every_core_gets_a_task_and_a_large_cluster_no_spare_ones(blocks, cores, tasks):
-    from headrace.engines.ray_task import task_count
-
-    assert task_count(blocks, cores) == tasks
+def test_a_task_takes_several_blocks_only_where_every_core_still_gets_a_few_tasks(blocks, cores, size):
+    assert ray_engine.blocks_in_a_task(blocks, cores) == size

@@ -5,7 +5,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -16,6 +15,7 @@ from scattered import Scattered, contents, in_place_of_ray
 
 from headrace import HeadraceError, events, load_dataset, load_model
 from headrace.components import compare_models, evaluate, predict, preprocess_series, train
+from headrace.engines.content import wrap
 from headrace.engines.destination import Destination
 from headrace.engines.engine import LOCAL
 from headrace.formats.tables.output import TableOutput
@@ -155,12 +155,13 @@ def test_the_step_is_sent_samples_and_summaries_but_not_the_rows(monkeypatch):
         moved = 0
 
         def repartition(self, *arguments):
-            return Scattered().repartition(*arguments)  # on a cluster, Ray carries these rows
+            partitions = Scattered().repartition(*arguments)  # on a cluster, Ray carries these rows
+            return list(Scattered().map(lambda partition: partition, partitions))
 
         def _map(self, work, blocks):
             for block, result in zip(blocks, super()._map(work, blocks), strict=True):
                 if "first_batch" not in work.__qualname__:  # the columns' types are inferred from one block
-                    Counting.moved += len(cloudpickle.dumps((work, block, result)))
+                    Counting.moved += len(wrap((work, block, result)).pickled)
                 yield result
 
     monkeypatch.setattr("headrace.engines.opening.on_ray", lambda shared: nullcontext(Counting()))

@@ -170,7 +170,7 @@ def test_what_depends_on_a_key_is_found_across_blocks(small_blocks):
     random = np.random.default_rng(0)
     keys = random.choice(random.integers(0, 2**64, 300, np.uint64), 2_000)
     values = random.integers(0, 1_000, len(keys))
-    blocks = Blocks(Scattered(), [Block(at, slice(250 * at, 250 * at + 250), Path(str(at))) for at in range(8)])
+    blocks = Blocks(Scattered(), [Block(at, slice(250 * at, 250 * at + 250)) for at in range(8)])
     by_key.lowest_by_key(blocks, lambda block: keys[block.rows], lambda block: values[block.rows], "lowest")
     by_key.count_earlier(blocks, lambda block: keys[block.rows], "earlier")
     groups = pd.Series(values).groupby(keys)

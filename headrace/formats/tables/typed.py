@@ -5,24 +5,19 @@ One block of a table: parsing it into typed columns, with their statistics, and 
 A table parsed once into typed blocks in a scratch folder, so that later passes are cheap in time and memory.
 """
 
-import os
-import uuid
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow
-import pyarrow.ipc
 
 from headrace import events
 from headrace.engines.blocks import Block, Blocks
 from headrace.engines.engine import in_threads, usable_cores
+from headrace.engines.kept import KeptFrame
 from headrace.errors import HeadraceError, RowError, count, listing
 from headrace.formats.tables import text
 from headrace.formats.tables.columns import Column, as_enum_if_few, as_text, concat_cells, enums_as_text, surely_finite
@@ -41,15 +36,13 @@ from headrace.formats.tables.inference import (
 from headrace.formats.tables.source import Batch, TableSource
 from headrace.formats.tables.spelling import WHOLE, distinct_days, is_unclear_amount
 from headrace.memory import keep_freed_memory
-from headrace.storage.paths import AnyPath, delete_folder, writing
 
-# The files in a block's folder.
-PARSED = "parsed.arrow"
-DERIVED = "derived.arrow"
-_FEW_COLUMNS = 4  # in a bucket each takes requests of its own, so for more the whole file is quicker
+# The frames that a block keeps.
+_PARSED = "parsed columns"
+_DERIVED = "derived columns"
 _EXAMPLES = 20
 
-StoredColumns = dict[str, tuple[str, int]]  # each column's file, and its position there
+StoredColumns = dict[str, str]  # for each column, the frame that has it
 FileRows = list[tuple[int, int]]  # for each batch, the number of its file and how many rows it has
 
 
@@ -144,12 +137,12 @@ class _ParsedBatch:
 
 @dataclass
 class ParsedBlock:
-    """What `BlockParser` stored in one folder. It counts rows from its own first, not yet from the table's."""
+    """What `BlockParser` kept of some batches. It counts rows from its own first, not yet from the table's."""
 
-    folder: AnyPath
     statistics: dict[str, ColumnStatistics]
     file_rows: FileRows = field(default_factory=list)
     error: RowError | None = None
+    frame: KeptFrame = field(init=False)
 
     @property
     def rows(self) -> int:
@@ -168,14 +161,13 @@ class BlockParser:
     inferred: Collection[str]  # the columns that need statistics
     codes: Collection[str]  # columns of whole numbers, which one gap may have turned into 1.0 and 2.0
     label: str | None
-    folder: AnyPath
     threads: int  # for a block of many batches, as a compressed file is
     most_bytes: int = field(default_factory=lambda: 2 * text.BLOCK_BYTES)  # of one stored block
 
     def __call__(self, number: int, batches: Iterator[Batch]) -> list[ParsedBlock]:
         blocks: list[ParsedBlock] = []
         for group in self._grouped(in_threads(self._parse, batches, self.threads)):
-            blocks.append(self._store(group, f"{number}-{len(blocks)}"))
+            blocks.append(self._store(group))
             if blocks[-1].error:
                 break
         return blocks
@@ -214,15 +206,15 @@ class BlockParser:
         if group:
             yield group
 
-    def _store(self, batches: list[_ParsedBatch], folder_name: str) -> ParsedBlock:
-        block = ParsedBlock(self.folder / folder_name, {name: ColumnStatistics() for name in self.inferred})
+    def _store(self, batches: list[_ParsedBatch]) -> ParsedBlock:
+        block = ParsedBlock({name: ColumnStatistics() for name in self.inferred})
         for batch in batches:
             for name, statistics in batch.statistics.items():
                 block.statistics[name].add(statistics, block.rows)
             block.error = batch.error.after(block.rows) if batch.error else None
             block.file_rows.append((batch.file_number, batch.frame.height))
         columns = [_concat_values([batch.frame[name] for batch in batches]) for name in self.columns]
-        write_columns(columns, block.folder / PARSED)
+        block.frame = KeptFrame(pl.DataFrame(columns))
         return block
 
 
@@ -266,24 +258,20 @@ def _concat_values(columns: list[pl.Series]) -> pl.Series:
 
 
 class TableBlock(Block):
-    """Consecutive rows of a table, which lie parsed in a scratch folder."""
+    """Consecutive rows of a table, which are kept parsed."""
 
-    folder: AnyPath
-
-    def __init__(self, number: int, rows: slice, folder: AnyPath, stored: StoredColumns, file_rows: FileRows) -> None:
-        super().__init__(number, rows, folder)
+    def __init__(self, number: int, rows: slice, parsed: KeptFrame, stored: StoredColumns, file_rows: FileRows) -> None:
+        super().__init__(number, rows, {_PARSED: parsed})
         self._stored = stored
         self._file_rows = file_rows
 
     def frame(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """Read these columns, or all of them. Text of few distinct values may come as an Enum."""
         wanted = {name: self._stored[name] for name in columns or self._stored}
-        are_few = len(wanted) <= min(_FEW_COLUMNS, len(self._stored) / 3)
-        by_file = {}
-        for file in {file for file, _ in wanted.values()}:
-            positions = sorted(position for its_file, position in wanted.values() if its_file == file)
-            by_file[file] = _read_columns(self.folder / file, positions, are_few)
-        return pl.DataFrame([by_file[file][str(position)].alias(name) for name, (file, position) in wanted.items()])
+        by_name: dict[str, pl.Series] = {}
+        for frame in set(wanted.values()):
+            by_name |= self.kept_frame(frame, [name for name in wanted if wanted[name] == frame]).to_dict()
+        return pl.DataFrame([by_name[name] for name in wanted])
 
     def column(self, name: str) -> pl.Series:
         """Read one column. Its text comes as String, and never as an Enum."""
@@ -297,46 +285,13 @@ class TableBlock(Block):
         return np.repeat(numbers, rows)
 
 
-def write_columns(columns: list[pl.Series], file: AnyPath) -> None:
-    """Write columns to an Arrow file, named by position, since Polars reads some names, such as *, as patterns."""
-    numbered = pl.DataFrame([values.alias(str(position)) for position, values in enumerate(columns)])
-    table = pyarrow.table(numbered.rechunk())  # in one chunk, or every reading would copy them
-    with writing(file) as opened, pyarrow.ipc.new_file(opened, table.schema) as writer:
-        writer.write_table(table)
-
-
-def _read_columns(file: AnyPath, positions: list[int], are_few: bool) -> dict[str, pl.Series]:
-    table = _read_arrow(file, positions, are_few)
-    enums = [column.name for column in table.schema if pyarrow.types.is_dictionary(column.type) and column.type.ordered]
-    plain = pl.DataFrame(table.drop_columns(enums)).to_dict()
-    return plain | {name: _as_enum(table[name].combine_chunks()) for name in enums}
-
-
-def _read_arrow(file: AnyPath, positions: list[int], are_few: bool) -> Any:
-    if isinstance(file, Path):
-        with pyarrow.memory_map(os.fsencode(file)) as mapped:
-            return pyarrow.ipc.open_file(mapped).read_all().select(positions)
-    if not are_few:
-        return pyarrow.ipc.open_file(file.read_bytes()).read_all().select(positions)
-    options = pyarrow.ipc.IpcReadOptions(included_fields=positions, use_threads=False)
-    with file.open("rb") as opened:
-        reader = pyarrow.ipc.open_file(opened, options=options)
-        return pyarrow.Table.from_batches([reader.get_batch(number) for number in range(reader.num_record_batches)])
-
-
-def _as_enum(encoded: Any) -> pl.Series:
-    """Convert an Arrow dictionary array. Polars' own import would look up every cell's text."""
-    categories = pl.Series(encoded.dictionary)
-    return categories.cast(pl.Enum(categories)).gather(pl.Series(encoded.indices))
-
-
 _SAMPLE_ROWS = 20_000
 _CELLS_FROM_A_BATCH = 5_000
 _CELLS_THROUGHOUT = 500_000
 
 
 class TypedTable:
-    """A table whose columns have types, and whose parsed blocks lie in `folder`.
+    """A table whose columns have types, and whose blocks are kept parsed.
 
     The types are inferred from the first rows, and checked against all the rest as those are parsed. Columns named in
     `texts` are kept as text, without inference. The `label` keeps its spelling.
@@ -350,7 +305,6 @@ class TypedTable:
         self,
         source: TableSource,
         options: ReadOptions,
-        folder: AnyPath,
         texts: Collection[str],
         label: str | None,
     ) -> None:
@@ -365,15 +319,14 @@ class TypedTable:
         self._kept_as_text = {*texts, *self.nested}
         self._inference = Inference(sample, options, source.separator, label)
         self.columns = {name: self._first_guess(sample[name]) for name in source.columns}
-        self._stored: StoredColumns = {name: (PARSED, position) for position, name in enumerate(self.columns)}
+        self._stored: StoredColumns = dict.fromkeys(self.columns, _PARSED)
 
-        first_attempt = folder / uuid.uuid4().hex
-        statistics = self._parse_all(sample, first_attempt)
+        statistics = self._parse_all(sample)
         revised = self._revised_columns(sample, statistics)
         if any(self.columns[name] != column for name, column in revised.items()):
             self.columns.update(revised)
-            delete_folder(first_attempt)
-            statistics = self._parse_all(sample, folder / uuid.uuid4().hex)
+            del self.blocks  # which frees their disk
+            statistics = self._parse_all(sample)
 
         for note in source.new_notes():
             events.note(note)
@@ -413,15 +366,18 @@ class TypedTable:
             results = formulas.compute([(sources[values.name], values) for values in frame])
             added = [column_for(result, types.get(result.name)) for result in results]
             parsed = [column.parse(result) for column, result in zip(added, results, strict=True)]
-            write_columns(parsed, block.folder / DERIVED)
+            block.keep(
+                _DERIVED,
+                pl.DataFrame([values.alias(column.name) for column, values in zip(added, parsed, strict=True)]),
+            )
             return added
 
         sample = enums_as_text(self.blocks.each[0].frame(list(sources)).head(_SAMPLE_ROWS))
         formulas.settle((sources[values.name], values) for values in sample)
         *_, added = self.blocks.map(extend)
-        for position, column in enumerate(added):
+        for column in added:
             self.columns[column.name] = column
-            self._stored[column.name] = (DERIVED, position)  # the blocks share this dictionary
+            self._stored[column.name] = _DERIVED  # the blocks share this dictionary
         self.derived = [column.name for column in added]
 
     def _first_guess(self, cells: pl.Series) -> Column:
@@ -438,13 +394,13 @@ class TypedTable:
         except (Ambiguous, Conflicting) as error:
             raise HeadraceError(f"{self.name}: {error}") from None
 
-    def _parse_all(self, sample: pl.DataFrame, folder: AnyPath) -> dict[str, ColumnStatistics]:
-        """Parse the table into blocks in `folder`, and return the statistics of the columns that were inferred."""
+    def _parse_all(self, sample: pl.DataFrame) -> dict[str, ColumnStatistics]:
+        """Parse the table into blocks, and return the statistics of the columns that were inferred."""
         source = self._source
         statistics = {name: ColumnStatistics() for name in self.columns if name not in self._kept_as_text}
         codes = {name for name, column in self.columns.items() if _holds_codes(sample[name], column)}
         threads = max(1, usable_cores() // len(source.blocks)) if source.engine.is_local else 1
-        parser = BlockParser(self.columns, list(statistics), codes, self._label, folder, threads)
+        parser = BlockParser(self.columns, list(statistics), codes, self._label, threads)
         numbers = plain_decimals((column for column in self.columns.values() if column.name != self._label), sample)
 
         self.rows = 0
@@ -458,7 +414,7 @@ class TypedTable:
             for name, block_statistics in parsed.statistics.items():
                 statistics[name].add(block_statistics, self.rows)
             block_rows = slice(self.rows, self.rows + parsed.rows)
-            blocks.append(TableBlock(len(blocks), block_rows, parsed.folder, self._stored, parsed.file_rows))
+            blocks.append(TableBlock(len(blocks), block_rows, parsed.frame, self._stored, parsed.file_rows))
             self.rows = block_rows.stop
         self.blocks = Blocks(source.engine, blocks)
         return statistics
@@ -562,10 +518,14 @@ class TypedTable:
 def read_typed(
     source: TableSource, options: ReadOptions, texts: Collection[str] = (), label: str | None = None
 ) -> Iterator[TypedTable]:
-    """Parse a table into a scratch folder of its engine, which is deleted at the end of the `with` statement."""
+    """Parse a table into blocks, whose disk is freed at the end of the `with` statement."""
     keep_freed_memory()
-    with source.engine.scratch() as folder:
-        yield TypedTable(source, options, folder, texts, label)
+    table = TypedTable(source, options, texts, label)
+    try:
+        yield table
+    finally:
+        for block in table.blocks.each:
+            block.release()
 
 
 def plain_decimals(columns: Iterable[Column], sample: pl.DataFrame) -> list[str]:

@@ -75,7 +75,6 @@ def with_fillers(sorted_table: SortedTable, cadence: Cadence, lookback: int) -> 
     Of a long gap only the last `lookback` steps are filled, since no window sees the others.
     """
     histories = sorted_table.histories
-    folder = sorted_table.folder / "filled"
     names = sorted_table.arrays
 
     def fill(block: SeriesBlock) -> SeriesBlock:
@@ -92,7 +91,7 @@ def with_fillers(sorted_table: SortedTable, cadence: Cadence, lookback: int) -> 
         arrays["value"][fillers] = np.nan
 
         lengths = block.sums(copies).astype(np.int64)
-        filled = SeriesBlock(block.number, 0, folder / str(block.number), block.series, lengths)
+        filled = SeriesBlock(block.number, 0, block.series, lengths)
         for name, values in arrays.items():
             filled.keep(name, values)
         return filled

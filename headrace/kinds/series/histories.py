@@ -31,7 +31,6 @@ from headrace.kinds.series.ordering import (
 )
 from headrace.kinds.series.timeline import is_dated, moments, time_parts_in_blocks
 from headrace.kinds.table.roles import Roles
-from headrace.storage.paths import AnyPath
 
 
 class SeriesBlock(Block):
@@ -46,8 +45,8 @@ class SeriesBlock(Block):
         lengths: How many rows each of them has, which may be none.
     """
 
-    def __init__(self, number: int, first_row: int, folder: AnyPath | None, series: slice, lengths: np.ndarray) -> None:
-        super().__init__(number, slice(first_row, first_row + int(lengths.sum())), folder)
+    def __init__(self, number: int, first_row: int, series: slice, lengths: np.ndarray) -> None:
+        super().__init__(number, slice(first_row, first_row + int(lengths.sum())))
         self.series = series
         self.lengths = lengths
 
@@ -87,7 +86,8 @@ class Histories(Blocks[SeriesBlock]):
         first_row = 0
         self.lengths = np.zeros(series_count, np.int64)
         for block in filter(len, blocks):
-            placed.append(SeriesBlock(block.number, first_row, block.folder, block.series, block.lengths))
+            placed.append(SeriesBlock(block.number, first_row, block.series, block.lengths))
+            placed[-1].kept = block.kept
             first_row += len(block)
             self.lengths[block.series] = block.lengths
         super().__init__(engine, placed)
@@ -100,8 +100,8 @@ class Histories(Blocks[SeriesBlock]):
 
     def map_with(self, work: Callable[..., Result], *by_series: np.ndarray, text: str = "") -> Iterator[Result]:
         """Call `work` with each block, and with its share of arrays whose last axis has a value for each series."""
-        tasks = [(block, *(values[..., block.series] for values in by_series)) for block in self.each]
-        return self.engine.map(lambda task: work(*task), tasks, text)
+        shares = [[values[..., block.series] for values in by_series] for block in self.each]
+        return self.map_zip(lambda block, share: work(block, *share), shares, text)
 
     def by_series(self, results: Iterable[np.ndarray]) -> np.ndarray:
         """Join the blocks' arrays whose last axis has a value for each of their series. Any other series gets 0."""
@@ -125,7 +125,6 @@ class SortedTable:
         direction: How they were put in order. See `ordering`.
         repeats: The rows that were left out for repeating a time.
         arrays: The names of the arrays that each block keeps.
-        folder: For scratch files.
     """
 
     histories: Histories
@@ -134,7 +133,6 @@ class SortedTable:
     direction: int
     repeats: Repeats
     arrays: list[str]
-    folder: AnyPath
 
 
 @dataclass(frozen=True)
@@ -148,12 +146,12 @@ class _Sorted:
 
 
 def sort_table(
-    table: TypedTable, roles: Roles, time: list[str], distinct_times: bool, given: Read | None, folder: AnyPath
+    table: TypedTable, roles: Roles, time: list[str], distinct_times: bool, given: Read | None
 ) -> SortedTable:
     """Bring each series' rows together, and put them in order. `given` reads the splits that the user gave, if any."""
     engine = table.blocks.engine
     by_file = None if roles.split in table.columns else given  # a column of splits must not reorder the rows
-    partitioning, time_parts = _plan(table, roles.group, time, by_file, folder / "series")
+    partitioning, time_parts = _plan(table, roles.group, time, by_file)
     dated = is_dated(time_parts)
     carried = {"value": _column(roles.label)}
     if given:
@@ -167,16 +165,15 @@ def sort_table(
 
     def sort(partition: Partition) -> _Sorted:
         series = partitioning.series_in(partition)
-        return _sort(partition, series, direction, distinct_times, dated, folder / "sorted" / str(partition.number))
+        return _sort(partition, series, direction, distinct_times, dated)
 
     no_rows = HeadraceError(f"no row has both a time and a value of the label '{roles.label}'.")
     if not partitioning.rows:
         raise no_rows
-    unsorted = folder / "unsorted"
-    partitions = engine.repartition(rows_of, table.blocks.each, partitioning.partition_count, unsorted, "sorting")
+    partitions = engine.repartition(rows_of, table.blocks.each, partitioning.partition_count, "sorting")
     direction = find_direction(engine, partitions, partitioning.rows, dated)
     results = list(engine.map(sort, partitions, "sorting"))
-    engine.discard(unsorted)
+    del partitions  # which frees their disk
 
     histories = Histories(engine, [result.block for result in results], partitioning.series_count)
     if not histories.rows:
@@ -187,7 +184,7 @@ def sort_table(
         events.note(f"left out {count(future_rows, 'row')} after the last label of a series, as its future")
     repeats = Repeats.joined([result.repeats for result in results])
     arrays = ["time", "row", "arrival", *carried]
-    return SortedTable(histories, time_parts, partitioning, direction, repeats, arrays, folder)
+    return SortedTable(histories, time_parts, partitioning, direction, repeats, arrays)
 
 
 def mark_first_rows(table: TypedTable, sorted_table: SortedTable, sizes: np.ndarray, name: str) -> Read:
@@ -220,7 +217,7 @@ def _column(name: str) -> Read:
 
 
 def _plan(
-    table: TypedTable, group: str | None, time: list[str], by_file: Read | None, folder: AnyPath
+    table: TypedTable, group: str | None, time: list[str], by_file: Read | None
 ) -> tuple[Partitioning, list[str]]:
     """Return the partitioning, and what each column of the time holds."""
 
@@ -240,7 +237,7 @@ def _plan(
     time_columns = [table.columns[name] for name in time]
     time_parts = time_parts_in_blocks(time_columns, table.blocks, time_cells) if time else []
     block_rows = -(-table.rows // len(table.blocks.each))  # a partition then takes as much memory as a block
-    partitioning = plan_partitions(table.blocks, read, block_rows, folder, by_appearance=False)
+    partitioning = plan_partitions(table.blocks, read, block_rows, by_appearance=False)
     if group:
         events.note(f"{count(partitioning.series_count, 'series', 'series')}, told apart by '{group}'")
     undated, first_undated = partitioning.undated
@@ -249,10 +246,8 @@ def _plan(
     return partitioning, time_parts
 
 
-def _sort(
-    partition: Partition, numbers: slice, direction: int, distinct_times: bool, dated: bool, folder: AnyPath
-) -> _Sorted:
-    """Sort a partition that holds the series of these `numbers`, and keep their histories in the folder."""
+def _sort(partition: Partition, numbers: slice, direction: int, distinct_times: bool, dated: bool) -> _Sorted:
+    """Sort a partition that holds the series of these `numbers`, and keep their histories."""
     rows = partition.read().with_row_index("arrival")
     rows = rows[sort_order(rows["series"].to_numpy(), rows["time"].to_numpy(), direction)]
     repeats = Repeats()
@@ -270,7 +265,7 @@ def _sort(
         rows = rows.with_columns(pl.col("time").cum_max().over("series"))
     is_future = Extents.of(series, rows["value"].to_numpy()).is_future()
     lengths = np.bincount(series[~is_future] - numbers.start, minlength=numbers.stop - numbers.start)
-    block = SeriesBlock(partition.number, 0, folder, numbers, lengths)
+    block = SeriesBlock(partition.number, 0, numbers, lengths)
     for column in rows.drop("series").filter(~is_future):
         block.keep(column.name, column.to_numpy())
     return _Sorted(block, int(is_future.sum()), repeats, clock_change)

@@ -143,8 +143,7 @@ class SeriesKind(Kind[SeriesManifest]):
 
     def write_predictions(self, model: Predictor, request: PredictRequest, output: TableOutput, future: bool) -> None:
         source = TableSource(request.data, request.encoding, request.skip, engine=output.engine, keep=request.keep)
-        with output.engine.scratch() as folder:
-            (write_future if future else write_forecasts)(model, self.info, source, folder, output)
+        (write_future if future else write_forecasts)(model, self.info, source, output)
 
     def _in_row_order(self, model: Predictor, data: Any, rows: int) -> Outputs:
         """Windows come in time order. A row with too short a past has no forecast."""

@@ -23,7 +23,6 @@ from headrace.errors import HeadraceError, count
 from headrace.kinds.series.cadence import DAY
 from headrace.kinds.series.timeline import moment_text
 from headrace.kinds.table.features import date_parts
-from headrace.storage.paths import AnyPath
 
 FEW_REPEATS = 0.02  # of the rows
 _HOUR = 3_600
@@ -223,7 +222,7 @@ ReadTimes = Callable[[Any], tuple[np.ndarray, np.ndarray, np.ndarray]]
 class Partitioning:
     """Which series a table has, and the partition of each. Series are numbered from 0, and a partition holds a range.
 
-    Work may hold it, since what grows with the number of series lies in scratch files.
+    Work may hold it, since what grows with the number of series is behind handles.
 
     Attributes:
         lookup: Keeps the series' sorted "hashes", and their "numbers" in the same order.
@@ -268,9 +267,7 @@ class Partitioning:
         ]
 
 
-def plan_partitions(
-    blocks: Blocks[Any], read: ReadTimes, partition_rows: int, folder: AnyPath, by_appearance: bool
-) -> Partitioning:
+def plan_partitions(blocks: Blocks[Any], read: ReadTimes, partition_rows: int, by_appearance: bool) -> Partitioning:
     """Count each series' rows, and fill partitions of about so many rows. Each block keeps its "hashes" and "times".
 
     Series are numbered in the order of their hashes, which the order of the rows does not change, or `by_appearance`.
@@ -299,7 +296,7 @@ def plan_partitions(
     lengths = series["rows"].to_numpy()
     _refuse_too_long(int(lengths.max()))
     hashes = series["hash"].to_numpy()
-    lookup = Block(0, slice(0, len(hashes)), folder)
+    lookup = Block(0, slice(0, len(hashes)))
     lookup.keep("hashes", np.sort(hashes))
     lookup.keep("numbers", np.argsort(hashes))
     return Partitioning(lookup, _bounds(lengths, partition_rows), int(lengths.sum()), (undated_rows, first_undated))

@@ -1,6 +1,6 @@
 """Predicting a table of series.
 
-The columns that a forecast reads, as they came, in blocks in a scratch folder.
+The columns that a forecast reads, as they came, in blocks.
 
 A table of any size through a forecaster: each partition of whole series is sorted and forecast by itself.
 """
@@ -15,13 +15,14 @@ import polars as pl
 
 from headrace import events
 from headrace.engines.blocks import Block, Blocks
-from headrace.engines.engine import PARTITION, Partition, as_stream
+from headrace.engines.engine import PARTITION, Partition
+from headrace.engines.kept import KeptFrame
 from headrace.errors import RowError
 from headrace.formats.tables.columns import Column, as_text, as_type, concat_frames, shared_type
 from headrace.formats.tables.output import PartFile, TableOutput
 from headrace.formats.tables.source import Batch, TableSource
 from headrace.formats.tables.spelling import distinct_days
-from headrace.formats.tables.typed import PARSED, TableBlock, cells_throughout, write_columns
+from headrace.formats.tables.typed import cells_throughout
 from headrace.kinds.kind import Predictor, joined
 from headrace.kinds.series.cadence import Cadence, find_cadence, sample_for_cadence
 from headrace.kinds.series.future import FutureSteps, judge_future
@@ -55,7 +56,6 @@ from headrace.kinds.series.timeline import is_dated, moments, time_parts_in_bloc
 from headrace.kinds.table.drift import ColumnStatistics
 from headrace.kinds.table.predictions import Selection, beside
 from headrace.kinds.table.reader import InputReader, Notation, as_written_in
-from headrace.storage.paths import AnyPath, write_file
 from headrace.tasks.regression.outcome import predicted_columns
 
 _FIRST_ROWS = 20_000
@@ -63,27 +63,25 @@ _Column = TypeVar("_Column", bound=Column)
 
 
 class RawBlock(Block):
-    """Consecutive rows of the columns that a forecast reads, in a scratch folder."""
+    """Consecutive rows of the columns that a forecast reads."""
 
-    def __init__(self, number: int, rows: slice, folder: AnyPath, types: dict[str, pl.DataType]) -> None:
-        super().__init__(number, rows, folder)
+    def __init__(self, number: int, rows: slice, raw: KeptFrame, types: dict[str, pl.DataType]) -> None:
+        super().__init__(number, rows, {"raw": raw})
         self._types = types
-        self._stored = TableBlock(number, rows, folder, {name: (PARSED, at) for at, name in enumerate(types)}, [])
 
     def frame(self, names: list[str]) -> pl.DataFrame:
         """Read columns with the types that the whole table has. Its files, or its JSON lines, may differ in them."""
-        return pl.DataFrame([as_type(each, self._types[each.name]) for each in self._stored.frame(names)])
+        return pl.DataFrame([as_type(each, self._types[each.name]) for each in self.kept_frame("raw", names)])
 
 
-def store_blocks(source: TableSource, names: list[str], most_rows: int, folder: AnyPath) -> Blocks[RawBlock]:
-    """Read the named columns once, and keep them under `folder` in blocks of up to `most_rows`."""
+def store_blocks(source: TableSource, names: list[str], most_rows: int) -> Blocks[RawBlock]:
+    """Read the named columns once, and keep them in blocks of up to `most_rows`."""
 
-    def work(number: int, batches: Iterator[Batch]) -> list[tuple[AnyPath, int, list[pl.DataType]]]:
+    def work(number: int, batches: Iterator[Batch]) -> list[tuple[KeptFrame, int, list[pl.DataType]]]:
         frames = (pl.DataFrame([each.frame[name].alias(str(at)) for at, name in enumerate(names)]) for each in batches)
         stored = []
-        for at, frame in enumerate(_regrouped(frames, most_rows)):
-            write_columns(frame.get_columns(), (own := folder / f"{number}-{at}") / PARSED)
-            stored.append((own, frame.height, frame.dtypes))
+        for frame in _regrouped(frames, most_rows):
+            stored.append((KeptFrame(_named(frame, names)), frame.height, frame.dtypes))
         return stored
 
     found, met, rows = [], set[tuple[pl.DataType, ...]](), 0
@@ -137,16 +135,14 @@ _FEWEST_ROWS = 20_000
 _CELLS = 4_000_000  # that are read and forecast in one
 
 
-def write_forecasts(
-    model: Predictor, info: SeriesManifest, source: TableSource, folder: AnyPath, output: TableOutput
-) -> None:
+def write_forecasts(model: Predictor, info: SeriesManifest, source: TableSource, output: TableOutput) -> None:
     """Write a row for each of the source's, in its order, with the forecast that follows that row."""
     engine = source.engine
     parts = output.parts
     select = Selection.find(names_to_read(info), source)
     kept = Selection(source.kept)
     copies = list(source.kept.values())
-    data = _SortedData(source, select, copies, info, folder)
+    data = _SortedData(source, select, copies, info)
     check_windows(data.extents, info)
     read = data.reader
     block_starts = np.array([block.rows.start for block in data.blocks.each])
@@ -159,9 +155,8 @@ def write_forecasts(
         rows = outputs.pop("last_row")
         columns = predicted_columns(outputs)
         blocks = np.searchsorted(block_starts, rows, "right") - 1
-        file = folder / "forecasts" / str(partition.number)
-        write_file(file, as_stream(pl.DataFrame({PARTITION: blocks, "row": rows, **columns})))
-        return Partition(partition.number, file), list(columns)
+        addressed = pl.DataFrame({PARTITION: blocks, "row": rows, **columns})
+        return Partition(partition.number, KeptFrame(addressed)), list(columns)
 
     forecasts = list(filter(None, engine.map(forecast, data.partitions.each, "predicting")))
     names = forecasts[0][1]
@@ -176,22 +171,20 @@ def write_forecasts(
         return parts.write(block.number, [beside(kept(block.frame(copies)), frame) if copies else frame])
 
     files = [file for file, _ in forecasts]
-    returned = engine.repartition(Partition.read, files, len(block_starts), folder / "returned")
+    returned = engine.repartition(Partition.read, files, len(block_starts))
     by_block = {partition.number: partition for partition in returned}
     for part in engine.map(write, [(block, by_block.get(block.number)) for block in data.blocks.each], "writing"):
         output.add(part)
 
 
-def write_future(
-    model: Predictor, info: SeriesManifest, source: TableSource, folder: AnyPath, output: TableOutput
-) -> None:
+def write_future(model: Predictor, info: SeriesManifest, source: TableSource, output: TableOutput) -> None:
     """Write a row for each series and each step of the horizon."""
     engine = source.engine
     parts = output.parts
     written_anyway = {info.split.group, *(column.name for column in info.time)}
     keep = {name: copy for name, copy in source.kept.items() if name not in written_anyway}
     select = Selection(Selection.find(names_to_read(info), source).names | {copy: copy for copy in keep.values()})
-    data = _SortedData(source, select, [], info, folder)
+    data = _SortedData(source, select, [], info)
     read = data.reader
     cadence = info.cadence or data.cadence()
     origin = data.last_label_time
@@ -217,7 +210,7 @@ class _SortedPartition(Block):
     """
 
     def __init__(self, stored: Partition, rows: slice, names: list[str]) -> None:
-        super().__init__(stored.number, rows, None)
+        super().__init__(stored.number, rows)
         self.stored = stored
         self.names = names
 
@@ -268,17 +261,15 @@ class _SortedData:
         last_label_time: The latest time that has a label.
     """
 
-    def __init__(
-        self, source: TableSource, select: Selection, copies: list[str], info: SeriesManifest, folder: AnyPath
-    ) -> None:
+    def __init__(self, source: TableSource, select: Selection, copies: list[str], info: SeriesManifest) -> None:
         names = list(dict.fromkeys([*select.names.values(), *copies]))
         cells_in_a_row = len(names) + info.window.horizon * (1 + len(info.label.quantiles))
         block_rows = min(_MOST_ROWS, max(_FEWEST_ROWS, _CELLS // cells_in_a_row))
-        self.blocks = store_blocks(source, names, block_rows, folder / "raw")
+        self.blocks = store_blocks(source, names, block_rows)
         if not self.blocks.rows:
             raise too_short(info)
-        partitioning, time_parts = _plan(self.blocks, select, info, block_rows, folder / "series")
-        self.partitions = _sort(self.blocks, select, partitioning, is_dated(time_parts), info, folder)
+        partitioning, time_parts = _plan(self.blocks, select, info, block_rows)
+        self.partitions = _sort(self.blocks, select, partitioning, is_dated(time_parts), info)
 
         notation, checked = _check_all(self.partitions, info)
         self.reader = _Reader(info, notation, time_parts)
@@ -297,7 +288,7 @@ class _SortedData:
 
 
 def _plan(
-    blocks: Blocks[RawBlock], select: Selection, info: SeriesManifest, partition_rows: int, folder: AnyPath
+    blocks: Blocks[RawBlock], select: Selection, info: SeriesManifest, partition_rows: int
 ) -> tuple[Partitioning, list[str]]:
     """Return the partitioning, and what each column of the time holds. Each block keeps those columns' "cells"."""
     columns = as_written(info.time, blocks, select.names)
@@ -316,7 +307,7 @@ def _plan(
         is_blank = blank_rows(frame)
         return series_keys(info, frame), np.where(is_blank, np.nan, times), np.isnan(times) & ~is_blank
 
-    partitioning = plan_partitions(blocks, read, partition_rows, folder, by_appearance=True)
+    partitioning = plan_partitions(blocks, read, partition_rows, by_appearance=True)
     undated, first_undated = partitioning.undated
     if undated:
         warn_of_undated(info, undated, first_undated)
@@ -331,7 +322,6 @@ def _sort(
     partitioning: Partitioning,
     dated: bool,
     info: SeriesManifest,
-    folder: AnyPath,
 ) -> Blocks[_SortedPartition]:
     """Bring each series' rows together and put them in order, without those that repeat a time."""
     engine = blocks.engine
@@ -350,14 +340,17 @@ def _sort(
         series = rows["series"].to_numpy()
         times = rows["time"].to_numpy()
         is_kept, repeats = find_repeats(info, _named(rows, names), series, times)
-        file = folder / "sorted" / str(partition.number)
-        write_file(file, as_stream(rows.filter(is_kept)))
-        return Partition(partition.number, file), int(is_kept.sum()), repeats, first_clock_change(series, times)
+        return (
+            Partition(partition.number, KeptFrame(rows.filter(is_kept))),
+            int(is_kept.sum()),
+            repeats,
+            first_clock_change(series, times),
+        )
 
-    unsorted = engine.repartition(rows_of, blocks.each, partitioning.partition_count, folder / "unsorted", "sorting")
+    unsorted = engine.repartition(rows_of, blocks.each, partitioning.partition_count, "sorting")
     direction = find_direction(engine, unsorted, partitioning.rows, dated)
     stored, sizes, repeats, clock_changes = zip(*engine.map(sort, unsorted, "sorting"), strict=True)
-    engine.discard(folder / "unsorted")
+    del unsorted  # which frees their disk
     note_clock_change(clock_changes)
     judge_repeats(info, Repeats.joined(repeats), partitioning.rows)
     bounds = pairwise([0, *accumulate(sizes)])

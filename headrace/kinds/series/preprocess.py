@@ -67,12 +67,11 @@ def preprocess(
     with (
         events.collecting_warnings() as warnings,
         _read(source, roles, options, framing) as (table, roles, framing, layout),
-        source.engine.scratch() as folder,
         DatasetWriter(destination) as writer,
     ):
         given = given_splits(source, table, roles.split)
         distinct_times = bool(framing.time) and not layout.has_events(framing.time)
-        sorted_table = sort_table(table, roles, framing.time, distinct_times, given, folder)
+        sorted_table = sort_table(table, roles, framing.time, distinct_times, given)
         dated = is_dated(sorted_table.time_parts)
         _judge_repeats(sorted_table, layout, framing.time)
         sorted_table, cadence = _in_steps(sorted_table, given is not None, framing, shares)

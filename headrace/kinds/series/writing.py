@@ -17,7 +17,6 @@ from headrace.kinds.series.splitting import WindowCounts, covered_rows
 from headrace.kinds.series.windows import window_keys
 from headrace.kinds.table.features import Feature, encode
 from headrace.kinds.table.roles import readable_rows
-from headrace.storage.paths import delete_folder
 
 Arrays = dict[str, np.ndarray]
 
@@ -109,18 +108,15 @@ def _send_rows(table: TypedTable, sorted_table: SortedTable, contents: Contents)
     names = list(table.columns)
     keys = contents.keys
     source_rows = contents.source_rows
-    frees_disk = engine.is_local  # elsewhere a block may be worked on again
 
     def rows_of(block: TableBlock) -> pl.DataFrame:
         columns = [pl.Series("key", keys(block)), pl.Series("source_row", source_rows(block))]
         columns += [cells.alias(str(position)) for position, cells in enumerate(enums_as_text(block.frame(names)))]
         rows = partitioning.addressed(block, columns)
-        if frees_disk:
-            delete_folder(block.folder)
+        block.release()
         return rows
 
-    folder = sorted_table.folder / "rows"
-    return engine.repartition(rows_of, table.blocks.each, partitioning.partition_count, folder, "sorting")
+    return engine.repartition(rows_of, table.blocks.each, partitioning.partition_count, "sorting")
 
 
 def _fill_shard(shard: ShardWriter, task: _Task, layout: _Layout) -> None:

@@ -52,7 +52,6 @@ from headrace.kinds.table.splitting import (
     with_calendar,
     with_group_and_time,
 )
-from headrace.storage.paths import delete_folder
 
 _ROWS_FOR_FINGERPRINTS = 5_000
 
@@ -241,7 +240,6 @@ def _write(
     """
     shard_place = writer.shards(len(table.blocks.each), table.blocks.engine)
     # The work is sent to wherever its block is, so it holds these and not the table or the profiler.
-    frees_disk = table.blocks.engine.is_local
     columns = table.columns
     sampler = profiler.sampler
     features = fitted.features
@@ -267,9 +265,9 @@ def _write(
             shard.append("train", "marks", with_splits(fingerprints, splits))
 
         leak_sample = leak_check.sample(block, frame)
-        if frees_disk:  # elsewhere the block may be worked on again
-            delete_folder(block.folder)
-        return _WrittenBlock(shard.write(), label_sums, sampler(block, frame), leak_sample)
+        profile_sample = sampler(block, frame)
+        block.release()
+        return _WrittenBlock(shard.write(), label_sums, profile_sample, leak_sample)
 
     label_sums = []
     leak_samples = []

@@ -1,0 +1,135 @@
+"""Where the bytes behind a kept array or frame lie, and how work and results are pickled without those bytes.
+
+They lie in memory, in a scratch file, or on Ray in a *pack*: one object in a node's store, with the bytes that a task
+has kept. This module imports no Polars, because a node must limit that library's threads before it loads.
+"""
+
+import io
+import os
+import pickle
+import tempfile
+import weakref
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow
+
+
+class Content(ABC):
+    """Kept bytes, wherever they lie."""
+
+    @abstractmethod
+    def read(self) -> memoryview:
+        """Return the bytes, read-only."""
+
+    def __reduce__(self) -> Any:
+        return InMemory, (bytes(self.read()),)
+
+
+class InMemory(Content):
+    """Bytes that this process holds."""
+
+    def __init__(self, content: bytes | memoryview) -> None:
+        self._content = content
+
+    def read(self) -> memoryview:
+        return memoryview(self._content).toreadonly()
+
+
+class ScratchFile(Content):
+    """Bytes in a temporary file, which is deleted when nothing refers to it any more."""
+
+    def __init__(self) -> None:
+        descriptor, self.path = tempfile.mkstemp(prefix="headrace-")
+        os.close(descriptor)
+        weakref.finalize(self, _delete, self.path)
+
+    def append(self, content: bytes | memoryview) -> None:
+        """Add bytes at the end."""
+        with open(self.path, "ab") as file:
+            file.write(content)
+
+    def read(self) -> memoryview:
+        with pyarrow.memory_map(os.fsencode(self.path)) as mapped:
+            return memoryview(mapped.read_buffer()).toreadonly()
+
+
+def _delete(path: str) -> None:
+    with suppress(FileNotFoundError):  # a step's whole temporary folder may be gone
+        os.remove(path)
+
+
+_PACK_BYTES = 64 << 20
+
+# By name: Ray's references to packs or, in a task, the packs themselves. A pack is a list of arrays of bytes.
+Packs = dict[str, Any]
+
+
+class Packed(Content):
+    """Kept bytes in Ray's object store."""
+
+    def __init__(self, name: str, position: int, pack: Any) -> None:
+        self.name = name
+        self.position = position
+        self.pack = pack
+
+    def read(self) -> memoryview:
+        pack = self.pack
+        if not isinstance(pack, list):  # in the step, which reads only a table's first rows
+            import ray
+
+            pack = ray.get(pack)
+        return memoryview(pack[self.position]).toreadonly()
+
+
+@dataclass
+class Message:
+    """A pickled value, and apart from it the packs that its handles refer to."""
+
+    pickled: bytes
+    packs: Packs
+
+
+def wrap(value: Any, new_packs: str | None = None) -> Message:
+    """Pickle a value without the bytes that are already in the object store.
+
+    A task gives `new_packs`, a name under which all other kept bytes are to be packed. The message then has only those.
+    """
+    import cloudpickle
+
+    packs: Packs = {}
+    sizes: list[int] = []
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, part: Any) -> tuple[str, int] | None:
+            if not issubclass(type(part), Content):
+                return None
+            if isinstance(part, Packed):
+                if not new_packs:
+                    packs[part.name] = part.pack
+                return part.name, part.position
+            if not new_packs:
+                return None
+            if not sizes or sizes[-1] > _PACK_BYTES:
+                sizes.append(0)
+            name = f"{new_packs}-{len(sizes) - 1}"
+            packs.setdefault(name, []).append(part)
+            sizes[-1] += len(part.read())
+            return name, len(packs[name]) - 1
+
+    file = io.BytesIO()
+    Pickler(file).dump(value)
+    return Message(file.getvalue(), packs)
+
+
+def unwrap(pickled: bytes, packs: Packs) -> Any:
+    """Return the value of a message. A handle whose pack is not among these can be passed on, but not read."""
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, place: tuple[str, int]) -> Packed:
+            name, position = place
+            return Packed(name, position, packs.get(name))
+
+    return Unpickler(io.BytesIO(pickled)).load()
