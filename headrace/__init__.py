@@ -32,10 +32,10 @@ if TYPE_CHECKING:
     from headrace.models.trained import load_model
     from headrace.runtime.contract import report_shapes
     from headrace.runtime.run_context import context
-    from headrace.targets.argo.export import to_hera
-    from headrace.targets.kubeflow.export import to_kfp
+    from headrace.targets.argo.target import to_hera
+    from headrace.targets.kubeflow.target import to_kfp
     from headrace.targets.sagemaker.contract import job_shapes
-    from headrace.targets.sagemaker.export import to_sagemaker
+    from headrace.targets.sagemaker.target import to_sagemaker
     from headrace.training.user_loops import strategy
 
 __all__ = [
@@ -81,9 +81,9 @@ _MODULES = {
     "local.api": "RunFailed run",
     "runtime.contract": "report_shapes",
     "runtime.run_context": "context",
-    "targets.argo.export": "to_hera",
-    "targets.kubeflow.export": "to_kfp",
-    "targets.sagemaker.export": "to_sagemaker",
+    "targets.argo.target": "to_hera",
+    "targets.kubeflow.target": "to_kfp",
+    "targets.sagemaker.target": "to_sagemaker",
     "targets.sagemaker.contract": "job_shapes",
     "models.trained": "load_model",
     "models.imported.saving": "save_model",

@@ -39,7 +39,7 @@ RETURNED = {
 }
 
 # For a class that lists attributes which it inherits, the module and the name of its base.
-BASES = {"Target": ("targets.capabilities", "Capabilities")}
+BASES = {"Target": ("targets.program", "Capabilities")}
 
 # Methods and properties.
 PYTHON_MEMBERS = {

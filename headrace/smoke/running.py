@@ -27,7 +27,7 @@ from headrace.targets.client import ArtifactStore, Client, explaining
 from headrace.targets.compiler import prepare_run
 from headrace.targets.profile import Profile
 from headrace.targets.program import Compiled
-from headrace.targets.smoke_test import fit_smoke_test
+from headrace.targets.stock import fit_smoke_test
 from headrace.targets.target import find_target
 
 

@@ -18,10 +18,9 @@ from headrace.graph.spec import PARAM_TYPES
 from headrace.graph.values import OPTIONAL_TEXT, ValueType
 from headrace.runtime.flags import encode, has_spare_number
 from headrace.runtime.plan import LONG_DEFAULT, SOURCE, write_expression
-from headrace.targets.capabilities import Capabilities, capabilities_of
 from headrace.targets.commands import Bare, file_in_folder, needs_headrace
 from headrace.targets.profile import Profile
-from headrace.targets.program import TICK, Argument, Job, Parameter, Program, identifier
+from headrace.targets.program import TICK, Argument, Capabilities, Job, Parameter, Program, capabilities_of, identifier
 
 
 def scheduled_values(graph: Graph) -> dict[str, Any]:

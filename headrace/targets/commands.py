@@ -31,9 +31,8 @@ from headrace.runtime.bundles import travelling
 from headrace.runtime.command_helpers import ALL_VALUES, FOLDER, SCRIPT, TURN, CommandInputs, CommandValues, text_name
 from headrace.runtime.commands import slot_text
 from headrace.runtime.flags import hazard
-from headrace.targets.capabilities import Capabilities
 from headrace.targets.profile import Profile
-from headrace.targets.program import Unsupported, identifier
+from headrace.targets.program import Capabilities, Unsupported, identifier
 
 LONGEST_ARGUMENT = 128 * 1024 - 1  # in bytes, on Linux
 # Azure ML's shell and Kubeflow's driver each get a whole command as one argument, with flags of their own around it.

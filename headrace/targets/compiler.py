@@ -1,23 +1,201 @@
-"""Compiling a pipeline.
+"""Compiling.
+
+Lowering a pipeline.
+
+What a compiled file says of where it came from: which Headrace, which code, and which components.
+
+From a bound graph and a profile to a Program.
+
+Refusing a step or a compiled file that is larger than its platform takes.
+
+Compiling a pipeline.
 
 Translating a pipeline's schedule for a target, and refusing what that cannot keep to.
 
 Compiling a pipeline, for files or for one run. It works offline, and gives the same bytes each time.
 """
 
+from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from headrace import events
-from headrace.errors import listing
+from headrace.errors import UsageError, listing
 from headrace.graph.binding import Binding
-from headrace.targets.arguments import scheduled_values
+from headrace.graph.catalog import installed_name
+from headrace.graph.command import Command, Declared
+from headrace.graph.component import Component
+from headrace.graph.model import Graph, Step
+from headrace.runtime.command_helpers import CommandInputs, CommandValues
+from headrace.runtime.flags import hazard
+from headrace.runtime.plan import Plan
+from headrace.targets.arguments import ArgumentBuilder, plan_parameters, scheduled_values
+from headrace.targets.commands import LONGEST_COMMAND, Bare, needs_headrace, with_bare_commands
 from headrace.targets.cron import first_unsteady_tick, read_cron
-from headrace.targets.lowering import lower
-from headrace.targets.profile import Profile
-from headrace.targets.program import TICK, Compiled, Program, Schedule, Unsupported
-from headrace.targets.sizes import check_file_size, check_step_sizes
-from headrace.targets.target import find_target
+from headrace.targets.flow import fold_checks, plan_flow, take_last_checks
+from headrace.targets.origin import describe_origin
+from headrace.targets.packaging import BUILD_HINT, choose_image, locate_code, pack_command, warn_unless_root
+from headrace.targets.places import find_places
+from headrace.targets.profile import Profile, with_profile
+from headrace.targets.program import TICK, Compiled, Job, Program, Schedule, Unsupported, dns_name, identifier
+from headrace.targets.reporting import plan_cache, plan_failures, plan_reports
+from headrace.targets.stock import fit_smoke_test, warn_of_missing_ray
+from headrace.targets.target import Target, find_target
+
+
+def lower(binding: Binding, profile: Profile, as_defaults: bool = True) -> Program:
+    """Reduce a pipeline to containers for the profile's target, or raise one error with all that it cannot express.
+
+    With `as_defaults`, the caller's values become the parameters' defaults. Otherwise they are given when a run starts.
+    """
+    binding, profile = fit_smoke_test(binding, profile)
+    binding.check_known_arguments()
+    graph = with_profile(binding.graph, profile)
+    target = find_target(profile.target)
+    own = {name: port.default for name, port in graph.params.items() if not port.required}
+    graph, files = with_bare_commands(graph, binding, profile, target, _training_steps(graph))
+    parameters = plan_parameters(graph, profile, binding.params if as_defaults else own, binding.params)
+    training = _training_steps(graph)
+    flow = plan_flow(graph, target, training)
+    last_checks = take_last_checks(flow, target, training)
+    checks = fold_checks(flow, target)
+    program = Program(flow.graph, profile, parameters, {}, flow.tests_in_container, flow.gathered)
+    problems = []
+    for step in flow.graph.steps.values():
+        is_bare = isinstance(step.component, Bare)
+        if not is_bare:  # the profile's credentials are for our own steps, and not for a stranger's image
+            step = replace(step, env=profile.step_env | step.env, secrets=profile.secrets | step.secrets)
+        taken = ["main-exit", "main", *(job.name for job in program.jobs.values())]
+        name = dns_name(target.job_name(step, program.name), 40, taken)
+        job = program.jobs[step.name] = Job(step, name, "", "", Plan(profile.target, gpus=step.resources.gpus))
+        job.guards = () if step.at_exit else flow.guards[step.name]
+        job.trains = step.name in training
+        job.positions = flow.positions.get(step.loop.name) if step.loop else None
+        job.checks = checks.get(step.name, [])
+        job.plan.counted = flow.counted.get(step.name, [])
+        if step.name in last_checks:
+            check = last_checks[step.name]
+            job.plan.judged = [check.inputs["problems"].field, check.name]
+        job.has_named_paths = _has_plain_outputs(step.component)
+        job.values_in_folder = not is_bare and target.values_in_folder(step)
+        try:
+            _check_variables(step, target)
+            job.image = choose_image(step, profile)
+            if is_bare:
+                _complete_bare(job, program, target)
+                continue
+            if isinstance(step.component, Command | CommandInputs | CommandValues):
+                job.use = "command"
+                (job.plan.command, code) = pack_command(step, profile)
+                job.plan.code = code or files.get(step.name, "")
+            else:
+                job.use, job.plan.code = locate_code(step, profile, binding.base)
+                job.plan.pin = "" if job.plan.code else step.pin  # code that travels was checked here
+            _complete(job, program, target)
+            job.places[:0] = find_places(job, binding, profile)
+        except Unsupported as error:
+            problems.append(str(error))
+    if problems:
+        raise UsageError("\n".join(problems))
+    program.origin = describe_origin(binding)
+    plan_failures(program)
+    warn_of_missing_ray(program)
+    return program
+
+
+def _training_steps(graph: Graph) -> set[str]:
+    steps = graph.steps.values()
+    return {step.name for step in steps if installed_name(step.component) == "train" or step.resources.workers > 1}
+
+
+def _has_plain_outputs(component: Component) -> bool:
+    """Whether it is a Python function, and every platform spells its outputs' names as it does."""
+    return not isinstance(component, Declared) and all(identifier(name) == name for name in component.outputs)
+
+
+def _check_variables(step: Step, target: Target) -> None:
+    for variable, text in step.env.items():
+        found = hazard(target.variable_as_sent(text), target.name)
+        if found:
+            raise Unsupported(
+                step, target.name, f"the variable {variable} holds {found[0]!r}, which would not arrive as it is."
+            )
+
+
+def _complete_bare(job: Job, program: Program, target: Target) -> None:
+    step = job.step
+    if (job.guards and program.tests_in_container) or (step.at_exit and step.when):
+        raise needs_headrace(step, target.name, "`when`, its own or that of a step before it,")
+    ArgumentBuilder(program, job).build()
+    target.check_bare(job)
+
+
+def _complete(job: Job, program: Program, target: Target) -> None:
+    step = job.step
+    plan = job.plan
+    profile = program.profile
+    builder = ArgumentBuilder(program, job)
+    builder.build()
+    # A platform's own retries cannot count failures apart from preemptions, or do not follow a failure at all.
+    plan.retries = step.retries
+    plan.timeout = step.timeout if step.retries else None
+    plan_cache(job, program)
+    target.complete(job, program, builder)
+    plan_reports(job, program, builder)
+    # A step that the platform ends for its time can report nothing, and the cache's time is not the step's.
+    if plan.cache or plan.records or plan.mlflow:
+        plan.timeout = step.timeout
+    warn_unless_root(job.image, profile.target)
+
+
+def check_step_sizes(program: Program) -> None:
+    """Refuse each step whose plan and literal values could not be handed to its container."""
+    if program.target.longest_argument:  # its compiler cuts a plan into pieces, and counts those
+        return
+    problems = []
+    for job in program.jobs.values():
+        size = _command_bytes(job)
+        if size <= LONGEST_COMMAND:
+            continue
+        reason = f"its command takes {size:,} bytes, and may take {LONGEST_COMMAND:,}."
+        if _code_bytes(job) > size / 2:
+            reason += f" Most of that is its code. {BUILD_HINT}."
+        else:
+            reason += " Pass long values as files."
+        problems.append(str(Unsupported(job.step, program.target.name, reason)))
+    if problems:
+        raise UsageError("\n".join(problems))
+
+
+def check_file_size(program: Program, files: Mapping[str, str]) -> None:
+    """Refuse a compiled file that the platform could not store."""
+    limit = program.target.largest_file
+    for name, text in files.items():
+        size = len(text.encode())
+        if limit and size > limit:
+            reason = f"{name} takes {size:,} bytes, and may take {limit:,}.{shrinking_hint(program)}"
+            raise Unsupported("the pipeline", program.target.name, reason)
+
+
+def shrinking_hint(program: Program[Any]) -> str:
+    """Sentences that say how to make a pipeline smaller, with a space before them."""
+    code = sum(map(_code_bytes, program.jobs.values()))
+    if not code:
+        return " Split it into several pipelines."
+    return f" The code that travels with its steps takes {code:,} bytes. {BUILD_HINT}."
+
+
+def _command_bytes(job: Job) -> int:
+    literals = [str(argument.value) for argument in job.arguments if argument.kind == "literal"]
+    return sum(len(text.encode()) for text in [job.plan.dump(), *literals])
+
+
+def _code_bytes(job: Job) -> int:
+    """The size of the files and the scripts that a step carries."""
+    scripts = [job.plan.command.get(key, "") for key in ("compressed", "script")]
+    words = [part for word in job.words for part in word if isinstance(part, str)]
+    return sum(map(len, [job.plan.code, *scripts, *words]))
 
 
 def plan_schedule(program: Program) -> Schedule | None:

@@ -14,9 +14,8 @@ from headrace.graph.expressions import Condition, Reference, references_in
 from headrace.graph.model import Graph, Step
 from headrace.graph.values import ValueType
 from headrace.runtime.flow import gather, holds, positions
-from headrace.targets.capabilities import Capabilities
 from headrace.targets.commands import Bare
-from headrace.targets.program import Unsupported, native_family
+from headrace.targets.program import Capabilities, Unsupported, native_family
 from headrace.targets.reporting import failure_facts
 
 

@@ -13,10 +13,9 @@ from headrace.graph.model import Step
 from headrace.graph.values import ANY, OPTIONAL_TEXT, ValueType, database_file
 from headrace.storage.paths import BucketPath, is_remote
 from headrace.targets.arguments import scheduled_values
-from headrace.targets.capabilities import capabilities_of
 from headrace.targets.packaging import BUILD_HINT, has_own_image
 from headrace.targets.profile import Profile
-from headrace.targets.program import Job, OutsideLocation, Unsupported
+from headrace.targets.program import Job, OutsideLocation, Unsupported, capabilities_of
 from headrace.usercode import split_reference
 
 

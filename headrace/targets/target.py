@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 from headrace.targets.arguments import ArgumentBuilder
-from headrace.targets.capabilities import Capabilities, capabilities_of
 from headrace.targets.checkup import Checkup
 from headrace.targets.client import Client, explaining
 from headrace.targets.cron import CronFields
 from headrace.targets.profile import P, Profile
-from headrace.targets.program import Job, Program, Schedule
+from headrace.targets.program import Capabilities, Job, Program, Schedule, capabilities_of
 
 
 class Target(Capabilities[P], ABC):

@@ -19,7 +19,7 @@ from headrace.targets.argo.reader import ArgoReader
 from headrace.targets.checkup import Checkup, check_version
 from headrace.targets.client import ArtifactStore, Client, Progress, Scheduled, Started, name_beside_schedule
 from headrace.targets.kubernetes.doctor import Cluster, examine_cluster
-from headrace.targets.kubernetes.pods import pod_security
+from headrace.targets.kubernetes.manifests import pod_security
 from headrace.targets.program import Compiled, Program
 from headrace.targets.runs import KEY, Names
 

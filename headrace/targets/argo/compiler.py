@@ -20,8 +20,13 @@ from headrace.runtime.plan import FAILURES, FILES, NO_TICK, PLAN, VALUES
 from headrace.targets.argo.profile import ArgoProfile, executor_patch
 from headrace.targets.commands import file_in_folder
 from headrace.targets.files import MERGE, Shared, dump_yaml
-from headrace.targets.kubernetes.pods import RESTARTS, container_settings, node_settings, pod_security
-from headrace.targets.kubernetes.rights import render_rights
+from headrace.targets.kubernetes.manifests import (
+    RESTARTS,
+    container_settings,
+    node_settings,
+    pod_security,
+    render_rights,
+)
 from headrace.targets.kubernetes.worker_job import GRACE_SECONDS
 from headrace.targets.program import DAY, TICK, Argument, Job, Parameter, Program, Schedule, identifier
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from headrace.targets.kubernetes.pods import CONFINED
+from headrace.targets.kubernetes.manifests import CONFINED
 from headrace.targets.kubernetes.profile import KubernetesProfile
 
 

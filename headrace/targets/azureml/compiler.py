@@ -14,7 +14,7 @@ from headrace.targets.azureml.profile import AzureProfile
 from headrace.targets.commands import file_in_folder
 from headrace.targets.cron import same_clock
 from headrace.targets.files import dump_yaml
-from headrace.targets.machines import first_fitting, sizes
+from headrace.targets.packaging import first_fitting, sizes
 from headrace.targets.profile import step_setting
 from headrace.targets.program import TICK, Argument, Job, Parameter, Program, Schedule, Unsupported, identifier
 

@@ -11,7 +11,7 @@ from headrace.targets.checkup import Checkup
 from headrace.targets.client import Client
 from headrace.targets.commands import needs_headrace
 from headrace.targets.cron import CronFields, cron_field
-from headrace.targets.machines import image_for_gpu_machine
+from headrace.targets.packaging import image_for_gpu_machine
 from headrace.targets.profile import step_setting
 from headrace.targets.program import Job, Program, Schedule, Unsupported
 from headrace.targets.reporting import with_protected_copies

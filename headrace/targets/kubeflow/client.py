@@ -19,8 +19,14 @@ from headrace.errors import HeadraceError
 from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.targets.checkup import Checkup, check_version
 from headrace.targets.client import ArtifactStore, Client, Progress, Scheduled, Started
-from headrace.targets.kubeflow.pipeline_root import lacks_region, launcher_obstacle, pipeline_root
-from headrace.targets.kubeflow.profile import ENDPOINTS, KubeflowProfile, bucket_region
+from headrace.targets.kubeflow.profile import (
+    ENDPOINTS,
+    KubeflowProfile,
+    bucket_region,
+    lacks_region,
+    launcher_obstacle,
+    pipeline_root,
+)
 from headrace.targets.kubeflow.reader import KubeflowReader
 from headrace.targets.kubernetes.doctor import Cluster, examine_cluster
 from headrace.targets.program import Compiled, Program

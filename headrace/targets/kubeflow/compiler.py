@@ -25,16 +25,23 @@ from headrace.graph.expressions import Condition, Reference
 from headrace.graph.spec import Resources
 from headrace.graph.values import ValueType
 from headrace.runtime.plan import DONE, PLAN
-from headrace.targets.capabilities import capabilities_of
 from headrace.targets.commands import needs_headrace
 from headrace.targets.cron import same_clock
 from headrace.targets.files import Shared, dump_yaml
 from headrace.targets.kubeflow.contract import CLASSIFICATION, EXECUTOR, SCALARS, views
-from headrace.targets.kubeflow.pipeline_root import pipeline_root
-from headrace.targets.kubeflow.profile import KubeflowProfile
-from headrace.targets.kubernetes.pods import SHARED_MEMORY, pod_security, secret_keys
-from headrace.targets.kubernetes.rights import render_rights
-from headrace.targets.program import Argument, Job, Needs, Program, Schedule, Unsupported, identifier, native_family
+from headrace.targets.kubeflow.profile import KubeflowProfile, pipeline_root
+from headrace.targets.kubernetes.manifests import SHARED_MEMORY, pod_security, render_rights, secret_keys
+from headrace.targets.program import (
+    Argument,
+    Job,
+    Needs,
+    Program,
+    Schedule,
+    Unsupported,
+    capabilities_of,
+    identifier,
+    native_family,
+)
 
 _REPEATED_KEYS = ("env", "resources", "securityContext", "secretAsEnv", "imagePullSecret", "tolerations", "run_id")
 # Deprecated twins of resourceCpuLimit and its like, in gigabytes with nine decimals. Backends read them only in the

@@ -1,7 +1,10 @@
 """What Kubeflow Pipelines can express."""
 
+from typing import Any
+
 from headrace import events
 from headrace.errors import require
+from headrace.graph.component import Component
 from headrace.graph.expressions import Reference
 from headrace.graph.model import Step
 from headrace.runtime.tracking import SET_BY_KUBEFLOW
@@ -10,9 +13,9 @@ from headrace.targets.checkup import Checkup
 from headrace.targets.client import Client
 from headrace.targets.commands import file_in_folder
 from headrace.targets.cron import CronFields
+from headrace.targets.exporting import single_job
 from headrace.targets.kubeflow.contract import KubeflowContract
-from headrace.targets.kubeflow.pipeline_root import prepare_launchers
-from headrace.targets.kubeflow.profile import KubeflowProfile
+from headrace.targets.kubeflow.profile import KubeflowProfile, prepare_launchers
 from headrace.targets.kubernetes.target import KubernetesTarget
 from headrace.targets.program import Job, Program, Schedule, dns_name
 from headrace.targets.reporting import with_protected_copies
@@ -73,3 +76,22 @@ class Kubeflow(KubernetesTarget[KubeflowProfile]):
     def job_name(self, step: Step, pipeline: str) -> str:
         """The SDK loads a pipeline that shares its name with one of its components as that component."""
         return f"{step.name}-step" if dns_name(step.name, 52) == pipeline else step.name
+
+
+def to_kfp(
+    component: Component | str,
+    *,
+    image: str | None = None,
+    images: str | None = None,
+    resources: dict[str, Any] | None = None,
+) -> Any:
+    """Turn a component into a Kubeflow container component.
+
+    `images` is the stock images' prefix, and `image` one of your own. A task that is given an accelerator gets the
+    stock GPU image.
+    """
+    require("kfp", "to_kfp")
+    from headrace.targets.kubeflow.export import ExportedComponent
+
+    profile = KubeflowProfile.model_construct(target="kfp", images=images)
+    return ExportedComponent(single_job(component, profile, image, resources), profile)

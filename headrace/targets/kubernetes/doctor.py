@@ -8,9 +8,8 @@ from kubernetes import client, config
 
 from headrace.errors import count
 from headrace.targets.checkup import Checkup, check_image, check_version
-from headrace.targets.kubernetes.pods import secret_keys, step_pod
+from headrace.targets.kubernetes.manifests import RIGHTS_FILE, rules, secret_keys, step_pod
 from headrace.targets.kubernetes.profile import P
-from headrace.targets.kubernetes.rights import RIGHTS_FILE, rules
 from headrace.targets.program import Program
 
 _LEAST_KUBERNETES = (1, 26)  # for a Job's podFailurePolicy

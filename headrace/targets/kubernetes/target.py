@@ -7,7 +7,7 @@ from headrace.graph.spec import Resources
 from headrace.storage.paths import schemes
 from headrace.targets.arguments import ArgumentBuilder
 from headrace.targets.kubernetes.contract import KubernetesContract
-from headrace.targets.kubernetes.pods import RESTARTS, step_pod
+from headrace.targets.kubernetes.manifests import RESTARTS, step_pod
 from headrace.targets.kubernetes.profile import P
 from headrace.targets.packaging import choose_image, has_own_image
 from headrace.targets.program import Job, Program, Unsupported

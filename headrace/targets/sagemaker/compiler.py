@@ -17,14 +17,14 @@ from sagemaker.mlops.workflow.step_dependency import StepDependency, TriggerCond
 from headrace import events
 from headrace.graph.expressions import Condition, Reference
 from headrace.runtime.plan import CHECK, NO_TICK, POSITIONS
+from headrace.targets.compiler import shrinking_hint
 from headrace.targets.files import dump_json
 from headrace.targets.program import TICK, Argument, Job, Program, Schedule, Unsupported, dns_name
+from headrace.targets.sagemaker.client import schedule_request
 from headrace.targets.sagemaker.contract import ALL_VALUES
 from headrace.targets.sagemaker.jobs import JobStep, joined
 from headrace.targets.sagemaker.policy import POLICY_FILE, SCHEDULER_POLICY_FILE, Policies
 from headrace.targets.sagemaker.profile import SageMakerProfile, unpullable
-from headrace.targets.sagemaker.runs import schedule_request
-from headrace.targets.sizes import shrinking_hint
 
 _TYPES = {"int": "ParameterInteger", "float": "ParameterFloat", "bool": "ParameterBoolean", "str": "ParameterString"}
 _COMPARISONS = {

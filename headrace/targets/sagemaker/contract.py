@@ -29,11 +29,12 @@ from headrace.runtime.step import artifact_outputs
 from headrace.storage.downloads import unpack
 from headrace.storage.paths import BucketPath
 from headrace.targets.sagemaker.job_folders import ProcessingJob, read_json
-from headrace.targets.sagemaker.runs import LONGEST_ARGUMENT, MOST_WORDS
 
 ROOT = "/opt/ml/processing"
 ALL_OUTPUTS = "all"
 ALL_VALUES = "all-values"
+LONGEST_ARGUMENT = 256
+MOST_WORDS = 200  # of a processing job: 100 in its entry point, and 100 arguments
 
 
 def output_uris(

@@ -18,7 +18,7 @@ from headrace.targets.program import Program
 from headrace.targets.sagemaker.instances import cluster
 from headrace.targets.sagemaker.policy import POLICY_FILE, SCHEDULER_POLICY_FILE, Policies, secret_names
 from headrace.targets.sagemaker.profile import EcrImage, SageMakerProfile, unpullable
-from headrace.targets.stock_steps import Inputs, athena_queries, deployments
+from headrace.targets.stock import Inputs, athena_queries, deployments
 from headrace.targets.target import find_target
 
 _ABSENT = ("NoSuchEntity", "NoSuchBucket", "404", "NotFoundException", ".NotFound")  # how such an error's code ends

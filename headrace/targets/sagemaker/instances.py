@@ -8,7 +8,7 @@ import botocore.session
 from headrace import events
 from headrace.graph.model import Step
 from headrace.runtime.machine import has_own_disk
-from headrace.targets.machines import first_fitting, sizes
+from headrace.targets.packaging import first_fitting, sizes
 from headrace.targets.profile import step_setting
 from headrace.targets.program import Unsupported
 from headrace.targets.sagemaker.profile import SageMakerProfile

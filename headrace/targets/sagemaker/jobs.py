@@ -20,10 +20,19 @@ from headrace.runtime.plan import FILES, PLAN, VALUES, VALUES_FILE
 from headrace.targets.commands import file_in_folder
 from headrace.targets.profile import step_setting
 from headrace.targets.program import Argument, Job, Unsupported
-from headrace.targets.sagemaker.contract import ALL_OUTPUTS, ALL_VALUES, ROOT, URI, chunks, spread, with_plan
+from headrace.targets.sagemaker.contract import (
+    ALL_OUTPUTS,
+    ALL_VALUES,
+    LONGEST_ARGUMENT,
+    MOST_WORDS,
+    ROOT,
+    URI,
+    chunks,
+    spread,
+    with_plan,
+)
 from headrace.targets.sagemaker.instances import cluster
 from headrace.targets.sagemaker.profile import SageMakerProfile
-from headrace.targets.sagemaker.runs import LONGEST_ARGUMENT, MOST_WORDS, tag_list
 
 _WHOLE_PREFIX = {"S3DataType": "S3Prefix", "S3InputMode": "File"}
 _HYPERPARAMETER = 2_500
@@ -65,7 +74,7 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
         if job.step.env:
             self._arguments["Environment"] = self._environment()
         if profile.tags:
-            self._arguments["Tags"] = tag_list(profile)
+            self._arguments["Tags"] = profile.tag_list
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from headrace.graph.spec import split_secret
 from headrace.storage.paths import BucketPath
 from headrace.targets.program import Program
 from headrace.targets.sagemaker.profile import EcrImage, SageMakerProfile
-from headrace.targets.stock_steps import Inputs, athena_queries, deployments, is_query
+from headrace.targets.stock import Inputs, athena_queries, deployments, is_query
 
 POLICY_FILE, SCHEDULER_POLICY_FILE = "iam-policy.json", "iam-scheduler-policy.json"
 _TO_SAGEMAKER = {"Condition": {"StringEquals": {"iam:PassedToService": "sagemaker.amazonaws.com"}}}

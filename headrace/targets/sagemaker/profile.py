@@ -16,7 +16,7 @@ from headrace.graph.faults import Faults
 from headrace.graph.model import Step
 from headrace.targets.profile import BucketProfile, Key, StepProfile, matching
 from headrace.targets.program import Program
-from headrace.targets.stock_steps import is_deployment
+from headrace.targets.stock import is_deployment
 
 Role = Annotated[
     str, matching(r"arn:aws[a-z-]*:iam::\d{12}:role/.+", "a role's ARN, as arn:aws:iam::ACCOUNT:role/NAME")
@@ -86,6 +86,11 @@ class SageMakerProfile(BucketProfile):
     tags: Annotated[dict[str, str], Field(max_length=40), AfterValidator(_tags)] = Field(
         {}, description="Tags for the pipeline, every job, and what `deploy_model` creates."
     )
+
+    @property
+    def tag_list(self) -> list[dict[str, str]]:
+        """The `tags`, as AWS's requests take them."""
+        return [{"Key": key, "Value": value} for key, value in self.tags.items()]
 
     @property
     def has_gpus(self) -> bool:
