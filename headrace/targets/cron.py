@@ -1,6 +1,9 @@
-"""One five-field cron expression in each platform's dialect: exactly, or not at all."""
+"""A five-field cron expression in the terms that each platform's dialect is written from, and changes of the clocks.
 
-from collections.abc import Sequence
+An expression is translated exactly, or not at all.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
@@ -10,7 +13,8 @@ from cronsim import CronSim
 
 # Names mean the same everywhere; the numbers do not.
 _DAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
-_YEARS_AHEAD = 5
+_DAYS_AHEAD = 5 * 366
+_HOUR = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -38,24 +42,27 @@ def read_cron(expression: str) -> CronFields:
     """Read a cron expression. Raise ValueError for one that no platform can say."""
     cron = CronSim(expression, datetime.now())
     days = [day for day in cron.days if isinstance(day, int) and day > 0]
-    numbers = [day for day in cron.weekdays if isinstance(day, int)]
-    if len(days) < len(cron.days) or len(numbers) < len(cron.weekdays):
+    plain_weekdays = [day for day in cron.weekdays if isinstance(day, int)]
+    if len(days) < len(cron.days) or len(plain_weekdays) < len(cron.weekdays):
         raise ValueError("L and # are not translated. Use plain days.")
-    weekdays = sorted({day % 7 for day in numbers})
+    weekdays = sorted({day % 7 for day in plain_weekdays})
     every_day = len(days) == 31
     every_weekday = len(weekdays) == 7
     if cron.day_and and not (every_day or every_weekday):
         raise ValueError("it fires only when both day fields match, which the platform cannot say.")
     if not cron.day_and and (every_day or every_weekday):  # either field will do, and one always does
         every_day = every_weekday = True
-    minutes, hours, months = ([int(str(each)) for each in field] for field in (cron.minutes, cron.hours, cron.months))
     return CronFields(
-        cron_field(minutes, range(60)),
-        cron_field(hours, range(24)),
+        cron_field(_numbers(cron.minutes), range(60)),
+        cron_field(_numbers(cron.hours), range(24)),
         "*" if every_day else cron_field(days, range(1, 32)),
-        cron_field(months, range(1, 13)),
+        cron_field(_numbers(cron.months), range(1, 13)),
         [] if every_weekday else weekdays,
     )
+
+
+def _numbers(field: Iterable[object]) -> list[int]:
+    return [int(str(value)) for value in field]
 
 
 def cron_field(values: Sequence[int], whole: range, names: Sequence[str] = ()) -> str:
@@ -70,28 +77,42 @@ def cron_field(values: Sequence[int], whole: range, names: Sequence[str] = ()) -
 
 
 def same_clock(first: str, second: str) -> bool:
-    """Whether two zones show the same time for the years ahead."""
-    one = ZoneInfo(first)
-    other = ZoneInfo(second)
-    return first == second or all(
-        hour.astimezone(one).utcoffset() == hour.astimezone(other).utcoffset() for hour in _hours_ahead()
-    )
+    """Say whether two time zones show the same time for the years ahead."""
+    now = datetime.now(UTC)
+    return first == second or _offsets(ZoneInfo(first), now) == _offsets(ZoneInfo(second), now)
 
 
-def first_unsteady_tick(expression: str, zone: str) -> datetime | None:
-    """A time of day that the expression names, and that a change of the clocks leaves out or repeats."""
+def _offsets(zone: ZoneInfo, start: datetime) -> dict[datetime, timedelta | None]:
+    """Give a zone's offset from UTC at the start, and after each change of its clocks."""
+    moments = [start, *(hour + _HOUR for hour in _changing_hours(zone, start))]
+    return {moment: _offset(zone, moment) for moment in moments}
+
+
+def first_unsteady_tick(expression: str, timezone: str) -> datetime | None:
+    """Find a time of day that the expression names, and that a change of the clocks leaves out or repeats."""
     if expression.split()[1] == "*":
         return None
-    for hour in _hours_ahead():
-        before, after = ((hour + timedelta(hours=each)).astimezone(ZoneInfo(zone)) for each in (0, 1))
-        if before.utcoffset() != after.utcoffset():
-            start, end = sorted((before.replace(tzinfo=None) + timedelta(hours=1), after.replace(tzinfo=None)))
-            tick = next(CronSim(expression, start - timedelta(seconds=1)), end)
-            if tick < end:
-                return tick
+    zone = ZoneInfo(timezone)
+    for hour in _changing_hours(zone, datetime.now(UTC)):
+        on_old_clock = hour.astimezone(zone).replace(tzinfo=None) + _HOUR
+        on_new_clock = (hour + _HOUR).astimezone(zone).replace(tzinfo=None)
+        start, end = sorted((on_old_clock, on_new_clock))
+        tick = next(CronSim(expression, start - timedelta(seconds=1)), end)
+        if tick < end:
+            return tick
     return None
 
 
-def _hours_ahead() -> list[datetime]:
-    now = datetime.now(UTC).replace(minute=0, second=0, microsecond=0)
-    return [now + timedelta(hours=hours) for hours in range(24 * 366 * _YEARS_AHEAD)]
+def _changing_hours(zone: ZoneInfo, start: datetime) -> Iterator[datetime]:
+    """Give each hour of the years ahead in which a zone's clocks change. No zone changes them twice in a day."""
+    day = start.replace(minute=0, second=0, microsecond=0)
+    for _ in range(_DAYS_AHEAD):
+        next_day = day + timedelta(days=1)
+        if _offset(zone, day) != _offset(zone, next_day):
+            hours = (day + number * _HOUR for number in range(24))
+            yield next(hour for hour in hours if _offset(zone, hour) != _offset(zone, hour + _HOUR))
+        day = next_day
+
+
+def _offset(zone: ZoneInfo, moment: datetime) -> timedelta | None:
+    return moment.astimezone(zone).utcoffset()

@@ -83,6 +83,11 @@ def dump_yaml(*documents: Any) -> str:
     return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1_000_000)
 
 
+def load_yaml(text: str) -> list[Any]:
+    """Read the documents of a compiled file. libyaml, where PyYAML has it, does that ten times as fast."""
+    return list(yaml.load_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+
+
 def dump_json(content: Any) -> str:
     """A JSON document."""
     return _json(content, indent="") + "\n"

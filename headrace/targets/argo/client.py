@@ -18,6 +18,7 @@ from headrace.targets.argo.profile import ArgoProfile, with_layout_hint
 from headrace.targets.argo.reader import ArgoReader
 from headrace.targets.checkup import Checkup, check_version
 from headrace.targets.client import ArtifactStore, Client, Progress, Scheduled, Started, name_beside_schedule
+from headrace.targets.files import load_yaml
 from headrace.targets.kubernetes.doctor import Cluster, examine_cluster
 from headrace.targets.kubernetes.manifests import pod_security
 from headrace.targets.program import Compiled, Program
@@ -89,7 +90,7 @@ class ArgoClient(Client[ArgoProfile]):
 
     def put_schedule(self, compiled: Compiled[ArgoProfile], locations: str) -> None:
         name = self._upload(compiled, compiled.program.name)
-        cron = models.CronWorkflow.model_validate(yaml.safe_load(compiled.files["schedule.yaml"]))
+        cron = models.CronWorkflow.model_validate(load_yaml(compiled.files["schedule.yaml"])[0])
         cron.metadata.annotations = {_LOCATIONS: locations}
         try:
             earlier = self._argo.get_cron_workflow(name)
@@ -125,7 +126,7 @@ class ArgoClient(Client[ArgoProfile]):
         return True
 
     def _upload(self, compiled: Compiled[ArgoProfile], name: str) -> str:
-        template = models.WorkflowTemplate.model_validate(yaml.safe_load(compiled.files["pipeline.yaml"]))
+        template = models.WorkflowTemplate.model_validate(load_yaml(compiled.files["pipeline.yaml"])[0])
         template.metadata.name = name
         names = {KEY: Names.of(compiled.program).dump(_LONGEST_NAMES)}
         template.spec.workflow_metadata = models.WorkflowMetadata(labels=MANAGED, annotations=names)

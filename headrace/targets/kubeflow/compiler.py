@@ -16,7 +16,6 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-import yaml
 from kfp import compiler, dsl, kubernetes
 
 from headrace.graph.artifacts import Dataset, Model, Report
@@ -27,7 +26,7 @@ from headrace.graph.values import ValueType
 from headrace.runtime.plan import DONE, PLAN
 from headrace.targets.commands import needs_headrace
 from headrace.targets.cron import same_clock
-from headrace.targets.files import Shared, dump_yaml
+from headrace.targets.files import Shared, dump_yaml, load_yaml
 from headrace.targets.kubeflow.contract import CLASSIFICATION, EXECUTOR, SCALARS, views
 from headrace.targets.kubeflow.profile import KubeflowProfile, pipeline_root
 from headrace.targets.kubernetes.manifests import SHARED_MEMORY, pod_security, render_rights, secret_keys
@@ -93,7 +92,7 @@ def to_yaml(component: Any, tidy: bool = False) -> str:
         text = Path(folder, "compiled.yaml").read_text(encoding="utf-8")
     # Written again, since the SDK leaves bare such texts as 008 and 1e-5, which the server reads as numbers.
     comments = takewhile(lambda line: line.startswith("#"), text.splitlines(keepends=True))
-    documents = list(yaml.safe_load_all(text))
+    documents = load_yaml(text)
     if tidy:
         share_repeats(documents)
     return "".join(comments) + dump_yaml(*documents)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import boto3
@@ -67,7 +68,9 @@ def _refuse_network_use(program: Program[SageMakerProfile]) -> None:
             )
 
 
+@cache
 def _quiet_session() -> Any:
+    """Give the session that the SDK demands for a pipeline. It calls nothing, and is slow to make."""
     quiet = {"SchemaVersion": "1.0", "SageMaker": {"PythonSDK": {"Modules": {"TelemetryOptOut": True}}}}
     return PipelineSession(boto3.Session(), default_bucket="unused", sagemaker_config=quiet)
 
