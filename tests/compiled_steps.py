@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from headrace import HeadraceError
 from headrace.cli.components import step
 from headrace.runtime.plan import Plan
-from headrace.runtime.records import read_records
+from headrace.runtime.records import read_records, records_in_log, without_records
 from headrace.storage.fingerprint import fingerprint_file
 from headrace.storage.store import Entry
 
@@ -61,14 +61,17 @@ def image_and_bucket(monkeypatch):
 
 
 def run_step(use, flags=(), target="argo", **plan):
-    """With out/ and ml/ as a new container has them. It gives the run's records, the log, and what was printed."""
+    """With out/ and ml/ as a new container has them. It gives the log, both copies of the records, and the outputs."""
     for folder in ("out", "ml", "bucket/headrace-runs"):
         shutil.rmtree(folder, ignore_errors=True)
     plan = Plan(target, **{"records": "s3://b", "step": "my_step", "job": "my-step"} | plan)
     words = [word for name, text in ({"in.run_id": "r1"} | dict(flags)).items() for word in (f"--{name}", str(text))]
     done = CliRunner().invoke(step, [use, "--headrace.plan", plan.dump(), *words])
     outputs = None if done.exit_code else json.loads(done.stdout)
-    return SimpleNamespace(log=done.stderr, outputs=outputs, error=done.exception, records=_records)
+    lines = done.stderr.splitlines()
+    log = "".join(f"{line}\n" for line in without_records(lines))
+    logged = records_in_log(lines)
+    return SimpleNamespace(log=log, outputs=outputs, error=done.exception, records=_records, logged=logged)
 
 
 def _records():

@@ -65,7 +65,7 @@ class CompiledStep:
         self._watcher = ReadWatcher(scratch)
         self.was_cached = True  # until a turn is computed, or the step is skipped
         fit_threads_to_cpu_limit()
-        with self._hiding_secrets(), self._reporter.preparing(turn_index(flags)):
+        with self._reporter.printing_records(), self._hiding_secrets(), self._reporter.preparing(turn_index(flags)):
             if PROJECT.is_dir():  # not every platform keeps the image's working directory
                 os.chdir(PROJECT)
             if plan.pin:
@@ -87,6 +87,14 @@ class CompiledStep:
 
     def run(self) -> Any:
         """Do the work, and return the outputs as they may be printed. A loop gives a list of them."""
+        with self._reporter.printing_records():
+            if not self._prepare():
+                return {}
+            with self._hiding_secrets():
+                return self._run_turns()
+
+    def _prepare(self) -> bool:
+        """Test the step's `when`, make its checks and fetch its secrets. Return whether the step is to run."""
         plan = self._plan
         sources = self._sources
         with self._reporter.preparing(sources.index):
@@ -96,14 +104,14 @@ class CompiledStep:
                 self._leave_empty_outputs()
                 self._reporter.skipped(sources.index, f"the condition {unmet} is false")
                 self.was_cached = False
-                return {}
+                return False
             for step, problems in plan.checks.items():
                 error = check_error(step, sources.value(problems))
                 if error:
                     raise HeadraceError(error)
-            os.environ.update(self._contract.fetch_secrets(plan.secrets) if plan.secrets else {})
-        with self._hiding_secrets():
-            return self._run_turns()
+            if plan.secrets:
+                os.environ.update(self._contract.fetch_secrets(plan.secrets))
+        return True
 
     @contextmanager
     def _hiding_secrets(self) -> Iterator[None]:
@@ -195,10 +203,9 @@ class CompiledStep:
             values = {name: value for name, value in outputs.items() if name not in call.destinations}
             record.outputs = step_masker().named(values)
             report.outputs = outputs | record.outputs
-            if self._plan.records:
-                uris = self._contract.output_uris(self._flags, call.destinations)
-                record.outputs = record.outputs | uris
-                record.artifacts = list(uris)
+            uris = self._contract.output_uris(self._flags, call.destinations)
+            record.outputs = record.outputs | uris
+            record.artifacts = list(uris)
             record.status = "cached" if is_hit else "ran"
         self.was_cached &= is_hit
         if is_hit and subfolder:

@@ -39,7 +39,7 @@ class Contract:
     item_rewrites: re.Pattern[str] | None = None  # the same, of a text in the item that a loop hands over
     lacks_null = False  # so an optional number stands for null by a value that it cannot have
     numbers_are_floats = False  # inside a list or a mapping
-    needs_records = False  # it keeps no step's error, so each step writes a record
+    writes_only_under_pipeline = False  # a step's rights cover STORAGE_ROOT/PIPELINE/, so its record goes there
     # How `on_exit` learns which step failed: from the steps' records, from `reported_failure`, or by being compiled
     # once for each step that could. Only the second also gives the error without records.
     failure_source: FailureSource = "records"

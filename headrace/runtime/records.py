@@ -1,15 +1,13 @@
-"""The records of steps and runs.
+"""The record of a step and of a run, whether it ran on this machine or on a platform.
 
-The record of a step and of a run, whether it ran on this machine or on a platform.
+The local history stores these records, and each target's reader returns them. A platform may keep neither a step's
+error nor its values, and none knows that a result came from the cache. So a compiled step leaves its own record:
 
-The local history stores these records, a compiled step writes its own to a bucket, and each target's reader gives them.
+- Always as one line of its log, which is the only channel that every platform has and that needs no right.
+- Where the site gives steps a bucket, also as ROOT/headrace-runs/RUN/JOB.json, or JOB.TURN.json. That copy outlives the
+  log, and `on_exit` can read it. It stays `running` if the step is killed.
 
-A run as a notebook shows it: its steps, its metrics and its reports.
-
-The records that compiled steps leave in a bucket: ROOT/headrace-runs/RUN/JOB.json, or JOB.TURN.json.
-
-A platform may keep neither a step's error nor its values, and none knows that a result came from the cache. The record
-of a step that was killed stays `running`, and a step that never started has none.
+A step that never started has no record.
 """
 
 import json
@@ -22,8 +20,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from jinja2 import Environment
-
 from headrace.errors import HeadraceError
 from headrace.graph.expressions import Reference, follow
 from headrace.graph.masking import Masker
@@ -34,10 +30,25 @@ if TYPE_CHECKING:
     from headrace.runtime.key_fields import KeyFields
 
 
+CACHED_LINE = "headrace: this step was served from the cache"  # the last line of such a step's log
+_RECORD_MARK = "headrace-record: "  # in a log, before a record's JSON
+_FOLDER = "headrace-runs"
+_VERSION = 1
+
 StepStatus = Literal["pending", "running", "ran", "cached", "skipped", "failed"]
 RunStatus = Literal["running", "succeeded", "failed", "interrupted"]
 Download = Callable[[Path], Path]  # brings an artifact into an empty folder, and says which file or folder it is
 Log = Callable[[], Iterable[str]]  # gives lines, without their ends
+
+# Each status by the word that a stored record has for it.
+_STATUSES: dict[str, StepStatus] = {
+    "running": "running",
+    "succeeded": "ran",
+    "cached": "cached",
+    "skipped": "skipped",
+    "failed": "failed",
+}
+_STATES = {status: state for state, status in _STATUSES.items()}
 
 
 @dataclass
@@ -187,9 +198,20 @@ class RunRecord:
         )
 
     def _repr_html_(self) -> str:
-        """Render the run for a notebook."""
+        """Render the run for a notebook: its steps, its metrics and its reports."""
+        from jinja2 import Environment  # which a step in a container has no use for
 
-        return run_as_html(self.as_json(), {name: step.summary for name, step in self.steps.items()})
+        outputs = self.outputs or {name: value for step in self.steps.values() for name, value in step.outputs.items()}
+        metrics = outputs.get("metrics") if isinstance(outputs.get("metrics"), dict) else {}
+        reports = {
+            name: Path(value).read_text("utf-8", "replace")
+            for name, value in outputs.items()
+            if isinstance(value, str) and value.endswith(".html") and Path(value).is_file()
+        }
+        summaries = {name: step.summary for name, step in self.steps.items()}
+        source = Path(__file__).with_name("notebook.html").read_text("utf-8")
+        template = Environment(autoescape=True).from_string(source)
+        return template.render(run=self.as_json(), summaries=summaries, metrics=metrics, reports=reports)
 
 
 def new_run(pipeline: str) -> RunRecord:
@@ -203,39 +225,33 @@ def _not_empty(**parts: Any) -> dict[str, Any]:
     return {name: value for name, value in parts.items() if value}
 
 
-def run_as_html(run: dict[str, Any], summaries: dict[str, str]) -> str:
-    """Render a run, as its `as_json` gives it, with each step's summary."""
-    outputs = run["outputs"] or {name: each for step in run["steps"].values() for name, each in step["outputs"].items()}
-    metrics = outputs.get("metrics") if isinstance(outputs.get("metrics"), dict) else {}
-    pages = {name: Path(each) for name, each in outputs.items() if isinstance(each, str) and each.endswith(".html")}
-    reports = {name: path.read_text("utf-8", "replace") for name, path in pages.items() if path.is_file()}
-    template = Environment(autoescape=True).from_string(Path(__file__).with_name("notebook.html").read_text("utf-8"))
-    return template.render(run=run, summaries=summaries, metrics=metrics, reports=reports)
+def record_line(record: StepRecord) -> str:
+    """Write a step's record as one line for its log."""
+    return _RECORD_MARK + _dump(record)
 
 
-VERSION = 1
-FOLDER = "headrace-runs"
-CACHED_LINE = "headrace: this step was served from the cache"  # the last line of such a step's log
-
-# Each status by the word that a record's file has for it.
-_STATUSES: dict[str, StepStatus] = {
-    "running": "running",
-    "succeeded": "ran",
-    "cached": "cached",
-    "skipped": "skipped",
-    "failed": "failed",
-}
-_STATES = {status: state for state, status in _STATUSES.items()}
+def records_in_log(lines: Iterable[str]) -> list[StepRecord]:
+    """Find the records in a step's log, in their order. A line that the platform has cut short is passed over."""
+    records = []
+    for line in lines:
+        _, mark, text = line.partition(_RECORD_MARK)  # what the step printed before may lack a line break
+        if mark:
+            with suppress(ValueError, KeyError, TypeError):
+                records.append(_load(text, "the record in the log"))
+    return records
 
 
-def now() -> str:
-    """Give the present time as a record holds it."""
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
+def without_records(lines: Iterable[str]) -> Iterator[str]:
+    """Give the lines of a step's log that are meant for people."""
+    for line in lines:
+        text, mark, _ = line.partition(_RECORD_MARK)
+        if text or not mark:
+            yield text
 
 
 def records_folder(root: str) -> str:
-    """Give the prefix under which all runs' records lie. `root` is the profile's `records_root`."""
-    return f"{root.rstrip('/')}/{FOLDER}"
+    """Give the prefix under which the records of all runs lie, below a plan's `records`."""
+    return f"{root.rstrip('/')}/{_FOLDER}"
 
 
 def write_record(root: str, run: str, record: StepRecord) -> None:
@@ -244,7 +260,7 @@ def write_record(root: str, run: str, record: StepRecord) -> None:
     name = record.job if record.turn is None else f"{record.job}.{record.turn}"
     with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
         path = Path(scratch, "record.json")
-        path.write_text(json.dumps(_to_stored(record)))
+        path.write_text(_dump(record))
         remote.store.upload(path, f"{remote.prefix}{name}.json")
 
 
@@ -269,17 +285,14 @@ def _read(remote: BucketPath, entry: Entry) -> StepRecord:
         content = remote.store.read(newer, 0, newer.size)
     uri = f"{remote.scheme}://{remote.bucket}/{entry.key}"
     try:
-        stored = json.loads(content)
-        if stored["version"] > VERSION:
-            raise HeadraceError(f"{uri} was written by a newer Headrace. Upgrade this one to read it.")
-        return _from_stored(stored)
+        return _load(content, uri)
     except (ValueError, KeyError, TypeError):
         raise HeadraceError(f"{uri} is not a step's record.") from None
 
 
-def _to_stored(record: StepRecord) -> dict[str, Any]:
-    return {
-        "version": VERSION,
+def _dump(record: StepRecord) -> str:
+    stored = {
+        "version": _VERSION,
         "step": record.name,
         "job": record.job,
         "turn": record.turn,
@@ -293,10 +306,14 @@ def _to_stored(record: StepRecord) -> dict[str, Any]:
         "values": record.values,
         "artifacts": {name: record.outputs[name] for name in record.artifacts},
     }
+    return json.dumps(stored, separators=(",", ":"))
 
 
-def _from_stored(stored: dict[str, Any]) -> StepRecord:
-    """Read a record's file. A key that is absent has its default, and an unknown one is ignored."""
+def _load(text: str | bytes, source: str) -> StepRecord:
+    """Read what `_dump` wrote. A key that is absent has its default, and an unknown one is ignored."""
+    stored = json.loads(text)
+    if stored["version"] > _VERSION:
+        raise HeadraceError(f"{source} was written by a newer Headrace. Upgrade this one to read it.")
     artifacts = stored.get("artifacts", {})
     record = StepRecord(
         stored["step"],

@@ -16,6 +16,7 @@ from headrace.storage.paths import BucketPath, has_store
 from headrace.storage.store import NotFound, in_parallel
 from headrace.targets.checkup import opened_as_by_steps
 from headrace.targets.client import MANUAL_SUFFIX, Client, Started, explaining
+from headrace.targets.reporting import records_root
 
 _STOPPING_SECONDS = 600
 _STOCK_FOLDER = "smoke-test"
@@ -116,7 +117,7 @@ class _Cleanup:
         if profile.steps_root:
             folders.append(f"{profile.steps_root.rstrip('/')}/{_STOCK_FOLDER}")
         if profile.records_root:
-            folders.append(records_folder(profile.records_root))
+            folders.append(records_folder(records_root(profile, _STOCK_FOLDER)))
         return [f"{folder.rstrip('/')}/{run_id}" for folder in folders if folder]
 
     def _prefixes_of_outputs(self, run: RunRecord) -> list[str]:

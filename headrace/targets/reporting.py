@@ -6,6 +6,7 @@ from dataclasses import replace
 from headrace.graph.model import FAILURE_FACTS, Graph, Step
 from headrace.graph.spec import split_secret
 from headrace.runtime.command_helpers import CommandInputs, CommandValues
+from headrace.runtime.contract import contract_of
 from headrace.runtime.flow import gather, holds, positions
 from headrace.runtime.key_fields import digest
 from headrace.runtime.records import records_folder
@@ -13,6 +14,7 @@ from headrace.runtime.tracking import USER_PREFIX
 from headrace.storage.paths import schemes
 from headrace.targets.arguments import ArgumentBuilder
 from headrace.targets.commands import needs_headrace
+from headrace.targets.profile import Profile
 from headrace.targets.program import Job, OutsideLocation, Program, Unsupported
 
 
@@ -56,12 +58,12 @@ def plan_reports(job: Job, program: Program, builder: ArgumentBuilder) -> None:
     if for_exit and step.at_exit and not profile.records_root:
         reason = f"$run.{min(wanted)} needs a `storage_root` on {schemes()} in the profile, for the steps' records."
         raise Unsupported(step, profile.target, reason)
-    # With a cache, a record is how `runs show` learns that a step was served from it.
-    if profile.records_root and (for_exit or contract.needs_records or plan.cache):
-        plan.records = profile.records_root
-        job.places.append(
-            OutsideLocation(records_folder(plan.records), "the steps' records", writes=True, mounted=False)
-        )
+    # Elsewhere the record in the step's log must do, so that no step needs a right or a network only for this.
+    has_bucket = profile.steps_root and not profile.isolates_steps
+    if profile.records_root and (has_bucket or for_exit or plan.cache):
+        plan.records = records_root(profile, program.name)
+        written = records_folder(plan.records) if plan.records == profile.records_root else plan.records
+        job.places.append(OutsideLocation(written, "the steps' records", writes=True, mounted=False))
     if profile.mlflow and not is_added(step):
         plan.mlflow = profile.mlflow
         plan.pipeline = program.graph.name
@@ -70,6 +72,13 @@ def plan_reports(job: Job, program: Program, builder: ArgumentBuilder) -> None:
         plan.step = step.name
         plan.job = job.name
         builder.add_run_fact("id")
+
+
+def records_root(profile: Profile, pipeline: str) -> str:
+    """Give the prefix below which a pipeline's steps put their records, or an empty text if the site has none."""
+    if profile.steps_root and contract_of(profile.target).writes_only_under_pipeline:
+        return f"{profile.steps_root.rstrip('/')}/{pipeline}"
+    return profile.records_root
 
 
 def plan_failures(program: Program) -> None:

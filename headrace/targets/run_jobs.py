@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from headrace.errors import HeadraceError, count, listing, shorten
 from headrace.graph.model import collect_turns, turn_name
 from headrace.runtime.command_helpers import ALL_VALUES
 from headrace.runtime.plan import ONE_FILE, PLAN
-from headrace.runtime.records import CACHED_LINE, Download, RunRecord, StepRecord, read_records
+from headrace.runtime.records import Download, Log, RunRecord, StepRecord, read_records, records_in_log, without_records
 from headrace.storage.files import FOLDER_MARK
 from headrace.storage.manifest import EMPTY, INCOMPLETE
 from headrace.storage.paths import BucketPath
@@ -125,13 +126,12 @@ def _copy(store: Store, entries: dict[Path, Entry]) -> None:
 
 
 WHEN_IS_FALSE = "its `when` is false"
-_RETRY = re.compile(r"attempt \d+ of \d+ failed, trying again: ")
-_SKIP = re.compile(r"skipped: (the condition .* is false)$")
 # Each platform's words for a step that met a limit, which may be a default that the user has never seen.
 _SETTINGS_TO_RAISE = {
     "resources.memory": re.compile(r"OOMKilled|instance type with more memory|ran out of memory"),
     "timeout": re.compile(r"longer than the specified deadline|exceeded its deadline|MaxRuntimeExceeded"),
 }
+_Records = dict[tuple[str, int | None], StepRecord]  # by job and turn
 
 
 @dataclass
@@ -151,8 +151,9 @@ class JobRun(StepRecord):
     `name` is the job's, until `run_steps` gives it the step's.
     """
 
-    ended_by_itself: bool = False  # so its record or its log may have a better reason than the platform's `error`
-    read_values: Callable[[], dict[str, Any]] | None = None  # for where it has left no record
+    ended_by_itself: bool = False  # and the platform has not kept its words, so its record has a better `error`
+    lacks_outputs: bool = False  # the platform does not tell them
+    read_values: Callable[[], dict[str, Any]] | None = None  # from the platform's file, if no record is at hand
 
 
 def plan_in(words: Sequence[Any]) -> dict[str, Any]:
@@ -172,69 +173,100 @@ def own_error(message: str) -> str | None:
 
 
 @contextmanager
-def noting_gap(run: RunRecord, what: str) -> Iterator[None]:
+def noting_gap(gaps: list[str], what: str) -> Iterator[None]:
     """Note an error among a run's `gaps`, since its states are worth showing even without its bucket or logs."""
     try:
         yield
     except Exception as error:
-        run.gaps.append(f"cannot read {what}: {explained(error)}")
+        gaps.append(f"cannot read {what}: {explained(error)}")
 
 
 def complete_jobs(run: RunRecord, run_id: str, specs: list[JobSpec], jobs: list[JobRun], thorough: bool) -> None:
-    """Add to what the platform says of each job: from its record, and for whatever that lacks, from its log or files.
+    """Add each job's record to what the platform says of it. A turn that only a record tells of is added to `jobs`.
 
-    `run_id` is what the steps know the run by. A turn that only a record tells of is added to `jobs`.
+    `run_id` is what the steps know the run by.
     """
     run.id_in_steps = run_id
     specs_by_name = {spec.name: spec for spec in specs}
-    records = _read_records(run, specs) if jobs else {}
-    known = {(job.name, job.turn): job for job in jobs}
+    records = _find_records(run, specs_by_name, jobs, thorough)
+    listed = {(job.name, job.turn): job for job in jobs}
     for (name, turn), record in records.items():
-        if (name, turn) not in known and (name, None) in known:
-            jobs.append(_recorded_turn(record, loop=known[name, None]))
+        if (name, turn) not in listed and (name, None) in listed:
+            jobs.append(_recorded_turn(record, loop=listed[name, None]))
 
     def complete(job: JobRun) -> None:
-        _complete_job(run, job, specs_by_name[job.name], records.get((job.name, job.turn)), thorough)
+        _complete_job(run, job, specs_by_name[job.name].step, records.get((job.name, job.turn)))
 
     in_parallel(complete, jobs, "reading steps")
 
 
-def _read_records(run: RunRecord, specs: list[JobSpec]) -> dict[tuple[str, int | None], StepRecord]:
-    """Read the records that the run's steps wrote, by job and turn."""
-    roots = [spec.plan["records"] for spec in specs if spec.plan.get("records")]
-    if roots:
-        with noting_gap(run, f"the steps' records under {roots[0]}"):
+def _find_records(run: RunRecord, specs: dict[str, JobSpec], jobs: list[JobRun], thorough: bool) -> _Records:
+    """Read the records in the run's bucket, and look in a job's log for each one that is not there.
+
+    Unless the reading is `thorough`, it looks only for records that the platform's word needs. A record that is needed
+    and is in neither place is noted among the run's gaps.
+    """
+    ours = [job for job in jobs if specs[job.name].plan and job.status in ("ran", "failed", "running")]
+    needy = [job for job in ours if _needs_record(job, specs[job.name].plan)]
+    roots = [specs[job.name].plan["records"] for job in ours if specs[job.name].plan.get("records")]
+    records: _Records = {}
+    bucket_gaps: list[str] = []
+    if roots and (thorough or needy or any(job.read_values for job in ours)):
+        with noting_gap(bucket_gaps, f"the steps' records under {roots[0]}"):
             store_of(roots[0])
-            return {(record.job, record.turn): record for record in read_records(roots[0], run.id_in_steps)}
-    return {}
+            records = {(record.job, record.turn): record for record in read_records(roots[0], run.id_in_steps)}
+
+    def search_log(job: JobRun) -> list[str]:
+        gaps: list[str] = []
+        with noting_gap(gaps, f"the log of {specs[job.name].step}"):
+            for record in records_in_log(job.log_lines()):
+                if job.turn in (None, record.turn):  # one container may go through all the turns of a loop
+                    records[job.name, record.turn] = replace(record, job=job.name)
+        return gaps
+
+    ended = [job for job in ours if job.status != "running"]
+    wanted = ended if thorough else [job for job in needy if job.status == "ran"]
+    missing = [job for job in wanted if not _has_final_record(job, records)]
+    for job, log_gaps in zip(missing, in_parallel(search_log, missing, "reading logs"), strict=True):
+        if job in needy and not _has_final_record(job, records):
+            causes = [*bucket_gaps, *log_gaps] or [f"step '{specs[job.name].step}' has left no record."]
+            run.gaps += [cause for cause in causes if cause not in run.gaps]
+    return records
 
 
-def _complete_job(run: RunRecord, job: JobRun, spec: JobSpec, record: StepRecord | None, thorough: bool) -> None:
-    has_ended = record is not None and record.status != "running"
-    # A record counts the attempts in one container, and the platform may have started several.
-    counts_attempts = record is not None and record.attempts > 0 and job.attempts <= 1
+def _needs_record(job: JobRun, plan: dict[str, Any]) -> bool:
+    """Say whether the platform alone would give a job the wrong status, no outputs, or an error that says nothing."""
+    if job.status == "ran":
+        return bool(job.lacks_outputs or plan.get("when") or plan.get("cache"))
+    return job.ended_by_itself
+
+
+def _has_final_record(job: JobRun, records: _Records) -> bool:
+    """Say whether there is a record of how a job ended, or for a whole loop of how each of its known turns did."""
+    statuses = [
+        record.status for (name, turn), record in list(records.items()) if name == job.name and job.turn in (None, turn)
+    ]
+    return bool(statuses) and "running" not in statuses
+
+
+def _complete_job(run: RunRecord, job: JobRun, step: str, record: StepRecord | None) -> None:
     if record:
         _apply_record(job, record)
-
-    may_not_have_run = spec.plan.get("when") or spec.plan.get("cache")
-    may_have_retried = spec.plan.get("retries") and job.status in ("ran", "failed", "running")
-    lacks_status = job.status == "ran" and may_not_have_run and not has_ended
-    lacks_details = job.ended_by_itself or (may_have_retried and not counts_attempts)
-    if job.log and spec.plan and (lacks_status or (thorough and lacks_details)):
-        with noting_gap(run, f"the log of {spec.step}"):
-            _apply_log(job, list(job.log()))
-    if record and counts_attempts:
-        job.attempts = record.attempts
-
-    if job.status not in ("ran", "cached"):
+    if job.log:
+        job.log = partial(_for_people, job.log)
+    if job.status not in _DONE:
         job.outputs = {}
         job.artifacts = []
         job.downloads = {}
     elif job.read_values:
-        with noting_gap(run, f"the values of {spec.step}"):
+        with noting_gap(run.gaps, f"the values of {step}"):
             job.outputs |= job.read_values()
     if job.error:
         job.error = _with_setting_to_raise(job.error)
+
+
+def _for_people(log: Log) -> Iterator[str]:
+    return without_records(log())
 
 
 def _with_setting_to_raise(error: str) -> str:
@@ -264,12 +296,13 @@ def _apply_record(job: JobRun, record: StepRecord) -> None:
     The platform's word on a failure stands: a record may be an earlier attempt's, or end before the outputs' upload.
     """
     job.warnings = record.warnings
+    if record.attempts:  # those in the last container, and the platform counts any containers before it
+        job.attempts = max(job.attempts - 1, 0) + record.attempts
     if record.ended and job.status in ("ran", "failed") and not job.seconds:
         job.seconds = seconds_between(record.started, record.ended)
     is_cut_short = job.error and (record.error or "").startswith(job.error)  # a container's last message has 1 KB
     if record.error and (job.ended_by_itself or is_cut_short):
         job.error = record.error
-        job.ended_by_itself = False
     if job.status != "ran" or record.status not in ("ran", "cached", "skipped"):
         return
     job.status = record.status
@@ -286,20 +319,6 @@ def _apply_record(job: JobRun, record: StepRecord) -> None:
 def readable_uri(uri: str) -> str:
     """Spell an artifact's URI as Headrace's stores take it: Kubeflow's minio:// as s3://, and without a query."""
     return re.sub("^minio://", "s3://", uri.partition("?")[0])
-
-
-def _apply_log(job: JobRun, lines: list[str]) -> None:
-    """Take from a job's log what a record would have said: its retries, a cache hit, a skip, and its error."""
-    job.attempts += sum(bool(_RETRY.match(line)) for line in lines)
-    skips = [match[1] for match in map(_SKIP.match, lines) if match]
-    if job.status == "ran" and CACHED_LINE in lines:
-        job.status = "cached"
-    elif job.status == "ran" and skips:
-        job.status = "skipped"
-        job.reason = skips[0]
-    errors = re.findall(r"(?m)(?:^error: .*\n)+", "\n".join(lines) + "\n")
-    if job.ended_by_itself and errors:
-        job.error = re.sub(r"(?m)^error: ", "", errors[-1]).strip()
 
 
 EXIT = "on_exit"

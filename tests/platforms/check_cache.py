@@ -47,7 +47,8 @@ def test_a_second_run_computes_nothing_and_one_changed_byte_only_what_depends_on
     assert last_lines.count(CACHED_LINE) == (4 if target == "azureml" else 5)  # there, one container has both turns
     assert "warning: left is stamped" in platform.log
     if target != "azureml":  # whose account only a container can find
-        records = read_records(f"{site.bucket.uri}/runs", getattr(platform, "uid", None) or platform.execution)
+        root = f"{site.bucket.uri}/runs" + ("/cached" if target == "sagemaker" else "")
+        records = read_records(root, getattr(platform, "uid", None) or platform.execution)
         cached = {(each.name, each.turn): each for each in records if each.status == "cached"}
         assert cached.keys() == {("left", None), ("right", None), ("pack", None), ("repeat", 0), ("repeat", 1)}
         left = cached["left", None]
@@ -103,7 +104,7 @@ def test_the_stock_pipeline_trains_once_though_its_model_travels_in_a_new_archiv
     platform, found = site.compile("table", *params, cache=f"{site.bucket.uri}/cache"), []
     for state in ("ran", "cached"):
         assert platform.run(), platform.log
-        records = read_records(f"{site.bucket.uri}/runs", platform.execution)
+        records = read_records(f"{site.bucket.uri}/runs/table", platform.execution)
         assert {each.name: each.status for each in records} == dict.fromkeys(("preprocess", "train", "evaluate"), state)
         found.append((platform.output("preprocess", "shapes"), platform.output("evaluate", "metrics")))
     assert found[0] == found[1]

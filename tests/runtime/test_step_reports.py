@@ -1,6 +1,9 @@
 """What a compiled step tells others: its record, MLflow, and `on_exit`."""
 
 import json
+import subprocess
+import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -10,7 +13,8 @@ from helpers import ROOT, write
 
 from headrace import HeadraceError
 from headrace.runtime.contract import write_failure
-from headrace.runtime.records import StepRecord, read_records, write_record
+from headrace.runtime.plan import Plan
+from headrace.runtime.records import StepRecord, read_records, records_in_log, write_record
 from headrace.targets.kubernetes.contract import first_failure
 
 STEPS = GRAPHS / "steps.py"
@@ -39,7 +43,9 @@ def store(monkeypatch):
     ],
 )
 def test_a_record_says_how_the_step_ended(use, flags, plan, expected):
-    (record,) = run_step(f"{STEPS}:{use}", flags, **plan).records()
+    done = run_step(f"{STEPS}:{use}", flags, **plan)
+    (record,) = done.records()
+    assert done.logged == [record]
     assert vars(record).items() >= (expected | {"name": "my_step", "job": "my-step"}).items()
     assert record.started <= record.ended
 
@@ -47,14 +53,44 @@ def test_a_record_says_how_the_step_ended(use, flags, plan, expected):
 def test_neither_a_record_nor_the_platform_s_message_repeats_a_step_s_secret(monkeypatch):
     monkeypatch.setenv("ADDRESS", "open sesame")
     monkeypatch.setenv("HEADRACE_SECRET_ADDRESS", "")
-    (record,) = run_step(f"{STEPS}:check", {"word": "open sesame"}, hidden=["ADDRESS"]).records()
+    done = run_step(f"{STEPS}:check", {"word": "open sesame"}, hidden=["ADDRESS"])
+    (record,) = done.records()
+    assert done.logged == [record]
     assert record.error == json.loads(Path("ml/output/message").read_text())["error"] == "cannot use ***"
 
 
-def test_a_record_that_cannot_be_written_is_a_warning(store):
+def test_a_step_without_a_bucket_logs_the_record_of_each_turn():
+    plan = {"records": "", "step": "", "job": "", "items": ["a", "b"], "inputs": {"text": {"@": ["item"]}}}
+    done = run_step(f"{STEPS}:same", {"headrace.values": "out/values/"}, "azureml", **plan)
+    assert [(record.turn, record.outputs) for record in done.logged] == [(0, {"result": "a"}), (1, {"result": "b"})]
+    assert not Path("bucket").exists() and "warning" not in done.log
+
+
+def test_a_bucket_that_refuses_the_record_is_a_warning(store):
     store.refused.add("upload")
     done = run_step(f"{STEPS}:same", {"text": "a"})
-    assert done.outputs == {"result": "a"} and "warning: this step's record was not written: access" in done.log
+    assert done.outputs == {"result": "a"} and "warning: this step's record is only in its log: access" in done.log
+    assert [(record.status, record.warnings) for record in done.logged] == [("ran", [])]
+
+
+def test_a_step_waits_only_once_for_a_bucket_that_hangs(store, monkeypatch):
+    released = threading.Event()
+    uploads = []
+    monkeypatch.setattr("headrace.runtime.reporting._UPLOAD_SECONDS", 0.2)
+    monkeypatch.setattr(store, "upload", lambda path, key: uploads.append(key) or released.wait(60))
+    done = run_step(f"{STEPS}:same", {"text": "a"})
+    released.set()
+    assert done.outputs == {"result": "a"} and done.log.count("s3://b has not answered in 0.2 s.") == 1
+    assert len(uploads) <= 1 and done.logged[0].status == "ran"
+
+
+def test_the_filter_for_secrets_leaves_the_logged_record_whole(monkeypatch):
+    monkeypatch.setenv("WORD", "succeeded")
+    plan = Plan("argo", hidden=["WORD"]).dump()
+    command = [sys.executable, "-m", "headrace", "step", f"{STEPS}:same", "--headrace.plan", plan]
+    done = subprocess.run([*command, "--text", "it succeeded"], capture_output=True, text=True, check=True)
+    (record,) = records_in_log(done.stderr.splitlines())
+    assert (record.status, record.outputs) == ("ran", {"result": "it ***"})
 
 
 def test_a_record_is_written_in_the_released_format():

@@ -44,7 +44,17 @@ def test_only_the_user_s_own_steps_are_cached_and_logged_and_on_exit_knows_the_o
     assert plans["score"].timeout == 10
     steps = dict(plans["on-exit"].may_fail)
     assert (steps["each-for-each"], steps["bare-values"], steps["bare"]) == ("each", "bare", "bare")
-    assert not any(plan.cache or plan.records for plan in argo_plans("--no-cache", cache=CACHE).values())
+    assert not any(plan.cache for plan in argo_plans("--no-cache", cache=CACHE).values())
+
+
+def test_steps_put_their_records_only_in_a_bucket_that_they_may_write_anyway():
+    def roots(**site):
+        return {name: plan.records for name, plan in argo_plans(**site).items() if plan.records}
+
+    assert roots() == dict.fromkeys(argo_plans(), "s3://example-bucket/headrace")
+    assert roots(storage_root=None) == {}
+    assert roots(storage_root=None, cache=CACHE) == {"score": CACHE, "each": CACHE}
+    assert "records" not in compiled("sagemaker", GRAPHS / "attempts.yaml", network_isolation=True)["pipeline.json"]
 
 
 def test_the_key_follows_the_settings_that_change_a_result():
@@ -54,18 +64,18 @@ def test_the_key_follows_the_settings_that_change_a_result():
     assert same == [True, True, False, False, False, False]
 
 
-def test_sagemaker_s_role_may_write_the_cache_and_records_only_where_they_are_used():
+def test_sagemaker_s_role_needs_a_right_for_the_cache_and_none_for_the_records():
     def written(fact, **site):
         files = compiled("sagemaker", write("p.yaml", PIPELINE.replace("failed_step", fact)), **site)
         arguments = sagemaker_requests(files)["on-exit-after-fresh"]["AppSpecification"]["ContainerArguments"]
         plan = "".join(text for flag, text in zip(arguments[::2], arguments[1::2], strict=True) if "plan" in flag)
         assert Plan.load(plan).may_fail == [["fresh", "fresh"]]
+        assert Plan.load(plan).records == "s3://example-bucket/headrace/p"
         statements = {each["Sid"]: each["Resource"] for each in json.loads(files["iam-policy.json"])["Statement"]}
         return {each.split("/")[-2] for each in statements["WriteOutputs"]}
 
-    assert written("failed_step") == {"p"}
-    assert written("error") == {"p", "headrace-runs"}
-    assert written("failed_step", cache=CACHE) == {"p", "headrace-runs", "cache"}
+    assert written("error") == {"p"}
+    assert written("failed_step", cache=CACHE) == {"p", "cache"}
 
 
 @pytest.mark.parametrize(

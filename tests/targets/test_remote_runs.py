@@ -17,7 +17,7 @@ from platform_apis import change_profile, serving_api
 from run_apis import RUN_APIS, Started
 
 from headrace import HeadraceError
-from headrace.runtime.records import CACHED_LINE, StepRecord, write_record
+from headrace.runtime.records import StepRecord, record_line, write_record
 from headrace.targets.client import Client
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
@@ -67,8 +67,14 @@ def shown(*arguments):
     return json.loads(runs("show", *arguments, "--json"))
 
 
-def succeeded(api, job, values, uid="", turn=None, log=""):
-    """A container that left these values where its platform keeps them."""
+def logged(status, **record):
+    return record_line(StepRecord("", status, **record)) + "\n"
+
+
+def succeeded(api, job, values, uid="", turn=None, log="", status="ran", **record):
+    """A container that left these values where its platform keeps them, and a record in its log if it has a status."""
+    own_values = {name: value for name, value in values.items() if not name.startswith("headrace_")}
+    log += logged(status, outputs=own_values, turn=turn, **record) if status else ""
     container, text = Started(job, turn, log=log + json.dumps(values, indent=2) + "\n"), json.dumps(values)
     folder = write(f"stored/{uid}{job}{turn}/values.json", text).parent
     if api.target == "argo" and turn is None:
@@ -90,7 +96,7 @@ def scored(api, auc, uid):
 def test_a_step_that_fails_waits_or_is_killed_says_why(target, api):
     submit()
     error = f"no column 'x'{ESCAPE}"
-    log = f"\x1b[1mreading\x1b[0m{ESCAPE}\nerror: {error}\n"
+    log = f"\x1b[1mreading\x1b[0m{ESCAPE}\n{logged('failed', error=error)}error: {error}\n"
     failed = api.play([Started("first-score", end="error", log=log, message=json.dumps({"error": error}))])
     killed = api.play([Started("first-score", end="memory", log="error: an earlier line of its own\n")])
     waiting = api.play([Started("first-score", end="waiting")])
@@ -112,6 +118,33 @@ def test_a_step_that_fails_waits_or_is_killed_says_why(target, api):
     assert (run["run"], run["status"], set(statuses(run).values())) == (waiting, "running", {"pending"})
     words = {"sagemaker": "waits for an instance", "azureml": "scale up"}.get(target, "ImagePullBackOff")
     assert words in run["steps"]["first_score"]["reason"] and run["steps"]["last"]["reason"] == "it waits for each"
+
+
+@pytest.mark.parametrize("target", SLOW_BUT_ARGO)
+def test_a_record_in_the_log_is_read_and_not_shown_and_a_step_without_one_has_the_platform_s_word(target, api):
+    submit({"name": "churn", "steps": {"good": step("same", {"text": "a"}), "bad": step("same", {"text": "b"})}})
+    good = succeeded(api, "good", {"result": "a"}, "u1", log="50% ", attempts=3, warnings=["few rows"])
+    steps = shown(api.play([good], uid="u1"))["steps"]
+    assert [steps["good"][key] for key in ("outputs", "attempts", "warnings")] == [{"result": "a"}, 3, ["few rows"]]
+    assert runs("logs", "last", "good").startswith("50% \n{")
+
+    good = succeeded(api, "good", {"result": "a"}, "u2", status=None)
+    bad = Started("bad", end="error", log=logged("failed", error="cut short")[:-9] + "\n")
+    run = shown(api.play([good, bad], uid="u2"))
+    assert statuses(run) == {"good": "ran", "bad": "failed"}
+    assert run["steps"]["good"]["outputs"] == ({} if target == "kfp" else {"result": "a"})
+    words = {"sagemaker": "AlgorithmError", "azureml": "status code 1"}.get(target, "exit code 1")
+    assert words in run["steps"]["bad"]["error"] and "step 'bad' has left no record." in run["gaps"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["azureml"])
+def test_the_records_name_the_turn_that_failed_in_a_container_with_a_whole_loop(api):
+    submit()
+    log = logged("ran", turn=0, outputs={"result": "a"}) + logged("failed", turn=1, error="no b")
+    steps = shown(api.play([scored(api, 0.9, ""), Started("each", end="error", log=log)]))["steps"]
+    assert (steps["each[0]"]["outputs"], steps["each[1]"]["error"]) == ({"result": "a"}, "no b")
+    assert steps["each"]["error"] == "each[1] failed."
 
 
 @pytest.mark.parametrize("target", SLOW_BUT_ARGO)
@@ -169,7 +202,8 @@ def test_turns_attempts_and_helpers(target, api):
     loop = PIPELINE["steps"]["each"] | {"for_each": "$params.names", "after": "first_score"}
     submit(PIPELINE | {"params": params, "steps": PIPELINE["steps"] | {"each": loop}})
     refusal = "`for_each` of step 'each' has no items"
-    helper = Started("each-for-each", end="error", log=f"error: {refusal}\n", message=json.dumps({"error": refusal}))
+    helper = Started("each-for-each", end="error", message=json.dumps({"error": refusal}))
+    helper.log = logged("failed", error=refusal)
     run = shown(api.play([before[0], helper], uid="u3"))
     assert list(run["steps"]) == ["first_score", "each", "last"]
     assert run["steps"]["each"]["error"] == f"counting its items failed: {refusal}"
@@ -180,7 +214,7 @@ def test_on_exit_is_one_step_and_may_skip_itself(target, api):
     last = step("record", {"state": "s", "name": "n"}, when="$run.status == succeeded")
     submit(PIPELINE | {"on_exit": last})
     job = "on-exit-after-first-score" if target == "sagemaker" else "on-exit"
-    skipped = succeeded(api, job, {}, "u1", log="skipped: the condition failed == succeeded is false\n")
+    skipped = succeeded(api, job, {}, "u1", status="skipped", reason="the condition failed == succeeded is false")
     api.play([Started("first-score", end="memory"), skipped], uid="u1")
     (run,) = json.loads(runs("list", "--json"))
     assert list(run["steps"]) == ["first_score", "each", "last", "on_exit"] and "gaps" not in run
@@ -324,12 +358,15 @@ def test_a_training_job_and_a_bucket_that_cannot_be_read(api):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["azureml"])
-def test_a_step_is_known_to_be_cached_from_its_log_where_its_record_cannot_be_read(api, moto):
+def test_a_step_is_known_to_be_cached_from_its_log_where_the_bucket_cannot_be_read(api, moto):
     change_profile(cache="s3://no-such-bucket/cache")
     submit()
-    api.play([succeeded(api, "first-score", {"metrics": {"auc": 1}}, log=f"{CACHED_LINE}\n")])
+    api.play([succeeded(api, "first-score", {"metrics": {"auc": 1}}, status="cached")])
     run = shown()
-    assert run["steps"]["first_score"]["status"] == "cached" and "the steps' records" in run["gaps"][0]
+    assert run["steps"]["first_score"]["status"] == "cached" and "gaps" not in run
+    api.logs = dict.fromkeys(api.logs, "")
+    run = shown()
+    assert run["steps"]["first_score"]["status"] == "ran" and "the steps' records" in run["gaps"][0]
 
 
 @pytest.mark.slow

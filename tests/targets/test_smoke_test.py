@@ -22,6 +22,7 @@ from run_apis.live import LIVE_APIS
 from headrace import HeadraceError
 from headrace.components.smoke_test.definition import check, start
 from headrace.errors import UsageError
+from headrace.runtime.records import StepRecord, record_line
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
 SLOW_BUT_ARGO = [each if each == "argo" else pytest.param(each, marks=pytest.mark.slow) for each in TARGETS]
@@ -60,7 +61,8 @@ def api(target, s3, request, monkeypatch, tmp_path):
         platform.bucket = BUCKET
         change_profile(cache=f"s3://{BUCKET}/cache")
         folders = ["cache/smoke-test"] + ([] if target == "azureml" else ["headrace/smoke-test"])
-        folders.append("cache/headrace-runs" if target == "azureml" else "headrace/headrace-runs")
+        records_root = {"azureml": "cache", "sagemaker": "headrace/smoke-test"}.get(target, "headrace")
+        folders.append(f"{records_root}/headrace-runs")
         for folder in folders:
             s3.put_object(Bucket=BUCKET, Key=f"{folder}/{platform.uid}/left", Body=b"x")
         yield platform
@@ -76,7 +78,8 @@ def ran(target, *jobs):
 
 
 def failed(job, error):
-    return Started(job, end="error", log=f"working\nerror: {error}\n", message=json.dumps({"error": error}))
+    log = f"working\n{record_line(StepRecord(job, 'failed', error=error))}\nerror: {error}\n"
+    return Started(job, end="error", log=log, message=json.dumps({"error": error}))
 
 
 def smoke_test(*arguments, code):

@@ -93,7 +93,7 @@ class ArgoReader(RunReader):
         templates = {each["name"]: each for each in spec.get("templates") or ()}
         specs, nodes = _job_specs(templates, names), None
         found.sources = names.outputs or _sources(templates.get("main", {}), specs)
-        with noting_gap(found, "the steps"):
+        with noting_gap(found.gaps, "the steps"):
             nodes = nodes_of(workflow)
         if nodes is not None:
             jobs = self._jobs(workflow, nodes, {each.name: each for each in specs}, names)

@@ -175,7 +175,7 @@ class AzureReader(RunReader):
         job = name.replace("_", "-")
         needs = re.findall(r"parent\.jobs\.(\w+)\.outputs", str(node.get("inputs")))
         spec = JobSpec(job, names.steps.get(job, name), [need.replace("_", "-") for need in dict.fromkeys(needs)])
-        with noting_gap(run, f"the component of {spec.step}"):
+        with noting_gap(run.gaps, f"the component of {spec.step}"):
             component = self._component(node["componentId"])
             spec.step = names.steps.get(job) or component.display_name or name
             spec.plan = plan_in(shlex.split(component.command))
@@ -214,7 +214,7 @@ class AzureReader(RunReader):
             job.error = _error(child) or ("it was cancelled." if state == "Canceled" else f"its job is {state}.")
             job.ended_by_itself = bool(re.search(r"exited with status code [12]\b", job.error))
         elif job.status == "ran":
-            with noting_gap(run, f"the outputs of {spec.step}"):
+            with noting_gap(run.gaps, f"the outputs of {spec.step}"):
                 return [job, *self._add_outputs(job, spec, self._output_uris(child), names)]
         return [job]
 

@@ -34,7 +34,6 @@ class KubeflowContract(KubernetesContract):
     item_rewrites = None
     lacks_null = True
     numbers_are_floats = True
-    needs_records = True
     failure_source = "records"  # its exit handler hears only that some step failed
 
     @contextmanager

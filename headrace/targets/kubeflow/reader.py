@@ -31,7 +31,7 @@ class Task:
     conditions: list[str]  # the keys of those that it lies in
     loop: str  # the key of the one that it lies in, if any
     artifacts: dict[str, str]  # the extension of each, where it is a file
-    reports: bool  # it has Headrace in it, and outputs to print
+    has_outputs: bool
 
     @property
     def blocks(self) -> list[str]:
@@ -72,7 +72,7 @@ class Definition:
             }
             has_outputs = bool(artifacts or outputs.get("parameters", {}).keys() - {"headrace_done"})
             self.specs.append(JobSpec(key, step, needs, plan))
-            self.tasks[key] = Task(conditions, loop, artifacts, bool(plan) and has_outputs)
+            self.tasks[key] = Task(conditions, loop, artifacts, has_outputs)
 
     def _container(self, component: dict[str, Any]) -> dict[str, Any]:
         executors = self._spec.get("deploymentSpec", {}).get("executors", {})
@@ -112,7 +112,6 @@ _STATES: dict[str, StepStatus] = {
     "RUNNING": "running",
     "CANCELING": "running",
 }
-_SCHEMES = {"minio": "s3", "s3": "s3", "gcs": "gs"}  # by the folder in which the launcher keeps each store's files
 
 
 class KubeflowReader(RunReader):
@@ -157,8 +156,7 @@ class KubeflowReader(RunReader):
         )
         jobs = self._from_nodes(own, workflow, definition) if workflow else self._from_details(own, definition)
         for job in jobs:
-            if job.status == "ran" and job.log and definition.tasks[job.name].reports:
-                job.read_values = partial(_printed_outputs, job, definition.tasks[job.name])
+            job.lacks_outputs = definition.tasks[job.name].has_outputs
         complete_jobs(found, run, definition.specs, jobs, thorough)
         for job in jobs:
             for name, extension in definition.tasks[job.name].artifacts.items():
@@ -209,7 +207,8 @@ class KubeflowReader(RunReader):
             driver = job_run(*key, nodes, read_log)
             if driver.status in ("failed", "pending") and (key not in jobs or jobs[key].status == "skipped"):
                 driver.error = driver.error and f"Kubeflow's driver failed: {driver.error}"
-                jobs[key], driver.ended_by_itself = driver, False
+                driver.ended_by_itself = False
+                jobs[key] = driver
         for name, task in definition.tasks.items():
             phases = {block: blocks.get(block, {}).get("phase", "") for block in task.blocks}
             if "Skipped" in phases.values():
@@ -301,16 +300,3 @@ class KubeflowReader(RunReader):
 
 def _no_log(pod: str, reason: str) -> HeadraceError:
     return HeadraceError(f"Kubeflow cannot give the log of pod {pod}: {shorten(reason.strip(), 300)}")
-
-
-def _printed_outputs(job: JobRun, task: Task) -> dict[str, Any]:
-    """A step ends by printing its outputs, which serves where it has left no record."""
-    assert job.log
-    if not (printed := re.findall(r"(?ms)^\{$.*?^\}$", "\n".join(job.log()))):
-        raise HeadraceError("it left no record, and its log does not end with its outputs.")
-    outputs = dict(json.loads(printed[-1]))
-    for name in task.artifacts.keys() & outputs.keys():
-        if found := re.fullmatch(rf"/(minio|s3|gcs)/(.+/{name})(/[^/]*)?", outputs.pop(name)):
-            location = f"{_SCHEMES[found[1]]}://{found[2]}"
-            job.add_artifact(name, location, from_bucket(location))
-    return outputs

@@ -89,13 +89,19 @@ def launch(use: str, component: Component, call: StepCall, plan: Plan, sources: 
             arguments[key] = component.inputs[key].map(lambda each, key=key: upload(key, each), arguments[key])  # type: ignore[misc]
         inputs = {key: write_expression(value, lambda _: []) for key, value in arguments.items()}
         theirs = Plan(
-            plan.target, inputs, gpus=plan.gpus, checkpoints=call.checkpoints, code=plan.code, command=plan.command
+            plan.target,
+            inputs,
+            gpus=plan.gpus,
+            checkpoints=call.checkpoints,
+            code=plan.code,
+            command=plan.command,
+            hidden=plan.hidden,
+            trusted=plan.trusted,
+            cache=plan.cache,
+            setup=plan.setup,
+            records=f"{place}/out",
+            job="chief",
         )
-        theirs.hidden = plan.hidden
-        theirs.trusted = plan.trusted
-        theirs.cache, theirs.setup = plan.cache, plan.setup
-        if plan.cache or plan.records:
-            theirs.records, theirs.step, theirs.job = f"{place}/out", plan.step, plan.job
         flags = {PLAN: theirs.dump(), VALUES: f"{place}/out/values/", f"{SOURCE}run_id": sources.run["id"]}
         flags |= {key: f"{place}/out/{key}/" for key in call.destinations}
         flags |= {"mounts": encode(call.mounts, plan.target)} if call.mounts else {}
@@ -107,10 +113,9 @@ def launch(use: str, component: Component, call: StepCall, plan: Plan, sources: 
             if (made / ONE_FILE).exists():
                 made = next(each for each in made.iterdir() if each.name != ONE_FILE)
             outputs[key] = publish(made, destination)
-        if theirs.records:
-            with only_a_warning("the workers' record cannot be read"):
-                for record in read_records(theirs.records, sources.run["id"]):
-                    outputs[CHIEF_RECORD] = record
+        with only_a_warning("the workers' record cannot be read"):
+            for record in read_records(theirs.records, sources.run["id"]):
+                outputs[CHIEF_RECORD] = record
     return dict(outputs)
 
 

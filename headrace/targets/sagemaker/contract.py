@@ -111,6 +111,7 @@ _TRAINING_ARCHIVES = ("model.tar.gz", "output.tar.gz")  # which a step looks for
 class SageMakerContract(Contract):
     rewrites = re.compile(r"<aws\.")
     failure_source = "definition"
+    writes_only_under_pipeline = True
 
     def alters_argument(self, text: str, computed: bool = False, variables: Collection[str] = ()) -> str | None:
         if len(text) > LONGEST_ARGUMENT:

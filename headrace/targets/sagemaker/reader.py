@@ -176,7 +176,7 @@ class SageMakerReader(RunReader):
                 else:
                     job.add_artifact(output, uri, from_bucket(uri))
             return job
-        with noting_gap(run, f"the job {name}"):
+        with noting_gap(run.gaps, f"the job {name}"):
             described = self._describe(kind, name)
             if job.status == "ran":
                 uri, flags = described["ModelArtifacts"]["S3ModelArtifacts"], step["Arguments"]["HyperParameters"]
