@@ -22,13 +22,13 @@ spec:
         arguments:
           parameters: [{name: flaky_result, value: '{{tasks.flaky.outputs.parameters.result}}'}, {name: variable_result, value: '{{tasks.variable.outputs.parameters.result}}'}]
   - name: flaky
-    activeDeadlineSeconds: 1920
+    activeDeadlineSeconds: 2220
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:flaky']
       args:
       - --headrace.plan
-      - '{"target":"argo","retries":2,"timeout":600.0}'
+      - '{"target":"argo","retries":2,"timeout":600.0,"records":"s3://example-bucket/headrace","step":"flaky","job":"flaky"}'
       - --headrace.files
       - /tmp
       - --state
@@ -53,7 +53,15 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:variable']
-      args: [--headrace.plan, '{"target":"argo"}', --headrace.files, /tmp, --name, GREETING]
+      args:
+      - --headrace.plan
+      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"variable","job":"variable"}'
+      - --headrace.files
+      - /tmp
+      - --name
+      - GREETING
+      - --in.run_id
+      - '{{workflow.uid}}'
       env: [{name: GREETING, value: hello there}]
       resources: *resources
       securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
@@ -75,7 +83,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":[{"@":["flaky_result"]},{"@":["variable_result"]}]},"sources":{"flaky_result":{"form":"int"},"variable_result":{"form":"str"}}}'
+      - '{"target":"argo","inputs":{"value":[{"@":["flaky_result"]},{"@":["variable_result"]}]},"sources":{"flaky_result":{"form":"int"},"variable_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
       - --headrace.files
       - /tmp
       - --state

@@ -46,7 +46,17 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:write']
-      args: [--headrace.plan, '{"target":"argo"}', --headrace.files, /tmp, --text, a!, --times, '3']
+      args:
+      - --headrace.plan
+      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"one.write","job":"one-write"}'
+      - --headrace.files
+      - /tmp
+      - --text
+      - a!
+      - --times
+      - '3'
+      - --in.run_id
+      - '{{workflow.uid}}'
       resources: &resources {limits: {cpu: '4', memory: '16Gi'}, requests: {cpu: '1', memory: '2Gi'}}
       <<: &container
         securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
@@ -66,7 +76,13 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:read']
-      args: [--headrace.plan, '{"target":"argo"}', --headrace.files, /tmp]
+      args:
+      - --headrace.plan
+      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"one.read","job":"one-read"}'
+      - --headrace.files
+      - /tmp
+      - --in.run_id
+      - '{{workflow.uid}}'
       resources: *resources
       <<: *container
     inputs: {artifacts: [{name: file, path: /tmp/inputs/file, archive: {none: {}}, mode: 493, recurseMode: true}]}
@@ -79,13 +95,15 @@ spec:
       command: [headrace, step, 'headrace.runtime.flow:positions']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"items":{"@":["params_words"]}},"sources":{"params_words":{"form":"list[str]"}}}'
+      - '{"target":"argo","inputs":{"items":{"@":["params_words"]}},"sources":{"params_words":{"form":"list[str]"}},"records":"s3://example-bucket/headrace","step":"each.for_each","job":"each-for-each"}'
       - --headrace.files
       - /tmp
       - --in.params_words
       - '{{workflow.parameters.words}}'
       - --step
       - each
+      - --in.run_id
+      - '{{workflow.uid}}'
       resources: {limits: {cpu: '1', memory: '1Gi'}, requests: {cpu: '100m', memory: '256Mi'}}
       <<: *container
     outputs: {parameters: [{name: result, valueFrom: {path: /tmp/outputs/result}}]}
@@ -97,7 +115,7 @@ spec:
       command: [headrace, step, 'steps.py:write']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"text":{"@join":[{"@":["item"]},"!"]}},"sources":{"params_words":{"form":"list[str]"}},"items":{"@":["params_words"]}}'
+      - '{"target":"argo","inputs":{"text":{"@join":[{"@":["item"]},"!"]}},"sources":{"params_words":{"form":"list[str]"}},"items":{"@":["params_words"]},"records":"s3://example-bucket/headrace","step":"each.write","job":"each-write"}'
       - --headrace.files
       - /tmp
       - --times
@@ -106,6 +124,8 @@ spec:
       - '{{inputs.parameters.run_index}}'
       - --in.params_words
       - '{{workflow.parameters.words}}'
+      - --in.run_id
+      - '{{workflow.uid}}'
       - --headrace.values
       - /tmp/outputs/all-values/
       resources: *resources
@@ -126,11 +146,13 @@ spec:
       command: [headrace, step, 'steps.py:read']
       args:
       - --headrace.plan
-      - '{"target":"argo"}'
+      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"each.read","job":"each-read"}'
       - --headrace.files
       - /tmp
       - --in.run_index
       - '{{inputs.parameters.run_index}}'
+      - --in.run_id
+      - '{{workflow.uid}}'
       - --headrace.values
       - /tmp/outputs/all-values/
       resources: *resources
@@ -156,7 +178,13 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:read']
-      args: [--headrace.plan, '{"target":"argo"}', --headrace.files, /tmp]
+      args:
+      - --headrace.plan
+      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"again","job":"again"}'
+      - --headrace.files
+      - /tmp
+      - --in.run_id
+      - '{{workflow.uid}}'
       resources: *resources
       <<: *container
     inputs: {artifacts: [{name: file, path: /tmp/inputs/file, archive: {none: {}}, mode: 493, recurseMode: true}]}
@@ -169,7 +197,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":{"one":{"@":["read_result"]},"each":{"@":["read_values","result"]},"again":{"@":["again_result"]}}},"sources":{"read_result":{"form":"str"},"read_values":{"form":"values","all":true},"again_result":{"form":"str"}}}'
+      - '{"target":"argo","inputs":{"value":{"one":{"@":["read_result"]},"each":{"@":["read_values","result"]},"again":{"@":["again_result"]}}},"sources":{"read_result":{"form":"str"},"read_values":{"form":"values","all":true},"again_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
       - --headrace.files
       - /tmp
       - --state

@@ -18,7 +18,15 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:flaky']
-      args: [--headrace.plan, '{"target":"argo"}', --headrace.files, /tmp, --state, '{{workflow.parameters.state}}', --in.run_id, '{{workflow.uid}}']
+      args:
+      - --headrace.plan
+      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"flaky","job":"flaky"}'
+      - --headrace.files
+      - /tmp
+      - --state
+      - '{{workflow.parameters.state}}'
+      - --in.run_id
+      - '{{workflow.uid}}'
       resources: &resources {limits: {cpu: '4', memory: '16Gi'}, requests: {cpu: '1', memory: '2Gi'}}
       <<: &container
         securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
@@ -40,7 +48,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo"}'
+      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"never","job":"never"}'
       - --headrace.files
       - /tmp
       - --state
@@ -59,7 +67,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":{"@":["run","status"]}}}'
+      - '{"target":"argo","inputs":{"value":{"@":["run","status"]}},"records":"s3://example-bucket/headrace","step":"on_exit","job":"on-exit"}'
       - --headrace.files
       - /tmp
       - --state

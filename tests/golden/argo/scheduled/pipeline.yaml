@@ -19,7 +19,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"name":{"@join":["day-",{"@":["run","date"]}]},"value":[{"@":["params_data"]},{"@":["run","time"]}]},"sources":{"params_data":{"form":"str","ticks":true}},"zone":"Europe/Berlin"}'
+      - '{"target":"argo","inputs":{"name":{"@join":["day-",{"@":["run","date"]}]},"value":[{"@":["params_data"]},{"@":["run","time"]}]},"sources":{"params_data":{"form":"str","ticks":true}},"zone":"Europe/Berlin","records":"s3://example-bucket/headrace","step":"record","job":"record"}'
       - --headrace.files
       - /tmp
       - --state

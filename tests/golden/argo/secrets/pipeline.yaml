@@ -24,7 +24,15 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:variable']
-      args: [--headrace.plan, '{"target":"argo","hidden":["API_TOKEN"]}', --headrace.files, /tmp, --name, API_TOKEN]
+      args:
+      - --headrace.plan
+      - '{"target":"argo","records":"s3://example-bucket/headrace","hidden":["API_TOKEN"],"step":"variable","job":"variable"}'
+      - --headrace.files
+      - /tmp
+      - --name
+      - API_TOKEN
+      - --in.run_id
+      - '{{workflow.uid}}'
       env: [{name: API_TOKEN, valueFrom: {secretKeyRef: {name: service, key: token}}}]
       resources: &resources {limits: {cpu: '4', memory: '16Gi'}, requests: {cpu: '1', memory: '2Gi'}}
       securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
@@ -46,7 +54,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":{"@":["variable_result"]}},"sources":{"variable_result":{"form":"str"}}}'
+      - '{"target":"argo","inputs":{"value":{"@":["variable_result"]}},"sources":{"variable_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
       - --headrace.files
       - /tmp
       - --state

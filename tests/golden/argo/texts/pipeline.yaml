@@ -39,7 +39,15 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:same']
-      args: [--headrace.plan, '{"target":"argo"}', --headrace.files, /tmp, --text, '{{workflow.parameters.text}}']
+      args:
+      - --headrace.plan
+      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"same","job":"same"}'
+      - --headrace.files
+      - /tmp
+      - --text
+      - '{{workflow.parameters.text}}'
+      - --in.run_id
+      - '{{workflow.uid}}'
       resources: &resources {limits: {cpu: '4', memory: '16Gi'}, requests: {cpu: '1', memory: '2Gi'}}
       <<: &container
         securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
@@ -61,11 +69,13 @@ spec:
       command: [headrace, step, 'steps.py:same']
       args:
       - --headrace.plan
-      - '{"target":"argo"}'
+      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"literal","job":"literal"}'
       - --headrace.files
       - /tmp
       - --text
       - percent:--text%20%27%24%28x%29%27%20%7B%7By%7D%7D%200123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789
+      - --in.run_id
+      - '{{workflow.uid}}'
       resources: *resources
       <<: *container
     outputs: {parameters: [{name: result, valueFrom: {path: /tmp/outputs/result}}]}
@@ -75,7 +85,15 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:same']
-      args: [--headrace.plan, '{"target":"argo"}', --headrace.files, /tmp, --text, 'percent:']
+      args:
+      - --headrace.plan
+      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"empty","job":"empty"}'
+      - --headrace.files
+      - /tmp
+      - --text
+      - 'percent:'
+      - --in.run_id
+      - '{{workflow.uid}}'
       resources: *resources
       <<: *container
     outputs: {parameters: [{name: result, valueFrom: {path: /tmp/outputs/result}}]}
@@ -87,7 +105,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":[{"@":["same_result"]},{"@join":["<",{"@":["same_result"]},">"]},{"@":["literal_result"]},{"@":["empty_result"]},{"@":["params_long"]},{"@":["params_flag"]},{"@":["params_none"]},{"@":["params_odd"]},"null","12",12]},"sources":{"same_result":{"form":"str"},"literal_result":{"form":"str"},"empty_result":{"form":"str"},"params_long":{"form":"str"},"params_flag":{"form":"bool"},"params_none":{"form":"int","null":true},"params_odd":{"form":"dict"}}}'
+      - '{"target":"argo","inputs":{"value":[{"@":["same_result"]},{"@join":["<",{"@":["same_result"]},">"]},{"@":["literal_result"]},{"@":["empty_result"]},{"@":["params_long"]},{"@":["params_flag"]},{"@":["params_none"]},{"@":["params_odd"]},"null","12",12]},"sources":{"same_result":{"form":"str"},"literal_result":{"form":"str"},"empty_result":{"form":"str"},"params_long":{"form":"str"},"params_flag":{"form":"bool"},"params_none":{"form":"int","null":true},"params_odd":{"form":"dict"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
       - --headrace.files
       - /tmp
       - --state

@@ -37,7 +37,15 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:score']
-      args: [--headrace.plan, '{"target":"argo"}', --headrace.files, /tmp, --given, '{{workflow.parameters.auc}}']
+      args:
+      - --headrace.plan
+      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"score","job":"score"}'
+      - --headrace.files
+      - /tmp
+      - --given
+      - '{{workflow.parameters.auc}}'
+      - --in.run_id
+      - '{{workflow.uid}}'
       resources: &resources {limits: {cpu: '4', memory: '16Gi'}, requests: {cpu: '1', memory: '2Gi'}}
       <<: &container
         securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
@@ -64,7 +72,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo"}'
+      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"wished","job":"wished"}'
       - --headrace.files
       - /tmp
       - --state
@@ -81,7 +89,15 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:same']
-      args: [--headrace.plan, '{"target":"argo"}', --headrace.files, /tmp, --text, high]
+      args:
+      - --headrace.plan
+      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"high","job":"high"}'
+      - --headrace.files
+      - /tmp
+      - --text
+      - high
+      - --in.run_id
+      - '{{workflow.uid}}'
       resources: *resources
       <<: *container
     outputs: {parameters: [{name: result, valueFrom: {path: /tmp/outputs/result}}]}
@@ -93,7 +109,7 @@ spec:
       command: [headrace, step, 'headrace.runtime.flow:holds']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":{"@":["score_metrics","auc"]}},"sources":{"score_metrics":{"form":"dict"}}}'
+      - '{"target":"argo","inputs":{"value":{"@":["score_metrics","auc"]}},"sources":{"score_metrics":{"form":"dict"}},"records":"s3://example-bucket/headrace","step":"low.when","job":"low-when"}'
       - --headrace.files
       - /tmp
       - --in.score_metrics
@@ -102,6 +118,8 @@ spec:
       - '<'
       - --literal
       - '0.9'
+      - --in.run_id
+      - '{{workflow.uid}}'
       resources: {limits: {cpu: '1', memory: '1Gi'}, requests: {cpu: '100m', memory: '256Mi'}}
       <<: *container
     inputs: {parameters: [{name: score_metrics}]}
@@ -112,7 +130,15 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:same']
-      args: [--headrace.plan, '{"target":"argo"}', --headrace.files, /tmp, --text, low]
+      args:
+      - --headrace.plan
+      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"low","job":"low"}'
+      - --headrace.files
+      - /tmp
+      - --text
+      - low
+      - --in.run_id
+      - '{{workflow.uid}}'
       resources: *resources
       <<: *container
     outputs: {parameters: [{name: result, valueFrom: {path: /tmp/outputs/result}}]}
@@ -124,7 +150,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":{"@":["high_result"]}},"sources":{"high_result":{"form":"str"}}}'
+      - '{"target":"argo","inputs":{"value":{"@":["high_result"]}},"sources":{"high_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"after_high","job":"after-high"}'
       - --headrace.files
       - /tmp
       - --state
@@ -146,7 +172,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":{"@":["low_result"]}},"sources":{"low_result":{"form":"str"}}}'
+      - '{"target":"argo","inputs":{"value":{"@":["low_result"]}},"sources":{"low_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"after_low","job":"after-low"}'
       - --headrace.files
       - /tmp
       - --state
@@ -166,7 +192,17 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:record']
-      args: [--headrace.plan, '{"target":"argo"}', --headrace.files, /tmp, --state, '{{workflow.parameters.state}}', --name, also, --in.run_id, '{{workflow.uid}}']
+      args:
+      - --headrace.plan
+      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"also","job":"also"}'
+      - --headrace.files
+      - /tmp
+      - --state
+      - '{{workflow.parameters.state}}'
+      - --name
+      - also
+      - --in.run_id
+      - '{{workflow.uid}}'
       resources: *resources
       <<: *container
     <<: *pod
