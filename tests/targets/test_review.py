@@ -66,7 +66,7 @@ def test_retrain_is_short_and_has_six_steps_with_deadlines(target):
     assert "val_size" not in text and "seed" not in text
     if target in SPELT_OUT:
         size, lines = SPELT_OUT[target]
-        assert len(text.encode()) <= size / 2
+        assert len(text.encode()) <= size * 0.55  # half, and the place of each step's record
         assert text.count("\n") <= lines / 2
 
 
