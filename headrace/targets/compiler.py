@@ -144,7 +144,7 @@ def _complete(job: Job, program: Program, target: Target) -> None:
     target.complete(job, program, builder)
     plan_reports(job, program, builder)
     # A step that the platform ends for its time can report nothing, and the cache's time is not the step's.
-    if plan.cache or plan.records or plan.mlflow:
+    if step.timeout and (plan.cache or plan.records or plan.mlflow):
         plan.timeout = step.timeout
     warn_unless_root(job.image, profile.target)
 
