@@ -76,7 +76,7 @@ def preprocess_arrays(
     shares = Shares(test_size, val_size)
     options = ReadOptions(decimal=decimal, not_missing=not_missing)
     with preprocessing(engine, dataset, shards) as (running, destination):
-        held_out = {name: ArrayFiles.find(place, running) for name, place in given_data(val_data, test_data).items()}
+        held_out = {name: ArrayFiles.find(given, running) for name, given in given_data(val_data, test_data).items()}
         files = ArrayFiles.find(data, running)
         source = TableSource(files.table, encoding, skip_rows, {name: other.table for name, other in held_out.items()})
         roles = Roles.find(source, label, [], None if group == NO_COLUMN else group, id, split, weight, {})

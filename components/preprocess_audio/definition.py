@@ -69,7 +69,7 @@ def preprocess_audio(
     for module in ("soundfile", "soxr"):
         require(module, "reading sounds")
     from headrace.datasets.splits import Shares
-    from headrace.kinds.audio.preprocess import Framing, preprocess
+    from headrace.kinds.audio.preprocess import SpectrogramSettings, preprocess
     from headrace.kinds.files.labels import LabelSource
 
     source = LabelSource(labels, label, path, task, group, split, weight, encoding)
@@ -81,7 +81,7 @@ def preprocess_audio(
             source,
             running,
             destination,
-            framing=Framing(sample_rate, seconds, bands),
+            settings=SpectrogramSettings(sample_rate, seconds, bands),
             max_unusable=max_unusable,
             shares=shares,
             seed=seed,

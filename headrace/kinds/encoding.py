@@ -16,6 +16,7 @@ import numpy as np
 from headrace.datasets.dataset import Examples, Split
 from headrace.datasets.label import Label
 from headrace.datasets.manifest import DatasetManifest
+from headrace.datasets.moments import Scaling
 from headrace.errors import HeadraceError
 from headrace.tasks.task import Task
 
@@ -87,6 +88,15 @@ def batch_for(examples: int, smallest: int, largest: int) -> int:
 def epochs_for(examples: int, budget: int, fewest: int, most: int) -> int:
     """Choose enough epochs to see about `budget` examples."""
     return int(np.clip(round(budget / examples), fewest, most))
+
+
+def standardise(values: Any, fitted: Scaling) -> Any:
+    """Subtract each channel's mean from a tensor of floats, and divide by the channel's spread."""
+    # Repeated along a whole row: broadcasting over a last axis of three channels is several times slower.
+    row = values.shape[-2:] if len(values.shape) == 4 else values.shape[-1:]
+    mean = np.broadcast_to(np.array(fitted.mean, np.float32), row).copy()
+    std = np.broadcast_to(np.array(fitted.std, np.float32), row).copy()
+    return (values - mean) * (1 / std)
 
 
 class EncodedKind(Protocol[Info_co]):

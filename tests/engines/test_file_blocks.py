@@ -271,5 +271,5 @@ def test_a_manifest_in_a_bucket_names_its_bad_rows(small_blocks, bucket):
 
 def test_a_block_carries_only_its_own_tags():
     rows = pl.DataFrame({"tags": [[f"a tag with the number {at}"] for at in range(20_000)], "*": 1})
-    number, own = blocks.numbered(1, rows, first=10)[1]
+    number, own = blocks.numbered_blocks(1, rows, first=10)[1]
     assert number == 11 and own.equals(rows[len(own) : 2 * len(own)]) and len(pickle.dumps(own)) < 20_000

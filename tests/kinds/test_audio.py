@@ -115,7 +115,7 @@ def test_the_gate_and_start_from_know_sounds_again_at_another_rate(heard):
 
 def spectrogram_files(store):
     """A glide up or down, at any loudness."""
-    from headrace.kinds.audio.mel import Mel
+    from headrace.kinds.audio.manifest import Mel
 
     mel, rows = Mel(sample_rate=8_000, samples=4_800, bands=24, highest=3_600), []
     for number in range(60):

@@ -1,6 +1,10 @@
-"""The kind arrays: .npy files that a table names go in, and a class or a number comes out."""
+"""The kind arrays: .npy files that a table names go in, and a class or a number comes out.
+
+A user's arrays, in any form, are checked here and turned into float32 arrays of the shape that a model takes.
+"""
 
 import math
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,18 +18,23 @@ from headrace.datasets.dataset import Split
 from headrace.datasets.keys import Keys
 from headrace.datasets.row_identity import hash_ids
 from headrace.formats.charts import TILE
-from headrace.formats.npy import fit_length, read_array
+from headrace.formats.npy import (
+    Unusable,
+    as_float32,
+    fit_length,
+    has_shape,
+    read_array,
+)
 from headrace.formats.tables.delimited import Skip
 from headrace.formats.tables.output import TableOutput
 from headrace.formats.tables.source import TableSource
-from headrace.kinds.arrays.listing import ArrayFiles, names_in
-from headrace.kinds.arrays.manifest import ArraysManifest
-from headrace.kinds.arrays.raw_input import arrays_of, is_on_another_scale, naming_the_array, require_shape, sent_array
+from headrace.kinds.arrays.listing import ArrayFiles, names_in, naming_the_array
+from headrace.kinds.arrays.manifest import ArraysManifest, is_on_another_scale
 from headrace.kinds.encoding import Encoding
 from headrace.kinds.files.blocks import FileReader
 from headrace.kinds.files.kind import FileKind, UnusualValues
 from headrace.kinds.kind import Batch, Predictor, PredictRequest, TensorInfo, require_unchanged
-from headrace.kinds.request import Request
+from headrace.kinds.request import Request, bad_cell, content_of, is_list, numbers_of, without_padding
 from headrace.kinds.table.predictions import Selection, beside
 from headrace.storage.paths import AnyPath
 
@@ -73,13 +82,13 @@ class ArraysKind(FileKind[ArraysManifest]):
 
     def feed(self, data: Any) -> Iterator[Batch]:
         log = self.new_input_log()
-        yield from self._batches(arrays_of(data, self.name_column, self.info.array.open_shape), log)
+        yield from self._batches(_arrays_of(data, self.name_column, self.info.array.open_shape), log)
         log.stop_or_warn()
 
     def request_batches(self, request: Request) -> Iterator[Batch]:
         shape = self.info.array.open_shape
         cells = enumerate(request.field("array"))
-        arrays = ((f"example {position + 1:,}", sent_array(cell, position, shape)) for position, cell in cells)
+        arrays = ((f"example {position + 1:,}", _sent_array(cell, position, shape)) for position, cell in cells)
         log = self.new_input_log()
         yield from self._batches(arrays, log)
         log.warn()
@@ -105,7 +114,7 @@ class ArraysKind(FileKind[ArraysManifest]):
         def read(content: Path | bytes, name: str) -> tuple[str, np.ndarray]:
             with naming_the_array(name):
                 values = read_array(content)
-                require_shape(values, self.info.array.open_shape)
+                _require_shape(values, self.info.array.open_shape)
             return name, values
 
         def predict(reader: FileReader, rows: pl.DataFrame, paths: list[AnyPath]) -> tuple[pl.DataFrame, UnusualValues]:
@@ -136,6 +145,56 @@ def _listings(source: TableSource, column: str, files: ArrayFiles) -> Iterator[t
         rows_before += len(rows)
     for note in source.new_notes():
         events.note(note)
+
+
+def _arrays_of(data: Any, path_column: str, shape: list[int | None]) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield names and values from a table, an array, a .npy file, or a list of those two. `shape` has None for time."""
+    if isinstance(data, str | os.PathLike) and Path(data).suffix.lower() != ".npy":
+        data = TableSource(Path(data))
+    if isinstance(data, TableSource):
+        yield from _arrays_in_table(data, path_column, shape)
+        return
+    is_single = isinstance(data, str | os.PathLike) or getattr(data, "ndim", 0) == len(shape)
+    for number, item in enumerate([data] if is_single else data):
+        is_path = isinstance(item, str | os.PathLike)
+        name = str(item) if is_path and item else f"array {number}"
+        with naming_the_array(name):
+            values = read_array(Path(item)) if is_path else as_float32(np.asarray(item))
+            _require_shape(values, shape)
+        yield name, values
+
+
+def _arrays_in_table(
+    source: TableSource, path_column: str, shape: list[int | None]
+) -> Iterator[tuple[str, np.ndarray]]:
+    files = ArrayFiles(source.locations[""])
+    column = source.find(path_column, "the column of file names")
+    names = (name for batch in source.batches() for name in names_in(batch.frame[column]))
+    for number, name in enumerate(names):
+        with naming_the_array(name or f"array {number}"):
+            file = files.locate(name)
+            values = read_array(file if isinstance(file, Path) else file.read_bytes())
+            _require_shape(values, shape)
+        yield str(name), values
+
+
+def _sent_array(cell: Any, position: int, shape: list[int | None]) -> np.ndarray:
+    """Return the array in one cell of a request, which holds numbers or a .npy file's content."""
+    try:
+        if is_list(cell):
+            values = numbers_of(cell, "array", position)
+        else:
+            values = read_array(content_of(cell, "array", position))
+        _require_shape(values, shape)
+        return as_float32(without_padding(values, shape.index(None)))
+    except Unusable as error:
+        raise bad_cell("array", position, f"cannot be used: {error}") from None
+
+
+def _require_shape(values: np.ndarray, shape: list[int | None]) -> None:
+    """Raise `Unusable` unless the array has this shape, in which None stands for any size."""
+    if not has_shape(values.shape, shape):
+        raise Unusable(f"its shape is {values.shape}, but the model takes {tuple(shape)}")
 
 
 def array_picture(split: Split, position: int, time_axis: int) -> Image.Image:

@@ -2,13 +2,17 @@
 
 import os
 import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
 
 from headrace.engines.engine import LOCAL, Engine
 from headrace.errors import HeadraceError, listing
-from headrace.formats.npy import Unusable
+from headrace.formats.npy import (
+    Unusable,
+)
 from headrace.formats.tables.columns import as_text
 from headrace.formats.tables.source import TableSource
 from headrace.graph.artifacts import ArrayManifest
@@ -19,23 +23,6 @@ from headrace.storage.paths import AnyPath, BucketPath
 _NO_TABLES = (".npy", ".md", ".txt")
 _OUTSIDE = "it lies outside the manifest's folder"
 _OTHER_KIND = "only .npy files are read"
-
-
-def find_path_column(source: TableSource, name: str | None) -> str:
-    """Return the column that the user has named, or else the only one that names .npy files."""
-    if name:
-        return source.find(name, "path")
-    texts = [cells for cells in source.first_batch.frame.head(100) if cells.dtype == pl.String]
-    candidates = [cells.name for cells in texts if cells.str.contains(r"(?i)\.npy\s*$").any()]
-    if len(candidates) != 1:
-        which = f"the columns {listing(candidates)} all name" if candidates else "no column names"
-        raise HeadraceError(f"in {source.name}, {which} .npy files. Name the right one in `path`.")
-    return candidates[0]
-
-
-def names_in(cells: pl.Series) -> list[str | None]:
-    """Return the file names in a column that was read without its types."""
-    return as_text(cells).str.strip_chars().to_list()
 
 
 class ArrayFiles:
@@ -92,3 +79,29 @@ def _in_bucket(name: str, listed: dict[str, AnyPath]) -> AnyPath:
     if name not in listed:
         raise Unusable("it does not exist")
     return listed[name]
+
+
+def find_path_column(source: TableSource, name: str | None) -> str:
+    """Return the column that the user has named, or else the only one that names .npy files."""
+    if name:
+        return source.find(name, "path")
+    texts = [cells for cells in source.first_batch.frame.head(100) if cells.dtype == pl.String]
+    candidates = [cells.name for cells in texts if cells.str.contains(r"(?i)\.npy\s*$").any()]
+    if len(candidates) != 1:
+        which = f"the columns {listing(candidates)} all name" if candidates else "no column names"
+        raise HeadraceError(f"in {source.name}, {which} .npy files. Name the right one in `path`.")
+    return candidates[0]
+
+
+def names_in(cells: pl.Series) -> list[str | None]:
+    """Return the file names in a column that was read without its types."""
+    return as_text(cells).str.strip_chars().to_list()
+
+
+@contextmanager
+def naming_the_array(name: str) -> Iterator[None]:
+    """Turn `Unusable` into an error that says which array it is."""
+    try:
+        yield
+    except Unusable as error:
+        raise HeadraceError(f"{name} cannot be used: {error}.") from None

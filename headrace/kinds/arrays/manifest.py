@@ -1,10 +1,7 @@
-"""What is known of a dataset of arrays.
+"""The manifest of a dataset of arrays, and the statistics of the training split that go into it.
 
-The manifest of a dataset of arrays.
-
-Statistics of the training split's frames, and telling spectrograms from other arrays by them.
-
-A frame is all that an array holds at one step of its time axis.
+A frame is all that an array holds at one step of its time axis, and a sample of frames tells spectrograms from other
+arrays. An array's magnitude tells whether it is on another scale than the rest, as raw 16-bit samples are among volts.
 """
 
 from dataclasses import dataclass, field
@@ -40,6 +37,7 @@ class ArrayInfo(Scaling):
 
     @property
     def length(self) -> int:
+        """The number of frames that every array is padded or cropped to."""
         return self.shape[self.time_axis]
 
     @property
@@ -53,6 +51,35 @@ class ArraysManifest(DatasetManifest):
 
     array: ArrayInfo
 
+
+# Magnitudes
+
+_FAR_OUTSIDE = 10  # times the largest magnitude in the dataset, or one part in so many of the smallest
+
+
+def magnitude_of(values: np.ndarray) -> float:
+    """Return the root of the mean square."""
+    flat = values.reshape(-1)
+    return float(np.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64) / len(flat)))
+
+
+def usual_magnitudes(magnitudes: np.ndarray) -> list[float] | None:
+    """Return the range of magnitudes, widened to powers of two so that it gives away no array's own."""
+    positive = magnitudes[magnitudes > 0]
+    if not len(positive):
+        return None
+    return [float(2 ** np.floor(np.log2(positive.min()))), float(2 ** np.ceil(np.log2(positive.max())))]
+
+
+def is_on_another_scale(values: np.ndarray, usual: list[float] | None) -> bool:
+    """Tell whether an array lies far outside the range that `usual_magnitudes` gave."""
+    if not usual:
+        return False
+    magnitude = magnitude_of(values)
+    return 0 < magnitude < usual[0] / _FAR_OUTSIDE or magnitude > usual[1] * _FAR_OUTSIDE
+
+
+# Frames
 
 SAMPLE_CELLS = 2_000_000
 _CELLS_AT_ONCE = 1_000_000
@@ -126,7 +153,7 @@ class SpectrogramSample:
         return bool(values.min() >= 0 and np.median(values) < _RANGE_OF_POWERS * np.quantile(values, 0.99))
 
     @property
-    def looks_like_one(self) -> bool:
+    def looks_like_spectrograms(self) -> bool:
         """Whether the channels have an order: each goes with the next far more than with a distant one."""
         channels = self._frames.shape[1]
         if channels not in _BANDS:

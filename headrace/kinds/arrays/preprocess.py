@@ -20,12 +20,12 @@ from headrace.datasets.writer import DatasetWriter, ShardWriter
 from headrace.engines.blocks import in_memory, kept
 from headrace.engines.destination import Destination
 from headrace.engines.engine import Engine
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, count, listing
 from headrace.formats.npy import MAX_VALUES, Unusable, find_time_axis, fit_length, read_array, refuse_arrays
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import TypedTable
-from headrace.kinds.arrays.listing import ArrayFiles, find_path_column
+from headrace.kinds.arrays.listing import ArrayFiles, find_path_column, naming_the_array
 from headrace.kinds.arrays.manifest import (
     ArrayInfo,
     ArraysManifest,
@@ -33,13 +33,16 @@ from headrace.kinds.arrays.manifest import (
     Sampling,
     Spectrogram,
     SpectrogramSample,
+    magnitude_of,
+    usual_magnitudes,
 )
-from headrace.kinds.arrays.raw_input import magnitude_of, naming_the_array, require_one_scale, usual_magnitudes
 from headrace.kinds.files.blocks import FileReader, map_files
 from headrace.kinds.files.examples import FileExamples, write_shards
 from headrace.kinds.table.labels import TaskChoice, label_options, read_labels
 from headrace.kinds.table.roles import Roles
 from headrace.storage.paths import AnyPath
+
+_GAP = 50  # a factor between two magnitudes, with no array's in between
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,7 @@ def preprocess(
         statistics = _write_arrays(writer, engine, examples, splits, checked, shape, time_axis)
         spectrogram = _spectrogram(content, shape, time_axis, SpectrogramSample(statistics.sample))
         if not spectrogram:  # whose network sees each one relative to its own peak
-            require_one_scale(checked.magnitudes[usable], [names[row] for row in usable], examples.classes)
+            _require_one_scale(checked.magnitudes[usable], [names[row] for row in usable], examples.classes)
         manifest = ArraysManifest(
             kind="arrays",
             **examples.manifest_fields(writer, splits, shape),
@@ -259,9 +262,37 @@ def _spectrogram(content: str, shape: list[int], time_axis: int, sample: Spectro
     has_bands = sum(size > 1 for axis, size in enumerate(shape) if axis != time_axis) == 1
     if content == "spectrogram" and not has_bands:
         raise HeadraceError(f"a spectrogram has an axis of time and one of frequency, and these arrays are {shape}.")
-    if content == "other" or (content == "auto" and not (has_bands and sample.looks_like_one)):
+    if content == "other" or (content == "auto" and not (has_bands and sample.looks_like_spectrograms)):
         return None
     logarithm = ", and their logarithm is taken" if sample.holds_powers else ""
     inferred = " (inferred; `content` overrides)" if content == "auto" else ""
     events.note(f"the arrays are spectrograms, with time along axis {time_axis}{logarithm}{inferred}")
     return sample.fitted(sample.holds_powers)
+
+
+def _require_one_scale(magnitudes: np.ndarray, names: list[str], classes: np.ndarray | None) -> None:
+    """Refuse or warn of a wide gap in magnitudes. A few huge arrays would set the spread, and flatten all others."""
+    ordered = np.sort(magnitudes[magnitudes > 0])
+    gaps = ordered[1:] / ordered[:-1]
+    if not len(gaps) or gaps.max() < _GAP:
+        return
+    lowest_of_large = ordered[gaps.argmax() + 1]
+    is_large = magnitudes >= lowest_of_large
+    is_small = (magnitudes > 0) & ~is_large
+    if classes is not None and _tells_classes_apart(is_large, classes):
+        return
+    large = [names[position] for position in np.flatnonzero(is_large)]
+    small = [names[position] for position in np.flatnonzero(is_small)]
+    text = (
+        f"the values of {count(len(large), 'array')} ({listing(large, 3)}) are at least {gaps.max():,.0f} times "
+        f"those of {count(len(small), 'other')} ({listing(small, 3)})"
+    )
+    if classes is not None and len(small) > 0.1 * len(magnitudes):
+        raise HeadraceError(f"the arrays are on different scales: {text}. Store them all in the same units.")
+    events.warn(f"{text}. Are they all in the same units?")
+
+
+def _tells_classes_apart(is_large: np.ndarray, classes: np.ndarray) -> bool:
+    """Tell whether being large is a trait of some classes, as it is of a faulty machine's vibration."""
+    large_share = np.bincount(classes, is_large)[classes] / np.bincount(classes)[classes]
+    return bool(np.ptp(large_share) > 0.4)

@@ -1,4 +1,4 @@
-"""Turning a waveform into its spectrogram, inside the SavedModel. It must agree with `mel`."""
+"""Turning a waveform into its spectrogram, inside the SavedModel. It must agree with `Mel.spectrogram`."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from headrace.kinds.arrays.encoding import SpectrogramEncoding
-from headrace.kinds.audio.mel import QUIET, AudioManifest
+from headrace.kinds.audio.manifest import QUIET, AudioManifest
 
 
 class AudioEncoding(SpectrogramEncoding[AudioManifest]):

@@ -19,12 +19,11 @@ from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.sounds import Level, Unreadable, is_silent, level_of_file, rate_and_seconds, read_sound
 from headrace.kinds.arrays.manifest import ArrayInfo, FrameStatistics, Sampling, SpectrogramSample
-from headrace.kinds.audio.mel import AudioManifest, Mel
-from headrace.kinds.audio.raw_input import SOUNDS, samples_in
+from headrace.kinds.audio.manifest import SOUNDS, AudioManifest, Mel, samples_in
 from headrace.kinds.files.blocks import FileReader, map_files
 from headrace.kinds.files.examples import write_shards
 from headrace.kinds.files.labels import LabelledFiles, LabelSource, labelled_files
-from headrace.kinds.files.listing import Tree, trees_at
+from headrace.kinds.files.listing import FileTree, trees_at
 from headrace.storage.paths import AnyPath
 
 _LOWEST_MIXED_RATE = 16_000  # the model's, where the files have several
@@ -33,7 +32,7 @@ _CLEAR_SHARE = 0.9  # of the frequencies that a rate can hold: resampling dulls 
 
 
 @dataclass(frozen=True)
-class Framing:
+class SpectrogramSettings:
     """The user's settings for the spectrograms. None leaves one to be fitted."""
 
     sample_rate: int | None
@@ -59,14 +58,14 @@ def preprocess(
     engine: Engine,
     destination: Destination,
     *,
-    framing: Framing,
+    settings: SpectrogramSettings,
     max_unusable: float,
     shares: Shares,
     seed: int,
 ) -> DatasetManifest:
     """Do the work of `preprocess_audio`. `held_out` has the folders of `val_data` and `test_data`."""
     with events.collecting_warnings() as warnings, DatasetWriter(destination) as writer:
-        folder = Tree.at(data, engine)
+        folder = FileTree.at(data, engine)
         examples = labelled_files(folder, trees_at(held_out, engine), SOUNDS, source)
 
         sounds, rescales = _usable_sounds(examples, engine, max_unusable)
@@ -77,7 +76,7 @@ def preprocess(
         examples.keep_only(positions)
         splits = examples.split(keys, keys, shares, seed, folder.name)
 
-        mel = _fit_mel(framing, rates[splits == TRAIN], seconds[splits == TRAIN], rescales)
+        mel = _fit_mel(settings, rates[splits == TRAIN], seconds[splits == TRAIN], rescales)
         _announce(mel, rates, seconds)
         examples.add_file_columns({"seconds": seconds, "sample_rate": rates})
         examples.arrays |= {"keys": keys, "source_rows": positions, "rates": np.full(len(keys), mel.sample_rate)}
@@ -155,16 +154,16 @@ def _failed_recordings(examples: LabelledFiles, silent: list[int]) -> list[int]:
     return [position for position in silent if has_failed[position]]
 
 
-def _fit_mel(framing: Framing, rates: np.ndarray, seconds: np.ndarray, rescales: bool) -> Mel:
+def _fit_mel(settings: SpectrogramSettings, rates: np.ndarray, seconds: np.ndarray, rescales: bool) -> Mel:
     """Choose what the user has left open, from the training sounds' rates and lengths."""
     low_rate, high_rate = np.quantile(rates, [0.05, 0.95], method="nearest").astype(int).tolist()
     default_rate = low_rate if low_rate == high_rate else max(low_rate, _LOWEST_MIXED_RATE)
-    rate = framing.sample_rate or default_rate
-    length = framing.seconds or min(_LONGEST_DEFAULT, float(np.quantile(seconds, 0.99, method="higher")))
+    rate = settings.sample_rate or default_rate
+    length = settings.seconds or min(_LONGEST_DEFAULT, float(np.quantile(seconds, 0.99, method="higher")))
     # The bands stop where the lower rates do. Else the model could tell a file's rate, and learn its class by that.
-    highest = _CLEAR_SHARE * (framing.sample_rate or low_rate) / 2
+    highest = _CLEAR_SHARE * (settings.sample_rate or low_rate) / 2
     samples = math.ceil(max(length, 0.05) * rate)
-    return Mel(sample_rate=rate, samples=samples, bands=framing.bands, highest=highest, rescales=rescales)
+    return Mel(sample_rate=rate, samples=samples, bands=settings.bands, highest=highest, rescales=rescales)
 
 
 def _announce(mel: Mel, rates: np.ndarray, seconds: np.ndarray) -> None:

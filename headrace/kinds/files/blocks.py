@@ -21,7 +21,7 @@ _BYTES_FETCHED_AT_ONCE = 256 << 20
 
 
 @dataclass(frozen=True)
-class ByteRange:
+class ScratchRange:
     """A range of a scratch file. A file for each example would cost a request to write it and another to delete it."""
 
     file: AnyPath
@@ -43,7 +43,7 @@ class FileReader:
     threads: int
     is_local: bool
 
-    def fetch(self, file: AnyPath | ByteRange) -> Path | bytes:
+    def fetch(self, file: AnyPath | ScratchRange) -> Path | bytes:
         """Return the file's path if this machine is sure to have it, and else its content.
 
         Fetching is kept apart from decoding, or a node's fault would pass for the file's, which is then skipped.
@@ -53,7 +53,7 @@ class FileReader:
         return read_bytes(file)
 
     def map(
-        self, work: Callable[..., Result], files: Sequence[AnyPath | ByteRange], *more: Iterable[Any]
+        self, work: Callable[..., Result], files: Sequence[AnyPath | ScratchRange], *more: Iterable[Any]
     ) -> Iterator[Result]:
         """Call `work` in threads with each file, fetched, and with its item of each of `more`."""
         threads = self.threads
@@ -68,7 +68,7 @@ class FileReader:
         return in_threads(fetch_and_work, zip(files, *more, strict=True), threads)
 
 
-def read_bytes(file: AnyPath | ByteRange | bytes) -> bytes:
+def read_bytes(file: AnyPath | ScratchRange | bytes) -> bytes:
     """Return a file's content, whether or not it has been fetched."""
     if isinstance(file, bytes):
         return file
@@ -87,7 +87,7 @@ def block_slices(files: int, most: int | None = None, batch: int = 1) -> list[sl
     return [slice(start, min(start + size, files)) for start in range(0, files, size)]
 
 
-def numbered(batch: int, *columns: Sequence[Any] | pl.DataFrame, first: int = 0) -> list[Any]:
+def numbered_blocks(batch: int, *columns: Sequence[Any] | pl.DataFrame, first: int = 0) -> list[Any]:
     """Cut `columns` into blocks to predict: tuples of a number, from `first`, and a part of each column."""
     blocks = []
     for number, rows in enumerate(block_slices(len(columns[0]), batch=batch), first):

@@ -1,10 +1,7 @@
-"""Examples that are files.
+"""Grouping, splitting and storing the examples of a dataset that has a file for each.
 
-The examples of a dataset of files, and the steps that group and split them.
-
-Several files may be of one patient, speaker or device. They are then a group, which stays in one split.
-
-Writing the shards of a dataset whose examples are files.
+Several files may be of one patient, speaker or device. They are then a group, which stays in one split. Once each
+example has its split, `write_shards` stores them, and the kind adds what it decodes from the files.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -31,6 +28,7 @@ from headrace.kinds.files.listing import path_text
 from headrace.kinds.table.entities import Recurrence
 
 INDIVIDUAL = "individual"  # the column for what paths such as patient7/a.png or subject_03_b.wav say
+SHARD_BYTES = 64 << 20  # the most, of all three splits together
 
 _INDIVIDUAL_IN_A_PATH = r"(?:^|[^a-z])((?:patient|subject|sub|participant|person|speaker)[-_ ]?\d+)"
 _FEWEST_GROUPS_IN_A_CLASS = 4  # with fewer, the groups are the classes, as in recognising a speaker
@@ -164,6 +162,9 @@ def without_held_out_copies(splits: Splits, keys: Keys, names: list[Path], noun:
     return np.where(is_copy, UNUSED, splits).astype(np.int8)
 
 
+# Finding the column that tells individuals apart
+
+
 def _group_column(columns: pl.DataFrame, label: Label, labels: np.ndarray | None) -> str | None:
     """Name the column that tells individuals apart, if there is one. `labels` has each file's label, if any."""
     texts = [_recurrence(cells, label, labels) for cells in columns if cells.dtype == pl.String and cells.count()]
@@ -206,18 +207,18 @@ def _can_be_split(column: Recurrence, labels: np.ndarray | None) -> bool:
     return bool(np.median(groups_by_class) >= _FEWEST_GROUPS_IN_A_CLASS)
 
 
-SHARD_BYTES = 64 << 20  # the most, of all three splits together
+# Writing the shards
 
 
 @dataclass(frozen=True)
 class _ShardBlock(Generic[Item]):
-    """All that the work on one shard is sent. An example that is in no split leaves only its marks in the shard."""
+    """All that the work on one shard is sent. An example that is in no split leaves only its fingerprints there."""
 
     number: int
     splits: Splits
     arrays: dict[str, np.ndarray]
     rows: pl.DataFrame
-    marks: np.ndarray
+    fingerprints: np.ndarray
     content: Item
 
 
@@ -240,16 +241,16 @@ def write_shards(
         add_content: Runs on the engine. It adds the features, and whatever else comes from the files themselves.
         text: What the progress bar says.
     """
-    marks = name_fingerprints(examples.names)
+    fingerprints = name_fingerprints(examples.names)
     is_used = splits != UNUSED
     slices = _shard_slices(np.where(is_used, sizes, 0))
-    place = writer.shards(len(slices), engine)
+    shards = writer.shards(len(slices), engine)
 
     def write(reader: FileReader, block: _ShardBlock[Item]) -> tuple[Written, Result]:
-        shard = place.new(block.number)
+        shard = shards.new(block.number)
         result = add_content(reader, shard, block.splits[block.splits != UNUSED], block.content)
         shard.add(block.splits, block.arrays, block.rows)
-        shard.append("train", "marks", with_splits(block.marks, block.splits))
+        shard.append("train", "marks", with_splits(block.fingerprints, block.splits))
         return shard.write(), result
 
     blocks = [
@@ -258,7 +259,7 @@ def write_shards(
             splits=splits[rows],
             arrays={name: values[rows] for name, values in examples.arrays.items()},
             rows=slice_rows(examples.rows, rows),
-            marks=marks[:, rows],
+            fingerprints=fingerprints[:, rows],
             content=locate_content(rows.start + np.flatnonzero(is_used[rows])),
         )
         for number, rows in enumerate(slices)

@@ -16,7 +16,7 @@ from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.output import PartFile, TableOutput
 from headrace.kinds.encoding import Info
-from headrace.kinds.files.blocks import FileReader, map_blocks, numbered
+from headrace.kinds.files.blocks import FileReader, map_blocks, numbered_blocks
 from headrace.kinds.files.listing import FileType, path_text
 from headrace.kinds.kind import Identity, Kind, Predictor, PredictRequest
 from headrace.kinds.symptoms import is_drift_allowed
@@ -136,7 +136,7 @@ class FileKind(Kind[Info]):
         log = self.new_input_log()
         blocks_before = 0
         for columns in listings:
-            blocks = numbered(self.most_in_a_batch, *columns, first=blocks_before)
+            blocks = numbered_blocks(self.most_in_a_batch, *columns, first=blocks_before)
             for part, block_log in map_blocks(output.engine, write_part, blocks, "predicting"):
                 output.add(part)
                 log.add(block_log)

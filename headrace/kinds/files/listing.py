@@ -17,68 +17,68 @@ from headrace.storage.files import files_in, is_hidden
 from headrace.storage.paths import AnyPath
 
 
-class Tree:
+class FileTree:
     """A folder on a disk, or a prefix in a bucket, which is listed only once.
 
     Its files are named as work on `engine` must name them.
     """
 
-    def __init__(self, place: AnyPath, name: str, engine: Engine, listed: dict[str, AnyPath] | None) -> None:
-        self.place = place
+    def __init__(self, path: AnyPath, name: str, engine: Engine, listed: dict[str, AnyPath] | None) -> None:
+        self.path = path
         self.name = name
         self.engine = engine
         self._listed = listed  # all that lies below a prefix, or None on a disk
 
     @classmethod
-    def at(cls, place: AnyPath, engine: Engine = LOCAL) -> "Tree":
-        """Open the folder at `place`."""
-        if not _is_folder(place):
-            raise HeadraceError(f"{place} is not a folder.")
-        if isinstance(place, Path):
-            return cls(engine.reachable(place), place.name, engine, None)
-        is_named = place.prefix and not glob.has_magic(place.name)
-        return cls(place, place.name if is_named else "data", engine, files_in(place))  # as its download is named
+    def at(cls, path: AnyPath, engine: Engine = LOCAL) -> "FileTree":
+        """Open the folder at `path`."""
+        if not _is_folder(path):
+            raise HeadraceError(f"{path} is not a folder.")
+        if isinstance(path, Path):
+            return cls(engine.reachable(path), path.name, engine, None)
+        is_named = path.prefix and not glob.has_magic(path.name)
+        return cls(path, path.name if is_named else "data", engine, files_in(path))  # as its download is named
 
     def __str__(self) -> str:
-        return str(self.place)
+        return str(self.path)
 
     def all_files(self) -> dict[Path, AnyPath]:
         """Return the files at any depth by their names below the folder, in natural order."""
-        listed = files_in(self.place) if self._listed is None else self._listed
+        listed = files_in(self.path) if self._listed is None else self._listed
         return {Path(name): file for name, file in listed.items()}
 
     def top_files(self) -> dict[str, AnyPath]:
         """Return the files that lie directly in the folder, by name."""
         if self._listed is not None:
             return {name: file for name, file in self._listed.items() if "/" not in name}
-        return {entry.name: self.place / entry.name for entry in self._entries() if entry.is_file()}
+        return {entry.name: self.path / entry.name for entry in self._entries() if entry.is_file()}
 
     @cached_property
-    def folders(self) -> dict[str, "Tree"]:
+    def folders(self) -> dict[str, "FileTree"]:
         """The folders that lie directly in this one, by name."""
         if self._listed is None:
             names = sorted(entry.name for entry in self._entries() if entry.is_dir())
-            return {name: Tree(self.place / name, name, self.engine, None) for name in names}
+            return {name: FileTree(self.path / name, name, self.engine, None) for name in names}
         below: dict[str, dict[str, AnyPath]] = defaultdict(dict)
         for name, file in self._listed.items():
             first, _, rest = name.partition("/")
             if rest:
                 below[first][rest] = file
-        return {name: Tree(self.place / name, name, self.engine, below[name]) for name in sorted(below)}
+        return {name: FileTree(self.path / name, name, self.engine, below[name]) for name in sorted(below)}
 
     def _entries(self) -> list[os.DirEntry[str]]:
-        with os.scandir(str(self.place)) as entries:
+        with os.scandir(str(self.path)) as entries:
             return list(entries)
 
 
-def trees_at(places: Mapping[str, AnyPath], engine: Engine) -> dict[str, Tree]:
+def trees_at(paths: Mapping[str, AnyPath], engine: Engine) -> dict[str, FileTree]:
     """Open the folders of several inputs, such as `val_data` and `test_data`."""
-    return {name: Tree.at(place, engine) for name, place in places.items()}
+    return {name: FileTree.at(path, engine) for name, path in paths.items()}
 
 
-def _is_folder(place: AnyPath) -> bool:
+def _is_folder(path: AnyPath) -> bool:
     """In a bucket, whatever is not one file counts as a folder, even a glob."""
-    return place.is_dir() or not (isinstance(place, Path) or place.is_file())
+    return path.is_dir() or not (isinstance(path, Path) or path.is_file())
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class FileType:
     suffixes: Collection[str]  # a file that is named so counts whatever it holds, so that a broken one gets reported
     starts_as_one: Callable[[IO[bytes]], bool]
 
-    def in_folder(self, folder: Tree) -> dict[Path, AnyPath]:
+    def in_folder(self, folder: FileTree) -> dict[Path, AnyPath]:
         """Return the files of this type by their names below `folder`, without hidden ones."""
         visible = _without_hidden(folder.all_files())
         files = self._only_this_type(visible, folder.engine)
@@ -104,7 +104,7 @@ class FileType:
     def at_path(self, path: Path) -> dict[Path, Path]:
         """Return the files of a folder on this machine by their names below it, or one file by its own path."""
         if path.is_dir():
-            return {name: path / name for name in self.in_folder(Tree.at(path))}
+            return {name: path / name for name in self.in_folder(FileTree.at(path))}
         if not path.is_file():
             raise HeadraceError(f"{path} does not exist.")
         return {path: path}
@@ -112,7 +112,7 @@ class FileType:
     def find(self, data: AnyPath, engine: Engine) -> dict[Path, AnyPath]:
         """Return the files of a folder, a file or a glob, by name."""
         if _is_folder(data):
-            return self.in_folder(Tree.at(data, engine))
+            return self.in_folder(FileTree.at(data, engine))
         files = _without_hidden({Path(name): file for name, file in files_in(engine.reachable(data)).items()})
         if not data.is_file():
             files = self._only_this_type(files, engine)
@@ -175,11 +175,14 @@ class FileIndex:
         return positions
 
     def _ignoring_case(self, folded: tuple[str, ...]) -> list[int]:
-        if positions := self._by_whole_path.get(folded) or self._by_end_of_path.get(folded):
-            return positions
+        """Look a name up as a whole path, then as the end of one, and then without its own first folders."""
+        if folded in self._by_whole_path:
+            return self._by_whole_path[folded]
+        if folded in self._by_end_of_path:
+            return self._by_end_of_path[folded]
         for first in range(1, len(folded)):
-            if positions := self._by_whole_path.get(folded[first:]):
-                return positions
+            if folded[first:] in self._by_whole_path:
+                return self._by_whole_path[folded[first:]]
         return []
 
 

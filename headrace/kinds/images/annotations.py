@@ -84,7 +84,7 @@ def splits_of_coco_files(files: dict[str, AnyPath]) -> dict[str, int]:
 
 @contextmanager
 def coco_as_table(source: LabelSource) -> Iterator[LabelSource]:
-    """If the labels are COCO files, put a table in their place, where each image has its objects' categories."""
+    """If the labels are COCO files, put a table in their path, where each image has its objects' categories."""
     files = coco_files(source.labels) if source.labels else {}
     if not files:
         yield source
@@ -113,18 +113,18 @@ def naming_the_format(data: AnyPath, labels: AnyPath | None) -> Iterator[None]:
     try:
         yield
     except HeadraceError as error:
-        place = labels or data
-        for name, known in _annotation_files(place):
+        searched = labels or data
+        for name, known in _annotation_files(searched):
             if not (labels and known is _COCO):
                 raise HeadraceError(
-                    f"{place} has {known.name} annotations ({name}), {known.advice}.\n{error}"
+                    f"{searched} has {known.name} annotations ({name}), {known.advice}.\n{error}"
                 ) from None
         raise
 
 
-def _annotation_files(place: AnyPath) -> Iterator[tuple[str, _Format]]:
-    """Yield the name and format of each recognised file, among a sample of the files at `place`."""
-    files = {name: file for name, file in files_in(place).items() if not is_hidden(Path(name))}
+def _annotation_files(path: AnyPath) -> Iterator[tuple[str, _Format]]:
+    """Yield the name and format of each recognised file, among a sample of the files at `path`."""
+    files = {name: file for name, file in files_in(path).items() if not is_hidden(Path(name))}
     for suffix in dict.fromkeys(known.suffix for known in _FORMATS):
         names = [name for name in files if name.lower().endswith(suffix)]
         for name in names[:: 1 + len(names) // _FILES_READ]:

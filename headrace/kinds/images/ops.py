@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from headrace.formats.pictures import ORIENTATION, Levels
 
-DRAWS = 8  # an example's random numbers: three for a crop's size, two for its place, one to mirror, two for light
+DRAWS = 8  # an example's random numbers: three for a crop's size, two for its position, one to mirror, two for light
 _EXIF_WITHIN = 1 << 16
 _MAX_EXIF_ENTRIES = 64
 
@@ -18,7 +18,7 @@ _MAX_EXIF_ENTRIES = 64
 def decode_images(files: Any, size: int, levels: Levels) -> tuple[Any, Any]:
     """Decode files to 8-bit RGB at `size` square. Also return each upright original's height and width."""
 
-    def one(content: Any) -> tuple[Any, Any]:
+    def decode_one(content: Any) -> tuple[Any, Any]:
         head = _bytes_from(content, 0)
         is_webp = tf.reduce_all(head[:4] == list(b"RIFF"))  # which keeps its EXIF at the end
         metadata_start = tf.where(is_webp, tf.maximum(tf.strings.length(content) - _EXIF_WITHIN, 0), 0)
@@ -40,13 +40,13 @@ def decode_images(files: Any, size: int, levels: Levels) -> tuple[Any, Any]:
         return tf.saturate_cast(tf.round(resized), tf.uint8), tf.shape(pixels)[:2]
 
     signature = (tf.TensorSpec((size, size, 3), tf.uint8), tf.TensorSpec((2,), tf.int32))
-    return tf.map_fn(one, files, fn_output_signature=signature)  # type: ignore[no-any-return]
+    return tf.map_fn(decode_one, files, fn_output_signature=signature)  # type: ignore[no-any-return]
 
 
 def _bytes_from(content: Any, start: Any) -> Any:
     """Return `_EXIF_WITHIN` bytes of a file as numbers, padded with zeros."""
-    piece = tf.strings.substr(content, start, _EXIF_WITHIN)
-    return tf.cast(tf.io.decode_raw(piece, tf.uint8, fixed_length=_EXIF_WITHIN), tf.int32)
+    part = tf.strings.substr(content, start, _EXIF_WITHIN)
+    return tf.cast(tf.io.decode_raw(part, tf.uint8, fixed_length=_EXIF_WITHIN), tf.int32)
 
 
 def _decode_png(content: Any, head: Any, levels: Levels) -> Any:
@@ -113,7 +113,9 @@ def _orientation(head: Any) -> Any:
     is_little_endian = head[start] == ord("I")
 
     def short(offset: Any) -> Any:
-        first, second = (tf.gather(head, (start + offset + byte) % _EXIF_WITHIN) for byte in (0, 1))
+        """Read the 16-bit number at an offset from the start of the EXIF data."""
+        first = tf.gather(head, (start + offset) % _EXIF_WITHIN)
+        second = tf.gather(head, (start + offset + 1) % _EXIF_WITHIN)
         return tf.where(is_little_endian, first + 256 * second, second + 256 * first)
 
     directory = short(tf.where(is_little_endian, 4, 6))
@@ -140,7 +142,7 @@ def crop_boxes(draws: Any, smallest: float, overhang: float, flip: bool) -> Any:
     bottom, right = tf.unstack(starts + sides, 2, axis=1)
     if flip:
         mirrored = draws[:, 5] < 0.5
-        left, right = tf.where(mirrored, right, left), tf.where(mirrored, left, right)
+        return tf.stack([top, tf.where(mirrored, right, left), bottom, tf.where(mirrored, left, right)], axis=1)
     return tf.stack([top, left, bottom, right], axis=1)
 
 
@@ -164,11 +166,11 @@ def crop(images: Any, boxes: Any, method: str, outside: float, on_gpu: bool) -> 
 def _sampling(start: Any, end: Any, size: int, method: str) -> Any:
     """Return, for each image, the weight of each old row in each new one. A new row outside the image has none."""
     pixels = np.arange(size, dtype=np.float32)
-    places = ((size - 1) * start[:, None] + (end - start)[:, None] * pixels)[..., None]
-    is_inside = tf.cast((places >= 0) & (places <= size - 1), tf.float32)
+    positions = ((size - 1) * start[:, None] + (end - start)[:, None] * pixels)[..., None]
+    is_inside = tf.cast((positions >= 0) & (positions <= size - 1), tf.float32)
     if method == "nearest":
-        places = tf.floor(places + 0.5)
-    return is_inside * tf.nn.relu(1 - tf.abs(places - pixels))
+        positions = tf.floor(positions + 0.5)
+    return is_inside * tf.nn.relu(1 - tf.abs(positions - pixels))
 
 
 def relight(images: Any, draws: Any, lift: float = 8) -> Any:

@@ -10,9 +10,8 @@ import tensorflow as tf
 
 from headrace.kinds.encoding import Augment, Defaults, EncodedKind, Encoding, NetworkConfig, epochs_for
 from headrace.kinds.images import ops as image_ops
-from headrace.kinds.images.encoding import ImagesEncoding
+from headrace.kinds.images.encoding import Backbone, ImagesEncoding, convolve
 from headrace.kinds.images.manifest import ImagesManifest
-from headrace.kinds.images.networks import Pretrained, convolve
 from headrace.tasks.segmentation.outcome import IGNORED
 
 _LARGEST_UNSTRIDED = 128
@@ -53,9 +52,9 @@ class MasksEncoding(ImagesEncoding):
 
     def _first_maps(self, encoded: Any) -> Any:
         """Apply the first layer. It also sees each image scaled to its own contrast, since exposures vary."""
-        own_contrast = keras.layers.LayerNormalization(axis=(1, 2, 3), center=False, scale=False, epsilon=0.01)
+        by_image = keras.layers.LayerNormalization(axis=(1, 2, 3), center=False, scale=False, epsilon=0.01)
         # Compressed, so that dim objects stand out beside bright ones.
-        return convolve(keras.layers.Concatenate()([encoded, keras.ops.tanh(own_contrast(encoded))]), 16, self._strides)
+        return convolve(keras.layers.Concatenate()([encoded, keras.ops.tanh(by_image(encoded))]), 16, self._strides)
 
     def _decoded(self, hidden: Any, skips: list[Any]) -> Any:
         """Apply the U-Net's rising half, which adds each of `skips` at its size, the smallest first."""
@@ -134,7 +133,7 @@ class PretrainedMasksEncoding(MasksEncoding):
         return replace(super().stock_config(), architecture="backbone_unet", widths=[])
 
     def encode(self, stored: Any) -> Any:
-        *coarse, hidden = Pretrained(self._preset, self._trainable).pyramid(stored)
+        *coarse, hidden = Backbone(self._preset, self._trainable).pyramid(stored)
         # The encoder's finest maps are a quarter of the image's size, so the edges come from layers of our own.
         skips = [convolve(self._first_maps(super().encode(stored)), 16)]
         if skips[0].shape[1] > 2 * coarse[0].shape[1]:

@@ -88,9 +88,10 @@ class MasksKind(ImagesKind):
     def _strip(self, model: Predictor, split: Split, position: int, background: int) -> Image.Image:
         content = split.blob("files", position)
         (outputs,) = model.predict_batches([{"image": [content]}])
-        masks = (decode_mask(split.blob("masks", position)), decode_mask(outputs["mask_png"][0]))
+        true_mask = decode_mask(split.blob("masks", position))
+        predicted_mask = decode_mask(outputs["mask_png"][0])
         image = Image.fromarray(decode(content, None, self.info.image.levels).pixels)
-        return _overlay(image, masks, background)
+        return _overlay(image, [true_mask, predicted_mask], background)
 
 
 def _mask_names(images: Iterable[Path]) -> list[Path]:

@@ -1,8 +1,7 @@
-"""Reading masks, and finding their classes.
+"""Reading masks, and finding which of their values are classes.
 
-Reading each mask beside its image, and surveying which values the masks hold and which masks cannot be used.
-
-Working out which of the masks' values are classes.
+`survey_masks` reads each mask beside its image, and counts the values. From those counts `find_legend` tells classes
+from soft edges and from unlabelled pixels, and the `Legend` then turns any mask into class positions.
 """
 
 import re
@@ -19,12 +18,19 @@ from headrace import events
 from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError, listing
 from headrace.formats.pictures import ORIENTATION, Unreadable, load_upright, open_image
-from headrace.kinds.files.blocks import ByteRange, FileReader, block_slices, map_blocks
+from headrace.kinds.files.blocks import FileReader, ScratchRange, block_slices, map_blocks
 from headrace.storage.paths import AnyPath
 from headrace.tasks.segmentation.outcome import IGNORED
 
+MaskValues = Literal["auto", "classes", "binary"]
+
 COLOUR = 1 << 24  # marks a value as 0xRRGGBB; a grey colour is held as its level
 _FIRST_SIDEWAYS = 5  # the EXIF orientations from this one on swap width and height
+_PLAUSIBLE_CLASSES = 32
+_SHADE_DISTANCE = 48  # values of 8 bits that are nearer than this may be shades of one class
+
+
+# Reading one mask
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,40 @@ class Mask:
     orientation: int = 1
 
 
-def read_mask(source: Path | bytes, by_colour: bool) -> Mask:
+class MaskFile(NamedTuple):
+    """A mask's file, with the size and the EXIF orientation of its image."""
+
+    file: AnyPath | ScratchRange
+    name: Path
+    image_size: tuple[int, int]  # width and height
+    image_orientation: int
+
+    def read_aligned(self, source: Path | bytes, by_colour: bool) -> Mask:
+        """Decode the mask, and turn it like its image if it was drawn on the image as stored and not as shown."""
+        width, height = self.image_size
+
+        def has_images_proportions(shape: tuple[int, ...]) -> bool:
+            return abs(shape[1] * height - shape[0] * width) <= max(width, height, *shape)  # to a pixel
+
+        mask = _read_mask(source, by_colour)
+        values = mask.values
+        is_sideways = not has_images_proportions(values.shape) and has_images_proportions(values.shape[::-1])
+        if is_sideways and self.image_orientation >= _FIRST_SIDEWAYS:
+            stored = Image.fromarray(values)
+            stored.getexif()[ORIENTATION] = self.image_orientation
+            values = np.asarray(ImageOps.exif_transpose(stored))
+        if not has_images_proportions(values.shape):
+            raise Unreadable(f"it is {values.shape[1]}×{values.shape[0]}, but its image is {width}×{height}")
+        return replace(mask, values=values)
+
+    def fits_either_way(self, mask: Mask) -> bool:
+        """Tell whether only the image was turned, in a way that the mask's proportions do not show."""
+        width, height = self.image_size
+        keeps_proportions = self.image_orientation < _FIRST_SIDEWAYS or width == height
+        return self.image_orientation > 1 and mask.orientation == 1 and keeps_proportions
+
+
+def _read_mask(source: Path | bytes, by_colour: bool) -> Mask:
     """Decode a mask. One with a palette gives its indices, or with `by_colour` its colours."""
     with open_image(source) as image:
         orientation = load_upright(image)
@@ -66,37 +105,7 @@ def _has_grey_palette(image: Any) -> bool:
     return bool((palette == palette[:, :1]).all())
 
 
-class MaskFile(NamedTuple):
-    """A mask's file, with the size and the EXIF orientation of its image."""
-
-    file: AnyPath | ByteRange
-    name: Path
-    image_size: tuple[int, int]  # width and height
-    image_orientation: int
-
-    def read_aligned(self, source: Path | bytes, by_colour: bool) -> Mask:
-        """Decode the mask, and turn it like its image if it was drawn on the image as stored and not as shown."""
-        width, height = self.image_size
-
-        def has_images_proportions(shape: tuple[int, ...]) -> bool:
-            return abs(shape[1] * height - shape[0] * width) <= max(width, height, *shape)  # to a pixel
-
-        mask = read_mask(source, by_colour)
-        values = mask.values
-        is_sideways = not has_images_proportions(values.shape) and has_images_proportions(values.shape[::-1])
-        if is_sideways and self.image_orientation >= _FIRST_SIDEWAYS:
-            stored = Image.fromarray(values)
-            stored.getexif()[ORIENTATION] = self.image_orientation
-            values = np.asarray(ImageOps.exif_transpose(stored))
-        if not has_images_proportions(values.shape):
-            raise Unreadable(f"it is {values.shape[1]}×{values.shape[0]}, but its image is {width}×{height}")
-        return replace(mask, values=values)
-
-    def fits_either_way(self, mask: Mask) -> bool:
-        """Tell whether only the image was turned, in a way that the mask's proportions do not show."""
-        width, height = self.image_size
-        keeps_proportions = self.image_orientation < _FIRST_SIDEWAYS or width == height
-        return self.image_orientation > 1 and mask.orientation == 1 and keeps_proportions
+# Counting the values of all masks
 
 
 @dataclass
@@ -191,10 +200,7 @@ def _merged(surveys: Iterable[Survey]) -> Survey:
     return total
 
 
-MaskValues = Literal["auto", "classes", "binary"]
-
-_PLAUSIBLE_CLASSES = 32
-_SHADE_DISTANCE = 48  # values of 8 bits that are nearer than this may be shades of one class
+# From values to classes
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,7 @@
-"""Pairing images with their masks.
+"""Pairing images with their masks, in any of three layouts.
 
-Pairing the files of an images/ folder with those of a masks/ folder, by name.
-
-Pairing images with masks that are drawn from COCO files.
-
-Pairing images with masks in Pascal VOC's folders, as the challenge, CVAT and labelme write them.
+An images/ folder may lie beside a masks/ folder, whose files are paired by name. COCO files may outline the objects,
+and the masks are then drawn. Or the folders are Pascal VOC's, as the challenge, CVAT and labelme write them.
 """
 
 import re
@@ -25,20 +22,14 @@ from headrace.engines.engine import in_threads
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.coco import CocoImage, coco_files, object_mask
 from headrace.formats.pictures import MAX_PIXELS, SUFFIXES, Unreadable, open_image, png_bytes
-from headrace.kinds.files.blocks import ByteRange, FileReader, block_slices, map_blocks
+from headrace.kinds.files.blocks import FileReader, ScratchRange, block_slices, map_blocks
 from headrace.kinds.files.labels import FoundFile, find_files
-from headrace.kinds.files.listing import FileIndex, Tree
+from headrace.kinds.files.listing import FileIndex, FileTree
 from headrace.kinds.images.annotations import read_coco_images, splits_of_coco_files
-from headrace.kinds.images.raw_input import IMAGES
+from headrace.kinds.images.manifest import IMAGES
 from headrace.kinds.masks.legend import COLOUR
 from headrace.storage.paths import AnyPath, writing
 from headrace.tasks.segmentation.outcome import BACKGROUND, IGNORED
-
-_IMAGE_FOLDERS = ("images", "image", "imgs", "img")
-_MASK_FOLDERS = ("masks", "mask", "labels", "annotations")
-_MASK_WORDS = "masks?|seg|segmentation|labels?|labelids|gt|gtfine|groundtruth|ann|anno|annotations?|trimap"
-_WORDS = f"{_MASK_WORDS}|images?|img|rgb|raw|orig|original|input|sat|photo|leftimg8bit"
-_AFFIXES = re.compile(rf"^(?:{_WORDS})(?:[-_. ]+|(?=\d))|(?:(?:[-_. ]+|(?<=\d))(?:{_WORDS})|[-_][lm])+$")
 
 
 @dataclass(frozen=True)
@@ -46,7 +37,7 @@ class Pair:
     """An image and its mask. Their names are relative to the data folder."""
 
     image: AnyPath
-    mask: AnyPath | ByteRange
+    mask: AnyPath | ScratchRange
     image_name: Path
     mask_name: Path
     split: int | None
@@ -63,15 +54,37 @@ class Pairing:
     all_values_are_classes: bool = False
 
 
-def pair_folders(data: Tree, held_out: Mapping[str, Tree]) -> Pairing:
-    """Pair the files of `data`, and of `held_out`, which has the folders of `val_data` and `test_data`."""
+def find_pairs(data: FileTree, held_out: Mapping[str, FileTree], labels: AnyPath | None, scratch: AnyPath) -> Pairing:
+    """Pair the images of `data`, and of `held_out`, which has the folders of `val_data` and `test_data`.
+
+    `labels` are COCO files, if any. The masks that they describe are drawn into the folder `scratch`.
+    """
+    if labels:
+        return _pair_coco(data, held_out, labels, scratch / "drawn")
+    if _voc_root(data):
+        return _pair_voc(data, held_out)
+    return _pair_folders(data, held_out)
+
+
+# Folders of images and of masks
+
+_IMAGE_FOLDERS = ("images", "image", "imgs", "img")
+_MASK_FOLDERS = ("masks", "mask", "labels", "annotations")
+_MASK_WORDS = "masks?|seg|segmentation|labels?|labelids|gt|gtfine|groundtruth|ann|anno|annotations?|trimap"
+_WORDS = f"{_MASK_WORDS}|images?|img|rgb|raw|orig|original|input|sat|photo|leftimg8bit"
+_AFFIXES = re.compile(rf"^(?:{_WORDS})(?:[-_. ]+|(?=\d))|(?:(?:[-_. ]+|(?<=\d))(?:{_WORDS})|[-_][lm])+$")
+
+
+def _pair_folders(data: FileTree, held_out: Mapping[str, FileTree]) -> Pairing:
     split_folders = {name: folder for name, folder in data.folders.items() if name.lower() in SPLIT_NAMES}
     has_images = any(name.lower() in _IMAGE_FOLDERS for name in data.folders)
     folders = {"": data} if has_images or not split_folders else split_folders
     pairs: list[Pair] = []
     problems: dict[str, str] = {}
     for prefix, folder in [*folders.items(), *held_out.items()]:
-        images, masks = map(_files_from_parent, _image_and_mask_folders(folder))
+        image_folder, mask_folder = _image_and_mask_folders(folder)
+        images = _files_from_parent(image_folder)
+        masks = _files_from_parent(mask_folder)
         mask_of, unpaired = _pair_names(list(images), list(masks))
         problems |= {str(Path(prefix, name)): problem for name, problem in unpaired.items()}
         splits = _splits_of(list(mask_of), prefix, bool(held_out))
@@ -82,7 +95,7 @@ def pair_folders(data: Tree, held_out: Mapping[str, Tree]) -> Pairing:
     return Pairing(pairs, problems)
 
 
-def _image_and_mask_folders(folder: Tree) -> tuple[Tree, Tree]:
+def _image_and_mask_folders(folder: FileTree) -> tuple[FileTree, FileTree]:
     present = {name.lower(): inner for name, inner in folder.folders.items()}
     images = [present[name] for name in _IMAGE_FOLDERS if name in present]
     masks = [present[name] for name in _MASK_FOLDERS if name in present]
@@ -95,7 +108,7 @@ def _image_and_mask_folders(folder: Tree) -> tuple[Tree, Tree]:
     return images[0], masks[0]
 
 
-def _files_from_parent(folder: Tree) -> dict[Path, AnyPath]:
+def _files_from_parent(folder: FileTree) -> dict[Path, AnyPath]:
     """Return a folder's image files, by names that start with the folder's own."""
     return {folder.name / name: file for name, file in IMAGES.in_folder(folder).items()}
 
@@ -155,7 +168,10 @@ def _without_affixes(file: Path) -> str:
     return _AFFIXES.sub("", _stem(file))
 
 
-def pair_coco(data: Tree, held_out: Mapping[str, Tree], labels: AnyPath, scratch: AnyPath) -> Pairing:
+# COCO
+
+
+def _pair_coco(data: FileTree, held_out: Mapping[str, FileTree], labels: AnyPath, scratch: AnyPath) -> Pairing:
     """Draw a mask, into the folder `scratch`, for each image that the COCO files at `labels` list."""
     sources = coco_files(labels)
     if not sources:
@@ -163,8 +179,8 @@ def pair_coco(data: Tree, held_out: Mapping[str, Tree], labels: AnyPath, scratch
     source_names = listing(sources)
     files = find_files(data, held_out, IMAGES, in_classes=False)
     images = read_coco_images(sources)
-    classes = _classes(images, source_names)
-    image_of_file, problems = _match(images, files)
+    classes = _number_categories(images, source_names)
+    image_of_file, problems = _match_coco_images(images, files)
     if not image_of_file:
         raise HeadraceError(f"{data} holds no image that {source_names} names, such as {images[0].name}.")
     unlisted = [file.name for position, file in enumerate(files) if position not in image_of_file]
@@ -190,7 +206,7 @@ def pair_coco(data: Tree, held_out: Mapping[str, Tree], labels: AnyPath, scratch
     return Pairing(pairs, problems, (IGNORED,), class_names, all_values_are_classes=True)
 
 
-def _classes(images: list[CocoImage], source: str) -> dict[str, int]:
+def _number_categories(images: list[CocoImage], source: str) -> dict[str, int]:
     """Number the categories that some outline has. They go by name, so that files with other ids agree."""
     objects = [named_object for image in images for named_object in image.objects]
     names = {name for name, annotation in objects if annotation.segmentation}
@@ -205,7 +221,7 @@ def _classes(images: list[CocoImage], source: str) -> dict[str, int]:
     return {name: number for number, name in enumerate(ordered)}
 
 
-def _match(images: list[CocoImage], files: list[FoundFile]) -> tuple[dict[int, CocoImage], dict[str, str]]:
+def _match_coco_images(images: list[CocoImage], files: list[FoundFile]) -> tuple[dict[int, CocoImage], dict[str, str]]:
     """Return the COCO image of each file that has one, by the file's position, and the names that no file has."""
     index = FileIndex([file.name for file in files])
     image_of_file: dict[int, CocoImage] = {}
@@ -226,7 +242,7 @@ def _match(images: list[CocoImage], files: list[FoundFile]) -> tuple[dict[int, C
 
 def _draw_block(
     classes: dict[str, int], reader: FileReader, block: tuple[list[tuple[CocoImage, AnyPath]], AnyPath]
-) -> list[ByteRange | str]:
+) -> list[ScratchRange | str]:
     """Draw a block's masks into its scratch file. Return where each lies there, or why there is none."""
 
     def png_or_problem(image_and_file: tuple[CocoImage, AnyPath]) -> bytes | str:
@@ -236,14 +252,14 @@ def _draw_block(
             return str(error)
 
     images, scratch = block
-    masks: list[ByteRange | str] = []
+    masks: list[ScratchRange | str] = []
     with writing(scratch) as scratch_file:
         for png in in_threads(png_or_problem, images, reader.threads):
             if isinstance(png, str):
                 masks.append(png)
             else:
                 start = scratch_file.tell()
-                masks.append(ByteRange(scratch, start, scratch_file.write(png)))
+                masks.append(ScratchRange(scratch, start, scratch_file.write(png)))
     return masks
 
 
@@ -266,16 +282,37 @@ def _draw(image: CocoImage, file: AnyPath, classes: dict[str, int], reader: File
     return mask.reshape(height, width)
 
 
-_IMAGE_FOLDER = "JPEGImages"
+# Pascal VOC
+
+_VOC_IMAGE_FOLDER = "JPEGImages"
 _VOC_MASK_FOLDERS = ("SegmentationClassPNG", "SegmentationClass")
-_UNLABELLED = (255, COLOUR | 0xE0E0C0)
+_VOC_UNLABELLED = (255, COLOUR | 0xE0E0C0)
 
 
-def voc_root(data: Tree) -> Tree | None:
+def _pair_voc(data: FileTree, held_out: Mapping[str, FileTree]) -> Pairing:
+    pairs = []
+    problems: dict[str, str] = {}
+    class_names = []
+    for prefix, folder in {"": data, **held_out}.items():
+        root = _voc_root(folder)
+        if not root:
+            raise HeadraceError(f"`data` has Pascal VOC's folders, so `{prefix}` must have them too.")
+        pairing = _pair_voc_root(root, prefix, {SPLIT_OF_INPUT[name] for name in held_out})
+        pairs += pairing.pairs
+        problems |= pairing.problems
+        class_names.append(pairing.class_names)
+    if not pairs:
+        raise HeadraceError(f"no mask in {data} has an image of its name in {_VOC_IMAGE_FOLDER}.")
+    if any(names and names != class_names[0] for names in class_names):
+        raise HeadraceError("the folders name their classes differently, so their masks do not mean the same.")
+    return Pairing(pairs, problems, _VOC_UNLABELLED, class_names[0])
+
+
+def _voc_root(data: FileTree) -> FileTree | None:
     """Find the folder that holds VOC's own, if any. It may lie two levels down, as VOCdevkit/VOC2012 does."""
     level = [data]
     for _ in range(3):
-        roots = [folder for folder in level if _is_root(folder)]
+        roots = [folder for folder in level if _is_voc_root(folder)]
         if len(roots) > 1:
             raise HeadraceError(
                 f"{data} holds several sets: {listing(root.name for root in roots)}. Give one as `data`."
@@ -286,42 +323,22 @@ def voc_root(data: Tree) -> Tree | None:
     return None
 
 
-def _is_root(folder: Tree) -> bool:
+def _is_voc_root(folder: FileTree) -> bool:
     names = _readable_folders(folder).keys()
-    return _IMAGE_FOLDER in names and not names.isdisjoint(_VOC_MASK_FOLDERS)
+    return _VOC_IMAGE_FOLDER in names and not names.isdisjoint(_VOC_MASK_FOLDERS)
 
 
-def _readable_folders(folder: Tree) -> dict[str, Tree]:
+def _readable_folders(folder: FileTree) -> dict[str, FileTree]:
     try:
         return folder.folders
     except PermissionError:  # such as a volume's lost+found
         return {}
 
 
-def pair_voc(data: Tree, held_out: Mapping[str, Tree]) -> Pairing:
-    """Pair the files of `data`, and of `held_out`, which has the folders of `val_data` and `test_data`."""
-    pairs = []
-    problems: dict[str, str] = {}
-    class_names = []
-    for prefix, folder in {"": data, **held_out}.items():
-        root = voc_root(folder)
-        if not root:
-            raise HeadraceError(f"`data` has Pascal VOC's folders, so `{prefix}` must have them too.")
-        pairing = _pair_root(root, prefix, {SPLIT_OF_INPUT[name] for name in held_out})
-        pairs += pairing.pairs
-        problems |= pairing.problems
-        class_names.append(pairing.class_names)
-    if not pairs:
-        raise HeadraceError(f"no mask in {data} has an image of its name in {_IMAGE_FOLDER}.")
-    if any(names and names != class_names[0] for names in class_names):
-        raise HeadraceError("the folders name their classes differently, so their masks do not mean the same.")
-    return Pairing(pairs, problems, _UNLABELLED, class_names[0])
-
-
-def _pair_root(root: Tree, prefix: str, held_out_splits: set[int]) -> Pairing:
+def _pair_voc_root(root: FileTree, prefix: str, held_out_splits: set[int]) -> Pairing:
     """Pair the files of one input. `prefix` is its name, or empty for `data`."""
     mask_folder = next(root.folders[name] for name in _VOC_MASK_FOLDERS if name in root.folders)
-    images = IMAGES.in_folder(root.folders[_IMAGE_FOLDER])
+    images = IMAGES.in_folder(root.folders[_VOC_IMAGE_FOLDER])
     unpaired_images = {name.with_suffix("").as_posix(): name for name in images}
     listed_splits = {} if prefix else _listed_splits(root)
     if held_out_splits & set(listed_splits.values()):
@@ -341,15 +358,15 @@ def _pair_root(root: Tree, prefix: str, held_out_splits: set[int]) -> Pairing:
             unlisted.append(stem)
         else:
             split = listed_splits.get(stem, split_of_input)
-            pairs.append(Pair(images[image], mask_file, Path(prefix, _IMAGE_FOLDER, image), mask_name, split))
+            pairs.append(Pair(images[image], mask_file, Path(prefix, _VOC_IMAGE_FOLDER, image), mask_name, split))
     if unpaired_images:  # as most are, in the challenge's own folders
         events.note(f"left out {count(len(unpaired_images), 'image')} without a mask: {listing(unpaired_images, 3)}")
     if unlisted:
         events.warn(f"left out {count(len(unlisted), 'mask')} that no list in ImageSets names: {listing(unlisted, 3)}.")
-    return Pairing(pairs, problems, class_names=_class_names(root))
+    return Pairing(pairs, problems, class_names=_voc_class_names(root))
 
 
-def _listed_splits(root: Tree) -> dict[str, int]:
+def _listed_splits(root: FileTree) -> dict[str, int]:
     """Return the split of each name in ImageSets, or nothing unless the lists hold some out."""
     image_sets = root.folders.get("ImageSets")
     folder = image_sets.folders.get("Segmentation") if image_sets else None
@@ -362,7 +379,7 @@ def _listed_splits(root: Tree) -> dict[str, int]:
     return splits if set(splits.values()) - {TRAIN} else {}
 
 
-def _class_names(root: Tree) -> dict[int | str, str]:
+def _voc_class_names(root: FileTree) -> dict[int | str, str]:
     """Name the classes by number and colour. labelme lists them in order, and CVAT as NAME:R,G,B:PARTS:ACTIONS."""
     names: dict[int | str, str] = {}
     files = root.top_files()
@@ -370,7 +387,8 @@ def _class_names(root: Tree) -> dict[int | str, str]:
         lines = [line for line in _lines(file) if not line.startswith("#")]
         for number, line in enumerate(lines):
             names[number] = line
-            if match := re.match(r"([^:]*):(\d+),(\d+),(\d+)", line):
+            match = re.match(r"([^:]*):(\d+),(\d+),(\d+)", line)
+            if match:
                 name, *colour = match.groups()
                 names[number] = name
                 names["#{:02x}{:02x}{:02x}".format(*map(int, colour))] = name

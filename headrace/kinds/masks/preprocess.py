@@ -28,10 +28,10 @@ from headrace.kinds.files.examples import (
     write_shards,
 )
 from headrace.kinds.files.labels import split_by_folders
-from headrace.kinds.files.listing import Tree, trees_at
+from headrace.kinds.files.listing import FileTree, trees_at
 from headrace.kinds.images.annotations import naming_the_format
-from headrace.kinds.images.decoded import DecodedImages, ShardImages, add_images, usual_side
 from headrace.kinds.images.manifest import ImagesManifest
+from headrace.kinds.images.preprocess import DecodedImages, ShardImages, add_images, usual_side
 from headrace.kinds.masks.legend import (
     Legend,
     MaskFile,
@@ -42,7 +42,7 @@ from headrace.kinds.masks.legend import (
     parse_ignore,
     survey_masks,
 )
-from headrace.kinds.masks.pairing import Pair, Pairing, pair_coco, pair_folders, pair_voc, voc_root
+from headrace.kinds.masks.pairing import Pair, Pairing, find_pairs
 from headrace.storage.paths import AnyPath
 from headrace.tasks.segmentation.outcome import BACKGROUND, IGNORED
 
@@ -67,10 +67,10 @@ def preprocess(
     """Do the work of `preprocess_masks`. `held_out` has the folders of `val_data` and `test_data`."""
     ignored_value = parse_ignore(ignore)
     with events.collecting_warnings() as warnings, engine.scratch() as scratch, DatasetWriter(destination) as writer:
-        folder = Tree.at(data, engine)
+        folder = FileTree.at(data, engine)
         held_out_folders = trees_at(held_out, engine)
         with naming_the_format(data, labels):
-            pairing = _find_pairs(folder, held_out_folders, labels, scratch)
+            pairing = find_pairs(folder, held_out_folders, labels, scratch)
 
         paths = [pair.image for pair in pairing.pairs]
         # A multiple of 16 halves evenly in any usual U-Net.
@@ -115,14 +115,6 @@ def preprocess(
             warnings=warnings,
         )
         return writer.finish(manifest)
-
-
-def _find_pairs(data: Tree, held_out: Mapping[str, Tree], labels: AnyPath | None, scratch: AnyPath) -> Pairing:
-    if labels:
-        return pair_coco(data, held_out, labels, scratch / "drawn")
-    if voc_root(data):
-        return pair_voc(data, held_out)
-    return pair_folders(data, held_out)
 
 
 def _mask_files(pairs: list[Pair], images: DecodedImages) -> list[MaskFile]:

@@ -1,19 +1,27 @@
-"""Log-mel spectrograms.
+"""How a dataset stores sounds: as log-mel spectrograms, which are computed here in NumPy.
 
-Computing a waveform's log-mel spectrogram. `encoding` does the same in a SavedModel.
-
-The manifest of a dataset of sounds.
+`kinds.audio.encoding` computes the same inside a SavedModel.
 """
 
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from headrace.datasets.manifest import Record
+from headrace.formats.sounds import (
+    SUFFIXES,
+    level_of_file,
+    read_sound,
+    starts_as_sound,
+)
 from headrace.kinds.arrays.manifest import ArraysManifest
+from headrace.kinds.files.listing import FileType
 
-QUIET = 1e-9  # added to each band's power, so that rounding to 16 bits is not heard_frames
+SOUNDS = FileType("sound", "WAV, FLAC or OGG", SUFFIXES, starts_as_sound)
+
+QUIET = 1e-9  # added to each band's power, so that rounding to 16 bits is not heard
 _HOP_SECONDS = 0.016
 _LOWEST = 20  # hertz
 
@@ -29,6 +37,7 @@ class Mel(Record):
 
     @property
     def seconds(self) -> float:
+        """The length of the part of a sound that the model hears."""
         return self.samples / self.sample_rate
 
     @property
@@ -38,10 +47,12 @@ class Mel(Record):
 
     @property
     def frames(self) -> int:
+        """The number of frames in a stored spectrogram."""
         return -(-self.samples // self.hop)
 
     @property
     def fft_length(self) -> int:
+        """The smallest power of two that holds a frame."""
         return 1 << (2 * self.hop - 1).bit_length()
 
     @cached_property
@@ -78,3 +89,11 @@ class AudioManifest(ArraysManifest):
     """Sounds are stored as arrays, which `mel` makes from their waveforms."""
 
     mel: Mel
+
+
+def samples_in(source: Path | bytes, mel: Mel) -> tuple[np.ndarray, bool]:
+    """Return the samples of a file that the model hears, and whether there are more."""
+    samples, is_cut = read_sound(source, mel.sample_rate, mel.samples)
+    if mel.rescales:
+        samples = samples / np.float32(level_of_file(source).full_scale())
+    return samples, is_cut
