@@ -87,9 +87,9 @@ def snapshots(months, people, seed=0):
 
 def likeliest_terms(labels, chances):
     """Classification's terms for a model that says the likeliest class. Of two, the second is positive."""
-    from headrace.tasks.classification.outcome import Predictions, classification_terms
+    from headrace.tasks.classification.outcome import ClassPredictions, classification_terms
 
-    found = Predictions(labels, chances.argmax(axis=1), chances[np.arange(len(labels)), labels], chances)
+    found = ClassPredictions(labels, chances.argmax(axis=1), chances[np.arange(len(labels)), labels], chances)
     return classification_terms(found, 1 if chances.shape[1] == 2 else None)
 
 

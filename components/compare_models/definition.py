@@ -63,8 +63,8 @@ def compare_models(
 
     limits = {str(name): value for name, value in floors.items()}
     rules = Rules(metric, margin, risk, limits, slices, slice_floor, slice_drop, check_live)
-    found = compare(dataset, model, registry, rules, verdict, report)
-    return Compared(found.promote, found.reasons, found.live_version)
+    decided = compare(dataset, model, registry, rules, verdict, report)
+    return Compared(decided.promote, decided.reasons, decided.live_version)
 
 
 compare_models.precheck = slices_exist

@@ -37,7 +37,7 @@ def evaluate(
             mase, coverage, quantile_loss, mean_iou and foreground_iou.
         beats_baseline: Whether the model's lead over the baseline is beyond noise.
     """
-    from .work import evaluate_and_report
+    from headrace.evaluation.assessment import evaluate_and_report
 
     result = evaluate_and_report(dataset, model, evaluation, report, slices, split, importance)
     return Evaluated(result.metrics, result.beats_baseline)

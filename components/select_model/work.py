@@ -25,9 +25,11 @@ def select(
         )
     if not (dataset.has("validation") and len(dataset["validation"])):
         raise HeadraceError("models are chosen on the validation split, and the dataset has none. Raise `val_size`.")
+    first = load_model(models[0])  # whose positive class and costs all are judged by, so that their scores compare
     scores = []
     for index, folder in enumerate(models):
-        outcome = score(dataset, dataset["validation"], load_model(folder), load_model(models[0]))
+        model = load_model(folder) if index else first
+        outcome = score(dataset, dataset["validation"], model, first)
         metric = choose_metric(outcome, metric_name)
         scores.append(outcome.terms().metrics()[metric.name])
         candidate = as_text(settings[index]) if settings else index

@@ -9,7 +9,7 @@ from headrace.graph.values import Location
 from ..common import given_data
 
 Rule = Literal["absent", "retyped", "new", "missing", "unseen", "drift", "fewer_rows", "more_rows"]
-Limits = dict[Rule, Annotated[float, Field(ge=0)] | None]
+LimitByRule = dict[Rule, Annotated[float, Field(ge=0)] | None]
 
 
 class Validated(NamedTuple):
@@ -25,8 +25,8 @@ def validate_data(
     profile: Output[File],
     report: Output[Report],
     registry: Location | None = None,
-    warn: Limits = {},
-    stop: Limits = {},
+    warn: LimitByRule = {},
+    stop: LimitByRule = {},
     ignore: list[str] = [],
     fail: bool = True,
     types: dict[str, Literal["number", "category", "boolean", "date", "text"]] = {},
@@ -74,19 +74,16 @@ def validate_data(
     from headrace.datasets.splits import NO_COLUMN
     from headrace.errors import HeadraceError
     from headrace.evaluation.drift import STOP, WARN
-    from headrace.evaluation.verdict import live_settings
     from headrace.formats.tables.inference import ReadOptions
     from headrace.formats.tables.source import TableSource
 
-    from .work import validate
+    from .work import Limits, live_settings, validate
 
-    source, options = (
-        TableSource(data, encoding, skip_rows, given_data(val_data, test_data)),
-        ReadOptions(types, missing, decimal, date_order, not_missing),
-    )
-    limits = (
-        {**WARN, **{str(rule): size for rule, size in warn.items()}},
-        {**STOP, **{str(rule): size for rule, size in stop.items()}},
+    source = TableSource(data, encoding, skip_rows, given_data(val_data, test_data))
+    options = ReadOptions(types, missing, decimal, date_order, not_missing)
+    limits = Limits(
+        warn=WARN | {str(rule): size for rule, size in warn.items()},
+        stop=STOP | {str(rule): size for rule, size in stop.items()},
     )
     group = None if group == NO_COLUMN else group  # a pipeline gives preprocessing the same value
     problems, warnings = validate(source, options, registry, limits, ignore, group, profile, report)

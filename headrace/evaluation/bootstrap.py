@@ -90,7 +90,7 @@ class Lead:
     high: float | None
 
     def is_above(self, limit: float) -> bool:
-        """Whether even the lower bound is above the limit."""
+        """Tell whether even the lower bound is above the limit."""
         return self.low is not None and self.low > limit
 
 

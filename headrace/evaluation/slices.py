@@ -13,7 +13,7 @@ from headrace.datasets.privacy import MIN_ROWS, blurred, commonest_first, held_n
 from headrace.errors import count
 from headrace.formats.tables.columns import as_text
 
-MAX_SLICES = 30
+_MAX_SLICES = 30
 _MAX_EXACT_NUMBERS = 12
 _RANGES = 5
 _CUT_AT_MIDNIGHT_FROM = timedelta(days=10)
@@ -29,7 +29,7 @@ def slices_of(values: pl.Series, keys: Keys | None = None) -> Slices:
     """
     if keys is None:
         keys = np.arange(len(values), dtype=np.uint64)
-    if values.dtype == pl.String and values.n_unique() > MAX_SLICES:
+    if values.dtype == pl.String and values.n_unique() > _MAX_SLICES:
         values = _as_numbers_if_they_are(values)  # a column that was not learnt from is kept as text
     is_ordered = values.dtype.is_numeric() or values.dtype.is_temporal()
     has_many = values.drop_nulls().n_unique() > _MAX_EXACT_NUMBERS
@@ -54,7 +54,7 @@ def _as_numbers_if_they_are(texts: pl.Series) -> pl.Series:
 
 
 def _common_values(values: pl.Series, is_ordered: bool) -> Slices:
-    common = commonest_first(values.drop_nulls().alias("value").value_counts())["value"].head(MAX_SLICES)
+    common = commonest_first(values.drop_nulls().alias("value").value_counts())["value"].head(_MAX_SLICES)
     shown = common.sort() if is_ordered else common
     for name, value in zip(_names(shown), shown, strict=True):
         yield name, (values == value).arg_true().to_numpy()

@@ -1,4 +1,4 @@
-"""The Encoding protocol, a kind's TensorFlow half.
+"""The `Encoding` protocol, a kind's TensorFlow half.
 
 The path of an example: raw input → `prepare` → stored form → `encode` → network → the task's outputs.
 This module imports no TensorFlow; only the subclasses do.
@@ -151,7 +151,7 @@ class Encoding(ABC, Generic[Info]):
 
     @abstractmethod
     def defaults(self) -> Defaults:
-        """The training settings that suit the stock network on this dataset."""
+        """Choose the training settings that suit the stock network on this dataset."""
 
     def stock_config(self) -> NetworkConfig:
         """Choose the configuration of the stock network for this dataset."""
@@ -173,15 +173,15 @@ class Encoding(ABC, Generic[Info]):
 
     @abstractmethod
     def prepare(self, module: Any, raw: dict[str, Any]) -> Any:
-        """Raw tensors to the stored form, in TensorFlow ops. Lookup tables are kept on `module`."""
+        """Turn raw tensors into the stored form, in TensorFlow ops. Lookup tables are kept on `module`."""
 
     @abstractmethod
     def stored_input(self) -> Any:
-        """A Keras Input for examples as the dataset stores them."""
+        """Return a Keras Input for examples as the dataset stores them."""
 
     @abstractmethod
     def encode(self, stored: Any) -> Any:
-        """One float tensor for a network to learn from. Only Keras' own layers may be used."""
+        """Turn the stored form into one float tensor for a network to learn from. Use only Keras' own layers."""
 
     def stock_input(self, stored: Any) -> Any:
         """Return what `stock_network` is given. A user's own network is always given what `encode` returns."""

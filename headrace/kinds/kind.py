@@ -1,10 +1,6 @@
-"""Kinds of data.
+"""The `Kind` protocol, which holds all that differs between kinds of data, apart from what needs TensorFlow.
 
-Which stored rows hold a run of examples, for training that fetches a chunk at a time.
-
-The Kind protocol: all that differs between kinds of data, apart from what needs TensorFlow.
-
-Opening a stored dataset, and finding the kind that its manifest names.
+A dataset's manifest names its kind, so this is also where a stored dataset is opened.
 """
 
 import os
@@ -39,26 +35,9 @@ from headrace.storage.paths import BucketPath, as_path
 from headrace.tasks.outcome import Outcome, Outputs
 from headrace.tasks.task import Task
 
+Batch = dict[str, Any]  # raw input, by name. A key such as "+file" is passed on to the outputs, without its plus
 Arrays = dict[str, np.ndarray]
 ReadRows = Callable[[str, int, int], np.ndarray]  # an array's name, and a range of its rows
-
-
-class ChunkLayout:
-    """How a kind's stored arrays make up a chunk of examples. By default, each array has a row for each example."""
-
-    arrays: tuple[str, ...] = ("features", "labels")
-    fewest = 1  # examples in a chunk
-
-    def read(self, rows: ReadRows, names: Collection[str], start: int, stop: int) -> Arrays:
-        """Read the examples from `start` to `stop`. `names` are `arrays`, and any others with a row for each."""
-        return {name: rows(name, start, stop) for name in names}
-
-    def as_examples(self, arrays: Arrays) -> dict[str, Any]:
-        """Turn what `read` gave into `features` and `labels`, each with an item for each example."""
-        return arrays
-
-
-Batch = dict[str, Any]  # raw input, by name. A key such as "+file" is passed on to the outputs, without its plus
 
 _SHOWN_MISTAKES = 12
 _OUTPUT_VALUES = 2_000_000  # the most in a batch
@@ -86,7 +65,8 @@ class TensorInfo(Record):
 class Predictor(Protocol):
     """A model, as far as a kind needs one: it turns batches of raw input into outputs."""
 
-    def predict_batches(self, batches: Iterable[Batch]) -> Iterator[Outputs]: ...
+    def predict_batches(self, batches: Iterable[Batch]) -> Iterator[Outputs]:
+        """Yield the outputs for each batch."""
 
 
 @dataclass(frozen=True)
@@ -116,11 +96,26 @@ class Identity:
     """
 
     keys: Keys
-    marks: np.ndarray | None = None  # see `datasets.row_identity`
-    mark_ranges: Sequence[int] = ()  # how many values each mark has, where that is not a byte's
+    fingerprints: np.ndarray | None = None  # see `datasets.row_identity`
+    fingerprint_ranges: Sequence[int] = ()  # how many values each fingerprint has, where that is not a byte's
     learnt: np.ndarray | None = None  # examples that are no later than those it learnt from, whatever their keys
-    # For the examples whose keys it did not have: what has visibly changed since, by the position of its mark or -1.
+    # For the examples whose keys it did not have: what has visibly changed, by its fingerprint's position or -1.
     changes: Callable[[np.ndarray], dict[int, str]] = lambda _: {}
+
+
+class ChunkLayout:
+    """How a kind's stored arrays make up a chunk of examples. By default, each array has a row for each example."""
+
+    arrays: tuple[str, ...] = ("features", "labels")
+    fewest = 1  # examples in a chunk
+
+    def read(self, rows: ReadRows, names: Collection[str], start: int, stop: int) -> Arrays:
+        """Read the examples from `start` to `stop`. `names` are `arrays`, and any others with a row for each."""
+        return {name: rows(name, start, stop) for name in names}
+
+    def as_examples(self, arrays: Arrays) -> dict[str, Any]:
+        """Turn what `read` gave into `features` and `labels`, each with an item for each example."""
+        return arrays
 
 
 class Kind(ABC, Generic[Info]):
@@ -166,13 +161,13 @@ class Kind(ABC, Generic[Info]):
         return ChunkLayout()
 
     def identity_as(self, other: Info, split: Split) -> Identity:
-        """How the dataset `other`, which an earlier model learnt from, would have known these examples."""
+        """Say how the dataset `other`, which an earlier model learnt from, would have known these examples."""
         return Identity(split.array("keys"))
 
     def records_for_the_gate(self) -> list[str]:
         """Name the dataset's arrays that a model keeps, so that the gate can know its examples again."""
         has_groups = self.info.split.group and self.holds_out_groups
-        return ["keys", "marks", *(["groups"] if has_groups else [])]
+        return ["keys", "marks", "groups"] if has_groups else ["keys", "marks"]  # `marks` holds the row fingerprints
 
     def encoded_as(self, other: Info) -> dict[str, Any]:
         """Return the manifest's fields that change when a model of the dataset `other` goes on learning from this."""
@@ -184,7 +179,7 @@ class Kind(ABC, Generic[Info]):
 
     @abstractmethod
     def encoding(self) -> Encoding[Any]:
-        """The kind's `Encoding`. Import TensorFlow only in here, so that preprocessing runs without it."""
+        """Return the kind's `Encoding`. Import TensorFlow only in here, so that preprocessing runs without it."""
 
     # Raw input
 
@@ -195,7 +190,7 @@ class Kind(ABC, Generic[Info]):
 
     @abstractmethod
     def inputs(self) -> list[TensorInfo]:
-        """The model's raw inputs."""
+        """Describe the model's raw inputs."""
 
     def needed_columns(self) -> list[str]:
         """Name the columns that another dataset's kept rows must have for `raw_batches`."""
@@ -203,14 +198,14 @@ class Kind(ABC, Generic[Info]):
 
     @abstractmethod
     def raw_batches(self, split: Split) -> Iterator[Batch]:
-        """A split's examples in order, as batches of raw input. A batch maps each input's name to its values."""
+        """Yield a split's examples in order, as batches of raw input. A batch maps each input's name to its values."""
 
     @abstractmethod
     def feed(self, data: Any) -> Iterator[Batch]:
-        """Batches of raw input, from what a user gives to a model's `predict`."""
+        """Yield batches of raw input, from what a user gives to a model's `predict`."""
 
     def predictions(self, model: Predictor, request: PredictRequest) -> Iterator[pl.DataFrame]:
-        """The rows that the `predict` component writes."""
+        """Yield the rows that the `predict` component writes."""
         if request.keep:
             raise HeadraceError(f"`keep` names columns, and data of kind {self.info.kind} has none.")
         return map(self.task.columns, model.predict_batches(self.feed(request.data)))
@@ -303,12 +298,13 @@ class Kind(ABC, Generic[Info]):
         return None
 
     def figures(self, outcome: Outcome, model: Predictor) -> list[Figure]:
-        """The figures of the report. By default, the outcome's."""
+        """Draw the figures of the report. By default they are the outcome's, and any pictures of mistakes."""
         if self.file_names(outcome.split) is None:
             return outcome.figures()
         tiles = []
         for position, caption in outcome.mistakes(_SHOWN_MISTAKES).items():
-            if picture := self.picture(outcome.split, position):
+            picture = self.picture(outcome.split, position)
+            if picture:
                 name = f"source row {outcome.split.source_rows[position]}"  # a file's name may be a person's
                 tiles.append((picture, caption, name))
         if not tiles:
@@ -330,12 +326,24 @@ def require_unchanged(what: str, then: object, now: object) -> None:
         raise HeadraceError(f"`start_from` keeps the model's encoding, whose {what} is {then}, and here it is {now}.")
 
 
+# Finding a dataset's kind
+
+
+def load_dataset(path: str | os.PathLike[str] | BucketPath) -> StoredDataset:
+    """Open the `dataset` output of a preprocess step. Shards in a bucket are fetched when they are first used."""
+    given = as_path(path)
+    folder = local_folder(given if isinstance(given, Path) else open_remote(str(given)))
+    manifest = find_manifest(folder)
+    # A model carries the manifest, and needs no list of thousands of shards.
+    info = parse_dataset(manifest if manifest["version"] == 1 else {**manifest, "files": []})
+    return StoredDataset(folder, manifest, info, kind_of(info).open_split)
+
+
 def parse_dataset(manifest: Manifest) -> DatasetManifest:
     """Parse a dataset's manifest as the type that its kind declares."""
     kind_type = _kind_type(str(manifest.get("kind")))
-    info: DatasetManifest = kind_type.manifest_type.parse(
-        migrations.upgrade_dataset(manifest), "the dataset's manifest"
-    )
+    upgraded = migrations.upgrade_dataset(manifest)
+    info: DatasetManifest = kind_type.manifest_type.parse(upgraded, "the dataset's manifest")
     return info
 
 
@@ -347,13 +355,3 @@ def kind_of(info: DatasetManifest) -> Kind[Any]:
 def _kind_type(name: str) -> type[Kind[Any]]:
     kind_type: type[Kind[Any]] = plugins.load("kinds", name, f"data of kind '{name}'")
     return kind_type
-
-
-def load_dataset(path: str | os.PathLike[str] | BucketPath) -> StoredDataset:
-    """Open the `dataset` output of a preprocess step. Shards in a bucket are fetched when they are first used."""
-    place = as_path(path)
-    folder = local_folder(place if isinstance(place, Path) else open_remote(str(place)))
-    manifest = find_manifest(folder)
-    # A model carries the manifest, and needs no list of thousands of shards.
-    info = parse_dataset(manifest if manifest["version"] == 1 else {**manifest, "files": []})
-    return StoredDataset(folder, manifest, info, kind_of(info).open_split)

@@ -1,8 +1,7 @@
-"""Symptoms of drift.
+"""Symptoms of drift at prediction: ways in which new rows differ from those of training.
 
-Ways in which new rows differ from training's, and when so many show one that chance cannot explain it.
-
-The inputs that a user wants predicted although they are unlike training's.
+A symptom matters when so many rows show it that chance cannot explain them, unless the user has named its input in
+`allow_drift`.
 """
 
 import math
@@ -64,6 +63,7 @@ class RecentRows:
 
 # A server sets this to the record of the version that answers.
 recent_rows: ContextVar[RecentRows | None] = ContextVar("recent_rows", default=None)
+_allowed: ContextVar[frozenset[str]] = ContextVar("allowed_drift", default=frozenset())
 
 
 def is_surely_above(share: float, rows: float, usual: float) -> bool:
@@ -78,12 +78,9 @@ def is_surely_above(share: float, rows: float, usual: float) -> bool:
     return rows * divergence > _LOG_ODDS
 
 
-_allowed: ContextVar[frozenset[str]] = ContextVar("allowed_drift", default=frozenset())
-
-
 @contextmanager
 def allowing_drift(names: Iterable[str]) -> Iterator[None]:
-    """Within this block, these inputs are predicted however they have changed."""
+    """Let these inputs be predicted within the block, however they have changed."""
     token = _allowed.set(frozenset(name.strip().casefold() for name in names))
     try:
         yield
@@ -92,5 +89,5 @@ def allowing_drift(names: Iterable[str]) -> Iterator[None]:
 
 
 def is_drift_allowed(name: str) -> bool:
-    """Whether the user has named this input in `allow_drift`."""
+    """Tell whether the user has named this input in `allow_drift`."""
     return name.casefold() in _allowed.get()

@@ -1,4 +1,4 @@
-"""How a model's raw outputs become calibrated probabilities or quantiles, and the former a class."""
+"""How a model's raw outputs are calibrated, and how a classifier then chooses its answer."""
 
 import re
 from dataclasses import dataclass, field

@@ -63,7 +63,7 @@ class Terms:
 
     @classmethod
     def means(cls, values: dict[str, np.ndarray], trials: dict[str, int]) -> "Terms":
-        """Metrics that are each the mean of a value."""
+        """Make the terms of metrics that are each the mean of a value."""
         count = np.ones(len(next(iter(values.values()))))
 
         def formula(sums: dict[str, Floats]) -> dict[str, Floats]:

@@ -1,8 +1,6 @@
-"""The task of predicting tags.
+"""The task of predicting tags: a logit and a probability for each, and one threshold for all.
 
-The metrics of tags, pooled over every pair of an example and a tag.
-
-Tags: a logit and a probability for each, and one threshold for all.
+Its metrics are pooled over every pair of an example and a tag.
 """
 
 from collections.abc import Callable, Iterator
@@ -24,6 +22,72 @@ from headrace.tasks.decision import Decision, DecisionSettings, Scored
 from headrace.tasks.metrics import ACCURACY, LOSS, SMALLEST_PROBABILITY, Terms
 from headrace.tasks.outcome import ALL, Chosen, Outcome, Outputs
 from headrace.tasks.task import PerExample, Task
+
+
+class Multilabel(Task):
+    """Predicts any number of tags for each example, each by a sigmoid of its own."""
+
+    loss_name = "cross-entropy, averaged over the tags"
+    objective = "sigmoid"
+
+    def loss(self, smoothing: float = 0.0) -> PerExample:
+        return _cross_entropy
+
+    def user_loss(self, checked_on: Callable[[np.ndarray], PerExample], labels: np.ndarray) -> PerExample:
+        return checked_on(labels.astype(np.float32))
+
+    def check_decision(self, settings: DecisionSettings, validation_examples: int) -> None:
+        others = [name for name in settings.given if name != "threshold"]
+        if others:
+            raise HeadraceError(f"`{others[0]}` is for one class in each example. For tags, use `threshold`.")
+        require_validation(settings.threshold, validation_examples)
+
+    def decide(self, settings: DecisionSettings, validation: Callable[[], Scored]) -> Decision:
+        """Calibrate and fix the threshold, with each pair of an example and a tag as one example of two classes."""
+        scored = validation()
+        tags = len(self.label.classes)
+        logits = scored.outputs.ravel()
+        labels = scored.labels.ravel()
+        weights = scored.weights.repeat(tags)
+        pairs = Scored(np.stack([np.zeros_like(logits), logits], axis=1), labels, weights)
+        scale, shift = fit_calibration(pairs, np.array([0.0, 1.0]), 0.0)
+        fields: dict[str, Any] = {"scale": scale, "offsets": [shift] * tags if shift else []}
+        if settings.threshold and is_goal(settings.threshold):
+            probabilities = tf.sigmoid(Decision(**fields).calibrated(scored.outputs)).numpy().ravel()
+            threshold = choose_threshold(settings.threshold, labels > 0, probabilities, weights)
+            fields |= {"threshold": threshold, "goal": settings.threshold}
+        elif settings.threshold:
+            fields["threshold"] = float(settings.threshold)
+        return Decision(**fields)
+
+    def last_layer(self) -> Any:
+        return keras.layers.Activation("sigmoid", name="probabilities")
+
+    def outputs(self, outputs: Any) -> dict[str, Any]:
+        return self._tagged(tf.sigmoid(outputs), 0.5)
+
+    def decided(self, outputs: dict[str, Any], decision: Decision) -> dict[str, Any]:
+        return outputs if decision.threshold is None else self._tagged(outputs["probabilities"], decision.threshold)
+
+    def _tagged(self, probabilities: Any, threshold: float) -> dict[str, Any]:
+        """Return the SavedModel's outputs, in which `label` has the tags that reach the threshold as one text."""
+        given = probabilities >= threshold
+        separator = self.label.separator
+        # A separator goes before every tag, and the first one is then removed.
+        prefixed = [separator + tag for tag in self.label.classes]
+        joined = tf.strings.reduce_join(tf.where(given, prefixed, ""), axis=-1)
+        label = tf.strings.regex_replace(joined, f"(?s)^.{{{len(separator)}}}", "", replace_global=False)
+        return {"label": label, "probabilities": probabilities, "tags": given}
+
+    def columns(self, batch: Outputs) -> pl.DataFrame:
+        return pl.DataFrame(_tag_columns(self.label, self.label.classes, batch["tags"], batch["probabilities"]))
+
+    def outcome(self, split: Split, classes: list[Any], batches: Iterator[Outputs]) -> Outcome:
+        return MultilabelOutcome(self.label, split, classes, batches)
+
+
+def _cross_entropy(labels: Any, logits: Any) -> Any:
+    return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(labels, tf.float32), logits), axis=-1)
 
 
 class MultilabelOutcome(Outcome):
@@ -106,8 +170,8 @@ class MultilabelOutcome(Outcome):
         return None if weights is None else weights.repeat(len(self.tags))
 
     def columns(self) -> dict[str, Any]:
-        actual = _joined(self._label, self.tags, self.labels)
-        return {"label": actual, **tag_columns(self._label, self.tags, self.predicted, self.probabilities)}
+        actual = _as_text(self._label, self.tags, self.labels)
+        return {"label": actual, **_tag_columns(self._label, self.tags, self.predicted, self.probabilities)}
 
     def by_class(self) -> list[dict[str, Any]]:
         weights = np.ones(len(self.labels)) if self.weights is None else self.weights
@@ -128,78 +192,13 @@ class MultilabelOutcome(Outcome):
         return [*curves, calibration_figure("all tags", actual, probabilities, weights)]
 
 
-def tag_columns(label: Label, tags: list[Any], given: np.ndarray, probabilities: np.ndarray) -> dict[str, Any]:
+def _tag_columns(label: Label, tags: list[Any], given: np.ndarray, probabilities: np.ndarray) -> dict[str, Any]:
     """Return a column of the tags that each example was given, as one text, and one for each tag's probability."""
     by_tag = {f"probability_{tag}": probabilities[:, code] for code, tag in enumerate(tags)}
-    return {"prediction": _joined(label, tags, given), **by_tag}
+    return {"prediction": _as_text(label, tags, given), **by_tag}
 
 
-def _joined(label: Label, tags: list[Any], given: np.ndarray) -> pl.Series:
+def _as_text(label: Label, tags: list[Any], given: np.ndarray) -> pl.Series:
+    """Join the tags that each example was given, as the user's label column does."""
     names = np.array(tags, object)
     return pl.Series([label.separator.join(names[row]) for row in given], dtype=pl.String)
-
-
-class Multilabel(Task):
-    """Predicts any number of tags for each example, each by a sigmoid of its own."""
-
-    loss_name = "cross-entropy, averaged over the tags"
-    objective = "sigmoid"
-
-    def loss(self, smoothing: float = 0.0) -> PerExample:
-        return _cross_entropy
-
-    def user_loss(self, checked_on: Callable[[np.ndarray], PerExample], labels: np.ndarray) -> PerExample:
-        return checked_on(labels.astype(np.float32))
-
-    def check_decision(self, settings: DecisionSettings, validation_examples: int) -> None:
-        others = [name for name in settings.given if name != "threshold"]
-        if others:
-            raise HeadraceError(f"`{others[0]}` is for one class in each example. For tags, use `threshold`.")
-        require_validation(settings.threshold, validation_examples)
-
-    def decide(self, settings: DecisionSettings, validation: Callable[[], Scored]) -> Decision:
-        """Calibrate and fix the threshold, with each pair of an example and a tag as one example of two classes."""
-        scored = validation()
-        tags = len(self.label.classes)
-        logits = scored.outputs.ravel()
-        labels = scored.labels.ravel()
-        weights = scored.weights.repeat(tags)
-        pairs = Scored(np.stack([np.zeros_like(logits), logits], axis=1), labels, weights)
-        scale, shift = fit_calibration(pairs, np.array([0.0, 1.0]), 0.0)
-        fields: dict[str, Any] = {"scale": scale, "offsets": [shift] * tags if shift else []}
-        if settings.threshold and is_goal(settings.threshold):
-            probabilities = tf.sigmoid(Decision(**fields).calibrated(scored.outputs)).numpy().ravel()
-            threshold = choose_threshold(settings.threshold, labels > 0, probabilities, weights)
-            fields |= {"threshold": threshold, "goal": settings.threshold}
-        elif settings.threshold:
-            fields["threshold"] = float(settings.threshold)
-        return Decision(**fields)
-
-    def last_layer(self) -> Any:
-        return keras.layers.Activation("sigmoid", name="probabilities")
-
-    def outputs(self, outputs: Any) -> dict[str, Any]:
-        return self._tagged(tf.sigmoid(outputs), 0.5)
-
-    def decided(self, outputs: dict[str, Any], decision: Decision) -> dict[str, Any]:
-        return outputs if decision.threshold is None else self._tagged(outputs["probabilities"], decision.threshold)
-
-    def _tagged(self, probabilities: Any, threshold: float) -> dict[str, Any]:
-        """Return the SavedModel's outputs, in which `label` has the tags that reach the threshold as one text."""
-        given = probabilities >= threshold
-        separator = self.label.separator
-        # A separator goes before every tag, and the first one is then removed.
-        prefixed = [separator + tag for tag in self.label.classes]
-        joined = tf.strings.reduce_join(tf.where(given, prefixed, ""), axis=-1)
-        label = tf.strings.regex_replace(joined, f"(?s)^.{{{len(separator)}}}", "", replace_global=False)
-        return {"label": label, "probabilities": probabilities, "tags": given}
-
-    def columns(self, batch: Outputs) -> pl.DataFrame:
-        return pl.DataFrame(tag_columns(self.label, self.label.classes, batch["tags"], batch["probabilities"]))
-
-    def outcome(self, split: Split, classes: list[Any], batches: Iterator[Outputs]) -> Outcome:
-        return MultilabelOutcome(self.label, split, classes, batches)
-
-
-def _cross_entropy(labels: Any, logits: Any) -> Any:
-    return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(labels, tf.float32), logits), axis=-1)

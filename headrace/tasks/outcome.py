@@ -49,15 +49,15 @@ class Outcome(ABC):
 
     @abstractmethod
     def terms(self, chosen: Chosen = ALL) -> Terms:
-        """The model's metrics as `Terms`, over the chosen examples."""
+        """Return the model's metrics as `Terms`, over the chosen examples."""
 
     @abstractmethod
     def baseline_terms(self, chosen: Chosen = ALL) -> Terms:
-        """The baseline's metrics as `Terms`, over the chosen examples."""
+        """Return the baseline's metrics as `Terms`, over the chosen examples."""
 
     @abstractmethod
     def columns(self) -> dict[str, Any]:
-        """What predictions.csv holds for each example."""
+        """Return what predictions.csv holds for each example."""
 
     def by_class(self) -> list[dict[str, Any]]:
         """Return a row of scores for each class, if the task has classes."""
@@ -80,7 +80,7 @@ class Outcome(ABC):
         return ""
 
     def figures(self) -> list[Figure]:
-        """The figures of the report."""
+        """Draw the figures of the report."""
         return []
 
     def mistakes(self, most: int) -> dict[int, str]:

@@ -38,7 +38,7 @@ class Task(ABC):
 
     @abstractmethod
     def loss(self, smoothing: float = 0.0) -> PerExample:
-        """A function from the labels and the network's outputs to a loss for each example."""
+        """Return a function from the labels and the network's outputs to a loss for each example."""
 
     def user_loss(self, checked_on: Callable[[np.ndarray], PerExample], labels: np.ndarray) -> PerExample:
         """Adapt a user's loss to the labels that `examples` gives, of which `labels` is a batch.
@@ -73,7 +73,7 @@ class Task(ABC):
 
     @abstractmethod
     def last_layer(self) -> Any:
-        """A Keras layer from the network's outputs to probabilities or original units."""
+        """Return a Keras layer from the network's outputs to probabilities or original units."""
 
     def keras_outputs(self, outputs: Any) -> Any:
         """Return what the Keras file gives, from the network's calibrated outputs."""
@@ -81,12 +81,12 @@ class Task(ABC):
 
     @abstractmethod
     def outputs(self, outputs: Any) -> dict[str, Any]:
-        """The SavedModel's outputs, from the network's."""
+        """Compute the SavedModel's outputs from the network's."""
 
     @abstractmethod
     def columns(self, batch: Outputs) -> pl.DataFrame:
-        """What `predict` writes for a batch of the SavedModel's outputs."""
+        """Return what `predict` writes for a batch of the SavedModel's outputs."""
 
     @abstractmethod
     def outcome(self, split: Split, classes: list[Any], batches: Iterator[Outputs]) -> Outcome:
-        """The `Outcome` of a split, from the outputs of a model that has these classes."""
+        """Return the `Outcome` of a split, from the outputs of a model that has these classes."""

@@ -272,7 +272,7 @@ def comparison():
     dataset = load_dataset(DATASET)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gate, "load_model", lambda folder: stand_in(dataset, 3))
-        patch.setattr(gate, "_live", lambda registry, dataset: gate.Live(stand_in(dataset), 12, None))
+        patch.setattr(gate, "_load_live", lambda registry, dataset: gate.LiveModel(stand_in(dataset), 12, None))
         patch.setattr(gate, "find_overlap", lambda live, dataset, split: gate.Overlap(np.arange(len(split)), 0))
         slices = [long("site"), "serial"]
         components.compare_models(DATASET, Path(), "registry", Path("verdict.json"), REPORT, slices=slices)

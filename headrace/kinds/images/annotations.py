@@ -84,7 +84,7 @@ def splits_of_coco_files(files: dict[str, AnyPath]) -> dict[str, int]:
 
 @contextmanager
 def coco_as_table(source: LabelSource) -> Iterator[LabelSource]:
-    """If the labels are COCO files, put a table in their path, where each image has its objects' categories."""
+    """If the labels are COCO files, put a table in their place, where each image has its objects' categories."""
     files = coco_files(source.labels) if source.labels else {}
     if not files:
         yield source

@@ -59,8 +59,8 @@ def row_identity(then: TableManifest, now: TableManifest, split: Split) -> Ident
 
     return Identity(
         split.array("keys") if is_numbered_alike else np.concatenate(keys),
-        marks=np.concatenate(fingerprints, axis=1) if then.marked else None,
-        mark_ranges=then.mark_ranges,
+        fingerprints=np.concatenate(fingerprints, axis=1) if then.marked else None,
+        fingerprint_ranges=then.mark_ranges,
         changes=changes,
     )
 

@@ -1,8 +1,7 @@
-"""A classifier's curves and figures.
+"""A classifier's ROC and precision-recall curves, its confusion matrix and its calibration plot.
 
-Examples in the order of their scores: the ROC and precision-recall curves, and the areas under them.
-
-The confusion matrix, the ROC and precision-recall curves, and the calibration plot.
+A `Ranking` puts the examples in the order of their scores. The curves, the areas under them and the choice of a
+threshold all come from it.
 """
 
 from typing import Any
@@ -13,6 +12,10 @@ from headrace.formats.charts import Figure, Series, chart
 from headrace.tasks.metrics import Floats
 
 _POINTS = 200
+_MAX_MATRIX_CLASSES = 20
+_MAX_CURVES = 8
+_BINS = 10
+_FEWEST_IN_A_BIN = 20
 
 
 class Ranking:
@@ -82,12 +85,6 @@ def _evenly(rising: Floats, end: float) -> np.ndarray:
     if len(rising) <= _POINTS:
         return np.arange(len(rising))
     return np.unique(np.searchsorted(rising, np.linspace(0, end, _POINTS)).clip(0, len(rising) - 1))
-
-
-_MAX_MATRIX_CLASSES = 20
-_MAX_CURVES = 8
-_BINS = 10
-_FEWEST_IN_A_BIN = 20
 
 
 def confusion_matrix(classes: list[Any], labels: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class Classification(Task):
         return keras.layers.Softmax(name="probabilities")
 
     def check_decision(self, settings: DecisionSettings, validation_examples: int) -> None:
-        deciding.check(self.label, settings, validation_examples)
+        deciding.check_settings(self.label, settings, validation_examples)
 
     def decide(self, settings: DecisionSettings, validation: Callable[[], Scored]) -> Decision:
         return deciding.decide(self.label, settings, validation())

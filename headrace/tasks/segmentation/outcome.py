@@ -57,7 +57,7 @@ class SegmentationOutcome(Outcome):
 
     def terms(self, chosen: Chosen = ALL) -> Terms:
         counts = (self._hits[chosen], self._actual[chosen], self._predicted[chosen])
-        return segmentation_terms(*counts, self._losses[chosen], self.background)
+        return _segmentation_terms(*counts, self._losses[chosen], self.background)
 
     def baseline_terms(self, chosen: Chosen = ALL) -> Terms:
         actual = self._actual[chosen]
@@ -65,7 +65,7 @@ class SegmentationOutcome(Outcome):
         hits = actual * is_commonest
         predicted = actual.sum(axis=1, keepdims=True) * is_commonest
         losses = -(actual @ np.log(self._shares.clip(SMALLEST_PROBABILITY))) / np.maximum(actual.sum(axis=1), 1)
-        return segmentation_terms(hits, actual, predicted, losses, self.background)
+        return _segmentation_terms(hits, actual, predicted, losses, self.background)
 
     def image_iou(self) -> np.ndarray:
         """Return each image's foreground IoU. Rightly finding nothing counts as 1."""
@@ -96,7 +96,7 @@ class SegmentationOutcome(Outcome):
         return {"foreground_iou_by_image": float(self.image_iou().mean())}
 
 
-def segmentation_terms(
+def _segmentation_terms(
     hits: np.ndarray, actual: np.ndarray, predicted: np.ndarray, losses: Floats, background: int
 ) -> Terms:
     """Return the terms of segmentation's metrics, from each image's counts of pixels by class.
