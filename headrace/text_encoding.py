@@ -1,4 +1,7 @@
-"""The encoding of a user's file that does not name one."""
+"""Guessing the encoding of a user's file that does not name one."""
+
+import codecs
+import re
 
 # What editors and spreadsheets write, with the name under which a guess at each is reported.
 USUAL_ENCODINGS = {
@@ -15,13 +18,16 @@ USUAL_ENCODINGS = {
 # for a guess to be trusted.
 _OTHER_ENCODINGS = ["mac-roman", "cp850", "cp932", "cp1251", "gb18030"]
 _NEAR_TIE = 0.9  # a table has few words to go by, and the usual encodings are by far the likelier
+_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def usual_encoding_of(sample: bytes) -> str | None:
-    """The usual encoding that chardet finds for some bytes, or None if another one fits them clearly better."""
-    if sample.isascii() and b"\0" not in sample:  # which spares every command the import
+    """Return the usual encoding that fits some bytes, or None if another one fits them clearly better."""
+    if sample.isascii() and b"\0" not in sample:
         return "ascii"
-    import chardet
+    if _is_utf8_text(sample):
+        return "utf-8-sig" if sample.startswith(codecs.BOM_UTF8) else "utf-8"
+    import chardet  # only now, since it takes longer to load than a small table takes to read
 
     guesses = chardet.detect_all(
         sample,
@@ -32,3 +38,12 @@ def usual_encoding_of(sample: bytes) -> str | None:
     )
     best = [guess["encoding"] for guess in guesses if guess["confidence"] >= _NEAR_TIE * guesses[0]["confidence"]]
     return next((encoding for encoding in USUAL_ENCODINGS if encoding in best), None)
+
+
+def _is_utf8_text(sample: bytes) -> bool:
+    """Tell whether bytes are text with a whole UTF-8 character beyond ASCII. The last character may be cut short."""
+    try:
+        text = codecs.getincrementaldecoder("utf-8")().decode(sample)
+    except UnicodeDecodeError:
+        return False
+    return not (text.isascii() or _CONTROL_CHARACTER.search(sample))

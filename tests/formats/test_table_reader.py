@@ -216,3 +216,22 @@ def test_a_block_that_is_parsed_straight_to_numbers_reads_as_its_text_would(monk
     quick = outcome()
     monkeypatch.setattr("headrace.formats.tables.typed.plain_decimals", lambda *_: [])
     assert quick == outcome()
+
+
+def rows_read_as_numbers(content):
+    source = TableSource(Path(write("t.csv", content)))
+    blocks = source.map(lambda _, batches: [batch.frame for batch in batches], numbers=source.columns)
+    frames = [frame for block in blocks for frame in block]
+    assert any(frame.dtypes == [pl.Float64] * 2 for frame in frames)
+    return pl.concat([frame.cast(pl.Float64, strict=False) for frame in frames]).rows()
+
+
+def test_a_repeated_header_of_numbers_is_no_row_among_floats(monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 200)
+    assert rows_read_as_numbers(("2023,2024\n" + "1.5,2.5\n" * 100) * 2) == [(1.5, 2.5)] * 200
+
+
+def test_a_row_of_na_is_not_a_blank_row_among_floats(monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 200)
+    rows = rows_read_as_numbers("a,b\n" + "1.5,NA\n" * 100 + "NA,NA\n,\n" + "1.5,2.5\n" * 100)
+    assert rows == [(1.5, None)] * 100 + [(None, None)] + [(1.5, 2.5)] * 100

@@ -88,7 +88,7 @@ Decimal = Literal[".", ","]
 _SPACERS = "[ '’\u00a0\u202f]"
 _LOOKALIKES = dict(zip("−－．，０１２３４５６７８９", "--.,0123456789", strict=True))
 _ORNAMENTS = r"^([-+(]?)\s*[$€£¥₹]\s*|\s*[$€£¥₹%]$"
-
+_MAY_BE_A_NUMBER = r"^[^a-df-zA-DF-Z]*$|(?i)inf|nan"  # its only letter is an exponent's
 
 MULTIPLIERS = {
     **dict.fromkeys(["k", "K", "thousand", "Thousand"], 1e3),
@@ -192,7 +192,9 @@ def parse_numbers(text: pl.Series, decimal: Decimal) -> pl.Series:
         values = text.str.strip_chars().cast(pl.Float64, strict=False)
     if values.null_count() > text.null_count():
         failed = values.is_null().arg_true()
-        values = values.scatter(failed, _parse_styled(text.gather(failed), decimal))
+        failed = failed.filter(text.gather(failed).str.contains(_MAY_BE_A_NUMBER).fill_null(False))
+        if len(failed):
+            values = values.scatter(failed, _parse_styled(text.gather(failed), decimal))
     return values
 
 
@@ -219,6 +221,8 @@ def decimal_evidence(text: pl.Series) -> Decimal | Literal["1,234", "1.234"] | N
     """Return the decimal mark that the cells prove, or the form that leaves it open, or None if they have no marks."""
     if text.cast(pl.Float64, strict=False).null_count() == 0 and text.str.contains(r"\.(\d\d?|\d{4,})$|^-?0\.").any():
         return "."  # the usual case, told cheaply for the sake of wide tables
+    if not text.str.contains("[.,．，]").any():
+        return None
     bare = _bare(text)
     bare = bare.filter(bare.str.contains(r"^[-+]?[\d.,'’ \u00a0\u202f]*\d(?:[eE][-+]?\d+)?$"))
     if len(bare) < len(text) / 2:

@@ -33,6 +33,7 @@ _NOT_ASCII = re.compile(rb"[\x00\x80-\xff]")
 _SAMPLE_BYTES = 100_000
 _CONTEXT_BYTES = 64  # before the first byte that is not ASCII, for the word that it is in
 _COMPRESSED_BUFFER_BYTES = 1 << 20
+_SLICE_BYTES = 256 << 10  # which fit the processor's cache
 # The encodings in which a line break's byte, and a quote's, mean nothing else.
 _CUTTABLE = re.compile(r"ascii|utf-8(-sig)?|cp125\d|iso8859-\d+")
 
@@ -41,10 +42,15 @@ class Readable(Protocol):
     """A Path, or a remote object that opens like one."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The last part of the path."""
+
     @property
-    def suffix(self) -> str: ...
-    def open(self, mode: Literal["rb"]) -> BinaryIO: ...
+    def suffix(self) -> str:
+        """The name's extension, with its dot."""
+
+    def open(self, mode: Literal["rb"]) -> BinaryIO:
+        """Open the file for reading."""
 
 
 @contextmanager
@@ -144,8 +150,7 @@ class TextFile:
         """Return the encoding that was given, or else guess it from the first content that is not ASCII."""
         if self._encoding:
             return self._encoding
-        first = _NOT_ASCII.search(content)
-        start = max(0, first.start() - _CONTEXT_BYTES) if first else 0
+        start = max(0, (_first_non_ascii(content) or 0) - _CONTEXT_BYTES)
         encoding = usual_encoding_of(content[start : start + _SAMPLE_BYTES])
         if encoding is None:
             raise HeadraceError(
@@ -175,13 +180,44 @@ def _last_row_end(text: bytes, quoted: bool) -> int:
 
 
 def _unix_lines(text: bytes) -> bytes:
-    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+    if b"\r" not in text:
+        return text
+    if not _count_lone_returns(text):  # replacing one byte is several times as quick as replacing two
+        return text.replace(b"\r", b"")
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def count_bytes(block: bytes, character: bytes) -> int:
-    """Count one character. It is faster than bytes.count, and works in slices that fit the processor's cache."""
-    slices = np.array_split(np.frombuffer(block, np.uint8), 1 + len(block) // 200_000)
-    return sum(int(np.count_nonzero(codes == ord(character))) for codes in slices)
+    """Count one character in a block, several times as quickly as `bytes.count`."""
+    codes = np.frombuffer(block, np.uint8)
+    starts = range(0, len(codes), _SLICE_BYTES)
+    return sum(int(np.count_nonzero(codes[start : start + _SLICE_BYTES] == ord(character))) for start in starts)
+
+
+def _count_lone_returns(text: bytes) -> int:
+    """Count the carriage returns that no line feed follows."""
+    codes = np.frombuffer(text, np.uint8)
+    total = int(text.endswith(b"\r"))
+    for start in range(0, len(codes), _SLICE_BYTES):
+        window = codes[start : start + _SLICE_BYTES + 1]
+        total += int(np.count_nonzero((window[:-1] == ord("\r")) & (window[1:] != ord("\n"))))
+    return total
+
+
+def _first_non_ascii(content: bytes) -> int | None:
+    """Return the offset of the first byte that is zero or beyond ASCII. The slow pattern sees only one slice."""
+    if content.isascii() and b"\0" not in content:
+        return None
+    for start in range(0, len(content), _SLICE_BYTES):
+        window = content[start : start + _SLICE_BYTES]
+        if not window.isascii() or b"\0" in window:
+            break
+    match = _NOT_ASCII.search(content, start)
+    assert match
+    return match.start()
+
+
+# Cutting a large file
 
 
 @dataclass(frozen=True)
@@ -203,9 +239,10 @@ class ByteRange:
                 decoded = content.decode(self.encoding)
             except UnicodeError:
                 raise self.text.not_valid(self.encoding) from None
+            if self.encoding != "utf-8":
+                content = decoded.encode()
             if self.start == 0:
-                decoded = decoded.removeprefix("\ufeff")
-            content = decoded.encode()
+                content = content.removeprefix(codecs.BOM_UTF8)
         return _unix_lines(content)
 
 
@@ -254,7 +291,6 @@ def cut_at_rows(files: Sequence[LargeText], block_bytes: int, engine: Engine) ->
 
 def _scan(file: LargeText, start: int, stop: int) -> _Scan:
     content = file.text.read_range(start, stop)
-    non_ascii = None if content.isascii() and b"\0" not in content else _NOT_ASCII.search(content)
     lines = _count_lines(content)
 
     def last_row_end(end: int) -> _RowEnd | None:
@@ -272,12 +308,18 @@ def _scan(file: LargeText, start: int, stop: int) -> _Scan:
         quotes = 0
         if_outside = last_row_end(content.rfind(b"\n") + 1)
         if_inside = None
-    first_non_ascii = start + non_ascii.start() if non_ascii else None
+    first_non_ascii = _first_non_ascii(content)
+    if first_non_ascii is not None:
+        first_non_ascii += start
     return _Scan((if_outside, if_inside), quotes, lines, first_non_ascii)
 
 
 def _count_lines(content: bytes) -> int:
-    return count_bytes(_unix_lines(content.removesuffix(b"\r")), b"\n")
+    """A carriage return at the very end does not count, since its line feed may start the next scan."""
+    lines = count_bytes(content, b"\n")
+    if b"\r" in content:
+        lines += _count_lone_returns(content) - content.endswith(b"\r")
+    return lines
 
 
 def _after_last(offsets: np.ndarray) -> int:

@@ -1,7 +1,6 @@
 """Reading TFRecord files of `tf.train.Example`, without TensorFlow."""
 
 import io
-import re
 import struct
 import tempfile
 import zlib
@@ -20,18 +19,17 @@ from headrace.formats.tables.names import MAX_COLUMNS, too_many_columns
 from headrace.formats.tables.text import MAX_ROW_BYTES, Readable, open_bytes
 
 HEADER = struct.Struct("<QI")  # a record's length, and that length's checksum
-TFRECORD_NAME = re.compile(r"(?i)(tfrec(ords?)?|\.records?)([-_]\d+(-of-\d+)?)?(\.(gz|zlib|zz?|deflate))?$")
 _CHUNK_BYTES = 4 << 20
 _ZLIB_TRIAL_BYTES = 1_024
 _MOST_SPREAD = 1_024  # the values of a vector that get a column each
 _TYPES: dict[str, type[pl.DataType]] = {"bytes_list": pl.Binary, "float_list": pl.Float32, "int64_list": pl.Int64}
 
 
-def is_tfrecord_file(path: Readable) -> bool:
-    """Tell by its first record whether a file is TFRecord. A job writes empty shards too, which only names tell."""
+def is_tfrecord_file(path: Readable, may_be_empty: bool) -> bool:
+    """Tell by its first record whether a file is TFRecord. One without any counts only if `may_be_empty`."""
     with _open_records(path) as file:
         header = file.read(HEADER.size)
-    return _is_header(header) or (not header and bool(TFRECORD_NAME.search(path.name)))
+    return _is_header(header) or (may_be_empty and not header)
 
 
 @contextmanager
