@@ -7,7 +7,7 @@ from headrace.graph.component import component
 from headrace.graph.values import Location
 
 from ..common import Positive
-from .checks import check_settings
+from .deployment import Deployment, check_settings
 
 
 class Deployed(NamedTuple):
@@ -66,13 +66,10 @@ def deploy_model(
         changed: False if this model was live already, with these settings.
         url: Where it answers.
     """
-    from .deployment import Deployment
-
     check_settings({"platform": platform, "name": name, "role": role, "extra": extra})
     deployment = Deployment(name, model, storage, image, replicas or 1, extra, wait_minutes)
     if platform == "sagemaker":
-        from .endpoint_plan import EndpointSettings
-        from .sagemaker import Endpoint
+        from .sagemaker import Endpoint, EndpointSettings
 
         assert role
         settings = EndpointSettings(role, instance_type, replicas, tags, kms_key)

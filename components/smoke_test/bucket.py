@@ -8,8 +8,8 @@ from pathlib import Path
 
 from headrace import events
 from headrace.errors import HeadraceError
-from headrace.runtime.failures import needed_right
 from headrace.runtime.run_context import context
+from headrace.runtime.smoke_errors import needed_right
 from headrace.storage.paths import BucketPath, is_remote, schemes
 from headrace.storage.store import NotFound
 
@@ -17,7 +17,7 @@ _CONTENT = b"Written by Headrace's smoke test. It may be deleted.\n"
 
 
 def new_prefix(location: str) -> str:
-    """A prefix below the location, in this run's folder, that nothing else uses."""
+    """Make up a prefix below the location, in this run's folder, that nothing else uses."""
     if not is_remote(location):
         raise HeadraceError(f"{location} must be a prefix on {schemes()}.")
     parts = [location.rstrip("/"), context().run, secrets.token_hex(8)]

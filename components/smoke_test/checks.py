@@ -16,6 +16,7 @@ _LEAST_ACCURACY = 0.8  # guessing gives 0.5
 
 
 def check_shapes(reported: dict[str, dict[str, list[int]]], dataset_folder: Path) -> None:
+    """Check that the dataset has all the rows, and the shapes that preprocessing reported."""
     dataset = load_dataset(dataset_folder)
     sizes = {split: len(dataset[split]) for split in ("train", "validation", "test")}
     if sum(sizes.values()) != ROWS:
@@ -26,13 +27,14 @@ def check_shapes(reported: dict[str, dict[str, list[int]]], dataset_folder: Path
 
 
 def check_loop(squares: list[int]) -> None:
+    """Check that every item's result arrived, in order."""
     expected = [number**2 for number in LOOP_ITEMS]
     if squares != expected:
         raise HeadraceError(f"the loop's results arrived as {squares}, and should be {expected}.")
 
 
 def check_accuracy(model: Path | str, dataset_folder: Path) -> None:
-    """`model` is a model's folder or a registry."""
+    """Check that a model, or the live one of a registry, has learnt the made-up data."""
     rows = load_dataset(dataset_folder)["test"].rows()
     predicted = load_model(model).predict(rows)["label"]
     accuracy = (predicted == rows[LABEL].to_numpy()).mean()
@@ -41,12 +43,14 @@ def check_accuracy(model: Path | str, dataset_folder: Path) -> None:
 
 
 def check_gpus(model_folder: Path, gpus: int) -> None:
+    """Check that the model was trained on at least so many GPUs."""
     devices = _devices(model_folder)
     if _number_of("GPU", devices) < gpus:
         raise HeadraceError(f"training was to use {count(gpus, 'GPU')}, and TensorFlow ran it on {devices}.")
 
 
 def check_workers(model_folder: Path, workers: int) -> None:
+    """Check that so many workers trained the model together."""
     devices = _devices(model_folder)
     if workers > 1 and _number_of("worker", devices) != workers:
         raise HeadraceError(f"{workers} workers were to train together, and training ran on {devices}.")

@@ -2,7 +2,7 @@ from headrace.errors import HeadraceError
 from headrace.graph.artifacts import Dataset, File, Input, Model, Output
 from headrace.graph.component import component
 from headrace.graph.values import Location
-from headrace.runtime.failures import checking
+from headrace.runtime.smoke_errors import checking
 
 from ..common import TENSORFLOW
 

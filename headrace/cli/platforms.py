@@ -21,7 +21,7 @@ from headrace.errors import UsageError, count
 
 if TYPE_CHECKING:
     from headrace.graph.binding import Binding
-    from headrace.smoke.results import Report
+    from headrace.smoke.results import SmokeReport
 
 
 _no_cache = click.option("--no-cache", is_flag=True, help="Neither read nor write the profile's cache.")
@@ -248,7 +248,7 @@ def _bind(gpus: int | None, workers: int | None, storage: str | None) -> "Bindin
     return Invocation(str(stock_pipelines()["smoke_test"]), params, overrides).bind()
 
 
-def _print_report(report: "Report") -> None:
+def _print_report(report: "SmokeReport") -> None:
     from headrace.local.display import printable
 
     width = max(len(result.subject) for result in report.results)

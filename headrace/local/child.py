@@ -42,8 +42,7 @@ from headrace.runtime.attempts import run_forked
 from headrace.runtime.bundles import arrived, travelling, unbundle
 from headrace.runtime.contract import write_failure
 from headrace.runtime.error_text import explain
-from headrace.runtime.read_watcher import ReadWatcher
-from headrace.runtime.reads import Reads
+from headrace.runtime.read_watcher import Reads, ReadWatcher
 from headrace.runtime.run_context import RUN_VARIABLE
 from headrace.runtime.staging import mount_source, mounted, stage_inputs
 from headrace.runtime.step import execute, output_paths

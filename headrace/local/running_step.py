@@ -28,7 +28,7 @@ from headrace.local.history import Home, plain_name
 from headrace.local.step_code import stamp_reads
 from headrace.runtime.attempts import Deadline, explain_exit
 from headrace.runtime.error_text import explain
-from headrace.runtime.reads import Reads
+from headrace.runtime.read_watcher import Reads
 from headrace.runtime.records import StepRecord
 from headrace.runtime.step import output_paths
 from headrace.usercode import is_users

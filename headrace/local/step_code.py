@@ -26,7 +26,7 @@ import cloudpickle
 from headrace.errors import HeadraceError
 from headrace.graph.command import Command
 from headrace.graph.component import Component
-from headrace.runtime.reads import Reads
+from headrace.runtime.read_watcher import Reads
 from headrace.storage.fingerprint import fingerprint_bytes, fingerprint_file
 from headrace.usercode import MODULE_PREFIX, is_users, load_file, package_folders
 

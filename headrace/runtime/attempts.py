@@ -1,10 +1,7 @@
-"""Attempts at a step, and the processes that they run in.
+"""Attempts at a step: `retries`, `timeout`, a platform's request to stop, and the processes that attempts run in.
 
-How an attempt at a step ends early or is repeated: `retries`, `timeout`, and a platform's request to stop.
-
-Work in forked processes: attempts that can be timed and repeated, and workers that stand or fall together.
-
-The caller must not yet have run a TensorFlow op or a Polars query, or the forks hang.
+An attempt that may be timed or repeated runs in a fork, as do workers that stand or fall together. The caller must not
+yet have run a TensorFlow op or a Polars query, or the forks hang.
 """
 
 import ctypes
@@ -31,6 +28,8 @@ GRACE_SECONDS = 3.0
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 30.0
 STOPPED_EXIT_CODE = 128 + signal.SIGTERM
+
+_PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
@@ -102,22 +101,6 @@ def stopping_on_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _is_handling_a_stop() -> bool:
-    error = sys.exception()
-    while error and not isinstance(error, Stopped):  # cleaning up may be handling an error of its own
-        error = error.__context__
-    return error is not None
-
-
-_PR_SET_PDEATHSIG = 1
-
-
-def die_with_parent(number: int) -> None:
-    """Have Linux send this process the signal `number` when its parent ends."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
-
-
 def run_forked(works: Sequence[Callable[[], Any]], component: Component, timeout: float | None = None) -> list[Any]:
     """Call each function in a process of its own, and return their results.
 
@@ -172,6 +155,29 @@ def run_forked(works: Sequence[Callable[[], Any]], component: Component, timeout
     return [results[number] for number in range(len(works))]
 
 
+def die_with_parent(number: int) -> None:
+    """Have Linux send this process the signal `number` when its parent ends."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
+
+
+def explain_exit(code: int) -> str:
+    """Say why a step has no result, from its process's exit code."""
+    if code == -signal.SIGKILL:
+        return "its process was killed (SIGKILL), most often because the machine ran out of memory."
+    if code < 0:
+        name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
+        return f"its process crashed or was stopped ({name})."
+    return f"its process exited with code {code} before the component returned."
+
+
+def _is_handling_a_stop() -> bool:
+    error = sys.exception()
+    while error and not isinstance(error, Stopped):  # cleaning up may be handling an error of its own
+        error = error.__context__
+    return error is not None
+
+
 def _hear(pipe: "Connection", process: Any) -> tuple[str | None, Any]:
     try:
         error, result = pipe.recv()
@@ -185,9 +191,9 @@ def _serve(work: Callable[[], Any], component: Component, pipe: "Connection") ->
     die_with_parent(signal.SIGKILL)
     outcome: tuple[str | None, Any]
     try:
-        outcome = None, work()
+        outcome = (None, work())
     except BaseException as error:
-        outcome = explain(error, component), None
+        outcome = (explain(error, component), None)
         if not isinstance(error, HeadraceError | Terminated):
             traceback.print_exc()
     with suppress(OSError, ValueError):
@@ -197,13 +203,3 @@ def _serve(work: Callable[[], Any], component: Component, pipe: "Connection") ->
     if outcome[0] is None:
         signal.pause()  # other workers may still talk to this one's TensorFlow server
     os._exit(0)
-
-
-def explain_exit(code: int) -> str:
-    """Say why a step has no result, from its process's exit code."""
-    if code == -signal.SIGKILL:
-        return "its process was killed (SIGKILL), most often because the machine ran out of memory."
-    if code < 0:
-        name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
-        return f"its process crashed or was stopped ({name})."
-    return f"its process exited with code {code} before the component returned."

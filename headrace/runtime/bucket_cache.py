@@ -1,11 +1,9 @@
-"""The cache of compiled steps.
-
-What is really in the image that a step runs in. Its name does not tell, since a tag can be moved.
-
-The profile's `cache`: a compiled step's results in a bucket.
+"""The profile's `cache`: a compiled step's results in a bucket.
 
 A result lies at CACHE/KEY/TOKEN/outputs/NAME/..., beside CACHE/KEY/TOKEN/result.json, which is written last. Each
 writer has a token of its own, so two runs of one step never mix their files. Nothing is overwritten or deleted.
+
+The key covers what is really in the step's image. The image's name would not do, since a tag can be moved.
 """
 
 import json
@@ -34,7 +32,7 @@ from headrace.runtime.contract import read_message, restore_message
 from headrace.runtime.flags import StepCall
 from headrace.runtime.key_fields import INPUT, KeyFields, cache_key, digest, has_changed, input_field
 from headrace.runtime.plan import Plan
-from headrace.runtime.reads import Reads
+from headrace.runtime.read_watcher import Reads
 from headrace.runtime.reporting import listening, only_a_warning
 from headrace.runtime.staging import pin_models, stage_inputs
 from headrace.runtime.step import artifact_outputs
@@ -57,52 +55,16 @@ _PACKAGE_LISTS = (
 )
 _CODE = (".py", ".so")
 
-
-def image_fingerprint() -> str:
-    """Fingerprint the image's Python, packages and project. Call it before a step works, and may write there."""
-    found = [sys.version, platform.machine(), _contents(Path("/"), map(Path, _PACKAGE_LISTS))]
-    found.append(_contents(PROJECT, (each for each in PROJECT.rglob("*") if "__pycache__" not in each.parts)))
-    for folder in (Path(entry).absolute() for entry in sys.path):
-        # A wheel's RECORD has the hash of each of its files.
-        listings = [*folder.glob("*.dist-info/RECORD"), *folder.glob("*.egg-info/PKG-INFO"), *folder.glob("*.egg-info")]
-        own = _importable(folder) if is_users(os.path.join(folder, "")) else ()
-        files = [*listings, *own]
-        if files:
-            found.append(_contents(folder, files))
-    return fingerprint_bytes(json.dumps(found).encode())
-
-
-def _contents(root: Path, paths: Iterable[Path]) -> str:
-    """Fingerprint files by their paths from `root`, which for travelling code is another folder each time."""
-    files = sorted(path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK))
-    named = [[os.path.relpath(path, root), fingerprint_file(path)] for path in files]
-    return fingerprint_bytes(json.dumps(named).encode())
-
-
-def _importable(folder: Path) -> Iterator[Path]:
-    """The code that no package manager has put there."""
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if _may_be_package(Path(parent, name))]
-        yield from (Path(parent, name) for name in names if name.endswith(_CODE))
-
-
-def _may_be_package(folder: Path) -> bool:
-    if os.path.isfile(folder / "__init__.py"):
-        return True
-    is_apart = folder.parent == Path("/") or os.path.ismount(folder) or os.path.exists(folder / "pyvenv.cfg")
-    return folder.name.isidentifier() and not is_apart
-
-
 Compute = Callable[[StepCall], dict[str, Any]]
 _IMPORTS = "imports:"  # before an input's name, it names the field for what that input's code imports
 READS = "headrace.reads"  # among the outputs that a `Compute` gives, what the step read by itself
 VERSION = 2  # also a part of each key, so that no entry made under other rules is found
-RESULT = "result.json"
+_RESULT = "result.json"
 _MOST_TRIED = 20  # a key gains an entry each time that something which its step reads by itself has changed
 
 
 @dataclass
-class CachedResult:
+class _CachedResult:
     """The content of a result.json: all that a step gave, apart from its artifacts' files."""
 
     values: dict[str, Any]
@@ -114,7 +76,7 @@ class CachedResult:
     version: int = VERSION
 
 
-class CacheEntries:
+class _CacheEntries:
     """The results that are stored under one key.
 
     Its methods take `folders`, which has for each artifact a folder with nothing else in it.
@@ -123,15 +85,15 @@ class CacheEntries:
     def __init__(self, cache: str, key: str) -> None:
         self._remote = BucketPath.parse(f"{cache.rstrip('/')}/{key}")
 
-    def fetch(self, folders: Mapping[str, Path], values: set[str], is_trusted: bool) -> CachedResult | None:
+    def fetch(self, folders: Mapping[str, Path], values: set[str], is_trusted: bool) -> _CachedResult | None:
         """Download the newest result that is whole and still holds. Without one, the folders are left empty."""
-        results = (each for each in self._remote.store.list(self._remote.prefix) if self._token(each))
-        for entry in sorted(results, key=lambda each: each.key, reverse=True)[:_MOST_TRIED]:
+        results = (stored for stored in self._remote.store.list(self._remote.prefix) if self._token(stored))
+        for entry in sorted(results, key=lambda stored: stored.key, reverse=True)[:_MOST_TRIED]:
             place = f"{self._remote}/{self._token(entry)}"
             try:
                 result = self._read(entry)
                 if (result.version, set(result.files), set(result.values)) != (VERSION, set(folders), values):
-                    raise HeadraceError(f"its {RESULT} does not fit this step.")
+                    raise HeadraceError(f"its {_RESULT} does not fit this step.")
                 if Reads(**result.reads).first_change(is_trusted):
                     continue
                 for name, folder in folders.items():
@@ -144,7 +106,7 @@ class CacheEntries:
                     folder.mkdir()
         return None
 
-    def add(self, folders: Mapping[str, Path], result: CachedResult) -> None:
+    def add(self, folders: Mapping[str, Path], result: _CachedResult) -> None:
         """Upload the folders' files, and then the result with their fingerprints."""
         store = self._remote.store
         place = f"{self._remote.prefix}{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{secrets.token_hex(4)}"
@@ -154,37 +116,20 @@ class CacheEntries:
         }
         in_parallel(lambda key: store.upload(keys[key], key), keys, "writing to the cache")
         with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
-            path = Path(scratch, RESULT)
+            path = Path(scratch, _RESULT)
             path.write_text(json.dumps(asdict(result)))
-            store.upload(path, f"{place}/{RESULT}")
+            store.upload(path, f"{place}/{_RESULT}")
 
     def _token(self, entry: Entry) -> str | None:
         """Return the token of the entry whose result.json this object is, or None for any other object."""
         token, _, name = entry.key.removeprefix(self._remote.prefix).partition("/")
-        return token if name == RESULT else None
+        return token if name == _RESULT else None
 
-    def _read(self, entry: Entry) -> CachedResult:
+    def _read(self, entry: Entry) -> _CachedResult:
         try:
-            return CachedResult(**json.loads(self._remote.at(entry).read_bytes()))
+            return _CachedResult(**json.loads(self._remote.at(entry).read_bytes()))
         except (ValueError, TypeError):
-            raise HeadraceError(f"its {RESULT} is damaged.") from None
-
-
-def _fetch(uri: str, folder: Path, expected: dict[str, str]) -> None:
-    if not expected:  # an empty folder, for which a bucket keeps no object
-        return
-    with tempfile.TemporaryDirectory(dir=folder.parent) as downloads:
-        download(list_remote(uri), Path(downloads)).replace(folder)
-    found = _fingerprints(folder)
-    wrong = sorted(name for name in expected | found if expected.get(name) != found.get(name))
-    if wrong:
-        raise HeadraceError(f"{wrong[0]} was altered, added or deleted.")
-
-
-def _fingerprints(folder: Path) -> dict[str, str]:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    names = (path.relative_to(folder).as_posix() for path in files)
-    return dict(zip(names, map(fingerprint_file, files), strict=True))
+            raise HeadraceError(f"its {_RESULT} is damaged.") from None
 
 
 @dataclass(frozen=True)
@@ -193,7 +138,7 @@ class _KeyedCall:
 
     call: StepCall  # with staged inputs, so that the step reads the very files that the key was made from
     fields: KeyFields
-    entries: CacheEntries
+    entries: _CacheEntries
 
 
 class BucketCache:
@@ -213,7 +158,9 @@ class BucketCache:
         team = Team.current()
         kinds = artifact_outputs(self._component)
         if not team.is_chief:
-            return ({}, True) if hear_decision(team, f"cached {turn}") else (compute(call), False)
+            if hear_decision(team, f"cached {turn}"):
+                return {}, True
+            return compute(call), False
         with ExitStack() as cleanup:
             scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="headrace-")))
             folders = {
@@ -244,7 +191,7 @@ class BucketCache:
 
     def _look_up(
         self, call: StepCall, folders: Mapping[str, Path], scratch: Path
-    ) -> tuple[_KeyedCall | None, CachedResult | None]:
+    ) -> tuple[_KeyedCall | None, _CachedResult | None]:
         """Make the call's key, and fetch any result for it. Without a key, the result is not to be kept."""
         component = self._component
         if not self._identity:
@@ -260,7 +207,7 @@ class BucketCache:
             events.note(f"not cached, as an input cannot be read: {error}")
             return None, None
         with only_a_warning("the cache cannot be read, so this step runs without it"):
-            entries = CacheEntries(self._root, cache_key(fields))
+            entries = _CacheEntries(self._root, cache_key(fields))
             values = {name for name, port in component.outputs.items() if not port.is_artifact}
             keyed = _KeyedCall(replace(call, arguments=staged), fields, entries)
             return keyed, entries.fetch(folders, values, self._is_trusted)
@@ -282,17 +229,17 @@ class BucketCache:
                 return f"it reads or writes '{name}' by itself"
         return "it reads a registry" if pin_models(self._component, call.arguments) != call.arguments else None
 
-    def _compute(self, call: StepCall, compute: Compute) -> CachedResult:
+    def _compute(self, call: StepCall, compute: Compute) -> _CachedResult:
         environment = dict(os.environ)
         with listening() as messages:
             outputs = compute(call)
         reads: Reads = outputs.pop(READS).in_environment(environment)
         values = {name: value for name, value in outputs.items() if name not in call.destinations}
-        return CachedResult(
+        return _CachedResult(
             values, messages.summary, list(dict.fromkeys(messages.warnings)), read_message(), asdict(reads)
         )
 
-    def _may_keep(self, result: CachedResult) -> bool:
+    def _may_keep(self, result: _CachedResult) -> bool:
         unseen = result.reads["unseen"]
         if unseen and not self._is_trusted:
             events.note(f"not cached: it {unseen}, which the cache cannot check")
@@ -314,12 +261,29 @@ class BucketCache:
                 raise HeadraceError(f"its input '{name}' changed while it was running.")
 
 
-def _replay(result: CachedResult) -> None:
+def _replay(result: _CachedResult) -> None:
     for warning in result.warnings:
         events.warn(warning)
     if result.summary:
         events.summarize(result.summary)
     restore_message(result.message)
+
+
+def _fetch(uri: str, folder: Path, expected: dict[str, str]) -> None:
+    if not expected:  # an empty folder, for which a bucket keeps no object
+        return
+    with tempfile.TemporaryDirectory(dir=folder.parent) as downloads:
+        download(list_remote(uri), Path(downloads)).replace(folder)
+    actual = _fingerprints(folder)
+    wrong = sorted(name for name in expected | actual if expected.get(name) != actual.get(name))
+    if wrong:
+        raise HeadraceError(f"{wrong[0]} was altered, added or deleted.")
+
+
+def _fingerprints(folder: Path) -> dict[str, str]:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    names = (path.relative_to(folder).as_posix() for path in files)
+    return dict(zip(names, map(fingerprint_file, files), strict=True))
 
 
 def _step_identity(use: str, component: Component, plan: Plan) -> str:
@@ -351,4 +315,39 @@ def _with_imports(file: Path) -> list[str]:
     if file.suffix == ".py":
         with suppress(SyntaxError, ValueError):  # Python will say so itself
             others = own_files(file) - {file}
-    return [fingerprint_file(each) for each in (file, *sorted(others))]
+    return [fingerprint_file(path) for path in (file, *sorted(others))]
+
+
+def image_fingerprint() -> str:
+    """Fingerprint the image's Python, packages and project. Call it before a step works, and may write there."""
+    parts = [sys.version, platform.machine(), _contents(Path("/"), map(Path, _PACKAGE_LISTS))]
+    parts.append(_contents(PROJECT, (path for path in PROJECT.rglob("*") if "__pycache__" not in path.parts)))
+    for folder in (Path(entry).absolute() for entry in sys.path):
+        # A wheel's RECORD has the hash of each of its files.
+        listings = [*folder.glob("*.dist-info/RECORD"), *folder.glob("*.egg-info/PKG-INFO"), *folder.glob("*.egg-info")]
+        loose_code = _importable(folder) if is_users(os.path.join(folder, "")) else ()
+        files = [*listings, *loose_code]
+        if files:
+            parts.append(_contents(folder, files))
+    return fingerprint_bytes(json.dumps(parts).encode())
+
+
+def _contents(root: Path, paths: Iterable[Path]) -> str:
+    """Fingerprint files by their paths from `root`, which for travelling code is another folder each time."""
+    files = sorted(path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK))
+    named = [[os.path.relpath(path, root), fingerprint_file(path)] for path in files]
+    return fingerprint_bytes(json.dumps(named).encode())
+
+
+def _importable(folder: Path) -> Iterator[Path]:
+    """The code that no package manager has put there."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if _may_be_package(Path(parent, name))]
+        yield from (Path(parent, name) for name in names if name.endswith(_CODE))
+
+
+def _may_be_package(folder: Path) -> bool:
+    if os.path.isfile(folder / "__init__.py"):
+        return True
+    is_apart = folder.parent == Path("/") or os.path.ismount(folder) or os.path.exists(folder / "pyvenv.cfg")
+    return folder.name.isidentifier() and not is_apart

@@ -1,8 +1,7 @@
-"""A step's own files.
+"""A step's own files, packed as text so that they can travel in a compiled step where no image holds them.
 
-A step's own files as text inside a compiled step, for projects that have no image of their own.
-
-The local files that a command names: its scripts, what those use in turn, and any other file.
+A Python component's files are its own and those that it imports from its folder. A command's are the local files that
+it names, and the scripts that those use in turn.
 """
 
 import ast
@@ -22,11 +21,23 @@ from pathlib import Path
 from headrace.errors import UsageError
 from headrace.graph.command import FILES, Command, Slot, Word
 
+_SCRIPT = re.compile(r"(?<![\w./-])[\w./-]{0,500}[\w-]\.(?:py|sh|bash|[Rr]|sql|js|pl|rb|jl|awk)\b")
+_SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/opt", "/proc", "/sbin", "/sys", "/usr", sys.prefix, sys.base_prefix)
+_LARGEST_SCRIPT = 1 << 20
+
 
 def bundle(files: Iterable[Path], root: Path) -> str:
     """Pack files into one text, each under its path from `root`."""
-    found = {path.relative_to(root).as_posix(): path.read_bytes().decode("latin-1") for path in files}
-    return compress(json.dumps(found, sort_keys=True))
+    contents = {path.relative_to(root).as_posix(): path.read_bytes().decode("latin-1") for path in files}
+    return compress(json.dumps(contents, sort_keys=True))
+
+
+def unbundle(text: str, folder: Path) -> None:
+    """Write a bundle's files into a folder."""
+    for name, content in json.loads(decompress(text)).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode("latin-1"))
+        (folder / name).chmod(0o755)  # it may be a command's program
 
 
 def compress(text: str) -> str:
@@ -39,72 +50,70 @@ def decompress(text: str) -> str:
     return zlib.decompress(base64.b64decode(text)).decode()
 
 
+def own_files(file: Path) -> set[Path]:
+    """Find a Python file and all that it imports from its own folder, however indirectly."""
+    root = file.parent
+    files = set()
+    waiting = [file]
+    while waiting:
+        path = waiting.pop()
+        if path.is_file() and path not in files:
+            files.add(path)
+            for module in _imported(path, root):
+                waiting += [root.joinpath(*module).with_suffix(".py"), root.joinpath(*module, "__init__.py")]
+    return files
+
+
 def outside_imports(file: Path, function: str) -> set[str]:
     """Find the packages that the component named `function` cannot run without."""
-    own = own_files(file)
+    files = own_files(file)
     names = set()
-    for path in own:
+    for path in files:
         for node in _needed_nodes(ast.parse(path.read_bytes()), function):
             if isinstance(node, ast.Import):
                 names |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 names.add(node.module.partition(".")[0])
-    return names - {path.relative_to(file.parent).parts[0].removesuffix(".py") for path in own}
+    return names - {path.relative_to(file.parent).parts[0].removesuffix(".py") for path in files}
 
 
-def _needed_nodes(node: ast.AST, function: str) -> Iterator[ast.AST]:
-    """Walk a syntax tree, but skip other components, what only type checkers read, and optional imports."""
-    if isinstance(node, ast.FunctionDef) and node.name != function:
-        if any("component" in ast.unparse(each) for each in node.decorator_list):
-            return
-    elif isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
-        return
-    elif isinstance(node, ast.Try):
-        caught = " ".join(ast.unparse(each.type) for each in node.handlers if each.type)
-        if "ImportError" in caught or "ModuleNotFoundError" in caught:
-            return
-    yield node
-    for child in ast.iter_child_nodes(node):
-        yield from _needed_nodes(child, function)
+@dataclass(frozen=True)
+class Travelling:
+    """A command that names no path of this machine, and its files."""
+
+    command: Command
+    files: str = ""  # a bundle
+    start: str | None = None  # the folder among them that it starts in
 
 
-def own_files(file: Path) -> set[Path]:
-    """Find a Python file and all that it imports from its own folder, however indirectly."""
-    root = file.parent
-    found = set()
-    waiting = [file]
-    while waiting:
-        path = waiting.pop()
-        if path.is_file() and path not in found:
-            found.add(path)
-            for module in _imported(path, root):
-                waiting += [root.joinpath(*module).with_suffix(".py"), root.joinpath(*module, "__init__.py")]
-    return found
+def travelling(command: Command, own_image: bool, most_bytes: int | None = None) -> Travelling:
+    """Pack a command with the files that it names, so that it can run in a container or on a platform."""
+    files = local_files(command, own_image)
+    if not files:
+        return Travelling(command.with_words(command.words, None))
+    assert command.base
+    largest = max(files, key=lambda file: file.stat().st_size)
+    root = Path(os.path.commonpath([command.base, *files]))
+    if most_bytes and (largest.stat().st_size > 20 * most_bytes or len(bundle(files, root)) > most_bytes):
+        raise UsageError(
+            f"the files that it names, above all {largest.name}, are too large to travel in a compiled pipeline. Make "
+            "data an input with a URI, and put large code in an image, with `headrace image build`."
+        )
+    words: list[Word] = list(command.words)
+    for at, word in enumerate(command.words):
+        named = _named(command, at, own_image)
+        if named and (own_image or os.path.isabs(str(word[0]).removeprefix(named[0]))):
+            words[at] = (named[0], Slot(FILES), f"/{named[1].relative_to(root).as_posix()}")
+    start = None if own_image else command.base.relative_to(root).as_posix()
+    return Travelling(command.with_words(words, None), bundle(files, root), start)
 
 
-def unbundle(text: str, folder: Path) -> None:
-    """Write a bundle's files into a folder."""
-    for name, content in json.loads(decompress(text)).items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content.encode("latin-1"))
-        (folder / name).chmod(0o755)  # it may be a command's program
-
-
-def _imported(path: Path, root: Path) -> set[tuple[str, ...]]:
-    """Every module that the file may import, and each package on the way to one."""
-    names: list[tuple[str, ...]] = []
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import):
-            names += [tuple(alias.name.split(".")) for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            package = path.relative_to(root).parts[: -node.level] if node.level else ()
-            names += [(*package, *filter(None, (node.module or "").split(".")), alias.name) for alias in node.names]
-    return {name[:end] for name in names for end in range(1, len(name) + 1) if name[0] != "headrace"}
-
-
-_SCRIPT = re.compile(r"(?<![\w./-])[\w./-]{0,500}[\w-]\.(?:py|sh|bash|[Rr]|sql|js|pl|rb|jl|awk)\b")
-_SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/opt", "/proc", "/sbin", "/sys", "/usr", sys.prefix, sys.base_prefix)
-_LARGEST_SCRIPT = 1 << 20
+def arrived(command: Command, folder: Path, start: str | None) -> Command:
+    """Point a packed command at its files, once they have been unpacked into `folder`."""
+    words = [tuple(str(folder) if part == Slot(FILES) else part for part in word) for word in command.words]
+    if start:
+        (folder / start).mkdir(parents=True, exist_ok=True)
+    return command.with_words(words, folder / start if start else None)
 
 
 def local_files(command: Command, own_image: bool) -> set[Path]:
@@ -138,8 +147,36 @@ def local_files(command: Command, own_image: bool) -> set[Path]:
 
 
 def is_program(file: Path) -> bool:
-    """Whether a file that a command names is code, and not data or settings."""
+    """Say whether a file that a command names is code, and not data or settings."""
     return bool(_SCRIPT.fullmatch(file.name)) or (not file.suffix and os.access(file, os.X_OK))
+
+
+def _needed_nodes(node: ast.AST, function: str) -> Iterator[ast.AST]:
+    """Walk a syntax tree, but skip other components, what only type checkers read, and optional imports."""
+    if isinstance(node, ast.FunctionDef) and node.name != function:
+        if any("component" in ast.unparse(part) for part in node.decorator_list):
+            return
+    elif isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
+        return
+    elif isinstance(node, ast.Try):
+        caught = " ".join(ast.unparse(part.type) for part in node.handlers if part.type)
+        if "ImportError" in caught or "ModuleNotFoundError" in caught:
+            return
+    yield node
+    for child in ast.iter_child_nodes(node):
+        yield from _needed_nodes(child, function)
+
+
+def _imported(path: Path, root: Path) -> set[tuple[str, ...]]:
+    """Every module that the file may import, and each package on the way to one."""
+    names: list[tuple[str, ...]] = []
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            names += [tuple(alias.name.split(".")) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            package = path.relative_to(root).parts[: -node.level] if node.level else ()
+            names += [(*package, *filter(None, (node.module or "").split(".")), alias.name) for alias in node.names]
+    return {name[:end] for name in names for end in range(1, len(name) + 1) if name[0] != "headrace"}
 
 
 def _scripts_in(text: str, folders: list[Path]) -> list[Path]:
@@ -147,7 +184,7 @@ def _scripts_in(text: str, folders: list[Path]) -> list[Path]:
 
     A leading slash is dropped, since it is most often the end of "$(dirname "$0")/".
     """
-    return [Path(os.path.normpath(each / name.lstrip("/"))) for name in _SCRIPT.findall(text) for each in folders]
+    return [Path(os.path.normpath(folder / name.lstrip("/"))) for name in _SCRIPT.findall(text) for folder in folders]
 
 
 def _named(command: Command, at: int, own_image: bool) -> tuple[str, Path] | None:
@@ -169,42 +206,3 @@ def _named(command: Command, at: int, own_image: bool) -> tuple[str, Path] | Non
         if is_on_the_path or (own_image and "." not in name):  # a word such as `train` would become a path
             return None
     return (text.removesuffix(name), path) if os.path.isfile(path) else None
-
-
-@dataclass(frozen=True)
-class Travelling:
-    """A command that names no path of this machine, and its files."""
-
-    command: Command
-    files: str = ""  # a bundle
-    start: str | None = None  # the folder among them that it starts in
-
-
-def travelling(command: Command, own_image: bool, most_bytes: int | None = None) -> Travelling:
-    """Pack a command with the files that it names, so that it can run in a container or on a platform."""
-    files = local_files(command, own_image)
-    if not files:
-        return Travelling(command.with_words(command.words, None))
-    assert command.base
-    largest = max(files, key=lambda each: each.stat().st_size)
-    root = Path(os.path.commonpath([command.base, *files]))
-    if most_bytes and (largest.stat().st_size > 20 * most_bytes or len(bundle(files, root)) > most_bytes):
-        raise UsageError(
-            f"the files that it names, above all {largest.name}, are too large to travel in a compiled pipeline. Make "
-            "data an input with a URI, and put large code in an image, with `headrace image build`."
-        )
-    words: list[Word] = list(command.words)
-    for at, word in enumerate(command.words):
-        found = _named(command, at, own_image)
-        if found and (own_image or os.path.isabs(str(word[0]).removeprefix(found[0]))):
-            words[at] = (found[0], Slot(FILES), f"/{found[1].relative_to(root).as_posix()}")
-    start = None if own_image else command.base.relative_to(root).as_posix()
-    return Travelling(command.with_words(words, None), bundle(files, root), start)
-
-
-def arrived(command: Command, folder: Path, start: str | None) -> Command:
-    """Point a packed command at its files, once they have been unpacked into `folder`."""
-    words = [tuple(str(folder) if part == Slot(FILES) else part for part in word) for word in command.words]
-    if start:
-        (folder / start).mkdir(parents=True, exist_ok=True)
-    return command.with_words(words, folder / start if start else None)

@@ -12,7 +12,7 @@ _NOT_COMMITTED = "-dirty"
 
 
 def project_commit(file_names: Iterable[str] = ()) -> str | None:
-    """The working directory's commit, or None outside a repository.
+    """Give the working directory's commit, or None outside a repository.
 
     It ends in `-dirty` if a tracked file is edited, the run has used an untracked one, or git tracks no file with one
     of the `file_names`.
@@ -27,7 +27,7 @@ def project_commit(file_names: Iterable[str] = ()) -> str | None:
 
 
 def last_commit_of(files: Iterable[Path], folder: Path) -> str | None:
-    """The last commit that changed one of some files, in the repository that holds `folder`. None if there is none.
+    """Find the last commit that changed one of some files, in the repository that holds `folder`, or None.
 
     It ends in `-dirty` if one of them is edited or untracked. Files outside the repository do not count.
     """
@@ -55,7 +55,7 @@ def _as_git_knows(file: Path, root: Path) -> Path:
 
 
 def all_tracked(files: Iterable[str | Path]) -> bool:
-    """Whether the working directory's repository tracks each of some files."""
+    """Say whether the working directory's repository tracks each of some files."""
     return _tracked_files().issuperset(Path(file).resolve() for file in files)
 
 

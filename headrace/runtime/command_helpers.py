@@ -51,7 +51,8 @@ class CommandInputs(Declared):
     ) -> None:
         texts = [make_port(text_name(number), "str") for number in range(len(slots)) if not only_files]
         super().__init__("inputs", inputs, [make_port(FOLDER, "Folder"), *texts])
-        self.outputs |= {INDEX: make_port(INDEX, "str")} if TURN in self.inputs else {}
+        if TURN in self.inputs:
+            self.outputs |= {INDEX: make_port(INDEX, "str")}
         self.slots = slots
         self._target = target
         self._code = code
@@ -69,7 +70,7 @@ class CommandInputs(Declared):
     def work(self, /, **arguments: Any) -> dict[str, str]:
         """Fill the folder, and return the texts."""
         folder = arguments[FOLDER]
-        found = {INDEX: str(arguments.get(TURN))}
+        texts = {INDEX: str(arguments.get(TURN))}
         if self._code.is_dir():
             shutil.copytree(self._code, folder / "code")
         for name, port in self.inputs.items():
@@ -84,11 +85,11 @@ class CommandInputs(Declared):
             (folder / "texts" / str(number)).write_text(text, encoding="utf-8")
             if self._only_files:
                 continue
-            found[text_name(number)] = "in a file" if slot.form == "file" else text
-            reason = self._objection(found[text_name(number)])
+            texts[text_name(number)] = "in a file" if slot.form == "file" else text
+            reason = self._objection(texts[text_name(number)])
             if reason:
                 raise HeadraceError(f"the input '{slot.name}' {reason}, so it cannot reach an image without Headrace.")
-        return found
+        return texts
 
     def _objection(self, text: str) -> str | None:
         contract = contract_of(self._target)
@@ -110,7 +111,7 @@ class CommandValues(Declared):
 
     def __init__(self, values: Iterable[Port], in_one_folder: bool) -> None:
         values = list(values)
-        files = [ALL_VALUES] if in_one_folder else [f"file_{each.name}"[:60] for each in values]
+        files = [ALL_VALUES] if in_one_folder else [f"file_{port.name}"[:60] for port in values]
         super().__init__("values", [make_port(name, "Artifact") for name in files], values)
 
     def dump(self) -> dict[str, Any]:
@@ -122,9 +123,8 @@ class CommandValues(Declared):
         folder = arguments.get(ALL_VALUES)
         if folder:
             return read_values(self.outputs, {name: folder / name for name in self.outputs}, folder / EXECUTOR_OUTPUT)
-        return read_values(
-            self.outputs, dict(zip(self.outputs, map(arguments.__getitem__, self.inputs), strict=True)), Path()
-        )
+        files = [arguments[name] for name in self.inputs]
+        return read_values(self.outputs, dict(zip(self.outputs, files, strict=True)), Path())
 
 
 def compressed_if_long(data: dict[str, Any]) -> dict[str, Any]:

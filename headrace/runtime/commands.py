@@ -56,7 +56,7 @@ def run_command(command: Command, inputs: Mapping[str, Any], artifacts: Mapping[
 
 
 def run_facts() -> dict[str, str]:
-    """The values of the slots that name the run, and this start of the command."""
+    """Give the values of the slots that name the run, and this start of the command."""
     return {RUN_ID: os.environ.get(RUN_VARIABLE, ""), TASK_ID: uuid.uuid4().hex}
 
 
@@ -70,11 +70,11 @@ def slot_text(slot: Slot, value: Any) -> str:
 
 def read_values(ports: Mapping[str, Port], files: Mapping[str, Path], executor_output: Path) -> dict[str, Any]:
     """Read a command's value outputs from their files, or from the one file that a Kubeflow executor writes."""
-    found = json.loads(executor_output.read_bytes()).get("parameterValues", {}) if executor_output.is_file() else {}
+    values = json.loads(executor_output.read_bytes()).get("parameterValues", {}) if executor_output.is_file() else {}
     for name, path in files.items():
         kind = ports[name].type
         assert isinstance(kind, ValueType)
-        if name in found:
+        if name in values:
             continue
         if not path.is_file():
             raise HeadraceError(f"its command ended without writing the output '{name}' ({kind}).")
@@ -84,10 +84,10 @@ def read_values(ports: Mapping[str, Port], files: Mapping[str, Path], executor_o
             text = path.read_text("utf-8-sig")
         except UnicodeDecodeError:
             raise HeadraceError(f"its output '{name}' is not UTF-8 text. Declare it as a File.") from None
-        found[name] = text.removesuffix("\n") if kind.families == ["str"] else Text(text.strip())
+        values[name] = text.removesuffix("\n") if kind.families == ["str"] else Text(text.strip())
         if kind.families == ["list"] and not text.lstrip().startswith("["):  # as a shell writes a list
-            found[name] = [Text(line) for line in text.splitlines() if line]
-    return {name: found[name] for name in files}
+            values[name] = [Text(line) for line in text.splitlines() if line]
+    return {name: values[name] for name in files}
 
 
 def _run(words: list[str], folder: Path | None) -> None:

@@ -25,14 +25,15 @@ from headrace.runtime.error_text import explain, masked
 from headrace.runtime.failures import check_error
 from headrace.runtime.flags import StepCall, encode, read_call
 from headrace.runtime.flow import positions
-from headrace.runtime.launching import CHIEF_RECORD, LaunchingContract
 from headrace.runtime.machine import fit_threads_to_cpu_limit
 from headrace.runtime.plan import (
     CHECK,
+    CHIEF_RECORD,
     DONE,
     ONE_FILE,
     VALUES,
     VALUES_FILE,
+    LaunchingContract,
     Plan,
     Sources,
     turn_index,

@@ -1,11 +1,11 @@
 """What passes between a platform and a step's container.
 
-The Contract protocol: how a platform starts a container, and what it does to the text that it hands over.
+Each target has a `Contract`, which says how its platform starts a container, and what it does to the text and the files
+that it hands over.
 
-The short message that a container leaves for its platform, and reading it back.
-
-SageMaker returns the first 1 KB of /opt/ml/output/message as a processing job's ExitMessage, and fails the
-job if that is not valid UTF-8.
+In the other direction, a container leaves one short message in /opt/ml/output/message: its shapes, or why it failed.
+SageMaker returns the first 1 KB of it as a processing job's ExitMessage, and fails the job if that is not valid UTF-8.
+On Argo it is the pod's termination message.
 """
 
 import json
@@ -24,6 +24,8 @@ from headrace.runtime.failures import Failure
 
 Flags = dict[str, str]
 FailureSource = Literal["records", "platform", "definition"]
+
+MAX_BYTES = 1_024
 
 
 class Contract:
@@ -49,8 +51,8 @@ class Contract:
 
         A text is `computed` if an earlier step makes it. `variables` are those that the container has.
         """
-        found = self.rewrites.search(text) if self.rewrites else None
-        return f"holds {found[0]!r}, which the platform would replace" if found else None
+        match = self.rewrites.search(text) if self.rewrites else None
+        return f"holds {match[0]!r}, which the platform would replace" if match else None
 
     # A compiled step
 
@@ -78,10 +80,10 @@ class Contract:
 
     def turns(self, flags: Flags, source: str, is_path: bool) -> list[str]:
         """Give one text for each turn of an earlier repeated step. By default, these are its numbered folders."""
-        found = [each for each in Path(flags[source]).iterdir() if each.name.isdecimal()]
-        if sorted(int(each.name) for each in found) != list(range(len(found) or 1)):
+        folders = [folder for folder in Path(flags[source]).iterdir() if folder.name.isdecimal()]
+        if sorted(int(folder.name) for folder in folders) != list(range(len(folders) or 1)):
             raise HeadraceError(f"{flags[source]} does not hold an output for every item.")
-        return [str(each) for each in sorted(found, key=lambda each: int(each.name))]
+        return [str(folder) for folder in sorted(folders, key=lambda folder: int(folder.name))]
 
     def values_text(self, values: dict[str, Any], positions: list[int] | None) -> str:
         """A step's values as one file. `positions` are those that the platform is to repeat a step over."""
@@ -114,43 +116,30 @@ class Contract:
 
 def contract_of(target: str) -> Contract:
     """Load the contract of the installed target of this name."""
-    found: Contract = plugins.load("targets", target, f"the target '{target}'").contract
-    return found
+    contract: Contract = plugins.load("targets", target, f"the target '{target}'").contract
+    return contract
 
 
-def every_contract() -> list[Contract]:
-    """Load the contracts of all installed targets."""
-    return [contract_of(name) for name in sorted(plugins.installed("targets"))]
+def report_shapes(shapes: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
+    """Leave shapes as a processing job's ExitMessage, from a script of your own, and return them.
 
-
-MAX_BYTES = 1_024
-
-
-def opt_ml() -> Path:
-    """Give the folder in which a container leaves its message: /opt/ml, unless HEADRACE_OPT_ML names another."""
-    return Path(os.environ.get("HEADRACE_OPT_ML") or "/opt/ml")
-
-
-def on_platform() -> bool:
-    """Say whether there is a folder to leave a message in."""
-    return bool(os.environ.get("HEADRACE_OPT_ML")) or opt_ml().is_dir()
-
-
-def compact(value: Any) -> str:
-    """Write JSON without spaces, and in ASCII."""
-    return json.dumps(value, separators=(",", ":"))  # ASCII, so any cut is valid UTF-8
+    Each value is an array or a data frame, a shape, a (features, labels) pair, or a mapping of these.
+    """
+    by_name = {str(name): _shape(name, value) for name, value in {**(shapes or {}), **named}.items()}
+    write_shapes(by_name)
+    return by_name
 
 
 def write_shapes(shapes: Any) -> None:
     """Leave shapes as the message. If they do not fit, the last ones give way to a mark that says so."""
-    if isinstance(shapes, Mapping) and len(compact(shapes)) > MAX_BYTES:
+    if isinstance(shapes, Mapping) and len(_compact(shapes)) > MAX_BYTES:
         kept: dict[str, Any] = {}
         for name, shape in shapes.items():
-            if len(compact({**kept, name: shape, "truncated": True})) <= MAX_BYTES:
+            if len(_compact({**kept, name: shape, "truncated": True})) <= MAX_BYTES:
                 kept[name] = shape
         shapes = {**kept, "truncated": True}
-    text = compact(shapes)
-    _write("message", text if len(text) <= MAX_BYTES else compact({"truncated": True}))
+    text = _compact(shapes)
+    _write("message", text if len(text) <= MAX_BYTES else _compact({"truncated": True}))
 
 
 def write_failure(reason: str) -> None:
@@ -162,14 +151,8 @@ def write_failure(reason: str) -> None:
     _write("message", _failure_message(reason))
 
 
-def _failure_message(reason: str) -> str:
-    """Write a reason as JSON whose escapes hide each {{x}} and $(x), which a platform could fill in for `on_exit`."""
-    text = json.dumps({"error": reason}, ensure_ascii=False)
-    return re.sub(r"\{(?=\{)|\$(?=[($])", lambda found: f"\\u{ord(found[0]):04x}", text)
-
-
 def read_failure(message: str) -> str | None:
-    """The reason in a message that `write_failure` left, or None for any other text."""
+    """Give the reason in a message that `write_failure` left, or None for any other text."""
     try:
         return str(json.loads(message)["error"])
     except (ValueError, KeyError, TypeError):
@@ -190,6 +173,27 @@ def restore_message(text: str) -> None:
         _write("message", text)
 
 
+def opt_ml() -> Path:
+    """Give the folder in which a container leaves its message: /opt/ml, unless HEADRACE_OPT_ML names another."""
+    return Path(os.environ.get("HEADRACE_OPT_ML") or "/opt/ml")
+
+
+def on_platform() -> bool:
+    """Say whether there is a folder to leave a message in."""
+    return bool(os.environ.get("HEADRACE_OPT_ML")) or opt_ml().is_dir()
+
+
+def _compact(value: Any) -> str:
+    """Write JSON without spaces. It is ASCII, so any cut of it is valid UTF-8."""
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _failure_message(reason: str) -> str:
+    """Write a reason as JSON whose escapes hide each {{x}} and $(x), which a platform could fill in for `on_exit`."""
+    text = json.dumps({"error": reason}, ensure_ascii=False)
+    return re.sub(r"\{(?=\{)|\$(?=[($])", lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
 def _write(name: str, text: str) -> None:
     if on_platform():
         try:
@@ -199,19 +203,9 @@ def _write(name: str, text: str) -> None:
             events.note(f"cannot write {error.filename}: {error.strerror}")
 
 
-def report_shapes(shapes: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
-    """Leave shapes as a processing job's ExitMessage, from a script of your own, and return them.
-
-    Each value is an array or a data frame, a shape, a (features, labels) pair, or a mapping of these.
-    """
-    found = {str(name): _shape(name, value) for name, value in {**(shapes or {}), **named}.items()}
-    write_shapes(found)
-    return found
-
-
 def _shape(name: str, value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {str(key): _shape(f"{name}.{key}", each) for key, each in value.items()}
+        return {str(key): _shape(f"{name}.{key}", part) for key, part in value.items()}
     sizes = getattr(value, "shape", value)
     if isinstance(sizes, int):
         return sizes

@@ -10,7 +10,7 @@ from headrace.usercode import describe_exception
 
 
 def explain(error: BaseException, component: Component | None) -> str:
-    """A failure in one message, without secrets. The traceback belongs in the log."""
+    """Put a failure into one message, without secrets. The traceback belongs in the log."""
     if isinstance(error, HeadraceError | Terminated):
         return masked(str(error))
     if isinstance(error, MemoryError):
@@ -21,17 +21,17 @@ def explain(error: BaseException, component: Component | None) -> str:
 
 
 def masked(text: str) -> str:
-    """A message without the step's declared secrets, nor anything else that the environment holds as a credential."""
+    """Remove from a text the step's declared secrets, and all else that the environment holds as a credential."""
     return without_secrets(step_masker().text(text))
 
 
 def condense(text: str, limit: int) -> str:
-    """An error's text, masked, in at most `limit` characters. A longer one loses its middle."""
+    """Mask an error's text, and cut it to `limit` characters. A longer one loses its middle."""
     return without_middle(masked(text), limit)  # masked before it is cut, or a part of a secret would stay
 
 
 def without_middle(text: str, limit: int) -> str:
-    """A text in at most `limit` characters. A longer one keeps its start and its end."""
+    """Cut a text to `limit` characters. A longer one keeps its start and its end."""
     if len(text) <= limit:
         return text
     ending = limit // 2  # some libraries give the cause first, and others last
@@ -39,7 +39,7 @@ def without_middle(text: str, limit: int) -> str:
 
 
 def last_error(lines: list[str]) -> str:
-    """The error among the last lines of a program's standard error: a Python exception, or else the last line."""
+    """Find the error in the end of a program's standard error: a Python exception, or else the last line."""
     starts = [number for number, line in enumerate(lines) if line == "Traceback (most recent call last):"]
     if not starts:
         return lines[-1].strip()

@@ -1,21 +1,13 @@
-"""Telling which step failed, and why.
-
-`$run.failed_step` and `$run.error`, as a compiled `on_exit` finds them out.
-
-How a step of the smoke test words a failure, so that `headrace smoke-test` can tell what failed.
-"""
+"""Which step made a run fail, and why: `$run.failed_step` and `$run.error`, as a compiled `on_exit` finds them out."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from headrace.errors import HeadraceError
 from headrace.graph.catalog import find_component
 from headrace.graph.values import ValueType
-from headrace.runtime.error_text import explain
-from headrace.runtime.records import read_records
 
 _KILLED = "it ended without saying why, as a step does that is killed for its memory or its time. See its log."
 _UNRECORDED = "no reason was recorded. The platform has one, or else the step's log."
@@ -30,13 +22,13 @@ class Failure:
     error: str
 
     def traced_to_check(self) -> "Failure":
-        """The failure of the `stop_if` step, if this step only made that one's check."""
+        """Give the failure of a `stop_if` step if this step only made that one's check, and else this one."""
         check = _FAILED_CHECK.fullmatch(self.error)
         return Failure(check["step"], check["error"]) if check else self
 
 
 def check_error(step: str, problems: Any) -> str:
-    """The error of a `stop_if` step that has no container of its own. It is empty if there is no problem."""
+    """Give the error of a `stop_if` step that has no container of its own, or "" if there is no problem."""
     try:
         find_component("stop_if").function(ValueType(list[str]).parse(problems))
     except (HeadraceError, ValueError) as error:
@@ -50,6 +42,8 @@ def recorded_failure(records_root: str, run: str, steps: Mapping[str, str], is_k
     `steps` has each job's step. With `is_known`, it holds no job but the one that failed. Records that cannot be read
     are no error, since `on_exit` must still report.
     """
+    from headrace.runtime.records import read_records  # which a step without a plan has no use for
+
     known_step = next(iter(steps.values()), "") if is_known else ""
     try:
         records = read_records(records_root, run) if records_root else []
@@ -64,48 +58,3 @@ def recorded_failure(records_root: str, run: str, steps: Mapping[str, str], is_k
             if record.status == status:
                 return Failure(steps[record.job], record.error or _KILLED)
     return Failure(known_step, _UNRECORDED)
-
-
-_AZURE_ROLE = "the role Storage Blob Data Contributor"
-_RIGHTS = {
-    "s3": {
-        "write to": "the right s3:PutObject",
-        "list": "the right s3:ListBucket",
-        "read from": "the right s3:GetObject",
-        "delete from": "the right s3:DeleteObject",
-    },
-    "gs": {
-        "write to": "the permission storage.objects.create",
-        "list": "the permission storage.objects.list",
-        "read from": "the permission storage.objects.get",
-        "delete from": "the permission storage.objects.delete",
-    },
-    "az": {"write to": _AZURE_ROLE, "list": _AZURE_ROLE, "read from": _AZURE_ROLE, "delete from": _AZURE_ROLE},
-}
-
-
-@contextmanager
-def checking(subject: str) -> Iterator[None]:
-    """Put the name of what is being checked before any error."""
-    try:
-        yield
-    except Exception as error:
-        raise HeadraceError(f"check '{subject}' failed: {explain(error, None)}") from error
-
-
-def failed_check(error: str) -> tuple[str, str] | None:
-    """The subject and the cause in a step's error, or None if no check raised it."""
-    match = re.search(r"check '(\w+)' failed: (.*)", error, re.DOTALL)
-    return (match[1], match[2]) if match else None
-
-
-def needed_right(scheme: str, action: str) -> str:
-    """What an identity must be granted to `write to`, `list`, `read from` or `delete from` a kind of bucket."""
-    rights = _RIGHTS.get("s3" if scheme == "minio" else scheme, {})
-    return rights.get(action, f"the right to {action} it")
-
-
-def right_named_in(cause: str) -> str | None:
-    """The right that the test of a bucket names in an error."""
-    match = re.search(r", which takes (.+?)\. ", cause)
-    return match[1] if match else None

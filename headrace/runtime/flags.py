@@ -1,11 +1,7 @@
-"""Values as text, in flags and between steps.
+"""A step's `--NAME VALUE` flags, and values as the text that crosses a platform in them.
 
-Reading a step's `--NAME VALUE` flags.
-
-Values as the text that crosses a platform.
-
-Each platform rewrites some text on its way, such as $(x) or {{x}}. A text that could be touched travels
-percent-encoded behind a prefix, and all other text as it is.
+Each platform rewrites some text on its way, such as $(x) or {{x}}. A text that could be touched travels percent-encoded
+behind a prefix, and all other text as it is.
 """
 
 import json
@@ -30,6 +26,10 @@ from headrace.storage.paths import BucketPath, is_remote
 # Flags of the step itself. A component's own input or output of the same name comes first.
 _OWN_FLAGS = ("mounts", "checkpoints")
 
+PREFIX = "percent:"
+UNSET = -1  # for a number that is not given, where a platform has no null
+_EVERYWHERE = re.compile(rf"[\x00-\x1f\x7f\x85\u2028\u2029]|^\s|\s$|{PREFIX}|\$\{{run\.")
+
 
 @dataclass
 class StepCall:
@@ -44,12 +44,12 @@ class StepCall:
 def pair_flags(component: Component, words: Sequence[str]) -> dict[str, str]:
     """Read the words of a command line as each flag's text, by the flag's name."""
     names = [*component.inputs, *component.outputs, *_OWN_FLAGS]
-    given = dict[str, str]()
+    given: dict[str, str] = {}
     waiting = list(words)
     while waiting:
         word = waiting.pop(0)
         name = _flag_name(word)
-        (flag, equals, value) = word.partition("=")
+        flag, equals, value = word.partition("=")
         port = component.inputs.get(name)
         if not name:
             raise UsageError(f"expected --NAME VALUE, but found '{word}'.")
@@ -65,8 +65,8 @@ def pair_flags(component: Component, words: Sequence[str]) -> dict[str, str]:
 
 def announced_inputs(component: Component) -> dict[str, str]:
     """Find the artifact inputs that environment variables name."""
-    found = {name: os.environ.get(INPUT_VARIABLE.format(name.upper())) for name in artifact_inputs(component)}
-    return {name: value for name, value in found.items() if value}
+    locations = {name: os.environ.get(INPUT_VARIABLE.format(name.upper())) for name in artifact_inputs(component)}
+    return {name: value for name, value in locations.items() if value}
 
 
 def read_call(component: Component, given: dict[str, Any], needs_output: bool = True) -> StepCall:
@@ -134,11 +134,6 @@ def _flag_name(word: str) -> str:
     return word[2:].partition("=")[0].replace("-", "_") if word.startswith("--") else ""
 
 
-PREFIX = "percent:"
-UNSET = -1  # for a number that is not given, where a platform has no null
-_EVERYWHERE = re.compile(rf"[\x00-\x1f\x7f\x85\u2028\u2029]|^\s|\s$|{PREFIX}|\$\{{run\.")
-
-
 def hazard(text: str, target: str) -> re.Match[str] | None:
     """Find a part of a text that would not arrive as it is on the target."""
     rewrites = contract_of(target).rewrites
@@ -146,7 +141,7 @@ def hazard(text: str, target: str) -> re.Match[str] | None:
 
 
 def protect(value: Any, target: str) -> Any:
-    """The same data, with each endangered text encoded. References to the run's time are left to be filled in."""
+    """Encode each endangered text in some data. References to the run's time are left to be filled in."""
     if isinstance(value, list):
         return [protect(item, target) for item in value]
     if isinstance(value, dict):
@@ -154,17 +149,20 @@ def protect(value: Any, target: str) -> Any:
     if isinstance(value, Reference | Template):
         parts = value.parts if isinstance(value, Template) else (value,)
         risky = any(isinstance(part, str) and hazard(part, target) for part in parts)
-        texts = (
-            (_quote(part) if risky else part) if isinstance(part, str) else f"${{run.{part.field}}}" for part in parts
-        )
-        return (PREFIX if risky else "") + "".join(texts)
+        text = PREFIX if risky else ""
+        for part in parts:
+            if isinstance(part, str):
+                text += _quote(part) if risky else part
+            else:
+                text += f"${{run.{part.field}}}"
+        return text
     if isinstance(value, str):
         return PREFIX + _quote(value) if hazard(value, target) else str(value)
     return value
 
 
 def encode(value: Any, target: str, kind: ValueType = ANY) -> str:
-    """One text, from which `decode` with the same type gives the value back."""
+    """Write a value as one text, from which `decode` with the same type gives the value back."""
     if isinstance(value, str) and (
         value in ("", "null") or (kind.families != ["str"] and ANY.read(Text(value)) != value)
     ):
@@ -197,7 +195,7 @@ def restore(value: Any) -> Any:
 
 
 def has_spare_number(kind: ValueType) -> bool:
-    """Whether this is an optional number that UNSET cannot be a real value of."""
+    """Say whether a type is an optional number that UNSET cannot be a real value of."""
     if not kind.nullable or kind.families not in (["int"], ["float"]):
         return False
     try:

@@ -1,10 +1,6 @@
-"""What the machine of a step has.
+"""What the machine of a step has: its GPUs, its memory and cores, and on SageMaker its disk.
 
-Noticing a GPU that a platform has attached to a step whose image cannot use it.
-
-The limits of the container that a step runs in, which most libraries do not see.
-
-What the name of one of SageMaker's instance types tells, for jobs and endpoints alike.
+Most libraries do not see a container's limits, nor say that they have missed its GPU.
 """
 
 import math
@@ -18,6 +14,10 @@ from headrace.runtime.run_context import GPUS_VARIABLE
 
 # NVIDIA's device plug-in sets NVIDIA_VISIBLE_DEVICES to a pod's own GPUs. Images set it to "all", GPU or not.
 _NO_PARTICULAR_GPU = ("", "none", "void", "all")
+
+CGROUP = Path("/sys/fs/cgroup")
+# Those of OpenMP, which NumPy and LightGBM follow, and of TensorFlow.
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 
 
 def refuse_to_leave_gpus_idle() -> None:
@@ -43,13 +43,8 @@ def _has_gpu() -> bool:
     return is_named or any(Path("/dev").glob("nvidia[0-9]*"))
 
 
-CGROUP = Path("/sys/fs/cgroup")
-# Those of OpenMP, which NumPy and LightGBM follow, and of TensorFlow.
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
-
-
 def usable_memory() -> int:
-    """The bytes that the container may use, or else those of the machine."""
+    """Give the bytes that the container may use, or else those of the machine."""
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limit = _numbers_in("memory.max") or _numbers_in("memory/memory.limit_in_bytes")
     return min([machine, *limit])
@@ -77,10 +72,10 @@ def _numbers_in(*files: str) -> list[int]:
 
 
 def has_own_disk(instance_type: str) -> bool:
-    """Say whether the type uses its own NVMe disk in place of a volume. It is encrypted in hardware, with no key."""
+    """Say whether a SageMaker instance type has an NVMe disk for a volume. That is encrypted with no key."""
     return bool(re.match(r"ml\.(g\d|p[4-9]|trn|[a-z]+\d+d)", instance_type))
 
 
 def is_gpu_instance(instance_type: str) -> bool:
-    """Whether one of SageMaker's instance types has GPUs."""
+    """Say whether one of SageMaker's instance types has GPUs."""
     return bool(re.match(r"ml\.(g|gr|p)\d", instance_type))

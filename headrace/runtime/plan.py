@@ -1,16 +1,14 @@
-"""A compiled step's plan, and carrying it out.
+"""What a compiled step is told beyond plain flags, `--headrace.plan JSON`, and working out its inputs from that.
 
-What a compiled step tells its container beyond plain flags: `--headrace.plan JSON`.
-
-The platform hands over each source as `--in.NAME TEXT`. The plan says how to read it, and how inputs are made
-from sources. An image refuses a plan with keys that it does not know.
-
-Reading what a platform handed to a compiled step, and working out the step's inputs from it.
+The platform hands over each source, such as a parameter or an earlier step's output, as `--in.NAME TEXT`. The `Plan`
+says how to read each one, and how inputs are made from them. `Sources` does that. An image refuses a plan with keys
+that it does not know.
 """
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import takewhile
@@ -24,9 +22,9 @@ from headrace.graph.expressions import Condition, Reference, Template, resolve
 from headrace.graph.model import collect_turns
 from headrace.graph.spec import PARAM_TYPES, tick_facts
 from headrace.graph.values import ANY, Text, ValueType
-from headrace.runtime.contract import Flags, contract_of
+from headrace.runtime.contract import Contract, Flags, contract_of
 from headrace.runtime.failures import Failure, recorded_failure
-from headrace.runtime.flags import UNSET, decode, protect, restore
+from headrace.runtime.flags import UNSET, StepCall, decode, protect, restore
 from headrace.runtime.step import artifact_inputs
 
 PLAN = "headrace.plan"
@@ -41,6 +39,11 @@ FAILURES = f"{SOURCE}run_failures"  # a file in which the platform tells `on_exi
 NO_TICK = "now"  # the time of a run that no schedule started
 GOES_ON = "+"  # starts each further piece of a plan that has no room to repeat its flag
 LONG_DEFAULT = "(the long default)"
+
+VALUES_FILE = "values.json"
+ONE_FILE = ".headrace-file"  # lies beside a file that a platform could only carry as a folder
+
+CHIEF_RECORD = "headrace.chief"  # among the outputs that `launch` gives, the StepRecord of the first worker
 
 
 @dataclass
@@ -72,7 +75,7 @@ class Plan:
     cache: str = ""  # a prefix in a bucket
     setup: str = ""  # for the cache's key: a digest of the image's name and of the settings that change a result
     trusted: bool = False  # whether the user has asked for the cache, whatever the step reads unseen
-    records: str = ""  # the root of the steps' records
+    records: str = ""  # the prefix in a bucket for a copy of the step's record
     mlflow: str = ""  # a tracking URI
     hidden: list[str] = field(default_factory=list)  # variables that hold secrets, which no log or report may repeat
     pipeline: str = ""  # these three are names, for the record and for MLflow
@@ -82,10 +85,7 @@ class Plan:
 
     def dump(self) -> str:
         """Write the fields that differ from their defaults, as JSON that the target passes on unchanged."""
-        defaults = {
-            each.name: each.default if each.default_factory is MISSING else each.default_factory()
-            for each in fields(self)
-        }
+        defaults = vars(Plan(target=""))
         content = {name: value for name, value in vars(self).items() if value != defaults[name]}
         return json.dumps(protect(content, self.target), separators=(",", ":"))
 
@@ -99,6 +99,132 @@ class Plan:
                 f"this image has Headrace {__version__}, and cannot read the step's plan ({error}). "
                 "Use images of the version that compiled the pipeline."
             ) from None
+
+
+class Sources:
+    """What a platform handed to a step: parameters, earlier steps' outputs, and the facts of the run.
+
+    Each source is read when it is first needed, since those of a step that was skipped hold nothing.
+    """
+
+    def __init__(self, plan: Plan, flags: dict[str, str], scratch: Path) -> None:
+        self._plan = plan
+        self._flags = flags
+        self._contract = contract_of(plan.target)
+        self.scratch = scratch
+        self._read: dict[str, Any] = {}
+        self.index = turn_index(flags)
+        self.run = tick_facts(self._tick(), plan.zone)
+        self.run["id"] = flags.get(f"{SOURCE}run_id", "")
+        self.run["status"] = "succeeded" if flags.get(f"{SOURCE}run_status", "").lower() == "succeeded" else "failed"
+
+    def given(self, component: Component) -> dict[str, Any]:
+        """Work out the component's own flags, from the plain ones and from the plan's expressions."""
+        given: dict[str, Any] = {name: text for name, text in self._flags.items() if "." not in name}
+        for name, port in component.inputs.items():
+            if name in self._plan.inputs:
+                given[name] = self.value(self._plan.inputs[name])
+            elif name in given and isinstance(port.type, ValueType):
+                given[name] = decode(given[name], port.type, self._plan.target)
+            elif name in given:
+                given[name] = self._artifact(decode(given[name], ValueType(str), self._plan.target))
+        if "mounts" in given and "mounts" not in component.inputs:
+            given["mounts"] = decode(given["mounts"], ValueType(dict), self._plan.target)
+        return given
+
+    def value(self, expression: Any) -> Any:
+        """Work out one of the plan's expressions."""
+        return resolve(_read_expression(expression), lambda reference: self._source(reference.field))
+
+    def unmet(self) -> Condition | None:
+        """Return the first condition of the step's `when` that is false, or None."""
+        for expression, operator, literal in self._plan.when:
+            condition = Condition(self.value(expression), operator, literal)
+            if not condition.holds(condition.value):
+                return condition
+        return None
+
+    @cached_property
+    def _failure(self) -> Failure:
+        if not self._plan.may_fail or self.run["status"] == "succeeded":
+            return Failure("", "")
+        steps = dict(self._plan.may_fail)
+        if self._contract.failure_source == "platform":
+            failure = self._contract.reported_failure(self._flags, steps)
+        else:
+            is_known = self._contract.failure_source == "definition"
+            failure = recorded_failure(self._plan.records, self.run["id"], steps, is_known)
+        return failure.traced_to_check()
+
+    def _source(self, name: str) -> Any:
+        if name == "run":
+            return {**self.run, "index": self.index, "failed_step": self._failure.step, "error": self._failure.error}
+        if name == "item":
+            return self.value(self._plan.items)[self.index]
+        how = self._plan.sources[name]
+        if name not in self._read and how.get("all"):
+            texts = self._contract.turns(self._flags, SOURCE + name, how["form"] == "path")
+            self._read[name] = [self._read_one(text, how) for text in texts]
+        elif name not in self._read:
+            self._read[name] = self._read_one(self._flags[SOURCE + name], how)
+        value = self._read[name]
+        if how.get("pick"):
+            return value[self.index]
+        if how.get("all") and how["form"] == "values":
+            return collect_turns(value, value[0])
+        return value
+
+    def _read_one(self, text: str, how: dict[str, Any]) -> Any:
+        if how["form"] == "path":
+            return f"{text.rstrip('/')}/{how['inside']}" if "inside" in how else self._artifact(text)
+        if how["form"] == "values":
+            return self._values(Path(text))
+        if text == LONG_DEFAULT and "default" in how:
+            return how["default"]
+        if how.get("unset") and text in (f"{UNSET}", f"{UNSET:.1f}"):
+            return None
+        for fact in ("date", "time") if how.get("ticks") else ():
+            text = text.replace(f"${{run.{fact}}}", self.run[fact])
+        annotation = PARAM_TYPES.get(how["form"], Any)
+        kind = ValueType(annotation | None if how.get("null") else annotation)
+        try:
+            return kind.parse(decode(text, kind, self._plan.target))
+        except ValueError as error:
+            raise HeadraceError(f"a parameter {error}") from None
+
+    def _values(self, folder: Path) -> dict[str, Any]:
+        for place in self._contract.value_folders(folder, self.scratch):
+            if (place / VALUES_FILE).is_file():
+                return dict(json.loads((place / VALUES_FILE).read_bytes()))
+        raise HeadraceError(f"{folder} holds no {VALUES_FILE} from the step before.")
+
+    def _tick(self) -> datetime:
+        """Give the schedule's tick, or for a run that was started by hand its start."""
+        text = self._flags.get(f"{SOURCE}run_time", NO_TICK)
+        if text == NO_TICK:
+            text = self._flags.get(f"{SOURCE}run_start", NO_TICK)
+        if text == NO_TICK:
+            return datetime.now(UTC)
+        try:
+            tick = datetime.fromisoformat(text)
+        except ValueError:
+            raise HeadraceError(
+                f"the run's time is given as '{shorten(text)}', which is not a time such as 2027-03-01T03:00:00Z."
+            ) from None
+        return tick if tick.tzinfo else tick.replace(tzinfo=UTC)
+
+    def _artifact(self, location: str) -> str:
+        if Path(location, ONE_FILE).is_file():
+            return str(next(file for file in Path(location).iterdir() if not file.name.startswith(".")))
+        return self._contract.artifact(location)
+
+
+class LaunchingContract(Contract, ABC):
+    """A `Contract` whose target may put `launch` into a step's plan."""
+
+    @abstractmethod
+    def launch(self, use: str, component: Component, call: StepCall, plan: Plan, sources: Sources) -> dict[str, Any]:
+        """Run the step as the workers that `plan.launch` describes, and return its outputs."""
 
 
 def join_plan(words: Sequence[Any]) -> list[Any]:
@@ -135,24 +261,20 @@ def write_expression(value: Any, source_of: Callable[[Reference], list[Any]]) ->
     return {"@text": str(value)} if isinstance(value, Text) and ANY.read(value) != value else value
 
 
-def read_expression(data: Any) -> Any:
+def _read_expression(data: Any) -> Any:
     """Read what `write_expression` wrote. The `field` of each reference then names a source."""
     if isinstance(data, list):
-        return [read_expression(item) for item in data]
+        return [_read_expression(item) for item in data]
     match data:
         case {"@": [name, *keys]}:
             return Reference("in", name, tuple(keys))
         case {"@join": parts}:
-            return Template(tuple(read_expression(parts)))
+            return Template(tuple(_read_expression(parts)))
         case {"@text": text}:
             return Text(text)
         case dict():
-            return {key: read_expression(item) for key, item in data.get("@mapping", data).items()}
+            return {key: _read_expression(item) for key, item in data.get("@mapping", data).items()}
     return data
-
-
-VALUES_FILE = "values.json"
-ONE_FILE = ".headrace-file"  # lies beside a file that a platform could only carry as a folder
 
 
 def turn_index(flags: dict[str, str]) -> int | None:
@@ -170,120 +292,3 @@ def with_named_paths(flags: Flags, component: Component, plan: Plan) -> Flags:
     inputs = {flag: str(path) for flag, path in paths.items() if path.exists()}
     outputs = contract_of(plan.target).output_flags(f"{folder}/outputs", component)
     return inputs | outputs | flags
-
-
-class Sources:
-    """What a platform handed to a step: parameters, earlier steps' outputs, and the facts of the run.
-
-    Each source is read when it is first needed, since those of a step that was skipped hold nothing.
-    """
-
-    def __init__(self, plan: Plan, flags: dict[str, str], scratch: Path) -> None:
-        self._plan = plan
-        self._flags = flags
-        self._contract = contract_of(plan.target)
-        self.scratch = scratch
-        self._read: dict[str, Any] = {}
-        self.index = turn_index(flags)
-        self.run = tick_facts(self._tick(), plan.zone)
-        self.run["id"] = flags.get(f"{SOURCE}run_id", "")
-        self.run["status"] = "succeeded" if flags.get(f"{SOURCE}run_status", "").lower() == "succeeded" else "failed"
-
-    def given(self, component: Component) -> dict[str, Any]:
-        """Work out the component's own flags, from the plain ones and from the plan's expressions."""
-        given: dict[str, Any] = {name: text for name, text in self._flags.items() if "." not in name}
-        for name, port in component.inputs.items():
-            if name in self._plan.inputs:
-                given[name] = self.value(self._plan.inputs[name])
-            elif name in given and isinstance(port.type, ValueType):
-                given[name] = decode(given[name], port.type, self._plan.target)
-            elif name in given:
-                given[name] = self._artifact(decode(given[name], ValueType(str), self._plan.target))
-        if "mounts" in given and "mounts" not in component.inputs:
-            given["mounts"] = decode(given["mounts"], ValueType(dict), self._plan.target)
-        return given
-
-    def value(self, expression: Any) -> Any:
-        """Work out one of the plan's expressions."""
-        return resolve(read_expression(expression), lambda reference: self._source(reference.field))
-
-    def unmet(self) -> Condition | None:
-        """Return the first condition of the step's `when` that is false, or None."""
-        for expression, operator, literal in self._plan.when:
-            condition = Condition(self.value(expression), operator, literal)
-            if not condition.holds(condition.value):
-                return condition
-        return None
-
-    @cached_property
-    def _failure(self) -> Failure:
-        if not self._plan.may_fail or self.run["status"] == "succeeded":
-            return Failure("", "")
-        steps = dict(self._plan.may_fail)
-        if self._contract.failure_source == "platform":
-            failure = self._contract.reported_failure(self._flags, steps)
-        else:
-            is_known = self._contract.failure_source == "definition"
-            failure = recorded_failure(self._plan.records, self.run["id"], steps, is_known)
-        return failure.traced_to_check()
-
-    def _source(self, name: str) -> Any:
-        if name == "run":
-            return {**self.run, "index": self.index, "failed_step": self._failure.step, "error": self._failure.error}
-        if name == "item":
-            return self.value(self._plan.items)[self.index]
-        how = self._plan.sources[name]
-        if name not in self._read and how.get("all"):
-            texts = self._contract.turns(self._flags, SOURCE + name, how["form"] == "path")
-            self._read[name] = [self._read_one(text, how) for text in texts]
-        elif name not in self._read:
-            self._read[name] = self._read_one(self._flags[SOURCE + name], how)
-        found = self._read[name]
-        if how.get("pick"):
-            return found[self.index]
-        if how.get("all") and how["form"] == "values":
-            return collect_turns(found, found[0])
-        return found
-
-    def _read_one(self, text: str, how: dict[str, Any]) -> Any:
-        if how["form"] == "path":
-            return f"{text.rstrip('/')}/{how['inside']}" if "inside" in how else self._artifact(text)
-        if how["form"] == "values":
-            return self._values(Path(text))
-        if text == LONG_DEFAULT and "default" in how:
-            return how["default"]
-        if how.get("unset") and text in (f"{UNSET}", f"{UNSET:.1f}"):
-            return None
-        for fact in ("date", "time") if how.get("ticks") else ():
-            text = text.replace(f"${{run.{fact}}}", self.run[fact])
-        annotation = PARAM_TYPES.get(how["form"], Any)
-        kind = ValueType(annotation | None if how.get("null") else annotation)
-        try:
-            return kind.parse(decode(text, kind, self._plan.target))
-        except ValueError as error:
-            raise HeadraceError(f"a parameter {error}") from None
-
-    def _values(self, folder: Path) -> dict[str, Any]:
-        for place in self._contract.value_folders(folder, self.scratch):
-            if (place / VALUES_FILE).is_file():
-                return dict(json.loads((place / VALUES_FILE).read_bytes()))
-        raise HeadraceError(f"{folder} holds no {VALUES_FILE} from the step before.")
-
-    def _tick(self) -> datetime:
-        """The schedule's tick; for a run started by hand, its start."""
-        texts = (self._flags.get(SOURCE + name, NO_TICK) for name in ("run_time", "run_start"))
-        text = next((each for each in texts if each != NO_TICK), None)
-        if text is None:
-            return datetime.now(UTC)
-        try:
-            found = datetime.fromisoformat(text)
-        except ValueError:
-            raise HeadraceError(
-                f"the run's time is given as '{shorten(text)}', which is not a time such as 2027-03-01T03:00:00Z."
-            ) from None
-        return found if found.tzinfo else found.replace(tzinfo=UTC)
-
-    def _artifact(self, location: str) -> str:
-        if Path(location, ONE_FILE).is_file():
-            return str(next(each for each in Path(location).iterdir() if not each.name.startswith(".")))
-        return self._contract.artifact(location)

@@ -36,40 +36,6 @@ class Messages:
     warnings: list[str] = field(default_factory=list)
 
 
-@contextmanager
-def listening() -> Iterator[Messages]:
-    """Collect the messages of a block, and of the processes that it forks. They are still printed.
-
-    What this gives is filled in as the block ends, also after a failure.
-    """
-    messages = Messages()
-    with tempfile.TemporaryFile("ab+", buffering=0) as file:
-        _message_files.append(file)
-        try:
-            with events.sending_to(_print_and_keep):
-                yield messages
-        finally:
-            _message_files.remove(file)
-            file.seek(0)
-            for line in file.read().splitlines():
-                with suppress(ValueError):  # cut short by a full disk
-                    kind, text = json.loads(line)
-                    if kind == "summary":
-                        messages.summary = text
-                    else:
-                        messages.warnings.append(text)
-
-
-def _print_and_keep(event: events.Event) -> None:
-    event = event | {"text": masked(str(event["text"]))}
-    events.print_event(event)
-    if event["event"] in ("summary", "warning"):
-        line = json.dumps([event["event"], event["text"]]).encode() + b"\n"
-        for file in _message_files:
-            with suppress(OSError):  # a full disk must not hide the step's own error
-                file.write(line)
-
-
 @dataclass
 class TurnReport:
     """One turn's record, and what MLflow takes besides. The step fills it in as it goes."""
@@ -78,15 +44,6 @@ class TurnReport:
     arguments: dict[str, Any] = field(default_factory=dict)
     outputs: dict[str, Any] = field(default_factory=dict)
     started: float = field(default_factory=time.time)
-
-
-@contextmanager
-def only_a_warning(consequence: str) -> Iterator[None]:
-    """Turn an error into a warning, around work that a step can do without."""
-    try:
-        yield
-    except Exception as error:
-        events.warn(f"{consequence}: {explain(error, None)}")
 
 
 class Reporter:
@@ -213,6 +170,49 @@ class Reporter:
             error=record.error,
             started=report.started,
         )
+
+
+@contextmanager
+def listening() -> Iterator[Messages]:
+    """Collect the messages of a block, and of the processes that it forks. They are still printed.
+
+    What this gives is filled in as the block ends, also after a failure.
+    """
+    messages = Messages()
+    with tempfile.TemporaryFile("ab+", buffering=0) as file:
+        _message_files.append(file)
+        try:
+            with events.sending_to(_print_and_keep):
+                yield messages
+        finally:
+            _message_files.remove(file)
+            file.seek(0)
+            for line in file.read().splitlines():
+                with suppress(ValueError):  # cut short by a full disk
+                    kind, text = json.loads(line)
+                    if kind == "summary":
+                        messages.summary = text
+                    else:
+                        messages.warnings.append(text)
+
+
+@contextmanager
+def only_a_warning(consequence: str) -> Iterator[None]:
+    """Turn an error into a warning, around work that a step can do without."""
+    try:
+        yield
+    except Exception as error:
+        events.warn(f"{consequence}: {explain(error, None)}")
+
+
+def _print_and_keep(event: events.Event) -> None:
+    event = event | {"text": masked(str(event["text"]))}
+    events.print_event(event)
+    if event["event"] in ("summary", "warning"):
+        line = json.dumps([event["event"], event["text"]]).encode() + b"\n"
+        for file in _message_files:
+            with suppress(OSError):  # a full disk must not hide the step's own error
+                file.write(line)
 
 
 def _now() -> str:

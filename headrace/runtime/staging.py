@@ -27,7 +27,7 @@ _LINKS = "headrace-mounts"
 def stage_inputs(
     component: Component, arguments: Mapping[str, Any], downloads: Path, scratch: Path, mounts: Collection[str]
 ) -> dict[str, Any]:
-    """The arguments, with every artifact and model file as an absolute local path.
+    """Give the arguments with every artifact and model file as an absolute local path.
 
     One that the component reads in its bucket stays a URI, unless it is among `mounts`.
     """
@@ -74,12 +74,12 @@ def fit_location(kind: type[Artifact], location: Path) -> Path:
         raise HeadraceError(f"{location} was not written whole, or is still being written.")
     if kind.layout == "file" and not location.is_file():
         beside = sorted(location.iterdir()) if location.is_dir() else list_files(location)[1]
-        files = [each for each in beside if each.is_file() and not is_hidden(Path(each.name))]
+        files = [path for path in beside if path.is_file() and not is_hidden(Path(path.name))]
         if kind.companions:
-            files = [each for each in files if each.suffix.lower() not in (kind.companions, ".md", ".txt")]
+            files = [path for path in files if path.suffix.lower() not in (kind.companions, ".md", ".txt")]
         if len(files) != 1:
             raise HeadraceError(
-                f"{location} is not one file: it holds {listing(each.name for each in files) or 'none'}."
+                f"{location} is not one file: it holds {listing(path.name for path in files) or 'none'}."
             )
         return files[0]
     if kind.layout == "folder" and not location.is_dir() and not (issubclass(kind, Model) and find_archive(location)):
@@ -88,12 +88,12 @@ def fit_location(kind: type[Artifact], location: Path) -> Path:
 
 
 def mount_source(kind: type[Artifact], path: Path, scratch: Path) -> tuple[Path, str]:
-    """What to put at a mount path, and the input's name inside it, if it is not the whole."""
+    """Give what to put at a mount path, and the input's name inside that if it is not the whole."""
     if kind.companions:
         return path.parent, path.name
     if not is_glob(path):
         return path, ""
-    (root, files) = list_files(path)
+    root, files = list_files(path)
     folder = Path(tempfile.mkdtemp(dir=scratch))
     for file in files:
         (folder / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)

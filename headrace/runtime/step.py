@@ -5,7 +5,8 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,14 @@ from headrace.graph.component import SINGLE_OUTPUT, Component
 from headrace.graph.values import ValueType
 from headrace.runtime.commands import MAX_VALUE_BYTES, run_command
 from headrace.runtime.contract import write_shapes
-from headrace.runtime.read_watcher import announce_call
 from headrace.runtime.run_context import RUN_VARIABLE, Context, within
 from headrace.runtime.workers import Team
 from headrace.storage.files import list_files
 from headrace.storage.paths import as_path
+
+CallListener = Callable[[Component, Mapping[str, Any], Context], None]
+
+_call_listeners: list[CallListener] = []
 
 
 def execute(
@@ -47,7 +51,8 @@ def execute(
     team = Team.current()
     run = os.environ.get(RUN_VARIABLE, "")
     step = Context(inputs, dict(outputs), checkpoints, run, team.index, team.size, dict(buckets or {}))
-    announce_call(component, arguments, step)
+    for listener in _call_listeners:
+        listener(component, arguments, step)
     with within(step):
         if isinstance(component, Command):
             returned = run_command(component, keywords, outputs)
@@ -63,6 +68,16 @@ def execute(
     if "shapes" in values:
         write_shapes(values["shapes"])
     return values
+
+
+@contextmanager
+def telling_of_calls(listener: CallListener) -> Iterator[None]:
+    """Give `listener` each component that a block is about to call, with its arguments and its context."""
+    _call_listeners.append(listener)
+    try:
+        yield
+    finally:
+        _call_listeners.remove(listener)
 
 
 def artifact_inputs(component: Component) -> dict[str, type[Artifact]]:

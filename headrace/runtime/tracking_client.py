@@ -62,18 +62,18 @@ class _Session:
         from mlflow.exceptions import MlflowException
 
         name = self._job["experiment"]
-        found = self._client.get_experiment_by_name(name)
-        if not found:
+        experiment = self._client.get_experiment_by_name(name)
+        if not experiment:
             try:
                 return str(self._client.create_experiment(name))
             except MlflowException:  # another step may have been quicker
-                found = self._client.get_experiment_by_name(name)
-                if not found:
+                experiment = self._client.get_experiment_by_name(name)
+                if not experiment:
                     raise
-        if found.lifecycle_stage != "active":
+        if experiment.lifecycle_stage != "active":
             variable = f"{self._job['prefix']}MLFLOW_EXPERIMENT_NAME"
             raise ValueError(f"the experiment '{name}' is deleted. Restore it, or set {variable}.")
-        return str(found.experiment_id)
+        return str(experiment.experiment_id)
 
     def _run(self, experiment: str) -> Any:
         tags = {_IDENTITY_TAG: self._job["identity"]}
@@ -91,9 +91,9 @@ class _Session:
         query = f"tags.`{_IDENTITY_TAG}` = '{self._job['identity']}'"
         deadline = time.monotonic() + _CHOOSING_SECONDS
         while True:
-            found = self._client.search_runs([experiment], query)
-            candidates = {each.info.run_id for each in found} | ({mine} if mine else set())
-            chosen = min((each.info.run_id for each in found if _CHOSEN_TAG in each.data.tags), default=None)
+            runs = self._client.search_runs([experiment], query)
+            candidates = {run.info.run_id for run in runs} | ({mine} if mine else set())
+            chosen = min((run.info.run_id for run in runs if _CHOSEN_TAG in run.data.tags), default=None)
             if chosen:
                 break
             if not candidates:
@@ -115,32 +115,34 @@ class _Session:
         from mlflow.entities import Metric, Param, RunTag
 
         job = self._job
-        id = run.info.run_id
+        run_id = run.info.run_id
         if job["status"] != "FAILED" and job["failed_tag"] in run.data.tags:  # the platform tried the step again
-            self._client.delete_tag(id, job["failed_tag"])
+            self._client.delete_tag(run_id, job["failed_tag"])
         for batch in _batches(job["tags"].items(), 100):
-            self._client.log_batch(id, tags=[RunTag(*each) for each in batch])
+            self._client.log_batch(run_id, tags=[RunTag(*pair) for pair in batch])
         # A parameter cannot be changed.
-        for batch in _batches((each for each in job["params"].items() if each[0] not in run.data.params), 100):
-            self._client.log_batch(id, params=[Param(*each) for each in batch])
+        for batch in _batches((pair for pair in job["params"].items() if pair[0] not in run.data.params), 100):
+            self._client.log_batch(run_id, params=[Param(*pair) for pair in batch])
         for batch in _batches(job["metrics"], 1_000):
-            self._client.log_batch(id, metrics=[Metric(key, value, job["ended"], step) for key, step, value in batch])
+            self._client.log_batch(
+                run_id, metrics=[Metric(key, value, job["ended"], step) for key, step, value in batch]
+            )
 
-    def _set_status(self, id: str) -> None:
+    def _set_status(self, run_id: str) -> None:
         def another_step_failed() -> bool:
-            tags = self._client.get_run(id).data.tags if self._job["failed_tag"] else {}
+            tags = self._client.get_run(run_id).data.tags if self._job["failed_tag"] else {}
             return any(name.startswith(f"{FAILED_TAG}/") for name in tags)
 
         status = "FAILED" if another_step_failed() else self._job["status"]
-        self._client.set_terminated(id, status, self._job["ended"])
+        self._client.set_terminated(run_id, status, self._job["ended"])
         if status != "FAILED" and another_step_failed():  # just now, so its status may have been overwritten
-            self._client.set_terminated(id, "FAILED", self._job["ended"])
+            self._client.set_terminated(run_id, "FAILED", self._job["ended"])
 
-    def _log_reports(self, id: str) -> None:
+    def _log_reports(self, run_id: str) -> None:
         for place, path in self._job["reports"].items():
             folder, _, name = place.rpartition("/")
             with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
-                self._client.log_artifact(id, str(copyfile(path, Path(scratch, name))), folder)
+                self._client.log_artifact(run_id, str(copyfile(path, Path(scratch, name))), folder)
 
 
 def _batches(items: Any, most: int) -> Iterator[list[Any]]:
@@ -163,21 +165,21 @@ def _explain(error: Exception, job: dict[str, Any]) -> str:
     text = str(error) or type(error).__name__
     if re.search(r"(?i)timed out|timeout exception", text):
         return "it does not answer."
-    found = re.search(r"\[Errno -?\d+\] ([^'\"()]+)", text)
-    if found:
-        return f"{found[1].strip()}."
-    found = re.search(r"\[SSL: (\w+)\]", text)
-    if found:
-        fix = " MLFLOW_TRACKING_SERVER_CERT_PATH names a certificate to trust." if "CERTIFICATE" in found[1] else ""
-        return f"TLS failed ({found[1]}).{fix}"
+    match = re.search(r"\[Errno -?\d+\] ([^'\"()]+)", text)
+    if match:
+        return f"{match[1].strip()}."
+    match = re.search(r"\[SSL: (\w+)\]", text)
+    if match:
+        fix = " MLFLOW_TRACKING_SERVER_CERT_PATH names a certificate to trust." if "CERTIFICATE" in match[1] else ""
+        return f"TLS failed ({match[1]}).{fix}"
     if "Invalid Host header" in text:
         host = urlsplit(job["uri"]).netloc
         return f"it refuses the name {host}. Add that to the server's --allowed-hosts or MLFLOW_SERVER_ALLOWED_HOSTS."
     if "got unsupported URI" in text and is_workspace(job["uri"]):
         return "its client needs the package azureml-mlflow, which is not installed."
-    found = re.search(r"error code (\d{3})|too many (\d{3}) error|(\d{3}) (?:Client|Server) Error", text)
-    if found:
-        status = next(filter(None, found.groups()))
+    match = re.search(r"error code (\d{3})|too many (\d{3}) error|(\d{3}) (?:Client|Server) Error", text)
+    if match:
+        status = next(filter(None, match.groups()))
         start = f"{job['prefix']}MLFLOW_TRACKING"
         fix = f" Check {start}_TOKEN, or {start}_USERNAME and {start}_PASSWORD."
         return f"it answered with status {status}.{fix if status in ('401', '403') else ''}"

@@ -126,11 +126,12 @@ def _announce(server: socket.socket, team: Team, question: str, answer: bool) ->
     """Answer once all workers are there and the port is free again, since one that hears starts TensorFlow."""
     awaited = {_greeting(question, index) for index in range(1, team.size)}
     deadline = time.monotonic() + _WAIT_SECONDS
-    workers = dict[bytes, socket.socket]()
+    workers: dict[bytes, socket.socket] = {}
     server.settimeout(1)
     with ExitStack() as connections:
-        while missing := len(awaited) - len(workers):
+        while len(workers) < len(awaited):
             if time.monotonic() > deadline:
+                missing = len(awaited) - len(workers)
                 raise HeadraceError(f"{count(missing, 'worker')} did not appear in {_WAIT_SECONDS} s.")
             with suppress(OSError):
                 connection = connections.enter_context(server.accept()[0])

@@ -1,12 +1,7 @@
-"""The results of a smoke test.
+"""The results of a smoke test: for each thing that it tries, whether it worked, and else the cause and the fix.
 
-What a smoke test set out to try, and what came of it.
-
-From the steps of a smoke test's run to a result for each thing that it tries.
-
-Only the steps' states and errors count, since a user may be allowed to read neither their values nor the bucket.
-
-From the words of a failed step, or of its platform, to what failed and how to fix it.
+They are made from the steps' states and errors alone, since a user may be allowed to read neither their values nor the
+bucket. A cause is recognised by the words of the failed step, or of its platform.
 """
 
 import re
@@ -16,9 +11,35 @@ from typing import Literal
 
 from headrace.errors import count, shorten
 from headrace.graph.binding import Binding
-from headrace.runtime.failures import failed_check, needed_right, right_named_in
 from headrace.runtime.records import StepRecord
+from headrace.runtime.smoke_errors import failed_check, needed_right, right_named_in
 from headrace.targets.client import ArtifactStore
+
+Steps = Mapping[str, StepRecord]
+
+# What each step's success proves, in the order in which the step checks it.
+_PROVED_BY = {
+    "start": ("steps", "storage", "cache"),
+    "preprocess": ("artifacts",),
+    "check": ("condition", "shapes", "loop", "training", "GPU", "workers", "registry"),
+}
+
+# How Argo's executor, Kubeflow's launcher, SageMaker and Azure ML say that they could not store a step's outputs.
+_UPLOAD = re.compile(
+    r"failed to (put|save|upload|create bucket)|upload failed|PutObject|WriteStreams|failed to open bucket", re.I
+)
+_REFUSED = re.compile(
+    r"denied|forbidden|refused the credentials|not authorized|\b403\b|Authenticat|Authorization|Access ?Key|Signature",
+    re.I,
+)
+_NO_CREDENTIALS = re.compile(r"no \w+ credentials|NoCredentialProviders|failed to refresh cached credentials", re.I)
+_NO_BUCKET = re.compile(r"NoSuchBucket|ContainerNotFound|(bucket|container)( or the \w+)? does not exist", re.I)
+_NO_CONNECTION = re.compile(r"connection|no such host|dial tcp", re.I)
+_NO_IMAGE = re.compile(r"ImagePull|InvalidImageName|pull\w* (the )?image|requested image|image not found", re.I)
+_OLD_IMAGE = re.compile(r"cannot load component|cannot read the step's plan")
+_NO_KUBERNETES_RIGHT = re.compile(r"system:serviceaccount:|rbac\.yaml")
+_NO_MACHINE = re.compile(r"Unschedulable|Insufficient |quota|ResourceLimitExceeded|CapacityError", re.I)
+_SUBJECTS = {"preprocess": "shapes", "train": "training", "loop": "loop", "never": "condition"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +53,7 @@ class Scope:
 
     @classmethod
     def of(cls, binding: Binding) -> "Scope":
+        """Read the scope from the smoke test's pipeline, once it is fitted to a site."""
         expected = binding.graph.steps["check"].inputs
         gpus = int(expected.get("gpus", 0))
         workers = int(expected.get("workers", 1))
@@ -39,7 +61,7 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Result:
+class CheckResult:
     """How one thing fared. `text` says what worked, why it failed, or why it was not tried."""
 
     subject: str
@@ -49,7 +71,7 @@ class Result:
 
 
 @dataclass
-class Report:
+class SmokeReport:
     """All that the command prints.
 
     Attributes:
@@ -58,27 +80,33 @@ class Report:
         interrupted: Whether Ctrl-C ended the test.
     """
 
-    results: list[Result] = field(default_factory=list)
+    results: list[CheckResult] = field(default_factory=list)
     left: list[str] = field(default_factory=list)
     interrupted: bool = False
 
     @property
     def has_failed(self) -> bool:
+        """Whether any thing that was tried has failed."""
         return any(result.status == "failed" for result in self.results)
 
 
-Steps = Mapping[str, StepRecord]
+@dataclass(frozen=True)
+class Site:
+    """What a fix must know of the place where the test ran.
 
-# What each step's success proves, in the order in which the step checks it.
-_PROVED_BY = {
-    "start": ("steps", "storage", "cache"),
-    "preprocess": ("artifacts",),
-    "check": ("condition", "shapes", "loop", "training", "GPU", "workers", "registry"),
-}
+    Attributes:
+        identity: Who the steps are to a bucket, in words.
+        artifacts: Where the platform uploads outputs, or None on this machine.
+        advice: What to do about a failure whose cause is not known.
+    """
+
+    identity: str
+    artifacts: ArtifactStore | None
+    advice: str
 
 
-def all_results(steps: Steps, failures: list[Result], scope: Scope, why_stopped: str = "") -> list[Result]:
-    """One result for each thing. `why_stopped` explains what was not reached, where nothing has failed."""
+def all_results(steps: Steps, failures: list[CheckResult], scope: Scope, why_stopped: str = "") -> list[CheckResult]:
+    """Give one result for each thing. `why_stopped` explains what was not reached, where nothing has failed."""
     failures = failures or ([] if why_stopped else _wrong_branch(steps))
     failed = {failure.subject: failure for failure in reversed(failures)}
     proved = _proved(steps, set(failed))
@@ -88,20 +116,43 @@ def all_results(steps: Steps, failures: list[Result], scope: Scope, why_stopped:
         if subject in failed:
             results.append(failed[subject])
         elif subject in out_of_scope:
-            results.append(Result(subject, "not tried", out_of_scope[subject]))
+            results.append(CheckResult(subject, "not tried", out_of_scope[subject]))
         elif subject in proved:
-            results.append(Result(subject, "worked", success))
+            results.append(CheckResult(subject, "worked", success))
         else:
-            results.append(Result(subject, "not tried", why_stopped or "an earlier failure ended the run"))
+            results.append(CheckResult(subject, "not tried", why_stopped or "an earlier failure ended the run"))
     return results
 
 
-def _wrong_branch(steps: Steps) -> list[Result]:
+def explain_failure(step: str, error: str, log: list[str], site: Site) -> CheckResult:
+    """Name the thing that a step's failure belongs to, with the cause and the fix."""
+    named = failed_check(error)
+    if named:
+        subject, cause = named
+        return CheckResult(subject, "failed", cause, _fix_for_check(subject, cause, site))
+    # Kubeflow's launcher says why it failed only in the step's log.
+    upload_error = next((line for line in [error, *reversed(log)] if _UPLOAD.search(line)), None)
+    if upload_error and site.artifacts and not _NO_KUBERNETES_RIGHT.search(upload_error):
+        return _failed_upload(step, upload_error, site.artifacts)
+    cause = f"step '{step}': {error}"
+    if step == "train" and re.search(r"gpu", error, re.I):
+        return CheckResult("GPU", "failed", cause, _fix_for_platform(error) or _fix_for_check("GPU", error, site))
+    if step == "train" and "worker" in error:
+        return CheckResult(
+            "workers", "failed", cause, _fix_for_platform(error) or _fix_for_check("workers", error, site)
+        )
+    fix = _fix_for_platform(error)
+    if fix:
+        return CheckResult("training" if step == "train" else "steps", "failed", cause, fix)
+    return CheckResult(_SUBJECTS.get(step.partition("[")[0], "steps"), "failed", cause, site.advice)
+
+
+def _wrong_branch(steps: Steps) -> list[CheckResult]:
     """A run succeeds even if the platform skips the step that checks everything."""
     if "check" in steps and steps["check"].status == "ran":
         return []
     fix = "Check that the platform's version is one that Headrace supports."
-    return [Result("condition", "failed", "step 'check' did not run, although its condition is true.", fix)]
+    return [CheckResult("condition", "failed", "step 'check' did not run, although its condition is true.", fix)]
 
 
 def _proved(steps: Steps, failed: set[str]) -> set[str]:
@@ -148,63 +199,11 @@ def _out_of_scope(scope: Scope) -> dict[str, str]:
     return reasons
 
 
-# How Argo's executor, Kubeflow's launcher, SageMaker and Azure ML say that they could not store a step's outputs.
-_UPLOAD = re.compile(
-    r"failed to (put|save|upload|create bucket)|upload failed|PutObject|WriteStreams|failed to open bucket", re.I
-)
-_REFUSED = re.compile(
-    r"denied|forbidden|refused the credentials|not authorized|\b403\b|Authenticat|Authorization|Access ?Key|Signature",
-    re.I,
-)
-_NO_CREDENTIALS = re.compile(r"no \w+ credentials|NoCredentialProviders|failed to refresh cached credentials", re.I)
-_NO_BUCKET = re.compile(r"NoSuchBucket|ContainerNotFound|(bucket|container)( or the \w+)? does not exist", re.I)
-_NO_CONNECTION = re.compile(r"connection|no such host|dial tcp", re.I)
-_NO_IMAGE = re.compile(r"ImagePull|InvalidImageName|pull\w* (the )?image|requested image|image not found", re.I)
-_OLD_IMAGE = re.compile(r"cannot load component|cannot read the step's plan")
-_NO_KUBERNETES_RIGHT = re.compile(r"system:serviceaccount:|rbac\.yaml")
-_NO_MACHINE = re.compile(r"Unschedulable|Insufficient |quota|ResourceLimitExceeded|CapacityError", re.I)
-_SUBJECTS = {"preprocess": "shapes", "train": "training", "loop": "loop", "never": "condition"}
-
-
-@dataclass(frozen=True)
-class Site:
-    """What a fix must know of the place where the test ran.
-
-    Attributes:
-        identity: Who the steps are to a bucket, in words.
-        artifacts: Where the platform uploads outputs, or None on this machine.
-        advice: What to do about a failure whose cause is not known.
-    """
-
-    identity: str
-    artifacts: ArtifactStore | None
-    advice: str
-
-
-def explain_failure(step: str, error: str, log: list[str], site: Site) -> Result:
-    """Name the thing that a step's failure belongs to, with the cause and the fix."""
-    if named := failed_check(error):
-        subject, cause = named
-        return Result(subject, "failed", cause, _fix_for_check(subject, cause, site))
-    # Kubeflow's launcher says why it failed only in the step's log.
-    upload_error = next((line for line in [error, *reversed(log)] if _UPLOAD.search(line)), None)
-    if upload_error and site.artifacts and not _NO_KUBERNETES_RIGHT.search(upload_error):
-        return _failed_upload(step, upload_error, site.artifacts)
-    cause = f"step '{step}': {error}"
-    if step == "train" and re.search(r"gpu", error, re.I):
-        return Result("GPU", "failed", cause, _fix_for_platform(error) or _fix_for_check("GPU", error, site))
-    if step == "train" and "worker" in error:
-        return Result("workers", "failed", cause, _fix_for_platform(error) or _fix_for_check("workers", error, site))
-    if fix := _fix_for_platform(error):
-        return Result("training" if step == "train" else "steps", "failed", cause, fix)
-    return Result(_SUBJECTS.get(step.partition("[")[0], "steps"), "failed", cause, site.advice)
-
-
-def _failed_upload(step: str, error: str, store: ArtifactStore) -> Result:
+def _failed_upload(step: str, error: str, store: ArtifactStore) -> CheckResult:
     right = needed_right(store.location.partition("://")[0], "write to")
     cause = f"the platform cannot write the outputs of step '{step}' to {store.location}: {shorten(error.strip(), 600)}"
     fix = _fix_for_bucket(error, store.writer, right) or f"See that {store.writer} may write there, with {right}."
-    return Result("artifacts", "failed", cause, fix)
+    return CheckResult("artifacts", "failed", cause, fix)
 
 
 def _fix_for_check(subject: str, cause: str, site: Site) -> str:

@@ -1,10 +1,6 @@
-"""Running a smoke test.
+"""Running a smoke test, on this machine or on a platform, and reading how it went.
 
-Keeping what a failed smoke test said, since its run may be deleted.
-
-A smoke test without a platform.
-
-A smoke test on a platform: submitting it, following it, and reading how it went.
+The logs of failed steps are kept in a file, since the run itself may be deleted.
 """
 
 import secrets
@@ -22,7 +18,7 @@ from headrace.local.history import Home
 from headrace.local.runner import Options, Runner
 from headrace.runtime.records import RunRecord, StepRecord
 from headrace.smoke.cleanup import Created, clean_up
-from headrace.smoke.results import Report, Result, Scope, Site, Steps, all_results, explain_failure
+from headrace.smoke.results import CheckResult, Scope, Site, SmokeReport, Steps, all_results, explain_failure
 from headrace.targets.client import ArtifactStore, Client, explaining
 from headrace.targets.compiler import prepare_run
 from headrace.targets.profile import Profile
@@ -30,50 +26,28 @@ from headrace.targets.program import Compiled
 from headrace.targets.stock import fit_smoke_test
 from headrace.targets.target import find_target
 
-
-def save_logs(steps: Steps, logs: Mapping[str, list[str]]) -> list[str]:
-    """Write every step's state and the failed steps' logs to a new file, and give a sentence for what is left."""
-    lines = [f"{name}: {step_line(step)}" for name, step in steps.items()]
-    for name, log in logs.items():
-        lines += ["", f"--- the log of {name}", *log]
-    text = "".join(f"{log_line(line)}\n" for line in lines)
-    path = Home().root / "logs" / f"smoke-test-{secrets.token_hex(4)}.log"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        events.note(f"cannot write {path} ({error.strerror}), so here are the logs:\n{text}")
-        return []
-    return [f"{path} has each step's state, and the logs of those that failed."]
-
-
 _HERE = Site("this machine's credentials", None, "Read the step's log, in the file that is named below.")
 
+_ADVICE = "Run `headrace doctor smoke_test` with the same --profile, to check the platform's settings and rights."
 
-def run_on_this_machine(binding: Binding) -> Report:
+
+def run_on_this_machine(binding: Binding) -> SmokeReport:
     """Run in a home folder of its own, so that the user's history and cache stay as they are."""
     options = Options(cache=False, jobs=None, containers=False, image=None, output=None)
     with tempfile.TemporaryDirectory(prefix="headrace-") as home:
         run = Runner(binding, Home(home), Display(), options).run()
-        report = Report(interrupted=run.status == "interrupted")
+        report = SmokeReport(interrupted=run.status == "interrupted")
         failed = [] if report.interrupted else [step for step in run.steps.values() if step.error]
         logs = {step.name: list(step.log_lines()) for step in failed}
     failures = [explain_failure(step.name, str(step.error), logs[step.name], _HERE) for step in failed]
     why_stopped = "the test was interrupted" if report.interrupted else ""
     report.results = all_results(run.steps, failures, Scope.of(binding), why_stopped)
     if report.has_failed:
-        report.left += save_logs(run.steps, logs)
+        report.left += _save_logs(run.steps, logs)
     return report
 
 
-_ADVICE = "Run `headrace doctor smoke_test` with the same --profile, to check the platform's settings and rights."
-
-
-class _OutOfTime(Exception):
-    """The run has not ended within the test's time."""
-
-
-def run_on_a_platform(binding: Binding, profile: Profile, seconds: float, keep: bool) -> Report:
+def run_on_a_platform(binding: Binding, profile: Profile, seconds: float, keep: bool) -> SmokeReport:
     """Run the test, and then remove what it made unless told to `keep` it. A run is stopped after `seconds`."""
     profile.mlflow = None  # what steps logged there could not be taken back
     binding, profile = fit_smoke_test(binding, profile)
@@ -85,11 +59,15 @@ def run_on_a_platform(binding: Binding, profile: Profile, seconds: float, keep: 
     except UsageError:
         raise
     except HeadraceError as error:
-        return Report(all_results({}, [_platform_failure(f"the platform does not answer: {error}")], scope))
+        return SmokeReport(all_results({}, [_platform_failure(f"the platform does not answer: {error}")], scope))
     test = _PlatformTest(client, scope, compiled)
     report = test.run(values, seconds)
     report.left += clean_up(client, test.created, scope, report.has_failed, keep)
     return report
+
+
+class _OutOfTime(Exception):
+    """The run has not ended within the test's time."""
 
 
 class _PlatformTest:
@@ -106,9 +84,9 @@ class _PlatformTest:
         self.created = Created(pipeline=name)
         self._shown: dict[str, str] = {}
 
-    def run(self, values: dict[str, object], seconds: float) -> Report:
-        report = Report()
-        failures: list[Result] = []
+    def run(self, values: dict[str, object], seconds: float) -> SmokeReport:
+        report = SmokeReport()
+        failures: list[CheckResult] = []
         try:
             failures = self._submit_and_follow(values, seconds, report)
         except KeyboardInterrupt:
@@ -122,9 +100,10 @@ class _PlatformTest:
         report.results = all_results(steps, failures, self._scope, why_stopped)
         return report
 
-    def _submit_and_follow(self, values: dict[str, object], seconds: float, report: Report) -> list[Result]:
+    def _submit_and_follow(self, values: dict[str, object], seconds: float, report: SmokeReport) -> list[CheckResult]:
         with explaining("the platform did not start the run: "):
-            started = self.created.started = self._client.start(self._compiled, values)
+            started = self._client.start(self._compiled, values)
+            self.created.started = started
         events.note(f"Run {started.id}\n{started.link}")
         deadline = time.monotonic() + seconds
 
@@ -142,7 +121,7 @@ class _PlatformTest:
             return []
         errors = _errors_of_steps(run, seconds if progress is None else None)
         logs = {name: _log(run.steps[name]) for name in errors}
-        report.left += save_logs(run.steps, logs)
+        report.left += _save_logs(run.steps, logs)
         site = Site(self._client.profile.storage_identity, self._artifact_store(started.id), _ADVICE)
         failures = [explain_failure(name, error, logs[name], site) for name, error in errors.items()]
         state = f"{progress.state}. {run.error or progress.message}" if progress else f"not done after {seconds:g} s."
@@ -173,6 +152,22 @@ class _PlatformTest:
             return ArtifactStore("its own store", "the identity that the platform uploads with")
 
 
+def _save_logs(steps: Steps, logs: Mapping[str, list[str]]) -> list[str]:
+    """Write every step's state and the failed steps' logs to a new file, and give a sentence for what is left."""
+    lines = [f"{name}: {step_line(step)}" for name, step in steps.items()]
+    for name, log in logs.items():
+        lines += ["", f"--- the log of {name}", *log]
+    text = "".join(f"{log_line(line)}\n" for line in lines)
+    path = Home().root / "logs" / f"smoke-test-{secrets.token_hex(4)}.log"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        events.note(f"cannot write {path} ({error.strerror}), so here are the logs:\n{text}")
+        return []
+    return [f"{path} has each step's state, and the logs of those that failed."]
+
+
 def _errors_of_steps(run: RunRecord, seconds_waited: float | None) -> dict[str, str]:
     """The error of each step that failed. If the test ran out of time, the steps that held it up count too."""
     errors = {}
@@ -199,5 +194,5 @@ def _log(step: StepRecord) -> list[str]:
         return [f"(it cannot be read: {error})"]
 
 
-def _platform_failure(cause: str) -> Result:
-    return Result("steps", "failed", cause, _ADVICE)
+def _platform_failure(cause: str) -> CheckResult:
+    return CheckResult("steps", "failed", cause, _ADVICE)

@@ -28,8 +28,19 @@ from headrace.graph.component import Component
 from headrace.runtime.contract import FailureSource, Flags, read_failure
 from headrace.runtime.failures import Failure
 from headrace.runtime.flags import StepCall, encode
-from headrace.runtime.launching import CHIEF_RECORD, LaunchingContract
-from headrace.runtime.plan import FAILURES, ONE_FILE, PLAN, SOURCE, VALUES, VALUES_FILE, Plan, Sources, write_expression
+from headrace.runtime.plan import (
+    CHIEF_RECORD,
+    FAILURES,
+    ONE_FILE,
+    PLAN,
+    SOURCE,
+    VALUES,
+    VALUES_FILE,
+    LaunchingContract,
+    Plan,
+    Sources,
+    write_expression,
+)
 from headrace.runtime.records import read_records
 from headrace.runtime.reporting import only_a_warning
 from headrace.runtime.step import artifact_inputs
