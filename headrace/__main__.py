@@ -1,3 +1,5 @@
+"""Lets `python -m headrace` run the command."""
+
 from headrace.cli.main import main
 
 main()

@@ -1,8 +1,6 @@
-"""Container images.
+"""Container images: finding podman or Docker, naming the stock images, and building a project's image.
 
-Finding podman or Docker, and naming the stock images.
-
-A user's project as an image: its Python files and requirements on a stock image, tagged by content.
+A project's image is its Python files and requirements on a stock image, tagged by its content.
 """
 
 import os
@@ -20,6 +18,31 @@ from headrace.errors import HeadraceError, UsageError, listing, shorten
 from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
 
 STOCK_IMAGES = ("base", "cpu", "gpu")
+
+
+_REQUIREMENTS = "requirements.txt"
+_NOT_THE_PROJECT = {"__pycache__", "node_modules", "site-packages", "build", "dist"}
+_SECRET = re.compile(
+    r"(.*[_.-])?(secrets?|credentials?|passwords?)([_.-].*)?|.*\.(pem|key|p12|pfx)|id_(rsa|ed25519)", re.I
+)
+# Already in the stock image; and a package index's `headrace` would be a stranger's.
+_PROVIDED = re.compile(r"\s*(headrace|tensorflow|tensorflow[-_]cpu)\s*($|[\[=<>~!@;#])", re.I)
+
+_INSTALL = """\
+COPY requirements.txt /tmp/requirements.txt
+RUN --mount=type=secret,id=ca \\
+    if [ -f /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca SSL_CERT_FILE=/run/secrets/ca; fi; \\
+    pip install --no-cache-dir -r /tmp/requirements.txt
+"""
+_DOCKERFILE = """\
+FROM {base}
+USER root
+{install}COPY --chown=1000:0 project /project
+RUN python -m compileall -q /project && chmod -R g=u /project
+ENV PYTHONPATH=/project
+WORKDIR /project
+USER {user}
+"""
 
 
 def find_engine() -> str:
@@ -60,6 +83,39 @@ def image_id(engine: str, name: str) -> str:
     return inspected.stdout.strip().removeprefix("sha256:")
 
 
+def build_project(folder: Path, base: str, name: str | None, include: Sequence[str], root: bool) -> str:
+    """Build a project's image on `base`, and return its full name. An image of the same content is not built again.
+
+    With `root`, the image runs as root.
+    """
+    engine = find_engine()
+    base = image_name(base)
+    files = _project_files(folder, include)
+    requirements = _requirements(folder / _REQUIREMENTS)
+    if not files and not requirements:
+        raise UsageError(f"{folder} has no Python files and no {_REQUIREMENTS}.")
+    with tempfile.TemporaryDirectory(prefix="headrace-image-") as scratch:
+        context = Path(scratch)
+        copy_files(folder, files, context / "project")
+        (context / _REQUIREMENTS).write_text(requirements)
+        dockerfile = _DOCKERFILE.format(base=base, install=_INSTALL if requirements else "", user=0 if root else 1000)
+        (context / "Dockerfile").write_text(dockerfile)
+
+        content = fingerprint_bytes((image_id(engine, base) + fingerprint(context)).encode())[:16]
+        suffix = "-root" if root else ""
+        tag = f"{name or _default_name(folder)}:{content}{suffix}"
+        if subprocess.run([engine, "image", "inspect", tag], capture_output=True).returncode == 0:
+            events.note("nothing has changed, so the image is kept")
+            return tag
+
+        contents = [*files, _REQUIREMENTS] if requirements else files
+        events.note(f"building on {base}: {listing(contents, 20)}")
+        command = [engine, "build", "--network=host", *certificate_options(), "--tag", tag, scratch]
+        if subprocess.run(command, stdout=sys.stderr).returncode:
+            raise HeadraceError("the image could not be built; the engine's output is above.")
+    return tag
+
+
 def certificate_options() -> list[str]:
     """Return the flags that let pip in a build trust what it trusts on this machine.
 
@@ -72,32 +128,7 @@ def certificate_options() -> list[str]:
     return []
 
 
-REQUIREMENTS = "requirements.txt"
-_NOT_THE_PROJECT = {"__pycache__", "node_modules", "site-packages", "build", "dist"}
-_SECRET = re.compile(
-    r"(.*[_.-])?(secrets?|credentials?|passwords?)([_.-].*)?|.*\.(pem|key|p12|pfx)|id_(rsa|ed25519)", re.I
-)
-# Already in the stock image; and a package index's `headrace` would be a stranger's.
-_PROVIDED = re.compile(r"\s*(headrace|tensorflow|tensorflow[-_]cpu)\s*($|[\[=<>~!@;#])", re.I)
-
-_INSTALL = """\
-COPY requirements.txt /tmp/requirements.txt
-RUN --mount=type=secret,id=ca \\
-    if [ -f /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca SSL_CERT_FILE=/run/secrets/ca; fi; \\
-    pip install --no-cache-dir -r /tmp/requirements.txt
-"""
-_RECIPE = """\
-FROM {base}
-USER root
-{install}COPY --chown=1000:0 project /project
-RUN python -m compileall -q /project && chmod -R g=u /project
-ENV PYTHONPATH=/project
-WORKDIR /project
-USER {user}
-"""
-
-
-def project_files(folder: Path, include: Sequence[str] = ()) -> list[Path]:
+def _project_files(folder: Path, include: Sequence[str] = ()) -> list[Path]:
     """List the files that go into a project's image, relative to its folder.
 
     These are the Python files, and what `include` matches. So neither data nor state can get in by accident.
@@ -138,39 +169,6 @@ def copy_files(folder: Path, names: Sequence[Path], target: Path) -> None:
     for name in names:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(folder / name, target / name)
-
-
-def build_project(folder: Path, base: str, name: str | None, include: Sequence[str], root: bool) -> str:
-    """Build a project's image on `base`, and return its full name. An image of the same content is not built again.
-
-    With `root`, the image runs as root.
-    """
-    engine = find_engine()
-    base = image_name(base)
-    files = project_files(folder, include)
-    requirements = _requirements(folder / REQUIREMENTS)
-    if not files and not requirements:
-        raise UsageError(f"{folder} has no Python files and no {REQUIREMENTS}.")
-    with tempfile.TemporaryDirectory(prefix="headrace-image-") as scratch:
-        context = Path(scratch)
-        copy_files(folder, files, context / "project")
-        (context / REQUIREMENTS).write_text(requirements)
-        recipe = _RECIPE.format(base=base, install=_INSTALL if requirements else "", user=0 if root else 1000)
-        (context / "Dockerfile").write_text(recipe)
-
-        content = fingerprint_bytes((image_id(engine, base) + fingerprint(context)).encode())[:16]
-        suffix = "-root" if root else ""
-        tag = f"{name or _default_name(folder)}:{content}{suffix}"
-        if subprocess.run([engine, "image", "inspect", tag], capture_output=True).returncode == 0:
-            events.note("nothing has changed, so the image is kept")
-            return tag
-
-        contents = [*files, REQUIREMENTS] if requirements else files
-        events.note(f"building on {base}: {listing(contents, 20)}")
-        command = [engine, "build", "--network=host", *certificate_options(), "--tag", tag, scratch]
-        if subprocess.run(command, stdout=sys.stderr).returncode:
-            raise HeadraceError("the image could not be built; the engine's output is above.")
-    return tag
 
 
 def _default_name(folder: Path) -> str:

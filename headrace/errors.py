@@ -1,4 +1,4 @@
-"""Errors that are shown to the user as one message, without a traceback."""
+"""Errors that are shown to the user as one message, without a traceback, and helpers for wording them."""
 
 import difflib
 import re
@@ -78,20 +78,23 @@ class RowError(HeadraceError):
 
     def __init__(self, row: int, fault: str) -> None:
         super().__init__(row, fault)
-        self.row, self.fault = row, fault
+        self.row = row
+        self.fault = fault
 
     def __str__(self) -> str:
         return f"row {self.row + 1:,}: {self.fault}"
 
     def after(self, rows: int) -> "RowError":
+        """Return the same fault, counted with this many more rows before it."""
         return self.at(self.row + rows)
 
     def at(self, row: int) -> "RowError":
+        """Return the same fault in another row."""
         return RowError(row, self.fault)
 
 
 def suggest(name: str, options: Iterable[str], what: str = "") -> str:
-    """A sentence to append to a message: the nearest option or, when `what` names them, the choices."""
+    """Return a sentence to append to a message: the nearest option or, when `what` names them, the choices."""
     by_case = {option.casefold(): option for option in options}
     nearest = difflib.get_close_matches(name.casefold(), by_case, n=1, cutoff=0.6)
     if nearest:
@@ -100,24 +103,32 @@ def suggest(name: str, options: Iterable[str], what: str = "") -> str:
 
 
 def listing(items: Iterable[object], limit: int = 5) -> str:
-    """A long path loses its start and not its end, which names the file."""
-    texts = [f"…{text[-79:]}" if text.startswith("/") and len(text) > 80 else shorten(text) for text in map(str, items)]
+    """Join the first `limit` items with commas, each shortened, and say how many more there are."""
+    texts = [_shorten_item(str(item)) for item in items]
     more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + more
 
 
+def _shorten_item(text: str) -> str:
+    if text.startswith("/") and len(text) > 80:
+        return f"…{text[-79:]}"  # a path keeps its end, which names the file
+    return shorten(text)
+
+
 def shorten(text: str, limit: int = 80) -> str:
+    """Cut a text to `limit` characters, of which the last is then an ellipsis."""
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def without_stack_traces(text: str) -> str:
-    """An error's text in one line. TensorFlow's errors quote whole stack traces, before or after their cause."""
+    """Return an error's text in one line. TensorFlow's errors quote whole stack traces, before or after their cause."""
     text = _FRAME.sub("", _COLOURS.sub("", text))
     lines = (line.strip() for line in _WRAPPING.sub("", text).splitlines())
     return " ".join(dict.fromkeys(filter(None, lines)))
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
+    """Write a number with its noun, as in "1 row" and "2,000 rows"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
@@ -135,7 +146,7 @@ def require(module: str, purpose: str, extra: str | None = None) -> None:
 
 
 def _how_to_install(extra: str) -> str:
-    """From where this copy came, since Headrace is in no package index. The installer records that by PEP 610."""
+    """Say how to install an extra from where this copy came, which PEP 610 records. Headrace is in no package index."""
     import json
     import os
     import shlex

@@ -14,6 +14,7 @@ _PROGRESS_INTERVAL = 0.1
 
 
 def print_event(event: Event) -> None:
+    """Write an event to standard error, unless it is progress. This is where events go by default."""
     if event["event"] != "progress":
         prefix = "warning: " if event["event"] == "warning" else ""
         sys.stderr.write(f"{prefix}{event['text']}\n")
@@ -53,8 +54,10 @@ def progress(done: float, total: float | None = None, text: str = "") -> None:
 
 @contextmanager
 def sending_to(sink: Sink) -> Iterator[None]:
+    """Send the events of a block to `sink`."""
     global _sink
-    previous, _sink = _sink, sink
+    previous = _sink
+    _sink = sink
     try:
         yield
     finally:
@@ -63,7 +66,7 @@ def sending_to(sink: Sink) -> Iterator[None]:
 
 @contextmanager
 def warning_once() -> Iterator[None]:
-    """Drop repeats."""
+    """Drop each event that repeats an earlier one of the same block."""
     seen: list[Event] = []
     sink = _sink
 
@@ -78,7 +81,7 @@ def warning_once() -> Iterator[None]:
 
 @contextmanager
 def only_progress(title: str) -> Iterator[None]:
-    """For one of many like pieces of work: its progress is shown under a title, and its warnings. Its notes are not."""
+    """Show only a block's warnings and, under a title, its progress. It suits one of many like pieces of work."""
     sink = _sink
 
     def send(event: Event) -> None:
@@ -93,7 +96,7 @@ def only_progress(title: str) -> Iterator[None]:
 
 @contextmanager
 def collecting_warnings() -> Iterator[list[str]]:
-    """Also gather warnings in a list, for an artifact's manifest."""
+    """Gather a block's warnings in a list, for an artifact's manifest. They are still shown."""
     collected: list[str] = []
     _warning_lists.append(collected)
     try:
@@ -103,7 +106,7 @@ def collecting_warnings() -> Iterator[list[str]]:
 
 
 def repeat(event: Event) -> None:
-    """Pass on what was said in another process."""
+    """Pass on an event that came from another process."""
     if event["event"] == "warning":
         warn(event["text"])
     else:

@@ -23,22 +23,23 @@ MODULE_PREFIX = "_headrace_user_"
 
 @cache
 def package_folders() -> tuple[str, ...]:
-    """Where packages are installed, including another environment's folder that is on Python's path."""
+    """List where packages are installed, including another environment's folder that is on Python's path."""
     borrowed = [entry for entry in sys.path if os.path.basename(entry) == "site-packages" and os.path.isabs(entry)]
     return (*site.getsitepackages(), site.getusersitepackages(), *borrowed)
 
 
 @cache
 def _libraries() -> tuple[str, ...]:
-    own = list(headrace.__path__)
+    """List the folders whose code is not the user's, each with a slash at its end."""
+    headrace_folders = list(headrace.__path__)
     for package in ("headrace.components", "headrace.pipelines"):  # in a source folder, these lie beside the rest
-        own += getattr(find_spec(package), "submodule_search_locations", ())
-    folders = (*package_folders(), sysconfig.get_path("stdlib"), *own)
+        headrace_folders += getattr(find_spec(package), "submodule_search_locations", ())
+    folders = (*package_folders(), sysconfig.get_path("stdlib"), *headrace_folders)
     return tuple(os.path.join(folder, "") for folder in folders)
 
 
 def is_users(file: str) -> bool:
-    """As against Python's, an installed package's or Headrace's."""
+    """Whether a file of code is the user's, and not Python's, an installed package's or Headrace's."""
     return not file.startswith(("<", *_libraries()))
 
 
@@ -59,6 +60,7 @@ def ignore_stale_bytecode() -> Callable[[], None]:
 
 
 def split_reference(reference: str) -> tuple[str, str]:
+    """Split FILE.py:NAME into the file and the name."""
     file, _, name = reference.rpartition(":")
     if not file.endswith(".py") or not name.isidentifier():
         raise HeadraceError(f"'{reference}' should have the form FILE.py:FUNCTION.")
@@ -78,7 +80,8 @@ def load_file(path: Path) -> ModuleType:
         return sys.modules[name]
     folder = str(path.parent)
     sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
-    module = sys.modules[name] = ModuleType(name)
+    module = ModuleType(name)
+    sys.modules[name] = module
     module.__file__ = str(path)
     undo = ignore_stale_bytecode()
     try:
@@ -93,16 +96,17 @@ def load_file(path: Path) -> ModuleType:
 
 
 def load_object(reference: str, base: Path = Path()) -> Any:
+    """Load what FILE.py:NAME names. A relative file starts at `base`."""
     file, name = split_reference(reference)
     module = load_file(base / file)
     if not hasattr(module, name):
-        own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
-        raise HeadraceError(f"{file} has no '{name}'.{suggest(name, own, 'It defines')}")
+        defined = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+        raise HeadraceError(f"{file} has no '{name}'.{suggest(name, defined, 'It defines')}")
     return getattr(module, name)
 
 
 def describe_exception(error: BaseException, file: str | None) -> str:
-    """One line for an exception, placed at the last line of `file` that it passed through."""
+    """Describe an exception in one line, placed at the last line of `file` that it passed through."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{Path(error.filename).name}:{error.lineno}: SyntaxError: {error.msg}"
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]

@@ -25,7 +25,9 @@ _FOR_TREES = ("tree_args",)
 _DATASET = "$preprocess.dataset"
 
 
-class _Stock:
+class _StockPipeline:
+    """A stock pipeline's document under construction."""
+
     def __init__(self, name: str, description: str) -> None:
         self.name = name
         self.params: Document = {}
@@ -36,14 +38,17 @@ class _Stock:
     def step(
         self, name: str, use: str, wired: Document | None = None, without: Collection[str] = (), **keys: str
     ) -> None:
+        """Add a step. Each input that is neither `wired` nor in `without` becomes a parameter."""
         inputs = dict(wired or {})
         for port in find_component(use).inputs.values():
             if port.name not in inputs and port.name not in without:
                 param = _RENAMED.get(port.name, port.name)
-                self.params[param], inputs[port.name] = _param(port), f"$params.{param}"
+                self.params[param] = _param(port)
+                inputs[port.name] = f"$params.{param}"
         self.steps[name] = {"use": use, **keys, "with": inputs}
 
     def publish(self, step: str, *names: str) -> None:
+        """Make some of a step's outputs the pipeline's."""
         self.outputs |= {name: f"${step}.{name}" for name in names}
 
     def preprocess(self, use: str, wired: Document | None = None, **keys: str) -> None:
@@ -59,7 +64,7 @@ class _Stock:
         self.publish("evaluate", "metrics", "evaluation", "report")
 
     def as_yaml(self) -> str:
-        """Required parameters come first, and each takes one line."""
+        """Write the document. Required parameters come first, and each takes one line."""
         params = sorted(self.params.items(), key=lambda item: "default" in item[1])
         lines = (f"  {name}: {_dump(spec, flow=True)}" for name, spec in params)
         return f"{_dump(self._head)}params:\n{''.join(lines)}{_dump({'steps': self.steps, 'outputs': self.outputs})}"
@@ -70,6 +75,7 @@ def _dump(data: Document, flow: bool = False) -> str:
 
 
 def _param(port: Port) -> Document:
+    """Return the entry of `params` that stands for a component's input."""
     kind = port.type
     if not isinstance(kind, ValueType) or kind.is_location:
         spec: Document = {"type": "uri"}
@@ -77,22 +83,25 @@ def _param(port: Port) -> Document:
         spec = {"type": "str"}
     else:
         spec = {"type": str(kind) if str(kind) in ("list[str]", "list[float]") else kind.families[0]}
-        spec |= {"choices": kind.choices} if kind.choices and not kind.is_code else {}
-    spec |= {} if port.required else {"default": port.default}
+        if kind.choices and not kind.is_code:
+            spec["choices"] = kind.choices
+    if not port.required:
+        spec["default"] = port.default
     form = " As FILE.py:FUNCTION." if isinstance(kind, ValueType) and kind.is_code else ""
     return spec | {"description": _DESCRIPTIONS.get(port.name, port.description) + form}
 
 
-def _plain(name: str, description: str, preprocess: str, without: Collection[str] = _FOR_IMAGES) -> _Stock:
-    stock = _Stock(name, description)
+def _plain(name: str, description: str, preprocess: str, without: Collection[str] = _FOR_IMAGES) -> _StockPipeline:
+    """Build a pipeline that preprocesses, trains and evaluates, `without` some inputs of `train`."""
+    stock = _StockPipeline(name, description)
     stock.preprocess(preprocess)
     stock.train(without)
     stock.evaluate()
     return stock
 
 
-def _sweep() -> _Stock:
-    stock = _Stock("sweep", "A model for each of several settings; the best on validation data is tested.")
+def _sweep() -> _StockPipeline:
+    stock = _StockPipeline("sweep", "A model for each of several settings; the best on validation data is tested.")
     stock.params["settings"] = {
         "type": "list",
         "default": [{"learning_rate": rate} for rate in (0.0005, 0.002, 0.008)],
@@ -108,8 +117,8 @@ def _sweep() -> _Stock:
     return stock
 
 
-def _tune() -> _Stock:
-    stock = _Stock("tune", "A search for the best settings on validation data; the best model is tested.")
+def _tune() -> _StockPipeline:
+    stock = _StockPipeline("tune", "A search for the best settings on validation data; the best model is tested.")
     stock.preprocess("preprocess_table")
     stock.step("tune", "tune", {"dataset": _DATASET}, [*_FOR_IMAGES, *_NOT_PARAMETERS])
     stock.publish("tune", "model", "best", "score", "tried")
@@ -117,8 +126,8 @@ def _tune() -> _Stock:
     return stock
 
 
-def _backtest() -> _Stock:
-    stock = _Stock("backtest", "Retrains a forecast at several cut-offs, and pools what followed each.")
+def _backtest() -> _StockPipeline:
+    stock = _StockPipeline("backtest", "Retrains a forecast at several cut-offs, and pools what followed each.")
     stock.step("folds", "list_folds")
     given = ["test_data", "val_data"]  # a backtest makes its own splits
     stock.step("preprocess", "preprocess_series", {"fold": "$item"}, given, for_each="$folds.names")
@@ -128,8 +137,10 @@ def _backtest() -> _Stock:
     return stock
 
 
-def _retrain() -> _Stock:
-    stock = _Stock("retrain", "Checks a table, trains on it, and makes the model live if it is shown to be better.")
+def _retrain() -> _StockPipeline:
+    stock = _StockPipeline(
+        "retrain", "Checks a table, trains on it, and makes the model live if it is shown to be better."
+    )
     stock.publish("register", "promoted", "version")
     stock.outputs |= {"reasons": "$compare.reasons", "data_report": "$validate.report", "comparison": "$compare.report"}
     stock.step("validate", "validate_data", {"fail": False})
@@ -145,15 +156,17 @@ def _retrain() -> _Stock:
     return stock
 
 
-def _predict() -> _Stock:
-    stock = _Stock("predict", "Raw data through a model, to a prediction for each row or file.")
+def _predict() -> _StockPipeline:
+    stock = _StockPipeline("predict", "Raw data through a model, to a prediction for each row or file.")
     stock.step("predict", "predict")
     stock.publish("predict", "predictions", "masks", "rows")
     return stock
 
 
-def _smoke_test() -> _Stock:
-    stock = _Stock("smoke_test", "Proves an installation on made-up data. `headrace smoke-test` says what worked.")
+def _smoke_test() -> _StockPipeline:
+    stock = _StockPipeline(
+        "smoke_test", "Proves an installation on made-up data. `headrace smoke-test` says what worked."
+    )
     stock.params["storage"] = {
         "type": "uri",
         "default": None,
@@ -183,6 +196,7 @@ def _smoke_test() -> _Stock:
 
 
 def stock_files() -> dict[str, str]:
+    """Return the YAML text of each stock pipeline, by its file's name."""
     stocks = [
         _plain("table", "A table in; a trained, evaluated, servable model out.", "preprocess_table"),
         _plain(

@@ -44,7 +44,7 @@ class Binding:
         self.run = tick_facts(tick or datetime.now(UTC), zone)
         if tick and graph.schedule:
             scheduled = {name: self.value(parse(value), {}) for name, value in graph.schedule.inputs.items()}
-            self.given |= {name for name in scheduled if graph.places.get(("schedule", "with", name)) == COMMAND_LINE}
+            self.given |= {name for name in scheduled if graph.origins.get(("schedule", "with", name)) == COMMAND_LINE}
             given = {**scheduled, **given}
         problems = self._bind_params(given, partial)
         # Here and not with the other arguments, since a run that fails that check is recorded with its parameters.
@@ -188,7 +188,8 @@ class Binding:
             return value
         if wanted.is_location:
             return self._absolute(value, step, name)
-        if wanted.is_database and (file := database_file(value)):
+        file = database_file(value) if wanted.is_database else None
+        if file:
             return with_database_file(value, self._absolute(file, step, name))
         if wanted.may_be_folder:
             folder = self._absolute(value, step, name)
@@ -216,8 +217,8 @@ class Binding:
         """Whether the start of an input's value was given by the caller, and not by the pipeline's file."""
         value = step.inputs[name]
         start = value.parts[0] if isinstance(value, Template) else value
-        place = Faults(self.graph.places).place
+        origin_of = Faults(self.graph.origins).origin
         if isinstance(start, Reference) and start.source == "params":
-            return start.field in self.given or place(("params", start.field, "default")) == COMMAND_LINE
+            return start.field in self.given or origin_of(("params", start.field, "default")) == COMMAND_LINE
         step_name = step.name.partition("[")[0]  # without a turn's index
-        return place(("steps", step_name, "with", name)) == COMMAND_LINE
+        return origin_of(("steps", step_name, "with", name)) == COMMAND_LINE

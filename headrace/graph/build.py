@@ -29,21 +29,21 @@ from headrace.graph.spec import (
 from headrace.graph.values import ValueType
 from headrace.graph.wiring import Wiring
 
-MAX_STEPS = 2_000
+_MAX_STEPS = 2_000
 
 # Finds a step's component from its `use`, the folder that a path in `use` starts at, and the step's inputs.
-Finder = Callable[[Any, Path, dict[str, Any]], Component]
+_Finder = Callable[[Any, Path, dict[str, Any]], Component]
 
 
-def build_graph(document: Any, faults: Faults, base: Path, default_name: str, find: Finder) -> Graph:
+def build_graph(document: Any, faults: Faults, base: Path, default_name: str, find: _Finder) -> Graph:
     """Check a document and return its graph, or raise PipelineError with all that is wrong."""
     _refuse_newer(document, faults)
     spec = read_spec(PipelineSpec, document, (), "the pipeline", faults)
     steps = getattr(spec, "steps", None)  # unset if it is missing or faulty
-    if steps is not None and not 0 < len(steps) <= MAX_STEPS:
-        faults.add(("steps",), f"a pipeline needs between 1 and {MAX_STEPS:,} steps; this has {len(steps):,}.")
+    if steps is not None and not 0 < len(steps) <= _MAX_STEPS:
+        faults.add(("steps",), f"a pipeline needs between 1 and {_MAX_STEPS:,} steps; this has {len(steps):,}.")
         steps = None
-    graph = Graph(spec.name or default_name, spec.description, faults.places)
+    graph = Graph(spec.name or default_name, spec.description, faults.origins)
     for name, data in spec.params.items():
         _add_param(graph, name, data, faults)
 
@@ -57,8 +57,8 @@ def build_graph(document: Any, faults: Faults, base: Path, default_name: str, fi
     wiring.sort_steps()
     faults.raise_any()
 
-    if _size_when_flattened(graph) > MAX_STEPS:
-        faults.add(("steps",), f"with the pipelines that it uses, this one has more than {MAX_STEPS:,} steps.")
+    if _size_when_flattened(graph) > _MAX_STEPS:
+        faults.add(("steps",), f"with the pipelines that it uses, this one has more than {_MAX_STEPS:,} steps.")
     else:
         flatten(graph, base, faults)
         check_queries(graph, faults)
@@ -129,7 +129,7 @@ def _add_param(graph: Graph, name: str, data: Any, faults: Faults) -> None:
         graph.uri_params.add(name)
 
 
-def _add_steps(wiring: Wiring, steps: dict[str, Any], on_exit: Any, base: Path, find: Finder) -> None:
+def _add_steps(wiring: Wiring, steps: dict[str, Any], on_exit: Any, base: Path, find: _Finder) -> None:
     # Adding a step loads its file, which may print a secret or fail with one.
     with declaring(_secret_variables([*steps.values(), on_exit])), masking_output():
         for name, data in steps.items():
@@ -143,7 +143,7 @@ def _add_steps(wiring: Wiring, steps: dict[str, Any], on_exit: Any, base: Path, 
             _add_step(wiring, EXIT_STEP, on_exit, base, find, at_exit=True)
 
 
-def _add_step(wiring: Wiring, name: str, data: Any, base: Path, find: Finder, at_exit: bool = False) -> None:
+def _add_step(wiring: Wiring, name: str, data: Any, base: Path, find: _Finder, at_exit: bool = False) -> None:
     """Read one step's keys, load its component, and declare it to the wiring."""
     path: KeyPath = (EXIT_STEP,) if at_exit else ("steps", name)
     owner = f"step '{name}'"
@@ -185,7 +185,7 @@ def _add_step(wiring: Wiring, name: str, data: Any, base: Path, find: Finder, at
 
 
 def _load_component(
-    name: str, spec: StepSpec, path: KeyPath, given: dict[str, Any], base: Path, find: Finder, faults: Faults
+    name: str, spec: StepSpec, path: KeyPath, given: dict[str, Any], base: Path, find: _Finder, faults: Faults
 ) -> Component | None:
     """Return what a step's `use` or `command` names, or record a fault and return None."""
     keys = spec.model_fields_set
@@ -199,7 +199,7 @@ def _load_component(
         )
     for key in keys & {"inputs", "outputs"}:
         faults.add((*path, key), f"step '{name}' can have '{key}' only beside 'command'. Give values in 'with'.")
-    folder = Path() if faults.place((*path, "use")) == COMMAND_LINE else base
+    folder = Path() if faults.origin((*path, "use")) == COMMAND_LINE else base
     try:
         return find(spec.use, folder, given)
     except PipelineError as error:

@@ -1,8 +1,6 @@
-"""x
+"""What is installed: finding components and stock pipelines by name, and the package that holds a component.
 
-Finding components and stock pipelines by name.
-
-A step's `version`: which versions of the package that holds its component it may run with.
+A step's `version` pins that package. It is checked on this machine, and again in the step's image.
 """
 
 import json
@@ -17,6 +15,27 @@ from headrace.graph.command import Command
 from headrace.graph.component import Component
 from headrace.plugins import installed
 from headrace.usercode import MODULE_PREFIX, describe_exception, load_object
+
+
+def find_component(use: str, base: Path = Path()) -> Component:
+    """Resolve an installed component's name, FILE.py:FUNCTION (relative to `base`) or MODULE:FUNCTION."""
+    source, colon, name = use.rpartition(":")
+    if not colon and not use.endswith(".py") and use not in installed("components"):
+        raise UsageError(f"unknown component '{use}'.{suggest(use, sorted(installed('components')), 'Installed')}")
+    try:
+        if source.endswith(".py") or use.endswith(".py"):
+            loaded = load_object(use, base)
+        elif colon:
+            loaded = getattr(import_module(source), name)
+        else:
+            loaded = installed("components")[use].load()
+    except HeadraceError as error:
+        raise UsageError(str(error)) from error
+    except Exception as error:
+        raise UsageError(f"cannot load component '{use}': {describe_exception(error, None)}") from error
+    if not isinstance(loaded, Component):
+        raise UsageError(f"'{use}' is not a component. Put @component above the function.")
+    return loaded
 
 
 def is_installed(name: str) -> bool:
@@ -44,27 +63,6 @@ def installed_components() -> dict[str, Component]:
         except UsageError as error:
             warn(str(error))
     return components
-
-
-def find_component(use: str, base: Path = Path()) -> Component:
-    """Resolve an installed component's name, FILE.py:FUNCTION (relative to `base`) or MODULE:FUNCTION."""
-    source, colon, name = use.rpartition(":")
-    if not colon and not use.endswith(".py") and use not in installed("components"):
-        raise UsageError(f"unknown component '{use}'.{suggest(use, sorted(installed('components')), 'Installed')}")
-    try:
-        if source.endswith(".py") or use.endswith(".py"):
-            loaded = load_object(use, base)
-        elif colon:
-            loaded = getattr(import_module(source), name)
-        else:
-            loaded = installed("components")[use].load()
-    except HeadraceError as error:
-        raise UsageError(str(error)) from error
-    except Exception as error:
-        raise UsageError(f"cannot load component '{use}': {describe_exception(error, None)}") from error
-    if not isinstance(loaded, Component):
-        raise UsageError(f"'{use}' is not a component. Put @component above the function.")
-    return loaded
 
 
 def stock_pipelines() -> dict[str, Path]:

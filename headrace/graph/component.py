@@ -1,10 +1,7 @@
-"""Components and their ports.
+"""`@component`: a typed function whose signature is the only definition of a step.
 
-The inputs and outputs of components, and the parameters of pipelines.
-
-`@component`: a typed function whose signature is the only definition of a step.
-
-Keeping a component's outputs from replacing the files that its arguments name.
+The signature becomes ports, one for each input and output. A call is refused if one of its outputs would replace a file
+that its arguments name.
 """
 
 import dataclasses
@@ -16,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import update_wrapper, wraps
 from pathlib import Path
 from types import GenericAlias
-from typing import Annotated, Any, Literal, Protocol, get_args, get_origin, get_type_hints, is_typeddict, overload
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints, is_typeddict, overload
 
 from pydantic import PydanticUserError
 
@@ -26,10 +23,13 @@ from headrace.graph.values import ValueType, database_file
 from headrace.storage.protection import Protected, Written, refuse_additions, refuse_overwrites, stand_ins_for
 from headrace.usercode import split_reference
 
+SINGLE_OUTPUT = "result"
+Size = Literal["small", "medium", "large"]
+
 
 @dataclass(frozen=True)
 class Port:
-    """One input or output: an artifact of some kind, or a small value of some type."""
+    """An input or output of a component, or a pipeline's parameter: an artifact of some kind, or a typed value."""
 
     name: str
     type: type[Artifact] | ValueType
@@ -60,6 +60,7 @@ class Port:
 
     @property
     def is_artifact(self) -> bool:
+        """Whether it holds a file or a folder, and not a value."""
         return not isinstance(self.type, ValueType)
 
     @property
@@ -68,12 +69,6 @@ class Port:
         if isinstance(self.type, ValueType):
             return str(self.type)
         return f"list[{self.type.__name__}]" if self.many else self.type.__name__
-
-
-# also imported from here
-
-SINGLE_OUTPUT = "result"
-Size = Literal["small", "medium", "large"]
 
 
 class Component:
@@ -115,9 +110,7 @@ class Component:
         self._add_returned(hints.get("return", type(None)))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        # Imported late to keep start-up short: only a caller in Python needs it.
-
-        return call_safely(self, inspect.signature(self.function).bind(*args, **kwargs).arguments)
+        return _call_safely(self, inspect.signature(self.function).bind(*args, **kwargs).arguments)
 
     def __repr__(self) -> str:
         return f"<component {self.name}>"
@@ -209,6 +202,33 @@ class Component:
         return UsageError(f"component '{self.name}': {message}")
 
 
+@overload
+def component(function: Callable[..., Any], /) -> Component: ...
+@overload
+def component(
+    *, preload: Sequence[str] = (), cache: bool | None = None, size: Size = "medium"
+) -> Callable[[Callable[..., Any]], Component]: ...
+def component(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    preload: Sequence[str] = (),
+    cache: bool | None = None,
+    size: Size = "medium",
+) -> Any:
+    """Turn a typed function into a pipeline component.
+
+    Args:
+        preload: Slow modules that the function imports. A local run imports them once for all steps.
+        cache: By default a result is reused only if Headrace could see all that the function read. True reuses it
+            even so, and False never does.
+        size: Chooses the requests, limits and deadline that its steps get on a platform, unless they state their own.
+    """
+    if function is None:
+        return lambda decorated: Component(decorated, preload, cache, size)
+    return Component(function, preload, cache, size)
+
+
 def _mentions_files(hint: Any) -> bool:
     if isinstance(hint, type) and issubclass(hint, Artifact | Path):
         return True
@@ -250,92 +270,7 @@ def with_fields_as_inputs(function: Callable[..., Any]) -> Callable[..., Any]:
     return gathered
 
 
-@overload
-def component(function: Callable[..., Any], /) -> Component: ...
-@overload
-def component(
-    *, preload: Sequence[str] = (), cache: bool | None = None, size: Size = "medium"
-) -> Callable[[Callable[..., Any]], Component]: ...
-def component(
-    function: Callable[..., Any] | None = None,
-    /,
-    *,
-    preload: Sequence[str] = (),
-    cache: bool | None = None,
-    size: Size = "medium",
-) -> Any:
-    """Turn a typed function into a pipeline component.
-
-    Args:
-        preload: Slow modules that the function imports. A local run imports them once for all steps.
-        cache: By default a result is reused only if Headrace could see all that the function read. True reuses it
-            even so, and False never does.
-        size: Chooses the requests, limits and deadline that its steps get on a platform, unless they state their own.
-    """
-    if function is None:
-        return lambda decorated: Component(decorated, preload, cache, size)
-    return Component(function, preload, cache, size)
-
-
-class Callee(Protocol):
-    """What this module needs of a `Component`, which itself calls `call_safely`."""
-
-    name: str
-    function: Callable[..., Any]
-    inputs: dict[str, Port]
-    outputs: dict[str, Port]
-
-    @property
-    def file(self) -> str: ...
-
-
-def protected_by(port: Port, value: Any, name: str) -> Iterator[Protected]:
-    """Yield the locations that one input reads. `name` is what a message calls the input."""
-    kind = port.type
-    if not isinstance(kind, ValueType):
-        for location in port.locations(value):
-            if isinstance(location, str | os.PathLike):
-                yield Protected(name, os.fspath(location), kind.companions)
-        return
-    text = str(value) if isinstance(value, str | os.PathLike) else ""
-    if not text:
-        return
-    if kind.is_location:
-        if port.name == "registry":
-            yield Protected(f"the model registry {text}", text, is_closed=True)
-    elif kind.names_code(text):
-        yield Protected(name, str(split_reference(text)[0]))
-    elif kind.is_database and (file := database_file(text)):
-        yield Protected(name, file)
-    else:
-        looks_like_a_path = "." in text or "/" in text  # or a column's name would be taken for a file's
-        if (kind.may_be_folder and os.path.isdir(text)) or (looks_like_a_path and os.path.isfile(text)):
-            yield Protected(name, text)
-
-
-def is_added_to(port: Port) -> bool:
-    """Whether an input names a folder that its step adds files to, apart from its outputs."""
-    return isinstance(port.type, ValueType) and port.type.is_location and port.name in ("shards", "tensorboard")
-
-
-def _protected_by_call(component: Callee, arguments: Mapping[str, Any]) -> Iterator[Protected]:
-    """Yield a component's own file, and the locations that its inputs read."""
-    yield Protected(f"the code of {component.name}", component.file)
-    for name, port in component.inputs.items():
-        if arguments.get(name) is not None:
-            yield from protected_by(port, arguments[name], f"input '{name}'")
-
-
-def check_call(component: Callee, arguments: Mapping[str, Any], outputs: Sequence[Written]) -> list[Protected]:
-    """Raise a UsageError if a call would write over what it reads, or into a registry. Return what it reads."""
-    protected = list(_protected_by_call(component, arguments))
-    refuse_overwrites(outputs, protected)
-    names = [name for name, port in component.inputs.items() if is_added_to(port) and arguments.get(name)]
-    refuse_additions({f"input '{name}'": os.fspath(arguments[name]) for name in names}, protected)
-    return protected
-
-
-def call_safely(component: Callee, arguments: Mapping[str, Any]) -> Any:
+def _call_safely(component: Component, arguments: Mapping[str, Any]) -> Any:
     """Call a component's function, refusing outputs that would replace an input.
 
     Whatever else lies where an output goes is replaced only once the function has ended.
@@ -356,3 +291,50 @@ def call_safely(component: Callee, arguments: Mapping[str, Any]) -> Any:
     deferred = [output for output in outputs if Path(os.path.realpath(output.location)) not in locations]
     with stand_ins_for(deferred, protected) as stand_ins:
         return component.function(**{**arguments, **stand_ins})
+
+
+def check_call(component: Component, arguments: Mapping[str, Any], outputs: Sequence[Written]) -> list[Protected]:
+    """Raise a UsageError if a call would write over what it reads, or into a registry. Return what it reads."""
+    protected = list(_protected_by_call(component, arguments))
+    refuse_overwrites(outputs, protected)
+    names = [name for name, port in component.inputs.items() if is_added_to(port) and arguments.get(name)]
+    refuse_additions({f"input '{name}'": os.fspath(arguments[name]) for name in names}, protected)
+    return protected
+
+
+def _protected_by_call(component: Component, arguments: Mapping[str, Any]) -> Iterator[Protected]:
+    """Yield a component's own file, and the locations that its inputs read."""
+    yield Protected(f"the code of {component.name}", component.file)
+    for name, port in component.inputs.items():
+        if arguments.get(name) is not None:
+            yield from protected_by(port, arguments[name], f"input '{name}'")
+
+
+def protected_by(port: Port, value: Any, name: str) -> Iterator[Protected]:
+    """Yield the locations that one input reads. `name` is what a message calls the input."""
+    kind = port.type
+    if not isinstance(kind, ValueType):
+        for location in port.locations(value):
+            if isinstance(location, str | os.PathLike):
+                yield Protected(name, os.fspath(location), kind.companions)
+        return
+    text = str(value) if isinstance(value, str | os.PathLike) else ""
+    if not text:
+        return
+    database = database_file(text) if kind.is_database else None
+    if kind.is_location:
+        if port.name == "registry":
+            yield Protected(f"the model registry {text}", text, is_closed=True)
+    elif kind.names_code(text):
+        yield Protected(name, str(split_reference(text)[0]))
+    elif database:
+        yield Protected(name, database)
+    else:
+        looks_like_a_path = "." in text or "/" in text  # or a column's name would be taken for a file's
+        if (kind.may_be_folder and os.path.isdir(text)) or (looks_like_a_path and os.path.isfile(text)):
+            yield Protected(name, text)
+
+
+def is_added_to(port: Port) -> bool:
+    """Whether an input names a folder that its step adds files to, apart from its outputs."""
+    return isinstance(port.type, ValueType) and port.type.is_location and port.name in ("shards", "tensorboard")

@@ -1,10 +1,7 @@
-"""Describing pipelines and components, for people and for editors.
+"""Descriptions of pipelines and components, derived from their definitions.
 
-A pipeline's DAG as lines of text, or for Mermaid.
-
-Descriptions of components and parameters, derived from their definitions.
-
-The JSON Schema of pipeline YAML, with the inputs of every installed component, for editors.
+People get a DAG as text or as a Mermaid chart, and tables of ports. Editors get the JSON Schema of a pipeline file,
+with the inputs of every installed component.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -111,7 +108,7 @@ def output_rows(component: Component) -> list[tuple[str, str, str]]:
     return [(port.name, port.type_name, port.description) for port in component.outputs.values()]
 
 
-def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def _markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Return a Markdown table whose first column is set as code."""
     body = [[f"`{row[0]}`", *(cell.replace("|", "\\|") for cell in row[1:])] for row in rows]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in [header, ["---"] * len(header), *body])
@@ -119,8 +116,8 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def component_page(component: Component) -> str:
     """Return a component's README: its summary, and tables of its inputs and outputs."""
-    inputs = markdown_table(("Input", "Type", "Default", "Meaning"), port_rows(component.inputs.values()))
-    outputs = markdown_table(("Output", "Type", "Meaning"), output_rows(component))
+    inputs = _markdown_table(("Input", "Type", "Default", "Meaning"), port_rows(component.inputs.values()))
+    outputs = _markdown_table(("Output", "Type", "Meaning"), output_rows(component))
     return f"# {component.name}\n\n{component.summary}\n\n{inputs}\n{outputs}"
 
 
@@ -147,23 +144,23 @@ def installed_schema() -> dict[str, Any]:
     step["allOf"] = [
         {
             "if": {"required": ["use"], "properties": {"use": {"const": name}}},
-            "then": {"properties": {"with": _inputs(component)}},
+            "then": {"properties": {"with": _inputs_schema(component)}},
         }
         for name, component in by_name.items()
     ]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "Headrace pipeline"}
 
 
-def _inputs(component: Component) -> dict[str, Any]:
+def _inputs_schema(component: Component) -> dict[str, Any]:
     return {
         "type": "object",
-        "properties": {name: _input(port) for name, port in component.inputs.items()},
+        "properties": {name: _input_schema(port) for name, port in component.inputs.items()},
         "required": [name for name, port in component.inputs.items() if port.required],
         "additionalProperties": False,
     }
 
 
-def _input(port: Port) -> dict[str, Any]:
+def _input_schema(port: Port) -> dict[str, Any]:
     if not isinstance(port.type, ValueType):
         return {"type": _artifact_types(port), "description": f"{port.type_name}. {port.description}".strip()}
     literal = port.type.adapter.json_schema()

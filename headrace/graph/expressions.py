@@ -1,8 +1,7 @@
 """References and conditions in a pipeline's text.
 
-`$name.field` as a whole value, `${name.field}` inside text, and `$$` for a dollar sign.
-
-`when`: a true-or-false value, or one comparison with a literal.
+A reference is `$name.field` as a whole value or `${name.field}` inside text, and `$$` is a dollar sign. A condition is
+a step's `when`: a reference to true or false, or one comparison of a reference with a literal.
 """
 
 import operator
@@ -48,6 +47,7 @@ class Reference:
 
     @property
     def is_output(self) -> bool:
+        """Whether it names a step's output."""
         return self.source not in RESERVED_NAMES
 
 
@@ -196,7 +196,7 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     ">": operator.gt,
     "<": operator.lt,
 }
-_FORM = re.compile(rf"""\s*\$({PATH})\s*(?:({"|".join(OPERATORS)})\s*("[^"]*"|'[^']*'|[^\s"'$=<>]+)\s*)?""")
+_CONDITION = re.compile(rf"""\s*\$({PATH})\s*(?:({"|".join(OPERATORS)})\s*("[^"]*"|'[^']*'|[^\s"'$=<>]+)\s*)?""")
 
 
 @dataclass(frozen=True)
@@ -210,7 +210,7 @@ class Condition:
     @classmethod
     def parse(cls, text: Any) -> "Condition":
         """Read a `when`. A ValueError's text completes a sentence that starts with the key's name."""
-        match = _FORM.fullmatch(text) if isinstance(text, str) else None
+        match = _CONDITION.fullmatch(text) if isinstance(text, str) else None
         if not match:
             raise ValueError(
                 f"must be a reference such as $compare.promote, or one comparison with a literal such as "

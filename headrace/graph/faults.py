@@ -9,7 +9,7 @@ KeyPath = tuple[str | int, ...]
 
 
 @dataclass(frozen=True, order=True)
-class Place:
+class Origin:
     """Where a part of a pipeline was written: a file and, unless it is 0, a line."""
 
     file: str
@@ -19,25 +19,25 @@ class Place:
         return f"{self.file}:{self.line}" if self.line else self.file
 
 
-COMMAND_LINE = Place("--set")
+COMMAND_LINE = Origin("--set")
 
 
 @dataclass(frozen=True)
 class Fault:
     """One thing that is wrong with a pipeline, and where it was written."""
 
-    place: Place
+    origin: Origin
     message: str
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.message}"
+        return f"{self.origin}: {self.message}"
 
 
 class PipelineError(UsageError):
     """Every fault found in a pipeline."""
 
     def __init__(self, faults: list[Fault]) -> None:
-        self.faults = sorted(dict.fromkeys(faults), key=lambda fault: fault.place)
+        self.faults = sorted(dict.fromkeys(faults), key=lambda fault: fault.origin)
         super().__init__("\n".join(map(str, self.faults)))
 
 
@@ -45,18 +45,18 @@ class PipelineError(UsageError):
 class Faults:
     """Gathers faults, and knows where each part of the document was written."""
 
-    places: dict[KeyPath, Place]
+    origins: dict[KeyPath, Origin]
     found: list[Fault] = field(default_factory=list)
 
-    def place(self, path: KeyPath) -> Place:
-        """Return where the value at `path` was written, or else its nearest parent whose place is known."""
-        while path not in self.places:
+    def origin(self, path: KeyPath) -> Origin:
+        """Return where the value at `path` was written, or else its nearest parent whose origin is known."""
+        while path not in self.origins:
             path = path[:-1]
-        return self.places[path]
+        return self.origins[path]
 
     def add(self, path: KeyPath, message: str) -> None:
         """Record a fault in the value at `path`."""
-        self.found.append(Fault(self.place(path), message))
+        self.found.append(Fault(self.origin(path), message))
 
     def raise_any(self) -> None:
         """Raise a PipelineError with all the faults so far, if there are any."""

@@ -1,4 +1,4 @@
-"""A Kubeflow component's file, in the v2 format or the older one, as a Command."""
+"""Reading a Kubeflow component's file, in the v1 or the v2 format, as a Command."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from headrace.graph.expressions import references_in
 from headrace.graph.values import ValueType, as_text
 from headrace.graph.yaml_reader import MAX_BYTES
 
-_SIGN = re.compile(rb"""^(\{? *")?(implementation|deploymentSpec)"? *:""", re.MULTILINE)
+_TOP_LEVEL_KEY = re.compile(rb"""^(\{? *")?(implementation|deploymentSpec)"? *:""", re.MULTILINE)
 _VALUE_TYPES = {
     **dict.fromkeys(["string", "str", "text", "gcspath", "gcpprojectid", "uri", "url", "date"], "str"),
     **dict.fromkeys(["integer", "int", "number_integer"], "int"),
@@ -39,21 +39,23 @@ _MOST_WORDS = 10_000
 
 
 def is_kubeflow_component(path: Path) -> bool:
+    """Whether a YAML file holds a Kubeflow component, and not a pipeline of ours."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return bool(_SIGN.search(file.read(MAX_BYTES).removeprefix(b"\xef\xbb\xbf")))
+        return bool(_TOP_LEVEL_KEY.search(file.read(MAX_BYTES).removeprefix(b"\xef\xbb\xbf")))
 
 
 def read_kubeflow_component(path: Path, given: Mapping[str, Any]) -> Command:
-    """What depends on whether an input is present is settled here, by what the step is `given`."""
+    """Read a component's file. What depends on whether an input is present is settled by what the step is `given`."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES:,} bytes")
-        document, *platform = yaml.safe_load_all(path.read_bytes())
-        if any(each and each.get("platforms") for each in platform):
+        document, *extra_documents = yaml.safe_load_all(path.read_bytes())
+        if any(extra and extra.get("platforms") for extra in extra_documents):
             raise ValueError("it has settings for Kubernetes. Give those as the step's keys, or in the profile")
-        return (_Older if "implementation" in document else _Newer)(document, given).command(path.stem)
+        reader = _V1Reader if "implementation" in document else _V2Reader
+        return reader(document, given).command(path.stem)
     except ValueError as error:
         raise UsageError(f"cannot import the Kubeflow component {path}: {str(error).rstrip('.')}.") from None
     except (yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -61,14 +63,14 @@ def read_kubeflow_component(path: Path, given: Mapping[str, Any]) -> Command:
         raise UsageError(f"{path} is not a valid Kubeflow component: {cause}.") from None
 
 
-class _Reader:
+class _ComponentReader:
     """What the two formats share. Ports are kept by the names that the file's placeholders use."""
 
     container: dict[str, Any]
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         self.given = given
-        self.seen = 0
+        self.words_read = 0
         self.inputs: dict[str, Port] = {}
         self.outputs: dict[str, Port] = {}
         self.variables: dict[str, str] = {}
@@ -77,6 +79,7 @@ class _Reader:
         self.output_types: dict[str, dict[str, Any]] = {}
 
     def command(self, name: str) -> Command:
+        """Return the whole component as a Command of this name."""
         if not self.container.get("command"):
             raise ValueError("it has no `command`, and a platform does not look up an image's entry point")
         for side, ports in (("inputs", self.inputs), ("outputs", self.outputs)):
@@ -89,6 +92,7 @@ class _Reader:
         return command
 
     def command_words(self) -> list[Word]:
+        """Read the container's `command` and `args`."""
         return self.words(self.container["command"]) + self.words(self.container.get("args"))
 
     def _read_variables(self) -> list[Word]:
@@ -106,28 +110,34 @@ class _Reader:
         return [("env",), *assignments] if assignments else []
 
     def words(self, items: Any) -> list[Word]:
+        """Read one item of a command, or a list of them."""
         if items is None:
             return []
         items = items if isinstance(items, list) else [items]
-        self.seen += len(items)
-        if self.seen > _MOST_WORDS:
+        self.words_read += len(items)
+        if self.words_read > _MOST_WORDS:
             raise ValueError(f"its command has more than {_MOST_WORDS:,} parts")
         return [word for item in items for word in self.expand(item)]
 
     def expand(self, item: Any) -> list[Word]:
+        """Read one item of a command, which may stand for any number of words."""
         raise NotImplementedError
 
     def joined(self, items: Any) -> list[Word]:
+        """Read items as a single word."""
         return [tuple(part for word in self.words(items) for part in word) or ("",)]
 
     def value(self, name: str) -> Any:
+        """Return what the step gives to an input, or else the input's default."""
         port = self.inputs[name]
         return self.given.get(port.name, port.default)
 
     def is_present(self, name: str) -> bool:
+        """Whether an input will have a value."""
         return self.inputs[name].required or self.value(name) is not None
 
     def port(self, name: str, type_name: str, *default: Any) -> Port:
+        """Make the port for a name in the file."""
         plain = self.port_name(name)
         if plain[:1].isdigit():
             plain = f"x_{plain}"
@@ -137,17 +147,17 @@ class _Reader:
             raise ValueError(f"'{name}' {error}") from None
 
     def port_name(self, name: str) -> str:
-        """The name that the Kubeflow SDK gives a port in Python."""
+        """Return the name that the Kubeflow SDK gives a port in Python."""
         return re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
 
     def name_in_file(self, name: str, ports: Mapping[str, Any]) -> str:
-        """A placeholder inside a text may spell a port's name as the SDK does."""
+        """Return the file's own name for a port, which a placeholder inside a text may spell as the SDK does."""
         if name in ports:
             return name
         return next((key for key in ports if self.port_name(key) == self.port_name(name)), name)
 
     def filled(self, text: str) -> Word:
-        """A text with a slot for each placeholder in it."""
+        """Return a text as a word, with a slot for each placeholder in it."""
         text = _VARIABLE.sub(lambda match: self.variables.get(match[1], match[0]), text)
         parts: list[str | Slot] = []
         for position, piece in enumerate(_PLACEHOLDER.split(text)):
@@ -180,12 +190,13 @@ class _Reader:
         return Slot(VALUES), f"/{name}"  # it is dropped
 
     def _executor_input(self) -> Word:
-        """The JSON from which a Python component learns its inputs and outputs."""
-        places: list[Word] = []
+        """Write the JSON from which a Python component learns its inputs and outputs."""
+        marked_words: list[Word] = []
 
         def mark(*word: str | Slot) -> str:
-            places.append(word)
-            return f"\0{len(places) - 1}"
+            """Return a text that stands for the word until the JSON is written."""
+            marked_words.append(word)
+            return f"\0{len(marked_words) - 1}"
 
         def artifact(name: str, artifact_type: dict[str, Any], uri: str) -> dict[str, Any]:
             return {"artifacts": [{"name": name, "type": artifact_type, "uri": uri, "metadata": {}}]}
@@ -194,18 +205,18 @@ class _Reader:
         for name, port in self.inputs.items():
             if not self.is_present(name):
                 continue
-            place = mark(Slot(port.name, "json"))
+            marker = mark(Slot(port.name, "json"))
             if port.is_artifact:
-                inputs["artifacts"][self.port_name(name)] = artifact(name, self.input_types[name], place)
+                inputs["artifacts"][self.port_name(name)] = artifact(name, self.input_types[name], marker)
             else:
-                inputs["parameterValues"][self.port_name(name)] = place
+                inputs["parameterValues"][self.port_name(name)] = marker
         outputs: dict[str, Any] = {"parameters": {}, "artifacts": {}}
         for name, port in self.outputs.items():
-            place = mark(Slot(port.name, "json", is_output=True))
+            marker = mark(Slot(port.name, "json", is_output=True))
             if port.is_artifact:
-                outputs["artifacts"][self.port_name(name)] = artifact(name, self.output_types[name], place)
+                outputs["artifacts"][self.port_name(name)] = artifact(name, self.output_types[name], marker)
             else:
-                outputs["parameters"][self.port_name(name)] = {"outputFile": place}
+                outputs["parameters"][self.port_name(name)] = {"outputFile": marker}
         for name, artifact_type in self.output_types.items():
             if name not in self.outputs:
                 outputs["artifacts"][name] = artifact(name, artifact_type, mark('"', *self._output_path(name), '"'))
@@ -214,11 +225,13 @@ class _Reader:
         parts: list[str | Slot] = []
         for position, piece in enumerate(re.split(r'"\\u0000(\d+)"', text)):
             is_mark = position % 2
-            parts += places[int(piece)] if is_mark else [piece]
+            parts += marked_words[int(piece)] if is_mark else [piece]
         return tuple(parts)
 
 
-class _Older(_Reader):
+class _V1Reader(_ComponentReader):
+    """Reads a file with an `implementation`, whose placeholders are mappings such as {inputValue: NAME}."""
+
     def __init__(self, document: dict[str, Any], given: Mapping[str, Any]) -> None:
         super().__init__(given)
         if "container" not in document["implementation"]:
@@ -230,12 +243,12 @@ class _Older(_Reader):
             self._add_input(definition, definition["name"] in as_values)
         for definition in document.get("outputs") or []:
             name = definition["name"]
-            self.outputs[name] = self.port(name, _older_value_type(definition) or "Untyped")
+            self.outputs[name] = self.port(name, _v1_value_type(definition) or "Untyped")
             self.output_types[name] = _ANY_ARTIFACT
 
     def _add_input(self, definition: dict[str, Any], is_passed_as_value: bool) -> None:
         name = definition["name"]
-        type_name = _older_value_type(definition)
+        type_name = _v1_value_type(definition)
         default = definition.get("default")
         if not type_name:
             type_name = "str" if is_passed_as_value or default is not None else "Artifact"
@@ -267,8 +280,10 @@ class _Older(_Reader):
             case {"inputValue": name} if name in self._verbatim_defaults and self.value(name) is None:
                 return [self.filled(self._verbatim_defaults[name])]
             case {"inputValue": name} | {"inputPath": name} | {"inputUri": name}:
+                if not self.is_present(name):
+                    return []
                 is_file = "inputValue" not in item and not self.inputs[name].is_artifact
-                return [(Slot(self.inputs[name].name, "file" if is_file else "text"),)] if self.is_present(name) else []
+                return [(Slot(self.inputs[name].name, "file" if is_file else "text"),)]
             case {"outputPath": name} | {"outputUri": name}:
                 return [(Slot(self.outputs[name].name, is_output=True),)]
             case {"concat": parts}:
@@ -288,7 +303,7 @@ class _Older(_Reader):
         return bool(value and ValueType(bool).parse(value))
 
 
-def _older_value_type(definition: dict[str, Any]) -> str | None:
+def _v1_value_type(definition: dict[str, Any]) -> str | None:
     """The type of a port that holds a value. `typing.List[str]` counts as `List`, as it does for Kubeflow."""
     name = str(definition.get("type")).removeprefix("typing.").partition("[")[0]
     return _VALUE_TYPES.get(name.lower())
@@ -308,10 +323,13 @@ def _is_plain_default(default: Any, type_name: str) -> bool:
     return True
 
 
-class _Newer(_Reader):
+class _V2Reader(_ComponentReader):
+    """Reads what version 2 of the SDK compiles: a pipeline of one container, whose placeholders are texts."""
+
     def __init__(self, document: dict[str, Any], given: Mapping[str, Any]) -> None:
         super().__init__(given)
-        components, executors = document["components"], document["deploymentSpec"]["executors"]
+        components = document["components"]
+        executors = document["deploymentSpec"]["executors"]
         if len(components) != 1 or "container" not in next(iter(executors.values())):
             raise ValueError("it is a pipeline of several components. Import each of them as a step")
         (component,) = components.values()

@@ -16,7 +16,7 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-MASK = "***"
+_MASK = "***"
 _DECLARED = "HEADRACE_SECRETS"  # the names of the variables that hold secrets, so that child processes know them too
 _SHORTEST_ANYWHERE = 4  # a shorter secret is part of other words by chance, so it is masked only as a whole word
 _SHORTEST_PIECE = 6  # of a secret that was cut short, or of a part of one
@@ -45,7 +45,7 @@ class Masker:
         """Return the text with each secret replaced."""
         if not self._parts:
             return text
-        *cut_short, rest = self._pattern.sub(MASK, text).split("…")
+        *cut_short, rest = self._pattern.sub(_MASK, text).split("…")
         return "…".join([*map(self._without_start_of_secret, cut_short), rest])
 
     def data(self, value: Any) -> Any:
@@ -70,7 +70,7 @@ class Masker:
             for spelling in (part, repr(part)[1:-1], json.dumps(part, ensure_ascii=False)[1:-1]):
                 start = text.rfind(spelling[:_SHORTEST_PIECE])
                 if start >= 0 and spelling.startswith(text[start:]):
-                    return text[:start] + MASK
+                    return text[:start] + _MASK
         return text
 
 
@@ -222,7 +222,7 @@ def _copy_masked() -> None:
     """Pass on whole lines only, so that a secret is found however its writer split it."""
     masker = step_masker()
     unfinished = b""
-    while block := os.read(0, 1 << 16):
+    for block in iter(lambda: os.read(0, 1 << 16), b""):
         unfinished += block
         end = max(unfinished.rfind(b"\n"), unfinished.rfind(b"\r")) + 1
         if len(unfinished) - end > _LONGEST_LINE:  # half stays, which holds any secret that is still incomplete

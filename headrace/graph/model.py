@@ -8,11 +8,11 @@ from headrace.errors import HeadraceError, shorten
 from headrace.graph.command import Command
 from headrace.graph.component import Component, Port
 from headrace.graph.expressions import Condition, Reference, follow, references_in, substitute
-from headrace.graph.faults import KeyPath, Place
+from headrace.graph.faults import KeyPath, Origin
 from headrace.graph.spec import Resources, ScheduleSpec
 from headrace.graph.values import ANY, ValueType, as_text
 
-MAX_ITEMS = 1_000
+_MAX_ITEMS = 1_000
 EXIT_STEP = "on_exit"
 FAILURE_FACTS = ("failed_step", "error")  # empty after a success
 EXIT_FACTS = ("status", *FAILURE_FACTS)  # which only `on_exit` knows
@@ -114,8 +114,8 @@ def count_items(items: Any, step: str) -> int:
     """Count the items of a step's `for_each`, and raise unless they are a list of an allowed length."""
     if not isinstance(items, list):
         raise HeadraceError(f"`for_each` of step '{step}' needs a list, not {shorten(as_text(items))}.")
-    if len(items) > MAX_ITEMS:
-        raise HeadraceError(f"`for_each` of step '{step}' has {len(items):,} items, and may have {MAX_ITEMS:,}.")
+    if len(items) > _MAX_ITEMS:
+        raise HeadraceError(f"`for_each` of step '{step}' has {len(items):,} items, and may have {_MAX_ITEMS:,}.")
     return len(items)
 
 
@@ -130,7 +130,7 @@ class Graph:
 
     name: str
     description: str
-    places: dict[KeyPath, Place]
+    origins: dict[KeyPath, Origin]
     params: dict[str, Port] = field(default_factory=dict)
     uri_params: set[str] = field(default_factory=set)
     steps: dict[str, Step] = field(default_factory=dict)  # each after those it needs

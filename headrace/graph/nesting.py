@@ -130,8 +130,8 @@ def _inlined(outer: Step, base: Path, faults: Faults) -> list[Step]:
         for key, value in inner.inputs.items():
             start = value.parts[0] if isinstance(value, Template) else value
             if isinstance(start, Reference) and start.source == "params" and start.field in given:
-                if faults.place(("steps", outer.name, "with", start.field)) == COMMAND_LINE:
-                    faults.places["steps", name, "with", key] = COMMAND_LINE
+                if faults.origin(("steps", outer.name, "with", start.field)) == COMMAND_LINE:
+                    faults.origins["steps", name, "with", key] = COMMAND_LINE
             else:
                 step.inputs[key] = _rebased(step.inputs[key], inner.component.inputs[key], nested.base, base)
         steps.append(_with_outer_settings(replace(step, name=name), outer))

@@ -11,7 +11,7 @@ from headrace.graph.build import build_graph
 from headrace.graph.catalog import find_component, is_installed, stock_pipelines
 from headrace.graph.component import Component
 from headrace.graph.expressions import ITEM, Reference, escape
-from headrace.graph.faults import COMMAND_LINE, Fault, Faults, KeyPath, PipelineError, Place
+from headrace.graph.faults import COMMAND_LINE, Fault, Faults, KeyPath, Origin, PipelineError
 from headrace.graph.kubeflow_files import is_kubeflow_component, read_kubeflow_component
 from headrace.graph.model import Graph
 from headrace.graph.nesting import Nested
@@ -112,7 +112,7 @@ class Pipeline:
         """Set the step that runs last, also after a failure."""
         spec = {"use": use, "with": {key: _literal(value) for key, value in inputs.items()}}
         self._document["on_exit"] = spec
-        self._faults.places["on_exit",] = _caller()
+        self._faults.origins["on_exit",] = _caller()
         return StepHandle("on_exit", spec)
 
     def run_fact(self, name: str) -> Reference:
@@ -138,12 +138,12 @@ class Pipeline:
             if depth < len(keys) - 1:
                 if parent.get(key) is None:
                     parent[key] = {}
-                    self._faults.places[keys[: depth + 1]] = COMMAND_LINE
+                    self._faults.origins[keys[: depth + 1]] = COMMAND_LINE
                 parent = parent[key]
         parent[keys[-1]] = value if isinstance(value, Text) else _literal(value)
-        # Whatever stood at or below the path is gone, and so are its places.
-        places = {known: place for known, place in self._faults.places.items() if known[: len(keys)] != keys}
-        self._faults.places = places | {keys: COMMAND_LINE}
+        # Whatever stood at or below the path is gone, and so are its origins.
+        origins = {known: origin for known, origin in self._faults.origins.items() if known[: len(keys)] != keys}
+        self._faults.origins = origins | {keys: COMMAND_LINE}
 
     def check(self) -> Graph:
         """Raise a HeadraceError that lists every fault, if there is any."""
@@ -170,7 +170,7 @@ class Pipeline:
             files.update(built[source].graph.files)
             return built[source]
 
-        faults = Faults(dict(self._faults.places), list(self._faults.found))
+        faults = Faults(dict(self._faults.origins), list(self._faults.found))
         graph = build_graph(self._document, faults, self.base, self._default_name, find)
         graph.files = files
         return graph
@@ -181,11 +181,11 @@ class Pipeline:
         self._document[section] = entries
         path: KeyPath = (section, name)
         if name in entries:
-            message = f"duplicate name '{name}' in {section}; it is first given at {self._faults.place(path)}."
+            message = f"duplicate name '{name}' in {section}; it is first given at {self._faults.origin(path)}."
             self._faults.found.append(Fault(_caller(), message))
         else:
             entries[name] = spec
-            self._faults.places[path] = _caller()
+            self._faults.origins[path] = _caller()
 
 
 class StepHandle:
@@ -236,12 +236,12 @@ def _literal(value: Any) -> Any:
     return escape(os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
-def _caller() -> Place:
+def _caller() -> Origin:
     """Return the file and line of the nearest call from outside this module."""
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_filename == __file__:
         frame = frame.f_back
-    return Place(Path(frame.f_code.co_filename).name, frame.f_lineno)
+    return Origin(Path(frame.f_code.co_filename).name, frame.f_lineno)
 
 
 def _load_python(source: str) -> Pipeline:

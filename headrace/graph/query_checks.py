@@ -25,8 +25,8 @@ def check_queries(graph: Graph, faults: Faults) -> None:
     scheduled = expressions.parse(graph.schedule.inputs) if graph.schedule else {}
     for params in (defaults, defaults | scheduled):
         for step, name, problem in query_problems(graph, params):
-            place = (EXIT_STEP,) if step.at_exit else ("steps", step.name.partition(".")[0])
-            faults.add((*place, "with", name), f"input '{name}' of step '{step.name}' {problem}")
+            step_path = (EXIT_STEP,) if step.at_exit else ("steps", step.name.partition(".")[0])
+            faults.add((*step_path, "with", name), f"input '{name}' of step '{step.name}' {problem}")
 
 
 def query_problems(graph: Graph, params: Mapping[str, Any]) -> Iterator[tuple[Step, str, str]]:

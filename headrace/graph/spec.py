@@ -1,10 +1,7 @@
-"""The pipeline document.
+"""The keys of a pipeline document, and the times that its `schedule` stands for.
 
-The keys of a pipeline document. Both the checks and the JSON Schema come from these models.
-
-The models are described by comments, since a docstring would become part of the schema.
-
-A schedule's ticks, and the time that a run stands for.
+Both the checks and the JSON Schema come from the models here. They are described by comments, since a docstring would
+become part of the schema.
 """
 
 import re

@@ -1,8 +1,7 @@
-"""x
+"""Typed small values: reading them from text, validating them, and telling which types fit together.
 
-What can be told of a database's URL without a driver.
-
-Typed small values: reading them from text, validating them, and telling which types fit together.
+It also has the marked types that a signature can use, such as `Code` and `Location`, and what can be told of a
+`Database` URL without a driver.
 """
 
 import json
@@ -19,78 +18,13 @@ from pydantic import AfterValidator, TypeAdapter, ValidationError
 from headrace.errors import HeadraceError, shorten, suggest
 from headrace.usercode import split_reference
 
-NO_PASSWORD = (
-    "must not hold a password or a token, since it is recorded. Put the password in a variable that the step's "
-    "`secrets` fills, and name that variable in `password_variable`."
-)
-_PASSWORD = re.compile(r"://[^:/]*:[^@]+@")
-_SECRET_SETTING = re.compile(r"(password\d?|passwd|pwd|secret|token|access_key|api_?key|_base64)\s*=", re.IGNORECASE)
-_SQLITE = re.compile(r"(sqlite(?:\+\w+)?:///)(?!:memory:|file:)([^?]+)")
-
-
-def holds_password(url: str) -> bool:
-    """Whether a URL has a password after its user, or a setting that looks like a credential."""
-    return bool(_PASSWORD.search(url) or _SECRET_SETTING.search(unquote_plus(url)))
-
-
-def check_url(url: str) -> str:
-    """Return a database's URL unchanged, or raise a ValueError if it has a password or is no URL."""
-    if holds_password(url):
-        raise ValueError(NO_PASSWORD)
-    if not re.match(r"[a-z][\w+]*://", url):
-        raise ValueError("must be a URL, such as postgresql://USER@HOST/DATABASE, sqlite:///FILE or athena://DATABASE.")
-    return url
-
-
-def database_file(url: str) -> str | None:
-    """Return the path in a SQLite URL, or None for a database that is not one file."""
-    match = _SQLITE.match(url)
-    return match[2] if match else None
-
-
-def with_database_file(url: str, path: str) -> str:
-    """Return a SQLite URL with another path in it."""
-    return _SQLITE.sub(lambda match: match[1] + path, url, count=1)
-
-
-def store_behind(url: str) -> str | None:
-    """Return a bucket location whose credentials also open this database, if there is one."""
-    return "s3://athena" if url.startswith("athena://") else None
-
 
 class Text(str):
-    """Unquoted text from YAML or the command line. The type it is given to decides what it means,
-    so `no` and `010` stay text where text is wanted."""
+    """Unquoted text from YAML or the command line.
 
+    The type that it is given to decides what it means, so `no` and `010` stay text where text is wanted.
+    """
 
-def _check_code(reference: str) -> str:
-    try:
-        split_reference(reference)
-    except HeadraceError:
-        raise ValueError("should have the form FILE.py:FUNCTION") from None
-    return reference
-
-
-_IS_CODE = AfterValidator(_check_code)
-# A function in the user's file. The runner resolves the path and keys the cache on the file's content.
-Code = Annotated[str, _IS_CODE]
-_MAY_BE_FOLDER = "headrace:may-be-folder"
-# A name that is a local folder if one exists. The runner then resolves it and keys the cache on its content.
-NameOrFolder = Annotated[str, _MAY_BE_FOLDER]
-
-_IS_LOCATION = "headrace:location"
-# A folder or a URI that the step reads and writes by itself, and that may not exist yet, such as a registry.
-Location = Annotated[str, _IS_LOCATION]
-
-# Marks an input that a secret may be given to by mistake. Errors do not repeat its value, and its validators' own
-# messages stand as they are.
-NEVER_SHOWN = "headrace:never-shown"
-_IS_DATABASE = "headrace:database"
-# A URL without a password. A database that is one file has its path resolved as any other path is.
-Database = Annotated[str, _IS_DATABASE, NEVER_SHOWN, AfterValidator(check_url)]
-_IS_SQL = "headrace:sql"
-# A query. A pipeline cannot paste references into its text.
-Sql = Annotated[str, _IS_SQL]
 
 # A family is what a type is in JSON. The first match counts, since a bool is an int and a str is a Sequence.
 _FAMILIES: list[tuple[Any, str]] = [
@@ -172,6 +106,7 @@ class ValueType:
 
     @cached_property
     def adapter(self) -> TypeAdapter[Any]:
+        """The pydantic validator of the annotation, which is built on first use."""
         return TypeAdapter(self.annotation)
 
     def __str__(self) -> str:
@@ -299,6 +234,76 @@ def _guess(text: str) -> Any:
 def as_text(value: Any) -> str:
     """Return text as it is, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _check_code(reference: str) -> str:
+    try:
+        split_reference(reference)
+    except HeadraceError:
+        raise ValueError("should have the form FILE.py:FUNCTION") from None
+    return reference
+
+
+_IS_CODE = AfterValidator(_check_code)
+# A function in the user's file. The runner resolves the path and keys the cache on the file's content.
+Code = Annotated[str, _IS_CODE]
+_MAY_BE_FOLDER = "headrace:may-be-folder"
+# A name that is a local folder if one exists. The runner then resolves it and keys the cache on its content.
+NameOrFolder = Annotated[str, _MAY_BE_FOLDER]
+
+_IS_LOCATION = "headrace:location"
+# A folder or a URI that the step reads and writes by itself, and that may not exist yet, such as a registry.
+Location = Annotated[str, _IS_LOCATION]
+
+# Marks an input that a secret may be given to by mistake. Errors do not repeat its value, and its validators' own
+# messages stand as they are.
+NEVER_SHOWN = "headrace:never-shown"
+_IS_SQL = "headrace:sql"
+# A query. A pipeline cannot paste references into its text.
+Sql = Annotated[str, _IS_SQL]
+
+NO_PASSWORD = (
+    "must not hold a password or a token, since it is recorded. Put the password in a variable that the step's "
+    "`secrets` fills, and name that variable in `password_variable`."
+)
+_PASSWORD = re.compile(r"://[^:/]*:[^@]+@")
+_SECRET_SETTING = re.compile(r"(password\d?|passwd|pwd|secret|token|access_key|api_?key|_base64)\s*=", re.IGNORECASE)
+_SQLITE = re.compile(r"(sqlite(?:\+\w+)?:///)(?!:memory:|file:)([^?]+)")
+
+
+def holds_password(url: str) -> bool:
+    """Whether a URL has a password after its user, or a setting that looks like a credential."""
+    return bool(_PASSWORD.search(url) or _SECRET_SETTING.search(unquote_plus(url)))
+
+
+def check_url(url: str) -> str:
+    """Return a database's URL unchanged, or raise a ValueError if it has a password or is no URL."""
+    if holds_password(url):
+        raise ValueError(NO_PASSWORD)
+    if not re.match(r"[a-z][\w+]*://", url):
+        raise ValueError("must be a URL, such as postgresql://USER@HOST/DATABASE, sqlite:///FILE or athena://DATABASE.")
+    return url
+
+
+_IS_DATABASE = "headrace:database"
+# A URL without a password. A database that is one file has its path resolved as any other path is.
+Database = Annotated[str, _IS_DATABASE, NEVER_SHOWN, AfterValidator(check_url)]
+
+
+def database_file(url: str) -> str | None:
+    """Return the path in a SQLite URL, or None for a database that is not one file."""
+    match = _SQLITE.match(url)
+    return match[2] if match else None
+
+
+def with_database_file(url: str, path: str) -> str:
+    """Return a SQLite URL with another path in it."""
+    return _SQLITE.sub(lambda match: match[1] + path, url, count=1)
+
+
+def store_behind(url: str) -> str | None:
+    """Return a bucket location whose credentials also open this database, if there is one."""
+    return "s3://athena" if url.startswith("athena://") else None
 
 
 ANY = ValueType(Any)

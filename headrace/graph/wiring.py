@@ -1,9 +1,4 @@
-"""Checking how steps are joined.
-
-Whether what a step is given fits the input that takes it.
-
-Checks on how steps are joined: inputs, references, kinds, types, conditions, loops and cycles.
-"""
+"""Checks on how steps are joined: inputs, references, kinds, types, conditions, loops and cycles."""
 
 import posixpath
 from collections.abc import Callable
@@ -23,86 +18,10 @@ from headrace.graph.model import EXIT_FACTS, RUN_FACTS, Graph, Loop, Step, count
 from headrace.graph.nesting import Nested
 from headrace.graph.values import ANY, ValueType
 
-UNREADABLE = object()  # stands for a value whose fault is already recorded
+_UNREADABLE = object()  # stands for a value whose fault is already recorded
 
 
-class TypeChecker:
-    """Checks inputs against their ports, and records a fault for each that does not fit.
-
-    `find` returns the port that a reference names, or None if the reference is faulty, which it records itself.
-    """
-
-    def __init__(self, faults: Faults, find: Callable[[Reference, KeyPath, str], Port | None]) -> None:
-        self._faults = faults
-        self._find = find
-
-    def check(self, value: Any, port: Port, path: KeyPath, owner: str) -> None:
-        """Check the value at `path` against a port. `owner` is what a message calls the value."""
-        if value is UNREADABLE:
-            return
-        if isinstance(port.type, ValueType):
-            self._check_value(value, port.type, path, owner)
-        elif port.many and isinstance(value, list):
-            for item in value:
-                self.check(item, replace(port, many=False), path, f"an item of {owner}")
-        else:
-            self._check_artifact(value, port, path, owner)
-
-    def _check_artifact(self, value: Any, port: Port, path: KeyPath, owner: str) -> None:
-        kind = port.type
-        assert not isinstance(kind, ValueType)
-        amount = "a list of artifacts" if port.many else "an artifact"
-        wanted = f"{owner} needs {amount} of kind {kind.__name__}"
-        if isinstance(value, Reference):
-            source = self._find(value, path, owner)
-            if source is None:
-                return
-            if isinstance(source.type, ValueType):
-                # A parameter or an item may hold a path. A value that a step returns may not.
-                path_family = "list" if port.many else "str"
-                may_be_path = source.type.families in ([path_family], ["any"])
-                if value.source not in ("params", "item") or not may_be_path:
-                    self._faults.add(path, f"{wanted}, but {value} is a value of type {source.type_name}.")
-                return
-            accepted = File if kind.companions else kind
-            if source.many != port.many or not issubclass(source.type, (Untyped, accepted)):
-                self._faults.add(path, f"{wanted}, but {value} is of kind {source.type_name}.")
-        elif port.many:
-            self._faults.add(path, f"{wanted}: give a list, or the output of a step with `for_each`.")
-        elif isinstance(value, Template):
-            self._check_value(value, ANY, path, owner)
-        else:
-            is_path = isinstance(value, str) and value != ""
-            is_left_out = not port.required and value in (None, "")
-            if not (is_path or is_left_out):
-                self._faults.add(path, f"{wanted}: give a path or a reference.")
-
-    def _check_value(self, value: Any, wanted: ValueType, path: KeyPath, owner: str) -> None:
-        if isinstance(value, Reference):
-            source = self._find(value, path, owner)
-            if source is None:
-                return
-            if not isinstance(source.type, ValueType):
-                message = f"{owner} needs a value, but {value} is an artifact of kind {source.type_name}."
-                self._faults.add(path, message)
-            elif not wanted.accepts(source.type):
-                self._faults.add(path, f"{owner} has type {wanted}, but {value} has type {source.type_name}.")
-        elif isinstance(value, Template):
-            for reference in references_in(value):
-                self._check_value(reference, ANY, path, owner)
-        elif not any(references_in(value)):
-            try:
-                wanted.parse(value)
-            except ValueError as error:
-                self._faults.add(path, f"{owner} {error}")
-        elif wanted.accepts(ValueType(type(value))):  # a list or a mapping with references in it
-            for item in value.values() if isinstance(value, dict) else value:
-                self._check_value(item, wanted.item or ANY, path, f"an item of {owner}")
-        else:
-            self._faults.add(path, f"{owner} must be {wanted.in_words()}, not {ValueType(type(value)).in_words()}.")
-
-
-TICK_REFERENCES = (Reference("run", "date"), Reference("run", "time"))
+_TICK_REFERENCES = (Reference("run", "date"), Reference("run", "time"))
 _UNKNOWN: Any = None  # the component of a step whose `use` is faulty
 
 
@@ -121,7 +40,7 @@ class Wiring:
         self._paths: dict[str, KeyPath] = {}
         self._step: Step | None = None  # the one being checked
         self._item: Port | None = None  # the type of that step's $item
-        self._types = TypeChecker(faults, self._find)
+        self._types = _TypeChecker(faults, self._find)
 
     def declare(
         self, name: str, path: KeyPath, component: Component | None, inputs: dict[str, Any], **keys: Any
@@ -134,12 +53,12 @@ class Wiring:
             self.graph.steps[name] = step
 
     def parse(self, value: Any, path: KeyPath, owner: str) -> Any:
-        """Parse the references in a value. If one is malformed, record the fault and return UNREADABLE."""
+        """Parse the references in a value. If one is malformed, record the fault and return _UNREADABLE."""
         try:
             return expressions.parse(value)
         except ValueError as error:
             self.faults.add(path, f"{owner} {error}")
-            return UNREADABLE
+            return _UNREADABLE
 
     def check_steps(self) -> None:
         """Check each declared step's conditions, loop, inputs and `after`."""
@@ -238,7 +157,7 @@ class Wiring:
         item = None
         if isinstance(items, Reference):
             item = self._item_of_reference(items, path, owner)
-        elif items is not UNREADABLE:
+        elif items is not _UNREADABLE:
             try:
                 count_items(items if isinstance(items, list) else "a text or a mapping", loop.name)
             except HeadraceError as error:
@@ -293,7 +212,7 @@ class Wiring:
             if isinstance(parsed, Reference) and parsed.source != "run":
                 self._find(parsed, path, owner)
                 self.graph.outputs[name] = parsed
-            elif parsed is not UNREADABLE:
+            elif parsed is not _UNREADABLE:
                 self.faults.add(path, f"{owner} must be a reference, such as $train.model.")
 
     def check_schedule(self, inputs: dict[str, Any]) -> None:
@@ -305,7 +224,7 @@ class Wiring:
             if name not in self._params:
                 near = suggest(name, self._params, "The parameters")
                 self.faults.add(path, f"the schedule sets unknown parameter '{name}'.{near}")
-            elif any(reference not in TICK_REFERENCES for reference in references_in(parsed)):
+            elif any(reference not in _TICK_REFERENCES for reference in references_in(parsed)):
                 self.faults.add(path, f"{owner} can refer only to ${{run.date}} and ${{run.time}}.")
             elif name in self.graph.params:
                 self._types.check(parsed, self.graph.params[name], path, owner)
@@ -370,3 +289,79 @@ class Wiring:
 def _no_such_input(step: Step, key: str) -> str:
     aside = ", only an output of that name" if key in step.component.outputs else ""
     return f"step '{step.name}' has no input '{key}'{aside}.{suggest(key, step.component.inputs, 'Its inputs')}"
+
+
+class _TypeChecker:
+    """Checks inputs against their ports, and records a fault for each that does not fit.
+
+    `find` returns the port that a reference names, or None if the reference is faulty, which it records itself.
+    """
+
+    def __init__(self, faults: Faults, find: Callable[[Reference, KeyPath, str], Port | None]) -> None:
+        self._faults = faults
+        self._find = find
+
+    def check(self, value: Any, port: Port, path: KeyPath, owner: str) -> None:
+        """Check the value at `path` against a port. `owner` is what a message calls the value."""
+        if value is _UNREADABLE:
+            return
+        if isinstance(port.type, ValueType):
+            self._check_value(value, port.type, path, owner)
+        elif port.many and isinstance(value, list):
+            for item in value:
+                self.check(item, replace(port, many=False), path, f"an item of {owner}")
+        else:
+            self._check_artifact(value, port, path, owner)
+
+    def _check_artifact(self, value: Any, port: Port, path: KeyPath, owner: str) -> None:
+        kind = port.type
+        assert not isinstance(kind, ValueType)
+        amount = "a list of artifacts" if port.many else "an artifact"
+        wanted = f"{owner} needs {amount} of kind {kind.__name__}"
+        if isinstance(value, Reference):
+            source = self._find(value, path, owner)
+            if source is None:
+                return
+            if isinstance(source.type, ValueType):
+                # A parameter or an item may hold a path. A value that a step returns may not.
+                path_family = "list" if port.many else "str"
+                may_be_path = source.type.families in ([path_family], ["any"])
+                if value.source not in ("params", "item") or not may_be_path:
+                    self._faults.add(path, f"{wanted}, but {value} is a value of type {source.type_name}.")
+                return
+            accepted = File if kind.companions else kind
+            if source.many != port.many or not issubclass(source.type, (Untyped, accepted)):
+                self._faults.add(path, f"{wanted}, but {value} is of kind {source.type_name}.")
+        elif port.many:
+            self._faults.add(path, f"{wanted}: give a list, or the output of a step with `for_each`.")
+        elif isinstance(value, Template):
+            self._check_value(value, ANY, path, owner)
+        else:
+            is_path = isinstance(value, str) and value != ""
+            is_left_out = not port.required and value in (None, "")
+            if not (is_path or is_left_out):
+                self._faults.add(path, f"{wanted}: give a path or a reference.")
+
+    def _check_value(self, value: Any, wanted: ValueType, path: KeyPath, owner: str) -> None:
+        if isinstance(value, Reference):
+            source = self._find(value, path, owner)
+            if source is None:
+                return
+            if not isinstance(source.type, ValueType):
+                message = f"{owner} needs a value, but {value} is an artifact of kind {source.type_name}."
+                self._faults.add(path, message)
+            elif not wanted.accepts(source.type):
+                self._faults.add(path, f"{owner} has type {wanted}, but {value} has type {source.type_name}.")
+        elif isinstance(value, Template):
+            for reference in references_in(value):
+                self._check_value(reference, ANY, path, owner)
+        elif not any(references_in(value)):
+            try:
+                wanted.parse(value)
+            except ValueError as error:
+                self._faults.add(path, f"{owner} {error}")
+        elif wanted.accepts(ValueType(type(value))):  # a list or a mapping with references in it
+            for item in value.values() if isinstance(value, dict) else value:
+                self._check_value(item, wanted.item or ANY, path, f"an item of {owner}")
+        else:
+            self._faults.add(path, f"{owner} must be {wanted.in_words()}, not {ValueType(type(value)).in_words()}.")

@@ -6,19 +6,19 @@ from typing import Any
 
 import yaml
 
-from headrace.graph.faults import Fault, Faults, KeyPath, PipelineError, Place
+from headrace.graph.faults import Fault, Faults, KeyPath, Origin, PipelineError
 from headrace.graph.values import Text
 from headrace.text_encoding import usual_encoding_of
 
 MAX_BYTES = 2_000_000
 MAX_VALUES = 200_000  # after aliases are expanded
-MAX_DEPTH = 50
+_MAX_DEPTH = 50
 
 
 def read_yaml(content: bytes, file: str) -> tuple[Any, Faults]:
     """Parse one document. Duplicate keys are recorded as faults; broken syntax is raised."""
     if len(content) > MAX_BYTES:
-        raise PipelineError([Fault(Place(file), f"the file is larger than {MAX_BYTES:,} bytes.")])
+        raise PipelineError([Fault(Origin(file), f"the file is larger than {MAX_BYTES:,} bytes.")])
     # Editors indent with tabs, which YAML forbids.
     text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), _decode(content, file))
     try:
@@ -27,9 +27,9 @@ def read_yaml(content: bytes, file: str) -> tuple[Any, Faults]:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
         line_text = "".join(text.split("\n")[line - 1 : line])  # empty if the line is unknown
         hint = " Put a value that holds ${...} in quotes." if "${" in line_text else ""
-        raise PipelineError([Fault(Place(file, line), f"not valid YAML: {error.problem}.{hint}")]) from None
+        raise PipelineError([Fault(Origin(file, line), f"not valid YAML: {error.problem}.{hint}")]) from None
     except (yaml.YAMLError, RecursionError) as error:
-        raise PipelineError([Fault(Place(file), f"not valid YAML: {str(error).splitlines()[0]}.")]) from None
+        raise PipelineError([Fault(Origin(file), f"not valid YAML: {str(error).splitlines()[0]}.")]) from None
     reader = _NodeReader(file)
     document = reader.value(root, ()) if root else None
     return document, reader.faults
@@ -40,7 +40,7 @@ def _decode(content: bytes, file: str) -> str:
     if encoding:
         with suppress(UnicodeDecodeError):  # only the start of a long file is judged
             return content.decode(encoding)
-    raise PipelineError([Fault(Place(file), "the file's encoding is unknown. Save it as UTF-8.")])
+    raise PipelineError([Fault(Origin(file), "the file's encoding is unknown. Save it as UTF-8.")])
 
 
 class _NodeReader:
@@ -48,19 +48,19 @@ class _NodeReader:
 
     def __init__(self, file: str) -> None:
         self.file = file
-        self.faults = Faults({(): Place(file, 1)})
+        self.faults = Faults({(): Origin(file, 1)})
         self.values_read = 0
 
     def value(self, node: yaml.Node, path: KeyPath) -> Any:
         self.values_read += 1
-        if self.values_read > MAX_VALUES or len(path) > MAX_DEPTH:
-            limit = f"more than {MAX_VALUES:,} values or {MAX_DEPTH} levels"
-            raise PipelineError([Fault(self._place(node), f"with its aliases expanded, the file has {limit}.")])
+        if self.values_read > MAX_VALUES or len(path) > _MAX_DEPTH:
+            limit = f"more than {MAX_VALUES:,} values or {_MAX_DEPTH} levels"
+            raise PipelineError([Fault(self._origin(node), f"with its aliases expanded, the file has {limit}.")])
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, path)
         if isinstance(node, yaml.SequenceNode):
             for position, item in enumerate(node.value):
-                self.faults.places[(*path, position)] = self._place(item)
+                self.faults.origins[(*path, position)] = self._origin(item)
             return [self.value(item, (*path, position)) for position, item in enumerate(node.value)]
         if node.tag.endswith(":null"):
             return None
@@ -72,24 +72,24 @@ class _NodeReader:
         lines: dict[str, int] = {}
         # Merged keys (`<<: *anchor`) come first, so that the mapping's own replace them.
         for key, value in sorted(node.value, key=lambda pair: not pair[0].tag.endswith(":merge")):
-            place = self._place(key)
+            origin = self._origin(key)
             if key.tag.endswith(":merge"):
                 sources = value.value if isinstance(value, yaml.SequenceNode) else [value]
                 for merged in reversed(sources):  # of several, the first wins
                     if isinstance(merged, yaml.MappingNode) and merged is not node:
                         result.update(self.value(merged, path))
                     else:
-                        self.faults.found.append(Fault(place, "'<<' must merge in another mapping."))
+                        self.faults.found.append(Fault(origin, "'<<' must merge in another mapping."))
             elif not isinstance(key, yaml.ScalarNode):
-                self.faults.found.append(Fault(place, "a key must be a name, not a list or a mapping."))
+                self.faults.found.append(Fault(origin, "a key must be a name, not a list or a mapping."))
             elif key.value in lines:
                 message = f"duplicate key '{key.value}'; it is first given on line {lines[key.value]}."
-                self.faults.found.append(Fault(place, message))
+                self.faults.found.append(Fault(origin, message))
             else:
-                lines[key.value] = place.line
-                self.faults.places[(*path, key.value)] = place
+                lines[key.value] = origin.line
+                self.faults.origins[(*path, key.value)] = origin
                 result[key.value] = self.value(value, (*path, key.value))
         return result
 
-    def _place(self, node: yaml.Node) -> Place:
-        return Place(self.file, node.start_mark.line + 1)
+    def _origin(self, node: yaml.Node) -> Origin:
+        return Origin(self.file, node.start_mark.line + 1)
