@@ -1,25 +1,14 @@
-"""x
+"""Running schedules on this machine.
 
-The schedules of this machine.
-
-A pipeline as the command line named it, so that another process can load it again.
-
-Which schedules this machine keeps, and what became of each tick. Several processes share it.
-
-Running the ticks of schedules.
-
-Running one tick of a schedule, as a `headrace run --tick` process.
-
-Starting each schedule's ticks as they come.
-
-Running the ticks of the past.
+An `Invocation` is a pipeline as the command line named it, so that another process can load it again. The `Ledger`,
+which several processes share, keeps the invocations that are scheduled and what became of each tick. `ScheduleServer`
+starts ticks as they come, and `backfill` runs those of the past. Each tick is a `headrace run --tick` process.
 """
 
 import fcntl
 import json
 import os
 import signal
-import sqlite3
 import subprocess
 import sys
 import time
@@ -39,6 +28,21 @@ from headrace.graph.values import Text
 from headrace.local.history import Home, connect
 from headrace.storage.fingerprint import fingerprint_bytes
 
+_FORMAT_VERSION = 1
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS schedules (name TEXT PRIMARY KEY, request TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS cursors (key TEXT PRIMARY KEY, handled_until TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS ticks (
+    key TEXT NOT NULL, tick TEXT NOT NULL, status TEXT NOT NULL, run TEXT, PRIMARY KEY (key, tick));
+"""
+
+
+_GRACE = timedelta(minutes=2)  # without catch_up, a tick that is found later than this was missed
+_RELOAD_SECONDS = 20.0
+
+
+_POLL_SECONDS = 0.05
+
 
 @dataclass(frozen=True)
 class Invocation:
@@ -51,7 +55,7 @@ class Invocation:
 
     @classmethod
     def from_flags(cls, source: str, params: tuple[str, ...], overrides: tuple[str, ...]) -> "Invocation":
-        """Make a request from the NAME=VALUE words of `-p` and the PATH=VALUE words of `--set`."""
+        """Make an invocation from the NAME=VALUE words of `-p` and the PATH=VALUE words of `--set`."""
         return cls(source, read_pairs(params, "-p", "NAME"), read_pairs(overrides, "--set", "PATH"))
 
     @property
@@ -71,7 +75,7 @@ class Invocation:
         return fingerprint_bytes(json.dumps([source, self.params, overrides], sort_keys=True).encode())[:16]
 
     def dump(self) -> str:
-        """Return the request as JSON, which is how the ledger stores it."""
+        """Return the invocation as JSON, which is how the ledger stores it."""
         return json.dumps(asdict(self))
 
     def bind(self, partial: bool = False, tick: datetime | None = None, scheduled: bool = False) -> Binding:
@@ -129,20 +133,11 @@ def read_pairs(words: tuple[str, ...], flag: str, key: str) -> dict[str, Any]:
     return pairs
 
 
-FORMAT_VERSION = 1
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS schedules (name TEXT PRIMARY KEY, request TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS cursors (key TEXT PRIMARY KEY, handled_until TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS ticks (
-    key TEXT NOT NULL, tick TEXT NOT NULL, status TEXT NOT NULL, run TEXT, PRIMARY KEY (key, tick));
-"""
-
-
 class Ledger:
     """The database of schedules and ticks, and the locks that tell which ticks are running.
 
     A tick is `started`, and then `succeeded`, `failed` or `interrupted`; or it is `skipped`. Each method's `key` is
-    the `key` of a `Invocation`.
+    the `key` of an `Invocation`.
     """
 
     def __init__(self, home: Home) -> None:
@@ -154,9 +149,9 @@ class Ledger:
         rows = self._query("SELECT * FROM schedules ORDER BY name")
         return {name: Invocation(**json.loads(text)) for name, text in rows}
 
-    def keep(self, name: str, request: Invocation) -> None:
+    def keep(self, name: str, invocation: Invocation) -> None:
         """Store a schedule, in place of any other of that name."""
-        self._query("REPLACE INTO schedules VALUES (?, ?)", name, request.dump())
+        self._query("REPLACE INTO schedules VALUES (?, ?)", name, invocation.dump())
 
     def forget(self, name: str) -> None:
         """Remove a schedule and its cursor. The record of its ticks stays."""
@@ -182,7 +177,7 @@ class Ledger:
         self._query("REPLACE INTO ticks VALUES (?, ?, ?, ?)", key, tick.isoformat(), status, run)
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def deciding(self) -> Iterator[None]:
         """Hold the lock that lets only one process at a time decide what starts."""
         self._locks.mkdir(parents=True, exist_ok=True)
         with (self._locks / "turn.lock").open("a") as lock:
@@ -196,7 +191,7 @@ class Ledger:
         return lock
 
     def running(self, key: str) -> dict[int, int]:
-        """Return the process id of each running tick, by the tick's timestamp. Call it inside `turn`.
+        """Return the process id of each running tick, by the tick's timestamp. Call it inside `deciding`.
 
         The lock files of ticks that have ended are removed on the way.
         """
@@ -212,17 +207,15 @@ class Ledger:
         return pids
 
     def _query(self, statement: str, *values: Any) -> list[Any]:
-        self.home.root.mkdir(parents=True, exist_ok=True)
-        connection: sqlite3.Connection
-        with connect(self.home.root / "schedules.sqlite", _SCHEMA, FORMAT_VERSION) as connection:
+        with connect(self.home.root / "schedules.sqlite", _SCHEMA, _FORMAT_VERSION) as connection:
             return connection.execute(statement, values).fetchall()
 
 
 @dataclass
-class TickRun:
+class _TickRun:
     """The process that runs a tick, and its log. `label` names it in lines of progress."""
 
-    request: Invocation
+    invocation: Invocation
     label: str
     tick: datetime
     process: subprocess.Popen[bytes]
@@ -230,10 +223,10 @@ class TickRun:
 
     def outcome(self, ledger: Ledger) -> tuple[str, str | None, str]:
         """Return the status of a tick that has ended, its run's id, and why it failed if it did."""
-        status, run_id = ledger.outcome(self.request.key, self.tick)
+        status, run_id = ledger.outcome(self.invocation.key, self.tick)
         if status in ("started", None):  # it was refused or killed, and could not say so itself
             status = "failed"
-            ledger.record(self.request.key, self.tick, status)
+            ledger.record(self.invocation.key, self.tick, status)
         reason = self._why_it_failed() if status == "failed" else ""
         return str(status), run_id, reason
 
@@ -260,19 +253,19 @@ class TickRun:
             return []
 
 
-def start_tick(ledger: Ledger, request: Invocation, label: str, tick: datetime, flags: list[str]) -> TickRun:
-    """Start a tick's process. Call it inside `ledger.turn`.
+def _start_tick(ledger: Ledger, invocation: Invocation, label: str, tick: datetime, flags: list[str]) -> _TickRun:
+    """Start a tick's process. Call it inside `ledger.deciding`.
 
     The tick is recorded first, so that it never starts twice.
     """
-    ledger.record(request.key, tick, "started")
-    log = ledger.home.root / "logs" / "ticks" / f"{request.key}-{tick:%Y%m%dT%H%M}Z.log"
+    ledger.record(invocation.key, tick, "started")
+    log = ledger.home.root / "logs" / "ticks" / f"{invocation.key}-{tick:%Y%m%dT%H%M}Z.log"
     log.parent.mkdir(parents=True, exist_ok=True)
-    command = [sys.executable, "-P", "-m", "headrace", "run", *request.flags, *flags, f"--tick={tick.isoformat()}"]
-    with ledger.hold(request.key, tick) as lock, log.open("wb") as output:
+    command = [sys.executable, "-P", "-m", "headrace", "run", *invocation.flags, *flags, f"--tick={tick.isoformat()}"]
+    with ledger.hold(invocation.key, tick) as lock, log.open("wb") as output:
         process = subprocess.Popen(
-            [*command, "--", request.source],
-            cwd=request.folder,
+            [*command, "--", invocation.source],
+            cwd=invocation.folder,
             env=os.environ | {"HEADRACE_HOME": str(ledger.home.root)},
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -281,10 +274,10 @@ def start_tick(ledger: Ledger, request: Invocation, label: str, tick: datetime, 
             start_new_session=True,
         )
         lock.write(str(process.pid))
-    return TickRun(request, label, tick, process, log)
+    return _TickRun(invocation, label, tick, process, log)
 
 
-def pop_ended(runs: list[TickRun]) -> Iterator[TickRun]:
+def _pop_ended(runs: list[_TickRun]) -> Iterator[_TickRun]:
     """Take each run whose process has ended out of the list, and yield it."""
     ended = [run for run in runs if run.process.poll() is not None]
     for run in ended:
@@ -292,7 +285,7 @@ def pop_ended(runs: list[TickRun]) -> Iterator[TickRun]:
         yield run
 
 
-def outcome_line(label: str, status: str, run_id: str | None, reason: str) -> str:
+def _outcome_line(label: str, status: str, run_id: str | None, reason: str) -> str:
     """Return the line of progress that says how a tick ended."""
     line = f"{label}  {status}"
     if run_id:
@@ -302,7 +295,7 @@ def outcome_line(label: str, status: str, run_id: str | None, reason: str) -> st
     return line
 
 
-def stop_all(runs: list[TickRun]) -> None:
+def _stop_all(runs: list[_TickRun]) -> None:
     """Ask every run to stop, and wait until all have."""
     for run in runs:
         run.process.terminate()
@@ -310,32 +303,28 @@ def stop_all(runs: list[TickRun]) -> None:
         run.process.wait()
 
 
-GRACE = timedelta(minutes=2)  # without catch_up, a tick that is found later than this was missed
-_RELOAD_SECONDS = 20.0
-
-
 class ScheduleServer:
     """Starts the ticks of some schedules when they are due, and reports how each ended.
 
-    `requests` is called at every poll, so that schedules can come and go while it serves. `say` prints a line of
+    `invocations` is called at every poll, so that schedules can come and go while it serves. `say` prints a line of
     progress, and `flags` are passed to each `headrace run`.
     """
 
     def __init__(
         self,
         ledger: Ledger,
-        requests: Callable[[], Mapping[str, Invocation]],
+        invocations: Callable[[], Mapping[str, Invocation]],
         say: Callable[[str], None],
         flags: list[str],
     ) -> None:
         self._ledger = ledger
-        self._requests = requests
+        self._invocations = invocations
         self._say = say
         self._flags = flags
-        # By request: when its file is to be read again, and its schedule, or None if it did not load.
+        # By invocation: when its file is to be read again, and its schedule, or None if it did not load.
         self._loaded: dict[str, tuple[float, ScheduleSpec | None]] = {}
         self._complaints: dict[str, str] = {}  # each schedule's last error, so that it is printed once
-        self.runs: list[TickRun] = []
+        self.runs: list[_TickRun] = []
 
     def serve(self) -> None:
         """Poll at the start of every second until interrupted, and then stop the ticks that are running."""
@@ -344,18 +333,18 @@ class ScheduleServer:
                 self.poll(datetime.now(UTC))
                 time.sleep(1 - time.time() % 1)
         finally:
-            stop_all(self.runs)
+            _stop_all(self.runs)
             self.collect()
 
     def poll(self, now: datetime) -> None:
         """Report the ticks that have ended, and start those that are due by `now`."""
         self.collect()
-        for name, request in self._requests().items():
+        for name, invocation in self._invocations().items():
             try:
-                schedule = self._schedule(request)
+                schedule = self._schedule(invocation)
                 if schedule:
-                    with self._ledger.turn():
-                        self._start_due(name, request, schedule, now)
+                    with self._ledger.deciding():
+                        self._start_due(name, invocation, schedule, now)
                     self._complaints.pop(name, None)
             except (HeadraceError, OSError) as error:  # one broken schedule must not stop the others
                 if self._complaints.get(name) != str(error):
@@ -364,69 +353,69 @@ class ScheduleServer:
 
     def collect(self) -> None:
         """Report the ticks that have ended since the last call."""
-        for run in pop_ended(self.runs):
-            self._say(outcome_line(run.label, *run.outcome(self._ledger)))
+        for run in _pop_ended(self.runs):
+            self._say(_outcome_line(run.label, *run.outcome(self._ledger)))
             warning = run.warning()
             if warning:
                 self._say(f"{run.label}  warning: {warning}")
 
-    def _schedule(self, request: Invocation) -> ScheduleSpec | None:
-        """Return a request's schedule. The file is read again now and then, so an edit needs no restart."""
-        key = request.dump()
+    def _schedule(self, invocation: Invocation) -> ScheduleSpec | None:
+        """Return an invocation's schedule. The file is read again now and then, so an edit needs no restart."""
+        key = invocation.dump()
         reload_at, schedule = self._loaded.get(key, (0.0, None))
         if time.monotonic() >= reload_at:
             reload_at = time.monotonic() + _RELOAD_SECONDS
             self._loaded[key] = (reload_at, None)  # so a file that does not load is not tried again at every poll
-            with chdir(request.folder):
-                _, schedule = request.schedule()
+            with chdir(invocation.folder):
+                _, schedule = invocation.schedule()
                 self._loaded[key] = (reload_at, schedule)
         return schedule
 
-    def _start_due(self, name: str, request: Invocation, schedule: ScheduleSpec, now: datetime) -> None:
+    def _start_due(self, name: str, invocation: Invocation, schedule: ScheduleSpec, now: datetime) -> None:
         """Handle each tick that is due, and move the schedule's cursor past it."""
-        key = request.key
+        key = invocation.key
         for tick in self._due_ticks(name, key, schedule, now):
             running = self._ledger.running(key)
             status, _ = self._ledger.outcome(key, tick)
             if status is None:
-                is_late = now - tick > GRACE
+                is_late = now - tick > _GRACE
                 if running and schedule.catch_up and (_forbids_overlap(schedule) or is_late):
                     return  # it waits until the earlier run has ended
                 label = f"{name}  {tick_facts(tick, schedule.timezone)['time']}"
-                self._start_or_skip(label, request, schedule, tick, running)
+                self._start_or_skip(label, invocation, schedule, tick, running)
             self._ledger.advance(key, tick)
 
     def _due_ticks(self, name: str, key: str, schedule: ScheduleSpec, now: datetime) -> list[datetime]:
         """List the ticks to handle now. The cursor moves past those that were paused or missed."""
         since = self._ledger.cursor(key)
-        if since is None or (schedule.paused and now - since > GRACE):
+        if since is None or (schedule.paused and now - since > _GRACE):
             since = now
             self._ledger.advance(key, since)
         if schedule.paused:
             return []
         if not schedule.catch_up:
             first = next(ticks_after(schedule, since), now)
-            if first < now - GRACE:
+            if first < now - _GRACE:
                 first_time = tick_facts(first, schedule.timezone)["time"]
                 self._say(f"{name}  missed the ticks from {first_time} on; `headrace backfill` runs them")
-                since = now - GRACE
+                since = now - _GRACE
                 self._ledger.advance(key, since)
         due = list(takewhile(lambda tick: tick <= now, ticks_after(schedule, since)))
         return due if schedule.catch_up else due[-1:]
 
     def _start_or_skip(
-        self, label: str, request: Invocation, schedule: ScheduleSpec, tick: datetime, running: dict[int, int]
+        self, label: str, invocation: Invocation, schedule: ScheduleSpec, tick: datetime, running: dict[int, int]
     ) -> None:
         """Start a tick. If earlier ones are still `running`, the schedule's `overlap` says what happens."""
         if running and _forbids_overlap(schedule):
-            self._ledger.record(request.key, tick, "skipped")
+            self._ledger.record(invocation.key, tick, "skipped")
             self._say(f"{label}  skipped: the run before is still going")
             return
         if schedule.overlap == "replace":
             for pid in filter(None, running.values()):
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGTERM)
-        run = start_tick(self._ledger, request, label, tick, self._flags)
+        run = _start_tick(self._ledger, invocation, label, tick, self._flags)
         self.runs.append(run)
         self._say(f"{label}  started; its output is in {run.log}")
 
@@ -435,12 +424,9 @@ def _forbids_overlap(schedule: ScheduleSpec) -> bool:
     return schedule.overlap in (None, "skip")
 
 
-_POLL_SECONDS = 0.05
-
-
 def backfill(
     ledger: Ledger,
-    request: Invocation,
+    invocation: Invocation,
     ticks: list[datetime],
     zone: str,
     parallel: int,
@@ -455,15 +441,15 @@ def backfill(
     """
     results: dict[datetime, dict[str, Any]] = {}
     waiting = list(ticks)
-    runs: list[TickRun] = []
+    runs: list[_TickRun] = []
 
     def finish(tick: datetime, status: str, run_id: str | None, reason: str) -> None:
         label = tick_facts(tick, zone)["time"]
         results[tick] = {"tick": label, "status": status, "run": run_id, "reason": reason}
-        say(outcome_line(label, status, run_id, reason))
+        say(_outcome_line(label, status, run_id, reason))
 
     def collect() -> None:
-        for run in pop_ended(runs):
+        for run in _pop_ended(runs):
             finish(run.tick, *run.outcome(ledger))
             warning = run.warning()
             if warning:
@@ -472,22 +458,22 @@ def backfill(
                 say(f"{result['tick']}  warning: {warning}")
 
     def start_or_skip(tick: datetime) -> None:
-        status, earlier_run = ledger.outcome(request.key, tick)
+        status, earlier_run = ledger.outcome(invocation.key, tick)
         if status == "succeeded" and not again:
             finish(tick, "skipped", earlier_run, "it has already succeeded")
-        elif int(tick.timestamp()) in ledger.running(request.key):
+        elif int(tick.timestamp()) in ledger.running(invocation.key):
             finish(tick, "skipped", None, "it is running elsewhere")
         else:
-            runs.append(start_tick(ledger, request, "", tick, flags))
+            runs.append(_start_tick(ledger, invocation, "", tick, flags))
 
     try:
         while waiting or runs:
             collect()
             if waiting and len(runs) < parallel:
-                with ledger.turn():
+                with ledger.deciding():
                     start_or_skip(waiting.pop(0))
             else:
                 time.sleep(_POLL_SECONDS)
     finally:
-        stop_all(runs)
+        _stop_all(runs)
     return [results[tick] for tick in ticks]

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from headrace import events
-from headrace.cli.output import print_json, print_table
+from headrace.cli.output import json_option, print_json, print_table
 from headrace.errors import HeadraceError, Stopped
 from headrace.memory import importing
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("name", required=False)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def components(name: str | None, as_json: bool) -> None:
     """List the components, or describe one.
 

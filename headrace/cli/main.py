@@ -58,7 +58,7 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # for terminals that cannot show every name
     try:
-        _run()
+        run_command(sys.argv[1:])
     except SystemExit as exit:
         gc.freeze()  # or Python would search all that was imported for garbage as it ends
         if "TF_CONFIG" not in os.environ or "tensorflow" not in sys.modules:
@@ -68,10 +68,10 @@ def main() -> None:
         os._exit(int(exit.code or 0))  # a worker's TensorFlow would wait for peers that may be gone
 
 
-def _run() -> None:
-    """Run the command, and show an error that is the user's to fix as one message."""
+def run_command(arguments: list[str]) -> None:
+    """Run the command, and raise SystemExit with its code. An error that is the user's to fix becomes one message."""
     try:
-        cli(prog_name="headrace")
+        cli(arguments, prog_name="headrace")
     except (HeadraceError, OSError) as error:
         if os.environ.get("HEADRACE_DEBUG"):
             raise

@@ -1,43 +1,51 @@
-"""x
-
-The commands about registered models.
-
-`headrace models list|rollback`.
-
-`headrace serve`.
-
-`headrace inspect`.
-"""
+"""The commands about what runs have made: `headrace inspect`, `headrace models` and `headrace serve`."""
 
 import os
 import re
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from headrace.errors import UsageError, require
+from headrace.cli.output import brief, json_option, local_time, print_json, print_table
+from headrace.errors import HeadraceError, UsageError, require
 
 if TYPE_CHECKING:
     from headrace.storage.registry import Registry
 
 
-def _registry(location: str) -> "Registry":
-    from headrace.storage.registry import Registry
-
-    registry = Registry(location)
-    if not registry.numbers():
-        raise UsageError(f"{location} holds no versions.")
-    return registry
+_PORT = 8080
 
 
-def _check_model(folder: Path, fingerprint: str) -> None:
-    """Most rollbacks need no model to be loaded, so its libraries are imported only here."""
-    from headrace.models.trained import check_model
+@click.command()
+@click.argument("location", metavar="PATH_OR_URI")
+@json_option
+@click.option("--encoding", help="The text's encoding, if it is not UTF-8, UTF-16 or Windows-1252.")
+@click.option("--s3-select", is_flag=True, help="Count CSV rows on the server, if the account still may.")
+def inspect(location: str, as_json: bool, encoding: str | None, s3_select: bool) -> None:
+    """Count a table's rows and columns, or describe an artifact.
 
-    check_model(folder, fingerprint)
+    It takes a file, a folder or a glob, on disk or at s3://, gs:// or az://.
+    """
+    from headrace.datasets.inspection import inspect_location
+
+    try:
+        facts = inspect_location(location, encoding, s3_select)
+    except HeadraceError as error:
+        raise UsageError(str(error)) from error
+    if as_json:
+        print_json(facts)
+        return
+    rows = []
+    for key, value in facts.items():
+        if key in ("inputs", "outputs"):
+            lines = ["{name}: {dtype} {shape}".format_map(tensor).replace("None", "?") for tensor in value]
+            rows += [("" if number else key, line) for number, line in enumerate(lines)]
+        else:
+            rows.append((key, f"{value:,}" if type(value) is int else brief(value)))
+    print_table(rows)
 
 
 @click.group()
@@ -50,35 +58,36 @@ def models() -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with each version's metrics and lineage.")
 def list_versions(location: str, as_json: bool) -> None:
     """List the versions. The last is live."""
-    from headrace.cli.output import brief, local_time, print_json, print_table
 
-    found = _registry(location)
-    versions = [found.version(number) for number in found.numbers()]
+    registry = _registry(location)
+    versions = [registry.version(number) for number in registry.numbers()]
     if as_json:
-        internal = ("format", "version", "number", "token", "files")
-        print_json(
-            [
-                {
-                    "version": each["number"],
-                    "live": each is versions[-1],
-                    **{key: each[key] for key in each if key not in internal},
-                }
-                for each in versions
-            ]
-        )
-        return
-    rows = [("VERSION", "CREATED", "METRIC", "TRAINED ON", "RUN", "")]
-    for each in versions:
-        marks = ["live"] if each is versions[-1] else []
-        marks += [f"restores {each['restores']}"] if "restores" in each else []
-        metric, examples = (
-            f"{each['metric']} {brief(each['metrics'][each['metric']])}",
-            each["data"]["shapes"]["train"]["labels"][0],
-        )
-        rows.append(
-            (str(each["number"]), local_time(each["created"]), metric, f"{examples:,}", each["run"], ", ".join(marks))
-        )
-    print_table(rows)
+        print_json([_version_json(version, is_live=version is versions[-1]) for version in versions])
+    else:
+        header = ("VERSION", "CREATED", "METRIC", "TRAINED ON", "RUN", "")
+        print_table([header, *(_version_row(version, is_live=version is versions[-1]) for version in versions)])
+
+
+def _version_json(version: dict[str, Any], is_live: bool) -> dict[str, Any]:
+    internal = ("format", "version", "number", "token", "files")
+    shown = {key: value for key, value in version.items() if key not in internal}
+    return {"version": version["number"], "live": is_live, **shown}
+
+
+def _version_row(version: dict[str, Any], is_live: bool) -> tuple[str, ...]:
+    notes = ["live"] if is_live else []
+    if "restores" in version:
+        notes.append(f"restores {version['restores']}")
+    metric = version["metric"]
+    examples = version["data"]["shapes"]["train"]["labels"][0]
+    return (
+        str(version["number"]),
+        local_time(version["created"]),
+        f"{metric} {brief(version['metrics'][metric])}",
+        f"{examples:,}",
+        version["run"],
+        ", ".join(notes),
+    )
 
 
 @models.command()
@@ -99,7 +108,20 @@ def rollback(location: str, number: int | None) -> None:
     click.echo(f"Version {made['number']} is live: the model of version {made['restores']}.")
 
 
-_PORT = 8080
+def _registry(location: str) -> "Registry":
+    from headrace.storage.registry import Registry
+
+    registry = Registry(location)
+    if not registry.numbers():
+        raise UsageError(f"{location} holds no versions.")
+    return registry
+
+
+def _check_model(folder: Path, fingerprint: str) -> None:
+    """Check a version's model. Most rollbacks do not need this, so a model's libraries are imported only here."""
+    from headrace.models.trained import check_model
+
+    check_model(folder, fingerprint)
 
 
 @click.command()
@@ -175,14 +197,17 @@ def serve(
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
         raise UsageError("--name may hold only letters, digits, dots, dashes and underscores.")
     if location is None:
-        if not (folder := opt_ml() / "model").is_dir() or not os.listdir(folder):
+        folder = opt_ml() / "model"
+        if not folder.is_dir() or not os.listdir(folder):
             raise UsageError(f"name a model or a registry to serve. There is none in {folder}.")
-        location, host = str(folder), host or "0.0.0.0"
-        port = int(os.environ.get("SAGEMAKER_BIND_TO_PORT") or _PORT) if port is None else port
+        location = str(folder)
+        host = host or "0.0.0.0"
+        if port is None:
+            port = int(os.environ.get("SAGEMAKER_BIND_TO_PORT") or _PORT)
     for module in ("starlette", "uvicorn", "httptools", "uvloop", "prometheus_client", "tensorflow"):
         require(module, "`headrace serve`")
-    for each in (signal.SIGTERM, signal.SIGINT):  # the server passes these on once it has answered all requests
-        signal.signal(each, lambda *_: sys.exit(0))
+    for number in (signal.SIGTERM, signal.SIGINT):  # the server passes these on once it has answered all requests
+        signal.signal(number, lambda *_: sys.exit(0))
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # its faults come as exceptions too
 
@@ -191,34 +216,3 @@ def serve(
 
     limits = Limits(round(max_body_mb * 1e6), max_queue, upload_seconds, stall_seconds, max_connections)
     Server(location, host or "127.0.0.1", _PORT if port is None else port, name, limits, poll_seconds).run()
-
-
-@click.command()
-@click.argument("location", metavar="PATH_OR_URI")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--encoding", help="The text's encoding, if it is not UTF-8, UTF-16 or Windows-1252.")
-@click.option("--s3-select", is_flag=True, help="Count CSV rows on the server, if the account still may.")
-def inspect(location: str, as_json: bool, encoding: str | None, s3_select: bool) -> None:
-    """Count a table's rows and columns, or describe an artifact.
-
-    It takes a file, a folder or a glob, on disk or at s3://, gs:// or az://.
-    """
-    from headrace.cli.output import brief, print_json, print_table
-    from headrace.datasets.inspection import inspect_location
-    from headrace.errors import HeadraceError, UsageError
-
-    try:
-        found = inspect_location(location, encoding, s3_select)
-    except HeadraceError as error:
-        raise UsageError(str(error)) from error
-    if as_json:
-        print_json(found)
-        return
-    rows = []
-    for key, value in found.items():
-        if key in ("inputs", "outputs"):
-            lines = [f"{each['name']}: {each['dtype']} {each['shape']}".replace("None", "?") for each in value]
-            rows += [(key if not number else "", line) for number, line in enumerate(lines)]
-        else:
-            rows.append((key, f"{value:,}" if type(value) is int else brief(value)))
-    print_table(rows)

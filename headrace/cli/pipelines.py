@@ -1,9 +1,4 @@
-"""The commands that make, check and run a pipeline on this machine.
-
-`headrace run`, `check` and `schema`.
-
-`headrace init`: a small project that runs.
-"""
+"""The commands that make, check and run a pipeline on this machine: `headrace init`, `check`, `schema` and `run`."""
 
 import json
 import math
@@ -19,7 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from headrace.cli.output import print_error, print_json, print_outputs, print_table
 from headrace.errors import HeadraceError, UsageError, count, listing
+from headrace.local.display import Display, printable
 from headrace.memory import importing
 
 if TYPE_CHECKING:
@@ -29,12 +26,16 @@ if TYPE_CHECKING:
 
 
 _EXIT_CODES = {"succeeded": 0, "failed": 1, "interrupted": 130}
+
+
+_TEMPLATES = Path(__file__).parent / "templates"
 mlflow_option = click.option(
     "--mlflow", metavar="URI", help="Log parameters, curves, metrics and reports to this server."
 )
 
 
 def pipeline_arguments(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the argument PIPELINE, and the flags `-p` and `--set`."""
     for option in (
         click.option(
             "--set",
@@ -58,6 +59,7 @@ def pipeline_arguments(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def bind(source: str, params: tuple[str, ...], overrides: tuple[str, ...], partial: bool = False) -> "Binding":
+    """Load and check a pipeline, and bind it to the words of `-p` and `--set`."""
     from headrace.scheduling import Invocation
 
     return Invocation.from_flags(source, params, overrides).bind(partial)
@@ -102,35 +104,33 @@ def run(
 
     PIPELINE is a file or a stock name. `headrace check PIPELINE` lists its parameters.
     """
-    from headrace.local.forkserver import Servers
+    from headrace.local.forkserver import ForkServers
 
-    servers = click.get_current_context().with_resource(closing(Servers()))
+    servers = click.get_current_context().with_resource(closing(ForkServers()))
     servers.start_spare()
     with importing():
         from headrace.graph.spec import read_time
-        from headrace.local.display import Display
         from headrace.local.history import Home, RunHistory
         from headrace.local.runner import Options, Runner
         from headrace.local.tracking import log_run
         from headrace.runtime.records import new_run
         from headrace.runtime.tracking import checked_server
-        from headrace.scheduling import Invocation, Ledger, read_pairs
+        from headrace.scheduling import Invocation, Ledger
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    server = logged = None
+    server = None
     try:
         server = None if mlflow is None else checked_server(mlflow)
-        all_in_one = len(outputs) == 1 and not re.match(r"[\w-]+=", outputs[0])
-        output = outputs[0] if all_in_one else read_pairs(outputs, "--output, given twice,", "NAME") or None
-        options = Options(not no_cache, jobs, containers, image, output, scheduled=bool(tick))
-        request = Invocation.from_flags(pipeline, params, overrides)
-        moment = read_time(tick, request.schedule()[1].timezone, "--tick") if tick else None
-        binding = request.bind(tick=moment)
+        options = Options(not no_cache, jobs, containers, image, _read_outputs(outputs), scheduled=bool(tick))
+        invocation = Invocation.from_flags(pipeline, params, overrides)
+        moment = read_time(tick, invocation.schedule()[1].timezone, "--tick") if tick else None
+        binding = invocation.bind(tick=moment)
         record = Runner(binding, Home(), Display(), options, servers).run()
         if moment:
-            Ledger(Home()).record(request.key, moment, record.status, record.id)
+            Ledger(Home()).record(invocation.key, moment, record.status, record.id)
     except (HeadraceError, OSError) as error:
         failed = None
+        logged = None
         if tick:  # its file does not load, so there is no `on_exit` to run either
             failed = replace(new_run(Path(pipeline).stem), status="failed", error=f"the run could not start: {error}")
             RunHistory(Home()).save_run(failed)
@@ -144,9 +144,17 @@ def run(
     sys.exit(_EXIT_CODES[record.status])
 
 
+def _read_outputs(words: tuple[str, ...]) -> str | dict[str, str] | None:
+    """Read the words of `--output`: one location for all outputs, or NAME=LOCATION for each."""
+    from headrace.scheduling import read_pairs
+
+    if len(words) == 1 and not re.match(r"[\w-]+=", words[0]):
+        return words[0]
+    return read_pairs(words, "--output, given twice,", "NAME") or None
+
+
 def _print_result(result: dict[str, Any], logged: "Logged | None", as_json: bool) -> None:
-    from headrace.cli.output import print_json
-    from headrace.local.display import printable
+    """Say where MLflow has the run, and print the result if JSON was asked for."""
     from headrace.local.tracking import describe
 
     for line in describe(logged) if logged else ():
@@ -156,18 +164,18 @@ def _print_result(result: dict[str, Any], logged: "Logged | None", as_json: bool
 
 
 def _print_closing(record: "RunRecord", with_outputs: bool, warned: int) -> None:
-    from headrace.cli.output import print_error, print_outputs
+    """Print a run's last lines. `warned` counts the warnings that came from no step."""
 
     if record.error:
         print_error(HeadraceError(record.error))
     if record.status != "succeeded":
-        logged = [step.name for step in record.steps.values() if step.error and step.has_log]
+        with_logs = [step.name for step in record.steps.values() if step.error and step.has_log]
         click.secho(
             f"\nRun {record.status}. Finished steps are kept: run again to go on from here.",
             err=True,
             bold=True,
         )
-        for name in logged[:3]:
+        for name in with_logs[:3]:
             click.echo(f"  headrace runs logs {record.id} {name}", err=True)
         if with_outputs and record.outputs:  # such as the report on the data that stopped it
             click.echo("Its outputs so far:")
@@ -185,7 +193,6 @@ def _print_closing(record: "RunRecord", with_outputs: bool, warned: int) -> None
 @click.option("--mermaid", is_flag=True, help="Draw the DAG as a Mermaid chart, for a README.")
 def check(pipeline: str, params: tuple[str, ...], overrides: tuple[str, ...], draw: bool, mermaid: bool) -> None:
     """Report every fault in a pipeline, or list its parameters."""
-    from headrace.cli.output import print_table
     from headrace.graph.describing import draw_mermaid, draw_text, port_rows
 
     binding = bind(pipeline, params, overrides, partial=True)
@@ -207,7 +214,6 @@ def check(pipeline: str, params: tuple[str, ...], overrides: tuple[str, ...], dr
 @click.argument("subject", type=click.Choice(["pipeline", "profile"]), default="pipeline", metavar="[pipeline|profile]")
 def schema(subject: str) -> None:
     """Print the JSON Schema of a pipeline file or a profile, for editors."""
-    from headrace.cli.output import print_json
 
     if subject == "profile":
         from headrace.targets.profile_files import profile_schema
@@ -217,9 +223,6 @@ def schema(subject: str) -> None:
         from headrace.graph.describing import installed_schema
 
         print_json(installed_schema())
-
-
-_TEMPLATES = Path(__file__).parent / "templates"
 
 
 @click.command()
@@ -233,7 +236,8 @@ def init(folder: Path) -> None:
     files["customers.csv"] = _made_up_customers()
     files["pipeline.schema.json"] = json.dumps(installed_schema(), indent=1) + "\n"
     files["profile.schema.json"] = json.dumps(profile_schema(), indent=1) + "\n"
-    if taken := [name for name in files if (folder / name).exists()]:
+    taken = [name for name in files if (folder / name).exists()]
+    if taken:
         raise UsageError(f"{folder} already has {listing(taken)}. Nothing was written; choose another folder.")
     if not (folder / ".gitignore").exists():
         files[".gitignore"] = ".headrace/\n"
@@ -248,8 +252,10 @@ def _made_up_customers(rows: int = 2_000) -> str:
     draw = random.Random(0)
     lines = ["region,plan,months,monthly_fee,support_calls,churned"]
     for _ in range(rows):
-        region, plan = draw.choice(["north", "south", "east", "west"]), draw.choice(["basic", "plus", "pro"])
-        months, calls = draw.randint(1, 72), int(draw.expovariate(0.6))
+        region = draw.choice(["north", "south", "east", "west"])
+        plan = draw.choice(["basic", "plus", "pro"])
+        months = draw.randint(1, 72)
+        calls = int(draw.expovariate(0.6))
         fee = {"basic": 20, "plus": 45, "pro": 80}[plan] + draw.uniform(-8, 8)
         risk = 0.7 * calls - 0.07 * months + 0.02 * fee - 0.6
         churned = "yes" if draw.random() < 1 / (1 + math.exp(-risk)) else "no"

@@ -1,27 +1,31 @@
 """The commands that put a pipeline on a platform.
 
-`headrace compile` and `submit`.
-
-`headrace doctor`.
-
-`headrace smoke-test`.
-
-`headrace image build`.
+They are `headrace compile`, `submit`, `doctor`, `smoke-test` and `image build`.
 """
 
 import signal
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from headrace.cli.output import json_option, print_json
 from headrace.cli.pipelines import bind, pipeline_arguments
 from headrace.errors import UsageError, count
+from headrace.local.display import printable
 
 if TYPE_CHECKING:
     from headrace.graph.binding import Binding
     from headrace.smoke.results import SmokeReport
+
+
+_FINDING_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
+
+
+_RESULT_COLOURS = {"worked": "green", "failed": "red", "not tried": "yellow"}
+_INTERRUPTED = 130
 
 
 _no_cache = click.option("--no-cache", is_flag=True, help="Neither read nor write the profile's cache.")
@@ -60,13 +64,12 @@ def compile_command(
     from headrace.targets.compiler import compile_pipeline
     from headrace.targets.profile_files import load_profile
 
-    site, source = load_profile(profile, target), Path(pipeline)
+    site = load_profile(profile, target)
     if no_cache:
         site.cache = None
+    sources = [file.resolve() for file in (Path(pipeline), Path(profile or "")) if file.is_file()]
     for name in ("pipeline.yaml", "schedule.yaml"):
-        if any(
-            each.is_file() and each.resolve() == (output / name).resolve() for each in (source, Path(profile or ""))
-        ):
+        if (output / name).resolve() in sources:
             raise UsageError(
                 f"-o {output} would overwrite {output / name}, which is being compiled. Name another folder."
             )
@@ -79,7 +82,7 @@ def compile_command(
 @click.option("--profile", required=True, metavar="FILE", help="The profile that names the platform and its address.")
 @_no_cache
 @click.option("--wait", is_flag=True, help="Follow the run, and exit with 1 if it fails.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def submit(
     pipeline: str,
     params: tuple[str, ...],
@@ -90,8 +93,6 @@ def submit(
     as_json: bool,
 ) -> None:
     """Create or update a pipeline on a platform, and start a run of it."""
-    from headrace.cli.output import print_json
-    from headrace.local.display import printable
     from headrace.targets.compiler import prepare_run
     from headrace.targets.profile_files import load_profile
     from headrace.targets.target import connected
@@ -106,15 +107,14 @@ def submit(
         click.echo(f"Run {started.id}\n{started.link}", file=sys.stderr if as_json else out)
         ended = client.wait(started.id) if wait else None
     if as_json:
-        status = "started" if not ended else "succeeded" if ended.succeeded else "failed"
+        status = "started"
+        if ended:
+            status = "succeeded" if ended.succeeded else "failed"
         print_json({"run": started.id, "link": started.link, "status": status})
     if ended:
-        said = f"{ended.state}: {ended.message}" if ended.message else ended.state
-        click.echo(printable(said), err=as_json or not ended.succeeded)
+        ending = f"{ended.state}: {ended.message}" if ended.message else ended.state
+        click.echo(printable(ending), err=as_json or not ended.succeeded)
         sys.exit(0 if ended.succeeded else 1)
-
-
-_FINDING_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 
 @click.command()
@@ -129,7 +129,7 @@ _FINDING_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
     help="Set a parameter. Locations given here are checked.",
 )
 @click.option("--set", "overrides", multiple=True, metavar="PATH=VALUE", help="Override a key of the file.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def doctor(
     pipeline: str | None, profile: str, params: tuple[str, ...], overrides: tuple[str, ...], as_json: bool
 ) -> None:
@@ -137,31 +137,25 @@ def doctor(
 
     Without a PIPELINE it asks for the stock `table`. It exits with 1 if something would stop a run.
     """
-    from dataclasses import asdict
 
-    from headrace.cli.output import print_json
-    from headrace.local.display import printable
     from headrace.targets.doctor import examine
     from headrace.targets.profile_files import load_profile
 
-    site, binding = load_profile(profile, None), bind(pipeline or "table", params, overrides, partial=True)
+    site = load_profile(profile, None)
+    binding = bind(pipeline or "table", params, overrides, partial=True)
     findings = examine(binding, site, is_sample=not pipeline)
-    levels = [each.level for each in findings]
+    levels = [finding.level for finding in findings]
     if as_json:
         print_json(list(map(asdict, findings)))
     else:
-        width = max(len(each.subject) for each in findings)
-        for each in findings:
-            level = click.style(each.level.ljust(7), fg=_FINDING_COLOURS[each.level])
-            click.echo(f"{level}  {each.subject.ljust(width)}  {printable(each.text)}")
-            if each.fix:
-                click.echo(f"{'':{width + 11}}fix: {printable(each.fix)}")
+        width = max(len(finding.subject) for finding in findings)
+        for finding in findings:
+            level = click.style(finding.level.ljust(7), fg=_FINDING_COLOURS[finding.level])
+            click.echo(f"{level}  {finding.subject.ljust(width)}  {printable(finding.text)}")
+            if finding.fix:
+                click.echo(f"{'':{width + 11}}fix: {printable(finding.fix)}")
         click.echo(f"\n{count(levels.count('problem'), 'problem')}, {count(levels.count('warning'), 'warning')}.")
     sys.exit(int("problem" in levels))
-
-
-_RESULT_COLOURS = {"worked": "green", "failed": "red", "not tried": "yellow"}
-_INTERRUPTED = 130
 
 
 @click.command("smoke-test")
@@ -185,7 +179,7 @@ _INTERRUPTED = 130
     help="How long to wait for a platform, before the run is stopped and counts as failed.",
 )
 @click.option("--keep", is_flag=True, help="Leave the run, its pipeline and its outputs on the platform.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def smoke_test(
     profile: str | None,
     gpus: int | None,
@@ -200,9 +194,7 @@ def smoke_test(
     It tries storage, shapes, a loop, a condition, training and the registry, and a GPU and two workers where the
     profile has them. It exits with 1 if anything failed.
     """
-    from dataclasses import asdict
 
-    from headrace.cli.output import print_json
     from headrace.graph.spec import read_duration
     from headrace.smoke.running import run_on_a_platform, run_on_this_machine
     from headrace.targets.profile_files import load_profile
@@ -215,7 +207,7 @@ def smoke_test(
         raise UsageError("--profile is empty. Name a file, or leave it out to test this machine.")
     if keep and not profile:
         raise UsageError("--keep leaves a run on a platform, so it needs --profile.")
-    binding = _bind(gpus, workers, storage)
+    binding = _bind_smoke_test(gpus, workers, storage)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if profile:
         report = run_on_a_platform(binding, load_profile(profile, None), seconds, keep)
@@ -228,8 +220,8 @@ def smoke_test(
     sys.exit(_INTERRUPTED if report.interrupted else int(report.has_failed))
 
 
-def _bind(gpus: int | None, workers: int | None, storage: str | None) -> "Binding":
-    """The stock pipeline with the command's switches. A file named `smoke_test` does not take its place."""
+def _bind_smoke_test(gpus: int | None, workers: int | None, storage: str | None) -> "Binding":
+    """Bind the stock pipeline to the command's switches. A file named `smoke_test` does not take its place."""
     from headrace.graph.catalog import stock_pipelines
     from headrace.scheduling import Invocation
     from headrace.storage.paths import has_store, refuse_credentials, schemes
@@ -249,7 +241,6 @@ def _bind(gpus: int | None, workers: int | None, storage: str | None) -> "Bindin
 
 
 def _print_report(report: "SmokeReport") -> None:
-    from headrace.local.display import printable
 
     width = max(len(result.subject) for result in report.results)
     for result in report.results:

@@ -21,8 +21,9 @@ from headrace.targets.client import explained
 
 
 def fetch_outputs(run: RunRecord, wanted: Sequence[str], folder: Path, replace: bool) -> dict[str, Path]:
-    """Where each output went. Nothing appears in the folder unless all of them arrived."""
-    outputs, downloads = _choose(run, wanted), _downloads(run)
+    """Copy outputs into a folder, and return where each went. Nothing appears there unless all of them arrived."""
+    outputs = _choose(run, wanted)
+    downloads = _downloads(run)
     names = {name: _file_name(name) for name in outputs}
     _refuse_harm(run, {name: folder / names[name] for name in outputs}, replace)
     folder.mkdir(parents=True, exist_ok=True)
@@ -43,39 +44,40 @@ def fetch_outputs(run: RunRecord, wanted: Sequence[str], folder: Path, replace: 
     return places
 
 
-def _put(source: Path, place: Path, scratch: Path) -> None:
-    """A link is replaced and not followed. Over an earlier artifact, the user's own files in its folder stay."""
-    if source.is_dir() and not place.is_symlink() and (place / MANIFEST).is_file():
-        publish(source, str(place), move=True)
-        return
-    if os.path.lexists(place) and (source.is_dir() or place.is_dir()):
-        place.rename(Path(tempfile.mkdtemp(dir=scratch), "replaced"))
-    source.replace(place)
-
-
 def _choose(run: RunRecord, wanted: Sequence[str]) -> dict[str, Any]:
-    """By the pipeline's name for it, as STEP.OUTPUT, or by a step's name for it where only one step has that."""
-    own, by_step = run.outputs, outputs_by_step(run)
-    whole = {name: value for name, value in by_step.items() if "]." not in name}  # a loop's step has its turns'
-    if not wanted and not (own if run.sources else whole):
-        raise HeadraceError(f"run {run.id} has no outputs{' yet' if run.status == 'running' else ''}.")
-    chosen = {} if wanted else own if run.sources else whole
+    """Pick outputs by name, or else all of the pipeline's.
+
+    A name is the pipeline's, STEP.OUTPUT, or a step's name for an output that no other step has.
+    """
+    published = run.outputs
+    by_step = outputs_by_step(run)
+    without_turns = {name: value for name, value in by_step.items() if "]." not in name}  # their step has them all
+    if not wanted:
+        everything = published if run.sources else without_turns
+        if not everything:
+            raise HeadraceError(f"run {run.id} has no outputs{' yet' if run.status == 'running' else ''}.")
+        return everything
+    chosen = {}
     for name in wanted:
-        fitting = [each for each in whole if each.rpartition(".")[2] == name]
-        if name in own or name in by_step:
-            chosen[name] = own[name] if name in own else by_step[name]
+        fitting = [full_name for full_name in without_turns if full_name.rpartition(".")[2] == name]
+        if name in published:
+            chosen[name] = published[name]
+        elif name in by_step:
+            chosen[name] = by_step[name]
         elif name in run.sources or name.rpartition(".")[0] in run.steps:
             raise _absent(run, name)
         elif len(fitting) > 1:
             raise UsageError(f"several steps have an output '{name}'. Name one of {listing(fitting)}.")
         elif fitting:
-            chosen[name] = whole[fitting[0]]
+            chosen[name] = by_step[fitting[0]]
         else:
-            raise UsageError(f"run {run.id} has no output '{name}'.{suggest(name, [*own, *whole], 'It has')}")
+            near = suggest(name, [*published, *without_turns], "It has")
+            raise UsageError(f"run {run.id} has no output '{name}'.{near}")
     return chosen
 
 
 def _absent(run: RunRecord, name: str) -> HeadraceError:
+    """Make the error for an output that the pipeline or a step declares, and the run does not have."""
     source, output = run.sources[name][:2] if name in run.sources else name.rsplit(".", 1)
     step = run.steps.get(source)
     if step and step.status not in ("ran", "cached"):
@@ -100,14 +102,16 @@ def _downloads(run: RunRecord) -> dict[str, Download]:
 
 
 def _copy(step: StepRecord, source: Path, folder: Path) -> Path:
+    """Copy an artifact that lies on this machine into a folder, and return the copy."""
     if not source.exists():
         raise HeadraceError("it has been deleted.")
     if source.is_dir():
         return Path(shutil.copytree(source, folder / "output"))
     # A list of arrays lies beside the files that it names, which are no output by themselves.
-    own = {Path(step.outputs[name]) for name in step.fingerprints}
-    arrays = [path for path in source.parent.rglob(f"*{ArrayManifest.companions}") if own.isdisjoint(path.parents)]
-    if not (arrays := [path for path in arrays if path not in own]):
+    artifacts = {Path(step.outputs[name]) for name in step.fingerprints}
+    beside = source.parent.rglob(f"*{ArrayManifest.companions}")
+    arrays = [path for path in beside if artifacts.isdisjoint([path, *path.parents])]
+    if not arrays:
         return Path(shutil.copyfile(source, folder / source.name))
     for path in (source, *arrays):
         publish(path, str(folder / "output" / path.relative_to(source.parent)))
@@ -115,15 +119,16 @@ def _copy(step: StepRecord, source: Path, folder: Path) -> Path:
 
 
 def _bring(value: Any, downloads: Mapping[str, Download], scratch: Path) -> Path:
-    """A repeated step's artifacts become one folder, by number."""
+    """Fetch one output into `scratch`. A value becomes a file, and a repeated step's artifacts one folder."""
 
-    def is_artifact(each: Any) -> bool:
-        return isinstance(each, str) and each in downloads
+    def is_artifact(item: Any) -> bool:
+        return isinstance(item, str) and item in downloads
 
     if is_artifact(value):
         return downloads[value](scratch)
     if value and isinstance(value, list) and all(map(is_artifact, value)):
-        (folder := scratch / "items").mkdir()
+        folder = scratch / "items"
+        folder.mkdir()
         for number, location in enumerate(value):
             path = downloads[location](Path(tempfile.mkdtemp(dir=scratch)))
             path.rename(folder / f"{number}{_extension(path)}")
@@ -133,12 +138,25 @@ def _bring(value: Any, downloads: Mapping[str, Download], scratch: Path) -> Path
     return path
 
 
+def _put(source: Path, place: Path, scratch: Path) -> None:
+    """Move a fetched output into place.
+
+    A link is replaced and not followed. Over an earlier artifact, the user's own files in its folder stay.
+    """
+    if source.is_dir() and not place.is_symlink() and (place / MANIFEST).is_file():
+        publish(source, str(place), move=True)
+        return
+    if os.path.lexists(place) and (source.is_dir() or place.is_dir()):
+        place.rename(Path(tempfile.mkdtemp(dir=scratch), "replaced"))
+    source.replace(place)
+
+
 def _extension(path: Path) -> str:
     return path.suffix if path.is_file() and re.fullmatch(r"\.\w+", path.suffix) else ""
 
 
 def _file_name(output: str) -> str:
-    """train[0].model as train.0.model."""
+    """Write train[0].model as train.0.model."""
     name = output.replace("[", ".").replace("]", "")
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise HeadraceError(f"the run names an output '{output}', which cannot be a file's name.")
@@ -146,7 +164,7 @@ def _file_name(output: str) -> str:
 
 
 def _refuse_harm(run: RunRecord, places: Mapping[str, Path], replace: bool) -> None:
-    """Not even `replace` lets an output take the place of a registry, or of what a parameter of the run names."""
+    """Refuse to replace what exists. Not even `replace` allows a registry, or what a parameter of the run names."""
     inputs = [
         Protected(f"the run's parameter '{name}'", value)
         for name, value in run.params.items()
@@ -154,6 +172,7 @@ def _refuse_harm(run: RunRecord, places: Mapping[str, Path], replace: bool) -> N
     ]
     for name, place in places.items():
         refuse_overwrites([Written(name, str(place), place.is_dir(), may_hold=False)], inputs)
-    if not replace and (taken := [place for place in places.values() if os.path.lexists(place)]):
+    taken = [place for place in places.values() if os.path.lexists(place)]
+    if taken and not replace:
         verb = "exists" if len(taken) == 1 else "exist"
         raise UsageError(f"{listing(taken)} already {verb}. Name another folder, or give --replace.")

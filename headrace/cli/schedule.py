@@ -1,34 +1,40 @@
-"""`headrace schedule` and `headrace backfill`."""
+"""The commands that run a pipeline by its schedule: `headrace schedule` and `headrace backfill`."""
 
+import os
 import signal
 import sys
+from collections import Counter
 from collections.abc import Callable
+from contextlib import chdir
 from datetime import UTC, datetime, timedelta
 from itertools import islice, takewhile
 from typing import TYPE_CHECKING
 
 import click
 
+from headrace.cli.output import json_option, print_json, print_table
 from headrace.cli.pipelines import mlflow_option, pipeline_arguments
-from headrace.errors import UsageError, count, suggest
+from headrace.errors import HeadraceError, UsageError, count, suggest
+from headrace.local.display import printable
 
 if TYPE_CHECKING:
     from headrace.scheduling import Invocation, Ledger
     from headrace.targets.client import Scheduled
 
 _MOST_TICKS = 100_000
-Words = tuple[str, ...]
-_profile = click.option("--profile", metavar="FILE", help="On this platform. Without one, on this machine.")
-_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_Words = tuple[str, ...]
+_profile_option = click.option("--profile", metavar="FILE", help="On this platform. Without one, on this machine.")
 
 
 def _run_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags that it passes on to each `headrace run`."""
     command = mlflow_option(command)
     command = click.option("--image", help="The image for steps that name none.")(command)
     return click.option("--containers", is_flag=True, help="Run each step in its image.")(command)
 
 
 def _run_flags(containers: bool, image: str | None, mlflow: str | None) -> list[str]:
+    """Spell the values of `_run_options` as flags again."""
     from headrace.runtime.tracking import checked_server
 
     if mlflow is not None:
@@ -44,17 +50,16 @@ def _ledger() -> "Ledger":
     return Ledger(Home())
 
 
-def _checked(pipeline: str, params: Words, overrides: Words) -> "Invocation":
-    """A fault should show now, and not at three in the morning."""
+def _checked(pipeline: str, params: _Words, overrides: _Words) -> "Invocation":
+    """Read an invocation and check it as a tick would, so that a fault shows now and not at three in the morning."""
     from headrace.scheduling import Invocation
 
-    request = Invocation.from_flags(pipeline, params, overrides)
-    request.bind(tick=datetime.now(UTC)).check_known_arguments()
-    return request
+    invocation = Invocation.from_flags(pipeline, params, overrides)
+    invocation.bind(tick=datetime.now(UTC)).check_known_arguments()
+    return invocation
 
 
 def _say(text: str) -> None:
-    from headrace.local.display import printable
 
     click.echo(printable(text), err=True)
 
@@ -66,13 +71,13 @@ def schedule() -> None:
 
 @schedule.command()
 @pipeline_arguments
-@_profile
+@_profile_option
 @click.option(
     "--name", help="The schedule's name, by default the pipeline's. Two schedules of one pipeline need two names."
 )
 @click.option("--replace", is_flag=True, help="Update a schedule that was created for other locations.")
 def create(
-    pipeline: str, params: Words, overrides: Words, profile: str | None, name: str | None, replace: bool
+    pipeline: str, params: _Words, overrides: _Words, profile: str | None, name: str | None, replace: bool
 ) -> None:
     """Create a schedule, or bring it up to date. It is harmless to repeat."""
     from headrace.scheduling import Invocation
@@ -81,11 +86,12 @@ def create(
     from headrace.targets.target import connected
 
     overrides += (f"name={name}",) if name else ()
-    request = Invocation.from_flags(pipeline, params, overrides)
-    (name, spec), locations = request.schedule(), request.locations()
+    invocation = Invocation.from_flags(pipeline, params, overrides)
+    name, spec = invocation.schedule()
+    locations = invocation.locations()
 
     def refuse_to_lose(existing: list["Scheduled"]) -> None:
-        if not replace and any(each.name == name and each.locations not in ("", locations) for each in existing):
+        if not replace and any(other.name == name and other.locations not in ("", locations) for other in existing):
             raise UsageError(
                 f"a schedule '{name}' exists for other locations. Give --name to keep both, or --replace to update it."
             )
@@ -93,24 +99,25 @@ def create(
     if profile:
         site = load_profile(profile, None)
         site.look_up()
-        compiled = compile_pipeline(request.bind(partial=True, scheduled=True), site)
-        name, where = compiled.program.name, f"on {site.target}"
+        compiled = compile_pipeline(invocation.bind(partial=True, scheduled=True), site)
+        name = compiled.program.name
+        where = f"on {site.target}"
         with connected(site) as client:
             refuse_to_lose(client.schedules())
             client.put_schedule(compiled, locations)
     else:
         refuse_to_lose(_existing(None))
-        ledger, where = _ledger(), "here, while `headrace schedule serve` runs"
+        ledger = _ledger()
+        where = "here, while `headrace schedule serve` runs"
         ledger.keep(name, _checked(pipeline, params, overrides))
-        with ledger.turn():
-            ledger.advance(request.key, ledger.cursor(request.key) or datetime.now(UTC))
+        with ledger.deciding():
+            ledger.advance(invocation.key, ledger.cursor(invocation.key) or datetime.now(UTC))
     click.echo(f"'{name}' is {'paused' if spec.paused else 'scheduled'} {where}: {spec.cron}, {spec.timezone}.")
 
 
 def _existing(profile: str | None) -> list["Scheduled"]:
-    from contextlib import chdir
+    """List the schedules on a profile's platform, or on this machine."""
 
-    from headrace.errors import HeadraceError
     from headrace.targets.client import Scheduled
     from headrace.targets.profile_files import load_profile
     from headrace.targets.target import connected
@@ -118,32 +125,40 @@ def _existing(profile: str | None) -> list["Scheduled"]:
     if profile:
         with connected(load_profile(profile, None)) as client:
             return client.schedules()
-    found = []
-    for name, request in _ledger().schedules().items():
+    schedules = []
+    for name, invocation in _ledger().schedules().items():
         try:
-            with chdir(request.folder):
-                spec, locations = request.schedule()[1], request.locations()
-            found.append(Scheduled(name, spec.cron, spec.timezone, spec.paused, locations))
+            with chdir(invocation.folder):
+                _, spec = invocation.schedule()
+                locations = invocation.locations()
+            schedules.append(Scheduled(name, spec.cron, spec.timezone, spec.paused, locations))
         except (HeadraceError, OSError) as error:
-            found.append(Scheduled(name, f"(cannot be read: {error})", "", paused=True))
-    return found
+            schedules.append(Scheduled(name, f"(cannot be read: {error})", "", paused=True))
+    return schedules
 
 
 @schedule.command("list")
-@_profile
-@_json
+@_profile_option
+@json_option
 def list_schedules(profile: str | None, as_json: bool) -> None:
     """List the schedules that Headrace made, in the platform's own cron dialect."""
-    from headrace.cli.output import print_json, print_table
 
-    found = _existing(profile)
+    schedules = _existing(profile)
     if as_json:
-        print_json([{key: getattr(each, key) for key in ("name", "cron", "timezone", "paused")} for each in found])
-    elif found:
+        print_json(
+            [
+                {key: getattr(scheduled, key) for key in ("name", "cron", "timezone", "paused")}
+                for scheduled in schedules
+            ]
+        )
+    elif schedules:
         print_table(
             [
                 ("NAME", "CRON", "TIME ZONE", ""),
-                *((each.name, each.cron, each.timezone, "paused" if each.paused else "") for each in found),
+                *(
+                    (scheduled.name, scheduled.cron, scheduled.timezone, "paused" if scheduled.paused else "")
+                    for scheduled in schedules
+                ),
             ]
         )
     else:
@@ -152,17 +167,16 @@ def list_schedules(profile: str | None, as_json: bool) -> None:
 
 @schedule.command()
 @click.argument("name")
-@_profile
+@_profile_option
 def delete(name: str, profile: str | None) -> None:
     """Delete a schedule, by its name or its pipeline's file. The pipeline and its past runs stay."""
-    import os
 
     from headrace.graph.pipeline import Pipeline
     from headrace.targets.profile_files import load_profile
     from headrace.targets.program import dns_name
     from headrace.targets.target import connected
 
-    names = [each.name for each in _existing(profile)]
+    names = [scheduled.name for scheduled in _existing(profile)]
     if name not in names:
         name = Pipeline.load(name).check().name if os.path.isfile(name) else name
         name = dns_name(name, 52) if profile else name
@@ -191,10 +205,9 @@ def delete(name: str, profile: str | None) -> None:
     type=click.IntRange(1, _MOST_TICKS),
     help="How many ticks to print.",
 )
-@_json
-def next_ticks(pipeline: str, params: Words, overrides: Words, after: str | None, number: int, as_json: bool) -> None:
+@json_option
+def next_ticks(pipeline: str, params: _Words, overrides: _Words, after: str | None, number: int, as_json: bool) -> None:
     """Print the coming ticks."""
-    from headrace.cli.output import print_json
     from headrace.graph.spec import read_time, tick_facts, ticks_after
     from headrace.scheduling import Invocation
 
@@ -206,7 +219,7 @@ def next_ticks(pipeline: str, params: Words, overrides: Words, after: str | None
     if as_json:
         print_json(times)
     else:
-        click.echo("\n".join(f"{each}  {datetime.fromisoformat(each):%A}" for each in times))
+        click.echo("\n".join(f"{time}  {datetime.fromisoformat(time):%A}" for time in times))
 
 
 @schedule.command()
@@ -215,7 +228,7 @@ def next_ticks(pipeline: str, params: Words, overrides: Words, after: str | None
 @click.option("--set", "overrides", multiple=True, metavar="PATH=VALUE", help="Override a key of each PIPELINE.")
 @_run_options
 def serve(
-    pipelines: Words, params: Words, overrides: Words, containers: bool, image: str | None, mlflow: str | None
+    pipelines: _Words, params: _Words, overrides: _Words, containers: bool, image: str | None, mlflow: str | None
 ) -> None:
     """Run schedules on this machine until stopped: these pipelines', or those from `schedule create`.
 
@@ -226,12 +239,15 @@ def serve(
     if (params or overrides) and not pipelines:
         raise UsageError("-p and --set need a PIPELINE.")
     flags = _run_flags(containers, image, mlflow)
-    ledger, named = _ledger(), {pipeline: _checked(pipeline, params, overrides) for pipeline in pipelines}
-    requests = named.copy if named else ledger.schedules
-    _say(f"Serving {count(len(requests()), 'schedule')}" + (f": {', '.join(requests())}" if requests() else ""))
+    ledger = _ledger()
+    named = {pipeline: _checked(pipeline, params, overrides) for pipeline in pipelines}
+    invocations = named.copy if named else ledger.schedules
+    _say(
+        f"Serving {count(len(invocations()), 'schedule')}" + (f": {', '.join(invocations())}" if invocations() else "")
+    )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        ScheduleServer(ledger, requests, _say, flags).serve()
+        ScheduleServer(ledger, invocations, _say, flags).serve()
     except KeyboardInterrupt:
         _say("Stopped.")
 
@@ -245,11 +261,11 @@ def serve(
 )
 @click.option("--again", is_flag=True, help="Also run the ticks that have succeeded.")
 @_run_options
-@_json
+@json_option
 def backfill(
     pipeline: str,
-    params: Words,
-    overrides: Words,
+    params: _Words,
+    overrides: _Words,
     first: str,
     last: str,
     parallel: int,
@@ -260,28 +276,28 @@ def backfill(
     as_json: bool,
 ) -> None:
     """Run a schedule's past ticks on this machine, oldest first, and skip those that have succeeded."""
-    from collections import Counter
 
-    from headrace.cli.output import print_json
     from headrace.graph.spec import read_time, ticks_after
     from headrace.scheduling import backfill
 
-    flags, request = _run_flags(containers, image, mlflow), _checked(pipeline, params, overrides)
-    _, spec = request.schedule()
-    start, end = read_time(first, spec.timezone, "--from"), read_time(last, spec.timezone, "--to")
-    end = read_time(f"{last}T23:59:59", spec.timezone, "--to") if len(last) <= len("2027-03-01") else end
+    flags = _run_flags(containers, image, mlflow)
+    invocation = _checked(pipeline, params, overrides)
+    _, spec = invocation.schedule()
+    start = read_time(first, spec.timezone, "--from")
+    end = read_time(last, spec.timezone, "--to")
+    if len(last) <= len("YYYY-MM-DD"):  # a date stands for its whole day
+        end = read_time(f"{last}T23:59:59", spec.timezone, "--to")
     if end < start:
         raise UsageError("--to lies before --from.")
     until = min(end, datetime.now(UTC))
-    ticks = list(
-        islice(takewhile(lambda tick: tick <= until, ticks_after(spec, start - timedelta(seconds=1))), _MOST_TICKS + 1)
-    )
+    in_range = takewhile(lambda tick: tick <= until, ticks_after(spec, start - timedelta(seconds=1)))
+    ticks = list(islice(in_range, _MOST_TICKS + 1))
     if not 0 < len(ticks) <= _MOST_TICKS:
-        found = f"more than {_MOST_TICKS:,} ticks" if ticks else "no past tick"
-        raise UsageError(f"the schedule '{spec.cron}' has {found} from {first} to {last}.")
+        amount = f"more than {_MOST_TICKS:,} ticks" if ticks else "no past tick"
+        raise UsageError(f"the schedule '{spec.cron}' has {amount} from {first} to {last}.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    results = backfill(_ledger(), request, ticks, spec.timezone, parallel, again, flags, _say)
-    statuses = Counter(each["status"] for each in results)
+    results = backfill(_ledger(), invocation, ticks, spec.timezone, parallel, again, flags, _say)
+    statuses = Counter(result["status"] for result in results)
     if as_json:
         print_json(results)
     else:

@@ -11,7 +11,7 @@ from headrace.graph.values import Text
 from headrace.text_encoding import usual_encoding_of
 
 MAX_BYTES = 2_000_000
-MAX_VALUES = 200_000  # after aliases are expanded
+_MAX_VALUES = 200_000  # after aliases are expanded
 _MAX_DEPTH = 50
 
 
@@ -53,8 +53,8 @@ class _NodeReader:
 
     def value(self, node: yaml.Node, path: KeyPath) -> Any:
         self.values_read += 1
-        if self.values_read > MAX_VALUES or len(path) > _MAX_DEPTH:
-            limit = f"more than {MAX_VALUES:,} values or {_MAX_DEPTH} levels"
+        if self.values_read > _MAX_VALUES or len(path) > _MAX_DEPTH:
+            limit = f"more than {_MAX_VALUES:,} values or {_MAX_DEPTH} levels"
             raise PipelineError([Fault(self._origin(node), f"with its aliases expanded, the file has {limit}.")])
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, path)

@@ -13,7 +13,7 @@ from headrace.errors import HeadraceError, UsageError, shorten
 from headrace.graph.binding import Binding
 from headrace.graph.model import Graph
 from headrace.graph.pipeline import Pipeline
-from headrace.local.delivery import Destination
+from headrace.local.delivery import OutputLocation
 from headrace.local.display import Display, printable
 from headrace.local.history import Home
 from headrace.local.runner import Options, Runner
@@ -48,7 +48,7 @@ def run(
     jobs: int | None = None,
     containers: bool = False,
     image: str | None = None,
-    output: Destination | Mapping[str, Destination] | None = None,
+    output: OutputLocation | Mapping[str, OutputLocation] | None = None,
     home: str | os.PathLike[str] | None = None,
     quiet: bool = False,
     mlflow: str | None = None,
@@ -87,33 +87,39 @@ def run(
 
 def _as_files(params: Mapping[str, Any], graph: Graph, home: Home) -> dict[str, Any]:
     """Store each parameter that is a data frame or a function as a file, which is how steps and the cache see it."""
-    found = dict(params)
+    values = dict(params)
     for name, value in params.items():
         if _library(value) in ("pandas", "polars") and (hasattr(value, "collect") or hasattr(value, "columns")):
             if name in graph.params and name not in graph.uri_params:
                 raise UsageError(f"parameter '{name}' is given a data frame, which only one of type uri takes.")
             content = _parquet(value, name)
-            found[name] = _keep(home.given(fingerprint_bytes(content)) / f"{name}.parquet", content)
+            values[name] = _keep(home.given(fingerprint_bytes(content)) / f"{name}.parquet", content)
         elif callable(value):
-            own = getattr(value, "__name__", "")
-            own = own if own.isidentifier() else "function"
             try:
-                source = _LOADER.format(name=own, content=base64.b64encode(pickled(value)))
-                found[name] = (
-                    f"{_keep(home.given(stable_fingerprint(value)) / f'given_{own}.py', source.encode())}:{own}"
-                )
+                values[name] = _keep_function(value, home)
             except HeadraceError as error:
                 raise UsageError(f"parameter '{name}' {error}") from error
-    return found
+    return values
+
+
+def _keep_function(function: Any, home: Home) -> str:
+    """Write a Python file that unpickles a function, and return it as FILE.py:FUNCTION."""
+    name = getattr(function, "__name__", "")
+    if not name.isidentifier():
+        name = "function"
+    source = _LOADER.format(name=name, content=base64.b64encode(pickled(function)))
+    file = _keep(home.given(stable_fingerprint(function)) / f"given_{name}.py", source.encode())
+    return f"{file}:{name}"
 
 
 def _library(value: Any) -> str:
     """Say whether a value is from pandas or Polars, by its classes' names, so that neither need be imported."""
-    roots = (each.__module__.partition(".")[0] for each in type(value).__mro__)
+    roots = (cls.__module__.partition(".")[0] for cls in type(value).__mro__)
     return next((root for root in roots if root in ("pandas", "polars")), "")
 
 
 def _parquet(frame: Any, name: str) -> bytes:
+    """Write a pandas or Polars frame as Parquet. `name` is its parameter's."""
     file = io.BytesIO()
     try:
         if _library(frame) == "polars":

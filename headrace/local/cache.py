@@ -12,6 +12,7 @@ from headrace.errors import HeadraceError, listing
 from headrace.graph.command import Command
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType
+from headrace.local.child import ContainerSpec
 from headrace.local.history import RunHistory
 from headrace.local.step_code import ImportPaths, code_files, code_fingerprint, first_changed
 from headrace.runtime.bundles import is_program, local_files
@@ -64,7 +65,7 @@ def key_fields_of(
     packed: dict[str, str],
     arguments: dict[str, Any],
     known: dict[str, str],
-    container: dict[str, Any] | None,
+    container: ContainerSpec | None,
 ) -> KeyFields:
     """Fingerprint all that decides a step's result. `known` holds the fingerprints of this run's artifacts, by path."""
     fields: KeyFields = {
@@ -102,7 +103,7 @@ def import_paths_of(step: Step, arguments: dict[str, Any]) -> ImportPaths:
     """Give the folders in which a step's code would find other code now."""
     kinds = {name: port.type for name, port in step.component.inputs.items() if isinstance(port.type, ValueType)}
     named = (arguments[name] for name, kind in kinds.items() if kind.names_code(arguments[name]))
-    files = [step.component.file, *(split_reference(each)[0] for each in named if not is_remote(each))]
+    files = [step.component.file, *(split_reference(code)[0] for code in named if not is_remote(code))]
     folders = [os.path.dirname(os.path.abspath(file)) for file in files]
     if isinstance(step.component, Command) and step.component.base:
         folders.append(str(step.component.base))
@@ -110,7 +111,7 @@ def import_paths_of(step: Step, arguments: dict[str, Any]) -> ImportPaths:
 
 
 def users_code(step: Step, arguments: dict[str, Any], record: StepRecord) -> set[str]:
-    """The user's files of code that made a step's result."""
+    """Return the user's files of code that made a step's result."""
     component = step.component
     if isinstance(component, Command):
         return {str(file) for file in local_files(component, is_own_image(step.image)) if is_program(file)}
@@ -147,6 +148,7 @@ def check_inputs_unchanged(step: Step, arguments: dict[str, Any], key_fields: Ke
 
 
 def _first_damaged(step: Step, earlier: StepRecord) -> str | None:
+    """Say which of an earlier result's artifacts is no longer as it was made, if any."""
     for name, expected in earlier.fingerprints.items():
         try:
             if output_fingerprint(step, name, Path(earlier.outputs[name])) != expected:

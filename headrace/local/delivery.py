@@ -21,12 +21,12 @@ from headrace.storage.paths import BucketPath, is_remote
 from headrace.storage.protection import Protected, Written, refuse_additions, refuse_overwrites
 from headrace.storage.publish import file_destination, publish
 
-Destination = str | os.PathLike[str]
-StepOutputs = Mapping[str, Mapping[str, Any]]
+OutputLocation = str | os.PathLike[str]
+_StepOutputs = Mapping[str, Mapping[str, Any]]
 
 
-def plan_delivery(graph: Graph, output: Destination | Mapping[str, Destination] | None) -> dict[str, str]:
-    """Give each output a place, from places by name or from one folder for all, and check them before the run."""
+def output_locations(graph: Graph, output: OutputLocation | Mapping[str, OutputLocation] | None) -> dict[str, str]:
+    """Say where each output is to go, given locations by name or one folder for all. Refuse what cannot be used."""
     if output is None:
         return {}
     if not graph.outputs:
@@ -34,40 +34,40 @@ def plan_delivery(graph: Graph, output: Destination | Mapping[str, Destination] 
     if not isinstance(output, Mapping):
         folder = os.fspath(output).rstrip("/")
         output = {name: f"{folder}/{name}{_extension(graph.port(source))}" for name, source in graph.outputs.items()}
-    for name, place in output.items():
+    for name, location in output.items():
         if name not in graph.outputs:
             raise UsageError(f"pipeline '{graph.name}' has no output '{name}'.{suggest(name, graph.outputs, 'It has')}")
-        if not os.fspath(place):
+        if not os.fspath(location):
             raise UsageError(f"output '{name}' needs a place to go to.")
         try:
-            if is_remote(place):
-                BucketPath.parse(str(place))
+            if is_remote(location):
+                BucketPath.parse(str(location))
         except HeadraceError as error:
             raise UsageError(str(error)) from None
-    return {name: os.fspath(place) for name, place in output.items()}
+    return {name: os.fspath(location) for name, location in output.items()}
 
 
-def deliver(run: RunRecord, graph: Graph, places: Mapping[str, str]) -> dict[str, str]:
-    """Copy a run's outputs to their places, and return where each lies."""
+def deliver(run: RunRecord, graph: Graph, locations: Mapping[str, str]) -> dict[str, str]:
+    """Copy a run's outputs to their locations, and return where each lies."""
     delivered = {}
     with tempfile.TemporaryDirectory() as scratch:
-        for name, place in places.items():
+        for name, location in locations.items():
             source = Path(scratch, f"{name}.json")
             port = graph.port(graph.outputs[name])
             if name not in run.outputs:  # its step was skipped
                 continue
             companions = getattr(port.type, "companions", "")
             if port.many:
-                for index, each in enumerate(map(Path, run.outputs[name])):
-                    ending = "/" if companions else each.suffix
-                    publish(each, f"{place.rstrip('/')}/{index}{ending}", companions=companions)
-                delivered[name] = place
+                for index, path in enumerate(map(Path, run.outputs[name])):
+                    ending = "/" if companions else path.suffix
+                    publish(path, f"{location.rstrip('/')}/{index}{ending}", companions=companions)
+                delivered[name] = location
                 continue
             if port.is_artifact:
                 source = Path(run.outputs[name])
             else:
                 source.write_text(as_text(run.outputs[name]), encoding="utf-8")
-            delivered[name] = publish(source, place, companions=companions)
+            delivered[name] = publish(source, location, companions=companions)
     return delivered
 
 
@@ -80,7 +80,7 @@ def _extension(port: Port) -> str:
     return port.type.extension
 
 
-def check_places(binding: Binding, history: RunHistory, run: RunRecord, places: Mapping[str, str]) -> None:
+def check_locations(binding: Binding, history: RunHistory, run: RunRecord, locations: Mapping[str, str]) -> None:
     """Raise a UsageError if an output would replace an input, the pipeline's code, a registry or another output.
 
     Call it before the run, and again after it, since steps may choose inputs as they run.
@@ -89,9 +89,9 @@ def check_places(binding: Binding, history: RunHistory, run: RunRecord, places: 
     outputs = {name: step.outputs for name, step in run.steps.items()}
     arguments = [argument for step in graph.steps.values() for argument in _arguments(binding, step, outputs)]
     added_to = {name: value for port, value, name in arguments if is_added_to(port) and value}
-    if not places and not added_to:
+    if not locations and not added_to:
         return
-    written = [_written(graph, name, place, run.outputs.get(name)) for name, place in places.items()]
+    written = [_written(graph, name, location, run.outputs.get(name)) for name, location in locations.items()]
 
     def is_repeated(output: Written) -> bool:
         return any(
@@ -112,25 +112,25 @@ def check_places(binding: Binding, history: RunHistory, run: RunRecord, places: 
     refuse_additions(added_to, protected)
 
 
-def _written(graph: Graph, name: str, place: str, made: Any) -> Written:
-    """Where an output will lie. `made` is the run's own copy of it, or None before the run."""
+def _written(graph: Graph, name: str, location: str, made: Any) -> Written:
+    """Say where an output will lie. `made` is the run's own copy of it, or None before the run."""
     port = graph.port(graph.outputs[name])
     if isinstance(port.type, ValueType):
-        return Written(name, file_destination(place, f"{name}.json"), is_folder=False)
+        return Written(name, file_destination(location, f"{name}.json"), is_folder=False)
     if port.many or port.type.layout == "folder":
-        return Written(name, place, is_folder=True, may_hold=False)
-    if port.type.layout == "any" and (os.path.isdir(made) if made else _names_a_folder(place)):
-        return Written(name, place, is_folder=True, may_hold=False)
-    return Written(name, file_destination(place, port.name + port.type.extension), False, port.type.companions)
+        return Written(name, location, is_folder=True, may_hold=False)
+    if port.type.layout == "any" and (os.path.isdir(made) if made else _names_a_folder(location)):
+        return Written(name, location, is_folder=True, may_hold=False)
+    return Written(name, file_destination(location, port.name + port.type.extension), False, port.type.companions)
 
 
-def _names_a_folder(place: str) -> bool:
-    """With a slash at its end, a place may only be meant to hold the output."""
-    return os.path.isdir(place) and not place.endswith(("/", "."))
+def _names_a_folder(location: str) -> bool:
+    """Whether a location is an existing folder. With a slash at its end, it may only be meant to hold the output."""
+    return os.path.isdir(location) and not location.endswith(("/", "."))
 
 
-def _arguments(binding: Binding, step: Step, outputs: StepOutputs) -> Iterator[tuple[Port, Any, str]]:
-    """Each input of a step with its value and its name in a message, as far as the parameters and `outputs` tell."""
+def _arguments(binding: Binding, step: Step, outputs: _StepOutputs) -> Iterator[tuple[Port, Any, str]]:
+    """Yield each input of a step with its value and its name in a message, as far as the values are known."""
     turns = [step]
     if step.loop:
         with suppress(KeyError, HeadraceError):
@@ -145,7 +145,7 @@ def _arguments(binding: Binding, step: Step, outputs: StepOutputs) -> Iterator[t
 
 
 def _code_files(step: Step) -> set[Path]:
-    """The files that a command names, or a function's own file with what that imports from beside it."""
+    """Return the files that a command names, or a function's own file with what that imports from beside it."""
     if isinstance(step.component, Command):
         return local_files(step.component, is_own_image(step.image))
     file = Path(step.component.file)

@@ -39,7 +39,7 @@ def step_line(record: "StepRecord") -> str:
 
 def printable(text: str) -> str:
     """Escape what is not printable, so that text from data cannot send commands to the terminal."""
-    return "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in text)
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
 
 
 def log_line(line: str) -> str:

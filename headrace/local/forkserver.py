@@ -1,14 +1,12 @@
-"""x
+"""Fork servers: processes that import slow modules once, and fork a child for each attempt at a step.
 
-A process that imports slow modules once and forks a child for each step.
+A server must only import: after one TensorFlow op or Polars query, a forked child hangs.
 
-It must only import: after one TensorFlow op or Polars query, a forked child hangs.
+The runner's side is `ForkServers`. It names the modules in one line, and then passes one socket for each attempt. The
+child reads its attempt from that socket and writes events to it, and the server adds the child's exit status. When the
+runner goes, so do the server and its children.
 
-The runner names the modules in one line, and then passes one socket for each attempt at a step. The child reads its job
-from that socket and writes events to it; the server adds the child's exit status. When the runner goes, so does
-everything here.
-
-The runner's side of the fork servers. It imports little, so that one can start before the runner has loaded.
+This module imports little, so that a server can start before the runner has loaded.
 """
 
 import json
@@ -29,23 +27,95 @@ from headrace.memory import freeze_later_imports, importing
 from headrace.usercode import ignore_stale_bytecode
 
 
-def kill_group(pid: int, number: int = signal.SIGKILL) -> None:
-    """Send a signal to a step's process and to all that it started, unless they have ended."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, number)
+class ForkServers:
+    """One fork server for each set of preloaded modules and environment variables."""
+
+    def __init__(self) -> None:
+        self._servers: dict[object, _ServerProcess] = {}
+        self._spare: _ServerProcess | None = None
+        self._started: list[_ServerProcess] = []
+
+    def start_spare(self) -> None:
+        """Start a server that imports Headrace while the runner loads. It goes to the first step that it suits."""
+        if (os.cpu_count() or 1) > 1:
+            self._spare = self._start({})
+
+    def warm(self, preload: tuple[str, ...], env: Mapping[str, str]) -> socket.socket:
+        """Start a step's server if need be. It imports while earlier steps run."""
+        key = (preload, tuple(sorted(env.items())))
+        if key not in self._servers or not self._servers[key].is_alive:
+            server = self._take_spare(env) or self._start(env)
+            self._servers[key] = server
+            with suppress(OSError):
+                server.control.sendall(json.dumps(preload).encode() + b"\n")
+        return self._servers[key].control
+
+    def fork(self, preload: tuple[str, ...], env: Mapping[str, str]) -> socket.socket:
+        """Have a server fork a child, and return the socket to it."""
+        ours, theirs = socket.socketpair()
+        with theirs, suppress(OSError):  # a server that has just died shows as an attempt that ends at once
+            socket.send_fds(self.warm(preload, env), [b"j"], [theirs.fileno()])
+        return ours
+
+    def close(self) -> None:
+        """End every server, and with it any step that still runs."""
+        from headrace.runtime.attempts import GRACE_SECONDS
+
+        for server in self._started:
+            server.control.close()
+            server.process.terminate()
+        for server in self._started:
+            try:
+                server.process.wait(GRACE_SECONDS)
+            except subprocess.TimeoutExpired:
+                server.process.kill()
+                server.process.wait()
+
+    def _start(self, env: Mapping[str, str]) -> "_ServerProcess":
+        server = _ServerProcess(env)
+        self._started.append(server)
+        return server
+
+    def _take_spare(self, env: Mapping[str, str]) -> "_ServerProcess | None":
+        if not (self._spare and self._spare.is_alive and self._spare.surroundings == _surroundings(env)):
+            return None
+        spare = self._spare
+        self._spare = None
+        return spare
 
 
-def _tell(channel: socket.socket, **event: object) -> None:
-    with suppress(OSError):
-        # The leading newline ends a line that a killed child left unfinished.
-        channel.sendall(b"\n" + json.dumps(event).encode() + b"\n")
+class _ServerProcess:
+    """A fork server as the runner sees it. `control` is the socket to it."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self.surroundings = _surroundings(env)
+        self.control, theirs = socket.socketpair()
+        with theirs, tempfile.TemporaryFile() as noise:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-m", "headrace.local.forkserver", str(theirs.fileno())],
+                env=self.surroundings[0],
+                stdin=subprocess.DEVNULL,
+                stdout=noise,
+                stderr=noise,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C reaches the runner alone, which ends things in order
+            )
+
+    @property
+    def is_alive(self) -> bool:
+        return self.process.poll() is None
 
 
-def serve(control: socket.socket) -> None:
+def _surroundings(env: Mapping[str, str]) -> tuple[dict[str, str], str]:
+    """Return the variables and the folder that a server would inherit now. Loading a pipeline may change both."""
+    return {"PYTHONIOENCODING": "utf-8:backslashreplace", **os.environ, **env}, os.getcwd()
+
+
+def _serve(control: socket.socket) -> None:
     """Import the modules that the runner names, and fork a child for each socket that it passes, until it goes."""
     with importing():
         from headrace.graph.values import OPTIONAL_TEXT
-        from headrace.local.child import run_job
+        from headrace.local.child import run_attempt
         from headrace.runtime.attempts import die_with_parent
 
     die_with_parent(signal.SIGTERM)
@@ -86,7 +156,7 @@ def serve(control: socket.socket) -> None:
                     try:
                         die_with_parent(signal.SIGKILL)
                         _detach([control, wakeup, wakeup_writer, *children.values()])
-                        run_job(channel, started_ns)
+                        run_attempt(channel, started_ns)
                         os._exit(0)  # skips TensorFlow's slow teardown
                     finally:
                         os._exit(1)
@@ -105,14 +175,15 @@ def _detach(inherited: list[socket.socket]) -> None:
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGCHLD, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
-    for each in inherited:
-        each.close()
+    for connection in inherited:
+        connection.close()
     # When memory runs out, the kernel should take the step and spare the runner.
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("500")
 
 
 def _reap(children: dict[int, socket.socket]) -> None:
+    """Tell the runner the exit status of each child that has ended, and kill whatever it left running."""
     for pid in list(children):
         ended, status = os.waitpid(pid, os.WNOHANG)
         if ended:
@@ -121,87 +192,18 @@ def _reap(children: dict[int, socket.socket]) -> None:
                 _tell(channel, event="exit", code=os.waitstatus_to_exitcode(status))
 
 
+def _tell(channel: socket.socket, **event: object) -> None:
+    with suppress(OSError):
+        # The leading newline ends a line that a killed child left unfinished.
+        channel.sendall(b"\n" + json.dumps(event).encode() + b"\n")
+
+
+def kill_group(pid: int, number: int = signal.SIGKILL) -> None:
+    """Send a signal to a step's process and to all that it started, unless they have ended."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, number)
+
+
 if __name__ == "__main__":
-    serve(socket.socket(fileno=int(sys.argv[1])))
+    _serve(socket.socket(fileno=int(sys.argv[1])))
     os._exit(0)
-
-
-class _Server:
-    def __init__(self, env: Mapping[str, str]) -> None:
-        self.surroundings = _surroundings(env)
-        self.control, theirs = socket.socketpair()
-        with theirs, tempfile.TemporaryFile() as noise:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "headrace.local.forkserver", str(theirs.fileno())],
-                env=self.surroundings[0],
-                stdin=subprocess.DEVNULL,
-                stdout=noise,
-                stderr=noise,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C reaches the runner alone, which ends things in order
-            )
-
-    @property
-    def is_alive(self) -> bool:
-        return self.process.poll() is None
-
-
-def _surroundings(env: Mapping[str, str]) -> tuple[dict[str, str], str]:
-    """What a process inherits, and a pipeline's files may change as they load."""
-    return {"PYTHONIOENCODING": "utf-8:backslashreplace", **os.environ, **env}, os.getcwd()
-
-
-class Servers:
-    """One fork server for each set of preloaded modules and environment variables."""
-
-    def __init__(self) -> None:
-        self._servers: dict[object, _Server] = {}
-        self._spare: _Server | None = None
-        self._started: list[_Server] = []
-
-    def start_spare(self) -> None:
-        """Start a server that imports Headrace while the runner loads. It goes to the first step that it suits."""
-        if (os.cpu_count() or 1) > 1:
-            self._spare = self._start({})
-
-    def warm(self, preload: tuple[str, ...], env: Mapping[str, str]) -> socket.socket:
-        """Start a step's server if need be. It imports while earlier steps run."""
-        key = (preload, tuple(sorted(env.items())))
-        if key not in self._servers or not self._servers[key].is_alive:
-            server = self._servers[key] = self._take_spare(env) or self._start(env)
-            with suppress(OSError):
-                server.control.sendall(json.dumps(preload).encode() + b"\n")
-        return self._servers[key].control
-
-    def fork(self, preload: tuple[str, ...], env: Mapping[str, str]) -> socket.socket:
-        """Have a server fork a child, and return the socket to it."""
-        ours, theirs = socket.socketpair()
-        with theirs, suppress(OSError):  # a server that has just died shows as an attempt that ends at once
-            socket.send_fds(self.warm(preload, env), [b"j"], [theirs.fileno()])
-        return ours
-
-    def close(self) -> None:
-        """End every server, and with it any step that still runs."""
-        from headrace.runtime.attempts import GRACE_SECONDS
-
-        for server in self._started:
-            server.control.close()
-            server.process.terminate()
-        for server in self._started:
-            try:
-                server.process.wait(GRACE_SECONDS)
-            except subprocess.TimeoutExpired:
-                server.process.kill()
-                server.process.wait()
-
-    def _start(self, env: Mapping[str, str]) -> _Server:
-        server = _Server(env)
-        self._started.append(server)
-        return server
-
-    def _take_spare(self, env: Mapping[str, str]) -> _Server | None:
-        if not (self._spare and self._spare.is_alive and self._spare.surroundings == _surroundings(env)):
-            return None
-        spare = self._spare
-        self._spare = None
-        return spare

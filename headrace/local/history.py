@@ -1,10 +1,7 @@
 """What is kept of past runs on this machine.
 
-The folder that holds all local state.
-
-The run history, in SQLite. It is also the cache's index.
-
-Freeing the space of old runs, without touching what the others need.
+`Home` is the folder that holds all local state. `RunHistory` is the SQLite database in it, which is also the cache's
+index. `prune` frees the space of old runs, without touching what the others need.
 """
 
 import fcntl
@@ -23,10 +20,24 @@ from typing import Any
 from headrace.errors import HeadraceError, UsageError, listing, suggest
 from headrace.runtime.records import RunRecord, StepRecord
 
+_FORMAT_VERSION = 1
 
-def plain_name(step: str) -> str:
-    """Write train[0] as train.0, which no shell or library takes for a pattern."""
-    return step.replace("[", ".").rstrip("]")
+# The fields that are stored under their own names.
+_RUN_KEYS = ("id", "pipeline", "status", "started", "seconds", "params", "sources", "delivered", "error", "mlflow")
+_STEP_KEYS = (
+    *("name", "status", "reason", "seconds", "outputs", "error", "summary", "notes", "warnings", "attempts"),
+    *("key", "imports", "fingerprints"),
+)
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS runs (
+    number INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, pipeline TEXT NOT NULL, record TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS steps (
+    number INTEGER PRIMARY KEY, run TEXT NOT NULL, name TEXT NOT NULL, status TEXT NOT NULL,
+    key TEXT NOT NULL, record TEXT NOT NULL, UNIQUE (run, name));
+CREATE INDEX IF NOT EXISTS steps_by_key ON steps (key, status);
+CREATE INDEX IF NOT EXISTS steps_by_name ON steps (name);
+"""
 
 
 class Home:
@@ -69,8 +80,8 @@ class Home:
     def working_on(self, run: str) -> Iterator[None]:
         """Mark a run as alive, and clear what killed runs left unfinished."""
         (self.root / "work").mkdir(parents=True, exist_ok=True)
-        with (self.root / "work.lock").open("a") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)  # or another runner could sweep this folder before it is locked
+        with (self.root / "work.lock").open("a") as sweeping:
+            fcntl.flock(sweeping, fcntl.LOCK_EX)  # or another runner could sweep this folder before it is locked
             for other in (self.root / "work").iterdir():
                 if not self.is_alive(other.name):
                     shutil.rmtree(other, ignore_errors=True)
@@ -103,24 +114,9 @@ class Home:
         return False
 
 
-FORMAT_VERSION = 1
-
-# The fields that are stored under their own names.
-_RUN_KEYS = ("id", "pipeline", "status", "started", "seconds", "params", "sources", "delivered", "error", "mlflow")
-_STEP_KEYS = (
-    *("name", "status", "reason", "seconds", "outputs", "error", "summary", "notes", "warnings", "attempts"),
-    *("key", "imports", "fingerprints"),
-)
-
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS runs (
-    number INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, pipeline TEXT NOT NULL, record TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS steps (
-    number INTEGER PRIMARY KEY, run TEXT NOT NULL, name TEXT NOT NULL, status TEXT NOT NULL,
-    key TEXT NOT NULL, record TEXT NOT NULL, UNIQUE (run, name));
-CREATE INDEX IF NOT EXISTS steps_by_key ON steps (key, status);
-CREATE INDEX IF NOT EXISTS steps_by_name ON steps (name);
-"""
+def plain_name(step: str) -> str:
+    """Write train[0] as train.0, which no shell or library takes for a pattern."""
+    return step.replace("[", ".").rstrip("]")
 
 
 class RunHistory:
@@ -151,22 +147,22 @@ class RunHistory:
         )
 
     def results(self, key: str) -> list[StepRecord]:
-        """The steps that ran to success with this cache key, newest first."""
+        """Load the steps that ran to success with this cache key, newest first."""
         return self._steps("WHERE key = ? AND status = 'ran' ORDER BY number DESC LIMIT 20", key)
 
     def previous(self, pipeline: str, name: str) -> StepRecord | None:
-        """The last time that this step of this pipeline was run or reused."""
-        found = self._steps(
+        """Load the record of the last time that this step of this pipeline was run or reused."""
+        steps = self._steps(
             "WHERE name = ? AND key != '' AND run IN (SELECT id FROM runs WHERE pipeline = ?) "
             "ORDER BY number DESC LIMIT 1",
             name,
             pipeline,
         )
-        return found[0] if found else None
+        return steps[0] if steps else None
 
     def forget(self, runs: list[str], needed_keys: set[str]) -> None:
         """Delete runs and their steps. A step whose key is among `needed_keys` stays in the cache's index."""
-        with connect(self.home.history, _SCHEMA, FORMAT_VERSION) as connection:
+        with connect(self.home.history, _SCHEMA, _FORMAT_VERSION) as connection:
             connection.execute("BEGIN IMMEDIATE")
             connection.executemany("DELETE FROM runs WHERE id = ?", [(run,) for run in runs])
             orphans = connection.execute("SELECT number, key, status FROM steps WHERE run NOT IN (SELECT id FROM runs)")
@@ -184,7 +180,7 @@ class RunHistory:
         return [self._run(record) for (record,) in rows]
 
     def find(self, name: str) -> RunRecord:
-        """A run by its id, a part of its id that fits no other, or `last`."""
+        """Load a run by its id, a part of its id that fits no other, or `last`."""
         latest = self.recent(1)
         if not latest:
             raise UsageError(f"there are no runs yet in {self.home.root}.")
@@ -217,11 +213,12 @@ class RunHistory:
         return [_with_paths(_load_step(record), self.home.root.joinpath) for (record,) in rows]
 
     def _query(self, statement: str, values: tuple[Any, ...]) -> list[Any]:
-        with connect(self.home.history, _SCHEMA, FORMAT_VERSION) as connection:
+        with connect(self.home.history, _SCHEMA, _FORMAT_VERSION) as connection:
             return connection.execute(statement, values).fetchall()
 
 
 def _load_step(text: str) -> StepRecord:
+    """Read a stored step. The format has names of its own for two of the record's fields."""
     stored = json.loads(text)
     stored["key_fields"] = stored.pop("ingredients")
     stored["log_file"] = stored.pop("log")
@@ -333,6 +330,7 @@ def _made_a_version(run: RunRecord) -> bool:
 
 
 def _paths(value: Any) -> Iterator[Path]:
+    """Yield every text in JSON data that may be a path."""
     if isinstance(value, list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _paths(item)

@@ -1,9 +1,4 @@
-"""The local runner.
-
-Which files from outside a run each of its artifacts was made from.
-
-Running a bound graph on this machine: each step in its own process, as soon as it can start.
-"""
+"""Running a bound graph on this machine: each step in its own process, as soon as it can start."""
 
 import json
 import os
@@ -23,10 +18,10 @@ from headrace.graph.masking import masker_of
 from headrace.graph.model import Step
 from headrace.graph.values import ValueType
 from headrace.local.cache import Cache, import_paths_of, key_fields_of, users_code
-from headrace.local.child import plan_container
-from headrace.local.delivery import Destination, check_places, deliver, plan_delivery
+from headrace.local.child import AttemptSpec, ContainerSpec, choose_container
+from headrace.local.delivery import OutputLocation, check_locations, deliver, output_locations
 from headrace.local.display import Display
-from headrace.local.forkserver import Servers
+from headrace.local.forkserver import ForkServers
 from headrace.local.history import Home, RunHistory
 from headrace.local.running_step import Attempt, RunningStep
 from headrace.local.scheduler import Scheduler
@@ -44,35 +39,6 @@ from headrace.storage.paths import is_remote
 from headrace.usercode import is_users, split_reference
 
 
-class Lineage:
-    """Follows a run's outside inputs from step to step."""
-
-    def __init__(self) -> None:
-        self._sources: dict[str, dict[str, str]] = {}  # for each step, each source's fingerprint by its location
-
-    def add(
-        self, step: Step, arguments: Mapping[str, Any], key_fields: KeyFields, done: Mapping[str, StepRecord]
-    ) -> None:
-        """Give a step its own outside inputs, and those of the steps whose artifacts it takes."""
-        makers = {record.outputs[name]: record.name for record in done.values() for name in record.artifacts}
-        sources: dict[str, str] = {}
-        for name in artifact_inputs(step.component):
-            port = step.component.inputs[name]
-            locations = port.locations(arguments[name])
-            fingerprints = artifact_fingerprints(port, key_fields)
-            for location, fingerprint in zip(locations, fingerprints, strict=False):
-                if location in makers:
-                    sources |= self._sources[makers[location]]
-                else:
-                    sources[str(location)] = fingerprint
-        self._sources[step.name] = sources
-
-    def sources(self, step_name: str) -> list[dict[str, str]]:
-        """The location and fingerprint of each outside input that led to a step."""
-        sources = sorted(self._sources[step_name].items())
-        return [{"location": location, "fingerprint": fingerprint} for location, fingerprint in sources]
-
-
 @dataclass(frozen=True)
 class Options:
     """How a pipeline is to be run, as the arguments of `headrace.run` say."""
@@ -81,7 +47,7 @@ class Options:
     jobs: int | None
     containers: bool
     image: str | None  # implies containers
-    output: Destination | Mapping[str, Destination] | None
+    output: OutputLocation | Mapping[str, OutputLocation] | None
     scheduled: bool = False  # nobody is watching, so a run that cannot start is a failed run
 
 
@@ -89,31 +55,32 @@ class Runner:
     """Runs one pipeline once, and records it in the history."""
 
     def __init__(
-        self, binding: Binding, home: Home, display: Display, options: Options, servers: Servers | None = None
+        self, binding: Binding, home: Home, display: Display, options: Options, servers: ForkServers | None = None
     ) -> None:
         self._options = options
-        self._containers: dict[str, dict[str, Any]] = {}
+        self._containers: dict[str, ContainerSpec] = {}
         self._binding = binding
-        self._graph = graph = binding.graph
+        graph = binding.graph
+        self._graph = graph
         self._home = home
         self._display = display
         self._history = RunHistory(home)
         self._masker = masker_of(graph.secrets)
         self._code = set(filter(is_users, graph.files))  # the user's files that the run has used so far
-        self._lineage = Lineage()
+        self._lineage = _Lineage()
         self._cache = Cache(self._history, graph.name, options.cache)
         self._jobs = options.jobs or max(4, os.cpu_count() or 1)
-        self._servers = servers or Servers()
+        self._servers = servers or ForkServers()
         self._running: dict[str, RunningStep] = {}
-        sources = {name: [each.source, each.field, *each.keys] for name, each in graph.outputs.items()}
+        sources = {name: [output.source, output.field, *output.keys] for name, output in graph.outputs.items()}
         self._run = replace(new_run(graph.name), params=binding.params, sources=sources)
         binding.run["id"] = self._run.id
         self._scheduler = Scheduler(binding, self._run)
 
     def run(self) -> RunRecord:
         """Run to the end. Ctrl-C ends the steps and gives the status `interrupted`."""
-        places = plan_delivery(self._graph, self._options.output)
-        check_places(self._binding, self._history, self._run, places)
+        locations = output_locations(self._graph, self._options.output)
+        check_locations(self._binding, self._history, self._run, locations)
         try:
             self._check()
         except HeadraceError as error:
@@ -136,7 +103,7 @@ class Runner:
                     self._wait_for_events()
                 run.status = "failed" if run.error or any(step.error for step in run.steps.values()) else "succeeded"
                 if run.status == "succeeded":
-                    self._deliver(places)
+                    self._deliver(locations)
             except KeyboardInterrupt:
                 run.status = "interrupted"
             finally:
@@ -149,7 +116,7 @@ class Runner:
         return run
 
     def _masked_run(self) -> RunRecord:
-        """The run as it is shown and stored. Only the steps get the true values."""
+        """Return the run as it is shown and stored. Only the steps get the true values."""
         run = self._run
         steps = {name: self._masked(record) for name, record in run.steps.items()}
         return replace(run, params=self._masker.named(run.params), steps=steps, error=self._masker.data(run.error))
@@ -159,11 +126,12 @@ class Runner:
         return record.masked(self._masker, artifact_outputs(step.component))
 
     def _check(self) -> None:
-        steps = sorted(self._graph.steps.values(), key=lambda each: not each.at_exit)
+        """Choose the containers, and raise if an input, a module or a secret is missing."""
+        steps = sorted(self._graph.steps.values(), key=lambda step: not step.at_exit)
         for step in steps:  # `on_exit` first, to report
             needs_its_image = isinstance(step.component, Command) and is_own_image(step.image)
             if needs_its_image or self._options.containers or self._options.image:
-                self._containers[step.name] = plan_container(step, self._options.image)
+                self._containers[step.name] = choose_container(step, self._options.image)
         self._binding.check_known_arguments(self._check_files)
         for step in steps:
             for module in self._preload(step):
@@ -174,10 +142,10 @@ class Runner:
                     f"step '{step.name}' needs the secret {unset[0]}. Here, set it as an environment variable."
                 )
 
-    def _deliver(self, places: dict[str, str]) -> None:
+    def _deliver(self, locations: dict[str, str]) -> None:
         try:
-            check_places(self._binding, self._history, self._run, places)
-            self._run.delivered = deliver(self._run, self._graph, places)
+            check_locations(self._binding, self._history, self._run, locations)
+            self._run.delivered = deliver(self._run, self._graph, locations)
         except (HeadraceError, OSError) as error:
             self._run.status = "failed"
             self._run.error = f"cannot copy the outputs: {explain(error, None)}"
@@ -186,6 +154,7 @@ class Runner:
         return () if step.name.partition("[")[0] in self._containers else step.component.preload
 
     def _check_files(self, step: Step, name: str, value: Any) -> None:
+        """Raise a UsageError if an argument names a file that is absent or of the wrong sort."""
         wanted = step.component.inputs[name].type
         try:
             if isinstance(wanted, ValueType):
@@ -202,6 +171,7 @@ class Runner:
             raise UsageError(f"{self._binding.describe(step, name)}: {error}") from None
 
     def _start_ready_steps(self) -> None:
+        """Start steps until none is ready or enough are running, and start each attempt that is due."""
         while True:
             for record in self._scheduler.advance():
                 self._finish(record)
@@ -213,27 +183,27 @@ class Runner:
         for running in self._running.values():
             if running.attempt is None and time.monotonic() >= running.retry_at:
                 step = running.step
-                job = self._next_job(running)
-                running.attempt = Attempt(self._servers.fork(self._preload(step), step.env), job, step.timeout)
+                spec = self._next_attempt(running)
+                running.attempt = Attempt(self._servers.fork(self._preload(step), step.env), spec, step.timeout)
 
-    def _next_job(self, running: RunningStep) -> dict[str, Any]:
-        """The job for a step's next attempt, with what only the run as a whole knows."""
-        job = running.next_job()
-        job["hidden"] = self._graph.secrets  # a step inherits every step's secrets
+    def _next_attempt(self, running: RunningStep) -> AttemptSpec:
+        """Describe a step's next attempt, with what only the run as a whole knows."""
+        spec = running.next_attempt(self._graph.secrets)
         if "code_version" in running.arguments:  # the step records where a model came from
             sources = self._masker.data(self._lineage.sources(running.step.name))
-            job["env"] = job["env"] | {SOURCES_VARIABLE: json.dumps(sources)}
+            spec["env"] = spec["env"] | {SOURCES_VARIABLE: json.dumps(sources)}
             if not all_tracked(self._code):
-                job["env"][UNTRACKED_VARIABLE] = "true"
-        return job
+                spec["env"][UNTRACKED_VARIABLE] = "true"
+        return spec
 
     def _start_or_reuse(self, step: Step) -> None:
+        """Finish a step with an earlier result if the cache has one, and otherwise add it to those that run."""
         record = StepRecord(step.name, "running")
         done = self._run.steps
         declared = step.name.partition("[")[0]
         known = {ended.outputs[name]: value for ended in done.values() for name, value in ended.fingerprints.items()}
         try:
-            given = self._binding.arguments(step, {name: each.outputs for name, each in done.items()})
+            given = self._binding.arguments(step, {name: ended.outputs for name, ended in done.items()})
             arguments = pin_models(step.component, given)
             packed = pack(step.component)
             record.key_fields = key_fields_of(step, packed, arguments, known, self._containers.get(declared))
@@ -253,7 +223,7 @@ class Runner:
             self._finish(replace(reused, reason="", seconds=0.0, attempts=0, imports={}))
             return
         # Slow imports first: they get the server that has a head start.
-        for later in sorted(self._graph.downstream(declared), key=lambda each: not self._preload(each)):
+        for later in sorted(self._graph.downstream(declared), key=lambda other: not self._preload(other)):
             if later.name == declared or self._preload(later):
                 self._servers.warm(self._preload(later), later.env)
         log = self._home.log(self._run.id, step.name)
@@ -274,6 +244,7 @@ class Runner:
         self._display.started(self._masked(record))
 
     def _wait_for_events(self) -> None:
+        """Wait until a step has something to say, or a deadline or a retry is due."""
         if not self._running:
             return
         steps = list(self._running.values())
@@ -284,12 +255,13 @@ class Runner:
                     selector.register(running.attempt.channel, selectors.EVENT_READ, running)
             ready = selector.select(min(max(due - time.monotonic(), 0), 60))
         for key, _ in ready:
-            self._hear(key.data)
+            self._handle_events(key.data)
         for running in self._running.values():
             if running.attempt:
                 running.attempt.enforce_timeout()
 
-    def _hear(self, running: RunningStep) -> None:
+    def _handle_events(self, running: RunningStep) -> None:
+        """Show a step's new events. If its attempt has ended, retry the step or finish it."""
         attempt = running.attempt
         record = running.record
         assert attempt
@@ -297,8 +269,10 @@ class Runner:
             event["text"] = self._masker.text(str(event["text"]))
             if event["event"] == "summary":
                 record.summary = event["text"]
+            elif event["event"] == "warning":
+                record.warnings.append(event["text"])
             elif event["event"] != "progress":
-                (record.warnings if event["event"] == "warning" else record.notes).append(event["text"])
+                record.notes.append(event["text"])
             self._display.event(record.name, event)
         if not attempt.ended:
             return
@@ -332,3 +306,32 @@ class Runner:
         self._run.steps[record.name] = record
         self._history.save_step(self._run.id, self._masked(record))
         self._display.finished(self._masked(record))
+
+
+class _Lineage:
+    """Knows which files from outside a run each of its artifacts was made from."""
+
+    def __init__(self) -> None:
+        self._sources: dict[str, dict[str, str]] = {}  # for each step, each source's fingerprint by its location
+
+    def add(
+        self, step: Step, arguments: Mapping[str, Any], key_fields: KeyFields, done: Mapping[str, StepRecord]
+    ) -> None:
+        """Give a step its own outside inputs, and those of the steps whose artifacts it takes."""
+        makers = {record.outputs[name]: record.name for record in done.values() for name in record.artifacts}
+        sources: dict[str, str] = {}
+        for name in artifact_inputs(step.component):
+            port = step.component.inputs[name]
+            locations = port.locations(arguments[name])
+            fingerprints = artifact_fingerprints(port, key_fields)
+            for location, fingerprint in zip(locations, fingerprints, strict=False):
+                if location in makers:
+                    sources |= self._sources[makers[location]]
+                else:
+                    sources[str(location)] = fingerprint
+        self._sources[step.name] = sources
+
+    def sources(self, step_name: str) -> list[dict[str, str]]:
+        """List the location and fingerprint of each outside input that led to a step."""
+        sources = sorted(self._sources[step_name].items())
+        return [{"location": location, "fingerprint": fingerprint} for location, fingerprint in sources]

@@ -1,4 +1,4 @@
-"""The runner's side of a step that has to run: each attempt's job and process, and the files that it leaves."""
+"""The runner's side of a step that has to run: each attempt's process, and the files that it leaves."""
 
 import json
 import os
@@ -22,7 +22,7 @@ from headrace.local.cache import (
     import_paths_of,
     output_fingerprint,
 )
-from headrace.local.child import remove_container
+from headrace.local.child import AttemptSpec, ContainerSpec, remove_container
 from headrace.local.forkserver import kill_group
 from headrace.local.history import Home, plain_name
 from headrace.local.step_code import stamp_reads
@@ -37,13 +37,13 @@ from headrace.usercode import is_users
 class Attempt:
     """A step's process. Once `ended`, it has either a `result` or an `error`."""
 
-    def __init__(self, channel: socket.socket, job: dict[str, Any], timeout: float | None) -> None:
+    def __init__(self, channel: socket.socket, spec: AttemptSpec, timeout: float | None) -> None:
         self.channel = channel
         self.ended = False
         self.result: Event | None = None
         self.error: str | None = None
         self.deadline = Deadline(None)
-        self._job = job
+        self._spec = spec
         self._timeout = timeout
         self._pid = 0
         self._started = time.monotonic()
@@ -97,7 +97,7 @@ class Attempt:
         self._started = time.monotonic()
         self.deadline = Deadline(self._timeout)
         with suppress(OSError):
-            self.channel.sendall(json.dumps(self._job).encode() + b"\n")
+            self.channel.sendall(json.dumps(self._spec).encode() + b"\n")
 
     def _end(self, cause: str) -> None:
         self.ended = True
@@ -118,13 +118,13 @@ class RunningStep:
     packed: dict[str, str]
     home: Home
     run: str
-    container: dict[str, Any] | None
+    container: ContainerSpec | None
     cache: bool
     attempt: Attempt | None = None
     retry_at: float = 0.0
 
-    def next_job(self) -> dict[str, Any]:
-        """Count a new attempt, make its folders, and describe it for its process."""
+    def next_attempt(self, every_secret: list[str]) -> AttemptSpec:
+        """Count a new attempt, make its folders, and describe it for its process. It is to mask `every_secret`."""
         for folder in ("outputs", "scratch"):
             (self._work / folder).mkdir(parents=True, exist_ok=True)
         self.record.attempts += 1
@@ -136,12 +136,13 @@ class RunningStep:
             "arguments": self.arguments,
             "outputs": str(self._work / "outputs"),
             "scratch": str(self._work / "scratch"),
-            "log": self.record.log_file,
+            "log": str(self.record.log_file),
             "path": [os.path.abspath(entry) for entry in sys.path],
             "env": self.step.env,
             "run": self.run,
             "watch": not self.step.why_never_reused,
             "secrets": list(self.step.secrets),
+            "hidden": every_secret,
             "workers": self.step.resources.workers,
             "mounts": self.step.mounts,
             "downloads": str(self.home.work(self.run) / ".downloads"),
@@ -158,7 +159,7 @@ class RunningStep:
         return ""
 
     def keep_outputs(self, result: dict[str, Any]) -> str | None:
-        """Move a finished step's artifacts into place with one rename. Returns the error, if any."""
+        """Move a finished step's artifacts into place with one rename. Return the error, if any."""
         final = self.home.outputs(self.run, self.step.name)
         paths = output_paths(self.step.component, final)
         try:

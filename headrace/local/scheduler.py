@@ -39,7 +39,7 @@ class Scheduler:
     @property
     def order(self) -> list[str]:
         """The names of the steps in the pipeline's order, each followed by its turns."""
-        return [each for name in self._binding.graph.steps for each in (name, *self._turns.get(name, ()))]
+        return [turn for name in self._binding.graph.steps for turn in (name, *self._turns.get(name, ()))]
 
     def give_up(self) -> None:
         """Skip every step but `on_exit`, which hears that the run failed."""
@@ -61,21 +61,23 @@ class Scheduler:
         return name in self._records and self._records[name].status != "running"
 
     def _upstream(self, step: Step) -> list[Step]:
-        """The steps that it waits for, however far back."""
-        found = set(step.needs)
+        """List the steps that a step waits for, however far back."""
+        needed = set(step.needs)
         for name in reversed(self._needs):
-            found.update(self._needs[name] if name in found else ())
-        return [each for name, each in self._binding.graph.steps.items() if name in found]
+            if name in needed:
+                needed.update(self._needs[name])
+        return [other for name, other in self._binding.graph.steps.items() if name in needed]
 
     def _is_sure(self, step: Step) -> bool:
-        """Whether it will run, once, if nothing fails."""
-        return not (step.loop or step.at_exit or any(each.when for each in (step, *self._upstream(step))))
+        """Whether a step will run, once, if nothing fails."""
+        return not (step.loop or step.at_exit or any(other.when for other in (step, *self._upstream(step))))
 
     def _precheck(self, step: Step) -> Iterator[StepRecord]:
         """Fail a step as soon as it is bound to, and spare the work that would lead up to it."""
         assert step.component.precheck
         names = inspect.signature(step.component.precheck).parameters
-        sources = {each.source for each in references_in([step.inputs.get(name) for name in names]) if each.is_output}
+        references = references_in([step.inputs.get(name) for name in names])
+        sources = {reference.source for reference in references if reference.is_output}
         if not all(name in self._records and self._records[name].status in ("ran", "cached") for name in sources):
             return
         self._unchecked.remove(step)
@@ -121,18 +123,19 @@ class Scheduler:
         return None
 
     def _outcome(self, failed: list[str]) -> dict[str, str]:
-        """What `on_exit` hears. Of several failures it is the first in the pipeline's order, as on every target."""
+        """Tell `on_exit` how the run ended. Of several failures it hears the first in order, as on every target."""
         name = ""
         error = self._run.error or ""
         if failed:
             name = failed[0]
-            records = (self._records[each] for each in (*self._turns.get(name, ()), name))
-            error = next(each.error or "" for each in records if each.status == "failed")
+            records = (self._records[turn] for turn in (*self._turns.get(name, ()), name))
+            error = next(record.error or "" for record in records if record.status == "failed")
         status = "failed" if failed or self._given_up else "succeeded"
         error = without_secrets(masker_of(self._binding.graph.secrets).text(error))
         return {"status": status, "failed_step": name, "error": error}
 
     def _collect(self, step: Step) -> StepRecord:
+        """Make the record of a repeated step from those of its turns."""
         turns = [self._records[name] for name in self._turns[step.name]]
         seconds = sum(turn.seconds for turn in turns)
         failed = [turn.name for turn in turns if turn.status == "failed"]

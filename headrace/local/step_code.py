@@ -1,8 +1,7 @@
-"""The code of a step.
+"""The code of a step: telling another process which component to run, and telling whether that code has changed.
 
-Telling another process which component to run, and telling whether its code has changed.
-
-The code that a step turned out to load. A cached result holds only while the same code would be loaded again.
+A cache key covers only the component's own file. What the step turned out to load is noted afterwards, as stamps: a
+text for each file, package or missing module, by its path or name. A cached result holds only while they all still fit.
 """
 
 import base64
@@ -29,6 +28,11 @@ from headrace.graph.component import Component
 from headrace.runtime.read_watcher import Reads
 from headrace.storage.fingerprint import fingerprint_bytes, fingerprint_file
 from headrace.usercode import MODULE_PREFIX, is_users, load_file, package_folders
+
+_INSTALLED = "installed:"
+SOUGHT = "sought:"  # before a module's name. Its stamp lists the folders that did not have it
+_IMPORT_PATHS = "places"
+_READS = "reads"
 
 
 def pack(component: Component) -> dict[str, str]:
@@ -66,19 +70,19 @@ def unpack(packed: dict[str, str]) -> Component:
     if "command" in packed:
         return Command.load(json.loads(packed["command"]), Path(packed["base"]) if packed["base"] else None)
     if "pickle" in packed:
-        found = cloudpickle.loads(base64.b64decode(packed["pickle"]))
+        component = cloudpickle.loads(base64.b64decode(packed["pickle"]))
     elif packed["module"].startswith(MODULE_PREFIX):
-        found = getattr(load_file(Path(packed["file"])), packed["name"])
+        component = getattr(load_file(Path(packed["file"])), packed["name"])
     else:
-        found = getattr(import_module(packed["module"]), packed["name"])
-    assert isinstance(found, Component)
-    return found
+        component = getattr(import_module(packed["module"]), packed["name"])
+    assert isinstance(component, Component)
+    return component
 
 
 def code_fingerprint(component: Component, packed: dict[str, str]) -> str:
     """Fingerprint a component's own file or, if it goes by value, its code and all that this refers to.
 
-    What it imports is not covered here, but by the module `imports`.
+    What it imports is not covered here, but by the stamps of an `ImportWatcher`.
     """
     if "file" in packed:
         return fingerprint_file(Path(packed["file"]))
@@ -111,19 +115,16 @@ class _StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
             if value in seen:
                 return value.__qualname__
             seen.add(value)
-            kept = {name: each if isinstance(each, simple) else type(each).__name__ for name, each in members.items()}
+            kept = {
+                name: member if isinstance(member, simple) else type(member).__name__
+                for name, member in members.items()
+            }
             return [value.__qualname__, value.__bases__, kept]
         return None
 
 
 def _importable(cls: type) -> bool:
     return not (cls.__module__.startswith(("__main__", MODULE_PREFIX)) or "<locals>" in cls.__qualname__)
-
-
-_INSTALLED = "installed:"
-SOUGHT = "sought:"  # before a module's name. Its stamp lists the folders that did not have it
-_PLACES = "places"
-_READS = "reads"
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,7 @@ class ImportPaths:
 
     def stamp(self) -> dict[str, str]:
         """Give these paths as one more of a step's stamps."""
-        return {_PLACES: json.dumps([self.folders, self.path])}
+        return {_IMPORT_PATHS: json.dumps([self.folders, self.path])}
 
     def moved_to(self, now: "ImportPaths", path: str) -> list[str]:
         """List where a file would lie in a copy of the project with the paths `now`, if anything has moved."""
@@ -150,9 +151,9 @@ class ImportWatcher:
         self._files: set[str] = set()
         self._sought: dict[str, list[str]] = {}
         sys.meta_path.insert(0, self)
-        sys.addaudithook(self._hear)
+        sys.addaudithook(self._audit)
 
-    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "exec":
             self._files.add(os.path.abspath(getattr(arguments[0], "co_filename", "")))
         elif event == "open" and str(arguments[0]).endswith(".py") and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
@@ -164,7 +165,7 @@ class ImportWatcher:
         while frame.f_back and "importlib" in frame.f_code.co_filename:
             frame = frame.f_back
         if is_users(frame.f_code.co_filename):
-            self._sought[name] = [os.path.abspath(each) for each in (sys.path if path is None else path)]
+            self._sought[name] = [os.path.abspath(folder) for folder in (sys.path if path is None else path)]
 
     def stamps(self, since_ns: int) -> dict[str, str]:
         """Stamp each file of the user's, each installed package, and each module that the user's code asked for.
@@ -186,19 +187,19 @@ class ImportWatcher:
             if os.path.isabs(file) and os.path.isfile(file) and not file.startswith(ignored_folders):
                 stamps[file] = "edited" if os.stat(file).st_ctime_ns > since_ns else _stamp(file, installed=False)
         for name, folders in self._sought.items():
-            found = next((at for at, folder in enumerate(folders) if _has(folder, name)), len(folders))
-            stamps[SOUGHT + name] = json.dumps(folders[:found])
+            position = next((index for index, folder in enumerate(folders) if _has(folder, name)), len(folders))
+            stamps[SOUGHT + name] = json.dumps(folders[:position])
         return stamps
 
 
 def stamp_reads(reads: Reads) -> dict[str, str]:
-    """What a step read by itself, as one more of its stamps."""
+    """Give what a step read by itself as one more of its stamps."""
     return {_READS: json.dumps(asdict(reads))}
 
 
 def code_files(stamps: dict[str, str], now: ImportPaths) -> set[str]:
-    """The user's files that a step loaded, as they lie in this copy of the project."""
-    then = ImportPaths(*json.loads(stamps[_PLACES]))
+    """Return the user's files that a step loaded, as they lie in this copy of the project."""
+    then = ImportPaths(*json.loads(stamps[_IMPORT_PATHS]))
     files = (key for key in stamps if os.path.isabs(key) and is_users(key))
     return {next(filter(os.path.isfile, then.moved_to(now, file)), file) for file in files}
 
@@ -207,7 +208,7 @@ def first_changed(stamps: dict[str, str], now: ImportPaths, is_trusted: bool) ->
     """Say what has changed since the stamps were taken, if anything."""
     if _READS not in stamps:
         return "made by an earlier release"
-    then = ImportPaths(*json.loads(stamps[_PLACES]))
+    then = ImportPaths(*json.loads(stamps[_IMPORT_PATHS]))
     reads = Reads(**json.loads(stamps[_READS]))
     if reads.paths and then.folders != now.folders:  # the same code may now find other files
         return "it reads files by itself, and ran in another folder"
@@ -230,7 +231,7 @@ def _first_changed_code(stamps: dict[str, str], then: ImportPaths, now: ImportPa
         elif stamp.startswith(_INSTALLED):
             if _stamp(key, installed=True) != stamp:
                 return f"library changed: {_name(key)}"
-        elif key not in (_PLACES, _READS) and _file_has_changed(key, stamp, then, now):
+        elif key not in (_IMPORT_PATHS, _READS) and _file_has_changed(key, stamp, then, now):
             return f"code changed: {_name(key)}"
     return None
 
@@ -250,11 +251,12 @@ def _name(file: str) -> str:
 
 
 def _has(folder: str, name: str) -> bool:
+    """Whether a folder holds a module, or a namespace package with some Python file in it."""
     sys.path_importer_cache.pop(folder, None)  # which remembers what the folder held
-    found = PathFinder.find_spec(name.rpartition(".")[2], [folder])
-    return bool(
-        found and (found.origin or any(any(Path(each).glob("*.py")) for each in found.submodule_search_locations or ()))
-    )
+    spec = PathFinder.find_spec(name.rpartition(".")[2], [folder])
+    if spec is None:
+        return False
+    return bool(spec.origin) or any(any(Path(part).glob("*.py")) for part in spec.submodule_search_locations or ())
 
 
 @cache

@@ -55,13 +55,14 @@ def describe(logged: Logged) -> list[str]:
 
 
 def _entries(run: RunRecord, binding: Binding | None, home: Home) -> TrackingEntries:
+    """Gather a run's parameters, metrics, reports and tags."""
     steps = list(binding.graph.steps.values()) if binding else []
     entries = TrackingEntries(secrets=[os.environ.get(name, "") for step in steps for name in step.secrets])
     entries.add_params(run.params)
     metrics = run.outputs.get("metrics")
     if isinstance(metrics, dict):
         entries.add_metrics(metrics)
-    for step in (turn for each in steps for turn in _turns(each, run)):
+    for step in (turn for declared in steps for turn in _turns(declared, run)):
         assert binding
         record = run.steps.get(step.name)
         if not record or record.status == "skipped":
@@ -73,7 +74,7 @@ def _entries(run: RunRecord, binding: Binding | None, home: Home) -> TrackingEnt
     tags = {
         "headrace.home": str(home.root),
         "headrace.host": socket.gethostname(),
-        "headrace.cached": ", ".join(name for name, each in run.steps.items() if each.status == "cached"),
+        "headrace.cached": ", ".join(name for name, record in run.steps.items() if record.status == "cached"),
         "headrace.error": run.error,
         "mlflow.source.name": run.pipeline,
     }
@@ -92,10 +93,10 @@ def _turns(step: Step, run: RunRecord) -> list[Step]:
 
 
 def _value_inputs(step: Step, run: RunRecord, binding: Binding) -> dict[str, Any]:
-    outputs = {name: each.outputs for name, each in run.steps.items()}
-    found: dict[str, Any] = {}
+    outputs = {name: record.outputs for name, record in run.steps.items()}
+    values: dict[str, Any] = {}
     for name, port in step.component.inputs.items():
         if isinstance(port.type, ValueType):
             with suppress(HeadraceError, KeyError):  # which may be why the step failed
-                found |= binding.arguments(step, outputs, only=[name])
-    return found
+                values |= binding.arguments(step, outputs, only=[name])
+    return values

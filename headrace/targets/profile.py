@@ -213,7 +213,7 @@ def with_profile(graph: Graph, profile: Profile) -> Graph:
     """
     for name in profile.steps.keys() - graph.steps.keys():
         events.warn(f"the profile sets step '{name}', which this pipeline does not have.{suggest(name, graph.steps)}")
-    place = Faults(graph.places).place
+    place = Faults(graph.origins).origin
 
     def settled(step: Step) -> Step:
         weak = profile.defaults.get(step.component.name, StepProfile.model_construct())

@@ -6,14 +6,15 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
-from helpers import cli, write
+from helpers import write
 from hypothesis import HealthCheck, given, settings, strategies
+from same_process import cli
 
 from headrace import HeadraceError, Pipeline, component
 from headrace.components import evaluate, preprocess_table, train
 from headrace.graph.binding import Binding
 from headrace.graph.catalog import stock_pipelines
-from headrace.graph.describing import draw_text, installed_schema
+from headrace.graph.describing import draw_text
 from headrace.graph.expressions import Reference
 
 
@@ -143,9 +144,17 @@ def test_a_fault_in_python_names_the_line_of_the_call():
         pipeline.check()
 
 
+@pytest.fixture(scope="module")
+def schema():
+    document = json.loads(cli("schema").stdout)
+    validator = jsonschema.validators.validator_for(document)
+    validator.check_schema(document)
+    return validator(document)
+
+
 @pytest.mark.parametrize("name", stock_pipelines())
-def test_stock_pipelines_fit_the_schema_and_repeat_their_components_defaults(name):
-    jsonschema.validate(yaml.safe_load(stock_pipelines()[name].read_text()), installed_schema())
+def test_stock_pipelines_fit_the_schema_and_repeat_their_components_defaults(name, schema):
+    schema.validate(yaml.safe_load(stock_pipelines()[name].read_text()))
     graph = Pipeline.load(name).check()
     for step in graph.steps.values():
         for key, value in step.inputs.items():
@@ -155,10 +164,9 @@ def test_stock_pipelines_fit_the_schema_and_repeat_their_components_defaults(nam
 
 
 @pytest.mark.parametrize("inputs", [{"dataset": "d", "epoch": 3}, {"dataset": "d", "epochs": "many"}, {}])
-def test_the_schema_knows_each_components_inputs(inputs):
-    schema = json.loads(cli("schema").stdout)
+def test_the_schema_knows_each_components_inputs(inputs, schema):
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate({"steps": {"train": {"use": "train", "with": inputs}}}, schema)
+        schema.validate({"steps": {"train": {"use": "train", "with": inputs}}})
 
 
 def test_checking_imports_nothing_heavy():

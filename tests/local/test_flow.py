@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 from graph_cases import EDGES, EXPECTED, FAILING, GRAPHS, recorded
-from helpers import cli, customers, run_json, statuses, write
+from helpers import customers, statuses, write
+from same_process import cli, run_json
 
 import headrace
 from headrace import HeadraceError, Pipeline

@@ -8,7 +8,8 @@ import nbformat
 import pandas as pd
 import polars as pl
 import pytest
-from helpers import ROOT, cli, customers
+from helpers import ROOT, customers
+from same_process import cli
 
 import headrace
 

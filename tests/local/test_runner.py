@@ -4,8 +4,10 @@ import signal
 import subprocess
 from pathlib import Path
 
+import helpers
 import pytest
-from helpers import HEADRACE, cli, is_running, run_json, statuses, wait_until, write
+from helpers import HEADRACE, is_running, statuses, wait_until, write
+from same_process import cli, run_json
 
 import headrace
 from headrace import Pipeline, component
@@ -14,7 +16,7 @@ from headrace.graph.values import NameOrFolder
 STEPS = """
 import ctypes, os, signal, subprocess, time
 from pathlib import Path
-from headrace import *
+from headrace import Data, File, Input, Output, component
 
 @component
 def copy(source: Input[Data], target: Output[File], suffix: str = "") -> int:
@@ -36,8 +38,8 @@ def misbehave(how: str, out: Output[File]) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if how in ("hang", "stubborn"):
         child = subprocess.Popen(["sleep", "600"])
-        Path("pids.partial").write_text(f"{os.getppid()} {os.getpid()} {child.pid}")
-        Path("pids.partial").rename("pids")
+        Path(f"{how}.partial").write_text(f"{os.getppid()} {os.getpid()} {child.pid}")
+        Path(f"{how}.partial").rename(f"{how}.pids")
         time.sleep(600)
     if how == "crash":
         ctypes.string_at(0)
@@ -98,7 +100,7 @@ def edit_unnoticeably(name, old, new):
 
 
 def test_artifacts_and_values_pass_between_steps():
-    result = run_json("chain.yaml", "-p", "suffix=$x {{y}}")
+    result = helpers.run_json("chain.yaml", "-p", "suffix=$x {{y}}")
     assert Path(result["outputs"]["text"]).read_text() == "ABC$x {{y}}/3"
     assert (result["status"], result["outputs"]["size"]) == ("succeeded", 13)
 
@@ -179,25 +181,26 @@ def test_retries():
     assert run_json("faulty.yaml", "-p", "how=once", "--set", "steps.bad.retries=5")["steps"]["bad"]["attempts"] == 2
 
 
-def assert_no_process_is_left():
-    pids = Path("pids").read_text().split()
+def assert_no_process_is_left(how):
+    pids = Path(f"{how}.pids").read_text().split()
     wait_until(lambda: not any(map(is_running, pids)), seconds=20)
 
 
-@pytest.mark.parametrize("how", ["hang", "stubborn"])
-def test_a_timeout_ends_the_step_and_all_it_started(how):
-    result = run_json("faulty.yaml", "-p", f"how={how}", "--set", "steps.bad.timeout=5s", code=1)
-    assert result["steps"]["bad"]["error"] == "timed out after 5 s."
-    assert_no_process_is_left()
+def test_a_timeout_ends_the_step_and_all_it_started():
+    steps = {how: {"use": "steps.py:misbehave", "with": {"how": how}, "timeout": "2s"} for how in ("hang", "stubborn")}
+    result = run_json(write("p.yaml", json.dumps({"steps": steps})), code=1)
+    for how in steps:
+        assert result["steps"][how]["error"] == "timed out after 2 s."
+        assert_no_process_is_left(how)
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
 def test_stopping_the_runner_leaves_no_process_and_the_same_command_succeeds(number, code):
     runner = subprocess.Popen([*HEADRACE, "run", "faulty.yaml", "-p", "how=hang"])
-    wait_until(Path("pids").exists)
+    wait_until(Path("hang.pids").exists)
     runner.send_signal(number)
     assert runner.wait(30) == code
-    assert_no_process_is_left()
+    assert_no_process_is_left("hang")
     assert json.loads(cli("runs", "show", "--json").stdout)["status"] == "interrupted"
     Path("mended").touch()
     assert statuses(run_json("faulty.yaml", "-p", "how=hang"))["before"] == "cached"
@@ -312,4 +315,4 @@ def test_a_step_sees_a_variable_that_another_file_set_as_it_loaded():
     write("first.py", "import os, headrace\n@headrace.component\ndef look() -> str:\n    return os.environ['SITE']\n")
     write("second.py", "import os, headrace\nos.environ['SITE'] = 'x'\n@headrace.component\ndef idle() -> None: ...\n")
     write("p.yaml", "steps: {look: {use: first.py:look}, idle: {use: second.py:idle}}\noutputs: {site: $look.result}")
-    assert run_json("p.yaml")["outputs"] == {"site": "x"}
+    assert helpers.run_json("p.yaml")["outputs"] == {"site": "x"}

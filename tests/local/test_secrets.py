@@ -25,7 +25,7 @@ WORDS = ["zebra", "okapi", "narwhal", "quokka", "wombat", "axolotl", "pangolin",
 STEPS = """
 import ctypes, json, os, sys, time
 from urllib.parse import quote, quote_plus, unquote, urlsplit
-from headrace import *
+from headrace import component, note, summarize, warn
 
 def spellings():
     secrets = [os.environ[name] for name in ("PLAIN", "ADDRESS", "HOOK", "PEM", "ACCOUNT", "PIN")]

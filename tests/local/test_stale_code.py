@@ -3,10 +3,13 @@
 import os
 import py_compile
 import shutil
+from functools import partial
 from pathlib import Path
 
+import helpers
 import pytest
-from helpers import run_json, write
+import same_process
+from helpers import write
 
 STEP = """
 import importlib.util, pathlib, runpy, sys
@@ -40,7 +43,7 @@ def project(body, helper="one/helper.py"):
     return write(helper, "VALUE = 1\n")
 
 
-def run(folder="one"):
+def run(folder="one", run_json=same_process.run_json):
     before = os.getcwd()
     os.chdir(folder)
     try:
@@ -75,8 +78,9 @@ def test_a_helper_beside_the_project_is_the_copy_s():
 
 def test_an_optional_import_that_appears_is_seen(monkeypatch):
     project("return __import__('extra').VALUE if importlib.util.find_spec('extra') else 0")
-    assert [run(), run()] == [("ran", 0), ("cached", 0)]
+    run_anew = partial(run, run_json=helpers.run_json)  # since Python reads PYTHONPATH as it starts
+    assert [run_anew(), run_anew()] == [("ran", 0), ("cached", 0)]
     monkeypatch.setenv("PYTHONPATH", str(write("site/extra.py", "VALUE = 5\n").parent.absolute()))
-    assert run() == ("ran", 5)
+    assert run_anew() == ("ran", 5)
     write("one/extra.py", "VALUE = 6\n")
-    assert run() == ("ran", 6)
+    assert run_anew() == ("ran", 6)

@@ -19,7 +19,7 @@ STEPS = """
 import datetime, glob, os, shutil, sqlite3, subprocess, time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from headrace import *
+from headrace import File, Input, Output, component
 
 @component
 def read(how: str, given: str | list | dict | None = None) -> str:

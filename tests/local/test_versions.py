@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import in_process, write
+from helpers import ROOT, in_process, write
 
 import headrace
 from headrace import HeadraceError
@@ -55,8 +55,9 @@ def test_a_version_keeps_its_records_also_through_a_rollback(registered):
 @pytest.mark.parametrize("age", ["new", "released"])
 @pytest.mark.parametrize("harm", [cut_short, os.remove])
 @pytest.mark.parametrize("file", ["variables/variables.data-00000-of-00001", "saved_model.pb", "manifest.json"])
-def test_a_rollback_to_a_damaged_version_is_refused(registered, released, age, harm, file):
-    registry = "registry" if age == "released" else shutil.copytree(registered / "registry", "new")
+def test_a_rollback_to_a_damaged_version_is_refused(registered, age, harm, file):
+    source = ROOT / "tests/released/304d321" if age == "released" else registered
+    registry = shutil.copytree(source / "registry", "registry")
     add_version(registry, 2)
     harm(Path(registry, "1", file))
     with pytest.raises(HeadraceError, match=r"(?s)version 1 cannot go live: .*Version 2 stays live"):

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from graph_cases import GRAPHS, recorded
-from helpers import HEADRACE, cli, run_json, wait_until, write
+from helpers import HEADRACE, wait_until, write
+from same_process import cli, run_json
 
 from headrace.local.history import Home
 from headrace.scheduling import Invocation, Ledger, ScheduleServer
