@@ -12,10 +12,13 @@ import pytest
 from headrace.cli.main import run_command
 from headrace.usercode import MODULE_PREFIX
 
+_CLEAN_PATH = list(sys.path)  # before any test has loaded a file, which puts its folder there
+
 
 def cli(*arguments, code=0):
     """Like `helpers.cli`. The user's files are loaded afresh by the next call, as they would be in a new process."""
     path = list(sys.path)
+    sys.path[:] = _CLEAN_PATH
     modules = set(sys.modules)
     on_sigterm = signal.getsignal(signal.SIGTERM)
     stdout = io.StringIO()
