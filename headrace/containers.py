@@ -18,8 +18,6 @@ from headrace.errors import HeadraceError, UsageError, listing, shorten
 from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
 
 STOCK_IMAGES = ("base", "cpu", "gpu")
-
-
 _REQUIREMENTS = "requirements.txt"
 _NOT_THE_PROJECT = {"__pycache__", "node_modules", "site-packages", "build", "dist"}
 _SECRET = re.compile(

@@ -39,8 +39,6 @@ CREATE TABLE IF NOT EXISTS ticks (
 
 _GRACE = timedelta(minutes=2)  # without catch_up, a tick that is found later than this was missed
 _RELOAD_SECONDS = 20.0
-
-
 _POLL_SECONDS = 0.05
 
 

@@ -58,7 +58,6 @@ def models() -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with each version's metrics and lineage.")
 def list_versions(location: str, as_json: bool) -> None:
     """List the versions. The last is live."""
-
     registry = _registry(location)
     versions = [registry.version(number) for number in registry.numbers()]
     if as_json:

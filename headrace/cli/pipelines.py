@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 
 
 _EXIT_CODES = {"succeeded": 0, "failed": 1, "interrupted": 130}
-
-
 _TEMPLATES = Path(__file__).parent / "templates"
 mlflow_option = click.option(
     "--mlflow", metavar="URI", help="Log parameters, curves, metrics and reports to this server."
@@ -165,7 +163,6 @@ def _print_result(result: dict[str, Any], logged: "Logged | None", as_json: bool
 
 def _print_closing(record: "RunRecord", with_outputs: bool, warned: int) -> None:
     """Print a run's last lines. `warned` counts the warnings that came from no step."""
-
     if record.error:
         print_error(HeadraceError(record.error))
     if record.status != "succeeded":
@@ -214,7 +211,6 @@ def check(pipeline: str, params: tuple[str, ...], overrides: tuple[str, ...], dr
 @click.argument("subject", type=click.Choice(["pipeline", "profile"]), default="pipeline", metavar="[pipeline|profile]")
 def schema(subject: str) -> None:
     """Print the JSON Schema of a pipeline file or a profile, for editors."""
-
     if subject == "profile":
         from headrace.targets.profile_files import profile_schema
 

@@ -22,12 +22,8 @@ if TYPE_CHECKING:
 
 
 _FINDING_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
-
-
 _RESULT_COLOURS = {"worked": "green", "failed": "red", "not tried": "yellow"}
 _INTERRUPTED = 130
-
-
 _no_cache = click.option("--no-cache", is_flag=True, help="Neither read nor write the profile's cache.")
 
 
@@ -137,7 +133,6 @@ def doctor(
 
     Without a PIPELINE it asks for the stock `table`. It exits with 1 if something would stop a run.
     """
-
     from headrace.targets.doctor import examine
     from headrace.targets.profile_files import load_profile
 
@@ -194,7 +189,6 @@ def smoke_test(
     It tries storage, shapes, a loop, a condition, training and the registry, and a GPU and two workers where the
     profile has them. It exits with 1 if anything failed.
     """
-
     from headrace.graph.spec import read_duration
     from headrace.smoke.running import run_on_a_platform, run_on_this_machine
     from headrace.targets.profile_files import load_profile
@@ -241,7 +235,6 @@ def _bind_smoke_test(gpus: int | None, workers: int | None, storage: str | None)
 
 
 def _print_report(report: "SmokeReport") -> None:
-
     width = max(len(result.subject) for result in report.results)
     for result in report.results:
         status = click.style(result.status.ljust(9), fg=_RESULT_COLOURS[result.status])

@@ -25,11 +25,7 @@ if TYPE_CHECKING:
 
 
 _COLUMN_WIDTH = 48
-
-
 _RunJson = dict[str, Any]  # what `RunRecord.as_json` gives
-
-
 _profile_option = click.option("--profile", metavar="FILE", help="Read the runs on this profile's platform.")
 
 
@@ -47,7 +43,6 @@ def runs() -> None:
 @json_option
 def list_runs(limit: int, profile: str | None, as_json: bool) -> None:
     """List the newest runs, each with its headline metric."""
-
     if profile is None:
         history = _history()
         records = history.recent(limit)
@@ -116,7 +111,6 @@ def show(name: str, profile: str | None, as_json: bool) -> None:
 @_profile_option
 def logs(name: str, step: str | None, profile: str | None) -> None:
     """Print the log of one step, or of all. Here, a cached step shows the log of the run that made it."""
-
     (run,) = _find([name], profile)
     if step and step not in run.steps:
         raise UsageError(f"run {run.id} has no step '{step}'.{suggest(step, run.steps, 'Its steps')}")
@@ -187,7 +181,6 @@ def fetch(name: str, outputs: tuple[str, ...], folder: str, replace: bool, profi
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every parameter.")
 def compare(names: tuple[str, ...], everything: bool, profile: str | None, as_json: bool) -> None:
     """Put runs' parameters and metrics side by side."""
-
     if len(names) < 2:
         raise UsageError("give at least two runs to compare, such as `last` and an id from `headrace runs list`.")
     chosen = [run.as_json() for run in _find(names, profile)]
@@ -256,7 +249,6 @@ def _find(names: Iterable[str], profile: str | None, thorough: bool = False) -> 
 
 def _warn_of_gaps(records: "list[RunRecord]") -> None:
     """Name the first few parts of runs that could not be read. One cause, such as a closed bucket, leaves many."""
-
     gaps = list(dict.fromkeys(gap for run in records for gap in run.gaps))
     for gap in gaps[:3]:
         click.echo(f"warning: {printable(gap)}", err=True)

@@ -60,7 +60,6 @@ def _checked(pipeline: str, params: _Words, overrides: _Words) -> "Invocation":
 
 
 def _say(text: str) -> None:
-
     click.echo(printable(text), err=True)
 
 
@@ -117,7 +116,6 @@ def create(
 
 def _existing(profile: str | None) -> list["Scheduled"]:
     """List the schedules on a profile's platform, or on this machine."""
-
     from headrace.targets.client import Scheduled
     from headrace.targets.profile_files import load_profile
     from headrace.targets.target import connected
@@ -142,7 +140,6 @@ def _existing(profile: str | None) -> list["Scheduled"]:
 @json_option
 def list_schedules(profile: str | None, as_json: bool) -> None:
     """List the schedules that Headrace made, in the platform's own cron dialect."""
-
     schedules = _existing(profile)
     if as_json:
         print_json(
@@ -170,7 +167,6 @@ def list_schedules(profile: str | None, as_json: bool) -> None:
 @_profile_option
 def delete(name: str, profile: str | None) -> None:
     """Delete a schedule, by its name or its pipeline's file. The pipeline and its past runs stay."""
-
     from headrace.graph.pipeline import Pipeline
     from headrace.targets.profile_files import load_profile
     from headrace.targets.program import dns_name
@@ -276,7 +272,6 @@ def backfill(
     as_json: bool,
 ) -> None:
     """Run a schedule's past ticks on this machine, oldest first, and skip those that have succeeded."""
-
     from headrace.graph.spec import read_time, ticks_after
     from headrace.scheduling import backfill
 

@@ -19,8 +19,6 @@ from headrace.graph.nesting import Nested
 from headrace.graph.values import ANY, ValueType
 
 _UNREADABLE = object()  # stands for a value whose fault is already recorded
-
-
 _TICK_REFERENCES = (Reference("run", "date"), Reference("run", "time"))
 _UNKNOWN: Any = None  # the component of a step whose `use` is faulty
 

@@ -3,6 +3,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import pytest
+import same_process
 from helpers import cli, write
 
 from headrace import File, HeadraceError, Input, Output, component
@@ -84,7 +85,7 @@ def test_step_runs_one_component_from_flags():
     write(
         "steps.py",
         """
-        from headrace import *
+        from headrace import File, Folder, HeadraceError, Input, Output, component
 
         @component
         def shout(text: Input[File], loud: Output[Folder], repeat_count: int = 1, fail: bool = True) -> int:
@@ -105,6 +106,6 @@ def test_step_runs_one_component_from_flags():
 
 def test_components_are_listed_and_described():
     assert {"preprocess_table", "train", "evaluate"} <= {
-        line.split(" ")[0] for line in cli("components").stdout.split("\n")
+        line.split(" ")[0] for line in same_process.cli("components").stdout.split("\n")
     }
-    assert "Stop after this many epochs" in cli("components", "train").stdout
+    assert "Stop after this many epochs" in same_process.cli("components", "train").stdout

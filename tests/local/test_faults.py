@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 STEPS = """
 import time
 from pathlib import Path
-from headrace import *
+from headrace import Folder, Input, Output, component
 
 @component
 def grow(part: Output[Folder], text: str, before: list[Input[Folder]]) -> int:

@@ -8,7 +8,7 @@ from helpers import write
 import headrace
 
 STEPS = """
-from headrace import *
+from headrace import File, Input, Output, component
 
 @component
 def link(source: Input[File], made: Output[File]) -> None:
