@@ -6,10 +6,10 @@ from headrace.errors import require
 from headrace.graph.artifacts import Dataset, Input, Model, Output
 from headrace.graph.component import component, with_fields_as_inputs
 from headrace.models.settings import Settings, read_input
-from headrace.models.space import Space
 
 from ..common import TENSORFLOW, Metric
 from ..train.definition import read_by_shard
+from .space import Space
 
 
 class Tuned(NamedTuple):

@@ -10,7 +10,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from headrace import events
-from headrace.models.space import is_whole
+
+from .space import is_whole
 
 _RANDOM_TRIALS = 6
 _MOST_DRAWS = 2_000  # for one trial. If so many give nothing new, the space is used up

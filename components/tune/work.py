@@ -15,13 +15,13 @@ from headrace.evaluation.scoring import choose_metric, score
 from headrace.kinds.kind import load_dataset
 from headrace.models.algorithm import decision_settings
 from headrace.models.settings import Settings
-from headrace.models.space import default_space, with_point
 from headrace.models.trained import load_model
 from headrace.runtime.run_context import context
 from headrace.storage.paths import AnyPath
-from headrace.training.watching import watching
+from headrace.training.monitoring import watching
 
 from ..train.work import check_streaming, fit_model, require_unseen_test
+from .space import default_space, with_point
 from .study import Study, Trial
 
 _NOT_COMPARABLE = ("class_weights", "algorithm", "epochs")  # trials that differ in these cannot be judged midway

@@ -22,6 +22,7 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.framework import kernels, op_def_registry
 
+from headrace import events
 from headrace.errors import HeadraceError, listing, shorten
 from headrace.kinds.kind import Batch, TensorInfo
 from headrace.models.manifest import SAVED_MODEL, SIGNATURE, ModelManifest
@@ -197,3 +198,15 @@ def _is_unsafe(node: Any) -> bool:
     if node.op == "PrintV2":  # it can print to a file
         return node.attr["output_stream"].s not in _CONSOLE_STREAMS
     return bool(_UNSAFE_OPS.search(node.op)) and not node.op.startswith("__inference_")
+
+
+def save_keras(model: Any, path: Path) -> None:
+    """Save a Keras file if Keras can, and otherwise warn."""
+    try:
+        model.save(path)
+    except (NotImplementedError, TypeError, ValueError) as error:
+        # A custom layer that cannot describe itself must not cost the user the trained model.
+        path.unlink(missing_ok=True)
+        events.warn(
+            f"only the SavedModel was written: Keras cannot save this model ({shorten(str(error).strip(), 200)})."
+        )

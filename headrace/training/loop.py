@@ -15,8 +15,8 @@ from headrace.kinds.encoding import Augment
 from headrace.tasks.task import PerExample
 from headrace.training.checkpoints import Checkpoints, History, State
 from headrace.training.input import Blocks
+from headrace.training.monitoring import report_loss
 from headrace.training.optimization import Schedule, unscaled
-from headrace.training.watching import report_loss
 
 
 class Trainer:

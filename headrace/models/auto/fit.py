@@ -12,12 +12,18 @@ from headrace.errors import require
 from headrace.kinds.kind import Kind
 from headrace.models.algorithm import Fitted
 from headrace.models.auto.history import BlendTraining
-from headrace.models.blending import blend_weights
-from headrace.models.export import Scorer, export, mean_loss, score_validation, validation_metrics, validation_rows
+from headrace.models.export import (
+    Scorer,
+    blend_weights,
+    export,
+    mean_loss,
+    score_validation,
+    validation_metrics,
+    validation_rows,
+)
 from headrace.models.manifest import parse_training
 from headrace.models.network.earlier import EarlierNetwork
-from headrace.models.network.export import export_network, network_scorer
-from headrace.models.network.fit import train_network
+from headrace.models.network.fit import export_network, network_scorer, train_network
 from headrace.models.saved_model import without_cudnn
 from headrace.models.settings import Settings
 from headrace.models.trained import load_model

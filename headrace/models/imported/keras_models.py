@@ -16,8 +16,7 @@ from headrace.models import saved_model
 from headrace.models.imported.adapter import Adapter, Answers, Hints, chosen_columns, network_outputs
 from headrace.models.imported.trials import Sample, fit_adapter
 from headrace.models.manifest import KERAS_FILE
-from headrace.models.network.export import save_keras
-from headrace.models.saved_model import without_cudnn
+from headrace.models.saved_model import save_keras, without_cudnn
 
 
 def portable(model: Any) -> Any:

@@ -1,4 +1,8 @@
-"""Fitting a network.
+"""Fit.
+
+Writing a network as a SavedModel that takes raw input, and as a Keras file.
+
+Fitting a network.
 
 From a dataset's splits to the batches that a network learns from and is validated on.
 
@@ -24,10 +28,12 @@ from headrace.errors import HeadraceError, count
 from headrace.kinds.encoding import MODEL_FN, Defaults, Encoding, NetworkConfig
 from headrace.kinds.kind import Kind
 from headrace.models.algorithm import Fitted
+from headrace.models.export import Exported, Scorer, export, score_validation
+from headrace.models.manifest import KERAS_FILE
 from headrace.models.network.earlier import EarlierNetwork, earlier_network, open_checkpoints
-from headrace.models.network.export import export_network
 from headrace.models.network.history import NetworkTraining
 from headrace.models.network.user_model import user_loss, user_network, user_optimizer
+from headrace.models.saved_model import save_keras, without_cudnn
 from headrace.models.settings import Precision, Settings
 from headrace.tasks.task import PerExample
 from headrace.training.devices import (
@@ -40,9 +46,32 @@ from headrace.training.devices import (
 )
 from headrace.training.input import Blocks, StreamedBlocks
 from headrace.training.loop import Trainer, can_compile, worth_compiling, worth_compiling_scores
+from headrace.training.monitoring import TensorBoardLogs
 from headrace.training.optimization import Schedule
 from headrace.training.streamed_split import StreamedSplit
-from headrace.training.tensorboard import TensorBoardLogs
+
+
+def network_scorer(model: Any) -> Scorer:
+    """Wrap a Keras model for export."""
+    # Not Keras' `weights`: the graph may also read the state of a layer's random generator.
+    variables = [variable.value for variable in model.variables]
+    return Scorer(lambda stored: model(stored, training=False), {"weights": variables})
+
+
+def export_network(
+    model: Any, encoding: Encoding[Any], dataset: StoredDataset, settings: Settings, folder: Path
+) -> Exported:
+    """Write the SavedModel, and beside it a Keras file with the same calibration that takes the stored form."""
+    scorer = network_scorer(model)
+    with without_cudnn(model):
+        exported = export(scorer, encoding, settings, lambda: score_validation(scorer, encoding, dataset), folder)
+    logits = model.outputs[0]
+    decision = exported.decision
+    if decision and (decision.scale != 1 or decision.offsets):
+        logits = keras.layers.Rescaling(decision.scale, decision.offsets or 0.0, name="calibration")(logits)
+    answers = encoding.kind.task.keras_outputs(logits)
+    save_keras(keras.Model(model.inputs[0], answers, name=model.name), folder / KERAS_FILE)
+    return exported
 
 
 @contextmanager

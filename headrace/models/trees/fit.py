@@ -22,12 +22,11 @@ from headrace import events
 from headrace.datasets.dataset import Split, StoredDataset
 from headrace.errors import HeadraceError, shorten
 from headrace.kinds.encoding import Encoding
-from headrace.models.blending import blend_weights
-from headrace.models.export import Scorer, mean_loss
+from headrace.models.export import Scorer, blend_weights, mean_loss
 from headrace.models.settings import Settings
 from headrace.models.trees.forest import Forest, Tree, read_trees
 from headrace.models.trees.history import FORESTS_FOLDER, MAX_TREES, ForestRecord, TreesTraining
-from headrace.training.watching import report_loss
+from headrace.training.monitoring import report_loss
 
 _COMMON = {
     "learning_rate": 0.03,

@@ -1,7 +1,13 @@
-"""TensorBoard logs. The events are written directly, so that steps need not have TensorBoard installed."""
+"""Monitoring.
+
+TensorBoard logs. The events are written directly, so that steps need not have TensorBoard installed.
+
+Letting a search follow a training's validation loss, and end the training by raising.
+"""
 
 import time
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -67,3 +73,24 @@ class TensorBoardLogs(ExitStack):
             for run in self._writers:
                 publish(self._folder / run / self._file_name, f"{self._bucket}/{run}/")
         self._last_upload = time.monotonic()
+
+
+Watcher = Callable[[str, int, float], None]  # what is being fitted, its epoch or round, and its validation loss
+
+_watchers: list[Watcher] = []
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    """Have `watcher` called with every validation loss that is reported inside the block."""
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.pop()
+
+
+def report_loss(part: str, step: int, loss: float) -> None:
+    """Tell the watchers the validation loss of the network or a forest, after an epoch or a round."""
+    for watcher in _watchers:
+        watcher(part, step, loss)

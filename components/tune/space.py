@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from headrace.models.settings import Settings, checked_overrides
-from headrace.models.trees.arguments import main_name
+from headrace.models.settings import Settings, checked_overrides, main_name
 
 _NETWORK_SPACE = {
     "learning_rate": {"low": 5e-4, "high": 2e-2, "log": True},
