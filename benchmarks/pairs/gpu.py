@@ -1,5 +1,6 @@
 """The `train` component on one GPU, beside a tuned Keras `fit` of the same network on the same examples.
 
+The baseline is plain Keras, and takes the standardised numbers or the rescaled pixels, without Headrace's encoding.
 Both sides leave out their start, in which they trace and compile.
 """
 
@@ -23,6 +24,11 @@ def mlp(values: Any, units: int) -> Any:
     return keras.layers.Dense(units)(values)
 
 
+def mlp_of_table(encoded: Any, units: int) -> Any:
+    """Give the MLP only the first of each number's encoded inputs, which is the number itself."""
+    return mlp(encoded[:, :: encoded.shape[1] // COLUMNS], units)
+
+
 def cnn(images: Any, units: int) -> Any:
     import keras
 
@@ -32,28 +38,49 @@ def cnn(images: Any, units: int) -> Any:
     return keras.layers.Dense(units)(keras.layers.GlobalAveragePooling2D()(images))
 
 
-def sides(folder: Path, network: Any, batch: int, epochs: int, precision: str) -> tuple[Side, Side]:
+def keras_mlp(units: int) -> Any:
+    import keras
+
+    numbers = keras.Input((COLUMNS,))
+    return keras.Model(numbers, mlp(numbers, units))
+
+
+def keras_cnn(units: int) -> Any:
+    import keras
+
+    pixels = keras.Input((SIZE, SIZE, 3), dtype="uint8")
+    logits = cnn(keras.layers.Rescaling(1 / 255)(pixels), units)
+    return keras.Model(pixels, keras.layers.Activation("linear", dtype="float32")(logits))
+
+
+def sides(folder: Path, model_fn: Any, keras_model: Any, batch: int, epochs: int, precision: str) -> tuple[Side, Side]:
+    """Return the two sides: `train` with `model_fn`, and `fit` of what `keras_model` builds for so many classes."""
     import keras
     import tensorflow as tf
 
     from headrace import load_dataset, load_model
     from headrace.components import train
-    from headrace.kinds.kind import kind_of
-    from headrace.models.network.fit import build_model
     from headrace.training.devices import share_gpu_memory
 
     share_gpu_memory()
     dataset = load_dataset(folder / "dataset")
     split = dataset["train"]
-    (source := folder / "network.py").write_text(f"from {__name__} import {network.__name__} as build\n")
+    source = folder / "network.py"
+    source.write_text(f"from {__name__} import {model_fn.__name__} as build\n")
 
     def ours() -> float:
         settings = {"epochs": epochs, "batch_size": batch, "patience": 0, "augment": "none", "devices": "1"}
-        train(folder / "dataset", folder / "model", model_fn=f"{source}:build", optimizer="adam", **settings)
+        settings |= {"model_fn": f"{source}:build", "optimizer": "adam", "precision": precision}
+        train(folder / "dataset", folder / "model", **settings)
         return float(load_model(folder / "model").manifest["training"]["examples_per_second"])
 
     def theirs() -> float:
-        model, optimizer = build_model(kind_of(dataset.info).encoding(), network, precision), keras.optimizers.Adam()
+        keras.config.set_dtype_policy("mixed_float16" if precision == "float16" else "float32")
+        try:
+            model = keras_model(len(dataset.classes))
+        finally:
+            keras.config.set_dtype_policy("float32")
+        optimizer = keras.optimizers.Adam()
         model.compile(
             keras.optimizers.LossScaleOptimizer(optimizer) if precision == "float16" else optimizer,
             keras.losses.SparseCategoricalCrossentropy(from_logits=True),
@@ -63,7 +90,7 @@ def sides(folder: Path, network: Any, batch: int, epochs: int, precision: str) -
         with tf.device("CPU:0"):
             held = tf.constant(np.asarray(split.features)), tf.constant(np.asarray(split.labels))
         rows = tf.data.Dataset.range(len(split)).shuffle(len(split)).batch(batch, drop_remainder=True)
-        batches = rows.map(lambda each: tuple(tf.gather(part, each) for part in held), tf.data.AUTOTUNE)
+        batches = rows.map(lambda indices: tuple(tf.gather(part, indices) for part in held), tf.data.AUTOTUNE)
         return fit_rate(model, batches.prefetch(tf.data.AUTOTUNE), len(split) // batch * batch, epochs)
 
     return ours, theirs
@@ -79,7 +106,7 @@ def prepare_table(folder: Path, rows: int = ROWS, epochs: int = 5) -> tuple[Side
     labels = values @ random.normal(size=COLUMNS) + random.normal(size=rows) > 0
     pl.DataFrame(values).with_columns(y=labels).write_parquet(folder / "data.parquet")
     preprocess_table(folder / "data.parquet", folder / "dataset", "y", test_size=0.01, val_size=0)
-    return sides(folder, mlp, 1_024, epochs, "float32")
+    return sides(folder, mlp_of_table, keras_mlp, 1_024, epochs, "float32")
 
 
 def prepare_images(folder: Path, epochs: int = 100, precision: str = "float16") -> tuple[Side, Side]:
@@ -87,7 +114,7 @@ def prepare_images(folder: Path, epochs: int = 100, precision: str = "float16") 
 
     write_photos(folder / "photos")
     preprocess_images(folder / "photos", folder / "dataset", SIZE, test_size=0.008, val_size=0)
-    return sides(folder, cnn, 32, epochs, precision)
+    return sides(folder, cnn, keras_cnn, 32, epochs, precision)
 
 
 def without_gpu() -> str | None:

@@ -1,3 +1,5 @@
+"""The `import_model` component, which makes a model of an ONNX file."""
+
 from typing import Literal
 
 from headrace.graph.artifacts import Data, Dataset, Input, Model, Output

@@ -1,3 +1,5 @@
+"""The `predict` component, which runs a model on new data."""
+
 from typing import Literal, NamedTuple
 
 from headrace.graph.artifacts import Data, File, Folder, Input, Model, Output

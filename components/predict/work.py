@@ -21,6 +21,7 @@ def write_predictions(
     future: bool,
     engine: str,
 ) -> int:
+    """Predict with the model in `folder`, write the table to `destination`, and return its number of rows."""
     model = load_model(folder)
     with (
         open_engine(engine, destination.beside) as running,
@@ -29,7 +30,8 @@ def write_predictions(
     ):
         request = replace(request, data=running.reachable(request.data))
         model.kind.write_predictions(predictor, request, output, future)
-        if not (rows := output.finish()):
+        rows = output.finish()
+        if not rows:
             raise HeadraceError(f"{request.data.name} has a header but no rows.")
     events.summarize(count(rows, "prediction"))
     return rows

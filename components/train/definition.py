@@ -1,3 +1,5 @@
+"""The `train` component, which fits a model to a dataset."""
+
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -33,8 +35,9 @@ def train(dataset: Input[Dataset], model: Output[Model], settings: Settings) -> 
 
 
 def read_by_shard(arguments: Mapping[str, Any]) -> tuple[str, ...]:
-    """Training needs only some of a dataset's shards, and fetches those itself."""
-    if not is_remote(location := arguments["dataset"]):
+    """Name the inputs that are not downloaded: training needs only some of a dataset's shards, and fetches those."""
+    location = arguments["dataset"]
+    if not is_remote(location):
         return ()
     from headrace.datasets.shards import is_sharded
     from headrace.storage.paths import as_path

@@ -1,4 +1,7 @@
-"""From a dataset and settings to a model's folder."""
+"""From a dataset and settings to a model's folder.
+
+With `start_from`, the dataset is first recoded into the encoding of the model that goes on learning from it.
+"""
 
 import tempfile
 from contextlib import ExitStack
@@ -64,12 +67,6 @@ def check_streaming(settings: Settings) -> None:
         raise HeadraceError("`stream` does not work with `start_from`, which encodes the whole split anew.")
 
 
-def _require_same_algorithm(earlier: TrainedModel, settings: Settings) -> None:
-    algorithm = earlier.info.training.algorithm
-    if algorithm != settings.algorithm:
-        raise HeadraceError(f"the model to start from is of the algorithm {algorithm}, and not {settings.algorithm}.")
-
-
 def _with_quantiles(dataset: StoredDataset, settings: Settings, earlier: TrainedModel | None) -> StoredDataset:
     """Put the `quantiles` setting into the dataset's label, which sizes the model and which its manifest keeps."""
     if earlier:
@@ -103,6 +100,12 @@ def require_unseen_test(earlier: TrainedModel, dataset: StoredDataset) -> None:
         raise HeadraceError(f"{text} Split the data as it was split then, with the same `seed` and sizes.")
     if learnt:
         events.warn(text)
+
+
+def _require_same_algorithm(earlier: TrainedModel, settings: Settings) -> None:
+    algorithm = earlier.info.training.algorithm
+    if algorithm != settings.algorithm:
+        raise HeadraceError(f"the model to start from is of the algorithm {algorithm}, and not {settings.algorithm}.")
 
 
 def _in_encoding_of(model: TrainedModel, dataset: StoredDataset, scratch: Path) -> StoredDataset:

@@ -1,3 +1,5 @@
+"""The `tune` component, which searches for `train`'s best settings."""
+
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field

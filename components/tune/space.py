@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from headrace.models.settings import Settings, checked_overrides, main_name
+from headrace.models.settings import Settings, checked_overrides, main_tree_name
 
 _NETWORK_SPACE = {
     "learning_rate": {"low": 5e-4, "high": 2e-2, "log": True},
@@ -45,7 +45,7 @@ def with_point(settings: Settings, point: dict[str, Any]) -> Settings:
         setting, _, key = name.partition(".")
         if key and setting in _MAPPINGS:
             if setting == "tree_args":
-                key = main_name(key)
+                key = main_tree_name(key)
             current = changes.get(setting, getattr(settings, setting))
             mapping = current if isinstance(current, dict) else {}
             changes[setting] = mapping | {key: value}

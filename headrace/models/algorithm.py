@@ -45,6 +45,7 @@ class Algorithm(ABC):
     refuses: tuple[str, ...] = ("threshold", "costs", "start_from", "tree_args", "quantiles", "finetune")
 
     def check(self, settings: Settings) -> None:
+        """Refuse any setting in `refuses` that the user has changed."""
         refused = settings.changed(self.refuses)
         if refused:
             raise HeadraceError(f"`{refused[0]}` does not work with the algorithm {settings.algorithm}.")

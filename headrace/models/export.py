@@ -1,8 +1,7 @@
-"""Export.
+"""What every stock algorithm does with a fitted model: score the validation split, weigh its parts, and export it.
 
-From whatever an algorithm has fitted to one SavedModel: raw input, the model, its calibration and its decision.
-
-Weights for a mean of several models' outputs, chosen on the validation split.
+A network, a forest and a blend are all given as a `Scorer`. `export` writes one as a SavedModel that takes raw input,
+with its calibration and its decision built in.
 """
 
 from collections.abc import Callable
@@ -28,6 +27,9 @@ _BATCH_BYTES = 1 << 20
 _BATCH_OUTPUTS = 100_000
 _MOST_OUTPUTS = 20_000_000
 
+_BLEND_STEPS = 40
+_NEGLIGIBLE_SHARE = 0.06  # a model with no larger share is not worth its time at every prediction
+
 
 @dataclass(frozen=True)
 class Scorer:
@@ -50,48 +52,6 @@ class Exported:
         if self.decision:
             more["decision"] = self.decision
         return Fitted(training, self.outputs, validation, more)
-
-
-def validation_rows(examples: int, units: int) -> np.ndarray:
-    """Choose the validation examples to score: all, or an even sample of a large split with thousands of classes."""
-    return np.arange(0, examples, 1 + examples * units // _MOST_OUTPUTS)
-
-
-def score_validation(scorer: Scorer, encoding: Encoding[Any], dataset: StoredDataset) -> Scored:
-    """Run `scorer` on the validation split. The result is empty if there is none."""
-    split = dataset["validation"] if dataset.has("validation") else None
-    if split is None or not len(split):
-        return Scored(np.zeros((0, encoding.units), np.float32), np.zeros(0, np.int64), np.zeros(0))
-    examples = encoding.kind.task.examples(split)
-    rows = validation_rows(len(split), encoding.units)
-    first_features, _ = examples.gather(rows[:1])
-    batch_size = int(np.clip(_BATCH_BYTES // first_features.nbytes, 16, 2_048))
-    batch_size = min(batch_size, max(16, _BATCH_OUTPUTS // encoding.units))
-    outputs = []
-    labels = []
-    for start in range(0, len(rows), batch_size):
-        features, batch_labels = examples.gather(rows[start : start + batch_size])
-        outputs.append(scorer.call(tf.constant(features)).numpy())
-        labels.append(batch_labels)
-    weights = np.ones(len(rows)) if split.weights is None else split.weights[rows].astype(np.float64)
-    return Scored(np.concatenate(outputs), np.concatenate(labels), weights / weights.mean(), split, rows)
-
-
-def mean_loss(task: Task, labels: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None) -> float:
-    """Return the weighted mean of the task's loss for these outputs."""
-    return float(np.average(task.loss()(labels, outputs).numpy(), weights=weights))
-
-
-def validation_metrics(task: Task, scored: Scored) -> dict[str, float]:
-    """Compute the same loss and metrics that a network's training reports for the validation split."""
-    if not len(scored.labels):
-        return {}
-    labels = scored.labels.astype(np.int64) if scored.labels.dtype == np.int32 else scored.labels
-    metrics = {"loss": task.loss(), **task.running_metrics()}
-    return {
-        name: float(np.average(metric(labels, scored.outputs).numpy(), weights=scored.weights))
-        for name, metric in metrics.items()
-    }
 
 
 def export(
@@ -123,8 +83,46 @@ def export(
     return Exported(output_infos, decision)
 
 
-_STEPS = 40
-_NEGLIGIBLE = 0.06  # a model with no larger share is not worth its time at every prediction
+def score_validation(scorer: Scorer, encoding: Encoding[Any], dataset: StoredDataset) -> Scored:
+    """Run `scorer` on the validation split. The result is empty if there is none."""
+    split = dataset["validation"] if dataset.has("validation") else None
+    if split is None or not len(split):
+        return Scored(np.zeros((0, encoding.units), np.float32), np.zeros(0, np.int64), np.zeros(0))
+    examples = encoding.kind.task.examples(split)
+    rows = validation_rows(len(split), encoding.units)
+    first_features, _ = examples.gather(rows[:1])
+    batch_size = int(np.clip(_BATCH_BYTES // first_features.nbytes, 16, 2_048))
+    batch_size = min(batch_size, max(16, _BATCH_OUTPUTS // encoding.units))
+    outputs = []
+    labels = []
+    for start in range(0, len(rows), batch_size):
+        features, batch_labels = examples.gather(rows[start : start + batch_size])
+        outputs.append(scorer.call(tf.constant(features)).numpy())
+        labels.append(batch_labels)
+    weights = np.ones(len(rows)) if split.weights is None else split.weights[rows].astype(np.float64)
+    return Scored(np.concatenate(outputs), np.concatenate(labels), weights / weights.mean(), split, rows)
+
+
+def validation_rows(examples: int, units: int) -> np.ndarray:
+    """Choose the validation examples to score: all, or an even sample of a large split with thousands of classes."""
+    return np.arange(0, examples, 1 + examples * units // _MOST_OUTPUTS)
+
+
+def validation_metrics(task: Task, scored: Scored) -> dict[str, float]:
+    """Compute the same loss and metrics that a network's training reports for the validation split."""
+    if not len(scored.labels):
+        return {}
+    labels = scored.labels.astype(np.int64) if scored.labels.dtype == np.int32 else scored.labels
+    metrics = {"loss": task.loss(), **task.running_metrics()}
+    return {
+        name: float(np.average(metric(labels, scored.outputs).numpy(), weights=scored.weights))
+        for name, metric in metrics.items()
+    }
+
+
+def mean_loss(task: Task, labels: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None) -> float:
+    """Return the weighted mean of the task's loss for these outputs."""
+    return float(np.average(task.loss()(labels, outputs).numpy(), weights=weights))
 
 
 def blend_weights(outputs: list[np.ndarray], loss: Callable[[np.ndarray], float]) -> np.ndarray:
@@ -145,9 +143,9 @@ def blend_weights(outputs: list[np.ndarray], loss: Callable[[np.ndarray], float]
     best = np.ones(len(outputs))
     if examples and len(outputs) > 1:
         tried = [best]
-        for _ in range(_STEPS):
+        for _ in range(_BLEND_STEPS):
             candidates = tried[-1] + np.eye(len(outputs))
             tried.append(min(candidates, key=cost))
         best = min(tried, key=cost)
-    kept = np.where(best > _NEGLIGIBLE * best.sum(), best, 0)
+    kept = np.where(best > _NEGLIGIBLE_SHARE * best.sum(), best, 0)
     return np.asarray(kept / kept.sum())

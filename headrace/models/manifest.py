@@ -31,6 +31,7 @@ class Training(Record):
 
     @property
     def algorithm(self) -> str:
+        """The name of the algorithm that made the model."""
         return str(self.settings.get("algorithm", "network"))
 
 

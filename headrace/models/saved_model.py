@@ -1,4 +1,4 @@
-"""Saving and loading a SavedModel that takes raw input.
+"""Saving and loading a SavedModel that takes raw input, and saving the Keras file that goes beside it.
 
 Saving keeps out ops that only a GPU runs, since a model is evaluated and served on CPUs. Loading runs no Python, but a
 graph may hold ops that read and write files or open connections, so a SavedModel is screened for those first.
@@ -62,22 +62,6 @@ def save(module: Any, serve: Callable[[Batch], Batch], inputs: list[TensorInfo],
     ]
 
 
-@contextmanager
-def without_cudnn(model: Any) -> Iterator[None]:
-    """Switch cuDNN off for a Keras model while it is traced.
-
-    Where there is a GPU, Keras would trace LSTM and GRU as cuDNN ops, whatever the device in scope.
-    """
-    previous = [(layer, layer.use_cudnn) for layer in model._flatten_layers() if hasattr(layer, "use_cudnn")]
-    for layer, _ in previous:
-        layer.use_cudnn = False
-    try:
-        yield
-    finally:
-        for layer, use_cudnn in previous:
-            layer.use_cudnn = use_cudnn
-
-
 def _refuse_gpu_only_ops(signature: Any) -> None:
     graph = signature.graph.as_graph_def()
     ops = {node.op for node in graph.node}
@@ -95,6 +79,34 @@ def _refuse_gpu_only_ops(signature: Any) -> None:
 def _is_gpu_only(op: str) -> bool:
     devices = {kernel.device_type for kernel in kernels.get_registered_kernels_for_op(op).kernel}
     return "GPU" in devices and not devices & {"CPU", "DEFAULT"}
+
+
+@contextmanager
+def without_cudnn(model: Any) -> Iterator[None]:
+    """Switch cuDNN off for a Keras model while it is traced.
+
+    Where there is a GPU, Keras would trace LSTM and GRU as cuDNN ops, whatever the device in scope.
+    """
+    previous = [(layer, layer.use_cudnn) for layer in model._flatten_layers() if hasattr(layer, "use_cudnn")]
+    for layer, _ in previous:
+        layer.use_cudnn = False
+    try:
+        yield
+    finally:
+        for layer, use_cudnn in previous:
+            layer.use_cudnn = use_cudnn
+
+
+def save_keras(model: Any, path: Path) -> None:
+    """Save a Keras file if Keras can, and otherwise warn."""
+    try:
+        model.save(path)
+    except (NotImplementedError, TypeError, ValueError) as error:
+        # A custom layer that cannot describe itself must not cost the user the trained model.
+        path.unlink(missing_ok=True)
+        events.warn(
+            f"only the SavedModel was written: Keras cannot save this model ({shorten(str(error).strip(), 200)})."
+        )
 
 
 def load(folder: Path, info: ModelManifest) -> Callable[[Batch], Outputs]:
@@ -198,15 +210,3 @@ def _is_unsafe(node: Any) -> bool:
     if node.op == "PrintV2":  # it can print to a file
         return node.attr["output_stream"].s not in _CONSOLE_STREAMS
     return bool(_UNSAFE_OPS.search(node.op)) and not node.op.startswith("__inference_")
-
-
-def save_keras(model: Any, path: Path) -> None:
-    """Save a Keras file if Keras can, and otherwise warn."""
-    try:
-        model.save(path)
-    except (NotImplementedError, TypeError, ValueError) as error:
-        # A custom layer that cannot describe itself must not cost the user the trained model.
-        path.unlink(missing_ok=True)
-        events.warn(
-            f"only the SavedModel was written: Keras cannot save this model ({shorten(str(error).strip(), 200)})."
-        )

@@ -1,8 +1,6 @@
-"""Settings.
+"""The settings of `train`, and the parsing of their values.
 
-The parameters of LightGBM that a user may set. The others name files or machines, or change what a tree is.
-
-Training's settings. `train`'s inputs, their docs and the stock pipelines' parameters are made from this class.
+`train`'s inputs, their docs and the stock pipelines' parameters are all made from the class `Settings`.
 """
 
 import re
@@ -21,15 +19,26 @@ from headrace.storage.fingerprint import fingerprint, fingerprint_bytes
 from headrace.storage.manifest import MANIFEST
 from headrace.usercode import split_reference
 
-_COUNTS = ("num_iterations", "num_leaves", "max_depth", "min_data_in_leaf", "max_bin", "bagging_freq")
-_AMOUNTS = (
+_MAX_DEVICES = 64
+_MAX_QUANTILES = 99
+# Every checkpoint's identity holds these, in this order. Any other setting joins it only where it is not the default.
+_ALWAYS_IN_IDENTITY = (
+    *("epochs", "batch_size", "patience", "seed", "devices", "precision", "model_fn", "model_args", "loss"),
+    *("optimizer", "learning_rate", "class_weights", "augment", "backbone", "checkpoint_seconds"),
+)
+_AFTER_TRAINING = ("threshold", "positive", "costs")
+_NOT_RECORDED = ("settings", "defaults", "tensorboard")
+
+# The parameters of LightGBM that a user may set. The others name files or machines, or change what a tree is.
+_TREE_COUNTS = ("num_iterations", "num_leaves", "max_depth", "min_data_in_leaf", "max_bin", "bagging_freq")
+_TREE_AMOUNTS = (
     *("learning_rate", "feature_fraction", "feature_fraction_bynode", "bagging_fraction", "lambda_l1", "lambda_l2"),
     *("min_gain_to_split", "min_sum_hessian_in_leaf", "path_smooth"),
 )
-_SWITCHES = ("extra_trees",)
-_ALLOWED = (*_COUNTS, *_AMOUNTS, *_SWITCHES)
+_TREE_SWITCHES = ("extra_trees",)
+_TREE_PARAMETERS = (*_TREE_COUNTS, *_TREE_AMOUNTS, *_TREE_SWITCHES)
 # LightGBM's other names for them, scikit-learn's among those.
-_ALIASES = {
+_TREE_ALIASES = {
     "num_iterations": "n_estimators num_iteration n_iter num_tree num_trees num_round num_rounds nrounds max_iter "
     "num_boost_round",
     "learning_rate": "eta shrinkage_rate",
@@ -46,45 +55,7 @@ _ALIASES = {
     "lambda_l2": "reg_lambda lambda l2_regularization",
     "extra_trees": "extra_tree",
 }
-_MAIN_NAMES = {alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()}
-
-
-def main_name(name: str) -> str:
-    """Return the name under which LightGBM documents a parameter, such as num_iterations for n_estimators."""
-    return _MAIN_NAMES.get(name, name)
-
-
-def _checked(given: dict[str, Any]) -> dict[str, Any]:
-    """Return the parameters under their main names. Raise ValueError for an unknown one, or a value of a wrong type."""
-    checked: dict[str, Any] = {}
-    for name, value in given.items():
-        if checked.setdefault(main_name(name), value) != value:
-            spellings = [other for other in given if main_name(other) == main_name(name)]
-            raise ValueError(f"gives {' and '.join(spellings)} different values, and they are one parameter")
-    for name, value in checked.items():
-        if name not in _ALLOWED:
-            raise ValueError(f"cannot set '{name}' ({suggest(name, _ALLOWED, 'It can set').strip(' .')})")
-        if name in _SWITCHES and not isinstance(value, bool):
-            raise ValueError(f"must give {name} true or false")
-        if name in _COUNTS and type(value) is not int:
-            raise ValueError(f"must give {name} a whole number")
-        if name in _AMOUNTS and type(value) not in (int, float):
-            raise ValueError(f"must give {name} a number")
-    return checked
-
-
-TreeArguments = Annotated[dict[str, Any], AfterValidator(_checked)]
-
-
-_MAX_DEVICES = 64
-_MAX_QUANTILES = 99
-# Every checkpoint's identity holds these, in this order. Any other setting joins it only where it is not the default.
-_ALWAYS_IN_IDENTITY = (
-    *("epochs", "batch_size", "patience", "seed", "devices", "precision", "model_fn", "model_args", "loss"),
-    *("optimizer", "learning_rate", "class_weights", "augment", "backbone", "checkpoint_seconds"),
-)
-_AFTER_TRAINING = ("threshold", "positive", "costs")
-_NOT_RECORDED = ("settings", "defaults", "tensorboard")
+_MAIN_NAMES = {alias: name for name, aliases in _TREE_ALIASES.items() for alias in aliases.split()}
 
 
 def _parse_devices(devices: str | int | list[str]) -> str:
@@ -120,20 +91,28 @@ def _parse_quantiles(levels: list[float]) -> list[float]:
     return sorted({float(f"{level:g}") for level in levels})
 
 
-Quantiles = Annotated[list[float], AfterValidator(_parse_quantiles)]
-Threshold = Annotated[str | float, AfterValidator(_parse_threshold)]
-ClassName = Annotated[str, BeforeValidator(str)]  # YAML reads yes as a boolean, and 1 as a number
-Devices = Annotated[str | int | list[str], AfterValidator(_parse_devices)]
-Precision = Literal["auto", "float32", "bfloat16", "float16"]
-Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+def _parse_tree_args(given: dict[str, Any]) -> dict[str, Any]:
+    """Return the parameters under their main names. Raise ValueError for an unknown one, or a value of a wrong type."""
+    checked: dict[str, Any] = {}
+    for name, value in given.items():
+        if checked.setdefault(main_tree_name(name), value) != value:
+            spellings = [other for other in given if main_tree_name(other) == main_tree_name(name)]
+            raise ValueError(f"gives {' and '.join(spellings)} different values, and they are one parameter")
+    for name, value in checked.items():
+        if name not in _TREE_PARAMETERS:
+            raise ValueError(f"cannot set '{name}' ({suggest(name, _TREE_PARAMETERS, 'It can set').strip(' .')})")
+        if name in _TREE_SWITCHES and not isinstance(value, bool):
+            raise ValueError(f"must give {name} true or false")
+        if name in _TREE_COUNTS and type(value) is not int:
+            raise ValueError(f"must give {name} a whole number")
+        if name in _TREE_AMOUNTS and type(value) not in (int, float):
+            raise ValueError(f"must give {name} a number")
+    return checked
 
 
-def read_input(name: str, annotation: Any, value: Any) -> Any:
-    """Parse the value of the input `name` by its type annotation, as a step would."""
-    try:
-        return ValueType(annotation).parse(value)
-    except ValueError as error:
-        raise HeadraceError(f"`{name}` {error}") from None
+def main_tree_name(name: str) -> str:
+    """Return the name under which LightGBM documents a parameter, such as num_iterations for n_estimators."""
+    return _MAIN_NAMES.get(name, name)
 
 
 def checked_overrides(overrides: dict[str, Any]) -> dict[str, Any]:
@@ -163,6 +142,21 @@ def _can_override(name: str, value_type: ValueType) -> bool:
     return bool(value_type.choices) or not may_name_file
 
 
+def read_input(name: str, annotation: Any, value: Any) -> Any:
+    """Parse the value of the input `name` by its type annotation, as a step would."""
+    try:
+        return ValueType(annotation).parse(value)
+    except ValueError as error:
+        raise HeadraceError(f"`{name}` {error}") from None
+
+
+Quantiles = Annotated[list[float], AfterValidator(_parse_quantiles)]
+Threshold = Annotated[str | float, AfterValidator(_parse_threshold)]
+ClassName = Annotated[str, BeforeValidator(str)]  # YAML reads yes as a boolean, and 1 as a number
+Devices = Annotated[str | int | list[str], AfterValidator(_parse_devices)]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+TreeArguments = Annotated[dict[str, Any], AfterValidator(_parse_tree_args)]
 Overrides = Annotated[dict[str, Any], AfterValidator(checked_overrides)]
 
 
@@ -267,6 +261,7 @@ class Settings:
 
     @property
     def weights_by_class(self) -> dict[str, float] | None:
+        """The weights that `class_weights` gives by name, or None if it names no class."""
         return self.class_weights if isinstance(self.class_weights, dict) else None
 
     def changed(self, names: tuple[str, ...]) -> list[str]:

@@ -1,10 +1,6 @@
-"""Trained models.
+"""A stored model, opened for use: from Python, in an engine's tasks, or to check it before it goes live.
 
-Using a trained model from Python. Predictions come from the saved model, as they do when it is served.
-
-Sharing a model with an engine's tasks, so that each process loads it once.
-
-Making sure that a stored model is whole, before it goes live.
+Predictions always come from the saved files, as they do when the model is served.
 """
 
 import json
@@ -39,6 +35,9 @@ from headrace.storage.paths import AnyPath, writing
 from headrace.storage.registry import live_model
 from headrace.tasks.outcome import Outputs
 
+_ONLY_FOR_THE_GATE = (FINGERPRINTS_FILE, KEYS_FILE, GROUPS_FILE)  # they grow with the training data
+_loading_lock = threading.Lock()
+
 
 class TrainedModel:
     """A model that `load_model` opened.
@@ -61,10 +60,12 @@ class TrainedModel:
 
     @cached_property
     def algorithm(self) -> Algorithm:
+        """The algorithm that made the model, and that loads it."""
         return find_algorithm(self.info.training.algorithm)
 
     @property
     def saved_model_folder(self) -> Path:
+        """The folder of the model's SavedModel."""
         return self.info.saved_model_in(self.folder)
 
     @property
@@ -87,7 +88,7 @@ class TrainedModel:
         return joined(batches) if batches else self.empty_outputs()
 
     def empty_outputs(self) -> Outputs:
-        """The model's outputs for no examples."""
+        """Return the model's outputs for no examples."""
         outputs = {}
         for output in self.info.outputs:
             shape = [0, *(size or 0 for size in output.shape[1:])]
@@ -95,6 +96,7 @@ class TrainedModel:
         return outputs
 
     def predict_batches(self, batches: Iterable[Batch]) -> Iterator[Outputs]:
+        """Yield the outputs for each batch of raw input. The model is loaded first, even if there is no batch."""
         predict = self._loaded
         for batch in batches:
             # A kind passes values through to the outputs by starting their names with a plus sign.
@@ -124,10 +126,6 @@ def load_model(path: str | os.PathLike[str]) -> TrainedModel:
     return TrainedModel(local_folder(live_model(os.fspath(path))))
 
 
-_ONLY_FOR_THE_GATE = (FINGERPRINTS_FILE, KEYS_FILE, GROUPS_FILE)  # they grow with the training data
-_loading = threading.Lock()
-
-
 @dataclass(frozen=True)
 class SharedModel:
     """A reference to a model that is cheap to send to a task. The model is loaded when it first predicts."""
@@ -135,8 +133,9 @@ class SharedModel:
     folder: AnyPath
 
     def predict_batches(self, batches: Iterable[Batch]) -> Iterator[Outputs]:
-        with _loading:
-            model = _loaded(self)
+        """Yield the outputs for each batch of raw input."""
+        with _loading_lock:
+            model = _load_shared(self)
         return model.predict_batches(batches)
 
 
@@ -147,7 +146,7 @@ def shared(model: TrainedModel, engine: Engine) -> Iterator[SharedModel]:
         try:
             yield SharedModel(model.folder)
         finally:
-            _loaded.cache_clear()
+            _load_shared.cache_clear()
         return
     with engine.scratch() as folder:
         for name, file in files_in(model.folder).items():
@@ -158,7 +157,8 @@ def shared(model: TrainedModel, engine: Engine) -> Iterator[SharedModel]:
 
 
 @lru_cache(maxsize=1)
-def _loaded(model: SharedModel) -> TrainedModel:
+def _load_shared(model: SharedModel) -> TrainedModel:
+    """Load a model once in this process, for all the tasks that it runs."""
     from headrace.training.devices import share_gpu_memory
 
     share_gpu_memory()

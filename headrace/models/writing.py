@@ -70,16 +70,14 @@ def _inherit_provenance(earlier: TrainedModel, dataset: StoredDataset, folder: P
                 old = as_short_as(old, new)
             np.save(folder / name, np.union1d(old, new))
 
-    marks_are_alike = all(
+    fingerprints_are_alike = all(
         getattr(earlier.info.dataset, name, None) == getattr(dataset.info, name, None)
         for name in ("marked", "mark_sizes")
     )
-    if both_have(FINGERPRINTS_FILE) and marks_are_alike:
-        marks = np.concatenate(
-            [np.load(earlier.folder / FINGERPRINTS_FILE), np.load(folder / FINGERPRINTS_FILE)], axis=1
-        )
-        np.save(folder / FINGERPRINTS_FILE, np.unique(marks, axis=1))
-    else:  # marks of only some of its rows would pass the others off as new
+    if both_have(FINGERPRINTS_FILE) and fingerprints_are_alike:
+        both = [np.load(model_folder / FINGERPRINTS_FILE) for model_folder in (earlier.folder, folder)]
+        np.save(folder / FINGERPRINTS_FILE, np.unique(np.concatenate(both, axis=1), axis=1))
+    else:  # fingerprints of only some of its rows would pass the others off as new
         (folder / FINGERPRINTS_FILE).unlink(missing_ok=True)
 
 

@@ -95,7 +95,7 @@ def _parse_lines(body: bytes, most: int) -> list[Any]:
 
 
 def _is_envelope(content: Any) -> bool:
-    """Whether JSON holds its examples under `instances` or `inputs`, and is not itself an example."""
+    """Say whether JSON holds its examples under `instances` or `inputs`, and is not itself an example."""
     return isinstance(content, dict) and ("instances" in content or isinstance(content.get("inputs"), list | dict))
 
 
@@ -185,7 +185,7 @@ class CsvBody:
     def rows(
         self, separator: str, most: int, keeps_first_lines: bool = False, keeps_last_lines: bool = False
     ) -> list[list[str]]:
-        """Up to `most` rows and a header.
+        """Return up to `most` rows and a header.
 
         In a single column, a blank line is a row, as it is for `predict`. At the body's ends, it is one only if kept.
         """
@@ -196,13 +196,13 @@ class CsvBody:
 
 
 def _categories(kind: Kind[Any]) -> set[str]:
-    """The categories that the model knows by name, in any of its columns."""
+    """Return the categories that the model knows by name, in any of its columns."""
     features = [feature for feature in getattr(kind.info, "features", ()) if feature.type == "category"]
     return {word.casefold() for feature in features for word in feature.vocabulary}
 
 
 def _read_csv(body: bytes, content_type: str, kind: Kind[Any], most: int) -> Columns:
-    """The columns of a whole file. Without a header, they are known by their order."""
+    """Return the columns of a whole file. Without a header, they are known by their order."""
     fields = [tensor.name for tensor in kind.fields()]
     content = CsvBody(body, content_type, kind)
     rows = content.rows(content.separator, most)
@@ -221,7 +221,7 @@ def _read_csv(body: bytes, content_type: str, kind: Kind[Any], most: int) -> Col
 
 
 def as_columns(names: Sequence[str], rows: list[list[str]]) -> Columns:
-    """The columns of some rows, each of which must have a cell for every name."""
+    """Return the columns of some rows, each of which must have a cell for every name."""
     for number, row in enumerate(rows, 1):
         if len(row) != len(names):
             raise HeadraceError(f"row {number:,} has {count(len(row), 'cell')}, and needs {len(names):,}.")
@@ -245,7 +245,7 @@ def _read_rows(text: str, separator: str, keeps_blank_lines: bool, most: int) ->
 
 
 def names_by_position(width: int, fields: list[str], kind: Kind[Any]) -> list[str] | None:
-    """The names of so many columns: the model's fields, or the training file's columns, with the label or without."""
+    """Name `width` columns: as the model's fields, or the training file's columns with the label or without."""
     with_label = [name for name in kind.info.columns if name not in getattr(kind.info, "derive", ())]
     without_label = [name for name in with_label if name != kind.label.name]
     for names in (fields, without_label, with_label):
@@ -255,7 +255,7 @@ def names_by_position(width: int, fields: list[str], kind: Kind[Any]) -> list[st
 
 
 def unknown_columns(width: int, fields: list[str]) -> HeadraceError:
-    """The refusal of rows without a header, whose number of cells does not tell their columns."""
+    """Return the refusal of rows without a header, whose number of cells does not tell their columns."""
     return HeadraceError(
         f"the first row has {count(width, 'cell')} and names none of the model's fields. Send a header, or these "
         f"{len(fields):,} in this order: {listing(fields, 50)}."
@@ -272,7 +272,10 @@ def make_call(
     served: Served,
     reply_json: Callable[[Outputs], Response] | None = None,
 ) -> Call:
-    """The call for some examples, answered in the form that the client accepts. By default, JSON names each output."""
+    """Make the call for some examples, to be answered in the form that the client accepts.
+
+    Without `reply_json`, an answer in JSON names each output.
+    """
     parameters = {**options, **examples.parameters}
     wanted = [name for name in options.get("outputs", "").split(",") if name]
     reply: Callable[[Outputs], Response]
@@ -289,12 +292,12 @@ def make_call(
 
 
 def as_json(values: np.ndarray) -> list[Any]:
-    """An output's values as lists, with bytes in base64."""
+    """Return an output's values as lists, with bytes in base64."""
     return [{"b64": text} for text in as_base64(values)] if holds_bytes(values) else list(values.tolist())
 
 
 def as_rows(columns: dict[str, list[Any]]) -> list[dict[str, Any]]:
-    """An object for each example, from a list for each output."""
+    """Return an object for each example, from a list for each output."""
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

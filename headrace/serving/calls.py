@@ -29,7 +29,7 @@ class Refused(HeadraceError):
 
 
 def too_many_examples(most: int) -> Refused:
-    """The refusal of a request with more than `most` examples."""
+    """Return the refusal of a request with more than `most` examples."""
     return Refused(413, f"this model takes at most {count(most, 'example')} in a request.")
 
 
@@ -57,12 +57,12 @@ class Call:
 
 
 def wants_future(parameters: Mapping[str, Any]) -> bool:
-    """Whether the client asks for a forecast beyond the end of each series."""
+    """Say whether the client asks for a forecast beyond the end of each series."""
     return flag_in(parameters, "future")
 
 
 def flag_in(parameters: Mapping[str, Any], name: str, default: bool = False) -> bool:
-    """A parameter that is true or false, in JSON or as a query's text."""
+    """Return a parameter that is true or false, in JSON or as a query's text."""
     value = parameters.get(name)
     if value is None:
         return default
@@ -72,7 +72,7 @@ def flag_in(parameters: Mapping[str, Any], name: str, default: bool = False) -> 
 
 
 def parsing_cost(body: bytes | bytearray) -> int:
-    """The size of a body of plain JSON that would take as much memory to parse as this one, or more."""
+    """Return the size of a body of plain JSON that would take as much memory to parse as this one, or more."""
     return len(body) + _nesting_cost(body)
 
 
@@ -107,7 +107,7 @@ def parameters_in(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def dump_json(content: Any, keeps_nan: bool = False) -> bytes:
-    """NaN and Infinity become null, unless `keeps_nan` asks for those words, which strict JSON lacks."""
+    """Write JSON. NaN and Infinity become null, unless `keeps_nan` asks for those words, which strict JSON lacks."""
     return pydantic_core.to_json(content, inf_nan_mode="constants" if keeps_nan else "null")
 
 
@@ -117,7 +117,7 @@ def json_reply(content: Any, status: int = 200, keeps_nan: bool = False) -> Resp
 
 
 def holds_bytes(values: np.ndarray) -> bool:
-    """Whether an output's values are bytes, such as a mask's PNG file."""
+    """Say whether an output's values are bytes, such as a mask's PNG file."""
     return values.dtype == object and values.size > 0 and isinstance(values.flat[0], bytes)
 
 

@@ -1,18 +1,16 @@
-"""The server's limits.
+"""What bounds a server's memory, and keeps slow clients from holding it up.
 
-What bounds a server's memory: its limits, the budgets that requests share, and the bodies that are arriving.
-
-Closing the connections of clients that stall, and bounding how many there are.
-
-uvicorn has no time limit for a header, a body or an answer, and at its limit on connections it refuses the newest.
+`Budget` shares memory among requests, `Uploads` bounds the bodies that are arriving, and `Connections` closes those
+of clients that stall. uvicorn by itself has no time limit for a header, a body or an answer, and at its limit on
+connections it refuses the newest.
 """
 
 import asyncio
-import http
 import resource
 import time
 from collections import deque
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any
 
 from starlette.requests import Request as HttpRequest
@@ -22,6 +20,11 @@ from headrace.serving.calls import Refused, dump_json
 
 SMALL_BODY = 16_384  # bytes. Such a request is read at once, and never waits for a larger one
 _HELD_BODIES = 16  # of the largest size, that may be arriving or waiting at once
+
+_MOST_HEADER_BYTES = 65_536
+_MOST_HEADERS = 200
+_MOST_PIPELINED = 64  # requests that were sent without waiting for the answers before them
+_OTHER_FILES = 200  # that the process may need open beside its connections
 
 
 @dataclass(frozen=True)
@@ -138,12 +141,6 @@ class Uploads:
 
     def _too_large(self) -> Refused:
         return Refused(413, f"the body is larger than the limit of {self._most_bytes / 1e6:g} MB.")
-
-
-_MOST_HEADER_BYTES = 65_536
-_MOST_HEADERS = 200
-_MOST_PIPELINED = 64  # requests that were sent without waiting for the answers before them
-_OTHER_FILES = 200  # that the process may need open beside its connections
 
 
 class Connections:
@@ -266,11 +263,11 @@ class Connection(HttpToolsProtocol):
         self.transport.close()
 
     def unsent_bytes(self) -> int:
-        """How much of an answer the operating system has not yet taken."""
+        """Return how much of an answer the operating system has not yet taken."""
         return self.transport.get_write_buffer_size()
 
     def is_being_served(self) -> bool:
-        """Whether a request has arrived whole, and the server has yet to answer it."""
+        """Say whether a request has arrived whole, and the server has yet to answer it."""
         if not self.cycle or self.cycle.response_complete or self.transport.is_closing():
             return False
         return not self.cycle.more_body or bool(self.pipeline)
@@ -299,7 +296,7 @@ class Connection(HttpToolsProtocol):
         if has_begun and not is_answered and not self.transport.is_closing() and not self.unsent_bytes():
             content = dump_json({"error": reason}) + b"\n"
             lines = [
-                f"HTTP/1.1 {status} {http.HTTPStatus(status).phrase}",
+                f"HTTP/1.1 {status} {HTTPStatus(status).phrase}",
                 "content-type: application/json",
                 f"content-length: {len(content)}",
                 "connection: close",

@@ -54,7 +54,7 @@ _MOST_AXES = 16
 
 
 def read_call(name: str, body: bytes, headers: Mapping[str, str], query: Mapping[str, str], served: Served) -> Call:
-    """The call that a request to /infer holds. `name` is the model's, which the answer repeats."""
+    """Return the call that a request to /infer holds. `name` is the model's, which the answer repeats."""
     json_length = _json_length(body, headers)
     content = parse_json(body[:json_length])
     if not isinstance(content, dict) or not _are_named(content.get("inputs")):
@@ -218,7 +218,7 @@ def _packed(values: np.ndarray) -> bytes:
 
 
 def metadata(name: str, served: Served) -> dict[str, Any]:
-    """The protocol's description of a model: the raw fields that it takes, and its outputs."""
+    """Return the protocol's description of a model: the raw fields that it takes, and its outputs."""
     model = served.model
     return {
         "name": name,

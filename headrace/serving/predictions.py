@@ -158,7 +158,7 @@ class Predictions:
 
 
 def _read_checked(http: HttpRequest, body: bytes, read: ReadCall, served: Served) -> tuple[Call, int]:
-    """The call that a body holds, and about how many bytes of memory it takes to answer."""
+    """Return the call that a body holds, and about how many bytes of memory it takes to answer."""
     query = http.query_params if http.scope["query_string"] else {}
     call = read(body, http.headers, query, served)
     if not call.request.size:

@@ -53,7 +53,7 @@ _ONE_ORDER = "Give all files the same columns in the same order, or set SplitTyp
 
 
 def read_call(body: bytes, headers: Mapping[str, str], query: Mapping[str, str], served: Served) -> Call:
-    """The call that a request to /invocations holds."""
+    """Return the call that a request to /invocations holds."""
     examples = read_examples(body, headers.get("content-type", "").lower(), served)
     attributes = headers.get(_ATTRIBUTES)
     options = {**_read_attributes(attributes), **query} if attributes else query
@@ -63,7 +63,7 @@ def read_call(body: bytes, headers: Mapping[str, str], query: Mapping[str, str],
 
 
 def _read_attributes(attributes: str) -> dict[str, str]:
-    """The NAME=VALUE pairs. A client may put anything else there too, such as a trace's id."""
+    """Return the NAME=VALUE pairs. A client may put anything else there too, such as a trace's id."""
     options = {}
     for attribute in _BETWEEN_ATTRIBUTES.split(attributes):
         name, has_value, value = attribute.partition("=")
@@ -101,18 +101,18 @@ def _quoted(text: str, room: int) -> str:
 
 
 def in_batch_transform() -> bool:
-    """Whether a batch transform job has started this server."""
+    """Say whether a batch transform job has started this server."""
     return os.environ.get("SAGEMAKER_BATCH", "").lower() == "true"
 
 
 def with_room_for_payloads(limits: Limits) -> Limits:
-    """The limits, with room for a body of the job's own MaxPayloadInMB."""
+    """Return the limits, with room for a body of the job's own MaxPayloadInMB."""
     megabytes = int(os.environ.get("SAGEMAKER_MAX_PAYLOAD_IN_MB") or 0)
     return replace(limits, body_bytes=max(limits.body_bytes, megabytes * _MEGABYTE))
 
 
 def execution_parameters(served: Served, limits: Limits) -> dict[str, Any]:
-    """The answer to /execution-parameters, which a job follows where its owner has set nothing."""
+    """Return the answer to /execution-parameters, which a job follows where its owner has set nothing."""
     megabytes = min(limits.body_bytes // _MEGABYTE, _USUAL_PAYLOAD_MB)
     inputs = served.model.info.inputs
     is_table = all(tensor.column and len(tensor.shape) == 1 for tensor in inputs)
@@ -132,7 +132,7 @@ class _Layout:
 
     @classmethod
     def of(cls, separator: str, header: list[str], kind: Kind[Any]) -> "_Layout":
-        """The layout under a header, whose names are matched with the model's fields as any request's are."""
+        """Return the layout under a header, whose names are matched with the model's fields as any request's are."""
         positions = Columns({name: [position] for position, name in enumerate(header)})
         aliases = {tensor.column: tensor.name for tensor in kind.inputs()}
         names = [""] * len(header)
@@ -142,7 +142,7 @@ class _Layout:
         return cls(separator, tuple(names))
 
     def fits(self, widths: dict[str, int]) -> bool:
-        """Whether a row that has so many cells, by each separator, can be in this layout."""
+        """Say whether a row that has so many cells, by each separator, can be in this layout."""
         return widths[self.separator] == len(self.names)
 
     def __str__(self) -> str:
@@ -159,7 +159,7 @@ class BatchTransform:
         self._assumed: dict[_Layout, dict[str, int]] = {}
 
     def read_call(self, body: bytes, headers: Mapping[str, str], query: Mapping[str, str], served: Served) -> Call:
-        """The call that a file or a piece of one holds."""
+        """Return the call that a file or a piece of one holds."""
         content_type = headers.get("content-type", "").lower()
         accept = headers.get("accept", "").lower()
         if content_type.startswith(CSV):
@@ -181,7 +181,7 @@ class BatchTransform:
         return call
 
     def _read_csv(self, body: bytes, content_type: str, served: Served) -> tuple[Columns, bool]:
-        """The columns of a piece, and whether it has a header."""
+        """Return the columns of a piece, and whether it has a header."""
         kind = served.model.kind
         fields = [field.name for field in kind.fields()]
         piece = CsvBody(body, content_type, kind)
@@ -211,7 +211,7 @@ class BatchTransform:
                     )
 
     def _only_layout(self, piece: CsvBody, fields: list[str], kind: Kind[Any]) -> _Layout:
-        """The layout of a piece without a header: an earlier piece's, or that of a file that has none."""
+        """Return the layout of a piece without a header: an earlier piece's, or that of a file that has none."""
         width = piece.widths[","]
         names = None if piece.stated_header == "present" else names_by_position(width, fields, kind)
         by_position = _Layout.of(",", names, kind) if names else None
@@ -240,6 +240,6 @@ class BatchTransform:
 
 
 def _log_warnings(reply: Response, warnings: list[str]) -> None:
-    """A job keeps no header of an answer, so its owner can learn of unusual input only from the log."""
+    """Log the warnings about unusual input, since a job keeps no header of an answer."""
     for warning in warnings:
         events.print_event({"event": "warning", "text": " ".join(warning.splitlines())})

@@ -135,6 +135,7 @@ class _Routes:
         self._predictions = Predictions(limits, metrics)
 
     def app(self) -> Starlette:
+        """Make the application that uvicorn serves."""
         # They are matched in order, so those for predictions come early.
         routes = [
             Route("/invocations", self._predict("sagemaker", _invocations_reader()), methods=["POST"]),
@@ -155,7 +156,7 @@ class _Routes:
         return Starlette(routes=routes, exception_handlers={HeadraceError: self._refuse, HTTPException: self._refuse})
 
     def _model_routes(self, v1: str, v2: str) -> list[Route]:
-        """The routes below a model's path in TensorFlow Serving's protocol, and in the Open Inference Protocol."""
+        """Make the routes below a model's two paths: TensorFlow Serving's, and the Open Inference Protocol's."""
         read_infer = partial(open_inference.read_call, self._name)
         return [
             Route(f"{v1}:predict", self._predict("v1", tf_serving.read_call), methods=["POST"]),

@@ -23,7 +23,7 @@ from headrace.tasks.outcome import Outputs
 
 
 def read_call(body: bytes, headers: Mapping[str, str], query: Mapping[str, str], served: Served) -> Call:
-    """The call that a request to :predict holds."""
+    """Return the call that a request to :predict holds."""
     model = served.model
     examples = read_examples(body, headers.get("content-type", "").lower(), served, model.info.inputs)
     if b'"b64"' in body:
@@ -57,7 +57,7 @@ def _decoded(cell: Any, name: str, position: int) -> Any:
 
 
 def _holds_only_signature(request: Request, model: TrainedModel) -> bool:
-    """Whether the client has computed the derived columns, and left out a column that they are computed from."""
+    """Say whether the client has computed the derived columns, and left out a column that they are computed from."""
     sources = getattr(model.kind.info, "sources", ())
     if all(_has_field(request, source.name) for source in sources):
         return False
@@ -85,7 +85,7 @@ def _reply(model: TrainedModel, examples: Examples, future: bool, holds_signatur
 
 
 def _output_as_json(name: str, values: np.ndarray) -> list[Any]:
-    """Strings are text, unless the output's name ends in _bytes.
+    """Convert an output for JSON, where strings are text unless its name ends in _bytes.
 
     TensorFlow Serving would also write a PNG's bytes as they are, which no JSON parser reads. Those stay in base64.
     """
@@ -96,14 +96,14 @@ def _output_as_json(name: str, values: np.ndarray) -> list[Any]:
 
 
 def status(name: str, served: Served | None) -> dict[str, Any]:
-    """TensorFlow Serving's status of a model, and beside it that of KServe's first protocol."""
+    """Return TensorFlow Serving's status of a model, and beside it that of KServe's first protocol."""
     ok = {"state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
     versions = [{"version": served.version, **ok}] if served else []
     return {"model_version_status": versions, "name": name, "ready": bool(served)}
 
 
 def metadata(name: str, served: Served) -> dict[str, Any]:
-    """TensorFlow Serving's description of the model's signature."""
+    """Return TensorFlow Serving's description of the model's signature."""
     signature = {
         "inputs": {tensor.name: _describe(tensor) for tensor in served.model.info.inputs},
         "outputs": {tensor.name: _describe(tensor) for tensor in served.model.info.outputs},

@@ -1,10 +1,7 @@
-"""The devices and workers of a training.
+"""The devices and workers of a training: the strategy over them, what workers agree on, and the loss of one.
 
-NCCL, NVIDIA's library that adds up gradients between GPUs: when workers can use it, and what its errors mean.
-
-Choosing devices and making the strategy. This must come before any other TensorFlow op.
-
-What workers must agree on, beside their gradients. With one worker, each is a plain pass-through.
+`make_strategy` must come before any other TensorFlow op. Gradients are added up between GPUs by NCCL, NVIDIA's library,
+wherever it can connect them.
 """
 
 import os
@@ -25,102 +22,97 @@ from headrace.runtime.machine import refuse_to_leave_gpus_idle
 from headrace.runtime.run_context import GPUS_VARIABLE
 from headrace.runtime.workers import Team
 
-_SWITCH_VARIABLE = "HEADRACE_NCCL"
+_NCCL_VARIABLE = "HEADRACE_NCCL"
 _LOOPBACK_HOST = re.compile(r"localhost|127(\.\d+){3}|\[::1\]")
 # TensorFlow puts "NCCL: " before the library's own words.
-_ERROR_TEXT = re.compile(r"\bNCCL: (.+)")
+_NCCL_ERROR = re.compile(r"\bNCCL: (.+)")
 
+_LEAST_COMPUTE_CAPABILITY = (7, 5)
 
-def can_connect(team: Team) -> bool:
-    """Return whether each worker has a host to itself, and the user has not switched NCCL off.
-
-    Workers on one host see the same GPUs, and NCCL refuses two workers on one GPU. The addresses are compared as they
-    are written, with no look-up, so that every worker comes to the same answer.
-    """
-    if os.environ.get(_SWITCH_VARIABLE, "").lower() in ("0", "false"):
-        return False
-    hosts = {address.rpartition(":")[0].lower() for address in team.addresses}
-    if any(_LOOPBACK_HOST.fullmatch(host) for host in hosts):
-        return False
-    return len(hosts) == team.size
-
-
-def reason_in(message: str) -> str | None:
-    """Return NCCL's own words from the message of a TensorFlow error, or None if the error is not NCCL's."""
-    match = _ERROR_TEXT.search(message)
-    return match[1] if match else None
-
-
-def means_lost_worker(reason: str) -> bool:
-    """Return whether NCCL failed because the worker at the other end has gone."""
-    return "remote process exited" in reason
-
-
-def failure(reason: str) -> HeadraceError:
-    """Return the error for workers that NCCL cannot connect, with the settings that may help."""
-    return HeadraceError(
-        f"NCCL failed between the workers: {shorten(reason, 200).rstrip('.')}. They must reach each other on every TCP "
-        "port. In the step's `env`, NCCL_DEBUG=WARN shows the cause, NCCL_SOCKET_IFNAME chooses the network "
-        f"interface, and {_SWITCH_VARIABLE}=0 trains without NCCL."
-    )
-
-
-_LEAST_GPU = (7, 5)
+_LOST_WORKER_ERRORS = (
+    tf.errors.UnavailableError,
+    tf.errors.AbortedError,
+    tf.errors.CancelledError,
+    tf.errors.DeadlineExceededError,
+)
 
 
 def make_strategy(devices: str) -> tuple[Any, str]:
-    """A strategy over `auto`, a count or a list of names, on each worker, and its devices in words."""
-    gpus, team = tf.config.list_physical_devices("GPU"), Team.current()
+    """Return a strategy over these devices on each worker, and its devices in words.
+
+    `devices` is auto, a count, or names with commas between them.
+    """
+    gpus = tf.config.list_physical_devices("GPU")
+    team = Team.current()
     share_gpu_memory()
     keep_freed_memory()
-    available = [f"GPU:{number}" for number in range(len(gpus))]
     if not gpus and "CPU" not in devices:
         refuse_to_leave_gpus_idle()
+    names = _device_names(devices, len(gpus))
+    if team.size > 1 and len(_numbers_of("CPU", names)) > 1:
+        events.note("a worker without GPUs is one device, whatever `devices` says")
+        names = ["CPU:0"]
+    cpu_numbers = _numbers_of("CPU", names)
+    for number in _numbers_of("GPU", names):
+        _warn_if_too_old(gpus[number], f"GPU:{number}")
+
+    description = "the CPU"
+    if names != ["CPU:0"]:
+        description = count(len(names), "logical CPU device" if cpu_numbers else "GPU")
+    if team.size > 1:
+        chosen_gpus = [] if cpu_numbers else [gpus[number] for number in _numbers_of("GPU", names)]
+        return _across_workers(team, chosen_gpus), f"{team.size} workers, each with {description}"
+    if cpu_numbers:
+        _split_cpu(max(cpu_numbers) + 1)
+    if len(cpu_numbers) > 1 and devices.isdecimal():
+        events.note(f"no GPU here, so the CPU stands in as {len(cpu_numbers)} logical devices")
+    return _on_one_machine(names), description
+
+
+def _device_names(devices: str, gpu_count: int) -> list[str]:
+    """Return the names, such as GPU:0, that `devices` stands for. Refuse a GPU that this machine lacks."""
+    available = [f"GPU:{number}" for number in range(gpu_count)]
     if devices == "auto":
-        names = available[: _promised_gpus() or None] or ["CPU:0"]
-    elif devices.isdecimal():
-        names = [f"{'GPU' if gpus else 'CPU'}:{number}" for number in range(int(devices))]
+        promised = available[: _promised_gpus()]
+        return promised or available or ["CPU:0"]
+    if devices.isdecimal():
+        device_type = "GPU" if available else "CPU"
+        names = [f"{device_type}:{number}" for number in range(int(devices))]
     else:
         names = devices.split(",")
-    if absent := [name for name in names if name.startswith("GPU") and name not in available]:
+    absent = [name for name in names if name.startswith("GPU") and name not in available]
+    if absent:
         raise HeadraceError(
             f"`devices` asks for {listing(absent)}, but this machine has {listing(available) or 'no GPU'}."
         )
-    cpus = [int(name.partition(":")[2]) for name in names if name.startswith("CPU")]
-    if team.size > 1 and len(cpus) > 1:
-        events.note("a worker without GPUs is one device, whatever `devices` says")
-        names, cpus = ["CPU:0"], [0]
-    for name in (name for name in names if name.startswith("GPU")):
-        details = tf.config.experimental.get_device_details(gpus[int(name[4:])])
-        if details.get("compute_capability", _LEAST_GPU) < _LEAST_GPU:
-            events.warn(
-                f"{details.get('device_name', name)} is older than a T4, the least that the GPU image's cuDNN runs on."
-            )
-    words = "the CPU" if names == ["CPU:0"] else count(len(names), "logical CPU device" if cpus else "GPU")
-    if team.size > 1:
-        chosen_gpus = [gpus[int(name[4:])] for name in names if not cpus]
-        return _across_workers(team, chosen_gpus), f"{team.size} workers, each with {words}"
-    if cpus:
-        _split_cpu(max(cpus) + 1)
-    if len(cpus) > 1 and devices.isdecimal():
-        events.note(f"no GPU here, so the CPU stands in as {len(cpus)} logical devices")
-    return _on_one_machine(names), words
+    return names
 
 
-def uses_gpus(strategy: Any) -> bool:
-    return "GPU" in strategy.extended.worker_devices[0]
+def _numbers_of(device_type: str, names: list[str]) -> list[int]:
+    return [int(name.partition(":")[2]) for name in names if name.startswith(device_type)]
 
 
-@contextmanager
-def deterministic_ops() -> Iterator[None]:
-    """A GPU's fastest kernels add in no fixed order."""
-    from tensorflow.python.framework.config import disable_op_determinism
+def _warn_if_too_old(gpu: Any, name: str) -> None:
+    details = tf.config.experimental.get_device_details(gpu)
+    if details.get("compute_capability", _LEAST_COMPUTE_CAPABILITY) < _LEAST_COMPUTE_CAPABILITY:
+        events.warn(
+            f"{details.get('device_name', name)} is older than a T4, the least that the GPU image's cuDNN runs on."
+        )
 
-    tf.config.experimental.enable_op_determinism()
+
+def _split_cpu(number: int) -> None:
+    """Make this many logical devices of the CPU, which is possible only before TensorFlow has started."""
+    if number == 1:
+        return
+    cpu = tf.config.list_physical_devices("CPU")[0]
     try:
-        yield
-    finally:
-        disable_op_determinism()
+        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * number)
+    except RuntimeError:
+        if len(tf.config.list_logical_devices("CPU")) < number:
+            raise HeadraceError(
+                f"TensorFlow had already started, so the CPU cannot be split into {number} devices. "
+                "Train in a fresh process."
+            ) from None
 
 
 def _on_one_machine(names: list[str]) -> Any:
@@ -147,19 +139,29 @@ def _across_workers(team: Team, gpus: list[Any]) -> Any:
     tf.config.set_visible_devices(gpus, "GPU")
     implementations = tf.distribute.experimental.CommunicationImplementation
     # TensorFlow's AUTO never picks NCCL, so it is asked for by name.
-    uses_nccl = bool(gpus) and can_connect(team)
+    uses_nccl = bool(gpus) and _nccl_can_connect(team)
     implementation = implementations.NCCL if uses_nccl else implementations.RING
     options = tf.distribute.experimental.CommunicationOptions(implementation=implementation)
     events.progress(0, None, "waiting for the other workers")
     return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
 
 
-def _promised_gpus() -> int:
-    return int(os.environ.get(GPUS_VARIABLE) or 0)
+def _nccl_can_connect(team: Team) -> bool:
+    """Return whether each worker has a host to itself, and the user has not switched NCCL off.
+
+    Workers on one host see the same GPUs, and NCCL refuses two workers on one GPU. The addresses are compared as they
+    are written, with no look-up, so that every worker comes to the same answer.
+    """
+    if os.environ.get(_NCCL_VARIABLE, "").lower() in ("0", "false"):
+        return False
+    hosts = {address.rpartition(":")[0].lower() for address in team.addresses}
+    if any(_LOOPBACK_HOST.fullmatch(host) for host in hosts):
+        return False
+    return len(hosts) == team.size
 
 
 def share_gpu_memory() -> None:
-    """Take GPU memory as needed, so that steps can run side by side. On a cluster, GPUs are a demand."""
+    """Take GPU memory only as needed, so that steps can run side by side. Raise if a promised GPU is missing."""
     gpus = tf.config.list_physical_devices("GPU")
     if len(gpus) < _promised_gpus():
         raise HeadraceError(
@@ -171,8 +173,18 @@ def share_gpu_memory() -> None:
             tf.config.experimental.set_memory_growth(gpu, True)
 
 
+def _promised_gpus() -> int:
+    """Return how many GPUs a cluster has given this step, or 0."""
+    return int(os.environ.get(GPUS_VARIABLE) or 0)
+
+
+def uses_gpus(strategy: Any) -> bool:
+    """Say whether a strategy's devices are GPUs."""
+    return "GPU" in strategy.extended.worker_devices[0]
+
+
 def has_fast_bfloat16() -> bool:
-    """Whether training would run on a CPU that multiplies bfloat16 in hardware. Emulated, it is slower."""
+    """Say whether training would run on a CPU that multiplies bfloat16 in hardware. Emulated, it is slower."""
     if os.environ.get("TF_ENABLE_ONEDNN_OPTS", "").lower() in ("0", "false"):  # only oneDNN uses that hardware
         return False
     with suppress(OSError):
@@ -181,26 +193,54 @@ def has_fast_bfloat16() -> bool:
     return False
 
 
-def _split_cpu(number: int) -> None:
-    if number == 1:
-        return
-    cpu = tf.config.list_physical_devices("CPU")[0]
+@contextmanager
+def deterministic_ops() -> Iterator[None]:
+    """Use only kernels that give the same result every time. A GPU's fastest ones add in no fixed order."""
+    from tensorflow.python.framework.config import disable_op_determinism
+
+    tf.config.experimental.enable_op_determinism()
     try:
-        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * number)
-    except RuntimeError:
-        if len(tf.config.list_logical_devices("CPU")) < number:
-            raise HeadraceError(
-                f"TensorFlow had already started, so the CPU cannot be split into {number} devices. "
-                "Train in a fresh process."
-            ) from None
+        yield
+    finally:
+        disable_op_determinism()
 
 
-_LOST_WORKER_ERRORS = (
-    tf.errors.UnavailableError,
-    tf.errors.AbortedError,
-    tf.errors.CancelledError,
-    tf.errors.DeadlineExceededError,
-)
+class WorkerSync:
+    """Lets the workers agree on a flag or on some bytes. With one worker, each value passes straight through.
+
+    Every worker must make the same calls in the same order.
+    """
+
+    def __init__(self, strategy: Any = None) -> None:
+        self._team = Team.current() if strategy else Team()
+        self.is_chief = self._team.is_chief
+
+        def add_up(values: Any) -> Any:
+            return strategy.reduce("SUM", strategy.run(tf.identity, args=(values,)), axis=None)
+
+        self._add_up = tf.function(add_up, autograph=False)
+        self._replicas_per_worker = strategy.num_replicas_in_sync // self._team.size if strategy else 1
+
+    def anyone(self, flag: bool) -> bool:
+        """Say whether any worker's flag is set. It returns only once every worker has called it."""
+        if self._team.size == 1:
+            return flag
+        return bool(self._sum(np.array([flag]))[0])
+
+    def chiefs(self, content: bytes) -> bytes:
+        """Return the chief's `content` on every worker, since they may share no storage."""
+        if self._team.size == 1:
+            return content
+        # The other workers send zeros, so each sum is the chief's value.
+        sent = content if self.is_chief else b""
+        length = int(self._sum(np.array([len(sent)]))[0])
+        padded = sent.ljust(length + 4 - length % 4, b"\0")
+        words = np.frombuffer(padded, np.uint32)
+        return self._sum(words).astype(np.uint32).tobytes()[:length]
+
+    def _sum(self, values: np.ndarray) -> np.ndarray:
+        # Doubles hold these whole numbers exactly, and every kind of collective can add them.
+        return np.asarray(self._add_up(tf.constant(values.astype(np.float64))).numpy() / self._replicas_per_worker)
 
 
 @contextmanager
@@ -211,9 +251,10 @@ def explaining_lost_workers() -> Iterator[None]:
     except tf.errors.OpError as error:
         if Team.current().size == 1:
             raise
-        nccl_reason = reason_in(error.message)
-        if nccl_reason and not means_lost_worker(nccl_reason):
-            raise failure(nccl_reason) from None
+        match = _NCCL_ERROR.search(error.message)
+        nccl_reason = match[1] if match else None
+        if nccl_reason and "remote process exited" not in nccl_reason:
+            raise _nccl_failure(nccl_reason) from None
         if not (nccl_reason or isinstance(error, _LOST_WORKER_ERRORS)):
             raise
         abort_lines = (line for line in error.message.splitlines() if "aborted by" in line)
@@ -223,31 +264,10 @@ def explaining_lost_workers() -> Iterator[None]:
         ) from None
 
 
-class WorkerSync:
-    """Every worker must make the same calls in the same order."""
-
-    def __init__(self, strategy: Any = None) -> None:
-        self._team = Team.current() if strategy else Team()
-        self.is_chief = self._team.is_chief
-
-        def add_up(values: Any) -> Any:
-            return strategy.reduce("SUM", strategy.run(tf.identity, args=(values,)), axis=None)
-
-        self._add_up = tf.function(add_up, autograph=False)
-        self._replicas_each = strategy.num_replicas_in_sync // self._team.size if strategy else 1
-
-    def anyone(self, flag: bool) -> bool:
-        """Also a meeting point: it returns once every worker has called it."""
-        return bool(self._sum(np.array([flag]))[0]) if self._team.size > 1 else flag
-
-    def chiefs(self, content: bytes) -> bytes:
-        """The chief's bytes, for workers that share no storage with it."""
-        if self._team.size == 1:
-            return content
-        length = int(self._sum(np.array([len(content) if self.is_chief else 0]))[0])
-        words = np.frombuffer((content if self.is_chief else b"").ljust(length + 4 - length % 4, b"\0"), np.uint32)
-        return self._sum(words).astype(np.uint32).tobytes()[:length]
-
-    def _sum(self, values: np.ndarray) -> np.ndarray:
-        # Doubles hold these whole numbers exactly, and every kind of collective can add them.
-        return np.asarray(self._add_up(tf.constant(values.astype(np.float64))).numpy() / self._replicas_each)
+def _nccl_failure(reason: str) -> HeadraceError:
+    """Return the error for workers that NCCL cannot connect, with the settings that may help."""
+    return HeadraceError(
+        f"NCCL failed between the workers: {shorten(reason, 200).rstrip('.')}. They must reach each other on every TCP "
+        "port. In the step's `env`, NCCL_DEBUG=WARN shows the cause, NCCL_SOCKET_IFNAME chooses the network "
+        f"interface, and {_NCCL_VARIABLE}=0 trains without NCCL."
+    )

@@ -1,8 +1,6 @@
-"""Feeding the training loop.
+"""The training loop's input: shuffled examples, gathered a block of batches at a time into a `tf.data.Dataset`.
 
-The input pipeline: shuffled indices, gathered a block of batches at a time into a `tf.data.Dataset`.
-
-Blocks of batches for which each worker fetches only its own shard of a split.
+`Blocks` gathers from a split that each worker has whole. With `StreamedBlocks`, each fetches only its own shard.
 """
 
 import math
@@ -26,6 +24,10 @@ from headrace.training.streamed_split import ChunkFutures, StreamedSplit
 
 _BLOCK_BYTES = 16 << 20
 _MAX_STEPS_PER_BLOCK = 256
+
+# These join the seed, so that the two shuffles draw different random numbers.
+_SHUFFLE_CHUNKS = 0
+_SHUFFLE_EXAMPLES = 1
 
 
 class Blocks:
@@ -182,11 +184,6 @@ class Blocks:
 
     def _make_order(self, epoch: int) -> NDArray[np.int64]:
         return np.random.default_rng([self._seed, epoch]).permutation(len(self.examples))
-
-
-# These join the seed, so that the two shuffles draw different random numbers.
-_SHUFFLE_CHUNKS = 0
-_SHUFFLE_EXAMPLES = 1
 
 
 class _EpochPlan(NamedTuple):

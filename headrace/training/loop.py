@@ -15,7 +15,7 @@ from headrace.kinds.encoding import Augment
 from headrace.tasks.task import PerExample
 from headrace.training.checkpoints import Checkpoints, History, State
 from headrace.training.input import Blocks
-from headrace.training.monitoring import report_loss
+from headrace.training.monitoring import TensorBoardLogs, report_loss
 from headrace.training.optimization import Schedule, unscaled
 
 
@@ -62,7 +62,7 @@ class Trainer:
         validation: Blocks | None,
         schedule: Schedule,
         checkpoints: Checkpoints | None = None,
-        show: Callable[[History], None] = lambda _: None,
+        logs: TensorBoardLogs | None = None,
     ) -> History:
         """Train until the schedule ends. With early stopping, the model is left with its best weights."""
         variables = [*self._model.variables, *self._optimizer.variables]
@@ -73,7 +73,7 @@ class Trainer:
         throughput = _Throughput()
         with ExitStack() as streams:
             blocks = streams.enter_context(training.distribute(self._strategy, state.block))
-            validation_blocks = validation and streams.enter_context(validation.distribute(self._strategy))
+            validation_blocks = streams.enter_context(validation.distribute(self._strategy)) if validation else None
             while len(history.epochs) < schedule.epochs and not schedule.exhausted:
                 began = time.perf_counter()
                 block = next(blocks)
@@ -85,10 +85,12 @@ class Trainer:
                 if state.block % training.blocks_per_epoch == 0:
                     scores = self._score(validation, validation_blocks) if validation else {}
                     self._end_epoch(state, training, scores)
-                    show(history)
+                    if logs:
+                        logs.show(history)
                 if checkpoints:
                     checkpoints.save_if_due(state, variables)
-        show(history)
+        if logs:  # a training that resumes at its end has shown nothing yet
+            logs.show(history)
         if state.best_weights:
             self._model.set_weights(state.best_weights)
         else:

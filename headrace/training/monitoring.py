@@ -1,8 +1,7 @@
-"""Monitoring.
+"""Following a training while it runs: TensorBoard logs for a person, and watchers of the loss for a search.
 
-TensorBoard logs. The events are written directly, so that steps need not have TensorBoard installed.
-
-Letting a search follow a training's validation loss, and end the training by raising.
+The logs' events are written directly, so that steps need not have TensorBoard installed. A watcher may end the
+training by raising.
 """
 
 import time
@@ -18,6 +17,10 @@ from headrace.storage.publish import publish
 from headrace.training.checkpoints import History
 
 _UPLOAD_SECONDS = 30.0
+
+Watcher = Callable[[str, int, float], None]  # what is being fitted, its epoch or round, and its validation loss
+
+_watchers: list[Watcher] = []
 
 
 class TensorBoardLogs(ExitStack):
@@ -73,11 +76,6 @@ class TensorBoardLogs(ExitStack):
             for run in self._writers:
                 publish(self._folder / run / self._file_name, f"{self._bucket}/{run}/")
         self._last_upload = time.monotonic()
-
-
-Watcher = Callable[[str, int, float], None]  # what is being fitted, its epoch or round, and its validation loss
-
-_watchers: list[Watcher] = []
 
 
 @contextmanager

@@ -1,11 +1,8 @@
-"""The learning rate and the loss scale.
+"""What the loop adjusts as it trains: the learning rate, when to stop, and the loss scale.
 
-How long to train, and at what learning rate.
-
-Loss scaling for float16, whose small gradients would otherwise round to zero.
-
-Keras' own branches on each step's gradients, and a GPU must then wait for the host. Here nothing branches: a replica
-whose gradients overflow gives zeros and halves its scale, and the host learns of that once a block.
+The loss is scaled for float16, whose small gradients would otherwise round to zero. Keras' own scaling branches on each
+step's gradients, and a GPU must then wait for the host. Here nothing branches: a replica whose gradients overflow gives
+zeros and halves its scale, and the host learns of that once a block.
 """
 
 import math
@@ -16,7 +13,10 @@ import numpy as np
 import tensorflow as tf
 
 _MAX_WARMUP_STEPS = 50
-_FLOOR = 0.02  # the share of the peak rate at which the decay ends
+_RATE_FLOOR = 0.02  # the share of the peak rate at which the decay ends
+
+_STEPS_TO_DOUBLE_SCALE = 2_000
+_LARGEST_SCALE = 2.0**24
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Schedule:
         total_steps = self.epochs * steps_per_epoch
         warmup_steps = min(_MAX_WARMUP_STEPS, max(1, total_steps // 20))
         warmup = np.minimum(1, (steps + 1) / warmup_steps)
-        decay = _FLOOR + (1 - _FLOOR) * (1 + np.cos(np.pi * steps / total_steps)) / 2
+        decay = _RATE_FLOOR + (1 - _RATE_FLOOR) * (1 + np.cos(np.pi * steps / total_steps)) / 2
         return np.asarray(self.learning_rate * self.factor * warmup * decay)
 
     def observe(self, loss: float) -> bool:
@@ -59,10 +59,6 @@ class Schedule:
         return 0 < self.patience <= self.stalled
 
 
-_STEPS_TO_DOUBLE = 2_000
-_LARGEST = 2.0**24
-
-
 @dataclass
 class LossScale:
     """The factor on the loss, which halves with each overflow and doubles after many steps without one."""
@@ -74,8 +70,8 @@ class LossScale:
         """Adjust the scale after a block of `steps`, in which an average replica had this many `overflows`."""
         self.value = max(1.0, self.value / 2 ** math.ceil(overflows))
         self.steady_steps = 0 if overflows else self.steady_steps + steps
-        if self.steady_steps >= _STEPS_TO_DOUBLE:
-            self.value = min(2 * self.value, _LARGEST)
+        if self.steady_steps >= _STEPS_TO_DOUBLE_SCALE:
+            self.value = min(2 * self.value, _LARGEST_SCALE)
             self.steady_steps = 0
 
 

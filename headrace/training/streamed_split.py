@@ -103,6 +103,7 @@ class ShardAssignment:
         return [window[window >= 0] for window in windows]
 
     def count_examples(self, chunks: NDArray[np.int64]) -> int:
+        """Return how many examples these chunks hold together."""
         return int(self._chunk_sizes[chunks].sum())
 
     def order(self, chunks: NDArray[np.int64], seed: list[int] | None) -> NDArray[np.int64]:

@@ -19,7 +19,7 @@ from headrace import events
 from headrace.datasets.dataset import as_pandas
 from headrace.errors import HeadraceError, listing, require, shorten
 from headrace.kinds.kind import Kind, kind_of
-from headrace.models.imported.adapter import Adapter, Answers, Hints, Predictor, chosen_columns
+from headrace.models.imported.adapter import AdaptedModel, Adapter, Answers, Hints, chosen_columns
 from headrace.models.imported.trials import Sample, fit_adapter
 from headrace.models.manifest import ESTIMATOR_FILE, ModelManifest, parse_training
 
@@ -70,7 +70,7 @@ def save_estimator(estimator: Any, folder: Path, kind: Kind[Any], sample: Sample
     if frame is not None and draft.columns:
         draft = draft.model_copy(update={"unseen_as_missing": _refuses_unseen(estimator, frame, draft.columns)})
     adapter = fit_adapter(run, draft, hints, kind, sample)
-    model_input = Predictor(run, adapter, kind).model_input(batch)
+    model_input = AdaptedModel(run, adapter, kind).model_input(batch)
     if not np.allclose(run(model_input).scores, _run(estimator, model_input).scores, atol=1e-6):
         raise HeadraceError("the model predicts differently once it is saved and loaded, so it is not kept.")
     return adapter
@@ -86,7 +86,7 @@ def _with_a_score_for_each_class(estimator: Any) -> Any:
     return deepcopy(estimator).set_params(**changes) if changes else estimator
 
 
-def load_estimator(folder: Path, info: ModelManifest) -> Predictor:
+def load_estimator(folder: Path, info: ModelManifest) -> AdaptedModel:
     """Load a saved estimator, and warn if a library's minor version differs from the one that saved it."""
     adapter = parse_training(Adapter, info.training)
     estimator = _load_trusted(folder / ESTIMATOR_FILE)
@@ -94,7 +94,7 @@ def load_estimator(folder: Path, info: ModelManifest) -> Predictor:
         installed = _library_versions().get(library, saved_with)
         if installed.split(".")[:2] != saved_with.split(".")[:2]:
             events.warn(f"the model was saved with {library} {saved_with}, and {installed} may predict differently.")
-    return Predictor(partial(_run, estimator), adapter, kind_of(info.dataset))
+    return AdaptedModel(partial(_run, estimator), adapter, kind_of(info.dataset))
 
 
 def _library_versions() -> dict[str, str]:

@@ -11,7 +11,7 @@ import polars as pl
 from headrace import events
 from headrace.errors import HeadraceError, listing, shorten
 from headrace.kinds.kind import Kind, kind_of
-from headrace.models.imported.adapter import Adapter, Answers, Hints, Predictor, chosen_columns
+from headrace.models.imported.adapter import AdaptedModel, Adapter, Answers, Hints, chosen_columns
 from headrace.models.imported.trials import Sample, fit_adapter, lead, try_inputs
 from headrace.models.manifest import ONNX_FOLDER, ModelManifest, parse_training
 from headrace.storage.files import is_hidden, list_files
@@ -69,11 +69,11 @@ def _likeliest_pixels(session: "_Session", draft: Adapter, hints: Hints, kind: K
     return best
 
 
-def load_onnx(folder: Path, info: ModelManifest) -> Predictor:
+def load_onnx(folder: Path, info: ModelManifest) -> AdaptedModel:
     """Load the ONNX model in a model's folder."""
     adapter = parse_training(Adapter, info.training)
     session = _Session(folder / ONNX_FOLDER, adapter.settings["pixels"])
-    return Predictor(session.run, adapter, kind_of(info.dataset))
+    return AdaptedModel(session.run, adapter, kind_of(info.dataset))
 
 
 def _copy(source: Path, target: Path) -> str:

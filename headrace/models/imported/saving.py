@@ -22,6 +22,7 @@ from headrace.storage.publish import publish
 
 if TYPE_CHECKING:
     from headrace.models.imported.adapter import Hints
+    from headrace.models.imported.onnx_files import Pixels
     from headrace.models.imported.trials import Sample
 
 
@@ -75,7 +76,7 @@ def save_model(
         )
 
 
-def import_onnx(file: Path, dataset: Path, path: Path, hints: "Hints", pixels: Any) -> None:
+def import_onnx(file: Path, dataset: Path, path: Path, hints: "Hints", pixels: "Pixels | Literal['auto']") -> None:
     """Make a model in `path` of an ONNX file that was trained on `dataset`."""
     require("onnxruntime", "import_model")
     from headrace.models.imported.onnx_files import save_onnx

@@ -14,18 +14,16 @@ from headrace.datasets.label import Label
 from headrace.errors import HeadraceError, listing
 from headrace.kinds.kind import Batch, Kind
 from headrace.models.imported.adapter import (
+    AdaptedModel,
     Adapter,
     Answers,
     Hints,
-    Predictor,
     Run,
     Takes,
     are_names,
     class_positions,
-    likelier_pairing,
     look_up,
     network_outputs,
-    pairing_by_own_labels,
     positions_by_name,
 )
 from headrace.tasks.classification.deciding import fit_calibration
@@ -40,6 +38,9 @@ _ROUNDING = 1e-6
 _WIDEST_LOGITS = 5  # their usual distance from their mean
 _MUCH_OF_THE_SKILL = 0.7  # a share that a model seldom keeps when it is given the wrong form of input
 _ALIKE = 0.05  # the mean difference between two sets of probabilities, or of standardised values
+_LEAST_AGREEMENT = 0.9  # between a model's labels and its scores. A vote can tie where the scores do not
+_HEAD_START = 2.5  # in examples, so that a few ties do not make two classes change places
+_CLEAR_LEAD = 2.5  # in standard errors
 
 
 @dataclass(frozen=True)
@@ -120,8 +121,8 @@ def try_inputs(run: Run, draft: Adapter, hints: Hints, kind: Kind[Any], sample: 
     for form in _possible_forms(draft, hints, kind, sample):
         adapter = draft.model_copy(update={"takes": form})
         try:
-            predictor = Predictor(run, adapter, kind)
-            answers = _joined([predictor.answers(batch) for batch in sample.batches])
+            model = AdaptedModel(run, adapter, kind)
+            answers = _joined([model.answers(batch) for batch in sample.batches])
             trials.append(_trial(answers, adapter, hints, kind.label, sample.labels))
         except _Contradiction:  # the other form might hide it, by giving every example the same answer
             raise
@@ -275,7 +276,7 @@ def _trial_of_classes(answers: Answers, adapter: Adapter, hints: Hints, label: L
     truth = np.minimum(truth, classes - 1).astype(int)
     fault = ""
     if hints.may_differ_in_order and not hints.classes and not is_named:
-        pairing = likelier_pairing(logits.argmax(axis=-1)[is_labelled], truth[is_labelled], classes)
+        pairing = _likelier_pairing(logits.argmax(axis=-1)[is_labelled], truth[is_labelled], classes)
         if pairing is not None:
             fault = _order_in_doubt([label.classes[pairing[position]] for position in order], label)
             logits = logits[..., np.argsort(pairing)]  # so that the forms of input are still compared fairly
@@ -338,7 +339,7 @@ def _following_own_labels(answers: Answers, adapter: Adapter, hints: Hints, labe
     if answers.is_ordered or (are_probabilities and is_stated):
         return adapter
     logits = network_outputs(answers.scores, adapter, label).numpy()
-    pairing = pairing_by_own_labels(logits, own_labels, are_probabilities)
+    pairing = _pairing_by_own_labels(logits, own_labels, are_probabilities)
     if pairing is None:
         raise _Contradiction(
             "the model's own labels do not follow from its scores, whichever class each score stands for. Export it "
@@ -366,3 +367,52 @@ def _scale_of_margins(margins: np.ndarray, truth: np.ndarray) -> float:
     position_among_known = np.cumsum(is_known) - 1
     scored = Scored(known * first_guess, position_among_known[truth[is_scored]], np.ones(len(known)))
     return first_guess * fit_calibration(scored, np.zeros(known.shape[1]), 0.0)[0]
+
+
+def _best_pairing(predicted: np.ndarray, actual: np.ndarray, classes: int) -> np.ndarray:
+    """Pair each class in `predicted` with the class in `actual` that goes with it most often, using none twice."""
+    pairs, counts = np.unique(predicted.astype(np.int64) * classes + actual, return_counts=True)
+    predicted_classes, actual_classes = np.divmod(pairs, classes)
+    strengths = counts + _HEAD_START * (predicted_classes == actual_classes)
+    pairing = np.full(classes, -1)
+    is_taken = np.zeros(classes, bool)
+    for pair in np.argsort(-strengths, kind="stable"):
+        is_free = pairing[predicted_classes[pair]] < 0 and not is_taken[actual_classes[pair]]
+        if is_free and strengths[pair] > _HEAD_START:
+            pairing[predicted_classes[pair]] = actual_classes[pair]
+            is_taken[actual_classes[pair]] = True
+    # A class without a partner keeps its position if that is free, and otherwise takes any that is.
+    unmoved = np.flatnonzero((pairing < 0) & ~is_taken)
+    pairing[unmoved] = unmoved
+    is_taken[unmoved] = True
+    pairing[pairing < 0] = np.flatnonzero(~is_taken)
+    return pairing
+
+
+def _pairing_by_own_labels(logits: np.ndarray, own_labels: np.ndarray, are_probabilities: bool) -> np.ndarray | None:
+    """Return the class that each score stands for, going by the model's own labels. None if no order fits them."""
+    classes = logits.shape[-1]
+    likeliest = logits.argmax(axis=-1)
+    if classes == 2 and len(np.unique(own_labels)) == 2:
+        # The model may have a threshold of its own, so only the ranking of the scores must fit.
+        ranked = own_labels[np.argsort(logits[:, 1] - logits[:, 0], kind="stable")]
+        upwards = np.mean(ranked == np.sort(own_labels))
+        downwards = np.mean(ranked[::-1] == np.sort(own_labels))
+        if max(upwards, downwards) < _LEAST_AGREEMENT:
+            return None
+        return np.array([0, 1] if upwards >= downwards else [1, 0])
+    if classes == 2 and are_probabilities:  # a threshold may give every example the less likely class
+        return np.arange(2)
+    pairing = _best_pairing(likeliest, own_labels, classes)
+    return pairing if np.mean(pairing[likeliest] == own_labels) >= _LEAST_AGREEMENT else None
+
+
+def _likelier_pairing(predicted: np.ndarray, truth: np.ndarray, classes: int) -> np.ndarray | None:
+    """Return another reading of the model's classes, if that makes it right for most examples, and far more often."""
+    pairing = _best_pairing(predicted, truth, classes)
+    is_right = predicted == truth
+    would_be_right = pairing[predicted] == truth
+    gained = int((would_be_right & ~is_right).sum())
+    lost = int((is_right & ~would_be_right).sum())
+    is_clear = gained > 2 * lost and gained - lost > _CLEAR_LEAD * np.sqrt(gained + lost)
+    return pairing if is_clear and would_be_right.mean() > 0.5 else None

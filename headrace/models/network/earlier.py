@@ -1,8 +1,6 @@
-"""Going on from an earlier network.
+"""Going on from an earlier network: the model that `start_from` names, or a checkpoint of the same training.
 
-The network that `start_from` names: how it was built, and its weights.
-
-Finding a training's checkpoints, and the configuration of the network that they hold.
+Both keep the network's configuration, so the same layers are built even if the stock network has changed since.
 """
 
 import json
@@ -25,6 +23,9 @@ from headrace.runtime.run_context import context
 from headrace.training.checkpoints import Checkpoints, Config, checkpoint_files, stored_config
 from headrace.training.devices import WorkerSync
 
+# Format 1 hashed the same settings, so without this it would share an identity where the user gave them all.
+_FORMAT_TAG = "with its configuration"
+
 
 @dataclass(frozen=True)
 class EarlierNetwork:
@@ -35,6 +36,7 @@ class EarlierNetwork:
 
     @property
     def is_finetuned(self) -> bool:
+        """Whether its backbone was trained too."""
         return bool(self.training.settings.get("finetune"))
 
     def require_same_layers(self, settings: Settings) -> None:
@@ -78,10 +80,6 @@ def earlier_network(settings: Settings) -> EarlierNetwork | None:
     return EarlierNetwork(model, parse_training(NetworkTraining, model.info.training))
 
 
-# Format 1 hashed the same settings, so without this it would share an identity where the user gave them all.
-_FORMAT_TAG = "with its configuration"
-
-
 def open_checkpoints(
     dataset: StoredDataset, given: Settings, config: NetworkConfig, sync: WorkerSync
 ) -> tuple[Checkpoints | None, NetworkConfig]:
@@ -102,7 +100,7 @@ def open_checkpoints(
 
 
 def _identity_and_config(folder: Path, dataset: StoredDataset, given: Settings, config: Config) -> tuple[str, Config]:
-    """Return those of the checkpoints that this training has left in `folder`, or else those of a new training."""
+    """Return the identity and the configuration of the checkpoints in `folder`, or else those of a new training."""
     identity = given.checkpoint_identity([*dataset.learnt_fingerprints, _FORMAT_TAG])
     stored = stored_config(folder, identity)
     if stored:

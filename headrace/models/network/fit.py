@@ -1,14 +1,7 @@
-"""Fit.
+"""Fitting a network: from a dataset and settings to a trained Keras model, and its export.
 
-Writing a network as a SavedModel that takes raw input, and as a Keras file.
-
-Fitting a network.
-
-From a dataset's splits to the batches that a network learns from and is validated on.
-
-Assembling the parts of a training: the Keras model, its optimizer and its loss.
-
-From settings and a dataset to a trained, exported network.
+`train_network` chooses the devices and the network's configuration, and trains in one stage, or in two if a backbone is
+fine-tuned. A stage builds the model, its optimizer, its loss and its batches, and hands them to `training.loop`.
 """
 
 from collections.abc import Callable, Iterator
@@ -50,71 +43,6 @@ from headrace.training.monitoring import TensorBoardLogs
 from headrace.training.optimization import Schedule
 from headrace.training.streamed_split import StreamedSplit
 
-
-def network_scorer(model: Any) -> Scorer:
-    """Wrap a Keras model for export."""
-    # Not Keras' `weights`: the graph may also read the state of a layer's random generator.
-    variables = [variable.value for variable in model.variables]
-    return Scorer(lambda stored: model(stored, training=False), {"weights": variables})
-
-
-def export_network(
-    model: Any, encoding: Encoding[Any], dataset: StoredDataset, settings: Settings, folder: Path
-) -> Exported:
-    """Write the SavedModel, and beside it a Keras file with the same calibration that takes the stored form."""
-    scorer = network_scorer(model)
-    with without_cudnn(model):
-        exported = export(scorer, encoding, settings, lambda: score_validation(scorer, encoding, dataset), folder)
-    logits = model.outputs[0]
-    decision = exported.decision
-    if decision and (decision.scale != 1 or decision.offsets):
-        logits = keras.layers.Rescaling(decision.scale, decision.offsets or 0.0, name="calibration")(logits)
-    answers = encoding.kind.task.keras_outputs(logits)
-    save_keras(keras.Model(model.inputs[0], answers, name=model.name), folder / KERAS_FILE)
-    return exported
-
-
-@contextmanager
-def open_batches(
-    dataset: StoredDataset, encoding: Encoding[Any], settings: Settings
-) -> Iterator[tuple[Blocks, Blocks | None]]:
-    """Open the training split, and any validation split, as blocks. `settings` must have their defaults filled in."""
-    assert settings.epochs and settings.batch_size
-    shuffle = dataset.info.split.shuffle_training
-    has_frozen_backbone = encoding.encoded_input() is not None
-    if settings.stream and has_frozen_backbone:
-        events.note("each worker passes every example through the frozen backbone, and keeps only the features")
-    elif settings.stream and not shuffle:
-        events.note("the training split is not shuffled, so each worker streams its share in order")
-
-    with ExitStack() as stack:
-
-        def open_blocks(split: Split, augment: str, batch_size: int, seed: int, **options: Any) -> Blocks:
-            if isinstance(split, StreamedSplit) and not has_frozen_backbone:
-                return StreamedBlocks(split, encoding.kind.task.examples, batch_size, seed, **options)
-            examples = stack.enter_context(encoding.examples(split, augment))
-            weights = split.weights
-            if weights is not None:  # an encoding may give each example several times over, as it is and mirrored
-                weights = np.resize(weights, len(examples))
-            return Blocks(examples, batch_size, seed, weights=weights, **options)
-
-        training = open_blocks(
-            dataset["train"],
-            settings.augment,
-            settings.batch_size,
-            settings.seed,
-            shuffle=shuffle,
-            draws=encoding.draws,
-            varied_epochs=settings.epochs * (1 - encoding.config.unvaried_share),
-        )
-        validation = None
-        validation_split = dataset["validation"] if dataset.has("validation") else None
-        if validation_split is not None and len(validation_split):
-            batch_size = training.batch_size * (4 if encoding.dense else 1)
-            validation = open_blocks(validation_split, "none", batch_size, seed=0, shuffle=False)
-        yield training, validation
-
-
 Network = Callable[[Any, int], Any]  # from the encoded input and the number of output units, to the outputs
 
 _OPTIMIZER_CLASSES = {
@@ -125,102 +53,6 @@ _OPTIMIZER_CLASSES = {
     "adagrad": "Adagrad",
     "lion": "Lion",
 }
-
-
-def choose_network(encoding: Encoding[Any], settings: Settings) -> Network:
-    """Return the user's model function if there is one, and otherwise the kind's stock network."""
-    if not settings.model_fn:
-        return encoding.stock_network
-    return user_network(
-        settings.model_fn,
-        settings.model_args,
-        encoding.output_shape,
-        has_classes=bool(encoding.label.classes),
-        has_own_loss=bool(settings.loss),
-    )
-
-
-def build_model(encoding: Encoding[Any], network: Network, precision: str, encoded: Any = None) -> Any:
-    """Put the kind's encoding in front of `network`, in a model that gives float32 logits or standardised values.
-
-    The model takes the stored form, unless `encoded` is given: an Input for what is encoded already.
-    """
-    stored = encoded
-    if encoded is None:
-        stored = encoding.stored_input()
-        encode = encoding.encode if encoding.config.architecture == MODEL_FN else encoding.stock_input
-        with _computing_in(precision if encoding.learns_to_encode else "float32"):
-            encoded = encode(stored)
-    with _computing_in(precision):
-        outputs = network(encoded, encoding.units)
-    if outputs.dtype != "float32":
-        outputs = keras.ops.cast(outputs, "float32")
-    return keras.Model(stored, outputs, name="headrace", dtype="float32")
-
-
-def portable_model(trained: Any, encoding: Encoding[Any], settings: Settings) -> Any:
-    """Build a trained model anew for prediction: from the stored form, in float32, and tied to no device."""
-    encoding.on_gpu = False
-    with tf.device("CPU:0"):
-        encoded = encoding.encoded_input()
-        model = build_model(encoding, choose_network(encoding, settings), "float32", encoded)
-        model.set_weights(trained.get_weights())
-        if encoding.config.members:
-            model = keras.Model(model.input, keras.ops.mean(model.output, axis=1), name=model.name)
-        if encoded is not None:  # only a head was trained, so the frozen backbone goes in front of it
-            return build_model(encoding, lambda features, _: model(features), "float32")
-        return encoding.for_prediction(model, settings.augment)
-
-
-@contextmanager
-def _computing_in(precision: str) -> Iterator[None]:
-    previous = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(precision if precision == "float32" else f"mixed_{precision}")
-    try:
-        yield
-    finally:
-        keras.config.set_dtype_policy(previous)
-
-
-def make_optimizer(name: str, learning_rate: float, weight_decay: float) -> Any:
-    """Make a stock optimizer. Only adamw decays weights, and it spares biases and the parameters of normalisation."""
-    options: dict[str, float | None] = {}
-    if name == "sgd":
-        options["momentum"] = 0.9
-    elif name == "adamw":
-        options["weight_decay"] = weight_decay or None
-    optimizer_class = getattr(keras.optimizers, _OPTIMIZER_CLASSES[name])
-    optimizer = optimizer_class(learning_rate=learning_rate, **options)
-    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
-    return optimizer
-
-
-def make_loss(encoding: Encoding[Any], settings: Settings, split: Split) -> PerExample:
-    """Return the task's loss or the user's, times any class weights. The user's is first tried on labels of `split`."""
-    task = encoding.kind.task
-    loss = task.loss(encoding.config.label_smoothing)
-    reference = settings.loss
-    if reference:
-        _, sample_labels = task.examples(split).gather(np.arange(7) % len(split))
-        sample_outputs = tf.zeros((len(sample_labels), *encoding.output_shape, encoding.units))
-
-        def load_and_try(labels: Any) -> PerExample:
-            return user_loss(reference, tf.constant(labels), sample_outputs)
-
-        loss = _mean_per_example(task.user_loss(load_and_try, sample_labels))
-    if settings.class_weights == "none":
-        return loss
-    weights = task.class_weights(settings.weights_by_class)
-    return lambda labels, outputs: loss(labels, outputs) * tf.gather(weights.astype(np.float32), labels)
-
-
-def _mean_per_example(loss: PerExample) -> PerExample:
-    def averaged(labels: Any, outputs: Any) -> Any:
-        values = loss(labels, outputs)
-        return tf.reduce_mean(values, axis=list(range(1, values.shape.rank)))
-
-    return averaged
-
 
 _CLEARLY_WORSE = 1.15  # times the validation loss before fine-tuning
 
@@ -280,7 +112,7 @@ def train_network(
     sync.anyone(True)  # no worker leaves while another still needs it
     if not sync.is_chief:
         return None
-    return replace(trained, model=portable_model(trained.model, trained.encoding, settings))
+    return replace(trained, model=_portable_model(trained.model, trained.encoding, settings))
 
 
 def _new_config(encoding: Encoding[Any], settings: Settings) -> NetworkConfig:
@@ -288,6 +120,7 @@ def _new_config(encoding: Encoding[Any], settings: Settings) -> NetworkConfig:
 
 
 def _copy_head_weights(head: Any, whole: Any) -> None:
+    """Give the last variables of the `whole` network the weights of the `head` that was trained alone."""
     for variable, weight in zip(whole.variables[-len(head.variables) :], head.variables, strict=True):
         variable.assign(weight.numpy())
 
@@ -317,7 +150,8 @@ def _train_stage(
 ) -> TrainedNetwork:
     """Build a model and train it. The result's variables still belong to the strategy.
 
-    `initialize` gives the model its first weights, and `folder` gets the TensorBoard logs.
+    `given` are the user's settings, before any defaults. `initialize` gives the model its first weights, and `folder`
+    gets the TensorBoard logs.
     """
     _check_settings(given, encoding)
     given = replace(given, precision=_choose_precision(given, encoding))
@@ -325,20 +159,22 @@ def _train_stage(
     settings = _with_defaults(given, encoding.config.defaults)
     keras.utils.set_random_seed(settings.seed)
     with strategy.scope():
-        model = build_model(encoding, choose_network(encoding, settings), settings.precision, encoding.encoded_input())
+        model = _build_model(
+            encoding, _choose_network(encoding, settings), settings.precision, encoding.encoded_input()
+        )
         if initialize:
             initialize(model)
         optimizer, peak_rate = _optimizer_and_peak_rate(settings)
     settings = replace(settings, learning_rate=peak_rate)
     assert settings.epochs and settings.batch_size and settings.patience is not None
-    loss = make_loss(encoding, settings, dataset["train"])
+    loss = _make_loss(encoding, settings, dataset["train"])
     augment = encoding.augmenter(settings.augment) if encoding.draws and settings.augment != "none" else None
     schedule = Schedule(settings.epochs, settings.patience, peak_rate)
 
     with ExitStack() as stack:
         if settings.deterministic:
             stack.enter_context(deterministic_ops())
-        training, validation = stack.enter_context(open_batches(dataset, encoding, settings))
+        training, validation = stack.enter_context(_open_batches(dataset, encoding, settings))
         if not validation and settings.patience:
             events.note("there is no validation split, so early stopping is off")
 
@@ -360,9 +196,8 @@ def _train_stage(
             stack.enter_context(checkpoints.saving_on_sigterm())
         logs = None
         if sync.is_chief and folder:
-            logs = TensorBoardLogs(folder / "tensorboard", settings.tensorboard)
-            stack.enter_context(logs)
-        history = trainer.fit(training, validation, schedule, checkpoints, logs.show if logs else lambda _: None)
+            logs = stack.enter_context(TensorBoardLogs(folder / "tensorboard", settings.tensorboard))
+        history = trainer.fit(training, validation, schedule, checkpoints, logs)
 
     record = NetworkTraining(
         settings=replace(settings, batch_size=training.batch_size).recorded(),
@@ -372,19 +207,6 @@ def _train_stage(
         **asdict(history),
     )
     return TrainedNetwork(model, encoding, record)
-
-
-def _optimizer_and_peak_rate(settings: Settings) -> tuple[Any, float]:
-    """Make the optimizer. Where a user's function sets a rate of its own, that becomes the schedule's peak."""
-    peak_rate = settings.learning_rate
-    assert peak_rate
-    if ":" not in settings.optimizer:
-        return make_optimizer(settings.optimizer, peak_rate, settings.weight_decay or 0), peak_rate
-    optimizer = user_optimizer(settings.optimizer, peak_rate)
-    user_rate = float(optimizer.learning_rate.numpy())
-    if user_rate and not np.isclose(user_rate, peak_rate, atol=0):
-        return optimizer, user_rate
-    return optimizer, peak_rate
 
 
 def _check_settings(settings: Settings, encoding: Encoding[Any]) -> None:
@@ -414,3 +236,175 @@ def _with_defaults(settings: Settings, defaults: Defaults) -> Settings:
     """Fill in the settings that the user left open."""
     left_open = {name: value for name, value in asdict(defaults).items() if getattr(settings, name) is None}
     return replace(settings, **left_open)
+
+
+def _choose_network(encoding: Encoding[Any], settings: Settings) -> Network:
+    """Return the user's model function if there is one, and otherwise the kind's stock network."""
+    if not settings.model_fn:
+        return encoding.stock_network
+    return user_network(
+        settings.model_fn,
+        settings.model_args,
+        encoding.output_shape,
+        has_classes=bool(encoding.label.classes),
+        has_own_loss=bool(settings.loss),
+    )
+
+
+def _build_model(encoding: Encoding[Any], network: Network, precision: str, encoded: Any = None) -> Any:
+    """Put the kind's encoding in front of `network`, in a model that gives float32 logits or standardised values.
+
+    The model takes the stored form, unless `encoded` is given: an Input for what is encoded already.
+    """
+    stored = encoded
+    if encoded is None:
+        stored = encoding.stored_input()
+        encode = encoding.encode if encoding.config.architecture == MODEL_FN else encoding.stock_input
+        with _computing_in(precision if encoding.learns_to_encode else "float32"):
+            encoded = encode(stored)
+    with _computing_in(precision):
+        outputs = network(encoded, encoding.units)
+    if outputs.dtype != "float32":
+        outputs = keras.ops.cast(outputs, "float32")
+    return keras.Model(stored, outputs, name="headrace", dtype="float32")
+
+
+@contextmanager
+def _computing_in(precision: str) -> Iterator[None]:
+    previous = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(precision if precision == "float32" else f"mixed_{precision}")
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(previous)
+
+
+def _optimizer_and_peak_rate(settings: Settings) -> tuple[Any, float]:
+    """Make the optimizer. Where a user's function sets a rate of its own, that becomes the schedule's peak."""
+    peak_rate = settings.learning_rate
+    assert peak_rate
+    if ":" not in settings.optimizer:
+        return _make_optimizer(settings.optimizer, peak_rate, settings.weight_decay or 0), peak_rate
+    optimizer = user_optimizer(settings.optimizer, peak_rate)
+    user_rate = float(optimizer.learning_rate.numpy())
+    if user_rate and not np.isclose(user_rate, peak_rate, atol=0):
+        return optimizer, user_rate
+    return optimizer, peak_rate
+
+
+def _make_optimizer(name: str, learning_rate: float, weight_decay: float) -> Any:
+    """Make a stock optimizer. Only adamw decays weights, and it spares biases and the parameters of normalisation."""
+    options: dict[str, float | None] = {}
+    if name == "sgd":
+        options["momentum"] = 0.9
+    elif name == "adamw":
+        options["weight_decay"] = weight_decay or None
+    optimizer_class = getattr(keras.optimizers, _OPTIMIZER_CLASSES[name])
+    optimizer = optimizer_class(learning_rate=learning_rate, **options)
+    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+    return optimizer
+
+
+def _make_loss(encoding: Encoding[Any], settings: Settings, split: Split) -> PerExample:
+    """Return the task's loss or the user's, times any class weights. The user's is first tried on labels of `split`."""
+    task = encoding.kind.task
+    loss = task.loss(encoding.config.label_smoothing)
+    reference = settings.loss
+    if reference:
+        _, sample_labels = task.examples(split).gather(np.arange(7) % len(split))
+        sample_outputs = tf.zeros((len(sample_labels), *encoding.output_shape, encoding.units))
+
+        def load_and_try(labels: Any) -> PerExample:
+            return user_loss(reference, tf.constant(labels), sample_outputs)
+
+        loss = _mean_per_example(task.user_loss(load_and_try, sample_labels))
+    if settings.class_weights == "none":
+        return loss
+    weights = task.class_weights(settings.weights_by_class)
+    return lambda labels, outputs: loss(labels, outputs) * tf.gather(weights.astype(np.float32), labels)
+
+
+def _mean_per_example(loss: PerExample) -> PerExample:
+    def averaged(labels: Any, outputs: Any) -> Any:
+        values = loss(labels, outputs)
+        return tf.reduce_mean(values, axis=list(range(1, values.shape.rank)))
+
+    return averaged
+
+
+@contextmanager
+def _open_batches(
+    dataset: StoredDataset, encoding: Encoding[Any], settings: Settings
+) -> Iterator[tuple[Blocks, Blocks | None]]:
+    """Open the training split, and any validation split, as blocks. `settings` must have their defaults filled in."""
+    assert settings.epochs and settings.batch_size
+    shuffle = dataset.info.split.shuffle_training
+    has_frozen_backbone = encoding.encoded_input() is not None
+    if settings.stream and has_frozen_backbone:
+        events.note("each worker passes every example through the frozen backbone, and keeps only the features")
+    elif settings.stream and not shuffle:
+        events.note("the training split is not shuffled, so each worker streams its share in order")
+
+    with ExitStack() as stack:
+
+        def open_blocks(split: Split, augment: str, batch_size: int, seed: int, **options: Any) -> Blocks:
+            if isinstance(split, StreamedSplit) and not has_frozen_backbone:
+                return StreamedBlocks(split, encoding.kind.task.examples, batch_size, seed, **options)
+            examples = stack.enter_context(encoding.examples(split, augment))
+            weights = split.weights
+            if weights is not None:  # an encoding may give each example several times over, as it is and mirrored
+                weights = np.resize(weights, len(examples))
+            return Blocks(examples, batch_size, seed, weights=weights, **options)
+
+        training = open_blocks(
+            dataset["train"],
+            settings.augment,
+            settings.batch_size,
+            settings.seed,
+            shuffle=shuffle,
+            draws=encoding.draws,
+            varied_epochs=settings.epochs * (1 - encoding.config.unvaried_share),
+        )
+        validation = None
+        validation_split = dataset["validation"] if dataset.has("validation") else None
+        if validation_split is not None and len(validation_split):
+            batch_size = training.batch_size * (4 if encoding.dense else 1)
+            validation = open_blocks(validation_split, "none", batch_size, seed=0, shuffle=False)
+        yield training, validation
+
+
+def _portable_model(trained: Any, encoding: Encoding[Any], settings: Settings) -> Any:
+    """Build a trained model anew for prediction: from the stored form, in float32, and tied to no device."""
+    encoding.on_gpu = False
+    with tf.device("CPU:0"):
+        encoded = encoding.encoded_input()
+        model = _build_model(encoding, _choose_network(encoding, settings), "float32", encoded)
+        model.set_weights(trained.get_weights())
+        if encoding.config.members:
+            model = keras.Model(model.input, keras.ops.mean(model.output, axis=1), name=model.name)
+        if encoded is not None:  # only a head was trained, so the frozen backbone goes in front of it
+            return _build_model(encoding, lambda features, _: model(features), "float32")
+        return encoding.for_prediction(model, settings.augment)
+
+
+def export_network(
+    model: Any, encoding: Encoding[Any], dataset: StoredDataset, settings: Settings, folder: Path
+) -> Exported:
+    """Write the SavedModel, and beside it a Keras file with the same calibration that takes the stored form."""
+    scorer = network_scorer(model)
+    with without_cudnn(model):
+        exported = export(scorer, encoding, settings, lambda: score_validation(scorer, encoding, dataset), folder)
+    logits = model.outputs[0]
+    decision = exported.decision
+    if decision and (decision.scale != 1 or decision.offsets):
+        logits = keras.layers.Rescaling(decision.scale, decision.offsets or 0.0, name="calibration")(logits)
+    answers = encoding.kind.task.keras_outputs(logits)
+    save_keras(keras.Model(model.inputs[0], answers, name=model.name), folder / KERAS_FILE)
+    return exported
+
+
+def network_scorer(model: Any) -> Scorer:
+    """Wrap a Keras model for export."""
+    # Not Keras' `weights`: the graph may also read the state of a layer's random generator.
+    variables = [variable.value for variable in model.variables]
+    return Scorer(lambda stored: model(stored, training=False), {"weights": variables})

@@ -20,7 +20,7 @@ _UNWANTED_FOR_CLASSES = ("softmax", "sigmoid")
 _UNWANTED_FOR_VALUES = (*_UNWANTED_FOR_CLASSES, "relu", "softplus", "exponential", "tanh")
 
 
-class UserFunction:
+class _UserFunction:
     """A user's function of two arguments, whose failures become messages that name it.
 
     `role` and `expected` are words for those messages: what the function is for, and what its two arguments are.
@@ -55,7 +55,7 @@ def user_network(
     reference: str, extra: dict[str, Any], example_shape: tuple[int, ...], has_classes: bool, has_own_loss: bool
 ) -> Callable[[Any, int], Any]:
     """Load a model function, as a builder of logits. `example_shape` is the output's shape between batch and units."""
-    function = UserFunction(reference, "model", "the encoded input and the number of output units", extra)
+    function = _UserFunction(reference, "model", "the encoded input and the number of output units", extra)
 
     def build(encoded: Any, units: int) -> Any:
         # An Input of its own, so that the function can make a Model from it.
@@ -85,7 +85,7 @@ def user_network(
     return build
 
 
-def _checked_logits(function: UserFunction, features: Any, example_shape: tuple[int, ...], units: int) -> Any:
+def _checked_logits(function: _UserFunction, features: Any, example_shape: tuple[int, ...], units: int) -> Any:
     """Call a model function, which may return a tensor or a model, and return its output as a tensor."""
     result = function(features, units)
     try:
@@ -149,7 +149,7 @@ def _gives_probabilities(network: Any) -> bool:
 
 def user_loss(reference: str, labels: Any, outputs: Any) -> PerExample:
     """Load a loss function, and check on a batch of labels and outputs that it gives one value for each example."""
-    function = UserFunction(reference, "loss", "the labels and the model's outputs", {})
+    function = _UserFunction(reference, "loss", "the labels and the model's outputs", {})
     shape = tuple(getattr(function(labels, outputs), "shape", ()))
     if shape[:1] != (len(labels),):
         raise HeadraceError(
@@ -165,7 +165,7 @@ def user_loss(reference: str, labels: Any, outputs: Any) -> PerExample:
     return lambda given, outputs: tf.cast(function(tf.cast(given, labels.dtype), outputs), tf.float32)
 
 
-def _require_logits(function: UserFunction, labels: Any, right: Any, wrong: Any) -> None:
+def _require_logits(function: _UserFunction, labels: Any, right: Any, wrong: Any) -> None:
     """Refuse a loss that takes probabilities, as Keras' do by default. It cannot tell negative logits apart.
 
     `right` and `wrong` have a 1 for each class of that answer, and a 0 for the others.

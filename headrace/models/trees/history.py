@@ -1,8 +1,6 @@
-"""What is known of trees without LightGBM.
+"""What is known of trees without LightGBM: the record of their training, and the data that they can be fitted to.
 
-What a manifest keeps of the training of trees, and its part of the report.
-
-The limits of what trees are fitted for. It needs no LightGBM, so that `auto` can ask before it imports that.
+The record lies in a model's manifest, and gives the report its words and learning curves.
 """
 
 from typing import Any
@@ -14,6 +12,9 @@ from headrace.kinds.encoding import Encoding
 from headrace.models.manifest import Training
 
 FORESTS_FOLDER = "lightgbm"
+
+MAX_OUTPUTS = 200  # each has trees of its own
+MAX_TREES = 200_000  # in a model to start from
 
 
 class ForestRecord(Record):
@@ -49,10 +50,6 @@ class TreesTraining(Training):
         if not lines:
             return []
         return [Figure("Learning curve: trees", chart(lines, "round", "validation loss"), loss_caption)]
-
-
-MAX_OUTPUTS = 200  # each has trees of its own
-MAX_TREES = 200_000  # in a model to start from
 
 
 def why_no_trees(encoding: Encoding[Any]) -> str | None:
