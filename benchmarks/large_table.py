@@ -6,6 +6,7 @@ It needs 35 GB of disk. The tables are kept in FOLDER, if one is given, and used
 """
 
 import json
+import operator
 import resource
 import sys
 import tempfile
@@ -80,18 +81,22 @@ def growth(folder: Path, kind: str) -> None:
 
 
 def ray_costs() -> None:
-    """What a pass takes of the step's own process, where the work on a block is nothing."""
-    from headrace.engines.blocks import Block
+    """What each block takes of the step's own process on Ray, in a pass whose work is only to keep an array."""
+    from headrace.engines.blocks import Block, Blocks
     from headrace.engines.opening import open_engine
-    from headrace.engines.ray_task import task_count
+
+    def work(block: Block) -> int:
+        block.keep(f"array {len(block.kept)}", np.zeros(1))
+        return len(block)
 
     with tempfile.TemporaryDirectory() as folder, open_engine("ray", Path(folder)) as engine:
-        blocks = [Block(number, slice(0, 1), Path(folder)) for number in range(_EMPTY_BLOCKS)]
-        list(engine.map(len, blocks[:100]))  # the first pass starts the workers
+        blocks = Blocks(engine, [Block(number, slice(0, 1)) for number in range(_EMPTY_BLOCKS)])
+        for _ in range(3):  # these start the workers, and give each block what a table's has kept
+            blocks.reduce(work, operator.add)
         start = time.process_time()
-        list(engine.map(len, blocks))
-        seconds, tasks = time.process_time() - start, task_count(len(blocks), 1)
-    print(f"on Ray, a task of {len(blocks) // tasks} blocks takes {1e3 * seconds / tasks:.1f} ms of the step's process")
+        blocks.reduce(work, operator.add)
+        seconds = time.process_time() - start
+    print(f"on Ray, a pass takes {1e3 * seconds / _EMPTY_BLOCKS:.2f} ms of the step's process for each block")
 
 
 if __name__ == "__main__":

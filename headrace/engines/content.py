@@ -95,7 +95,7 @@ class Message:
 def wrap(value: Any, new_packs: str | None = None) -> Message:
     """Pickle a value without the bytes that are already in the object store.
 
-    A task gives `new_packs`, a name under which all other kept bytes are to be packed. The message then has only those.
+    A task gives its name as `new_packs`. All other kept bytes then go into new packs, and the message has only those.
     """
     import cloudpickle
 
@@ -114,7 +114,7 @@ def wrap(value: Any, new_packs: str | None = None) -> Message:
                 return None
             if not sizes or sizes[-1] > _PACK_BYTES:
                 sizes.append(0)
-            name = f"{new_packs}-{len(sizes) - 1}"
+            name = pack_name(new_packs, len(sizes) - 1)
             packs.setdefault(name, []).append(part)
             sizes[-1] += len(part.read())
             return name, len(packs[name]) - 1
@@ -122,6 +122,11 @@ def wrap(value: Any, new_packs: str | None = None) -> Message:
     file = io.BytesIO()
     Pickler(file).dump(value)
     return Message(file.getvalue(), packs)
+
+
+def pack_name(task: str, number: int) -> str:
+    """Return the name of one of a task's packs, which the step knows without reading what the task returned."""
+    return f"{task}-{number}"
 
 
 def unwrap(pickled: bytes, packs: Packs) -> Any:

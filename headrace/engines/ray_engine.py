@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +79,7 @@ class RayEngine(Engine):
     ) -> list[Partition]:
         if text:
             events.progress(0, None, text)
-        partitions = chain.from_iterable(self._results(partial(shuffle_job, count=count), rows_of, blocks))
+        partitions = self._results(partial(shuffle_job, count=count), rows_of, blocks)
         return sorted(partitions, key=lambda partition: partition.number)
 
     def _map(self, work: Callable[[Item], Result], blocks: Sequence[Item]) -> Iterator[Result]:

@@ -21,7 +21,7 @@ import numpy as np
 import ray
 
 from headrace import __version__, events
-from headrace.engines.content import Message, Packs, unwrap, wrap
+from headrace.engines.content import Message, Packs, pack_name, unwrap, wrap
 from headrace.errors import HeadraceError
 from headrace.memory import keep_freed_memory
 
@@ -84,14 +84,14 @@ Job = Generator[Message, None, None]
 
 def map_job(setup: Setup, work: Message, tasks: list[Message]) -> Job:
     """Do the work on each block of each task."""
-    for report, packs in _run(setup, work, None, [(task, None) for task in tasks]):
+    for report, packs in _outputs(_submit(_work_task, setup, work, tasks, merge=None)):
         yield Message(ray.get(report), packs)
 
 
 def reduce_job(setup: Setup, work: Message, merge: bytes, tasks: list[Message]) -> Job:
     """Do the work on each block of each task, and merge the results on the nodes, down to one report."""
     reports = []
-    for report, packs in _run(setup, work, merge, [(task, None) for task in tasks]):
+    for report, packs in _outputs(_submit(_work_task, setup, work, tasks, merge=merge)):
         reports.append(report)
         yield Message(b"", packs)
     while len(reports) > 1:
@@ -101,7 +101,7 @@ def reduce_job(setup: Setup, work: Message, merge: bytes, tasks: list[Message]) 
 
 
 def shuffle_job(setup: Setup, rows_of: Message, tasks: list[Message], count: int) -> Job:
-    """Have Ray Data bring together the rows that the work gives. The results are lists of partitions."""
+    """Have Ray Data bring together the rows that the work gives. The results are the partitions."""
     os.environ.setdefault("RAY_DATA_USAGE_DISABLED", "1")
     import ray.data
 
@@ -113,64 +113,80 @@ def shuffle_job(setup: Setup, rows_of: Message, tasks: list[Message], count: int
     settings.print_on_execution_start = False
     settings.target_max_block_size = None  # or Ray Data would cut a large partition in two
 
-    shared = ray.put(rows_of.pickled)
-    tables = []
-    for number, task in enumerate(tasks):
-        packs = rows_of.packs | task.packs
-        tables.append(_rows_task.remote(setup, shared, number, task.pickled, list(packs), *packs.values()))
-    shuffled = ray.data.from_arrow_refs(tables).repartition(count, keys=[PARTITION]).materialize()
+    tables = ray.data.from_arrow_refs(list(_submit(_rows_task, setup, rows_of, tasks).values()))
+    shuffled = tables.repartition(count, keys=[PARTITION]).materialize().to_arrow_refs()
     del tables
-    inputs = [(None, table) for table in shuffled.to_arrow_refs()]
-    for report, packs in _run(setup, wrap(_partitions_in), None, inputs):
+    names = _task_names(len(shuffled))
+    running = {name: _partitions_task.remote(setup, name, table) for name, table in zip(names, shuffled, strict=True)}
+    for report, packs in _outputs(running):
         yield Message(ray.get(report), packs)
 
 
-def _run(
-    setup: Setup, work: Message, merge: bytes | None, tasks: Sequence[tuple[Message | None, Any]]
-) -> Iterator[tuple[Any, Packs]]:
-    """Submit tasks of some blocks, or of one object, and yield references to each one's report and new packs."""
+def _submit(task: Any, setup: Setup, work: Message, tasks: list[Message], **options: Any) -> dict[str, Any]:
+    """Start a task for each message of blocks, and return Ray's handles on them, by name."""
     shared = ray.put(work.pickled)
+    # Ray runs a task where its packs lie. So those that have none, and read the files, must be spread over the nodes.
+    spread = task.options(scheduling_strategy="SPREAD")
+    running = {}
+    for number, (name, blocks) in enumerate(zip(_task_names(len(tasks)), tasks, strict=True)):
+        packs = work.packs | blocks.packs
+        assignment = _Assignment(setup, name, number, blocks.pickled, list(packs))
+        running[name] = (task if packs else spread).remote(assignment, shared, *packs.values(), **options)
+    return running
+
+
+def _task_names(count: int) -> list[str]:
     job = uuid.uuid4().hex[:12]
-    running = []
-    for number, (blocks, stored) in enumerate(tasks):
-        packs = work.packs | (blocks.packs if blocks else {})
-        given = blocks.pickled if blocks else stored
-        running.append(_work_task.remote(setup, shared, merge, f"{job}-{number}", given, list(packs), *packs.values()))
-    finished = 0
+    return [f"{job}-{number}" for number in range(count)]
+
+
+def _outputs(running: dict[str, Any]) -> Iterator[tuple[Any, Packs]]:
+    """Wait for each task in turn, and yield references to its report and its new packs. Any left are cancelled."""
     try:
-        for number, task in enumerate(running):
-            *outputs, report = task
-            finished += 1
-            yield report, {f"{job}-{number}-{position}": pack for position, pack in enumerate(outputs)}
+        for name in list(running):
+            *packs, report = running[name]
+            del running[name]
+            yield report, {pack_name(name, number): pack for number, pack in enumerate(packs)}
     finally:
-        for task in running[finished:]:
+        for task in running.values():
             ray.cancel(task)
 
 
 # Tasks.
 
+_as_task: Callable[[Callable[..., Any]], Any] = ray.remote(num_cpus=1, max_retries=_RETRIES)
 
-@ray.remote(num_cpus=1, max_retries=_RETRIES)  # type: ignore[untyped-decorator]
-def _work_task(
-    setup: Setup, work: bytes, merge: bytes | None, name: str, given: Any, pack_names: list[str], *packs: Any
-) -> Iterator[Any]:
-    """Work on each block that is `given` pickled, or else on that one object. Yield the new packs, then the report."""
-    packs_by_name = dict(zip(pack_names, packs, strict=True))
+
+@dataclass(frozen=True)
+class _Assignment:
+    """One task's share of a job. The work and the packs come beside it, since Ray fetches only whole arguments."""
+
+    setup: Setup
+    name: str
+    number: int
+    blocks: bytes
+    pack_names: list[str]
+
+    def results(self, work: bytes, packs: Sequence[Any]) -> Iterator[Any]:
+        """Do the work on each block."""
+        packs_by_name = dict(zip(self.pack_names, packs, strict=True))
+        return map(unwrap(work, packs_by_name), unwrap(self.blocks, packs_by_name))
+
+
+@_as_task
+def _work_task(assignment: _Assignment, work: bytes, *packs: Any, merge: bytes | None) -> Iterator[Any]:
+    """Work on some blocks, and merge the results if there is a `merge`."""
 
     def fill(report: Report) -> None:
-        function = unwrap(work, packs_by_name)
-        for block in unwrap(given, packs_by_name) if isinstance(given, bytes) else [given]:
-            report.results.append(function(block))
+        for result in assignment.results(work, packs):
+            report.results.append(result)
         if merge:
             report.results = [_merged(report.results, merge)]
 
-    message = wrap(_attempt(setup, fill), new_packs=name)
-    for pack in message.packs.values():
-        yield [np.frombuffer(content.read(), np.uint8) for content in pack]
-    yield message.pickled
+    yield from _packs_and_report(_attempt(assignment.setup, fill), assignment.name)
 
 
-@ray.remote(num_cpus=1, max_retries=_RETRIES)  # type: ignore[untyped-decorator]
+@_as_task
 def _merge_task(setup: Setup, merge: bytes, *pickled_reports: bytes) -> bytes:
     """Merge the reports of consecutive tasks, up to the first with an error."""
 
@@ -187,32 +203,43 @@ def _merge_task(setup: Setup, merge: bytes, *pickled_reports: bytes) -> bytes:
     return wrap(_attempt(setup, fill)).pickled
 
 
-@ray.remote(num_cpus=1, max_retries=_RETRIES)  # type: ignore[untyped-decorator]
-def _rows_task(setup: Setup, rows_of: bytes, number: int, blocks: bytes, pack_names: list[str], *packs: Any) -> Any:
-    """Return the rows of a task's blocks as one Arrow table, for the shuffle."""
-    setup.apply()
+@_as_task
+def _rows_task(assignment: _Assignment, rows_of: bytes, *packs: Any) -> Any:
+    """Return the rows of some blocks as one Arrow table, for the shuffle."""
+    assignment.setup.apply()
     import polars as pl
 
     from headrace.engines.kept import to_arrow
 
-    packs_by_name = dict(zip(pack_names, packs, strict=True))
-    rows = pl.concat(map(unwrap(rows_of, packs_by_name), unwrap(blocks, packs_by_name)))
-    arrival = pl.Series(_ARRIVAL, (number << 32) + np.arange(rows.height))
+    rows = pl.concat(assignment.results(rows_of, packs))
+    arrival = pl.Series(_ARRIVAL, (assignment.number << 32) + np.arange(rows.height))
     return to_arrow(rows.hstack([arrival]), is_slice=True)
 
 
-def _partitions_in(table: Any) -> list[Any]:
-    """Return the partitions in one block of a shuffle's output."""
-    from headrace.engines.engine import PARTITION, Partition
-    from headrace.engines.kept import KeptFrame, from_arrow
+@_as_task
+def _partitions_task(setup: Setup, name: str, table: Any) -> Iterator[Any]:
+    """Keep each partition in one of a shuffle's output tables, which may have none or several."""
 
-    if not table.num_rows:
-        return []
-    by_number = from_arrow(table).partition_by(PARTITION, as_dict=True, include_key=False)
-    return [
-        Partition(number, KeptFrame(rows.sort(_ARRIVAL).drop(_ARRIVAL)))
-        for (number,), rows in sorted(by_number.items(), key=lambda item: item[0])
-    ]
+    def fill(report: Report) -> None:
+        from headrace.engines.engine import PARTITION, Partition
+        from headrace.engines.kept import KeptFrame, from_arrow
+
+        if not table.num_rows:
+            return
+        rows = from_arrow(table)
+        for number in rows[PARTITION].unique().sort():
+            in_order = rows.filter(rows[PARTITION] == number).sort(_ARRIVAL)
+            report.results.append(Partition(number, KeptFrame(in_order.drop(PARTITION, _ARRIVAL))))
+
+    yield from _packs_and_report(_attempt(setup, fill), name)
+
+
+def _packs_and_report(report: Report, task_name: str) -> Iterator[Any]:
+    """Yield a task's outputs: each new pack, and last the pickled report."""
+    message = wrap(report, new_packs=task_name)
+    for pack in message.packs.values():
+        yield [np.frombuffer(content.read(), np.uint8) for content in pack]
+    yield message.pickled
 
 
 def _merged(results: list[Any], merge: bytes) -> Any:

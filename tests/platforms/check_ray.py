@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from helpers import cli, customers, in_process, sales, wait_until
 from pictures import colour_folders, mask_folders, sound_folders, tones
@@ -21,6 +22,7 @@ from scattered import contents
 
 from headrace import HeadraceError, load_dataset
 from headrace.components import train
+from headrace.engines.engine import LOCAL, PARTITION
 from headrace.storage.downloads import local_path
 from headrace.storage.publish import publish
 
@@ -127,7 +129,7 @@ def large(s3, monkeypatch):
     """Twenty blocks, and samples that are as small a part of it as they are of a large table."""
     monkeypatch.setattr("headrace.formats.tables.text.BLOCK_BYTES", 250_000)
     monkeypatch.setattr("headrace.kinds.table.roles.SAMPLE_ROWS", 1_000)
-    monkeypatch.setattr("headrace.engines.ray_engine._MOST_DELETED_HERE", 50)
+    monkeypatch.setattr("headrace.engines.ray_engine._MOST_DELETED_HERE", 5)
     customers(105_000).to_csv("data.csv", index=False)
     publish(Path("data.csv"), f"{s3.uri}/data.csv")
     return {"data": f"{s3.uri}/data.csv", "engine": "ray"}
@@ -137,19 +139,20 @@ def large(s3, monkeypatch):
 def killing_the_worker(nodes, during):
     """In the first pass or shuffle whose text is `during`. A new worker joins afterwards.
 
-    In a pass, the worker has then written a few blocks, and has not reported the last. The head waits, or it might take
-    them all. In a shuffle, the worker has done its share of all but the last block, so that rows are lost with it.
+    In a pass, the worker has then done a few blocks, and has not reported the last. The head waits, or it might take
+    them all. In a shuffle, the worker has done its share of all but the last block. Either way, the rows that it kept
+    in earlier passes are lost with it.
     """
     from headrace.engines.ray_engine import RayEngine
 
     folder = Path(tempfile.mkdtemp(dir=".")).absolute()
-    plain_map, plain_repartition = RayEngine.map, RayEngine.repartition
+    plain_map, plain_reduce, plain_repartition = RayEngine.map, RayEngine.reduce, RayEngine.repartition
     done, shared, killed, enough = folder / "done", folder / "shared", folder / "killed", 4
 
-    def wait_for_the_kill():
+    def wait_for(file):
         deadline = time.monotonic() + 120
-        while not killed.exists():
-            assert time.monotonic() < deadline, "the worker was not killed"
+        while not file.exists():
+            assert time.monotonic() < deadline, f"the worker never got as far as {file.name}"
             time.sleep(0.1)
 
     def holding(work, block):
@@ -161,7 +164,7 @@ def killing_the_worker(nodes, during):
                 file.write(".")
             if done.stat().st_size < enough:
                 return result
-        wait_for_the_kill()
+        wait_for(killed)
         return result
 
     def holding_the_last(work, last, block):
@@ -169,9 +172,11 @@ def killing_the_worker(nodes, during):
 
         if ray.util.get_node_ip_address() == WORKER:
             shared.touch()
+        else:  # or the head might take every block
+            wait_for(shared)
         if block.number == last:
             done.write_text("." * enough)
-            wait_for_the_kill()
+            wait_for(killed)
         return work(block)
 
     def kill():
@@ -179,24 +184,31 @@ def killing_the_worker(nodes, during):
         nodes.kill(WORKER)
         killed.touch()
 
-    def map_and_kill(engine, work, blocks, text=""):
-        if text == during and not killed.exists():
-            assert len(blocks) > enough + 1, "no block would be left to write after the kill"
-            killer.submit(kill)
-            work = partial(holding, work)
-        return plain_map(engine, work, blocks, text)
-
-    def repartition_and_kill(engine, work, blocks, count, place, text=""):
+    def held(work, blocks, text):
         if text != during or killed.exists():
-            return plain_repartition(engine, work, blocks, count, place, text)
+            return work
+        assert len(blocks) > enough + 1, "no block would be left to work on after the kill"
         killer.submit(kill)
-        partitions = plain_repartition(engine, partial(holding_the_last, work, blocks[-1].number), blocks, count, place)
+        return partial(holding, work)
+
+    def map_and_kill(engine, work, blocks, text=""):
+        return plain_map(engine, held(work, blocks, text), blocks, text)
+
+    def reduce_and_kill(engine, work, blocks, merge, text=""):
+        return plain_reduce(engine, held(work, blocks, text), blocks, merge, text)
+
+    def repartition_and_kill(engine, work, blocks, count, text=""):
+        if text != during or killed.exists():
+            return plain_repartition(engine, work, blocks, count, text)
+        killer.submit(kill)
+        partitions = plain_repartition(engine, partial(holding_the_last, work, blocks[-1].number), blocks, count)
         assert shared.exists(), "the worker had no rows to lose"
         return partitions
 
     try:
         with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(1) as killer:
             patch.setattr(RayEngine, "map", map_and_kill)
+            patch.setattr(RayEngine, "reduce", reduce_and_kill)
             patch.setattr(RayEngine, "repartition", repartition_and_kill)
             yield
     finally:
@@ -252,15 +264,50 @@ def test_a_node_may_be_killed_while_files_are_written(kind, joined, s3, monkeypa
     assert contents(f"{s3.uri}/dataset") == contents("dataset")
 
 
-def test_an_error_in_a_shuffle_reaches_the_user_as_it_was_raised(joined):
+@pytest.fixture
+def engine(joined):
     from headrace.engines.ray_engine import connected
 
-    def refuse(block):
-        raise HeadraceError("the bucket denied access.")
+    with connected(Path.cwd()) as engine:
+        yield engine
 
-    with connected(Path.cwd()) as engine, engine.scratch() as folder, pytest.raises(HeadraceError) as raised:
-        engine.repartition(refuse, [0, 1], 2, folder)
-    assert str(raised.value) == "the bucket denied access."
+
+@pytest.mark.parametrize("blocks", [1, 7, 301])
+def test_the_nodes_merge_in_the_pairs_that_one_process_does(blocks, engine):
+    def bracket(earlier, later):
+        return f"({earlier} {later})"
+
+    assert engine.reduce(str, range(blocks), bracket) == LOCAL.reduce(str, range(blocks), bracket)
+
+
+def test_the_first_block_s_error_reaches_the_user_as_it_was_raised(engine):
+    def refuse(number):
+        if number >= 20:
+            raise HeadraceError(f"the bucket denied access to {number}.")
+        return number
+
+    for operation in (
+        lambda: list(engine.map(refuse, range(200))),
+        lambda: engine.reduce(refuse, range(200), max),
+        lambda: engine.repartition(refuse, [20], 2),
+    ):
+        with pytest.raises(HeadraceError) as raised:
+            operation()
+        assert str(raised.value) == "the bucket denied access to 20."
+
+
+def test_a_shuffle_takes_blocks_without_rows_and_keeps_the_order_of_the_rest(engine):
+    def rows_of(size):
+        return pl.DataFrame(
+            {PARTITION: np.arange(size) % 3 * 2, "*": [f"{size} {row}" for row in range(size)]},
+            schema={PARTITION: pl.Int64, "*": pl.String},
+        )
+
+    for sizes in ([0, 0], [0, 5, 0, 40, 1, 0]):
+        there, here = (each.repartition(rows_of, sizes, 5) for each in (engine, LOCAL))
+        assert [(each.number, each.read().rows()) for each in there] == [
+            (each.number, each.read().rows()) for each in here
+        ]
 
 
 @pytest.mark.parametrize("address", ["address", "client_address"])
