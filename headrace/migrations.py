@@ -22,11 +22,26 @@ _DAMAGE = (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError
 def upgrade_dataset(manifest: Json) -> Json:
     """Return a dataset's manifest in today's format."""
     try:
+        upgraded = dict(manifest)
+        if manifest["kind"] in ("table", "series"):
+            for key in manifest.keys() & {"features", "sources"}:
+                upgraded[key] = [_upgrade_feature(feature) for feature in manifest[key]]
         if manifest["kind"] == "series" and not manifest["window"].get("scale"):
-            return manifest | {"window": manifest["window"] | {"scale": _constant_scale(manifest)}}
+            upgraded["window"] = manifest["window"] | {"scale": _constant_scale(manifest)}
     except _DAMAGE:
-        pass
-    return manifest
+        return manifest
+    return upgraded
+
+
+def _upgrade_feature(feature: Json) -> Json:
+    """Replace a feature's recipe number, which is 1 or absent, by the rules for reading cells that it stood for."""
+    if "normalises" in feature:
+        return feature
+    upgraded = dict(feature)
+    is_recipe_1 = upgraded.pop("recipe", 0) == 1
+    # Before recipe 1, a model may have learnt cells such as 27k as missing ones.
+    upgraded["reads_amounts"] = is_recipe_1 or not feature.get("missing_share")
+    return upgraded | dict.fromkeys(("normalises", "counts_repeats", "keeps_lowest_codes"), is_recipe_1)
 
 
 def _constant_scale(series: Json) -> Json:

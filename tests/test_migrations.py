@@ -30,7 +30,9 @@ def test_a_model_keeps_all_but_its_recipe_and_is_upgraded_only_once(name):
     upgraded = upgrade_model(stored)
     assert stored == MANIFESTS[name]
     assert without(upgraded, "training", "dataset") == without(stored, "training", "dataset")
-    assert without(upgraded["dataset"], "window") == without(stored["dataset"], "window")
+    assert without(upgraded["dataset"], "window", "features") == without(stored["dataset"], "window", "features")
+    for now, then in zip(upgraded["dataset"].get("features", []), stored["dataset"].get("features", []), strict=True):
+        assert then.items() <= now.items()
     assert without(stored["training"], "recipe", "sized_for").items() <= upgraded["training"].items()
     assert "recipe" not in upgraded["training"]
     assert upgrade_model(upgraded) == upgraded
@@ -69,6 +71,23 @@ def test_a_plug_in_s_network_gets_no_configuration_and_its_algorithm_s_record_is
     assert upgrade_model(model)["training"]["config"] is None
     model["training"]["settings"]["algorithm"] = "nearest"
     assert upgrade_model(model) == model
+
+
+@pytest.mark.parametrize(
+    ("stored", "reads_amounts", "others"),
+    [
+        ({"missing_share": 0.1, "recipe": 1}, True, True),
+        ({"missing_share": 0.1}, False, False),
+        ({"missing_share": 0.0}, True, False),
+    ],
+)
+def test_a_feature_s_recipe_becomes_rules_for_reading_its_cells(stored, reads_amounts, others):
+    rules = {"reads_amounts": reads_amounts} | dict.fromkeys(
+        ["normalises", "counts_repeats", "keeps_lowest_codes"], others
+    )
+    upgraded = upgrade_dataset({"kind": "table", "features": [stored], "sources": [stored]})
+    assert upgraded["features"] == upgraded["sources"] == [without(stored, "recipe") | rules]
+    assert upgrade_dataset(upgraded) == upgraded
 
 
 def test_series_without_a_scale_are_seen_in_units_of_their_typical_change():

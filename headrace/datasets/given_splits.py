@@ -1,5 +1,6 @@
 """The user's own split: from separate inputs, from the names of files or folders, or from a column."""
 
+import operator
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from headrace.datasets.splits import (
     TRAIN,
     UNUSED,
     VALIDATION,
+    Assignment,
     Pool,
     Shares,
     Splits,
@@ -153,52 +155,63 @@ def still_to_draw(is_given: Sequence[bool], shares: Shares) -> Lacking | None:
 
 def choose_splits(
     blocks: Blocks[Block], given: Read | None, pool: Pool, shares: Shares, seed: int, shuffle: bool = True
-) -> Read:
+) -> Assignment:
     """Keep the splits that are `given`, and draw the others: by key or, without `shuffle`, from the end.
 
     An example outside the pool is UNUSED.
     """
 
-    def draw(among: Pool, shares: Shares) -> Read:
+    def draw(among: Pool, shares: Shares) -> Assignment:
         if shuffle:
             return draw_by_key(blocks, among, shares, seed)
-        return draw_in_order(blocks, among, shares)
+        return count_splits(blocks, among, draw_in_order(blocks, among, shares))
 
-    def within_pool(splits: Read) -> Read:
-        return lambda block: np.where(pool.includes(block), splits(block), np.int8(UNUSED))
+    def within_pool(assignment: Assignment) -> Assignment:
+        splits, counts = assignment
+        return Assignment(lambda block: np.where(pool.includes(block), splits(block), np.int8(UNUSED)), counts)
 
     if given is None:
         return within_pool(draw(pool, shares))
-    counts = count_splits(blocks, pool, given)
+    as_given = count_splits(blocks, pool, given)
+    counts = as_given.counts.by_class
     if pool.classes and counts[TEST].any() and not (counts[TEST] * counts[TRAIN]).any():
         raise HeadraceError("the test examples have none of the training classes. Are the labels spelt alike in both?")
     lacking = still_to_draw([bool(by_class.any()) for by_class in counts], shares)
     if not lacking:
-        return within_pool(given)
+        return within_pool(as_given)
     training_pool = replace(pool, includes=lambda block: pool.includes(block) & (given(block) == TRAIN))
-    drawn = draw(training_pool, lacking.shares)
+    drawn = draw(training_pool, lacking.shares).splits
 
     def given_or_drawn(block: Block) -> Splits:
         splits = given(block)
         return np.where(splits == TRAIN, lacking.meaning[drawn(block)], splits)
 
-    return within_pool(given_or_drawn)
+    return within_pool(count_splits(blocks, pool, given_or_drawn))
 
 
 def assign_splits(given: Splits | None, units: Keys, shares: Shares, seed: int, classes: np.ndarray | None) -> Splits:
     """Keep the splits that are `given` and draw the others by key, for examples that are in memory."""
     blocks, pool = pool_of(units, classes)
-    return blocks.joined(choose_splits(blocks, None if given is None else lambda _: given, pool, shares, seed))
+    read_given = None if given is None else lambda _: given
+    return blocks.joined(choose_splits(blocks, read_given, pool, shares, seed).splits)
 
 
 @dataclass(frozen=True)
 class _Overlap:
-    """The examples of one held-out split whose key an earlier split has too."""
+    """The examples of one held-out split whose key an earlier split has too. `+` joins those of later blocks."""
 
     split: int
+    split_size: int
     examples: int
-    share: float
-    first_row: int
+    first_row: int  # of those examples, if there are any
+
+    def __add__(self, later: "_Overlap") -> "_Overlap":
+        first_row = self.first_row if self.examples else later.first_row
+        return _Overlap(self.split, self.split_size + later.split_size, self.examples + later.examples, first_row)
+
+    @property
+    def share(self) -> float:
+        return self.examples / self.split_size
 
     def in_words(self, what: str) -> str:
         where = "training or validation" if self.split == TEST else "training"
@@ -211,23 +224,18 @@ class _Overlap:
 def _find_overlaps(blocks: Blocks[Block], splits: Read, keys: Read, rows: Read) -> list[_Overlap]:
     lowest_by_key(blocks, keys, lambda block: np.where(splits(block) == UNUSED, TEST, splits(block)), "lowest")
 
-    def summarise(block: Block) -> dict[int, tuple[int, int, np.ndarray]]:
-        """Return each held-out split's size, how many of its examples overlap, and the first of those."""
+    def overlaps_in(block: Block) -> list[_Overlap]:
         assigned = splits(block)
-        summary = {}
+        overlaps = []
         for split in (TEST, VALIDATION):
-            is_shared = (assigned == split) & (block["lowest"] < split)
-            summary[split] = int((assigned == split).sum()), int(is_shared.sum()), rows(block)[is_shared][:1]
-        return summary
+            in_split = assigned == split
+            is_shared = in_split & (block["lowest"] < split)
+            first_row = int(rows(block)[is_shared.argmax()])
+            overlaps.append(_Overlap(split, int(in_split.sum()), int(is_shared.sum()), first_row))
+        return overlaps
 
-    summaries = list(blocks.map(summarise))
-    overlaps = []
-    for split in (TEST, VALIDATION):
-        sizes, counts, first_rows = zip(*(summary[split] for summary in summaries), strict=True)
-        examples = sum(counts)
-        if examples:
-            overlaps.append(_Overlap(split, examples, examples / sum(sizes), int(np.concatenate(first_rows)[0])))
-    return overlaps
+    overlaps = blocks.reduce(overlaps_in, lambda earlier, later: list(map(operator.add, earlier, later)))
+    return [overlap for overlap in overlaps if overlap.examples]
 
 
 def warn_of_shared(blocks: Blocks[Block], splits: Read, keys: Read, what: str, rows: Read) -> None:
@@ -255,7 +263,7 @@ def without_copies(blocks: Blocks[Block], splits: Read, keys: Read, what: str, r
         assigned = splits(block)
         return np.where(assigned == TEST - block["before_test"], assigned, np.int8(UNUSED))
 
-    if not any(blocks.map(lambda block: (in_the_latest_split_only(block) == TRAIN).any())):
+    if not blocks.reduce(lambda block: TRAIN in in_the_latest_split_only(block), operator.or_):
         raise HeadraceError(
             f"every training row is held out too: {overlaps[0].in_words(what)} "
             "Give other rows; or, if these are snapshots of the same customers, set `time`."

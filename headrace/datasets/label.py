@@ -1,10 +1,6 @@
-"""Labels and sample weights.
+"""What a model is to predict: its `Label`, the spellings that name the same one of its classes, and sample weights."""
 
-What a model is to predict, and which spellings name the same one of its classes.
-
-Reading and checking a column of sample weights.
-"""
-
+import operator
 import re
 import unicodedata
 from collections import defaultdict
@@ -20,11 +16,11 @@ from headrace.engines.blocks import Block, Blocks, Read, in_memory, kept
 from headrace.errors import HeadraceError, listing
 from headrace.formats.tables.columns import UNLESS_EMPTY
 from headrace.formats.tables.spelling import BOOLEAN_SPELLINGS
-from headrace.formats.tables.typed import TableBlock, TypedTable
+from headrace.formats.tables.typed import MOST_COUNTED, TableBlock, TypedTable
 
-MAX_CLASSES = 10_000
+MAX_CLASSES = MOST_COUNTED
 _LARGEST_VALUE = 1e100  # so that squares stay finite
-
+_LARGEST_WEIGHT = 1e30
 _FEWEST_LETTERS = 10  # so many letters in both cases are an alphabet, as in handwriting
 
 
@@ -112,6 +108,9 @@ class LabelSums:
     variance: float = 0.0
 
 
+# Spellings of a class
+
+
 def merge_spellings(rows: Mapping[str, int], label: str) -> dict[str, str]:
     """Give each spelling the name of its class. `rows` tells how often each spelling occurs."""
     groups = _grouped_by_key(rows)
@@ -195,7 +194,7 @@ def _refuse_meaningful_case(key: str, rows: Mapping[str, int], label: str) -> No
         )
 
 
-_LARGEST = 1e30
+# Sample weights
 
 
 def checked_weights(name: str, used: Read) -> Read:
@@ -220,7 +219,7 @@ def read_weights(table: TypedTable, name: str, used: Read) -> Read:
 
 def first_wrong_weight(weights: np.ndarray, used: np.ndarray, rows: np.ndarray) -> tuple[int, float] | None:
     """Return the row and the value of the earliest used weight that is missing, negative or huge, if there is one."""
-    is_valid = (weights >= 0) & (weights < _LARGEST)
+    is_valid = (weights >= 0) & (weights < _LARGEST_WEIGHT)
     wrong = np.flatnonzero(used & ~is_valid)
     if not len(wrong):
         return None
@@ -232,20 +231,20 @@ def wrong_weight(name: str, row: int, weight: float) -> HeadraceError:
     """Return the error for a weight that `first_wrong_weight` found."""
     shown = "missing" if np.isnan(weight) else f"{weight:g}"
     return HeadraceError(
-        f"weight '{name}' is {shown} in row {row + 1:,}. Each must be a number from 0 to {_LARGEST:g}."
+        f"weight '{name}' is {shown} in row {row + 1:,}. Each must be a number from 0 to {_LARGEST_WEIGHT:g}."
     )
 
 
 def require_some_weight(blocks: Blocks[Block], weights: Read, splits: Read, name: str) -> None:
     """Refuse a split that has examples, all of which weigh nothing."""
 
-    def summarise(block: Block) -> list[tuple[bool, bool]]:
+    def summarise(block: Block) -> np.ndarray:
         assigned = splits(block)
         is_positive = weights(block) > 0
         masks = [assigned == split for split in range(len(SPLITS))]
-        return [(in_split.any(), is_positive[in_split].any()) for in_split in masks]
+        return np.array([(in_split.any(), is_positive[in_split].any()) for in_split in masks])
 
-    by_split = np.any(list(blocks.map(summarise)), axis=0)
+    by_split = blocks.reduce(summarise, operator.or_)
     for split, (has_examples, has_weight) in zip(SPLITS, by_split, strict=True):
         if has_examples and not has_weight:
             raise HeadraceError(f"weight '{name}' is 0 throughout the {split} split.")

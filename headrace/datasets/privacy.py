@@ -1,16 +1,14 @@
-"""What may be said of a table, and its data profile.
-
-What may be said of a table outside its dataset.
+"""What may be said of a table outside its dataset, and the data profile, which says it of each column.
 
 Models, profiles and reports travel further than the data. They name a value only if `MIN_ROWS` rows hold it, and give
 any other number rounded. Rows are counted by their owners, so that copies of a row, or one customer's rows, count once.
-
-A table in brief: what each column holds, small enough to keep beside a model, and by the rules of `privacy`.
 """
 
 import json
-from collections.abc import Collection
+import operator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,17 +19,32 @@ from numpy.typing import ArrayLike, NDArray
 from headrace.datasets.keys import Keys
 from headrace.datasets.row_identity import hash_cells
 from headrace.engines.blocks import Block, uniform_from
+from headrace.engines.engine import LOCAL
 from headrace.formats.tables.columns import enums_as_text
 from headrace.formats.tables.typed import TypedTable
 from headrace.storage.manifest import VERSIONS, parse_manifest
 
 MIN_ROWS = 5
+# For the frames that `count_values` makes.
+OWNER_COUNT = pl.col("owners").bitwise_count_ones()
+IS_COMMON = OWNER_COUNT >= MIN_ROWS
 
 _ROWS_LOOKED_AT = 10_000
 _MANY_GROUPS = 100  # fewer are shops or machines, and a category that only some of them have is worth learning
 _MANY_VALUES = 20
 _COLUMNS_HASHED = 3
 _STEPS = np.array([1, 2, 5, 10])
+
+PROFILE_FILE = "profile.json"
+_SAMPLE_ROWS = 100_000
+_SAMPLE_CELLS = 4_000_000
+_EDGES = 100
+_CATEGORIES = 1_000
+
+Profile = dict[str, Any]
+
+
+# Whose rows they are
 
 
 @dataclass(frozen=True)
@@ -44,7 +57,7 @@ class Owners:
         """Return a key for each row's owner. `positions` are the rows' places in the table."""
         if not self.columns:
             return positions.astype(np.uint64)
-        keys = np.zeros(frame.height, np.uint64)
+        keys = np.zeros(len(positions), np.uint64)
         for name in self.columns:
             keys += hash_cells(frame[name])
         return keys
@@ -68,19 +81,32 @@ def find_owners(table: TypedTable, names: Collection[str], group: str | None) ->
     return Owners(sorted(variety, key=lambda name: (-variety[name], name))[:_COLUMNS_HASHED])
 
 
-def single_counts(values: pl.Series, owners: Keys) -> pl.DataFrame:
-    """Return each cell as a `value` with a `count` of one, ready for `added_up`.
+# Values that may be named
+
+
+def count_values(values: pl.Series, owners: Keys) -> pl.DataFrame:
+    """Return each `value` that is not missing, with its `count` and its `owners`.
 
     `owners` has one of 64 bits set for each owner, so it takes no more room as counts are added up. Two owners may
     share a bit, which can only make a value seem rarer than it is.
     """
-    bits = np.uint64(1) << (owners % np.uint64(64))
-    cells = pl.DataFrame({"value": values, "owners": bits}).drop_nulls()
-    return cells.select("value", count=pl.lit(1, pl.Int64), owners="owners")
+    bits = (owners & np.uint64(63)).view(np.int64)
+    if isinstance(values.dtype, pl.Enum):
+        return _count_codes(values, values.dtype.categories, bits)
+    cells = pl.DataFrame({"value": values, "owners": (1 << bits).view(np.uint64)}).drop_nulls()
+    return cells.group_by("value").agg(count=pl.len().cast(pl.Int64), owners=pl.col("owners").bitwise_or())
+
+
+def _count_codes(values: pl.Series, categories: pl.Series, bits: np.ndarray) -> pl.DataFrame:
+    """Count an Enum's values in a grid of codes and bits, which is five times as quick as grouping them."""
+    codes = values.to_physical().cast(pl.Int64).fill_null(len(categories)).to_numpy()
+    grid = np.bincount(codes * 64 + bits, minlength=(len(categories) + 1) * 64).reshape(-1, 64)[:-1]
+    owners = np.packbits(grid > 0, axis=1, bitorder="little").view("<u8").ravel()
+    return pl.DataFrame({"value": categories, "count": grid.sum(axis=1), "owners": owners}).filter(owners > 0)
 
 
 def added_up(counts: pl.DataFrame) -> pl.DataFrame:
-    """Add up the counts, so that each value has one row."""
+    """Add up several results of `count_values` that lie end to end, so that each value has one row."""
     return counts.group_by("value").agg(pl.col("count").sum(), pl.col("owners").bitwise_or())
 
 
@@ -89,21 +115,15 @@ def commonest_first(counts: pl.DataFrame) -> pl.DataFrame:
     return counts.sort(["count", "value"], descending=[True, False])
 
 
-OWNER_COUNT = pl.col("owners").bitwise_count_ones()
-IS_COMMON = OWNER_COUNT >= MIN_ROWS
-
-
-def common_values(values: pl.Series, owners: Keys) -> pl.DataFrame:
-    """Count the values that have enough owners to be named, the commonest first."""
-    return commonest_first(added_up(single_counts(values, owners)).filter(IS_COMMON))
-
-
 def unlisted_share(listed: pl.DataFrame, cells: int) -> float:
     """Return the share of new cells whose value will not be among the listed ones, by Good and Turing's estimate.
 
     A value that only just made the list stands for those that only just missed it.
     """
     return 1 - int(listed.filter(OWNER_COUNT > MIN_ROWS)["count"].sum()) / max(1, cells)
+
+
+# Numbers that may be given
 
 
 def held_numbers(numbers: NDArray[np.float64], owners: Keys) -> NDArray[np.float64]:
@@ -144,77 +164,58 @@ def _round_steps(widths: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(powers * _STEPS[np.searchsorted(_STEPS[:-1], widths / powers)])
 
 
-PROFILE_FILE = "profile.json"
-_SAMPLE_ROWS = 100_000
-_SAMPLE_CELLS = 4_000_000
-_EDGES = 100
-_CATEGORIES = 1_000
-
-Profile = dict[str, Any]
+# The data profile
 
 
 @dataclass(frozen=True)
-class Sampler:
-    """Takes from one block what a profile needs. It is small, so that it can be sent to wherever the block is."""
+class ProfileSample:
+    """What a profile needs of some consecutive blocks. `+` joins that of later ones."""
 
-    names: list[str]
-    share: float
+    missing: np.ndarray  # cells, for each of the sample's columns
+    rows: pl.DataFrame
 
-    def __call__(self, block: Block, frame: pl.DataFrame) -> tuple[list[int], pl.DataFrame]:
-        """Return the number of missing cells in each column, and a sample of the rows."""
-        columns = pl.DataFrame([frame[name] for name in self.names])
-        if not columns.width:
-            return [], columns
-        is_sampled = uniform_from(block.rows.start, frame.height) < self.share
-        return [cells.null_count() for cells in columns], enums_as_text(columns.filter(is_sampled))
+    def __add__(self, later: "ProfileSample") -> "ProfileSample":
+        return ProfileSample(self.missing + later.missing, pl.concat([self.rows, later.rows], rechunk=True))
 
 
 class Profiler:
-    """Builds a table's profile. Missing cells are counted in every row, and the rest in a sample from all over it."""
+    """Builds a table's profile. Missing cells are counted in every row, and the rest in a sample from all over it.
+
+    Attributes:
+        sample: The sampled rows, once `read_all` has taken them.
+    """
 
     def __init__(self, table: TypedTable, names: Collection[str], group: str | None = None) -> None:
         self._table = table
         self._owners = find_owners(table, names, group)
-        self._missing = {name: 0 for name in names if name not in table.derived}
-        share = max(2_000, min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(1, len(names)))) / table.rows
-        self.sampler = Sampler(list(dict.fromkeys([*names, *self._owners.columns])), share)
-        self._samples: list[pl.DataFrame] = []
+        self._profiled = [name for name in dict.fromkeys(names) if name not in table.derived]
+        self._sampled = list(dict.fromkeys([*names, *self._owners.columns]))
+        self._share = max(2_000, min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(1, len(names)))) / table.rows
 
-    def add(self, missing: list[int], sample: pl.DataFrame) -> None:
-        """Add what the sampler took from one block. Call it in the blocks' order."""
-        for name, cells in zip(self.sampler.names, missing, strict=True):
-            if name in self._missing:
-                self._missing[name] += cells
-        self._samples.append(sample)
+    @property
+    def sampler(self) -> Callable[[Block, pl.DataFrame], ProfileSample]:
+        """What samples a block, given its cells. It is small, so that it can be sent to wherever the block is."""
+        return partial(_sample_block, self._sampled, self._share)
 
     def read_all(self) -> Self:
         """Sample every block in a pass of its own, for a caller that has no pass to share."""
         sampler = self.sampler
-        for missing, sample in self._table.blocks.map(lambda block: sampler(block, block.frame(sampler.names))):
-            self.add(missing, sample)
-        return self
+        names = self._sampled
+        return self.take(self._table.blocks.reduce(lambda block: sampler(block, block.frame(names)), operator.add))
 
-    @property
-    def sample(self) -> pl.DataFrame:
-        """The sampled rows of all blocks so far."""
-        self._samples = [pl.concat(self._samples)]
-        return self._samples[0]
+    def take(self, sample: ProfileSample) -> Self:
+        """Take the sum of what the `sampler` gave for all blocks."""
+        self.sample = sample.rows
+        self._missing = dict(zip(self._sampled, sample.missing.tolist(), strict=True))
+        return self
 
     def finish(self, label: str = "") -> Profile:
         """Return the profile, as the JSON that is stored."""
         table = self._table
-        sample = self.sample
+        owners = self._owners.keys(self.sample, np.arange(self.sample.height))
         # Of a column that is not profiled, the profile says only that it exists.
         columns: dict[str, Any] = {name: {} for name in table.columns if name not in table.derived}
-        all_owners = self._owners.keys(sample, np.arange(sample.height))
-        for name, missing in self._missing.items():
-            values = sample[name].drop_nulls()
-            owners = all_owners[sample[name].is_not_null().to_numpy()]
-            columns[name] = {"type": table.columns[name].type, "missing": missing / table.rows, "sampled": len(values)}
-            if len(values) and table.columns[name].is_category:
-                columns[name] |= _categories(values, owners)
-            elif len(values):
-                columns[name] |= _numbers(measured(values), owners)
+        columns |= zip(self._profiled, LOCAL.map(partial(self._describe, owners), self._profiled), strict=True)
         return {
             "format": "profile",
             "version": VERSIONS["profile"],
@@ -223,10 +224,29 @@ class Profiler:
             "columns": columns,
         }
 
+    def _describe(self, owners: Keys, name: str) -> dict[str, Any]:
+        column = self._table.columns[name]
+        values = self.sample[name]
+        if values.null_count():
+            owners = owners[values.is_not_null().to_numpy()]
+            values = values.drop_nulls()
+        description = {"type": column.type, "missing": self._missing[name] / self._table.rows, "sampled": len(values)}
+        if not len(values):
+            return description
+        return description | (_categories(values, owners) if column.is_category else _numbers(measured(values), owners))
 
-def measured(values: pl.Series) -> np.ndarray:
-    """Return the numbers that a profile describes: a column's own, or the lengths of its texts."""
-    return (values.str.len_chars() if values.dtype == pl.String else values).to_numpy()
+
+def _sample_block(names: list[str], share: float, block: Block, frame: pl.DataFrame) -> ProfileSample:
+    sampled = np.flatnonzero(uniform_from(block.rows.start, len(block)) < share)
+    columns = [frame[name] for name in names]
+    missing = np.array([values.null_count() for values in columns], np.int64)
+    return ProfileSample(missing, enums_as_text(pl.DataFrame([values.gather(sampled) for values in columns])))
+
+
+def _categories(values: pl.Series, owners: Keys) -> dict[str, Any]:
+    listed = commonest_first(count_values(values, owners).filter(IS_COMMON)).head(_CATEGORIES)
+    shares = dict(zip(listed["value"], listed["count"] / len(values), strict=True))
+    return {"shares": shares, "novel": unlisted_share(listed, len(values))}
 
 
 def _numbers(values: np.ndarray, owners: Keys) -> dict[str, Any]:
@@ -237,17 +257,16 @@ def _numbers(values: np.ndarray, owners: Keys) -> dict[str, Any]:
     return {"edges": edges.tolist(), "below": below.round(5).tolist(), "up_to": up_to.round(5).tolist()}
 
 
+def measured(values: pl.Series) -> np.ndarray:
+    """Return the numbers that a profile describes: a column's own, or the lengths of its texts."""
+    return (values.str.len_chars() if values.dtype == pl.String else values).to_numpy()
+
+
 def cumulative(ordered: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the shares of the ordered values that lie below each edge, and up to and with it."""
     below = np.searchsorted(ordered, edges, "left")
     up_to = np.searchsorted(ordered, edges, "right")
     return below / len(ordered), up_to / len(ordered)
-
-
-def _categories(values: pl.Series, owners: Keys) -> dict[str, Any]:
-    listed = common_values(values, owners).head(_CATEGORIES)
-    shares = dict(zip(listed["value"], listed["count"] / len(values), strict=True))
-    return {"shares": shares, "novel": unlisted_share(listed, len(values))}
 
 
 def write_profile(profile: Profile, path: Path) -> None:

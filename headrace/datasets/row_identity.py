@@ -9,7 +9,8 @@ values share it. A column of few values has none, since they would give its cell
 """
 
 import math
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,14 @@ import polars as pl
 from headrace import events
 from headrace.datasets.dataset import Split
 from headrace.datasets.keys import Keys, hash_numbers, hash_texts, mix, with_occurrence
-from headrace.datasets.splits import Splits
+from headrace.datasets.splits import Splits, kept_once
 from headrace.engines.blocks import Read, count_distinct, count_earlier, kept
 from headrace.errors import HeadraceError, count
 from headrace.formats.tables.columns import as_text, map_text
 from headrace.formats.tables.typed import TableBlock, TypedTable
 
 _FEW_VALUES = 100
+_FIRST_LOOK = 1_000  # rows
 
 FINGERPRINTS_FILE = "marks.npy"
 BYTE_RANGE = 256
@@ -54,36 +56,32 @@ def _hash_plain(values: pl.Series) -> Keys:
     return keys
 
 
-def row_keys(table: TypedTable, features: list[str]) -> tuple[Read, bool]:
+def row_keys(table: TypedTable, features: list[str], fingerprint_ranges: Mapping[str, int] = {}) -> tuple[Read, bool]:
     """Return a key for each row, from its features alone, and whether equal rows were given keys of their own.
 
-    The cells' keys are summed, so the order of the columns does not move a row.
+    The cells' keys are summed, so the order of the columns does not move a row. With `fingerprint_ranges`, the same
+    hashes give the rows' fingerprints, which `row_fingerprints` then finds kept.
     """
 
-    def keep_keys(block: TableBlock) -> dict[str, set[object]] | None:
-        frame = block.frame(features)
+    def sum_cell_keys(block: TableBlock) -> Keys:
         keys = np.zeros(len(block), np.uint64)
-        for values in frame:
-            keys += hash_cells(values)
-        block.keep("row_keys", keys)
-        return _few_values(frame)
+        fingerprints = {}
+        for values in block.frame(features):
+            cell_keys = hash_cells(values)
+            keys += cell_keys
+            if values.name in fingerprint_ranges:
+                fingerprints[values.name] = _shorten(cell_keys, fingerprint_ranges[values.name])
+        if fingerprints:
+            block.keep(_kept_name(fingerprint_ranges), np.stack([fingerprints[name] for name in fingerprint_ranges]))
+        return keys
 
-    values_by_column: dict[str, set[object]] = {name: set() for name in features}
-    has_few_values = True
-    for block_values in table.blocks.map(keep_keys, "hashing rows"):
-        if block_values is None:
-            has_few_values = False
-        elif has_few_values:
-            for name, values in block_values.items():
-                values_by_column[name] |= values
-            has_few_values = all(len(values) <= _FEW_VALUES for values in values_by_column.values())
-    keys = kept("row_keys")
-    if not has_few_values:
+    keys = kept_once("row_keys", sum_cell_keys)
+    possible = _count_possible_rows(table, features)
+    if possible is None:
         return keys, False
 
     # With few possible rows, equal ones arise by chance; keeping them together would hide whole cases.
     distinct = count_distinct(table.blocks, keys)
-    possible = math.prod(map(len, values_by_column.values()))
     by_chance = possible <= 10 * table.rows or (distinct < 50 and distinct * 10 < table.rows)
     if distinct <= table.rows / 2 and by_chance:
         count_earlier(table.blocks, keys, "earlier")
@@ -91,11 +89,22 @@ def row_keys(table: TypedTable, features: list[str]) -> tuple[Read, bool]:
     return keys, False
 
 
-def _few_values(frame: pl.DataFrame) -> dict[str, set[object]] | None:
-    """Return each column's distinct values, or None if the first rows show that one has many."""
-    if any(values.head(1_000).n_unique() > _FEW_VALUES for values in frame):
+def _count_possible_rows(table: TypedTable, names: list[str]) -> int | None:
+    """Count the combinations of the columns' values, or return None if one column has many.
+
+    The first rows nearly always show that one has, which saves a pass.
+    """
+    if any(values.n_unique() > _FEW_VALUES for values in table.head(_FIRST_LOOK, names)):
         return None
-    return {values.name: set(values.unique().head(_FEW_VALUES + 1)) for values in frame}
+
+    def some_values(block: TableBlock) -> list[set[object]]:
+        return [set(values.unique().head(_FEW_VALUES + 1)) for values in block.frame(names)]
+
+    def merge(earlier: list[set[object]], later: list[set[object]]) -> list[set[object]]:
+        return [one if len(one) > _FEW_VALUES else one | other for one, other in zip(earlier, later, strict=True)]
+
+    sizes = [len(values) for values in table.blocks.reduce(some_values, merge)]
+    return math.prod(sizes) if max(sizes) <= _FEW_VALUES else None
 
 
 def group_keys(table: TypedTable, name: str, own_keys: Read) -> Read:
@@ -104,10 +113,11 @@ def group_keys(table: TypedTable, name: str, own_keys: Read) -> Read:
     def add_groups(block: TableBlock) -> int:
         cells = block.frame([name]).to_series()
         keys = hash_cells(as_text(cells) if cells.dtype.is_numeric() else cells)
-        block.keep("groups", np.where(keys == 0, own_keys(block), keys))
-        return int((keys == 0).sum())
+        is_alone = keys == 0
+        block.keep("groups", np.where(is_alone, own_keys(block), keys))
+        return int(is_alone.sum())
 
-    alone = sum(table.blocks.map(add_groups))
+    alone = table.blocks.reduce(add_groups, operator.add, "hashing groups")
     if alone:
         events.warn(f"group '{name}' is missing in {count(alone, 'row')}; each is taken as a group of its own.")
     return kept("groups")
@@ -157,7 +167,22 @@ def choose_fingerprint_ranges(columns: Iterable[pl.Series]) -> dict[str, int]:
 
 def cell_fingerprints(cell_keys: Sequence[Keys], ranges: Sequence[int]) -> np.ndarray:
     """Return the fingerprints of a table's rows, from the keys of each chosen column's cells and its range."""
-    return np.array([keys & np.uint64(size - 1) for keys, size in zip(cell_keys, ranges, strict=True)], np.uint16)
+    return np.array([_shorten(keys, size) for keys, size in zip(cell_keys, ranges, strict=True)], np.uint16)
+
+
+def row_fingerprints(block: TableBlock, ranges: Mapping[str, int]) -> np.ndarray:
+    """Return the fingerprints of a block's rows, given each chosen column's range."""
+    if _kept_name(ranges) in block.kept:
+        return block[_kept_name(ranges)]
+    return cell_fingerprints([hash_cells(values) for values in block.frame(list(ranges))], list(ranges.values()))
+
+
+def _shorten(cell_keys: Keys, size: int) -> np.ndarray:
+    return cell_keys.astype(np.uint16) & np.uint16(size - 1)
+
+
+def _kept_name(ranges: Mapping[str, int]) -> str:
+    return f"fingerprints of {ranges}"
 
 
 def joined_fingerprints(fingerprints: np.ndarray, chosen: Iterable[int]) -> Keys:

@@ -6,10 +6,10 @@ unit's *draw* is its key mixed with the seed, which serves as a random number th
 Each way of splitting makes its passes over the blocks, and returns a function that gives a block's splits.
 """
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -30,10 +30,9 @@ SMALL = 50
 _FIRST_LOOK = 2_000  # rows of a block, which nearly always show that each class has enough keys
 NO_COLUMN = "none"  # as `group` or `time`, it turns the search for one off
 _TOO_FEW = 10  # examples, among which chance alone may leave one class to train on
+_SAMPLED_TIMES = 1_000_000
 
 Splits = NDArray[np.int8]
-
-_SAMPLED_TIMES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -69,6 +68,36 @@ class Shares:
 
 
 @dataclass(frozen=True)
+class SplitCounts:
+    """How many examples some consecutive blocks have in each split. `+` joins those of later blocks.
+
+    Attributes:
+        by_class: A row for each split, and a column for each class, or one column if there are no classes.
+        training_by_block: The training examples of each block.
+    """
+
+    by_class: np.ndarray
+    training_by_block: list[int]
+
+    @classmethod
+    def of(cls, splits: Splits, classes: np.ndarray, class_count: int) -> "SplitCounts":
+        """Count one block's examples, without those that are UNUSED."""
+        cells = (splits - UNUSED) * np.int64(class_count) + classes
+        by_class = np.bincount(cells, minlength=(1 + len(SPLITS)) * class_count).reshape(-1, class_count)[1:]
+        return cls(by_class, [int(by_class[TRAIN].sum())])
+
+    def __add__(self, later: "SplitCounts") -> "SplitCounts":
+        return SplitCounts(self.by_class + later.by_class, self.training_by_block + later.training_by_block)
+
+
+class Assignment(NamedTuple):
+    """What reads each example's split, and how many examples each split has."""
+
+    splits: Read
+    counts: SplitCounts
+
+
+@dataclass(frozen=True)
 class Pool:
     """The examples among which splits are drawn.
 
@@ -84,27 +113,30 @@ class Pool:
     classes: Read | None = None
     class_count: int = 1
 
-    def members(self, block: Block) -> tuple[NDArray[np.bool_], np.ndarray]:
-        """Return which of the block's examples are in the pool, and the classes of those that are."""
+    def members(self, block: Block) -> tuple[NDArray[np.intp] | slice, np.ndarray]:
+        """Return an index of the block's examples that are in the pool, and their classes."""
         is_member = self.includes(block)
-        if self.classes:
-            return is_member, self.classes(block)[is_member]
-        return is_member, np.zeros(np.count_nonzero(is_member), np.int32)
+        index = slice(None) if is_member.all() else np.flatnonzero(is_member)  # a slice copies nothing
+        classes = self.classes(block) if self.classes else np.zeros(len(block), np.int32)
+        return index, classes[index]
 
-    def counts(self, block: Block, splits: Splits) -> np.ndarray:
-        """Count the block's examples in the pool, by split and class."""
-        is_member, classes = self.members(block)
-        return _count_by_split_and_class(splits[is_member], classes, self.class_count)
+    def counts(self, block: Block, splits: Splits) -> SplitCounts:
+        """Count the block's examples that are in the pool and have a split."""
+        members, classes = self.members(block)
+        return SplitCounts.of(splits[members], classes, self.class_count)
 
 
-def split_by_key(keys: Keys, shares: Shares, seed: int, classes: NDArray[np.int32] | None = None) -> Splits:
-    """Give each example the number of its split.
+def kept_once(name: str, compute: Read) -> Read:
+    """Return what reads an array that the first pass to need it computes and keeps, so that it takes no pass."""
 
-    Examples with one key share a split, which depends on nothing but that key and the seed. The exceptions are small
-    classes and small tables: their keys are ranked and shared out.
-    """
-    blocks, pool = pool_of(keys, classes)
-    return blocks.joined(draw_by_key(blocks, pool, shares, seed))
+    def read(block: Block) -> np.ndarray:
+        if name in block.kept:
+            return block[name]
+        values = compute(block)
+        block.keep(name, values)
+        return values
+
+    return read
 
 
 def pool_of(keys: Keys, classes: np.ndarray | None) -> tuple[Blocks[Block], Pool]:
@@ -115,70 +147,9 @@ def pool_of(keys: Keys, classes: np.ndarray | None) -> tuple[Blocks[Block], Pool
     return blocks, Pool(kept("all"), kept("keys"), lambda _: classes, int(classes.max(initial=0)) + 1)
 
 
-def draw_by_key(blocks: Blocks[Block], pool: Pool, shares: Shares, seed: int) -> Read:
-    """Split the pool's units by their draws, and see to it that small classes reach every split.
-
-    The split that it gives an example outside the pool means nothing.
-    """
-    keys = pool.units
-    assert keys
-    is_scarce = _find_scarce_classes(blocks, pool, shares, seed)
-    if not is_scarce.any():
-        return lambda block: _by_threshold(_draws(keys(block), seed), shares)
-
-    scarce_draws, scarce_splits = _assign_scarce_units(blocks, pool, is_scarce, shares, seed)
-
-    def splits_of(block: Block) -> Splits:
-        draws = _draws(keys(block), seed)
-        nearest = np.searchsorted(scarce_draws, draws).clip(max=len(scarce_draws) - 1)
-        return np.where(scarce_draws[nearest] == draws, scarce_splits[nearest], _by_threshold(draws, shares))
-
-    if pool.classes:
-        counts = count_splits(blocks, pool, splits_of)
-        if not counts[shares.splits].any(axis=1).all():  # every class is tiny, so classes are ignored
-            return draw_by_key(blocks, Pool(pool.includes, keys), shares, seed)
-    return splits_of
-
-
-def count_splits(blocks: Blocks[Block], pool: Pool, splits: Read) -> np.ndarray:
+def count_splits(blocks: Blocks[Block], pool: Pool, splits: Read) -> Assignment:
     """Count the pool's examples by split and class, in one pass."""
-    return np.asarray(sum(blocks.map(lambda block: pool.counts(block, splits(block)))))
-
-
-def drawn_for_test(keys: Keys, share: float, seed: int) -> NDArray[np.bool_]:
-    """Return which keys `split_by_key` sends to test, but for the exceptions that it makes for small classes."""
-    return _draws(keys, seed) < np.uint64(share * 2.0**64)
-
-
-def _draws(keys: Keys, seed: int) -> Keys:
-    return mix(keys ^ mix(np.array([seed], np.uint64)))
-
-
-def draw_in_order(blocks: Blocks[Block], pool: Pool, shares: Shares) -> Read:
-    """Split the pool into train, then validation, then test. Units are taken whole, in the order they first appear."""
-    end = blocks.rows
-    if pool.units:
-        lowest_by_key(blocks, pool.units, lambda block: np.where(pool.includes(block), block.positions, end), "first")
-
-    def unit_start_by_example(block: Block) -> np.ndarray:
-        return block["first"] if pool.units else block.positions
-
-    def unit_starts(block: Block) -> np.ndarray:
-        starts_a_unit = pool.includes(block) & (unit_start_by_example(block) == block.positions)
-        return np.asarray(block.positions[starts_a_unit])
-
-    units_before = np.cumsum([0, *blocks.map(lambda block: len(unit_starts(block)))])  # each block, and then the end
-    unit_count = units_before[-1]
-
-    def start_of_unit(rank: int) -> int:
-        if rank >= unit_count:
-            return end
-        number = int(np.searchsorted(units_before, rank, "right")) - 1
-        return int(unit_starts(blocks.each[number])[rank - units_before[number]])
-
-    (test,), (validation,) = shares.counts(np.array([unit_count]))
-    cuts = [start_of_unit(unit_count - test - validation), start_of_unit(unit_count - test)]
-    return lambda block: np.searchsorted(cuts, unit_start_by_example(block), "right").astype(np.int8)
+    return Assignment(splits, blocks.reduce(lambda block: pool.counts(block, splits(block)), operator.add))
 
 
 def check_split(splits: Splits, shares: Shares, what: str, classes: list[Any], labels: np.ndarray) -> None:
@@ -188,7 +159,7 @@ def check_split(splits: Splits, shares: Shares, what: str, classes: list[Any], l
     """
     used = splits != UNUSED
     codes = labels[used] if classes else np.zeros(np.count_nonzero(used), np.int32)
-    check_counts(_count_by_split_and_class(splits[used], codes, len(classes) or 1), shares, lambda: what, classes)
+    check_counts(SplitCounts.of(splits[used], codes, len(classes) or 1).by_class, shares, lambda: what, classes)
 
 
 def check_counts(counts: np.ndarray, shares: Shares, what: Callable[[], str], classes: list[Any]) -> None:
@@ -213,9 +184,58 @@ def check_counts(counts: np.ndarray, shares: Shares, what: Callable[[], str], cl
             events.warn(f"the {SPLITS[split]} split has no example of {lacking}: {listing(absent)}.")
 
 
-def _count_by_split_and_class(splits: Splits, classes: np.ndarray, class_count: int) -> np.ndarray:
-    cells = splits * np.int64(class_count) + classes
-    return np.bincount(cells, minlength=len(SPLITS) * class_count).reshape(len(SPLITS), class_count)
+# By key
+
+
+def split_by_key(keys: Keys, shares: Shares, seed: int, classes: NDArray[np.int32] | None = None) -> Splits:
+    """Give each example the number of its split.
+
+    Examples with one key share a split, which depends on nothing but that key and the seed. The exceptions are small
+    classes and small tables: their keys are ranked and shared out.
+    """
+    blocks, pool = pool_of(keys, classes)
+    return blocks.joined(draw_by_key(blocks, pool, shares, seed).splits)
+
+
+def draw_by_key(blocks: Blocks[Block], pool: Pool, shares: Shares, seed: int) -> Assignment:
+    """Split the pool's units by their draws, and see to it that small classes reach every split.
+
+    That takes one pass, unless it shows a class to be scarce. The split of an example outside the pool means nothing.
+    """
+    keys = pool.units
+    assert keys
+    counts, is_scarce = _try_draws(blocks, pool, shares, seed)
+    if not is_scarce.any():
+        return Assignment(lambda block: _by_threshold(_draws(keys(block), seed), shares), counts)
+
+    scarce_draws, scarce_splits = _assign_scarce_units(blocks, pool, is_scarce, shares, seed)
+
+    def splits_of(block: Block) -> Splits:
+        draws = _draws(keys(block), seed)
+        nearest = np.searchsorted(scarce_draws, draws).clip(max=len(scarce_draws) - 1)
+        return np.where(scarce_draws[nearest] == draws, scarce_splits[nearest], _by_threshold(draws, shares))
+
+    assignment = count_splits(blocks, pool, splits_of)
+    leaves_a_split_empty = not assignment.counts.by_class[shares.splits].any(axis=1).all()
+    if pool.classes and leaves_a_split_empty:  # every class is tiny, so classes are ignored
+        return count_splits(blocks, pool, draw_by_key(blocks, Pool(pool.includes, keys), shares, seed).splits)
+    return assignment
+
+
+def drawn_for_test(keys: Keys, share: float, seed: int) -> NDArray[np.bool_]:
+    """Return which keys `split_by_key` sends to test, but for the exceptions that it makes for small classes."""
+    return _draws(keys, seed) < np.uint64(share * 2.0**64)
+
+
+def _draws(keys: Keys, seed: int) -> Keys:
+    return mix(keys ^ mix(np.array([seed], np.uint64)))
+
+
+def _by_threshold(draws: Keys, shares: Shares) -> Splits:
+    """Send the lowest draws to test, the next to validation, and the rest to training."""
+    is_held_out = draws < np.uint64((shares.test + shares.validation) * 2.0**64)
+    is_test = draws < np.uint64(shares.test * 2.0**64)
+    return is_held_out.astype(np.int8) + is_test  # TRAIN, VALIDATION and TEST are 0, 1 and 2
 
 
 def _pairs(draws: Keys, classes: np.ndarray) -> pl.DataFrame:
@@ -223,16 +243,18 @@ def _pairs(draws: Keys, classes: np.ndarray) -> pl.DataFrame:
     return pl.DataFrame({"unit": draws, "class": classes.astype(np.int64)})
 
 
-def _by_threshold(draws: Keys, shares: Shares) -> Splits:
-    """Send the lowest draws to test, the next to validation, and the rest to training."""
-    splits = np.full(len(draws), TRAIN, np.int8)
-    splits[draws < np.uint64((shares.test + shares.validation) * 2.0**64)] = VALIDATION
-    splits[draws < np.uint64(shares.test * 2.0**64)] = TEST
-    return splits
+class _Tried(NamedTuple):
+    """What the draws alone give for some blocks, and a few `_pairs` of each class in them."""
+
+    counts: SplitCounts
+    units: pl.DataFrame
 
 
-def _find_scarce_classes(blocks: Blocks[Block], pool: Pool, shares: Shares, seed: int) -> NDArray[np.bool_]:
-    """Return which classes have fewer than `SMALL` units, or would have none in some split by their draws alone."""
+def _try_draws(blocks: Blocks[Block], pool: Pool, shares: Shares, seed: int) -> tuple[SplitCounts, NDArray[np.bool_]]:
+    """Count the splits that the draws alone would give, and tell which classes are scarce.
+
+    A class is scarce if it has fewer than `SMALL` units, or would have none in some split.
+    """
     keys = pool.units
     assert keys
 
@@ -243,26 +265,25 @@ def _find_scarce_classes(blocks: Blocks[Block], pool: Pool, shares: Shares, seed
     def is_small(pairs: pl.DataFrame) -> np.ndarray:
         return np.bincount(pairs["class"].to_numpy(), minlength=pool.class_count) < SMALL
 
-    def summarise(block: Block) -> tuple[np.ndarray, pl.DataFrame]:
-        is_member, classes = pool.members(block)
-        draws = _draws(keys(block)[is_member], seed)
-        counts = _count_by_split_and_class(_by_threshold(draws, shares), classes, pool.class_count)
-        pairs = _pairs(draws, classes)
-        units = first_units(pairs.head(_FIRST_LOOK))
-        if (is_small(units) & counts.any(axis=0)).any():
-            units = first_units(pairs)
-        return counts, units
+    def summarise(block: Block) -> _Tried:
+        members, classes = pool.members(block)
+        draws = _draws(keys(block)[members], seed)
+        counts = SplitCounts.of(_by_threshold(draws, shares), classes, pool.class_count)
+        units = first_units(_pairs(draws[:_FIRST_LOOK], classes[:_FIRST_LOOK]))
+        if (is_small(units) & counts.by_class.any(axis=0)).any():
+            units = first_units(_pairs(draws, classes))
+        return _Tried(counts, units)
 
-    counts = np.zeros((len(SPLITS), pool.class_count), np.int64)
-    units = _pairs(np.zeros(0, np.uint64), np.zeros(0))
-    for block_counts, block_units in blocks.map(summarise):
-        counts += block_counts
-        is_wanted = is_small(units)[block_units["class"].to_numpy()]
-        if is_wanted.any():
-            units = first_units(pl.concat([units, block_units.filter(is_wanted)]))
-    occurs = counts.any(axis=0)
-    misses_a_split = (counts[shares.splits] == 0).any(axis=0)
-    return np.asarray(occurs & (misses_a_split | is_small(units)))
+    def merge(earlier: _Tried, later: _Tried) -> _Tried:
+        units = earlier.units
+        if is_small(units).any():
+            units = first_units(pl.concat([units, later.units]))
+        return _Tried(earlier.counts + later.counts, units)
+
+    counts, units = blocks.reduce(summarise, merge, "splitting")
+    occurs = counts.by_class.any(axis=0)
+    misses_a_split = (counts.by_class[shares.splits] == 0).any(axis=0)
+    return counts, np.asarray(occurs & (misses_a_split | is_small(units)))
 
 
 def _assign_scarce_units(
@@ -273,10 +294,10 @@ def _assign_scarce_units(
     assert keys
 
     def scarce_pairs(block: Block) -> pl.DataFrame:
-        is_member, classes = pool.members(block)
-        return _pairs(_draws(keys(block)[is_member], seed), classes).filter(is_scarce[classes]).unique()
+        members, classes = pool.members(block)
+        return _pairs(_draws(keys(block)[members], seed), classes).filter(is_scarce[classes]).unique()
 
-    pairs = reduce(lambda earlier, later: pl.concat([earlier, later]).unique(), blocks.map(scarce_pairs))
+    pairs = blocks.reduce(scarce_pairs, lambda earlier, later: pl.concat([earlier, later]).unique())
     pairs = pairs.sort("unit", "class")
     # A pair is a unit and one class that it holds. From here on, a unit is its position among the draws.
     draws, pair_unit = np.unique(pairs["unit"].to_numpy(), return_inverse=True)
@@ -322,12 +343,37 @@ def _fill_empty_splits(unit_splits: Splits, pair_unit: np.ndarray, pair_class: n
                 move_one_unit(int(code), split)
 
 
-@dataclass(frozen=True)
-class TimeSpans:
-    """Where the test split begins, and where the training and validation splits end."""
+# In order
 
-    tested_from: float
-    learnt_until: float
+
+def draw_in_order(blocks: Blocks[Block], pool: Pool, shares: Shares) -> Read:
+    """Split the pool into train, then validation, then test. Units are taken whole, in the order they first appear."""
+    end = blocks.rows
+    if pool.units:
+        lowest_by_key(blocks, pool.units, lambda block: np.where(pool.includes(block), block.positions, end), "first")
+
+    def unit_start_by_example(block: Block) -> np.ndarray:
+        return block["first"] if pool.units else block.positions
+
+    def unit_starts(block: Block) -> np.ndarray:
+        starts_a_unit = pool.includes(block) & (unit_start_by_example(block) == block.positions)
+        return np.asarray(block.positions[starts_a_unit])
+
+    units_before = np.cumsum([0, *blocks.map(lambda block: len(unit_starts(block)))])  # each block, and then the end
+    unit_count = units_before[-1]
+
+    def start_of_unit(rank: int) -> int:
+        if rank >= unit_count:
+            return end
+        number = int(np.searchsorted(units_before, rank, "right")) - 1
+        return int(unit_starts(blocks.each[number])[rank - units_before[number]])
+
+    (test,), (validation,) = shares.counts(np.array([unit_count]))
+    cuts = [start_of_unit(unit_count - test - validation), start_of_unit(unit_count - test)]
+    return lambda block: np.searchsorted(cuts, unit_start_by_example(block), "right").astype(np.int8)
+
+
+# By time
 
 
 def split_by_time(blocks: Blocks[Block], times: Read, given: Read | None, pool: Pool, shares: Shares) -> Read:
@@ -343,11 +389,14 @@ def split_by_time(blocks: Blocks[Block], times: Read, given: Read | None, pool: 
     def summarise(block: Block) -> tuple[np.ndarray, np.ndarray]:
         splits = as_given(block)
         is_sampled = uniform_from(block.rows.start, len(block)) < sampled_share
-        return times(block)[pool.includes(block) & (splits == TRAIN) & is_sampled], pool.counts(block, splits)
+        sample = times(block)[pool.includes(block) & (splits == TRAIN) & is_sampled]
+        return sample, pool.counts(block, splits).by_class.sum(axis=1)
 
-    samples, counts = zip(*blocks.map(summarise), strict=True)
-    is_given = np.sum(counts, axis=0).any(axis=1)
-    starts = _first_periods(np.concatenate(samples), is_given, shares)
+    def merge(earlier: tuple[np.ndarray, np.ndarray], later: tuple[np.ndarray, np.ndarray]) -> Any:
+        return np.append(earlier[0], later[0]), earlier[1] + later[1]
+
+    sample, sizes = blocks.reduce(summarise, merge)
+    starts = _first_periods(sample, sizes > 0, shares)
 
     def splits_of(block: Block) -> Splits:
         before = as_given(block)
@@ -376,13 +425,23 @@ def _first_periods(times: np.ndarray, is_given: NDArray[np.bool_], shares: Share
     return starts
 
 
+@dataclass(frozen=True)
+class TimeSpans:
+    """Where the test split begins, and where the training and validation splits end."""
+
+    tested_from: float
+    learnt_until: float
+
+
 def time_spans(blocks: Blocks[Block], times: Read, splits: Read) -> TimeSpans:
     """Find the earliest time in the test split, and the latest in the training and validation splits."""
 
-    def extremes(block: Block) -> tuple[float, float]:
-        is_test = splits(block) == TEST
-        is_learnt = np.isin(splits(block), (TRAIN, VALIDATION))
-        return times(block)[is_test].min(initial=np.inf), times(block)[is_learnt].max(initial=-np.inf)
+    def spans_in(block: Block) -> TimeSpans:
+        tested = times(block)[splits(block) == TEST]
+        learnt = times(block)[np.isin(splits(block), (TRAIN, VALIDATION))]
+        return TimeSpans(float(tested.min(initial=np.inf)), float(learnt.max(initial=-np.inf)))
 
-    firsts, lasts = zip(*blocks.map(extremes), strict=True)
-    return TimeSpans(float(min(firsts)), float(max(lasts)))
+    def merge(one: TimeSpans, other: TimeSpans) -> TimeSpans:
+        return TimeSpans(min(one.tested_from, other.tested_from), max(one.learnt_until, other.learnt_until))
+
+    return blocks.reduce(spans_in, merge)

@@ -1,6 +1,7 @@
 import json
 import shlex
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -74,15 +75,17 @@ PIECES += [*"Iıｶﾞガ한Ｗ™½ệ\u0302\u0323\u0307", "a a a a "]
 TEXTS = st.lists(st.lists(st.sampled_from(PIECES), max_size=30).map("".join), min_size=1, max_size=6)
 
 
-@pytest.fixture(scope="module", params=[0, 1], ids=["earlier recipe", "current recipe"])
+@pytest.fixture(scope="module", params=[False, True], ids=["as earlier releases read it", "as it is read today"])
 def tokeniser(tf, request):
     from headrace.kinds.table.ops import columns_to_slots
 
     random = np.random.default_rng(0)
     pieces = np.array(PIECES, object)
-    vocabulary, rarity, _ = fit_terms(pl.Series(["".join(random.choice(pieces, 30)) for _ in range(3_000)]))
-    buckets = (len(rarity) - len(vocabulary)) * request.param
-    feature = Feature("t", "text", input="t", vocabulary=vocabulary, length=40, buckets=buckets, recipe=request.param)
+    texts = pl.Series(["".join(random.choice(pieces, 30)) for _ in range(3_000)])
+    feature = fit_terms(Feature("t", "text", input="t"), texts, np.arange(len(texts), dtype=np.uint64))
+    feature = replace(feature, length=40)
+    if not request.param:
+        feature = replace(feature, buckets=0, normalises=False, counts_repeats=False, keeps_lowest_codes=False)
     module = tf.Module()
     traced = tf.function(lambda text: columns_to_slots(module, [feature], {"t": text}), autograph=False)
     return feature, traced.get_concrete_function(tf.TensorSpec([None], tf.string))
@@ -93,7 +96,7 @@ def tokeniser(tf, request):
 @example(["NA", " ? ", "", "ΟΔΟΣ ΟΔΟΣ."])
 def test_the_saved_model_cuts_text_as_preprocessing_does(tokeniser, tf, texts):
     feature, in_graph = tokeniser
-    if not feature.recipe:  # it takes composed text
+    if not feature.normalises:  # it takes composed text
         texts = [unicodedata.normalize("NFC", text) for text in texts]
     stored = encode([feature], feature.parse(pl.Series("t", texts)).to_frame())
     np.testing.assert_array_equal(in_graph(tf.constant(texts)), stored)

@@ -1,15 +1,18 @@
-"""A table as typed blocks.
+"""A table that is parsed once into typed blocks, so that later passes are cheap in time and memory.
 
-One block of a table: parsing it into typed columns, with their statistics, and keeping it in a scratch folder.
-
-A table parsed once into typed blocks in a scratch folder, so that later passes are cheap in time and memory.
+`TypedTable` infers each column's type from the first rows. The pass that parses the blocks also gathers statistics on
+how well the types fit, and counts the label's values. It is made again only if the first rows turn out to have misled.
 """
 
+from __future__ import annotations
+
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from functools import partial
+from itertools import chain, takewhile
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -40,227 +43,24 @@ from headrace.memory import keep_freed_memory
 # The frames that a block keeps.
 _PARSED = "parsed columns"
 _DERIVED = "derived columns"
+
+MOST_COUNTED = 10_000  # distinct values in a `Histogram`
+_SAMPLE_ROWS = 20_000
+_CELLS_FROM_A_BATCH = 5_000
+_CELLS_THROUGHOUT = 500_000
 _EXAMPLES = 20
+_ROWS_FOR_A_KNOWN_CELL = 100  # on average. Where cells are rarer, later blocks are likely to bring new ones
 
-StoredColumns = dict[str, str]  # for each column, the frame that has it
-FileRows = list[tuple[int, int]]  # for each batch, the number of its file and how many rows it has
-
-
-# Statistics
-
-
-@dataclass
-class ColumnStatistics:
-    """How well a column's cells fit its type. They confirm what was inferred from a sample, or put it in doubt."""
-
-    present: int = 0  # cells that are not missing
-    unparseable: int = 0
-    unparseable_texts: Counter[str] = field(default_factory=Counter)  # a sample
-    first_unparseable_row: int | None = None
-    distinct: int = 0  # at least
-    all_whole: bool = True
-    has_leading_zeros: bool = False
-    units: UnitEvidence = field(default_factory=UnitEvidence)
-    unclear: int = 0  # unparseable cells that state a size, such as 10-20
-    unclear_texts: list[str] = field(default_factory=list)
-    texts_with_digits: list[str] = field(default_factory=list)  # some of the unparseable cells
-    words: set[str] = field(default_factory=set)  # those of the column's `words` that occur
-
-    def add(self, later: "ColumnStatistics", rows_before: int) -> None:
-        """Take in the statistics of later rows, which come after `rows_before` others."""
-        self.present += later.present
-        self.unparseable += later.unparseable
-        if len(self.unparseable_texts) < 100:
-            self.unparseable_texts.update(later.unparseable_texts)
-        if self.first_unparseable_row is None and later.first_unparseable_row is not None:
-            self.first_unparseable_row = rows_before + later.first_unparseable_row
-        self.distinct = max(self.distinct, later.distinct)
-        self.all_whole &= later.all_whole
-        self.has_leading_zeros |= later.has_leading_zeros
-        self.units.add(later.units)
-        self.unclear += later.unclear
-        self.unclear_texts = [*self.unclear_texts, *later.unclear_texts][:_EXAMPLES]
-        self.texts_with_digits = [*self.texts_with_digits, *later.texts_with_digits][:_EXAMPLES]
-        self.words |= later.words
-
-
-def _statistics(column: Column, cells: pl.Series, values: pl.Series) -> ColumnStatistics:
-    unparseable = column.unparseable_rows(cells, values)
-    statistics = ColumnStatistics(present=values.count() + len(unparseable), unparseable=len(unparseable))
-    if len(unparseable):
-        statistics.first_unparseable_row = unparseable[0]
-        statistics.unparseable_texts.update(cells.gather(unparseable.head(100)).str.strip_chars())
-    if column.type == "category" and column.words:
-        statistics.words = set(column.words).intersection(values.unique().cast(pl.String))
-    if column.type != "number":
-        return statistics
-    if len(unparseable):
-        texts = cells.gather(unparseable).str.strip_chars()
-        texts = texts.filter(texts.str.contains(r"[\d½¼¾]"))
-        unclear = texts.filter(is_unclear_amount(texts, column.decimal))
-        statistics.unclear = len(unclear)
-        statistics.unclear_texts = unclear.unique(maintain_order=True).head(_EXAMPLES).to_list()
-        statistics.texts_with_digits = texts.unique(maintain_order=True).head(_EXAMPLES).to_list()
-    statistics.units = UnitEvidence.of(column, cells, values)
-    first = values.head(1_000)
-    statistics.distinct = first.n_unique()
-    statistics.all_whole = _are_whole(first) and _are_whole(values)  # the first few most often settle it
-    if statistics.all_whole and cells.dtype == pl.String:
-        statistics.has_leading_zeros = bool(cells.str.contains(LEADING_ZERO).any())
-    return statistics
-
-
-def _statistics_of_bare_numbers(column: Column, cells: pl.Series, numbers: pl.Series) -> ColumnStatistics:
-    statistics = _statistics(column, numbers, numbers)
-    if statistics.all_whole:
-        starting_with_zero = cells.filter((cells > "0") & (cells < "1"))  # which is far quicker than the pattern
-        statistics.has_leading_zeros = bool(starting_with_zero.str.contains(LEADING_ZERO).any())
-    return statistics
-
-
-def _are_whole(numbers: pl.Series) -> bool:
-    return (numbers == numbers.floor()).all()
-
-
-# Parsing
-
-
-@dataclass(frozen=True)
-class _ParsedBatch:
-    """One batch's values, with their statistics and the first cell that must stop the step."""
-
-    file_number: int
-    frame: pl.DataFrame
-    statistics: dict[str, ColumnStatistics]
-    error: RowError | None
-
-
-@dataclass
-class ParsedBlock:
-    """What `BlockParser` kept of some batches. It counts rows from its own first, not yet from the table's."""
-
-    statistics: dict[str, ColumnStatistics]
-    file_rows: FileRows = field(default_factory=list)
-    error: RowError | None = None
-    frame: KeptFrame = field(init=False)
-
-    @property
-    def rows(self) -> int:
-        """The number of rows."""
-        return sum(rows for _, rows in self.file_rows)
-
-
-@dataclass(frozen=True)
-class BlockParser:
-    """The work that an engine does on each block of a `TableSource`: parse its batches, and store them.
-
-    A block of the source may give several stored ones, since a compressed file is one block however large it is.
-    """
-
-    columns: dict[str, Column]
-    inferred: Collection[str]  # the columns that need statistics
-    codes: Collection[str]  # columns of whole numbers, which one gap may have turned into 1.0 and 2.0
-    label: str | None
-    threads: int  # for a block of many batches, as a compressed file is
-    most_bytes: int = field(default_factory=lambda: 2 * text.BLOCK_BYTES)  # of one stored block
-
-    def __call__(self, number: int, batches: Iterator[Batch]) -> list[ParsedBlock]:
-        blocks: list[ParsedBlock] = []
-        for group in self._grouped(in_threads(self._parse, batches, self.threads)):
-            blocks.append(self._store(group))
-            if blocks[-1].error:
-                break
-        return blocks
-
-    def _parse(self, batch: Batch) -> _ParsedBatch:
-        parsed = []
-        statistics = {}
-        error = None
-        for name, column in self.columns.items():
-            cells = batch.frame[name]
-            numbers = bare_numbers(column, cells)
-            if numbers is not None:  # the usual case, which leaves nothing to look for in the text
-                parsed.append(numbers)
-                statistics[name] = _statistics_of_bare_numbers(column, cells, numbers)
-                continue
-            to_parse = _without_zero_decimals(cells) if name in self.codes else cells
-            values = column.parse(to_parse, coded=True, exact=name == self.label)
-            parsed.append(values)
-            if name in self.inferred:
-                statistics[name] = _statistics(column, cells, values)
-                if column.type == "number":
-                    error = error or infinite_cell(cells, values, "treat it as missing with `missing` set to")
-        return _ParsedBatch(batch.file_number, pl.DataFrame(parsed), statistics, error)
-
-    def _grouped(self, batches: Iterator[_ParsedBatch]) -> Iterator[list[_ParsedBatch]]:
-        """Group batches up to `most_bytes`. One with an error ends its group."""
-        group: list[_ParsedBatch] = []
-        size = 0.0
-        for batch in batches:
-            if group and (group[-1].error or size + batch.frame.estimated_size() > self.most_bytes):
-                yield group
-                group = []
-                size = 0
-            group.append(batch)
-            size += batch.frame.estimated_size()
-        if group:
-            yield group
-
-    def _store(self, batches: list[_ParsedBatch]) -> ParsedBlock:
-        block = ParsedBlock({name: ColumnStatistics() for name in self.inferred})
-        for batch in batches:
-            for name, statistics in batch.statistics.items():
-                block.statistics[name].add(statistics, block.rows)
-            block.error = batch.error.after(block.rows) if batch.error else None
-            block.file_rows.append((batch.file_number, batch.frame.height))
-        columns = [_concat_values([batch.frame[name] for batch in batches]) for name in self.columns]
-        block.frame = KeptFrame(pl.DataFrame(columns))
-        return block
-
-
-def bare_numbers(column: Column, cells: pl.Series) -> pl.Series | None:
-    """Return a column's text as numbers if each cell is a finite one as programs write it, or empty, or NA."""
-    is_plain = column.type == "number" and column.decimal == "." and not (column.unit or column.markers or column.words)
-    if not is_plain or cells.dtype != pl.String:
-        return None
-    numbers = cells.cast(pl.Float64, strict=False)
-    if numbers.null_count() and not cells.filter(numbers.is_null()).is_in(["", "NA"]).all():
-        return None
-    return numbers if surely_finite(numbers) else None
-
-
-def infinite_cell(cells: pl.Series, values: pl.Series, remedy: str) -> RowError | None:
-    """Make the error for the first infinite value, if there is one. Its message puts the cell after `remedy`."""
-    if surely_finite(values):
-        return None
-    is_infinite = values.is_infinite()
-    if not is_infinite.any():
-        return None
-    row = is_infinite.arg_true()[0]
-    return RowError(row, f"column '{values.name}' is infinite. Mend the cell, or {remedy} {str(cells[row]).strip()}.")
-
-
-def _without_zero_decimals(cells: pl.Series) -> pl.Series:
-    has_points = cells.dtype == pl.String and cells.str.contains(".", literal=True).any()
-    return cells.str.replace(WHOLE, "$1") if has_points else cells
-
-
-def _concat_values(columns: list[pl.Series]) -> pl.Series:
-    """Join one column's values from several batches, whose Enums may have different categories."""
-    dtype = columns[0].dtype
-    if len(columns) == 1 or dtype == pl.Float64:
-        return pl.concat(columns)
-    words = pl.concat([values.cast(pl.String) for values in columns])
-    return as_enum_if_few(words, words.unique().drop_nulls()) if isinstance(dtype, pl.Enum) else words
-
-
-# Storing and reading back
+_StoredColumns = dict[str, str]  # for each column, the frame that has it
+_FileRows = list[tuple[int, int]]  # for each batch, the number of its file and how many rows it has
 
 
 class TableBlock(Block):
     """Consecutive rows of a table, which are kept parsed."""
 
-    def __init__(self, number: int, rows: slice, parsed: KeptFrame, stored: StoredColumns, file_rows: FileRows) -> None:
+    def __init__(
+        self, number: int, rows: slice, parsed: KeptFrame, stored: _StoredColumns, file_rows: _FileRows
+    ) -> None:
         super().__init__(number, rows, {_PARSED: parsed})
         self._stored = stored
         self._file_rows = file_rows
@@ -285,9 +85,38 @@ class TableBlock(Block):
         return np.repeat(numbers, rows)
 
 
-_SAMPLE_ROWS = 20_000
-_CELLS_FROM_A_BATCH = 5_000
-_CELLS_THROUGHOUT = 500_000
+@dataclass
+class Histogram:
+    """How often each value occurs in a column. Once it has more than `MOST_COUNTED` values, no more are counted."""
+
+    counts: Counter[Any] = field(default_factory=Counter)
+    rows: int = 0
+    missing: int = 0
+    first_missing_row: int = 0
+
+    @classmethod
+    def of(cls, values: pl.Series) -> Histogram:
+        """Count a block's values."""
+        present = values.drop_nulls().alias("value")
+        first = present.head(2 * MOST_COUNTED)
+        if len(first) < len(present) and first.n_unique() > MOST_COUNTED:
+            present = first
+        counts = present.value_counts()
+        if isinstance(values.dtype, pl.Enum):
+            counts = counts.cast({"value": pl.String})
+        first_missing_row = values.is_null().arg_max() or 0
+        lowest = counts.sort("value").head(MOST_COUNTED + 1)
+        return cls(Counter(dict(lowest.iter_rows())), len(values), values.null_count(), first_missing_row)
+
+    def merge(self, later: Histogram) -> Histogram:
+        """Take in the histogram of the next rows, and return this one."""
+        if len(self.counts) <= MOST_COUNTED:
+            self.counts.update(later.counts)
+        if not self.missing:
+            self.first_missing_row = self.rows + later.first_missing_row
+        self.rows += later.rows
+        self.missing += later.missing
+        return self
 
 
 class TypedTable:
@@ -319,7 +148,7 @@ class TypedTable:
         self._kept_as_text = {*texts, *self.nested}
         self._inference = Inference(sample, options, source.separator, label)
         self.columns = {name: self._first_guess(sample[name]) for name in source.columns}
-        self._stored: StoredColumns = dict.fromkeys(self.columns, _PARSED)
+        self._stored: _StoredColumns = dict.fromkeys(self.columns, _PARSED)
 
         statistics = self._parse_all(sample)
         revised = self._revised_columns(sample, statistics)
@@ -343,16 +172,18 @@ class TypedTable:
 
     def head(self, size: int, columns: list[str] | None = None) -> pl.DataFrame:
         """Read the table's first `size` rows, in this process."""
-        frames = []
-        for rows, frame in self.frames(columns):
-            frames.append(frame.head(size - rows.start))
-            if rows.stop >= size:
-                break
-        return pl.concat(frames)
+        blocks = takewhile(lambda block: block.rows.start < size, self.blocks.each)
+        return pl.concat([enums_as_text(block.frame(columns).head(size - block.rows.start)) for block in blocks])
 
     def column(self, name: str) -> pl.Series:
         """Gather one whole column in this process."""
         return pl.concat(list(self.blocks.map(lambda block: block.column(name))))
+
+    def histogram(self, name: str) -> Histogram:
+        """Count a column's values. That takes a pass, unless it is the label, which was counted as it was parsed."""
+        if name == self._label and name not in self.derived:
+            return self._label_histogram
+        return self.blocks.reduce(lambda block: Histogram.of(block.column(name)), Histogram.merge)
 
     def derive(self, formulas: Formulas) -> None:
         """Add a column for each formula."""
@@ -374,7 +205,7 @@ class TypedTable:
 
         sample = enums_as_text(self.blocks.each[0].frame(list(sources)).head(_SAMPLE_ROWS))
         formulas.settle((sources[values.name], values) for values in sample)
-        *_, added = self.blocks.map(extend)
+        added = self.blocks.reduce(extend, lambda earlier, later: later, "deriving")
         for column in added:
             self.columns[column.name] = column
             self._stored[column.name] = _DERIVED  # the blocks share this dictionary
@@ -394,16 +225,16 @@ class TypedTable:
         except (Ambiguous, Conflicting) as error:
             raise HeadraceError(f"{self.name}: {error}") from None
 
-    def _parse_all(self, sample: pl.DataFrame) -> dict[str, ColumnStatistics]:
+    def _parse_all(self, sample: pl.DataFrame) -> dict[str, _ParseStatistics]:
         """Parse the table into blocks, and return the statistics of the columns that were inferred."""
         source = self._source
-        statistics = {name: ColumnStatistics() for name in self.columns if name not in self._kept_as_text}
-        codes = {name for name, column in self.columns.items() if _holds_codes(sample[name], column)}
+        statistics = {name: _ParseStatistics() for name in self.columns if name not in self._kept_as_text}
         threads = max(1, usable_cores() // len(source.blocks)) if source.engine.is_local else 1
-        parser = BlockParser(self.columns, list(statistics), codes, self._label, threads)
+        parser = _BlockParser(self.columns, sample, list(statistics), self._label, threads)
         numbers = plain_decimals((column for column in self.columns.values() if column.name != self._label), sample)
 
         self.rows = 0
+        self._label_histogram = Histogram()
         self.rows_by_file = np.zeros(len(source.files), np.int64)
         blocks: list[TableBlock] = []
         for parsed in chain.from_iterable(source.map(parser, numbers, "reading")):
@@ -413,13 +244,14 @@ class TypedTable:
                 raise HeadraceError(f"{self._file_and_row(self.rows + parsed.error.row)}: {parsed.error.fault}")
             for name, block_statistics in parsed.statistics.items():
                 statistics[name].add(block_statistics, self.rows)
+            self._label_histogram.merge(parsed.label_histogram)
             block_rows = slice(self.rows, self.rows + parsed.rows)
             blocks.append(TableBlock(len(blocks), block_rows, parsed.frame, self._stored, parsed.file_rows))
             self.rows = block_rows.stop
         self.blocks = Blocks(source.engine, blocks)
         return statistics
 
-    def _revised_columns(self, sample: pl.DataFrame, statistics: dict[str, ColumnStatistics]) -> dict[str, Column]:
+    def _revised_columns(self, sample: pl.DataFrame, statistics: dict[str, _ParseStatistics]) -> dict[str, Column]:
         """The first rows can mislead. Infer anew, from all over the table, each column that the rest contradicts."""
         doubtful = [name for name in statistics if self._is_doubtful(sample[name], statistics[name])]
         if not doubtful:
@@ -433,7 +265,7 @@ class TypedTable:
             revised[cells.name] = self._infer(cells)
         return revised
 
-    def _is_doubtful(self, first_cells: pl.Series, statistics: ColumnStatistics) -> bool:
+    def _is_doubtful(self, first_cells: pl.Series, statistics: _ParseStatistics) -> bool:
         column = self.columns[first_cells.name]
         unparsed = pl.Series(statistics.texts_with_digits, dtype=pl.String)
         if len(unparsed) and not column.scaled and find_style(unparsed).scaled:
@@ -465,7 +297,7 @@ class TypedTable:
         samples = list(chain.from_iterable(self._source.map(sample_block)))
         return [concat_cells([cells for cells in samples if cells.name == name]).shuffle(0) for name in names]
 
-    def _refuse_lost_amounts(self, column: Column, statistics: ColumnStatistics) -> None:
+    def _refuse_lost_amounts(self, column: Column, statistics: _ParseStatistics) -> None:
         """Stop where numbers would be put on one scale wrongly, or where cells that state a size would be lost."""
         name = column.name
         conflict = statistics.units.conflict()
@@ -488,7 +320,7 @@ class TypedTable:
                 "Mend them, or set its type in `types`: category keeps every cell, and number takes these for missing."
             )
 
-    def _report_unparseable(self, column: Column, statistics: ColumnStatistics) -> None:
+    def _report_unparseable(self, column: Column, statistics: _ParseStatistics) -> None:
         if statistics.first_unparseable_row is None:
             return
         examples = listing((repr(text) for text, _ in statistics.unparseable_texts.most_common()), 3)
@@ -499,7 +331,7 @@ class TypedTable:
             f"missing: {examples} (the first in {self._file_and_row(statistics.first_unparseable_row)})."
         )
 
-    def _settled(self, column: Column, statistics: ColumnStatistics) -> Column:
+    def _settled(self, column: Column, statistics: _ParseStatistics) -> Column:
         """Return the column with the unit that its cells turned out to have, and without codes that it never holds."""
         if column.type == "number" and not column.unit:
             return replace(column, unit=next(iter(statistics.units.examples), ""))
@@ -535,18 +367,10 @@ def plain_decimals(columns: Iterable[Column], sample: pl.DataFrame) -> list[str]
     """
     names = []
     for column in columns:
-        numbers = bare_numbers(column, sample[column.name])
+        numbers = _bare_numbers(column, sample[column.name])
         if numbers is not None and (numbers != numbers.floor()).any():
             names.append(column.name)
     return names
-
-
-def _holds_codes(cells: pl.Series, column: Column) -> bool:
-    """Tell whether a column's categories are whole numbers, which one gap may have turned into 1.0 and 2.0."""
-    if not column.is_category or cells.dtype != pl.String:
-        return False
-    words = column.parse(cells.head(2_000)).drop_nulls()
-    return bool(len(words) and words.str.contains(WHOLE).all())
 
 
 def cells_throughout(data: TableSource | Iterable[pl.DataFrame], name: str) -> pl.Series:
@@ -566,3 +390,266 @@ def cells_throughout(data: TableSource | Iterable[pl.DataFrame], name: str) -> p
         if len(cells) > _CELLS_THROUGHOUT:  # times of day, which say nothing more
             cells = cells.filter(cells.str.head(10).is_first_distinct()).head(_CELLS_THROUGHOUT // 2)
     return cells.shuffle(0)
+
+
+def infinite_cell(cells: pl.Series, values: pl.Series, remedy: str) -> RowError | None:
+    """Make the error for the first infinite value, if there is one. Its message puts the cell after `remedy`."""
+    if surely_finite(values):
+        return None
+    is_infinite = values.is_infinite()
+    if not is_infinite.any():
+        return None
+    row = is_infinite.arg_true()[0]
+    return RowError(row, f"column '{values.name}' is infinite. Mend the cell, or {remedy} {str(cells[row]).strip()}.")
+
+
+# How well a column's cells fit its type
+
+
+@dataclass
+class _ParseStatistics:
+    """How well a column's cells fit its type. They confirm what was inferred from a sample, or put it in doubt."""
+
+    present: int = 0  # cells that are not missing
+    unparseable: int = 0
+    unparseable_texts: Counter[str] = field(default_factory=Counter)  # a sample
+    first_unparseable_row: int | None = None
+    distinct: int = 0  # at least
+    all_whole: bool = True
+    has_leading_zeros: bool = False
+    units: UnitEvidence = field(default_factory=UnitEvidence)
+    unclear: int = 0  # unparseable cells that state a size, such as 10-20
+    unclear_texts: list[str] = field(default_factory=list)
+    texts_with_digits: list[str] = field(default_factory=list)  # some of the unparseable cells
+    words: set[str] = field(default_factory=set)  # those of the column's `words` that occur
+
+    def add(self, later: _ParseStatistics, rows_before: int) -> None:
+        """Take in the statistics of later rows, which come after `rows_before` others."""
+        self.present += later.present
+        self.unparseable += later.unparseable
+        if len(self.unparseable_texts) < 100:
+            self.unparseable_texts.update(later.unparseable_texts)
+        if self.first_unparseable_row is None and later.first_unparseable_row is not None:
+            self.first_unparseable_row = rows_before + later.first_unparseable_row
+        self.distinct = max(self.distinct, later.distinct)
+        self.all_whole &= later.all_whole
+        self.has_leading_zeros |= later.has_leading_zeros
+        self.units.add(later.units)
+        self.unclear += later.unclear
+        self.unclear_texts = [*self.unclear_texts, *later.unclear_texts][:_EXAMPLES]
+        self.texts_with_digits = [*self.texts_with_digits, *later.texts_with_digits][:_EXAMPLES]
+        self.words |= later.words
+
+
+def _statistics(column: Column, cells: pl.Series, values: pl.Series) -> _ParseStatistics:
+    unparseable = column.unparseable_rows(cells, values)
+    statistics = _ParseStatistics(present=values.count() + len(unparseable), unparseable=len(unparseable))
+    if len(unparseable):
+        statistics.first_unparseable_row = unparseable[0]
+        statistics.unparseable_texts.update(cells.gather(unparseable.head(100)).str.strip_chars())
+    if column.type == "category" and column.words:
+        statistics.words = set(column.words).intersection(values.unique().cast(pl.String))
+    if column.type != "number":
+        return statistics
+    if len(unparseable):
+        texts = cells.gather(unparseable).str.strip_chars()
+        texts = texts.filter(texts.str.contains(r"[\d½¼¾]"))
+        unclear = texts.filter(is_unclear_amount(texts, column.decimal))
+        statistics.unclear = len(unclear)
+        statistics.unclear_texts = unclear.unique(maintain_order=True).head(_EXAMPLES).to_list()
+        statistics.texts_with_digits = texts.unique(maintain_order=True).head(_EXAMPLES).to_list()
+    statistics.units = UnitEvidence.of(column, cells, values)
+    first = values.head(1_000)
+    statistics.distinct = first.n_unique()
+    statistics.all_whole = _are_whole(first) and _are_whole(values)  # the first few most often settle it
+    if statistics.all_whole and cells.dtype == pl.String:
+        statistics.has_leading_zeros = bool(cells.str.contains(LEADING_ZERO).any())
+    return statistics
+
+
+def _statistics_of_bare_numbers(column: Column, cells: pl.Series, numbers: pl.Series) -> _ParseStatistics:
+    statistics = _statistics(column, numbers, numbers)
+    if statistics.all_whole:
+        # This is far quicker than the pattern, which then has few cells left to look at.
+        starting_with_zero = cells.filter(cells.str.starts_with("0") & (cells.str.len_bytes() > 1))
+        statistics.has_leading_zeros = bool(starting_with_zero.str.contains(LEADING_ZERO).any())
+    return statistics
+
+
+def _are_whole(numbers: pl.Series) -> bool:
+    return (numbers == numbers.floor()).all()
+
+
+# Parsing one block
+
+
+@dataclass(frozen=True)
+class _KnownCells:
+    """The few distinct cells that a column of categories has in the first rows, and the value of each.
+
+    Most blocks hold no others. They are parsed by one look-up for each cell, in less than half the time.
+    """
+
+    cells: pl.Enum
+    values: pl.Series
+
+    @classmethod
+    def find(cls, sample: pl.Series, parse: Callable[[pl.Series], pl.Series]) -> _KnownCells | None:
+        """Return the sample's cells with what `parse` makes of them, or None if they are many."""
+        cells = sample.drop_nulls().unique(maintain_order=True)
+        if not 0 < len(cells) <= len(sample) / _ROWS_FOR_A_KNOWN_CELL:
+            return None
+        values = parse(cells).cast(pl.String)
+        categories = values.drop_nulls().unique(maintain_order=True)
+        return cls(pl.Enum(cells), values.cast(pl.Enum(categories))) if len(categories) else None
+
+    def look_up(self, cells: pl.Series) -> pl.Series | None:
+        """Return the cells' values, or None if one cell is not known."""
+        if cells.dtype != pl.String:
+            return None
+        codes = cells.cast(self.cells, strict=False).to_physical()
+        return self.values.gather(codes) if codes.null_count() == cells.null_count() else None
+
+
+@dataclass(frozen=True)
+class _ParsedBatch:
+    """One batch's values, with their statistics and the first cell that must stop the step."""
+
+    file_number: int
+    frame: pl.DataFrame
+    statistics: dict[str, _ParseStatistics]
+    error: RowError | None
+
+
+@dataclass
+class _ParsedBlock:
+    """What `_BlockParser` kept of some batches. It counts rows from its own first, not yet from the table's."""
+
+    statistics: dict[str, _ParseStatistics]
+    file_rows: _FileRows = field(default_factory=list)
+    error: RowError | None = None
+    label_histogram: Histogram = field(default_factory=Histogram)
+    frame: KeptFrame = field(init=False)
+
+    @property
+    def rows(self) -> int:
+        """The number of rows."""
+        return sum(rows for _, rows in self.file_rows)
+
+
+class _BlockParser:
+    """The work that an engine does on each block of a `TableSource`: parse its batches, and keep them.
+
+    A block of the source may give several kept ones, since a compressed file is one block however large it is.
+    """
+
+    def __init__(
+        self, columns: dict[str, Column], sample: pl.DataFrame, inferred: list[str], label: str | None, threads: int
+    ) -> None:
+        """`inferred` names the columns that need statistics. The `threads` share a block of many batches."""
+        self._columns = columns
+        self._inferred = inferred
+        self._label = label
+        self._threads = threads
+        self._most_bytes = 2 * text.BLOCK_BYTES  # of one kept block
+        self._codes = {name for name, column in columns.items() if _holds_codes(sample[name], column)}
+        self._known_cells = {
+            name: _KnownCells.find(sample[name], partial(self._parse_cells, column))
+            for name, column in columns.items()
+            if column.is_category and sample[name].dtype == pl.String
+        }
+
+    def __call__(self, number: int, batches: Iterator[Batch]) -> list[_ParsedBlock]:
+        blocks: list[_ParsedBlock] = []
+        for group in self._grouped(in_threads(self._parse, batches, self._threads)):
+            blocks.append(self._store(group))
+            if blocks[-1].error:
+                break
+        return blocks
+
+    def _parse(self, batch: Batch) -> _ParsedBatch:
+        parsed = []
+        statistics = {}
+        error = None
+        for name, column in self._columns.items():
+            cells = batch.frame[name]
+            numbers = _bare_numbers(column, cells)
+            if numbers is not None:  # the usual case, which leaves nothing to look for in the text
+                parsed.append(numbers)
+                statistics[name] = _statistics_of_bare_numbers(column, cells, numbers)
+                continue
+            known = self._known_cells.get(name)
+            values = known.look_up(cells) if known else None
+            if values is None:
+                values = self._parse_cells(column, cells)
+            parsed.append(values)
+            if name in self._inferred:
+                statistics[name] = _statistics(column, cells, values)
+                if column.type == "number":
+                    error = error or infinite_cell(cells, values, "treat it as missing with `missing` set to")
+        return _ParsedBatch(batch.file_number, pl.DataFrame(parsed), statistics, error)
+
+    def _parse_cells(self, column: Column, cells: pl.Series) -> pl.Series:
+        if column.name in self._codes:
+            cells = _without_zero_decimals(cells)
+        return column.parse(cells, coded=True, exact=column.name == self._label)
+
+    def _grouped(self, batches: Iterator[_ParsedBatch]) -> Iterator[list[_ParsedBatch]]:
+        """Group batches up to the size of a kept block. One with an error ends its group."""
+        group: list[_ParsedBatch] = []
+        size = 0.0
+        for batch in batches:
+            if group and (group[-1].error or size + batch.frame.estimated_size() > self._most_bytes):
+                yield group
+                group = []
+                size = 0
+            group.append(batch)
+            size += batch.frame.estimated_size()
+        if group:
+            yield group
+
+    def _store(self, batches: list[_ParsedBatch]) -> _ParsedBlock:
+        block = _ParsedBlock({name: _ParseStatistics() for name in self._inferred})
+        for batch in batches:
+            for name, statistics in batch.statistics.items():
+                block.statistics[name].add(statistics, block.rows)
+            block.error = batch.error.after(block.rows) if batch.error else None
+            block.file_rows.append((batch.file_number, batch.frame.height))
+        frame = pl.DataFrame([_concat_values([batch.frame[name] for batch in batches]) for name in self._columns])
+        if self._label in self._columns:
+            block.label_histogram = Histogram.of(frame[self._label])
+        block.frame = KeptFrame(frame)
+        return block
+
+
+def _bare_numbers(column: Column, cells: pl.Series) -> pl.Series | None:
+    """Return a column's text as numbers if each cell is a finite one as programs write it, or empty, or NA."""
+    is_plain = column.type == "number" and column.decimal == "." and not (column.unit or column.markers or column.words)
+    if not is_plain or cells.dtype != pl.String:
+        return None
+    numbers = cells.cast(pl.Float64, strict=False)
+    if numbers.null_count() and not cells.filter(numbers.is_null()).is_in(["", "NA"]).all():
+        return None
+    return numbers if surely_finite(numbers) else None
+
+
+def _holds_codes(cells: pl.Series, column: Column) -> bool:
+    """Tell whether a column's categories are whole numbers, which one gap may have turned into 1.0 and 2.0."""
+    if not column.is_category or cells.dtype != pl.String:
+        return False
+    words = column.parse(cells.head(2_000)).drop_nulls()
+    return bool(len(words) and words.str.contains(WHOLE).all())
+
+
+def _without_zero_decimals(cells: pl.Series) -> pl.Series:
+    has_points = cells.dtype == pl.String and cells.str.contains(".", literal=True).any()
+    return cells.str.replace(WHOLE, "$1") if has_points else cells
+
+
+def _concat_values(columns: list[pl.Series]) -> pl.Series:
+    """Join one column's values from several batches, whose Enums may have different categories."""
+    dtype = columns[0].dtype
+    if all(values.dtype == dtype for values in columns):
+        return pl.concat(columns)
+    words = pl.concat([values.cast(pl.String) for values in columns])
+    return as_enum_if_few(words, words.unique().drop_nulls()) if isinstance(dtype, pl.Enum) else words

@@ -16,8 +16,8 @@ from headrace.datasets.dataset import Split
 from headrace.datasets.keys import Keys, mix
 from headrace.kinds.kind import Arrays, ChunkLayout, ReadRows
 from headrace.kinds.series.manifest import SeriesManifest
-from headrace.kinds.table.decoding import by_feature, decode
-from headrace.kinds.table.features import slot_count
+from headrace.kinds.table.decoding import decode
+from headrace.kinds.table.features import by_feature, slot_count
 
 _BY_ROW = ("features", "values")
 

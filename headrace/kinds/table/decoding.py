@@ -3,9 +3,7 @@
 To go on training an earlier model, the stored form is also recoded as that model's dataset would have stored it.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -16,39 +14,24 @@ from headrace import events
 from headrace.errors import HeadraceError, listing
 from headrace.formats.tables.spelling import is_same_scale
 from headrace.kinds.kind import Batch, require_unchanged
-from headrace.kinds.table.features import FIRST_CODE, SLOT_LIMIT, UNSEEN_CODE, Feature, Slot, encode, slot_count
+from headrace.kinds.table.features import (
+    FIRST_CODE,
+    SLOT_LIMIT,
+    UNSEEN_CODE,
+    Feature,
+    Slot,
+    by_feature,
+    encode,
+    is_unlisted,
+    slot_count,
+)
 from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.roles import CONSTANT
 
-# In the training split: the texts, and the categories that no vocabulary lists, by column and in row order.
-RARE_FILE = "rare_words.parquet"
 _DAY = 86_400
 _DIGITS = 12
 
 _CELLS_AT_ONCE = 4_000_000
-
-
-def by_feature(features: list[Feature], stored: np.ndarray) -> Iterator[tuple[Feature, np.ndarray]]:
-    """Yield each feature with its slots, as a view of the stored form."""
-    ends = accumulate(feature.width for feature in features)
-    for feature, end in zip(features, ends, strict=True):
-        yield feature, stored[:, end - feature.width : end]
-
-
-def rare_words(features: list[Feature], stored: np.ndarray, frame: pl.DataFrame, training: np.ndarray) -> pl.DataFrame:
-    """Return the cells of training rows that the stored form has no code for."""
-    frames = [pl.DataFrame(schema={"column": pl.String, "word": pl.String})]
-    for feature, slots in by_feature(features, stored):
-        if feature.type == "text" or feature.unseen_share:
-            rare = training if feature.type == "text" else training & _is_unlisted(feature, slots[:, 0])
-            words = frame[feature.name].filter(rare).cast(pl.String)
-            if len(words):
-                frames.append(pl.DataFrame({"column": feature.name, "word": words}))
-    return pl.concat(frames)
-
-
-def _is_unlisted(feature: Feature, codes: np.ndarray) -> np.ndarray:
-    return np.asarray((codes == UNSEEN_CODE) | (codes >= FIRST_CODE + len(feature.vocabulary)))
 
 
 def decode(features: list[Feature], stored: np.ndarray, rare: pl.DataFrame | None = None) -> pl.DataFrame:
@@ -66,7 +49,7 @@ def decode(features: list[Feature], stored: np.ndarray, rare: pl.DataFrame | Non
             words = pl.Series([*[None] * FIRST_CODE, *feature.vocabulary, *[None] * feature.buckets], dtype=pl.String)
             words = words.gather(codes)
             if len(rare_cells):
-                words = words.scatter(np.flatnonzero(_is_unlisted(feature, codes)), rare_cells)
+                words = words.scatter(np.flatnonzero(is_unlisted(feature, codes)), rare_cells)
             columns.append(_column(feature, words))
         elif feature.type == "number":
             columns.append(_column(feature, _numbers(slots[:, 0], feature.slots[0], feature.dtype)))
@@ -172,7 +155,7 @@ def with_earlier_features(then: TableManifest, now: TableManifest) -> dict[str, 
             raise HeadraceError(f"the model to start from uses the {min(lost)} of '{name}', which is not stored here.")
         notation = {key: getattr(current, key) for key in ("decimal", "date_order", "markers", "words", "scaled")}
         if feature.type == "number":
-            notation["recipe"] = current.recipe
+            notation["reads_amounts"] = current.reads_amounts
         features.append(replace(feature, **notation))
     # Their cells are part of each row's key, as a constant column's are.
     return {"features": features, "left_out": now.left_out | dict.fromkeys(unused, CONSTANT)}

@@ -32,8 +32,7 @@ from headrace.kinds.encoding import (
     batch_for,
     epochs_for,
 )
-from headrace.kinds.table.decoding import by_feature
-from headrace.kinds.table.features import FIRST_CODE, MISSING_CODE, UNSEEN_CODE, Feature, Slot, slot_count
+from headrace.kinds.table.features import FIRST_CODE, MISSING_CODE, UNSEEN_CODE, Feature, Slot, by_feature, slot_count
 from headrace.kinds.table.manifest import TableManifest
 from headrace.kinds.table.ops import columns_to_slots
 

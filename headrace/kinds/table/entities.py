@@ -5,7 +5,6 @@ recurs when the model is used too, so it is learnt. The data of the two can look
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -13,9 +12,10 @@ from typing import Literal
 import polars as pl
 
 from headrace.datasets.label import Label
+from headrace.engines.engine import LOCAL
 from headrace.formats.tables.columns import enums_as_text
 from headrace.formats.tables.typed import TableBlock, TypedTable
-from headrace.kinds.table.roles import SAMPLE_ROWS, first_rows
+from headrace.kinds.table.roles import SAMPLE_ROWS, count_distinct_cells, first_rows
 
 Meaning = Literal["individual", "category", "id", "unknown"]
 
@@ -80,7 +80,7 @@ class Recurrence:
     @cached_property
     def values(self) -> int:
         """The number of distinct values in the counted rows."""
-        return self.cells(self.name).n_unique()
+        return count_distinct_cells(self.cells(self.name))
 
     @property
     def rows_each(self) -> float:
@@ -188,7 +188,7 @@ def meaning_of(name: str) -> Meaning:
 
 def find_recurrences(
     table: TypedTable, sample: pl.DataFrame, names: list[str], features: list[str], label: Label
-) -> Iterator[Recurrence]:
+) -> list[Recurrence]:
     """Look at each of the columns in `names` that could name anything. `sample` has the table's first rows.
 
     Rows with equal features count once, since they share a split anyway.
@@ -200,19 +200,22 @@ def find_recurrences(
         named.sort(key=lambda name: meaning_of(name) != "individual")
         samples = _rows_of_some_values(table, named[:_MOST_SAMPLED_COLUMNS])
     first_hashes = _row_hashes(sample, features)
-    for name in names:
+
+    def look_at(name: str) -> Recurrence | None:
         rows = samples.get(name, sample)
-        values = rows[name].n_unique()
+        values = count_distinct_cells(rows[name])
         is_unknown = meaning_of(name) == "unknown"
         if values < _FEWEST_INDIVIDUALS or (is_unknown and values > rows.height / 1.5):
-            continue
+            return None
         hashes = rows[name].hash()
         counted = rows[name].is_not_null()
         if is_unknown and values > _ENOUGH_VALUES:
             counted &= hashes % (values // _ENOUGH_VALUES) == 0
         hashes ^= _row_hashes(rows, features) if name in samples else first_hashes
         counted.scatter(counted.arg_true(), hashes.filter(counted).is_first_distinct())
-        yield Recurrence(name, rows, counted, label)
+        return Recurrence(name, rows, counted, label)
+
+    return [recurrence for recurrence in LOCAL.map(look_at, names) if recurrence]
 
 
 def column_of_individuals(table: TypedTable) -> str | None:
@@ -243,7 +246,6 @@ def _row_hashes(rows: pl.DataFrame, features: list[str]) -> pl.Series:
 
 def _rows_of_some_values(table: TypedTable, names: list[str]) -> dict[str, pl.DataFrame]:
     """Sample, for each column, the rows of a few hundred of its values from all over the table."""
-
     if not names:
         return {}
 
@@ -251,12 +253,11 @@ def _rows_of_some_values(table: TypedTable, names: list[str]) -> dict[str, pl.Da
         frame = block.frame()
         return {name: enums_as_text(frame.filter(_is_sampled(block.column(name)))) for name in names}
 
-    samples: dict[str, pl.DataFrame] = {}
-    for block_samples in table.blocks.map(sample, "looking for entities"):
-        for name, block_rows in block_samples.items():
-            rows = pl.concat([samples[name], block_rows]) if name in samples else block_rows
-            samples[name] = rows.filter(_is_sampled(rows[name]))
-    return samples
+    def merge(earlier: dict[str, pl.DataFrame], later: dict[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
+        joined = {name: pl.concat([earlier[name], later[name]], rechunk=True) for name in names}
+        return {name: rows.filter(_is_sampled(rows[name])) for name, rows in joined.items()}
+
+    return table.blocks.reduce(sample, merge, "looking for entities")
 
 
 def _is_sampled(values: pl.Series) -> pl.Series:

@@ -1,4 +1,4 @@
-"""Raw columns to stored slots inside a SavedModel. It must agree with `features.encode` and with `text`."""
+"""Raw columns to stored slots inside a SavedModel. It must agree with `features.encode`."""
 
 import re
 import unicodedata
@@ -28,7 +28,6 @@ from headrace.kinds.table.features import (
     FIRST_CODE,
     MISSING_CODE,
     PRIME,
-    REPEATS,
     SLOT_LIMIT,
     STEM_LETTERS,
     STEM_MARK,
@@ -123,7 +122,7 @@ def _category_codes(module: Any, features: list[Feature], raw: dict[str, Any]) -
 def _folded(module: Any, features: list[Feature], words: Any, columns: Any) -> Any:
     """`Feature.folded` of each word. `columns` has the number of each word's feature."""
     lowered = tf.strings.lower(words, "utf-8")
-    normalises = [feature.recipe > 0 for feature in features]
+    normalises = [feature.normalises for feature in features]
     if any(normalises):
         lowered = tf.where(tf.gather(normalises, columns), normalised(module, words), lowered)
     return rewritten(lowered, FOLDS)
@@ -301,12 +300,10 @@ def term_codes(module: Any, feature: Feature, text: Any) -> Any:
     codes = _codes_of_terms(module, feature, terms)
     # One number for each row and term, so that a single sort puts every row's terms in order.
     size = 1 + len(feature.vocabulary) + feature.buckets
-    keys = rows * size + (codes if feature.recipe else size - 1 - codes)
+    keys = rows * size + (codes if feature.keeps_lowest_codes else size - 1 - codes)
     keys, _, times = tf.unique_with_counts(keys[codes > 0])
-    if feature.recipe:
-        keys = tf.concat([keys[times >= least] for least in REPEATS], 0)
-    keys = tf.sort(keys)
-    codes = keys % size if feature.recipe else size - 1 - keys % size
+    keys = tf.sort(tf.concat([keys[times >= least] for least in feature.repeat_thresholds], 0))
+    codes = keys % size if feature.keeps_lowest_codes else size - 1 - keys % size
     ragged = tf.RaggedTensor.from_value_rowids(codes, keys // size, tf.size(text, tf.int64), validate=False)
     return tf.cast(ragged.to_tensor(shape=[None, feature.length]), tf.float32)
 
@@ -315,8 +312,8 @@ def _terms(module: Any, feature: Feature, text: Any) -> tuple[Any, Any]:
     """Return every term of the texts, and the number of the text that it is in."""
     text = tf.where(tf.reduce_any(stripped(text)[:, None] == feature.missing_texts, axis=1), "", text)
     text = tf.strings.regex_replace(text, r"\x00", " ")  # `lower` would end there
-    lowered = normalised(module, text) if feature.recipe else tf.strings.lower(text, "utf-8")
-    split = tf.compat.v1.string_split(rewritten(lowered, spacing(feature.recipe)), " ")
+    lowered = normalised(module, text) if feature.normalises else tf.strings.lower(text, "utf-8")
+    split = tf.compat.v1.string_split(rewritten(lowered, spacing(feature.normalises)), " ")
     words = split.values
     rows = split.indices[:, 0]
     is_long = tf.strings.length(words, unit="UTF8_CHAR") >= STEM_LETTERS

@@ -1,12 +1,17 @@
-"""From a table's files to a dataset, in four stages: read, split, fit and write.
+"""From a table's files to a dataset, in four passes over its blocks: read, split, fit and write.
 
-Reading parses the files into typed blocks, and decides what each column is for. Splitting gives each row a key and a
-split. Fitting finds each feature's statistics in the training rows. Writing encodes every block as a shard.
+Reading parses the files into typed blocks and counts the label's values, and the first rows then decide what each
+column is for. Splitting gives each row a label, a key and a split. Fitting finds each feature's statistics in the
+training rows. Writing encodes every block as a shard, and takes the samples for the profile and the leak check.
+
+Further passes are made only where the table or the settings call for them, as for a rare class, groups or a time.
 """
 
+import operator
 from collections.abc import Sized
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,19 +21,22 @@ from headrace import events
 from headrace.datasets.given_splits import given_splits, rows_in_their_source
 from headrace.datasets.label import Label, LabelSums, checked_weights, require_some_weight
 from headrace.datasets.manifest import DatasetManifest
-from headrace.datasets.privacy import PROFILE_FILE, Profiler, write_profile
-from headrace.datasets.row_identity import cell_fingerprints, choose_fingerprint_ranges, hash_cells, with_splits
+from headrace.datasets.privacy import PROFILE_FILE, Profiler, ProfileSample, write_profile
+from headrace.datasets.row_identity import (
+    choose_fingerprint_ranges,
+    row_fingerprints,
+    with_splits,
+)
 from headrace.datasets.splits import TRAIN
 from headrace.datasets.writer import DatasetWriter, Written
-from headrace.engines.blocks import Read, kept
+from headrace.engines.blocks import Read
 from headrace.engines.destination import Destination
 from headrace.errors import HeadraceError, listing
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import TableBlock, TypedTable
-from headrace.kinds.table.decoding import RARE_FILE, rare_words
 from headrace.kinds.table.entities import aliases_of
-from headrace.kinds.table.features import Feature, encode
+from headrace.kinds.table.features import RARE_FILE, Feature, encode, rare_words
 from headrace.kinds.table.fitting import fit_features, fit_sources
 from headrace.kinds.table.identity import decimals_by_column
 from headrace.kinds.table.labels import TaskChoice, label_options, read_labels
@@ -85,6 +93,16 @@ class _ColumnPlan:
             return [*self.raw_columns, time]
         return self.raw_columns
 
+    @property
+    def first_cells(self) -> list[pl.Series]:
+        """The first cells of each raw column, by which it is judged how to know the rows again."""
+        return [self.sample[name].head(_ROWS_FOR_FINGERPRINTS) for name in self.raw_columns]
+
+    @cached_property
+    def fingerprint_ranges(self) -> dict[str, int]:
+        """The columns that give a row its fingerprints, each with the range of those."""
+        return choose_fingerprint_ranges(self.first_cells)
+
 
 @dataclass(frozen=True)
 class _Fitted:
@@ -98,13 +116,16 @@ class _Fitted:
     fingerprint_ranges: dict[str, int]  # by column: the manifest's `marked` and `mark_sizes`
 
 
-class _WrittenBlock(NamedTuple):
-    """What the work on one block sends back, once it has written its shards."""
+class _WrittenBlocks(NamedTuple):
+    """What is left of some consecutive blocks once their shards are written."""
 
-    shards: Written
-    label_sums: LabelSums
-    profile_sample: tuple[list[int], pl.DataFrame]
+    shards: list[Written]
+    label_sums: list[LabelSums]
+    profile_sample: ProfileSample
     leak_sample: LeakSample
+
+    def merge(self, later: "_WrittenBlocks") -> "_WrittenBlocks":
+        return _WrittenBlocks(*map(operator.add, self, later))
 
 
 def preprocess(
@@ -131,13 +152,15 @@ def preprocess(
 
         # Split.
         source_rows = rows_in_their_source(source, table)
-        split = split_table(table, roles, plan.key_columns, labels, given, source_rows, splitting)
+        split = split_table(
+            table, roles, plan.key_columns, plan.fingerprint_ranges, labels, given, source_rows, splitting
+        )
         arrays = {"labels": labels.values, "keys": split.keys, "source_rows": source_rows}
         if split.groups:
             arrays["groups"] = split.groups
         if roles.weight:
             arrays["weights"] = checked_weights(roles.weight, labels.is_present)
-            require_some_weight(table.blocks, arrays["weights"], kept("splits"), roles.weight)
+            require_some_weight(table.blocks, arrays["weights"], split.splits, roles.weight)
 
         # Fit.
         fitted = _fit(table, plan, labels, split)
@@ -146,9 +169,10 @@ def preprocess(
         profiled = [*(feature.name for feature in fitted.features), *roles.raw_columns(fitted.derive), roles.label]
         profiler = Profiler(table, profiled, roles.group)
         leak_check = LeakCheck(labels.label, fitted.features, labels.values, labels.is_present, split.class_sizes)
-        label, leak_samples = _write(table, writer, fitted, labels.label, arrays, profiler, leak_check)
-        leak_check.judge(leak_samples, leaks)
-        write_profile(profiler.finish(roles.label), writer.folder / "train" / PROFILE_FILE)
+        written = _write(table, writer, fitted, labels.label, split.splits, arrays, profiler, leak_check)
+        label = labels.label.with_sums(written.label_sums)
+        leak_check.judge(written.leak_sample, leaks)
+        write_profile(profiler.take(written.profile_sample).finish(roles.label), writer.folder / "train" / PROFILE_FILE)
 
         manifest = TableManifest(
             kind="table",
@@ -205,7 +229,14 @@ def _useless_columns(
 def _fit(table: TypedTable, plan: _ColumnPlan, labels: RowLabels, split: TableSplits) -> _Fitted:
     """Fit the features, and the columns that only their formulas use, on the training rows."""
     roles = plan.roles
-    features, constant = fit_features(table, plan.candidates, _is_training, roles.group, labels.values)
+    splits = split.splits
+
+    def is_training(block: TableBlock) -> np.ndarray:
+        return np.asarray(splits(block) == TRAIN)
+
+    features, constant = fit_features(
+        table, plan.candidates, is_training, roles.group, labels.values, (), split.counts.training_by_block
+    )
     left_out = plan.left_out | dict.fromkeys(constant, CONSTANT)
     _require_features(features, table, left_out)
     announce_columns(features, left_out)
@@ -213,16 +244,12 @@ def _fit(table: TypedTable, plan: _ColumnPlan, labels: RowLabels, split: TableSp
     derive = roles.formulas_for(plan.candidates)
     feature_names = {feature.name for feature in features}
     source_names = [name for name in roles.raw_columns(derive) if name not in feature_names]
-    sources = fit_sources(table, source_names, _is_training, roles.group)
+    sources = fit_sources(table, source_names, is_training, roles.group)
 
     # These let the gate know the rows again. After a split by time, their times do that.
-    first_cells = [plan.sample[name].head(_ROWS_FOR_FINGERPRINTS) for name in plan.raw_columns if name not in constant]
-    fingerprint_ranges = {} if split.rule.by == "time" else choose_fingerprint_ranges(first_cells)
-    return _Fitted(features, sources, derive, left_out, decimals_by_column(table, first_cells), fingerprint_ranges)
-
-
-def _is_training(block: TableBlock) -> np.ndarray:
-    return np.asarray(block["splits"] == TRAIN)
+    ranges = {name: size for name, size in plan.fingerprint_ranges.items() if name not in constant}
+    decimals = decimals_by_column(table, (cells for cells in plan.first_cells if cells.name not in constant))
+    return _Fitted(features, sources, derive, left_out, decimals, {} if split.rule.by == "time" else ranges)
 
 
 def _write(
@@ -230,14 +257,12 @@ def _write(
     writer: DatasetWriter,
     fitted: _Fitted,
     label: Label,
+    read_splits: Read,
     arrays: dict[str, Read],
     profiler: Profiler,
     leak_check: LeakCheck,
-) -> tuple[Label, list[LeakSample]]:
-    """Write a shard for each block, with its encoded features and these other `arrays`, and feed the profiler.
-
-    Returns the label with its training statistics, and the samples for the leak check.
-    """
+) -> _WrittenBlocks:
+    """Write a shard for each block, with its encoded features and these other `arrays`."""
     shard_place = writer.shards(len(table.blocks.each), table.blocks.engine)
     # The work is sent to wherever its block is, so it holds these and not the table or the profiler.
     columns = table.columns
@@ -245,15 +270,16 @@ def _write(
     features = fitted.features
     ranges = fitted.fingerprint_ranges
 
-    def write(block: TableBlock) -> _WrittenBlock:
+    def write(block: TableBlock) -> _WrittenBlocks:
         frame = block.frame()
-        splits = block["splits"]
+        splits = read_splits(block)
         is_training = splits == TRAIN
         stored = {"features": encode(features, frame)}
         for name, read in arrays.items():
             stored[name] = read(block)
-        training_weights = stored["weights"][is_training] if "weights" in stored else None
-        label_sums = label.sums(stored["labels"][is_training], training_weights)
+        training_rows = np.flatnonzero(is_training)
+        training_weights = stored["weights"][training_rows] if "weights" in stored else None
+        label_sums = label.sums(stored["labels"][training_rows], training_weights)
 
         shard = shard_place.new(block.number)
         shard.add(splits, stored, readable_rows(columns, frame))
@@ -261,22 +287,17 @@ def _write(
         if rare.height:
             shard.append_rows("train", rare, RARE_FILE)
         if ranges:
-            fingerprints = cell_fingerprints([hash_cells(frame[name]) for name in ranges], list(ranges.values()))
-            shard.append("train", "marks", with_splits(fingerprints, splits))
+            shard.append("train", "marks", with_splits(row_fingerprints(block, ranges), splits))
 
         leak_sample = leak_check.sample(block, frame)
         profile_sample = sampler(block, frame)
         block.release()
-        return _WrittenBlock(shard.write(), label_sums, profile_sample, leak_sample)
+        return _WrittenBlocks([shard.write()], [label_sums], profile_sample, leak_sample)
 
-    label_sums = []
-    leak_samples = []
-    for written in table.blocks.map(write, "writing"):
-        writer.add_shards(written.shards)
-        profiler.add(*written.profile_sample)
-        label_sums.append(written.label_sums)
-        leak_samples.append(written.leak_sample)
-    return label.with_sums(label_sums), leak_samples
+    written = table.blocks.reduce(write, _WrittenBlocks.merge, "writing")
+    for shards in written.shards:
+        writer.add_shards(shards)
+    return written
 
 
 def _require_features(features: Sized, table: TypedTable, left_out: dict[str, str]) -> None:

@@ -4,12 +4,14 @@ Those are identifiers, constants and free text. The user is told what became of 
 """
 
 import json
+import operator
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from headrace import events
@@ -32,9 +34,9 @@ _ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid|guid|key|index|idx|row|no|nr|numb
 
 _PLURALS = {"number": "numbers", "category": "categories", "boolean": "booleans", "date": "dates", "text": "texts"}
 IDENTIFIER = "an identifier or free text"
-FREE_TEXT = "free text"
+_FREE_TEXT = "free text"
 CONSTANT = "constant"
-NESTED = "lists, JSON or bytes"
+_NESTED = "lists, JSON or bytes"
 
 
 @dataclass(frozen=True)
@@ -122,17 +124,17 @@ class Roles:
     ) -> tuple[list[str], dict[str, str]]:
         """Return the columns to learn from, and the reason for each that is left out. `sample` has the first rows."""
         nested = (name for name in table.nested if name != self.label)
-        left_out = dict.fromkeys(nested, NESTED) | self.not_learnt
+        left_out = dict.fromkeys(nested, _NESTED) | self.not_learnt
         candidates = [name for name in table.columns if name != self.label and name not in left_out]
         inferred = [name for name in candidates if name not in options.types and name not in table.derived]
         if sample is None:
             sample = first_rows(table)
-        left_out |= dict.fromkeys(find_identifiers(table, sample, inferred), IDENTIFIER)
-        texts = [name for name in inferred if is_free_text(sample[name])] if takes_text else []
+        left_out |= dict.fromkeys(_find_identifiers(table, sample, inferred), IDENTIFIER)
+        texts = [name for name in inferred if _is_free_text(sample[name])] if takes_text else []
         if texts:
-            if any(sample[name].n_unique() > 1 for name in candidates if name not in left_out and name not in texts):
-                left_out |= {name: FREE_TEXT for name in texts if name in left_out}
-                offer_texts(texts, left_out, options.types)
+            if any(_varies(sample[name]) for name in candidates if name not in left_out and name not in texts):
+                left_out |= {name: _FREE_TEXT for name in texts if name in left_out}
+                _offer_texts(texts, left_out, options.types)
             else:  # the texts are all there is to learn from
                 table.columns |= {name: replace(table.columns[name], type="text") for name in texts}
                 left_out = {name: why for name, why in left_out.items() if name not in texts}
@@ -156,12 +158,13 @@ def readable_rows(columns: Mapping[str, Column], frame: pl.DataFrame) -> pl.Data
 def first_rows(table: TypedTable) -> pl.DataFrame:
     """Return the first distinct rows. Columns are judged on these, so that the verdict holds as the table grows."""
     sample = table.head(SAMPLE_ROWS)
-    return sample.filter(sample.hash_rows().is_first_distinct())  # a repeated row repeats its identifier
+    is_first = sample.hash_rows().is_first_distinct()  # a repeated row repeats its identifier
+    return sample if is_first.all() else sample.filter(is_first)
 
 
 def find_constants(table: TypedTable, sample: pl.DataFrame, names: list[str]) -> list[str]:
     """Find the columns that have the same cell in every row. `sample` has the first rows."""
-    firsts = {name: sample[name].head(1) for name in names if sample[name].n_unique() == 1}
+    firsts = {name: sample[name].head(1) for name in names if not _varies(sample[name])}
     if not firsts or table.rows <= SAMPLE_ROWS:
         return list(firsts)
 
@@ -169,11 +172,22 @@ def find_constants(table: TypedTable, sample: pl.DataFrame, names: list[str]) ->
         frame = enums_as_text(block.frame(list(firsts)))
         return {name for name, first in firsts.items() if not frame[name].unique().equals(first)}
 
-    varied = set[str]().union(*table.blocks.map(varying))
+    varied = table.blocks.reduce(varying, operator.or_)
     return [name for name in firsts if name not in varied]
 
 
-def find_identifiers(table: TypedTable, sample: pl.DataFrame, candidates: list[str]) -> list[str]:
+def _varies(values: pl.Series) -> bool:
+    return values.head(100).n_unique() > 1 or values.n_unique() > 1  # the first few most often settle it
+
+
+def count_distinct_cells(values: pl.Series) -> int:
+    """Do what `n_unique` does. For numbers, NumPy takes a fifth of Polars' time."""
+    if values.dtype != pl.Float64:
+        return values.n_unique()
+    return len(np.unique(values.to_numpy()))  # which counts NaN once
+
+
+def _find_identifiers(table: TypedTable, sample: pl.DataFrame, candidates: list[str]) -> list[str]:
     """Find the columns in which nearly every row has a value of its own, and that value measures nothing."""
     return [
         name
@@ -185,7 +199,7 @@ def find_identifiers(table: TypedTable, sample: pl.DataFrame, candidates: list[s
 def _is_identifier(values: pl.Series) -> bool:
     if len(values) < _MIN_ROWS or (values.dtype != pl.String and (values != values.floor()).any()):
         return False
-    if values.n_unique() < _UNIQUE_SHARE * len(values):
+    if count_distinct_cells(values) < _UNIQUE_SHARE * len(values):
         return False
     if values.dtype == pl.String:
         return True
@@ -194,7 +208,7 @@ def _is_identifier(values: pl.Series) -> bool:
     return bool(_ID_NAME.search(values.name) or numbers.max() - numbers.min() < 1.5 * len(numbers))
 
 
-def is_free_text(values: pl.Series) -> bool:
+def _is_free_text(values: pl.Series) -> bool:
     """Return whether the cells are two words or more that are seldom repeated, or many different sentences."""
     if values.dtype != pl.String:
         return False
@@ -216,7 +230,7 @@ def announce_columns(features: list[Feature], left_out: dict[str, str]) -> None:
     advice = {
         IDENTIFIER: " To use one, give its type in `types`; if it names each row, give it as `id`.",
         CONSTANT: "",
-        NESTED: "",
+        _NESTED: "",
     }
     for reason, hint in advice.items():
         names = [name for name, why in left_out.items() if why == reason]
@@ -224,7 +238,7 @@ def announce_columns(features: list[Feature], left_out: dict[str, str]) -> None:
             events.warn(f"left out as {reason}: {listing(names, 12)}.{hint}")
 
 
-def offer_texts(names: list[str], left_out: dict[str, str], types: Mapping[str, str]) -> None:
+def _offer_texts(names: list[str], left_out: dict[str, str], types: Mapping[str, str]) -> None:
     """Warn of columns of free text, with the setting that would have their words learnt.
 
     Text is never turned on beside other features, or a scheduled retrain could gain an input by itself.

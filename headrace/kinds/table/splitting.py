@@ -5,8 +5,9 @@ A table's `time`: reading it, and finding it in a table of stacked snapshots.
 Deciding how a table is split, and splitting it: by row, by entity, or by time.
 """
 
+import operator
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +18,17 @@ from headrace.datasets.given_splits import choose_splits, warn_of_shared, withou
 from headrace.datasets.label import Label
 from headrace.datasets.manifest import SplitRule
 from headrace.datasets.row_identity import group_keys, hash_cells, id_keys, row_keys
-from headrace.datasets.splits import TRAIN, Pool, Shares, check_counts, split_by_time, time_spans
+from headrace.datasets.splits import (
+    TRAIN,
+    Pool,
+    Shares,
+    SplitCounts,
+    check_counts,
+    count_splits,
+    kept_once,
+    split_by_time,
+    time_spans,
+)
 from headrace.engines.blocks import Read, count_distinct, kept
 from headrace.errors import HeadraceError, count
 from headrace.formats.tables.columns import Column
@@ -118,7 +129,7 @@ def time_column(table: TypedTable, name: str) -> Column:
 def read_times(table: TypedTable, name: str, labelled: Read) -> Read:
     """Return each row's time as a number, and NaN where it has none. Only a few labelled rows may lack one."""
 
-    def keep_times(block: TableBlock) -> tuple[int, int]:
+    def keep_times(block: TableBlock) -> np.ndarray:
         cells = block.column(name)
         times = _as_numbers(cells)
         unreadable = cells.filter(times.is_null()).drop_nulls()
@@ -129,9 +140,9 @@ def read_times(table: TypedTable, name: str, labelled: Read) -> Read:
             )
         block.keep("times", times.to_numpy())
         has_label = labelled(block)
-        return int(has_label.sum()), int(times.is_null().to_numpy()[has_label].sum())
+        return np.array([has_label.sum(), times.is_null().to_numpy()[has_label].sum()])
 
-    rows, undated = np.sum(list(table.blocks.map(keep_times)), axis=0).tolist()
+    rows, undated = table.blocks.reduce(keep_times, operator.add).tolist()
     if undated > _MOST_UNDATED * rows:
         raise HeadraceError(f"time '{name}' is missing in {count(undated, 'row')} of {rows:,}.")
     if undated:
@@ -176,10 +187,11 @@ class RowLabels:
 
 @dataclass(frozen=True)
 class TableSplits:
-    """How a table was split. Each block keeps its rows' splits as "splits"."""
+    """How a table was split, and what reads each row's split, key and group."""
 
     rule: SplitRule
-    counts: np.ndarray  # by split and class
+    counts: SplitCounts
+    splits: Read
     keys: Read
     groups: Read | None
     repeats_apart: bool
@@ -188,7 +200,7 @@ class TableSplits:
     @property
     def class_sizes(self) -> np.ndarray:
         """The rows of each class in all splits together, or the one total of a label without classes."""
-        return np.asarray(self.counts.sum(axis=0))
+        return np.asarray(self.counts.by_class.sum(axis=0))
 
 
 def with_calendar(table: TypedTable, sample: pl.DataFrame, roles: Roles) -> Roles:
@@ -221,7 +233,7 @@ def with_group_and_time(
         return roles
     others = (roles.label, roles.split, roles.weight, roles.time)
     names = [name for name in table.columns if name not in others and name not in table.nested]
-    recurring = list(find_recurrences(table, sample, names, features, label))
+    recurring = find_recurrences(table, sample, names, features, label)
     entity = None
     if finds_group:
         # A column with a type is one that the user wants learnt, unless the label could be looked up by it.
@@ -314,6 +326,7 @@ def split_table(
     table: TypedTable,
     roles: Roles,
     key_columns: list[str],
+    fingerprint_ranges: Mapping[str, int],
     labels: RowLabels,
     given: Read | None,
     source_rows: Read,
@@ -321,11 +334,12 @@ def split_table(
 ) -> TableSplits:
     """Give each row a key and a split, and refuse a split that nothing could be learnt from or tested on.
 
-    `given` reads the user's own split, if there is one, and `source_rows` each row's position in its source.
+    `given` reads the user's own split, if there is one, and `source_rows` each row's position in its source. By
+    default this takes one pass, which also keeps the rows' labels, keys and fingerprints for later ones.
     """
     blocks = table.blocks
     times = read_times(table, roles.time, labels.is_present) if roles.time else None
-    keys, repeats_apart = _keys(table, roles, key_columns)
+    keys, repeats_apart = _keys(table, roles, key_columns, fingerprint_ranges)
     groups = group_keys(table, roles.group, keys) if roles.group else None
     if repeats_apart and options.shuffle and not groups and not times:
         events.note("the table has few distinct rows, so equal rows count as separate observations")
@@ -339,20 +353,22 @@ def split_table(
     if times:
         pool = replace(pool, includes=lambda block: labels.is_present(block) & ~np.isnan(times(block)))
         settled = split_by_time(blocks, times, given, pool, options.shares)
-    splits = choose_splits(blocks, settled, pool, options.shares, options.seed, options.shuffle)
+    splits, counts = choose_splits(blocks, settled, pool, options.shares, options.seed, options.shuffle)
     if given and not repeats_apart:
         what = f"with the same {'id' if roles.id else 'features'} as a row"
-        splits = without_copies(blocks, splits, keys, what, source_rows)
-    counts = _keep_splits(table, pool, splits)
+        splits, counts = count_splits(blocks, pool, without_copies(blocks, splits, keys, what, source_rows))
+    splits = kept_once("splits", splits)
 
     def describe() -> str:
-        return _describe_units(table, pool, roles, int(counts.sum()))
+        return _describe_units(table, pool, roles, int(counts.by_class.sum()))
 
-    check_counts(counts, options.shares, describe, classes)
-    if counts[TRAIN].sum() == 1:
+    check_counts(counts.by_class, options.shares, describe, classes)
+    if counts.by_class[TRAIN].sum() == 1:
         raise HeadraceError(f"{describe()} has too few rows: the training split holds only one.")
 
-    learnt_until = _learnt_until(table, roles.time, times, is_given=given is not None) if roles.time and times else None
+    learnt_until = None
+    if roles.time and times:
+        learnt_until = _learnt_until(table, roles.time, times, splits, is_given=given is not None)
     if learnt_until is not None:
         by = "time"
     elif given:
@@ -362,33 +378,22 @@ def split_table(
     else:
         by = "order"
     if by == "given" and groups:
-        warn_of_shared(blocks, kept("splits"), groups, f"with a '{roles.group}' that is also", source_rows)
+        warn_of_shared(blocks, splits, groups, f"with a '{roles.group}' that is also", source_rows)
     rule = SplitRule(
         by=by, group=roles.group, id=roles.id, time=roles.time, seed=options.seed, test_size=options.shares.test
     )
-    return TableSplits(rule, counts, keys, groups, repeats_apart, learnt_until)
+    return TableSplits(rule, counts, splits, keys, groups, repeats_apart, learnt_until)
 
 
-def _keys(table: TypedTable, roles: Roles, key_columns: list[str]) -> tuple[Read, bool]:
+def _keys(table: TypedTable, roles: Roles, key_columns: list[str], ranges: Mapping[str, int]) -> tuple[Read, bool]:
     """Return each row's key, and whether equal rows have keys of their own. One customer in two months is two rows."""
     if not roles.id:
-        return row_keys(table, key_columns)
+        return row_keys(table, key_columns, ranges)
     if not roles.time:
         return id_keys(table, roles.id), False
     ids = id_keys(table, roles.id, may_repeat=True)
     time = time_column(table, roles.time)
     return lambda block: ids(block) + hash_cells(pl.Series(time.name, block["times"])), False
-
-
-def _keep_splits(table: TypedTable, pool: Pool, splits: Read) -> np.ndarray:
-    """Have each block keep its rows' splits, and return the counts by split and class."""
-
-    def keep(block: TableBlock) -> np.ndarray:
-        assigned = splits(block)
-        block.keep("splits", assigned)
-        return replace(pool, includes=lambda _: assigned >= 0).counts(block, assigned)
-
-    return np.asarray(sum(table.blocks.map(keep, "splitting")))
 
 
 def _describe_units(table: TypedTable, pool: Pool, roles: Roles, examples: int) -> str:
@@ -397,9 +402,9 @@ def _describe_units(table: TypedTable, pool: Pool, roles: Roles, examples: int) 
     return f"{table.name}, with {count(distinct, 'group' if roles.group else 'distinct row')},"
 
 
-def _learnt_until(table: TypedTable, time: str, times: Read, is_given: bool) -> float | None:
+def _learnt_until(table: TypedTable, time: str, times: Read, splits: Read, is_given: bool) -> float | None:
     """Return the last time that is learnt from, or None if the user's own test split does not lie after it."""
-    spans = time_spans(table.blocks, times, kept("splits"))
+    spans = time_spans(table.blocks, times, splits)
     if spans.tested_from > spans.learnt_until:
         first = time_in_words(time_column(table, time), spans.tested_from)
         events.note(f"the test split is the rows from '{time}' {first} on")
