@@ -84,10 +84,10 @@ def preprocess_table(
     from headrace.formats.tables.inference import ReadOptions
     from headrace.formats.tables.names import find_column
     from headrace.formats.tables.source import TableSource
+    from headrace.kinds.table.entities import SplitOptions
     from headrace.kinds.table.leaks import LeakRule
     from headrace.kinds.table.preprocess import preprocess
     from headrace.kinds.table.roles import Roles
-    from headrace.kinds.table.splitting import SplitOptions
 
     splitting = SplitOptions(Shares(test_size, val_size), shuffle, seed, group != NO_COLUMN, time != NO_COLUMN)
     group = None if group == NO_COLUMN else group

@@ -39,7 +39,7 @@ def read_by_shard(arguments: Mapping[str, Any]) -> tuple[str, ...]:
     location = arguments["dataset"]
     if not is_remote(location):
         return ()
-    from headrace.datasets.shards import is_sharded
+    from headrace.datasets.dataset import is_sharded
     from headrace.storage.paths import as_path
 
     return ("dataset",) if arguments["stream"] or is_sharded(as_path(location)) else ()

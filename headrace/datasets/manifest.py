@@ -16,6 +16,7 @@ class Record(BaseModel):
 
     @classmethod
     def parse(cls, content: dict[str, Any], what: str) -> Self:
+        """Parse stored JSON, and say where it is damaged. `what` names it in that message."""
         try:
             return cls.model_validate(content)
         except ValidationError as error:
@@ -24,10 +25,13 @@ class Record(BaseModel):
             raise HeadraceError(f"{what} is damaged at '{place}': {first['msg'].lower()}.") from None
 
     def dump(self) -> dict[str, Any]:
+        """Return the JSON that is stored."""
         return self.model_dump(by_alias=True, exclude_unset=True)
 
 
 class Shapes(Record):
+    """The shapes of one split's features and labels, with the number of examples first."""
+
     features: list[int]
     labels: list[int]
 
@@ -71,7 +75,9 @@ class DatasetManifest(Record):
     weight: Annotated[str | None, UNLESS_EMPTY] = None  # the column of sample weights
 
     def examples(self, split: str) -> int:
+        """Return how many examples a split has."""
         return self.shapes[split].features[0]
 
     def shapes_as_json(self) -> dict[str, dict[str, list[int]]]:
-        return {split: each.dump() for split, each in self.shapes.items()}
+        """Return each split's shapes as plain values."""
+        return {split: shapes.dump() for split, shapes in self.shapes.items()}

@@ -38,6 +38,9 @@ _VALUES_TO_A_FINGERPRINT = 8
 _ROWS_SORTED_AT_ONCE = 1_000_000
 
 
+# Keys
+
+
 def hash_cells(values: pl.Series) -> Keys:
     """Return a key for each cell, which depends on its column's name too. A missing cell's is zero."""
     return map_text(values, _hash_plain)
@@ -146,6 +149,9 @@ def id_keys(table: TypedTable, name: str, may_repeat: bool = False) -> Read:
     return kept("ids")
 
 
+# Fingerprints
+
+
 def name_fingerprints(names: Iterable[str]) -> np.ndarray:
     """Return the fingerprints of files: eight rows, with one byte of each name's hash in each."""
     return hash_texts(names).view(np.uint8).reshape(-1, 8).T
@@ -165,16 +171,16 @@ def choose_fingerprint_ranges(columns: Iterable[pl.Series]) -> dict[str, int]:
     return {name: size for name, size in ranges.items() if name in chosen}
 
 
-def cell_fingerprints(cell_keys: Sequence[Keys], ranges: Sequence[int]) -> np.ndarray:
-    """Return the fingerprints of a table's rows, from the keys of each chosen column's cells and its range."""
-    return np.array([_shorten(keys, size) for keys, size in zip(cell_keys, ranges, strict=True)], np.uint16)
-
-
 def row_fingerprints(block: TableBlock, ranges: Mapping[str, int]) -> np.ndarray:
     """Return the fingerprints of a block's rows, given each chosen column's range."""
     if _kept_name(ranges) in block.kept:
         return block[_kept_name(ranges)]
     return cell_fingerprints([hash_cells(values) for values in block.frame(list(ranges))], list(ranges.values()))
+
+
+def cell_fingerprints(cell_keys: Sequence[Keys], ranges: Sequence[int]) -> np.ndarray:
+    """Return the fingerprints of a table's rows, from the keys of each chosen column's cells and its range."""
+    return np.array([_shorten(keys, size) for keys, size in zip(cell_keys, ranges, strict=True)], np.uint16)
 
 
 def _shorten(cell_keys: Keys, size: int) -> np.ndarray:
@@ -215,3 +221,24 @@ def copy_fingerprints(training: Split, path: Path) -> None:
         part = copy[:, start : start + _ROWS_SORTED_AT_ONCE]
         part[:] = part[:, np.argsort(joined_fingerprints(part, range(len(part))))]
     copy.flush()
+
+
+# Rounding, a change of which changes a row's key and fingerprints
+
+
+def decimals_by_column(table: TypedTable, columns: Iterable[pl.Series]) -> dict[str, list[int]]:
+    """Return how the numbers among these cells are rounded, so that a later change of that can be seen."""
+    numbers = (values.drop_nulls() for values in columns if table.columns[values.name].type == "number")
+    decimals = {values.name: usual_decimals(values.to_numpy()) for values in numbers}
+    return {name: usual for name, usual in decimals.items() if usual}
+
+
+def usual_decimals(numbers: np.ndarray) -> list[int] | None:
+    """Return the median and the highest number of decimals among the different numbers, if there are several."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        distinct = np.unique(numbers.astype(np.float32))
+        wide = distinct.astype(np.float64)
+        decimals = np.sort(sum(wide.round(places).astype(np.float32) != distinct for places in range(8)))
+    if len(decimals) < 2:
+        return None
+    return [int(decimals[(len(decimals) - 1) // 2]), int(decimals[-1])]

@@ -20,9 +20,8 @@ import pyarrow.parquet
 import xxhash
 
 from headrace import events
-from headrace.datasets.dataset import ROWS_FILE
+from headrace.datasets.dataset import INDEX_FILE, ROWS_FILE, Index, Shard, StoredArray, write_index
 from headrace.datasets.manifest import DatasetManifest, Shapes
-from headrace.datasets.shards import INDEX_FILE, Index, Shard, StoredArray, write_index
 from headrace.datasets.splits import SPLITS, TRAIN, Splits
 from headrace.engines.destination import Destination
 from headrace.engines.engine import Engine

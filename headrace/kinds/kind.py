@@ -17,10 +17,9 @@ import polars as pl
 from PIL import Image
 
 from headrace import events, migrations, plugins
-from headrace.datasets.dataset import Split, StoredDataset, find_manifest
+from headrace.datasets.dataset import Split, StoredDataset, find_manifest, open_remote
 from headrace.datasets.keys import Keys
 from headrace.datasets.manifest import DatasetManifest, Record
-from headrace.datasets.shards import open_remote
 from headrace.errors import HeadraceError
 from headrace.formats.charts import Figure, gallery
 from headrace.formats.tables.columns import UNLESS_EMPTY

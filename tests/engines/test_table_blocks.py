@@ -185,7 +185,7 @@ def test_a_sharded_split_reads_as_arrays(small_blocks, monkeypatch):
     small_blocks()
     preprocess_table(Path("t.csv"), Path("index"), "kind", shards="apart")
     assert not list(Path("index").rglob("*.npy"))
-    monkeypatch.setattr("headrace.datasets.shards._JOINED_IN_MEMORY", 5_000)
+    monkeypatch.setattr("headrace.datasets.dataset._JOINED_IN_MEMORY", 5_000)
     whole, split = load_dataset("whole")["train"], load_dataset("index")["train"]
     indices = np.random.default_rng(0).integers(0, len(whole), (3, 200))
     for one, other in zip(split.gather(indices), whole.gather(indices), strict=True):

@@ -218,11 +218,11 @@ def test_dates_and_periods_as_they_are_stored(cell):
 @pytest.mark.parametrize("order", ["ymd", "dmy", "mdy", "yy"])
 def test_the_exported_model_reads_dates_as_preprocessing_does(order, tf):
     from headrace.formats.tables.spelling import parse_dates
-    from headrace.kinds.table import ops
+    from headrace.kinds.table import encoding
 
     cells = [*DATES, *TYPED_AS_DATES, "23-01-22", "01/02/03 4:05 pm", "2021-W60", "soon", "", "13.2020"]
     expected = parse_dates(pl.Series(cells), order).to_numpy()
-    np.testing.assert_array_equal(ops.parse_dates(tf.constant(cells), order).numpy(), expected)
+    np.testing.assert_array_equal(encoding.parse_dates(tf.constant(cells), order).numpy(), expected)
 
 
 def test_a_short_year_that_may_come_first_is_asked_about():

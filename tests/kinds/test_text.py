@@ -77,7 +77,7 @@ TEXTS = st.lists(st.lists(st.sampled_from(PIECES), max_size=30).map("".join), mi
 
 @pytest.fixture(scope="module", params=[False, True], ids=["as earlier releases read it", "as it is read today"])
 def tokeniser(tf, request):
-    from headrace.kinds.table.ops import columns_to_slots
+    from headrace.kinds.table.encoding import columns_to_slots
 
     random = np.random.default_rng(0)
     pieces = np.array(PIECES, object)

@@ -17,7 +17,7 @@ from training_runs import weights
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import preprocess_images, preprocess_masks, preprocess_series, preprocess_table, train
-from headrace.datasets import shards
+from headrace.datasets.dataset import Shards
 from headrace.errors import Stopped
 from headrace.formats.tables import text
 from headrace.kinds.kind import kind_of
@@ -55,14 +55,14 @@ def small_windows(monkeypatch):
 @pytest.fixture
 def fetched(monkeypatch):
     """The sizes of all reads of features, from shards that count as a bucket's."""
-    sizes, read = [], shards.Shards.read
+    sizes, read = [], Shards.read
 
     def counted(self, file, start, length):
         sizes.extend([length] * file.endswith("features.npy"))
         return read(self, file, start, length)
 
-    monkeypatch.setattr(shards.Shards, "read", counted)
-    monkeypatch.setattr(shards.Shards, "is_remote", True)
+    monkeypatch.setattr(Shards, "read", counted)
+    monkeypatch.setattr(Shards, "is_remote", True)
     return sizes
 
 

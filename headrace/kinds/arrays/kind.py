@@ -35,7 +35,7 @@ from headrace.kinds.files.blocks import FileReader
 from headrace.kinds.files.kind import FileKind, UnusualValues
 from headrace.kinds.kind import Batch, Predictor, PredictRequest, TensorInfo, require_unchanged
 from headrace.kinds.request import Request, bad_cell, content_of, is_list, numbers_of, without_padding
-from headrace.kinds.table.predictions import Selection, beside
+from headrace.kinds.table.reader import Selection, beside
 from headrace.storage.paths import AnyPath
 
 _VALUES_IN_A_BATCH = 2_000_000

@@ -20,9 +20,8 @@ from headrace.kinds.series.manifest import SeriesManifest
 from headrace.kinds.series.statistics import WANDERING
 from headrace.kinds.series.task import ROUGHNESS, roughness
 from headrace.kinds.series.window_inputs import WILD, Scaled, WindowInputs
-from headrace.kinds.table.encoding import encode_slots, tree_columns
+from headrace.kinds.table.encoding import columns_to_slots, encode_slots, tree_columns
 from headrace.kinds.table.features import slot_count
-from headrace.kinds.table.ops import columns_to_slots
 
 _MAX_SUMMARY_WIDTH = 512
 

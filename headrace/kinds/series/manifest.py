@@ -5,8 +5,7 @@ from typing import Literal
 from headrace.datasets.manifest import Record
 from headrace.formats.tables.columns import Column
 from headrace.kinds.series.cadence import Cadence
-from headrace.kinds.table.features import Feature
-from headrace.kinds.table.manifest import TableManifest
+from headrace.kinds.table.features import Feature, TableManifest
 
 
 class WindowScale(Record):

@@ -54,8 +54,7 @@ from headrace.kinds.series.raw_input import (
 )
 from headrace.kinds.series.timeline import is_dated, moments, time_parts_in_blocks
 from headrace.kinds.table.drift import ColumnStatistics
-from headrace.kinds.table.predictions import Selection, beside
-from headrace.kinds.table.reader import InputReader, Notation, as_written_in
+from headrace.kinds.table.reader import InputReader, Notation, Selection, as_written_in, beside
 from headrace.tasks.regression.outcome import predicted_columns
 
 _FIRST_ROWS = 20_000

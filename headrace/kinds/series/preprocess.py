@@ -11,7 +11,7 @@ from headrace import events
 from headrace.datasets.given_splits import given_splits, rows_in_their_source
 from headrace.datasets.manifest import DatasetManifest, SplitRule
 from headrace.datasets.privacy import PROFILE_FILE, Profiler, write_profile
-from headrace.datasets.row_identity import id_keys, row_keys
+from headrace.datasets.row_identity import decimals_by_column, id_keys, row_keys
 from headrace.datasets.splits import TRAIN, VALIDATION, Shares
 from headrace.datasets.writer import DatasetWriter
 from headrace.engines.blocks import Read
@@ -29,10 +29,9 @@ from headrace.kinds.series.splitting import Cuts, Splitter, cut_windows, mark_wi
 from headrace.kinds.series.statistics import Statistics, find_season, fit_scale, keep_seasonal_baseline, series_means
 from headrace.kinds.series.timeline import is_dated, with_months_as_dates
 from headrace.kinds.series.writing import Contents, write_splits
-from headrace.kinds.table.features import Feature, Slot
+from headrace.kinds.table.features import CONSTANT, Feature, Slot
 from headrace.kinds.table.fitting import fit_features, fit_sources
-from headrace.kinds.table.identity import decimals_by_column
-from headrace.kinds.table.roles import CONSTANT, IDENTIFIER, Roles, announce_columns, first_rows
+from headrace.kinds.table.roles import IDENTIFIER, Roles, announce_columns, first_rows
 
 _CYCLE_DAYS = {"hour": 1, "weekday": 7, "day": 365, "month": 365}
 _SEEN = (TRAIN, VALIDATION, VALIDATION)  # by split, the last one whose rows its windows are measured against

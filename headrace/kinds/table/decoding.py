@@ -15,18 +15,18 @@ from headrace.errors import HeadraceError, listing
 from headrace.formats.tables.spelling import is_same_scale
 from headrace.kinds.kind import Batch, require_unchanged
 from headrace.kinds.table.features import (
+    CONSTANT,
     FIRST_CODE,
     SLOT_LIMIT,
     UNSEEN_CODE,
     Feature,
     Slot,
+    TableManifest,
     by_feature,
     encode,
     is_unlisted,
     slot_count,
 )
-from headrace.kinds.table.manifest import TableManifest
-from headrace.kinds.table.roles import CONSTANT
 
 _DAY = 86_400
 _DIGITS = 12

@@ -17,8 +17,7 @@ import numpy as np
 from headrace import events
 from headrace.errors import HeadraceError, count, listing
 from headrace.kinds.symptoms import FEWEST_ROWS, RecentRows, Symptom, is_drift_allowed, is_surely_above, recent_rows
-from headrace.kinds.table.features import Feature
-from headrace.kinds.table.manifest import TableManifest
+from headrace.kinds.table.features import Feature, TableManifest
 
 _FEWEST_DEVIATIONS = 5  # from the centre, before a number can be far out
 _LONGEST_TAIL = 50

@@ -1,7 +1,7 @@
-"""A table's features, and how they turn typed columns into the stored form: one float32 matrix.
+"""What a table's dataset stores: its manifest, its features, and the float32 matrix that they make of typed columns.
 
 A number takes one slot, centred and scaled, and NaN where it is missing. A date takes one for each calendar part. A
-category takes one, which holds its code. `fitting` finds the statistics, and `ops` does the same inside a SavedModel.
+category takes one, which holds its code. `fitting` finds the statistics, and `encoding` repeats all this in TensorFlow.
 
 A text's terms are its words, their first letters, and pairs of neighbouring words. It is stored as the codes of its
 terms, the lowest first, and zeros after them. The vocabulary begins with the terms that go with the label, so those
@@ -23,9 +23,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from headrace.datasets.keys import Keys
+from headrace.datasets.manifest import DatasetManifest
 from headrace.datasets.privacy import IS_COMMON, MIN_ROWS, OWNER_COUNT, added_up, commonest_first, count_values
+from headrace.datasets.row_identity import BYTE_RANGE
 from headrace.errors import HeadraceError
 from headrace.formats.tables.columns import UNLESS_EMPTY, Column, map_text
+from headrace.formats.tables.formulas import Formulas
 from headrace.formats.tables.spelling import Rewrites, folded, rewritten
 
 # What lower case leaves apart. Turkish pairs I with a dotless i, and a dotted I with i, so all four become i.
@@ -54,6 +57,7 @@ FIRST_CODE = 2
 SLOT_LIMIT = 1e30
 # In the training split: the texts, and the categories that no vocabulary lists, by column and in row order.
 RARE_FILE = "rare_words.parquet"
+CONSTANT = "constant"  # as the reason why a column is left out
 
 
 @dataclass(frozen=True)
@@ -126,6 +130,72 @@ class Feature(Column):
         if self.is_category:
             return 1
         return self.length or len(self.slots)
+
+
+class TableManifest(DatasetManifest):
+    """What a table's dataset says of itself.
+
+    Attributes:
+        features: The columns that are learnt from, in the order of their slots.
+        left_out: The reason for each column that is not learnt from.
+        keyed: The columns whose cells make a row's key. Earlier releases did not store them.
+        marked: The columns that give a row its fingerprints.
+        mark_sizes: How many different fingerprints each of those has.
+        decimals: For each column of numbers, the median and the highest number of decimals.
+        time_column: How the cells of `time` are read.
+        learnt_until: The last time in the training and validation splits, if the test split is later.
+        repeats_apart: Whether equal rows were given keys of their own.
+        derive: The SQL of each derived column that a feature needs.
+        sources: The columns that those formulas use, and that are no features.
+    """
+
+    features: list[Feature]
+    left_out: dict[str, str]
+    keyed: list[str] | None = None
+    marked: list[str] = []
+    mark_sizes: Annotated[list[int], UNLESS_EMPTY] = []
+    decimals: Annotated[dict[str, list[int]], UNLESS_EMPTY] = {}
+    time_column: Annotated[Column | None, UNLESS_EMPTY] = None
+    learnt_until: float | None = None
+    repeats_apart: bool = False
+    derive: Annotated[dict[str, str], UNLESS_EMPTY] = {}
+    sources: Annotated[list[Feature], UNLESS_EMPTY] = []
+
+    @property
+    def raw_features(self) -> list[Feature]:
+        """The columns that prediction reads."""
+        return [*(feature for feature in self.features if feature.name not in self.derive), *self.sources]
+
+    @property
+    def raw_names(self) -> list[str]:
+        """The names of the columns that prediction reads."""
+        return [feature.name for feature in self.raw_features]
+
+    @property
+    def inputs_by_column(self) -> dict[str, list[str]]:
+        """For each raw column, the model's inputs that depend on it."""
+        formulas = Formulas(self.derive, self.raw_names)
+        inputs: dict[str, list[str]] = {name: [] for name in self.raw_names}
+        for feature in self.features:
+            for name in inputs.keys() & formulas.behind([feature.name]):
+                inputs[name].append(feature.input)
+        return inputs
+
+    @property
+    def key_columns(self) -> dict[str, Column | None]:
+        """The columns that make a row's key, each with its type. One that is no feature may have none."""
+        columns: dict[str, Column | None] = {feature.name: feature for feature in self.raw_features}
+        if self.time_column:
+            columns[self.time_column.name] = self.time_column
+        if self.keyed is not None:
+            return {name: columns.get(name) for name in self.keyed}
+        constant = [name for name, reason in self.left_out.items() if reason == CONSTANT and name not in self.derive]
+        return dict.fromkeys(constant) | columns
+
+    @property
+    def mark_ranges(self) -> list[int]:
+        """How many different fingerprints each of the `marked` columns has. Earlier releases gave each a byte."""
+        return self.mark_sizes or [BYTE_RANGE] * len(self.marked)
 
 
 def encode(features: list[Feature], frame: pl.DataFrame) -> NDArray[np.float32]:

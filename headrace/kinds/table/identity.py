@@ -1,19 +1,16 @@
 """Knowing a table's rows again as an earlier dataset knew them, and seeing what has been changed in them."""
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
 
 from headrace.datasets.dataset import Split
 from headrace.datasets.keys import Keys
-from headrace.datasets.row_identity import cell_fingerprints, hash_cells, hash_ids
+from headrace.datasets.row_identity import cell_fingerprints, hash_cells, hash_ids, usual_decimals
 from headrace.formats.tables.columns import Column
-from headrace.formats.tables.typed import TypedTable
 from headrace.kinds.kind import Identity
-from headrace.kinds.table.features import Feature
-from headrace.kinds.table.manifest import TableManifest
+from headrace.kinds.table.features import Feature, TableManifest
 
 _CHUNK_ROWS = 200_000
 _FEWEST_ROWS = 20
@@ -105,11 +102,11 @@ def _changes(then: TableManifest, split: Split, unknown: np.ndarray) -> dict[int
         decimals = then.decimals.get(feature.name)
         if then.keyed is None:  # such a model's quantiles are cells of its training rows
             cells = np.array(feature.slots[0].quantiles)
-            decimals = _usual_decimals(cells)
+            decimals = usual_decimals(cells)
             if not then.marked and _recur(cells.astype(np.float32), numbers.astype(np.float32)):
                 text = f"rows that it learnt from are here again, by their '{feature.name}', but they have been changed"
                 changes.setdefault(-1, text)
-        if not then.split.id and _differ(decimals, _usual_decimals(numbers)):
+        if not then.split.id and _differ(decimals, usual_decimals(numbers)):
             changes[position] = f"column '{feature.name}' is rounded in another way"
     return changes
 
@@ -120,24 +117,6 @@ def _recur(old: np.ndarray, new: np.ndarray) -> bool:
     usual = 1 - np.count_nonzero(times == 1) / len(new)
     old = old[1:-1]
     return bool(np.isin(old, new).sum() > len(old) * usual + 3 * math.sqrt(len(old) * usual * (1 - usual)) + 3)
-
-
-def decimals_by_column(table: TypedTable, columns: Iterable[pl.Series]) -> dict[str, list[int]]:
-    """Return how the numbers among these cells are rounded, so that a later change of that can be seen."""
-    numbers = (values.drop_nulls() for values in columns if table.columns[values.name].type == "number")
-    decimals = {values.name: _usual_decimals(values.to_numpy()) for values in numbers}
-    return {name: usual for name, usual in decimals.items() if usual}
-
-
-def _usual_decimals(numbers: np.ndarray) -> list[int] | None:
-    """Return the median and the highest number of decimals among the different numbers, if there are several."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        distinct = np.unique(numbers.astype(np.float32))
-        wide = distinct.astype(np.float64)
-        decimals = np.sort(sum(wide.round(places).astype(np.float32) != distinct for places in range(8)))
-    if len(decimals) < 2:
-        return None
-    return [int(decimals[(len(decimals) - 1) // 2]), int(decimals[-1])]
 
 
 def _differ(one: list[int] | None, other: list[int] | None) -> bool:

@@ -14,11 +14,9 @@ from headrace.formats.tables.source import TableSource
 from headrace.kinds.kind import Batch, ChunkLayout, Identity, Kind, Predictor, PredictRequest, TensorInfo
 from headrace.kinds.request import Request
 from headrace.kinds.table.decoding import as_columns, decode, parse_inputs, recoded, with_earlier_features
-from headrace.kinds.table.features import RARE_FILE
+from headrace.kinds.table.features import RARE_FILE, TableManifest
 from headrace.kinds.table.identity import table_identity
-from headrace.kinds.table.manifest import TableManifest
-from headrace.kinds.table.predictions import write_predictions
-from headrace.kinds.table.reader import InputReader, describe_inputs, frames_of
+from headrace.kinds.table.reader import InputReader, describe_inputs, frames_of, write_predictions
 from headrace.kinds.table.requests import PlainRows, describe_fields, frame_of
 
 if TYPE_CHECKING:

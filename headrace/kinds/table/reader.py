@@ -1,4 +1,4 @@
-"""From a user's table, in any form, to the arrays that an exported model takes.
+"""From a user's new table, in any form, to the arrays that an exported model takes, and through the model to a file.
 
 New data need not write its numbers and dates as the training file did, so its notation is settled first. As each column
 is read, what it holds is counted, for `drift` to compare with training's.
@@ -14,14 +14,15 @@ import numpy as np
 import polars as pl
 
 from headrace import events
-from headrace.errors import HeadraceError, count, listing, shorten
+from headrace.errors import HeadraceError, RowError, count, listing, shorten
 from headrace.formats.tables.columns import Column, as_enum_if_few, as_text, map_text
 from headrace.formats.tables.formulas import Formulas
 from headrace.formats.tables.inference import Ambiguous, Inference, ReadOptions, check_units
 from headrace.formats.tables.names import distinct_names, find_column
-from headrace.formats.tables.source import TableSource
+from headrace.formats.tables.output import PartFile, TableOutput
+from headrace.formats.tables.source import Batch, TableSource
 from headrace.formats.tables.spelling import OTHER_ORDER, decimal_evidence, fit_orders, parse_dates
-from headrace.formats.tables.typed import cells_throughout, infinite_cell
+from headrace.formats.tables.typed import cells_throughout, infinite_cell, plain_decimals
 from headrace.kinds.kind import TensorInfo
 from headrace.kinds.table.drift import (
     MOST_KEPT,
@@ -32,8 +33,7 @@ from headrace.kinds.table.drift import (
     warn_of_file,
     warn_of_request,
 )
-from headrace.kinds.table.features import Feature
-from headrace.kinds.table.manifest import TableManifest
+from headrace.kinds.table.features import Feature, TableManifest
 from headrace.storage.downloads import local_path
 
 _TEXTS_CHECKED = 200  # in each frame of a file
@@ -44,6 +44,8 @@ Frames = Callable[[], Iterator[pl.DataFrame]]  # each call reads the data anew
 Throughout = Callable[[str], pl.Series]  # different cells from all over a column
 _Column = TypeVar("_Column", bound=Column)
 _ROWS_FOR_NOTATION = 20_000
+
+_FIRST_ROWS = 8_192
 
 
 @dataclass(frozen=True)
@@ -246,9 +248,124 @@ def model_input(feature: Feature, values: pl.Series) -> np.ndarray:
     return map_text(values, lambda words: words.fill_null("").to_numpy())
 
 
-def searching(frames: Frames) -> Throughout:
-    """Return a function that gathers different cells from all over a column of these frames."""
-    return lambda name: cells_throughout(frames(), name)
+def describe_inputs(info: TableManifest, shape: list[int | None]) -> list[TensorInfo]:
+    """Describe the exported model's inputs, one for each feature."""
+    return [
+        TensorInfo(
+            column=feature.name.strip(),
+            name=feature.input,
+            type=feature.type,
+            dtype=feature.dtype if feature.type == "number" else "string",
+            shape=shape,
+            missing="NaN" if feature.type == "number" else "",
+            derived=info.derive.get(feature.name),
+        )
+        for feature in info.features
+    ]
+
+
+# Predicting a file, block by block
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some columns of a batch, each under the name that is its key in `names`."""
+
+    names: dict[str, str]
+
+    @classmethod
+    def find(cls, needed: list[str], source: TableSource) -> "Selection":
+        """Select the `needed` columns as the source spells them, and refuse a source that lacks one."""
+        return cls({name: find_column(name, source.columns, "the model's input", source.name) for name in needed})
+
+    def __call__(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame([frame[source_name].alias(name) for name, source_name in self.names.items()])
+
+
+def write_predictions(
+    info: TableManifest,
+    source: TableSource,
+    predict: Callable[[InputReader, pl.DataFrame], Iterator[pl.DataFrame]],
+    output: TableOutput,
+) -> None:
+    """Write a part of the output for each block of the source, then report how the data differs from training's."""
+    select = Selection.find(info.raw_names, source)
+    kept = Selection(source.kept)
+    parts = output.parts
+    notation = _settle_notation(info, source, select)
+    plain = plain_decimals(notation.columns, select(source.first_batch.frame.head(_FIRST_ROWS)))
+    numbers = {select.names[name] for name in plain}
+    del source.first_batch
+
+    def work(number: int, batches: Iterator[Batch]) -> tuple[PartFile, dict[str, ColumnStatistics]]:
+        reader = InputReader(info, notation)
+
+        def frames() -> Iterator[pl.DataFrame]:
+            for batch in batches:
+                rows = batch.frame
+                for predictions in predict(reader, select(rows)):
+                    yield beside(kept(rows.head(predictions.height)), predictions)
+                    rows = rows.slice(predictions.height)
+
+        return parts.write(number, frames()), reader.column_statistics
+
+    total = InputReader(info, notation)
+    try:
+        for part, column_statistics in source.map(work, numbers, "predicting"):
+            output.add(part)
+            total.add(part.rows, column_statistics)
+    except RowError as error:
+        raise error.after(total.rows) from None
+    for note in source.new_notes():
+        events.note(note)
+    total.warn(of_drift=True)
+
+
+def beside(kept: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFrame:
+    """Put the kept columns before the predictions, and refuse a name that both have."""
+    clashes = [name for name in kept.columns if name in predictions.columns]
+    if clashes:
+        raise HeadraceError(f"`keep` names '{clashes[0]}', which is also a column of the predictions.")
+    return pl.DataFrame([*kept, *predictions])
+
+
+def _settle_notation(info: TableManifest, source: TableSource, select: Selection) -> Notation:
+    """Find how the source writes its columns, from its first rows.
+
+    A column that is blank there is settled by its first values, wherever they come.
+    """
+    first = select(source.first_batch.frame.head(_FIRST_ROWS))
+    columns = as_written_in(
+        info.raw_features, first, lambda name: cells_throughout(source, select.names[name]).alias(name)
+    )
+
+    def factors_in(frames: Iterator[pl.DataFrame]) -> tuple[int, dict[str, float]]:
+        reader = InputReader(info, Notation(columns, {}))
+        for frame in frames:
+            reader.parsed(frame)
+        by_column = reader.column_statistics.items()
+        return reader.rows, {name: column.factor for name, column in by_column if column.factor is not None}
+
+    def factors_in_block(number: int, batches: Iterator[Batch]) -> tuple[int, dict[str, float]]:
+        return factors_in(select(batch.frame) for batch in batches)
+
+    _, factors = factors_in(iter([first]))
+    features = [*info.features, *info.sources]
+    numbers = {feature.name for feature in features if feature.type == "number" and feature.slots}
+    if numbers - factors.keys():
+        rows_before = 0
+        try:
+            for rows, block_factors in source.map(factors_in_block):
+                rows_before += rows
+                factors = block_factors | factors
+                if numbers <= factors.keys():
+                    break
+        except RowError as error:
+            raise error.after(rows_before) from None
+    return Notation(columns, factors)
+
+
+# How new data writes its columns
 
 
 def as_written_in(columns: list[_Column], first: pl.DataFrame, throughout: Throughout) -> list[_Column]:
@@ -277,6 +394,11 @@ def as_written_in(columns: list[_Column], first: pl.DataFrame, throughout: Throu
     return [adapted.get(column.name, column) for column in columns]
 
 
+def searching(frames: Frames) -> Throughout:
+    """Return a function that gathers different cells from all over a column of these frames."""
+    return lambda name: cells_throughout(frames(), name)
+
+
 def _adapted_or_as_trained(column: _Column, cells: pl.Series, inference: Inference) -> _Column:
     """Adapt a column to cells from all over it. If they leave it open, training's notation holds where it fits them."""
     try:
@@ -300,6 +422,9 @@ def _adapted(column: _Column, cells: pl.Series, inference: Inference) -> _Column
         return column
     keeps = column.date_order == "yy" and column.parse(cells).count() >= inferred.parse(cells).count()
     return column if keeps else replace(column, date_order=inferred.date_order)
+
+
+# Data in memory
 
 
 def frames_of(data: Any, needed: list[str]) -> Iterator[pl.DataFrame]:
@@ -363,19 +488,3 @@ def _frames_of_files(source: TableSource) -> Iterator[pl.DataFrame]:
     yield from (batch.frame for batch in source.batches())
     for note in source.new_notes():
         events.note(note)
-
-
-def describe_inputs(info: TableManifest, shape: list[int | None]) -> list[TensorInfo]:
-    """Describe the exported model's inputs, one for each feature."""
-    return [
-        TensorInfo(
-            column=feature.name.strip(),
-            name=feature.input,
-            type=feature.type,
-            dtype=feature.dtype if feature.type == "number" else "string",
-            shape=shape,
-            missing="NaN" if feature.type == "number" else "",
-            derived=info.derive.get(feature.name),
-        )
-        for feature in info.features
-    ]

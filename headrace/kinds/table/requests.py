@@ -19,8 +19,7 @@ from headrace.formats.tables.spelling import BOOLEAN_SPELLINGS, NOT_A_NUMBER, pa
 from headrace.kinds.kind import Batch, TensorInfo
 from headrace.kinds.request import Request, bad_cell, is_list
 from headrace.kinds.table.drift import ColumnStatistics, NumberRange, warn_of_request
-from headrace.kinds.table.features import Feature
-from headrace.kinds.table.manifest import TableManifest
+from headrace.kinds.table.features import Feature, TableManifest
 
 _BLANKS = frozenset(NOT_A_NUMBER)
 _LONGEST_TEXT = 2_000_000  # characters. A model takes a text whole, and about 100 bytes of memory for each

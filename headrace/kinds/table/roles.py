@@ -23,7 +23,7 @@ from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.names import find_column
 from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import TableBlock, TypedTable, read_typed
-from headrace.kinds.table.features import UNSPACED, Feature
+from headrace.kinds.table.features import CONSTANT, UNSPACED, Feature
 
 SAMPLE_ROWS = 100_000
 _MIN_ROWS = 12
@@ -35,7 +35,6 @@ _ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid|guid|key|index|idx|row|no|nr|numb
 _PLURALS = {"number": "numbers", "category": "categories", "boolean": "booleans", "date": "dates", "text": "texts"}
 IDENTIFIER = "an identifier or free text"
 _FREE_TEXT = "free text"
-CONSTANT = "constant"
 _NESTED = "lists, JSON or bytes"
 
 
