@@ -5,6 +5,7 @@ The unit that is resampled is an example, or a whole group of examples.
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -28,20 +29,13 @@ class Bootstrap:
         units: The number of groups, or without groups that of the examples.
     """
 
-    def __init__(self, examples: int, groups: np.ndarray | None = None, seed: int = 0) -> None:
-        random = np.random.default_rng(seed)
+    def __init__(self, examples: int, groups: np.ndarray | None = None) -> None:
         unit_of_example = np.arange(examples) if groups is None else np.unique(groups, return_inverse=True)[1]
         self.units = int(unit_of_example.max()) + 1
-        pools = min(self.units, _MAX_UNITS)
-        pool_of_example = unit_of_example
-        if self.units > _MAX_UNITS:
-            pool_of_example = random.permutation(self.units)[unit_of_example] % _MAX_UNITS
+        pool_of_unit, self._weights = _resamples(self.units)
+        pool_of_example = pool_of_unit[unit_of_example]
         self._order = np.argsort(pool_of_example, kind="stable")
-        self._starts = np.searchsorted(pool_of_example[self._order], np.arange(pools))
-        # Each resample's draws get a range of their own, so that one bincount counts them all.
-        draws = random.integers(pools, size=(RESAMPLES, pools)) + np.arange(RESAMPLES)[:, None] * pools
-        times_drawn = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
-        self._weights = times_drawn.astype(np.float64)  # resamples × pools
+        self._starts = np.searchsorted(pool_of_example[self._order], np.arange(self._weights.shape[1]))
 
     def samples(self, terms: Terms) -> dict[str, Floats]:
         """Return each metric's value on every resample."""
@@ -79,6 +73,21 @@ class Bootstrap:
             ends += _wilson(value, trials)
         lowest, highest = metric.bounds
         return max(float(min(ends)), lowest), min(float(max(ends)), highest)
+
+
+@lru_cache(maxsize=2)
+def _resamples(units: int) -> tuple[np.ndarray, Floats]:
+    """Return each unit's pool, and how often each resample draws each pool.
+
+    They depend only on the number of units, and one comparison needs the same ones several times.
+    """
+    random = np.random.default_rng(0)
+    pools = min(units, _MAX_UNITS)
+    pool_of_unit = random.permutation(units) % pools if units > pools else np.arange(units)
+    # Each resample's draws get a range of their own, so that one bincount counts them all.
+    draws = random.integers(pools, size=(RESAMPLES, pools)) + np.arange(RESAMPLES)[:, None] * pools
+    times_drawn = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
+    return pool_of_unit.astype(np.int16), times_drawn.astype(np.float64)
 
 
 @dataclass(frozen=True)

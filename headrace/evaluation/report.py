@@ -1,6 +1,7 @@
 """The HTML report: one file, with no script and nothing fetched."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -82,8 +83,9 @@ def _rounded(count: int) -> str:
     return str(count)
 
 
+@cache
 def templates() -> Environment:
-    """Return the Jinja environment of the reports, with their filters."""
+    """Return the Jinja environment of the reports, with their filters. It compiles each template once."""
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,

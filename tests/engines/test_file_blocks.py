@@ -9,12 +9,13 @@ from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
-import boto3
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from helpers import write
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.s3.models import s3_backends
 from pictures import colour_folders, discs, encoded, mask_folders, save, sound_folders, tones
 from PIL import Image
 from scattered import Scattered, contents, in_place_of_ray
@@ -43,13 +44,13 @@ def small_blocks(monkeypatch):
 
 @pytest.fixture
 def bucket(moto):
-    """Puts the folder data into one."""
-    client = boto3.client("s3")
-    client.create_bucket(Bucket="files")
+    """Puts the folder data into one, straight into the server's memory."""
+    server = s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
+    server.create_bucket("files", "us-east-1")
 
     def upload():
         for name, file in files_in(Path("data")).items():
-            client.put_object(Bucket="files", Key=f"data/{name}", Body=file.read_bytes())
+            server.put_object("files", f"data/{name}", file.read_bytes())
         return as_path("s3://files/data")
 
     return upload

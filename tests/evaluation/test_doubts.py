@@ -12,18 +12,19 @@ from helpers import customers, run_json, snapshots
 from headrace import load_dataset, load_model
 from headrace.components import compare_models, preprocess_table, register_model, train, validate_data
 
-pytestmark = pytest.mark.usefixtures("tf")
+pytestmark = pytest.mark.usefixtures("tf", "quick_models")
 SOUND = {"num_iterations": 30, "learning_rate": 0.15, "num_leaves": 6}
 OVERFITTED = {"num_iterations": 8, "learning_rate": 1, "num_leaves": 255, "min_data_in_leaf": 1}
 
 
-def retrain(frame, trees=SOUND, preprocessing=(), gate=(), **training):
-    """The verdict on a model of this table, which then goes live if it may."""
+def retrain(frame, trees=SOUND, preprocessing=(), gate=(), stock=False, **training):
+    """The verdict on a model of this table, which then goes live if it may. The `stock` trees take far longer."""
     folder = Path(f"run-{len(list(Path().glob('run-*')))}")
     folder.mkdir()
     frame.to_csv(folder / "data.csv", index=False)
     preprocess_table(folder / "data.csv", folder / "dataset", "y", **dict(preprocessing))
-    train(folder / "dataset", folder / "model", algorithm="trees", tree_args=trees, **training)
+    algorithm = {"algorithm": "trees", "tree_args": trees} if stock else {"algorithm": "booster", "model_args": trees}
+    train(folder / "dataset", folder / "model", **algorithm, **training)
     return judge(folder, **dict(gate))
 
 
@@ -58,8 +59,8 @@ def test_two_swapped_classes_among_many_are_named():
 def test_a_label_in_another_unit_is_not_promoted():
     frame = measurements(2_000)
     frame["y"] = 50 + 10 * frame.a + 5 * frame.pop("b")
-    retrain(frame)
-    verdict = retrain(frame.assign(y=frame.y * 100))
+    retrain(frame, stock=True)
+    verdict = retrain(frame.assign(y=frame.y * 100), stock=True)
     assert not verdict["promote"] and "another unit" in verdict["reasons"][0]
 
 
@@ -105,13 +106,13 @@ def test_a_live_model_of_single_rows_is_compared_on_new_customers():
 
 def test_a_threshold_carries_over_and_a_candidate_without_one_is_refused():
     frame = measurements(2_000)
-    retrain(frame, threshold="recall>=0.9", positive="yes")
+    retrain(frame, threshold="recall>=0.9", positive="yes", stock=True)
     verdict = retrain(frame, gate={"margin": 0.5})
     assert not verdict["promote"] and "recall>=0.9, and the candidate has no `threshold`" in verdict["reasons"][0]
 
     settings = validate_data(Path("run-0/data.csv"), Path("profile"), Path("report"), "registry").live_settings
-    assert retrain(frame, gate={"margin": 0.5}, defaults=settings, seed=1)["metrics"]["recall"] > 0.85
-    retrain(frame, defaults=settings, costs={"no": 3})
+    assert retrain(frame, gate={"margin": 0.5}, defaults=settings, seed=1, stock=True)["metrics"]["recall"] > 0.85
+    retrain(frame, defaults=settings, costs={"no": 3}, stock=True)
     assert load_model("run-3/model").manifest["decision"]["threshold"] == 0.75
 
 

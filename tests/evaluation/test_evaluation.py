@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import customers, likeliest_terms
+from sklearn import config_context
 from sklearn import metrics as reference
 
 from headrace import HeadraceError
@@ -71,7 +72,8 @@ def test_the_interval_of_an_area_matches_a_plain_bootstrap(rows, name):
     labels, chances = predictions(rows, 2)
     area = reference.roc_auc_score if name == "auc" else reference.average_precision_score
     draws = np.random.default_rng(1).integers(rows, size=(500, rows))
-    plain = np.quantile([area(labels[each], chances[each, 1]) for each in draws], [0.025, 0.975])
+    with config_context(skip_parameter_validation=True, assume_finite=True):
+        plain = np.quantile([area(labels[drawn], chances[drawn, 1]) for drawn in draws], [0.025, 0.975])
     interval = interval_of(name, labels, chances)
     assert interval == pytest.approx(plain, abs=0.15 * np.ptp(plain))
 

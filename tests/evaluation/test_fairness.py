@@ -19,7 +19,7 @@ from headrace.evaluation.overlap import Unfair, find_overlap
 from headrace.models.trained import load_model
 from headrace.tasks.classification.outcome import ClassificationOutcome
 
-pytestmark = pytest.mark.usefixtures("tf")
+pytestmark = pytest.mark.usefixtures("tf", "quick_models")
 
 
 def table(rows, seed=0):
@@ -34,13 +34,13 @@ LEARNT = ("train", "validation")
 
 
 @pytest.fixture(scope="module")
-def live(tmp_path_factory, tf):
+def live(tmp_path_factory, tf, quick_models):
     """`marks` is a model without an id, `keys` the same with whole keys as 304d321 kept, and `id` one with an id."""
     folder = tmp_path_factory.mktemp("live")
     OLD.to_csv(folder / "data.csv", index=False)
     for name, options in (("marks", {}), ("id", {"id": "id"})):
         preprocess_table(folder / "data.csv", folder / f"{name}-dataset", "y", **options)
-        train(folder / f"{name}-dataset", folder / name, epochs=1)
+        train(folder / f"{name}-dataset", folder / name, algorithm="booster")
     shutil.copytree(folder / "marks", folder / "keys", ignore=shutil.ignore_patterns("marks.npy"))
     manifest = json.loads((folder / "keys/manifest.json").read_text())
     del manifest["dataset"]["marked"], manifest["dataset"]["mark_sizes"]
@@ -52,8 +52,12 @@ def live(tmp_path_factory, tf):
 
 def compared(live, make, frame, **options):
     """The rows of the comparison, once it is checked that the live model learnt from none of them."""
-    frame.to_csv("data.csv", index=False)
-    preprocess_table(Path("data.csv"), Path("dataset"), "y", **options)
+    # Each kind of live model meets the same datasets, so they are made once.
+    made = live / f"dataset-{hash((pd.util.hash_pandas_object(frame).sum(), *frame.columns, str(options)))}"
+    if not made.exists():
+        frame.to_csv("data.csv", index=False)
+        preprocess_table(Path("data.csv"), made, "y", **options)
+    Path("dataset").symlink_to(made)
     dataset, theirs = load_dataset("dataset"), load_dataset(live / f"{make.replace('keys', 'marks')}-dataset")
     rows = frame.iloc[dataset["test"].source_rows[find_overlap(load_model(live / make), dataset, dataset["test"]).fair]]
     learnt = OLD.id[np.concatenate([theirs[split].source_rows for split in LEARNT])]
@@ -104,7 +108,7 @@ def test_a_window_that_moves_on_is_compared_in_full(live, make, kept):
 def test_where_rows_cannot_be_known_again_nothing_is_promoted(live, make, frame, reason):
     with pytest.raises(Unfair, match=reason):
         compared(live, make, frame)
-    train(Path("dataset"), Path("model"), epochs=3)
+    train(Path("dataset"), Path("model"), algorithm="booster")
     found = compare_models(Path("dataset"), Path("model"), str(live / make), Path("verdict"), Path("report"), margin=1)
     assert not found.promote and "cannot be compared fairly" in found.reasons[0]
 
@@ -128,7 +132,7 @@ def test_with_an_id_a_row_keeps_its_split_whatever_changes(live):
 
 def test_images_that_were_saved_again_are_known_by_their_names():
     preprocess_images(Path(colour_folders("data", 60)), Path("old"), 16)
-    train(Path("old"), Path("live"), epochs=1)
+    train(Path("old"), Path("live"), algorithm="untrained")
     for path in Path("data").glob("*/*"):
         Image.open(path).convert("RGB").rotate(1).save(path)
     preprocess_images(Path("data"), Path("dataset"), 16)
@@ -142,7 +146,7 @@ def test_a_series_is_known_by_its_time():
     for name, data, share in (("old", frame, 0.1), ("dataset", frame.round({"y": 1}), 0.4)):
         data.to_csv("data.csv", index=False)
         preprocess_series(Path("data.csv"), Path(name), "y", lookback=3, time=["day"], test_size=share)
-    train(Path("old"), Path("live"), epochs=1)
+    train(Path("old"), Path("live"), algorithm="untrained")
     test = (dataset := load_dataset("dataset"))["test"]
     fair = find_overlap(load_model("live"), dataset, test).fair
     assert test.source_rows[fair].tolist() == load_dataset("old")["test"].source_rows.tolist()
@@ -152,7 +156,7 @@ def test_a_series_without_a_time_is_known_by_keys_too_short_to_find_its_values_b
     pd.DataFrame({"y": np.random.default_rng(0).normal(size=500)}).to_csv("data.csv", index=False)
     for name, share in (("old", 0.1), ("dataset", 0.4)):
         preprocess_series(Path("data.csv"), Path(name), "y", lookback=3, test_size=share)
-    train(Path("old"), Path("live"), epochs=1)
+    train(Path("old"), Path("live"), algorithm="untrained")
     assert np.load("live/training_keys.npy").max() < 2**16
     test = (dataset := load_dataset("dataset"))["test"]
     compared = test.source_rows[find_overlap(load_model("live"), dataset, test).fair]

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from botocore.client import BaseClient
-from helpers import cli, customers, likeliest_terms, run_json, statuses
+from helpers import cli, customers, in_process, likeliest_terms, run_json, statuses
 from pictures import colour_folders, mask_folders, tones
 from PIL import Image
+from threadpoolctl import threadpool_limits
 
 from headrace import HeadraceError, components, load_dataset, load_model
 from headrace.components import compare_models, predict, preprocess_table, register_model, train
@@ -22,7 +23,7 @@ from headrace.storage.registry import Registry
 from headrace.tasks.metrics import Metric
 from headrace.tasks.regression.outcome import regression_terms
 
-pytestmark = pytest.mark.usefixtures("tf")
+pytestmark = pytest.mark.usefixtures("tf", "quick_models")
 
 
 def compare(folder, model="model", name="verdict.json", **rules):
@@ -67,8 +68,9 @@ def test_an_equally_good_candidate_is_promoted_no_more_often_than_stated(metric,
             ]
         )
 
-    assert promotions(1, 500) <= 0.05
-    assert promotions(0.05, 30) > 0.6
+    with threadpool_limits(1, "blas"):  # whose threads would wait for each other far longer than a small product takes
+        assert promotions(1, 500) <= 0.05
+        assert promotions(0.05, 30) > 0.6
 
 
 def test_a_better_model_replaces_the_live_one_and_can_be_rolled_back(weak, tf):
@@ -77,9 +79,9 @@ def test_a_better_model_replaces_the_live_one_and_can_be_rolled_back(weak, tf):
     assert promote(weak) == (True, 2)
     assert promote(weak, "weak") == (False, 2)
     assert tf.saved_model.load("registry/2").signatures["serving_default"] and Path("registry/2/variables").is_dir()
-    assert cli("models", "rollback", "registry").stdout == "Version 3 is live: the model of version 1.\n"
+    assert in_process("models", "rollback", "registry") == (0, "Version 3 is live: the model of version 1.\n")
     assert load_model("registry").fingerprint == load_model(weak / "weak").fingerprint
-    first, second, third = json.loads(cli("models", "list", "registry", "--json").stdout)
+    first, second, third = json.loads(in_process("models", "list", "registry", "--json")[1])
     assert second["metrics"]["auc"] > first["metrics"]["auc"] == third["metrics"]["auc"] and third["live"]
     assert second["data"]["fingerprint"] and second["parameters"]["epochs"] == 6 and second["code"]["headrace"]
     assert "version 2, which was rolled back" in compare(weak)[0].reasons[0]
@@ -103,7 +105,7 @@ def test_margin_floors_and_slices(weak):
 def test_rows_that_the_live_model_trained_on_are_left_out_even_when_the_columns_change(churn):
     promote(churn)
     preprocess_table(churn / "data.csv", Path("dataset"), "churned", drop=["member"])
-    train(Path("dataset"), Path("model"), epochs=1)
+    train(Path("dataset"), Path("model"), algorithm="booster")
     unseen = np.isin(load_dataset("dataset")["test"].source_rows, load_dataset(churn / "dataset")["test"].source_rows)
     verdict = compare(Path())[1]
     assert (verdict["examples"], verdict["left_out"]) == (unseen.sum(), (~unseen).sum())
@@ -113,7 +115,7 @@ def test_a_first_model_must_beat_the_baseline():
     frame = customers(1_500)
     frame.assign(churned=np.random.default_rng(0).permutation(frame.churned)).to_csv("data.csv", index=False)
     preprocess_table(Path("data.csv"), Path("dataset"), "churned")
-    train(Path("dataset"), Path("model"), epochs=2)
+    train(Path("dataset"), Path("model"), algorithm="booster")
     assert promote(Path()) == (False, 0) and not Path("registry").exists()
     assert "not shown to beat the trivial baseline" in Path("report.html").read_text()
 

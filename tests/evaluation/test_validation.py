@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -93,6 +94,16 @@ def test_classes_that_have_each_others_shares_seem_swapped():
     assert "the labels seem swapped" in problem
     (problem,) = problems_after(frame, frame.assign(y=["yes", "yes", "yes", "no", "no"] * 120))
     assert "swapped" not in problem
+
+
+def test_a_rare_value_in_an_earlier_releases_profile_is_known_and_never_drawn():
+    frame = pd.DataFrame({"x": np.arange(200) / 7, "town": ["Leeds", "York"] * 98 + ["Wetwang"] * 4})
+    check(frame, "nothing-yet")
+    profile = json.loads(Path("profile.json").read_text())
+    profile["columns"]["town"] |= {"shares": {"Leeds": 0.49, "York": 0.49, "Wetwang": 0.02}, "novel": 0}
+    Path("earlier.json").write_text(json.dumps(profile))
+    assert check(frame.assign(town=["Leeds", "York"] * 96 + ["Wetwang"] * 8), "earlier.json")[:3] == (True, [], [])
+    assert "Leeds" in Path("report.html").read_text() and "Wetwang" not in Path("report.html").read_text()
 
 
 def test_an_address_in_many_rows_of_one_customer_is_not_listed():

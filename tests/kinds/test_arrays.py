@@ -1,10 +1,11 @@
+import json
 import pickle
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import run_json, write
+from helpers import in_process, write
 from pictures import tones
 
 from headrace import HeadraceError, load_dataset, load_model
@@ -69,14 +70,20 @@ def test_files_outside_the_manifests_folder_are_refused():
         prepare(manifest)
 
 
+def prepare_status():
+    code, output = in_process("run", "p.yaml", "--json")
+    assert code == 0
+    return json.loads(output)["steps"]["prepare"]["status"]
+
+
 def test_editing_an_array_reruns_preprocessing():
     tones("data", 30)
     write("p.yaml", "steps: {prepare: {use: preprocess_arrays, with: {data: data/manifest.csv}}}")
-    run_json("p.yaml")
+    assert prepare_status() == "ran"
     write("data/notes.txt", "not data")
-    assert run_json("p.yaml")["steps"]["prepare"]["status"] == "cached"
+    assert prepare_status() == "cached"
     np.save("data/clips/3.npy", np.load("data/clips/3.npy") + 1)
-    assert run_json("p.yaml")["steps"]["prepare"]["status"] == "ran"
+    assert prepare_status() == "ran"
 
 
 def test_the_model_takes_any_length_along_an_inferred_axis(tf):

@@ -34,9 +34,9 @@ def dataset(tmp_path_factory, tf):
     return folder / "dataset"
 
 
-def evaluated(dataset, model=MODEL):
+def evaluated(dataset, importance=False):
     Path("evaluation").mkdir(exist_ok=True)
-    evaluate(dataset, model, Path("evaluation"), Path("report"))
+    evaluate(dataset, MODEL, Path("evaluation"), Path("report"), importance=importance)
     return json.loads(Path("evaluation/manifest.json").read_text())
 
 
@@ -73,7 +73,9 @@ def test_thresholds_meet_their_goals_on_new_data_four_times_in_five(positives, m
         threshold = choose_threshold("recall>=0.9", positive, chances, np.ones(2_000))
         reached.append(np.log(threshold / (1 - threshold)) <= 2 - 1.2816)
     assert 0.78 < np.mean(reached) < most
-    best = max(reference.f1_score(positive, chances >= each) for each in chances[positive])
+    precision, recall, thresholds = reference.precision_recall_curve(positive, chances)
+    best_threshold = thresholds[np.argmax(precision * recall / np.maximum(precision + recall, 1e-9))]
+    best = reference.f1_score(positive, chances >= best_threshold)
     assert reference.f1_score(positive, chances >= choose_threshold("f1", positive, chances, np.ones(2_000))) >= best
 
 
@@ -190,7 +192,7 @@ def test_importance_is_by_raw_column_also_through_a_formula(tf):
     frauds(6_000)[0].to_csv("data.csv", index=False)
     preprocess_table(Path("data.csv"), Path("dataset"), "kind", derive={"twice": "strong * 2"}, drop=["strong"])
     train(Path("dataset"), MODEL, **TREES)
-    strong, weak, noise = evaluated(Path("dataset"))["importance"]
+    strong, weak, noise = evaluated(Path("dataset"), importance=True)["importance"]
     assert [each["column"] for each in (strong, weak, noise)] == ["strong", "weak", "noise"]
     assert strong["interval"][0] > 0.2 and weak["interval"][0] > 0 and abs(noise["loss"]) < 0.01
     for title in ("with a column shuffled", "Precision-recall curve", "Calibration"):
