@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import boto3
@@ -17,7 +18,7 @@ from PIL import Image
 from threadpoolctl import threadpool_limits
 
 from headrace import HeadraceError, components, load_dataset, load_model
-from headrace.components import compare_models, predict, preprocess_table, register_model, train
+from headrace.components import compare_models, predict, preprocess_table, register_model, select_model, train
 from headrace.evaluation.bootstrap import paired_lead
 from headrace.storage.registry import Registry
 from headrace.tasks.metrics import Metric
@@ -259,3 +260,13 @@ def test_the_stock_pipelines_never_take_the_registry_from_the_cache(churn):
 def test_what_an_interrupted_writer_left_is_cleared_by_the_next(churn):
     Path("registry/_incoming/0123abcd/variables").mkdir(parents=True)
     assert promote(churn) == (True, 1) and not list(Path("registry/_incoming").iterdir())
+
+
+def test_select_model_picks_the_best_and_opens_each_model_once(weak, monkeypatch):
+    opened = []
+    work = import_module("headrace.components.select_model.work")
+    monkeypatch.setattr(work, "load_model", lambda folder: opened.append(folder) or load_model(folder))
+    models = [weak / "weak", weak / "model", weak / "weak"]
+    position, _, scores = select_model(weak / "dataset", models, Path("chosen"))
+    assert position == 1 and scores[0] == scores[2] < scores[1] and opened == models
+    assert load_model("chosen").fingerprint == load_model(weak / "model").fingerprint
