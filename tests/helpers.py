@@ -127,19 +127,3 @@ def sales(days=400, future=3, seed=0):
             pd.DataFrame({"store": store, "day": dates, "promo": promotion, "weather": weather, "sales": sold})
         )
     return pd.concat(frames, ignore_index=True)
-
-
-def cut_series(lengths, times, lookback, horizon, shares, fold=None):
-    """Sorted rows as one block, which keeps their "split" and "window"."""
-    from headrace.engines.engine import LOCAL
-    from headrace.kinds.series.histories import Histories, SeriesBlock
-    from headrace.kinds.series.splitting import Splitter, cut_windows
-
-    block = SeriesBlock(0, 0, slice(0, len(lengths)), np.array(lengths))
-    block.keep("value", np.zeros(len(block)))
-    if times is not None:
-        block.keep("time", times)
-    histories = Histories(LOCAL, [block], len(lengths))
-    splitter = Splitter(histories, times is not None, lookback, horizon, shares)
-    cut_windows(histories, splitter.fold(*fold) if fold else splitter.drawn(), lookback, horizon, shares)
-    return histories.each[0]

@@ -165,8 +165,8 @@ def test_the_step_is_sent_samples_and_summaries_but_not_the_rows(monkeypatch):
                 yield result
 
     monkeypatch.setattr("headrace.engines.opening.on_ray", lambda shared: nullcontext(Counting()))
-    for name in ("series.cadence._ROWS_LOOKED_AT", "series.statistics._VALUES_SAMPLED", "series.statistics._CELLS"):
-        monkeypatch.setattr(f"headrace.kinds.{name}", 2_000)
+    for name in ("cadence._ROWS_LOOKED_AT", "histories._BINS", "statistics._VALUES_SAMPLED", "statistics._CELLS"):
+        monkeypatch.setattr(f"headrace.kinds.series.{name}", 2_000)
     monkeypatch.setattr("headrace.kinds.table.fitting.SAMPLE_CELLS", 1)
     monkeypatch.setattr("headrace.datasets.privacy._SAMPLE_ROWS", 1)
     moved = []
@@ -290,7 +290,7 @@ def test_a_series_beyond_the_limit_is_refused(kinds, monkeypatch):
 
 def test_series_with_times_of_their_own_are_cut_at_the_moments_that_give_each_split_its_share(monkeypatch):
     random = np.random.default_rng(0)
-    times = np.round(random.lognormal(10, 3, 5_000), 3)  # most crowd into one bin of a histogram
+    times = np.round(random.lognormal(10, 6, 5_000), 9)  # most crowd into one bin of a histogram
     frame = pd.DataFrame({"shop": np.arange(5_000) % 5, "when": times, "y": random.normal(size=5_000)})
     frame.to_csv("t.csv", index=False)
     shrink(monkeypatch, 30_000)

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cut_series, run_json, sales, write
+from helpers import run_json, sales, write
+from series_cuts import cut_series
 
 from headrace import HeadraceError, load_dataset, load_model, save_model
 from headrace.components import compare_models, evaluate, predict, preprocess_series, preprocess_table, train
@@ -288,8 +289,7 @@ def test_a_table_s_quantiles_follow_its_noise(tf, churn):
 def test_folds_test_each_late_row_once_and_learn_only_from_before_it(clocked):
     series, moments = np.repeat([0, 1], [200, 150]), np.r_[0:200, 50:200].astype(float)
     folds = [
-        cut_series([200, 150], moments if clocked else None, 5, 2, Shares(0.3, 0.1), (each, 4))["split"]
-        for each in (1, 2, 3, 4)
+        cut_series([200, 150], moments, clocked, 5, 2, Shares(0.3, 0.1), (each, 4))["split"] for each in (1, 2, 3, 4)
     ]
     tested = np.sum([each == TEST for each in folds], axis=0)
     assert tested.max() == 1 and tested.sum() == pytest.approx(0.3 * 340, abs=2)

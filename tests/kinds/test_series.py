@@ -4,9 +4,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cut_series, write
+from helpers import write
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from series_cuts import cut_series
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import evaluate, preprocess_series, train
@@ -39,7 +40,7 @@ def test_windows_stay_in_one_series_and_later_targets_are_never_seen_earlier(len
     series = np.repeat(np.arange(len(lengths)), lengths)
     times, shares = np.concatenate([np.arange(length) for length in lengths]).astype(float), Shares(0.2, 0.1)
     try:
-        windows = cut_series(lengths, times if clocked else None, lookback, horizon, shares)["window"]
+        windows = cut_series(lengths, times, clocked, lookback, horizon, shares)["window"]
     except HeadraceError:
         assume(False)
     starts = [np.flatnonzero(windows == split) - lookback for split in range(3)]

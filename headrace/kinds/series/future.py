@@ -19,9 +19,9 @@ from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.columns import Column, as_text
 from headrace.formats.tables.spelling import has_zone
 from headrace.kinds.kind import Predictor, joined
-from headrace.kinds.series.cadence import DAY, Cadence
+from headrace.kinds.series.cadence import DAY, Cadence, find_cadence
 from headrace.kinds.series.manifest import SeriesManifest
-from headrace.kinds.series.raw_input import Arrays, Rows, read_rows, too_short, windows_in_a_batch
+from headrace.kinds.series.raw_input import Arrays, Rows, Steps, read_rows, too_short, windows_in_a_batch
 from headrace.kinds.series.timeline import following_cells, is_dated, moment_text, moments
 from headrace.kinds.table.features import Feature
 from headrace.kinds.table.reader import model_input
@@ -96,7 +96,7 @@ class FutureSteps:
         self._rows = rows
         self._info = info
         self._cadence = cadence
-        self._steps = rows.steps(info)
+        self._steps = Steps(rows, info)
         self._ahead = np.arange(info.window.horizon)
         self._origin = origin
         self._after_origin = origin + _leeway(cadence, rows.times.parts)
@@ -193,7 +193,7 @@ class FutureSteps:
             if feature.name in self._info.window.known and not feature.missing_share:
                 is_blank = _is_blank(feature, self._rows.inputs[feature.input][places])
                 if is_blank.any():
-                    blanks[feature.name] = np.array([self._rows.order[places[is_blank]].min(), is_blank.sum()])
+                    blanks[feature.name] = np.array([self._rows.positions[places[is_blank]].min(), is_blank.sum()])
         return blanks
 
     def _odd_rows(self) -> tuple[np.ndarray, np.ndarray]:
@@ -359,7 +359,7 @@ def future_rows(model: Predictor, data: Any, info: SeriesManifest) -> Iterator[p
     Rows after the last label give the times and the known columns. Without them, the times go on in step.
     """
     rows = read_rows(data, info)
-    cadence = info.cadence or rows.cadence()
+    cadence = info.cadence or find_cadence(rows.times.moments, rows.series, is_dated(rows.times.parts))
     steps = FutureSteps(rows, info, cadence, rows.extents.last_label_time(rows.times.moments))
     yield steps.forecast(model, {}, judge_future([steps.findings()], info, rows.times.parts, cadence))
 

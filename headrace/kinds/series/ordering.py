@@ -1,15 +1,11 @@
-"""Bringing each series together, in order of time.
+"""Bringing each series' rows together, and putting them in order of time.
 
-Putting the rows of whole series in order of time, for preprocessing, prediction and the server alike.
-
-Every function takes rows that are at hand. `series` tells each row's series by a number.
-
-Sharing a table's series out among partitions, so that each series lies whole in one.
-
-All later work on a series, such as sorting it and cutting windows, is then ordinary code on rows in memory.
+`plan_partitions` shares a table's series out so that each lies whole in one partition. All later work on a series is
+then ordinary code on rows in memory, and begins with `sort_series`. Preprocessing, `predict` and the server all call
+that. In every function, `series` tells each row's series by a number.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,12 +14,13 @@ import polars as pl
 
 from headrace import events
 from headrace.engines.blocks import Block, Blocks
-from headrace.engines.engine import PARTITION, Engine, Partition
+from headrace.engines.engine import PARTITION, Partition
 from headrace.errors import HeadraceError, count
 from headrace.kinds.series.cadence import DAY
 from headrace.kinds.series.timeline import moment_text
 from headrace.kinds.table.features import date_parts
 
+MOST_ROWS_IN_A_SERIES = 50_000_000
 FEW_REPEATS = 0.02  # of the rows
 _HOUR = 3_600
 _MONTHS_THAT_END_SUMMER_TIME = (3, 4, 10, 11)
@@ -34,60 +31,152 @@ BY_TIME = 0
 AS_IN_THE_FILE = 1
 FILE_REVERSED = -1
 
+# From a block to three arrays with a value for each row: a hash of its series, its time or NaN, and whether the user
+# is to be told that it has no time.
+ReadTimes = Callable[[Any], tuple[np.ndarray, np.ndarray, np.ndarray]]
 
-def count_falls(series: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Count how often time falls from one row of a series to the next, and how often a change of clocks explains it.
 
-    The rows are in the file's order. The result has those two counts for reading forwards, and for reading backwards.
+# Partitions
+
+
+@dataclass(frozen=True)
+class Partitioning:
+    """Which series a table has, and the partition of each. Series are numbered from 0, and a partition holds a range.
+
+    Work may hold it, since what grows with the number of series is behind handles.
+
+    Attributes:
+        lookup: Keeps the series' sorted "hashes", and their "numbers" in the same order.
+        series_bounds: The number of each partition's first series, and last the number of series.
+        row_bounds: How many rows come before each partition, and last how many all have.
+        span: The earliest and the latest time.
+        undated: How many rows have no time, and so go to no partition.
+        first_undated: The position of the first of those.
     """
-    order = _by_series(series)
-    is_pair = np.diff(series[order]) == 0
-    first = times[order[:-1]][is_pair]
-    second = times[order[1:]][is_pair]
-    return np.array([_falls(first, second), _falls(second, first)])
+
+    lookup: Block
+    series_bounds: np.ndarray
+    row_bounds: np.ndarray
+    span: tuple[float, float]
+    undated: int
+    first_undated: int
+
+    @property
+    def rows(self) -> int:
+        """The number of rows that have a time."""
+        return int(self.row_bounds[-1])
+
+    @property
+    def series_count(self) -> int:
+        """The number of series."""
+        return int(self.series_bounds[-1])
+
+    def series_in(self, partition: Partition) -> slice:
+        """Return the numbers of the series that a partition holds."""
+        return slice(int(self.series_bounds[partition.number]), int(self.series_bounds[partition.number + 1]))
+
+    def rows_before(self, partition: Partition) -> int:
+        """Return how many rows the earlier partitions hold."""
+        return int(self.row_bounds[partition.number])
+
+    def series_of(self, block: Block) -> np.ndarray:
+        """Return the number of each row's series, for a block of the table."""
+        return np.asarray(self.lookup["numbers"][np.searchsorted(self.lookup["hashes"], block["hashes"])])
+
+    def send(
+        self, blocks: Blocks[Any], columns_of: Callable[[Any], Iterable[pl.Series]], with_sort_keys: bool = True
+    ) -> list[Partition]:
+        """Send these columns of the table's rows to their partitions, where they always arrive in the same order.
+
+        The sort keys are each row's "series", its "time", and its "row" in the table.
+        """
+
+        def addressed(block: Block) -> pl.DataFrame:
+            series = self.series_of(block)
+            times = block["times"]
+            columns = [pl.Series(PARTITION, np.searchsorted(self.series_bounds, series, "right") - 1)]
+            if with_sort_keys:
+                columns += [pl.Series("series", series), pl.Series("time", times), pl.Series("row", block.positions)]
+            return pl.DataFrame([*columns, *columns_of(block)]).filter(~np.isnan(times))
+
+        return blocks.engine.repartition(addressed, blocks.each, len(self.series_bounds) - 1, "sorting")
 
 
-def choose_direction(falls: np.ndarray, rows: int) -> int:
-    """Return how to order so many rows with dates, given the total of their `count_falls`."""
-    for direction, (all_falls, clock_changes) in zip((AS_IN_THE_FILE, FILE_REVERSED), falls, strict=True):
-        if 0 < all_falls == clock_changes and all_falls < rows / 4:
-            return direction
-    return BY_TIME
+@dataclass(frozen=True)
+class _Survey:
+    """What some blocks hold. `series` has each one's "hash", its "first_row", and how many "rows" have a time."""
+
+    series: pl.DataFrame
+    earliest: float
+    latest: float
+    undated: int
+    first_undated: int
+
+    def merged(self, later: "_Survey") -> "_Survey":
+        return _Survey(
+            series=_sum_by_series(pl.concat([self.series, later.series])),
+            earliest=min(self.earliest, later.earliest),
+            latest=max(self.latest, later.latest),
+            undated=self.undated + later.undated,
+            first_undated=self.first_undated if self.undated else later.first_undated,
+        )
 
 
-def sort_order(series: np.ndarray, times: np.ndarray, direction: int) -> np.ndarray:
-    """Return the positions that sort rows by series, and then in the direction. Ties keep the file's order."""
-    if direction == BY_TIME:
-        order = np.argsort(times, kind="stable")
-    else:
-        order = np.arange(len(times))[::direction]
-    return np.asarray(order[_by_series(series[order])])
+def plan_partitions(blocks: Blocks[Any], read: ReadTimes, partition_rows: int, by_appearance: bool) -> Partitioning:
+    """Count each series' rows, and fill partitions of about so many rows. Each block keeps its "hashes" and "times".
+
+    Series are numbered in the order of their hashes, which the order of the rows does not change, or `by_appearance`.
+    """
+
+    def count_series(block: Block) -> _Survey:
+        hashes, times, is_undated = read(block)
+        block.keep("hashes", hashes)
+        block.keep("times", times)
+        has_time = ~np.isnan(times)
+        rows = pl.DataFrame({"hash": hashes, "first_row": block.positions, "rows": has_time.astype(np.int64)})
+        return _Survey(
+            series=_sum_by_series(rows),
+            earliest=float(times.min(initial=np.inf, where=has_time)),
+            latest=float(times.max(initial=-np.inf, where=has_time)),
+            undated=int(is_undated.sum()),
+            first_undated=block.rows.start + int(is_undated.argmax()),
+        )
+
+    survey = blocks.reduce(count_series, _Survey.merged, "counting series")
+    series = survey.series.sort("first_row" if by_appearance else "hash")
+    lengths = series["rows"].to_numpy()
+    _refuse_too_long(int(lengths.max()))
+    hashes = series["hash"].to_numpy()
+    lookup = Block(0, slice(0, len(hashes)))
+    lookup.keep("hashes", np.sort(hashes))
+    lookup.keep("numbers", np.argsort(hashes))
+    series_bounds = _bounds(lengths, partition_rows)
+    row_bounds = np.append(0, lengths.cumsum())[series_bounds]
+    span = survey.earliest, survey.latest
+    return Partitioning(lookup, series_bounds, row_bounds, span, survey.undated, survey.first_undated)
 
 
-def first_clock_change(series: np.ndarray, times: np.ndarray) -> float | None:
-    """Return the first time among sorted rows that is earlier than the one before it in its series."""
-    falls = (np.diff(times) < 0) & (np.diff(series) == 0)
-    return float(times[1:][falls][0]) if falls.any() else None
+def _sum_by_series(counts: pl.DataFrame) -> pl.DataFrame:
+    return counts.group_by("hash").agg(pl.min("first_row"), pl.sum("rows"))
 
 
-def note_clock_change(moments: Sequence[float | None]) -> None:
-    """Tell the user of the first of these results of `first_clock_change`, if there is any."""
-    moment = next((moment for moment in moments if moment is not None), None)
-    if moment is not None:
-        events.note(f"the clock goes back at {moment_text(moment, True)}, so the rows keep their order")
+def _refuse_too_long(rows: int) -> None:
+    if rows > MOST_ROWS_IN_A_SERIES:
+        raise HeadraceError(
+            f"a series has {rows:,} rows, and one may have {MOST_ROWS_IN_A_SERIES:,}, since it is held in memory. If "
+            "the table holds several series, name their column as `group`. Otherwise keep the latest rows, or resample."
+        )
 
 
-def _by_series(series: np.ndarray) -> np.ndarray:
-    """Return the positions that sort rows by series alone. NumPy sorts short integers in linear time."""
-    from_zero = series - series.min()
-    return np.argsort(from_zero.astype(np.min_scalar_type(from_zero.max())), kind="stable")
+def _bounds(lengths: np.ndarray, partition_rows: int) -> np.ndarray:
+    """Return where the partitions begin and end among series of these lengths, such that none is without rows."""
+    with_rows = np.flatnonzero(lengths)
+    rows_before = (lengths.cumsum() - lengths)[with_rows]
+    begins_a_partition = np.diff(rows_before // partition_rows, prepend=0) > 0
+    return np.concatenate([[0], with_rows[begins_a_partition], [len(lengths)]])
 
 
-def _falls(before: np.ndarray, after: np.ndarray) -> tuple[int, int]:
-    fell = after < before
-    is_short = before[fell] - after[fell] <= _HOUR
-    is_at_night = (after[fell] + _HOUR) % DAY < 5 * _HOUR
-    return int(fell.sum()), int((is_short & is_at_night).sum())
+# The rows of one partition
 
 
 @dataclass(frozen=True)
@@ -102,14 +191,13 @@ class Repeats:
     first_time: float = np.nan
     first_conflict: float = np.nan
 
-    @classmethod
-    def joined(cls, parts: Sequence["Repeats"]) -> "Repeats":
-        """Return the repeats of several partitions together."""
-        return cls(
-            sum(part.rows for part in parts),
-            sum(part.conflicts for part in parts),
-            next((part.first_time for part in parts if part.rows), np.nan),
-            next((part.first_conflict for part in parts if part.conflicts), np.nan),
+    def merged(self, later: "Repeats") -> "Repeats":
+        """Return these repeats together with those of later partitions."""
+        return Repeats(
+            rows=self.rows + later.rows,
+            conflicts=self.conflicts + later.conflicts,
+            first_time=self.first_time if self.rows else later.first_time,
+            first_conflict=self.first_conflict if self.conflicts else later.first_conflict,
         )
 
     def are_many(self, rows: int) -> bool:
@@ -132,23 +220,106 @@ class Repeats:
             )
 
 
-def without_repeats(
-    series: np.ndarray, times: np.ndarray, labels: np.ndarray, dated: bool
-) -> tuple[np.ndarray, Repeats]:
-    """Return a mask of the sorted rows to keep: of those with one series and time, the last that has a label."""
-    repeats = np.append(False, (series[1:] == series[:-1]) & (times[1:] == times[:-1]))
-    if dated:
-        repeats[repeats] = ~_clock_may_repeat(times[repeats])
-    if not repeats.any():
-        return np.ones(len(times), bool), Repeats()
-    rows = np.arange(len(times))
-    moments = np.cumsum(~repeats) - 1
-    has_label = ~np.isnan(labels)
-    chosen = np.maximum.reduceat(rows + has_label * len(rows), _run_starts(moments)) % len(rows)
-    is_kept = rows == chosen[moments]
-    conflicts = has_label & (labels != labels[chosen[moments]])
-    first_time = times[repeats.argmax()]
-    return is_kept, Repeats(int(repeats.sum()), int(conflicts.sum()), first_time, times[conflicts.argmax()])
+@dataclass(frozen=True)
+class SortReport:
+    """What sorting some rows has shown.
+
+    Attributes:
+        rows: How many there were, with the repeats.
+        falls: How often a date is earlier than that of its series' row before, and how often a change of clocks
+            explains it. It has those two counts for reading the file forwards, and for reading it backwards.
+        clock_change: The first time that is earlier than the one before it after sorting, if any is.
+        repeats: The rows that were left out.
+    """
+
+    rows: int
+    falls: np.ndarray
+    clock_change: float | None
+    repeats: Repeats
+
+    def merged(self, later: "SortReport") -> "SortReport":
+        """Return this report together with that of later partitions."""
+        clock_change = later.clock_change if self.clock_change is None else self.clock_change
+        repeats = self.repeats.merged(later.repeats)
+        return SortReport(self.rows + later.rows, self.falls + later.falls, clock_change, repeats)
+
+    @property
+    def direction(self) -> int:
+        """The direction that suits these rows. A table has one, so only the report of all its rows can tell.
+
+        It is nearly always `BY_TIME`. So a caller sorts that way first, and again only if this says otherwise.
+        """
+        for direction, (falls, clock_changes) in zip((AS_IN_THE_FILE, FILE_REVERSED), self.falls, strict=True):
+            if 0 < falls == clock_changes and falls < self.rows / 4:
+                return direction
+        return BY_TIME
+
+    def note_clock_change(self) -> None:
+        """Tell the user if the rows have kept their order across a change of clocks."""
+        if self.clock_change is not None:
+            events.note(f"the clock goes back at {moment_text(self.clock_change, True)}, so the rows keep their order")
+
+
+def sort_series(
+    series: np.ndarray,
+    times: np.ndarray,
+    dated: bool,
+    direction: int,
+    labels: Callable[[], np.ndarray] | None,
+    given_splits: np.ndarray | None = None,
+) -> tuple[np.ndarray, SortReport]:
+    """Return the positions that sort rows by series and then in the direction, with a report. Ties keep their order.
+
+    Args:
+        series: Each row's series, in the file's order.
+        times: Each row's time.
+        dated: Whether the times are dates.
+        direction: `BY_TIME`, or what the report of an earlier call has asked for.
+        labels: Gives each row's label, or NaN, if a series may have only one row for each time. Of the rows that
+            share one, only the last with a label is then kept.
+        given_splits: Each row's split, if the user gave any. Rows of two splits are no repeats, but an overlap.
+    """
+    order = _by_series(series)
+    follows = np.diff(series[order]) == 0  # whether the next row is of the same series. No sorting below changes it
+    falls = _count_falls(times[order], follows)
+    if direction == FILE_REVERSED:
+        order = len(series) - 1 - _by_series(series[::-1])
+    elif direction == BY_TIME and falls[0, 0]:
+        order = np.argsort(times, kind="stable")
+        order = order[_by_series(series[order])]
+
+    times = times[order]
+    goes_back = follows & (times[1:] < times[:-1])
+    clock_change = float(times[goes_back.argmax() + 1]) if goes_back.any() else None
+
+    repeats = Repeats()
+    if labels:
+        is_repeat = np.append(False, follows & (times[1:] == times[:-1]))
+        if given_splits is not None:
+            is_repeat[1:] &= np.diff(given_splits[order]) == 0
+        if dated:
+            is_repeat[is_repeat] = ~_clock_may_repeat(times[is_repeat])
+        if is_repeat.any():
+            is_kept, repeats = _one_row_for_each_time(is_repeat, times, labels()[order])
+            order = order[is_kept]
+    return order, SortReport(len(series), falls * dated, clock_change, repeats)
+
+
+def _by_series(series: np.ndarray) -> np.ndarray:
+    """Return the positions that sort rows by series alone. NumPy sorts short integers in linear time."""
+    from_zero = series - series.min()
+    return np.argsort(from_zero.astype(np.min_scalar_type(from_zero.max())), kind="stable")
+
+
+def _count_falls(times: np.ndarray, follows: np.ndarray) -> np.ndarray:
+    """Return a `SortReport`'s falls, for rows that are sorted by series alone."""
+    counts = []
+    for before, after in ((times[:-1], times[1:]), (times[1:], times[:-1])):
+        fell = follows & (after < before)
+        is_short = before[fell] - after[fell] <= _HOUR
+        is_at_night = (after[fell][is_short] + _HOUR) % DAY < 5 * _HOUR
+        counts.append([len(is_short), np.count_nonzero(is_at_night)])
+    return np.array(counts)
 
 
 def _clock_may_repeat(times: np.ndarray) -> np.ndarray:
@@ -156,6 +327,18 @@ def _clock_may_repeat(times: np.ndarray) -> np.ndarray:
     parts = date_parts(times, "ymd")
     is_night = (times % DAY >= _HOUR) & (times % DAY < 4 * _HOUR)
     return np.asarray(is_night & (parts["weekday"] == 6) & np.isin(parts["month"], _MONTHS_THAT_END_SUMMER_TIME))
+
+
+def _one_row_for_each_time(is_repeat: np.ndarray, times: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, Repeats]:
+    """Return a mask of the sorted rows to keep: of a row and its repeats, the last that has a label."""
+    rows = np.arange(len(times))
+    has_label = ~np.isnan(labels)
+    preference = rows + has_label * len(rows)
+    kept_rows = np.maximum.reduceat(preference, np.flatnonzero(~is_repeat)) % len(rows)
+    kept_in_its_place = kept_rows[np.cumsum(~is_repeat) - 1]
+    conflicts = has_label & (labels != labels[kept_in_its_place])
+    repeats = Repeats(int(is_repeat.sum()), int(conflicts.sum()), times[is_repeat.argmax()], times[conflicts.argmax()])
+    return rows == kept_in_its_place, repeats
 
 
 @dataclass(frozen=True)
@@ -171,16 +354,14 @@ class Extents:
     @classmethod
     def of(cls, series: np.ndarray, labels: np.ndarray) -> "Extents":
         """Return the extents of sorted rows, whose labels are NaN where they are blank."""
-        begins = _run_starts(series)
+        begins = np.flatnonzero(np.append(True, series[1:] != series[:-1]))
         after_labels = np.where(np.isnan(labels), 0, np.arange(1, len(labels) + 1))
         history = np.maximum(np.maximum.reduceat(after_labels, begins) - begins, 0)
         return cls(np.diff(begins, append=len(series)), history)
 
-    @classmethod
-    def joined(cls, parts: Sequence["Extents"]) -> "Extents":
-        """Return the extents of several partitions' rows, end to end."""
-        lengths = np.concatenate([part.lengths for part in parts])
-        return cls(lengths, np.concatenate([part.history for part in parts]))
+    def merged(self, later: "Extents") -> "Extents":
+        """Return the extents of these rows and those of later partitions, end to end."""
+        return Extents(np.append(self.lengths, later.lengths), np.append(self.history, later.history))
 
     @property
     def begins(self) -> np.ndarray:
@@ -199,136 +380,9 @@ class Extents:
 
     def is_future(self) -> np.ndarray:
         """Return a mask of the rows that come after their series' last label."""
-        return np.asarray(np.arange(self.lengths.sum()) >= np.repeat(self.ends, self.lengths))
+        runs = np.column_stack([self.history, self.future]).ravel()
+        return np.repeat(np.tile([False, True], len(self.lengths)), runs)
 
     def last_label_time(self, times: np.ndarray) -> float:
         """Return the latest time at which a series' history ends, given each row's time."""
         return float(times[self.ends[self.history > 0] - 1].max(initial=-np.inf))
-
-
-def _run_starts(ordered: np.ndarray) -> np.ndarray:
-    """Return where each run of equal values begins."""
-    return np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
-
-
-MOST_ROWS_IN_A_SERIES = 50_000_000
-
-# From a block to three arrays with a value for each row: a hash of its series, its time or NaN, and whether the user
-# is to be told that it has no time.
-ReadTimes = Callable[[Any], tuple[np.ndarray, np.ndarray, np.ndarray]]
-
-
-@dataclass(frozen=True)
-class Partitioning:
-    """Which series a table has, and the partition of each. Series are numbered from 0, and a partition holds a range.
-
-    Work may hold it, since what grows with the number of series is behind handles.
-
-    Attributes:
-        lookup: Keeps the series' sorted "hashes", and their "numbers" in the same order.
-        bounds: The number of each partition's first series, and last the number of series.
-        rows: How many rows have a time. Only those go to a partition.
-        undated: How many rows lack one, and the position of the first.
-    """
-
-    lookup: Block
-    bounds: np.ndarray
-    rows: int
-    undated: tuple[int, int]
-
-    @property
-    def series_count(self) -> int:
-        return int(self.bounds[-1])
-
-    @property
-    def partition_count(self) -> int:
-        return len(self.bounds) - 1
-
-    def series_in(self, partition: Partition) -> slice:
-        """Return the numbers of the series that a partition holds."""
-        return slice(int(self.bounds[partition.number]), int(self.bounds[partition.number + 1]))
-
-    def series_of(self, block: Block) -> np.ndarray:
-        """Return the number of each row's series."""
-        return np.asarray(self.lookup["numbers"][np.searchsorted(self.lookup["hashes"], block["hashes"])])
-
-    def addressed(self, block: Block, columns: Iterable[pl.Series]) -> pl.DataFrame:
-        """Return a block's rows that have a time, with these columns and their partition."""
-        partitions = np.searchsorted(self.bounds, self.series_of(block), "right") - 1
-        has_time = ~np.isnan(block["times"])
-        return pl.DataFrame([pl.Series(PARTITION, partitions), *columns]).filter(has_time)
-
-    def sort_keys(self, block: Block) -> list[pl.Series]:
-        """Return what a partition's rows are sorted by: their "series", their "time", and their "row" in the table."""
-        return [
-            pl.Series("series", self.series_of(block)),
-            pl.Series("time", block["times"]),
-            pl.Series("row", block.positions),
-        ]
-
-
-def plan_partitions(blocks: Blocks[Any], read: ReadTimes, partition_rows: int, by_appearance: bool) -> Partitioning:
-    """Count each series' rows, and fill partitions of about so many rows. Each block keeps its "hashes" and "times".
-
-    Series are numbered in the order of their hashes, which the order of the rows does not change, or `by_appearance`.
-    """
-
-    def survey(block: Block) -> tuple[pl.DataFrame, int, int]:
-        hashes, times, is_undated = read(block)
-        block.keep("hashes", hashes)
-        block.keep("times", times)
-        has_time = ~np.isnan(times)
-        rows = pl.DataFrame({"hash": hashes, "first_row": block.positions, "rows": has_time.astype(np.int64)})
-        return _sum_by_series(rows), int(is_undated.sum()), block.rows.start + int(is_undated.argmax())
-
-    counts: list[pl.DataFrame] = []
-    undated_rows = 0
-    first_undated = 0
-    for block_counts, undated, first in blocks.map(survey, "ordering"):
-        counts.append(block_counts)
-        if sum(map(len, counts)) > 2 * len(counts[0]):  # merging as they double bounds both time and memory
-            counts = [_sum_by_series(pl.concat(counts))]
-        if undated and not undated_rows:
-            first_undated = first
-        undated_rows += undated
-
-    series = _sum_by_series(pl.concat(counts)).sort("first_row" if by_appearance else "hash")
-    lengths = series["rows"].to_numpy()
-    _refuse_too_long(int(lengths.max()))
-    hashes = series["hash"].to_numpy()
-    lookup = Block(0, slice(0, len(hashes)))
-    lookup.keep("hashes", np.sort(hashes))
-    lookup.keep("numbers", np.argsort(hashes))
-    return Partitioning(lookup, _bounds(lengths, partition_rows), int(lengths.sum()), (undated_rows, first_undated))
-
-
-def find_direction(engine: Engine, partitions: list[Partition], rows: int, dated: bool) -> int:
-    """Return the one direction in which all partitions' rows are to be put in order."""
-    if not dated:
-        return BY_TIME
-
-    def falls_in(partition: Partition) -> np.ndarray:
-        keys = partition.read(["series", "time"])
-        return count_falls(keys["series"].to_numpy(), keys["time"].to_numpy())
-
-    return choose_direction(np.sum(list(engine.map(falls_in, partitions)), axis=0), rows)
-
-
-def _sum_by_series(counts: pl.DataFrame) -> pl.DataFrame:
-    return counts.group_by("hash").agg(pl.min("first_row"), pl.sum("rows"))
-
-
-def _refuse_too_long(rows: int) -> None:
-    if rows > MOST_ROWS_IN_A_SERIES:
-        raise HeadraceError(
-            f"a series has {rows:,} rows, and one may have {MOST_ROWS_IN_A_SERIES:,}, since it is held in memory. If "
-            "the table holds several series, name their column as `group`. Otherwise keep the latest rows, or resample."
-        )
-
-
-def _bounds(lengths: np.ndarray, partition_rows: int) -> np.ndarray:
-    """Return where the partitions begin and end among series of these lengths, such that none is without rows."""
-    with_rows = np.flatnonzero(lengths)
-    rows_before = (lengths.cumsum() - lengths)[with_rows]
-    begins_a_partition = np.diff(rows_before // partition_rows, prepend=0) > 0
-    return np.concatenate([[0], with_rows[begins_a_partition], [len(lengths)]])

@@ -1,4 +1,14 @@
-"""From a table to windows: order the rows, cut them in time, fit, write."""
+"""From a table to a dataset of windows.
+
+After the table is read, a plain one takes these passes:
+
+1. count each series' rows, send their times and labels to partitions of whole series, and sort those (`histories`);
+2. split each series, and mark its windows (`splitting`);
+3. fit the features on the table's training rows, and the label on the partitions (`statistics`);
+4. send the rows' cells to the partitions, each of which writes a shard (`writing`).
+
+Gaps, given splits, folds and weights each add passes of their own.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,16 +30,21 @@ from headrace.errors import HeadraceError, listing
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import TypedTable
-from headrace.kinds.series.cadence import Cadence, find_cadence, sample_for_cadence
-from headrace.kinds.series.gaps import best_fill_lag, find_gaps, keeps_enough, with_fillers
-from headrace.kinds.series.histories import Histories, SeriesBlock, SortedTable, mark_first_rows, sort_table
+from headrace.kinds.series.cadence import Cadence
+from headrace.kinds.series.histories import Histories, SeriesBlock, SortedTable, find_gaps, sort_table, with_fillers
 from headrace.kinds.series.layout import Layout, check_for_leaks, known_features, named_like_a_time
 from headrace.kinds.series.manifest import SeriesManifest, Window
-from headrace.kinds.series.splitting import Cuts, Splitter, cut_windows, mark_windows
-from headrace.kinds.series.statistics import Statistics, find_season, fit_scale, keep_seasonal_baseline, series_means
-from headrace.kinds.series.timeline import is_dated, with_months_as_dates
-from headrace.kinds.series.writing import Contents, write_splits
-from headrace.kinds.table.features import CONSTANT, Feature, Slot
+from headrace.kinds.series.splitting import Cuts, Splitter, WindowCounts, assign_windows, split_ends
+from headrace.kinds.series.statistics import (
+    Statistics,
+    calendar_seasons,
+    check_window_weights,
+    find_season,
+    season_errors,
+)
+from headrace.kinds.series.timeline import with_months_as_dates
+from headrace.kinds.series.writing import Contents, send_cells, write_splits
+from headrace.kinds.table.features import CONSTANT, Feature
 from headrace.kinds.table.fitting import fit_features, fit_sources
 from headrace.kinds.table.roles import IDENTIFIER, Roles, announce_columns, first_rows
 
@@ -52,15 +67,28 @@ class Framing:
     allow_leaks: list[str]
 
 
+@dataclass(frozen=True)
+class _SplitSeries:
+    """Histories whose rows have their splits and windows.
+
+    Attributes:
+        cadence: Its `fill_lag` says whether gaps are filled.
+        seasons: The `calendar_seasons` that were tried.
+        season_errors: How well each of those repeats.
+    """
+
+    histories: Histories
+    cadence: Cadence | None
+    counts: WindowCounts
+    seasons: list[int] | None
+    season_errors: np.ndarray
+
+
 def preprocess(
     source: TableSource, destination: Destination, roles: Roles, framing: Framing, options: ReadOptions, shares: Shares
 ) -> DatasetManifest:
     """Read a table of one or more series, and write it as a dataset of windows."""
-    options = with_months_as_dates(roles.spelt(options, source), source, framing.time)
-    if not (framing.time or framing.in_file_order):
-        for name in named_like_a_time(source.columns):
-            with suppress(HeadraceError):  # the user has not said that it is the time
-                options = with_months_as_dates(options, source, [name])
+    options = _with_months_read(roles.spelt(options, source), source, framing)
     lookback = framing.lookback
     horizon = framing.horizon
     with (
@@ -70,37 +98,39 @@ def preprocess(
     ):
         given = given_splits(source, table, roles.split)
         distinct_times = bool(framing.time) and not layout.has_events(framing.time)
-        sorted_table = sort_table(table, roles, framing.time, distinct_times, given)
-        dated = is_dated(sorted_table.time_parts)
+        sorted_table = sort_table(table, roles, framing.time, distinct_times, given, lookback)
         _judge_repeats(sorted_table, layout, framing.time)
-        sorted_table, cadence = _in_steps(sorted_table, given is not None, framing, shares)
-        histories = sorted_table.histories
-        cuts = _split(histories, given is not None, framing, shares)
-        counts = cut_windows(histories, cuts, lookback, horizon, shares)
 
-        training = mark_first_rows(table, sorted_table, cuts[TRAIN], "training")
+        split = _fill_and_split(sorted_table, given is not None, framing, shares)
+        histories = split.histories
+        counts = split.counts
+        cadence = split.cadence
+        sorted_table = replace(sorted_table, histories=histories)  # which frees any without fillers
+        counts.check(histories, lookback, horizon, shares)
+
+        training = sorted_table.rows_up_to(counts.last_trained)
         features, left_out = _fit(table, roles, framing, options, training)
         announce_columns(features, left_out)
-        statistics = Statistics(histories, roles.label, roles.weight, int(cuts[TRAIN].sum()))
-        label = statistics.label
-        changes = np.array([statistics.typical_changes(up_to) for up_to in _SEEN])
+        if roles.weight:
+            check_window_weights(histories, roles.weight)
+        season = framing.season or find_season(histories, counts.ends[TRAIN], split.seasons, split.season_errors)
+        statistics = Statistics(histories, counts, roles.label, cadence, season, lookback, horizon)
         window = Window(
             lookback=lookback,
             horizon=horizon,
             typical_change=statistics.typical_change,
             known=known_features(framing.known, framing.time, features, left_out, roles),
-            scale=fit_scale(histories, counts.windows[TRAIN], statistics, lookback, horizon),
+            scale=statistics.scale,
         )
         check_for_leaks(table, layout, roles, framing.time, features, window, framing.allow_leaks)
         _note_uneven_times(cadence, framing.time, features, window.known)
-        season = framing.season or _guess_season(histories, cadence, cuts[TRAIN], dated)
-        errors = keep_seasonal_baseline(histories, cadence, season)
+        if season > 1 and not framing.season:
+            events.note(f"the season is taken as {season} steps; `season` overrides")
         if cadence and cadence.fill_lag:
-            fill_lag = best_fill_lag(season, series_means(errors), changes[TRAIN])
-            cadence = cadence.model_copy(update={"fill_lag": fill_lag})
+            cadence = cadence.model_copy(update={"fill_lag": statistics.best_fill_lag()})
         statistics.warn_of_rounding()
 
-        learnt = [each.name for each in features]
+        learnt = [feature.name for feature in features]
         raw = roles.raw_columns(learnt)
         keyed = list(dict.fromkeys([*raw, *framing.time]))
         # Without a time, the gate knows windows by their cells, which rounding changes.
@@ -108,17 +138,14 @@ def preprocess(
         keys = id_keys(table, roles.id) if roles.id else row_keys(table, keyed)[0]
         sources = fit_sources(table, [name for name in raw if name not in learnt], training)
         write_profile(Profiler(table, raw).read_all().finish(), writer.folder / "train" / PROFILE_FILE)
-        by_series = {"naive_errors": np.array([series_means(errors, each) for each in _SEEN])}
-        if histories.has_several:
-            by_series["sizes"] = changes * label.std / (window.typical_change or label.std)
-        positions = rows_in_their_source(source, table)
-        fills_by_season = bool(cadence and cadence.fill_lag > 1)
-        contents = Contents(features, window, counts, keys, positions, by_series, bool(roles.weight), fills_by_season)
-        write_splits(table, writer, sorted_table, contents)
+
+        cells = send_cells(table, sorted_table.partitioning, keys, rows_in_their_source(source, table))
+        contents = Contents(table.columns, features, window, fills_by_season=bool(cadence and cadence.fill_lag > 1))
+        write_splits(writer, histories, cells, counts, _measures(statistics, histories), contents)
         manifest = SeriesManifest(
             kind="series",
             shapes=writer.shapes([window.rows, len(features)], [horizon] if horizon > 1 else []),
-            label=label,
+            label=statistics.label,
             split=SplitRule(by="time", group=roles.group, id=roles.id, shuffle_training=framing.shuffle),
             window=window,
             time=[table.columns[name] for name in framing.time],
@@ -138,6 +165,16 @@ def preprocess(
             warnings=warnings,
         )
         return writer.finish(manifest)
+
+
+def _with_months_read(options: ReadOptions, source: TableSource, framing: Framing) -> ReadOptions:
+    """Return the options with the time typed as a date if it is months, or else any column that may be the time."""
+    if framing.time or framing.in_file_order:
+        return with_months_as_dates(options, source, framing.time)
+    for name in named_like_a_time(source.columns):
+        with suppress(HeadraceError):  # the user has not said that it is the time
+            options = with_months_as_dates(options, source, [name])
+    return options
 
 
 @contextmanager
@@ -162,51 +199,6 @@ def _read(
         yield settled
 
 
-def _judge_repeats(sorted_table: SortedTable, layout: Layout, time: list[str]) -> None:
-    """Stop if the rows that repeat a time are other series, and not corrections."""
-    repeats = sorted_table.repeats
-    dated = is_dated(sorted_table.time_parts)
-    if repeats.conflicts:
-        separators = layout.separating_columns(time)
-        if separators or repeats.are_many(sorted_table.partitioning.rows):
-            raise repeats.error(dated, layout.advice_on_repeats(separators))
-    repeats.warn(dated)
-
-
-def _in_steps(
-    sorted_table: SortedTable, is_given: bool, framing: Framing, shares: Shares
-) -> tuple[SortedTable, Cadence | None]:
-    """Find the cadence, and fill the gaps unless that would leave too few windows."""
-    histories = sorted_table.histories
-    dated = is_dated(sorted_table.time_parts)
-    cadence = _cadence(histories, dated) if framing.time else None
-    if not cadence:
-        return sorted_table, None
-    gaps = find_gaps(histories, cadence, framing.lookback)
-    fills = cadence.has_steps and gaps.can_be_filled(histories.rows, dated)
-    if fills and gaps.count:
-        filled = with_fillers(sorted_table, cadence, framing.lookback)
-        cuts = _split(filled, is_given, framing, shares)
-        windows = mark_windows(filled, cuts, framing.lookback, framing.horizon).windows
-        fills = keeps_enough(windows, cuts, framing.lookback, framing.horizon)
-        if fills:
-            sorted_table = replace(sorted_table, histories=filled)
-    if fills:
-        cadence = cadence.model_copy(update={"fill_lag": 1})
-    gaps.warn(cadence, dated)
-    return sorted_table, cadence
-
-
-def _cadence(histories: Histories, dated: bool) -> Cadence | None:
-    total = histories.rows
-
-    def sample(block: SeriesBlock) -> np.ndarray:
-        return sample_for_cadence(block["time"], block.series.start + block.series_by_row(), block.rows.start, total)
-
-    times, series = np.concatenate(list(histories.map(sample)), axis=1)
-    return find_cadence(times, series, dated)
-
-
 def _require_numbers(table: TypedTable, label: str) -> None:
     if table.columns[label].type != "number":
         first = pl.concat(table.blocks.map(lambda block: block.column(label).drop_nulls().head(1_000)))
@@ -214,28 +206,61 @@ def _require_numbers(table: TypedTable, label: str) -> None:
         raise HeadraceError(f"a forecast needs numbers, but label '{label}' holds {holds or 'no values'}.")
 
 
-def _split(histories: Histories, is_given: bool, framing: Framing, shares: Shares) -> Cuts:
+def _judge_repeats(sorted_table: SortedTable, layout: Layout, time: list[str]) -> None:
+    """Stop if the rows that repeat a time are other series, and not corrections."""
+    repeats = sorted_table.report.repeats
+    if repeats.conflicts:
+        separators = layout.separating_columns(time)
+        if separators or repeats.are_many(sorted_table.report.rows):
+            raise repeats.error(sorted_table.dated, layout.advice_on_repeats(separators))
+    repeats.warn(sorted_table.dated)
+
+
+def _fill_and_split(sorted_table: SortedTable, is_given: bool, framing: Framing, shares: Shares) -> _SplitSeries:
+    """Split the series, with their gaps filled unless that would leave too few windows."""
+    histories = sorted_table.histories
+    cadence = sorted_table.cadence
+    dated = sorted_table.dated
+    if not cadence:
+        return _split(histories, None, dated, is_given, framing, shares)
+    gaps = find_gaps(sorted_table, cadence, framing.lookback)
+    if cadence.has_steps and gaps.can_be_filled(histories.rows, dated):
+        filling = cadence.model_copy(update={"fill_lag": 1})
+        filled = with_fillers(histories, cadence, framing.lookback) if gaps.count else histories
+        split = _split(filled, filling, dated, is_given, framing, shares)
+        if not gaps.count or split.counts.are_enough_between_gaps(framing.lookback, framing.horizon):
+            gaps.warn(filling, dated)
+            return split
+    gaps.warn(cadence, dated)
+    return _split(histories, cadence, dated, is_given, framing, shares)
+
+
+def _split(
+    histories: Histories, cadence: Cadence | None, dated: bool, is_given: bool, framing: Framing, shares: Shares
+) -> _SplitSeries:
+    """Cut the series and mark their windows. The same pass tries the calendar's seasons on the training rows."""
+    cuts = _choose_cuts(histories, is_given, framing, shares)
+    moments = cuts.moments
+    seasons = [] if framing.season else calendar_seasons(cadence, dated)
+
+    def split(block: SeriesBlock, most_rows: np.ndarray) -> tuple[WindowCounts, np.ndarray]:
+        ends = split_ends(block, Cuts(most_rows, moments))
+        counts = assign_windows(block, ends, framing.lookback, framing.horizon)
+        return counts, season_errors(block, cadence, seasons or [])
+
+    counts, errors = histories.reduce_with(
+        split, cuts.most_rows, lambda earlier, later: (earlier[0].merged(later[0]), earlier[1] + later[1]), "splitting"
+    )
+    return _SplitSeries(histories, cadence, counts, seasons, errors)
+
+
+def _choose_cuts(histories: Histories, is_given: bool, framing: Framing, shares: Shares) -> Cuts:
     splitter = Splitter(histories, bool(framing.time), framing.lookback, framing.horizon, shares)
     if not is_given:
         return splitter.fold(*framing.fold) if framing.fold else splitter.drawn()
     if framing.fold:
         raise HeadraceError("a backtest makes its own splits, so none can be given. Set `split` to none.")
     return splitter.given()
-
-
-def _guess_season(histories: Histories, cadence: Cadence | None, training: np.ndarray, dated: bool) -> int:
-    season = find_season(histories, cadence, training, dated)
-    if season > 1:
-        events.note(f"the season is taken as {season} steps; `season` overrides")
-    return season
-
-
-def _note_uneven_times(cadence: Cadence | None, time: list[str], features: list[Feature], known: list[str]) -> None:
-    if cadence and not cadence.is_even and not known and any(each.name in time for each in features):
-        events.note(
-            f"only {cadence.even:.0%} of the rows come one step after the last, so the model cannot tell the calendar "
-            f"of the steps that it forecasts. If their times are known, set `known` to {time[0]}"
-        )
 
 
 def _fit(
@@ -247,25 +272,42 @@ def _fit(
         if left_out.get(name) == IDENTIFIER and table.columns[name].type == "number":  # the user has asked for it
             names.append(name)
             del left_out[name]
-    for name in framing.time:
+    for counter in framing.time[:1]:
         # A counter or a year only grows, so the test split would hold values that training never saw.
-        if name == framing.time[0] and table.columns[name].type == "number" and name != roles.label:
-            names, left_out[name] = [each for each in names if each != name], "the time"
-    names = [roles.label, *names]
-    features, constant = fit_features(table, names, training, public=framing.time)
+        if table.columns[counter].type == "number" and counter != roles.label:
+            names = [name for name in names if name != counter]
+            left_out[counter] = "the time"
+    features, constant = fit_features(table, [roles.label, *names], training, public=framing.time)
     if roles.label in constant:
         raise HeadraceError(f"label '{roles.label}' never changes in the training split, so there is nothing to learn.")
     left_out |= dict.fromkeys(constant, CONSTANT)
-    features = [
-        replace(each, slots=_calendar(each.slots)) if each.type == "date" and each.date_order != "time" else each
-        for each in features
-    ]
-    left_out |= {each.name: "too short a span for calendar features" for each in features if not each.width}
-    return [each for each in features if each.name not in left_out], left_out
+    features = list(map(_as_calendar, features))
+    left_out |= {feature.name: "too short a span for calendar features" for feature in features if not feature.width}
+    return [feature for feature in features if feature.name not in left_out], left_out
 
 
-def _calendar(slots: list[Slot]) -> list[Slot]:
-    """Return the parts of a date whose cycle the training rows go through at least twice."""
-    time, *parts = slots
+def _as_calendar(feature: Feature) -> Feature:
+    """Return a date with only the parts whose cycle the training rows go through twice, and others as they are."""
+    if feature.type != "date" or feature.date_order == "time":
+        return feature
+    time, *parts = feature.slots
     days = (time.quantiles[-1] - time.quantiles[0]) / 86_400
-    return [part for part in parts if days >= 2 * _CYCLE_DAYS[part.part]]
+    return replace(feature, slots=[slot for slot in parts if days >= 2 * _CYCLE_DAYS[slot.part]])
+
+
+def _note_uneven_times(cadence: Cadence | None, time: list[str], features: list[Feature], known: list[str]) -> None:
+    if cadence and not cadence.is_even and not known and any(feature.name in time for feature in features):
+        events.note(
+            f"only {cadence.even:.0%} of the rows come one step after the last, so the model cannot tell the calendar "
+            f"of the steps that it forecasts. If their times are known, set `known` to {time[0]}"
+        )
+
+
+def _measures(statistics: Statistics, histories: Histories) -> dict[str, np.ndarray]:
+    """Return what a window's errors are measured against, as splits × series: in MASE, and in training's loss."""
+    measures = {"naive_errors": np.array([statistics.seasonal_errors(up_to) for up_to in _SEEN])}
+    if histories.has_several:
+        std = statistics.label.std
+        changes = np.array([statistics.typical_changes(up_to) for up_to in _SEEN])
+        measures["sizes"] = changes * std / (statistics.typical_change or std)
+    return measures

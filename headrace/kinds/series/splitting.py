@@ -1,7 +1,6 @@
 """Cutting each series into train, validation and test, in time order, and marking the windows of each split."""
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
 
 import numpy as np
 
@@ -9,12 +8,34 @@ from headrace import events
 from headrace.datasets.given_splits import still_to_draw
 from headrace.datasets.splits import SPLITS, TEST, TRAIN, UNUSED, VALIDATION, Shares
 from headrace.errors import HeadraceError, count
-from headrace.kinds.series.histories import Histories, SeriesBlock
+from headrace.kinds.series.histories import Histogram, Histories, SeriesBlock, end_to_end
 
-# Splits × series: how many of a series' rows lie in a split or before it. Rows after the test split are unused.
-Cuts = np.ndarray
+_LEAST_KEPT = 1 / 3  # of each split's windows, for gaps to be filled
+_MOST_UNTRAINED = 0.02  # of the training rows, in series that have a gap in every horizon
 
-_BINS = 1_024
+
+# Where to cut
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """Where each split ends: after so many of a series' rows, or at a moment if that comes first.
+
+    Rows after the test split are unused.
+
+    Attributes:
+        most_rows: Splits × series.
+        moments: One for each split.
+    """
+
+    most_rows: np.ndarray
+    moments: tuple[float, ...] = (np.inf, np.inf, np.inf)
+
+
+def split_ends(block: SeriesBlock, cuts: Cuts) -> np.ndarray:
+    """Return how many of each series' rows lie in each split or before it, given the cuts of this block's series."""
+    before_moments = [block.totals(block["time"] < moment) for moment in cuts.moments]
+    return np.asarray(np.minimum(cuts.most_rows, before_moments))
 
 
 class Splitter:
@@ -32,7 +53,7 @@ class Splitter:
 
     def drawn(self) -> Cuts:
         """Return the cuts that give each split its share."""
-        return self._draw(self._histories.lengths, self._shares)
+        return self._draw(self._histories.lengths, self._shares, self._histories.forecast_times)
 
     def fold(self, fold: int, folds: int) -> Cuts:
         """Return the cuts of a backtest's fold, counted from 1.
@@ -41,7 +62,7 @@ class Splitter:
         later ones are unused.
         """
         shares = self._shares
-        _, untested, lengths = self.drawn()
+        _, untested, lengths = self._ends(self.drawn())
         times = _Times(self._histories, untested, lengths).distinct() if self._has_clock else None
         steps = lengths - untested if times is None else np.array(len(times))
         if steps.max() < folds * self._horizon:
@@ -54,53 +75,57 @@ class Splitter:
             start, end = untested + first_and_end
         else:
             moments = np.append(times, np.inf)[first_and_end]
-            start, end = np.maximum(self._rows_before(moments.tolist()), untested)
+            start, end = np.maximum(self._ends(Cuts(lengths[None], tuple(moments))), untested)
         if not shares.validation:
-            return np.array([start, start, end])
+            return Cuts(np.array([start, start, end]))
         share_before = 1 - shares.test * (folds - fold + 1) / folds
-        validation_from = self._draw(start, Shares(shares.validation / share_before, 0))[VALIDATION]
-        return np.array([validation_from, start, end])
+        earlier = self._draw(start, Shares(shares.validation / share_before, 0))  # whose test split is to validate
+        most_rows = np.array([earlier.most_rows[VALIDATION], start, end])
+        return Cuts(most_rows, (earlier.moments[VALIDATION], np.inf, np.inf))
 
     def given(self) -> Cuts:
         """Return the user's cuts. A split that they left out is taken from the end of what comes before it."""
         has_clock = self._has_clock
-        sizes = self._histories.by_series(self._histories.map(lambda block: _given_sizes(block, has_clock)))
+        sizes = self._histories.reduce(lambda block: _given_sizes(block, has_clock), end_to_end, "splitting")
         is_given = [bool(split.any()) for split in sizes]
-        cuts = sizes.cumsum(axis=0)
+        ends = sizes.cumsum(axis=0)
         if is_given[VALIDATION] and not is_given[TEST]:
             raise HeadraceError("a series is tested on its last rows, so a validation split needs a test split too.")
         lacking = still_to_draw(is_given, self._shares)
         if not lacking:
-            return cuts
-        drawn = self._draw(cuts[TRAIN], lacking.shares)
-        test_from = cuts[VALIDATION] if is_given[TEST] else drawn[VALIDATION]
-        return np.array([drawn[TRAIN], test_from, cuts[TEST]])
+            return Cuts(ends)
+        drawn = self._draw(ends[TRAIN], lacking.shares)
+        if not is_given[TEST]:
+            return drawn
+        ends[TRAIN] = drawn.most_rows[TRAIN]
+        return Cuts(ends, (drawn.moments[TRAIN], np.inf, np.inf))
 
-    def _draw(self, lengths: np.ndarray, shares: Shares) -> Cuts:
-        """Return the cuts among so many first rows of each series."""
+    def _draw(self, lengths: np.ndarray, shares: Shares, forecast_times: Histogram | None = None) -> Cuts:
+        """Return the cuts among so many first rows of each series. Their `forecast_times` may be known already."""
         if not (self._has_clock and np.count_nonzero(lengths) > 1 and lengths.max() > self._lookback):
             tests, validations = self._sizes(np.maximum(lengths - self._lookback, 1), shares)
-            return np.maximum([lengths - tests - validations, lengths - tests, lengths], 0)
-        times = _Times(self._histories, np.full(len(lengths), self._lookback), lengths)
+            return Cuts(np.maximum([lengths - tests - validations, lengths - tests, lengths], 0))
+        times = _Times(self._histories, np.full(len(lengths), self._lookback), lengths, forecast_times)
         (test,), (validation,) = self._sizes(np.array([times.count]), shares)
         test_from, untested = times.at(times.count - int(np.clip(test, 1, times.count)))
         validation_from = test_from
         if validation and untested:
             validation_from, _ = times.at(max(0, untested - int(validation)))
-        return np.array([*np.minimum(self._rows_before([validation_from, test_from]), lengths), lengths])
+        return Cuts(np.array([lengths] * len(SPLITS)), (validation_from, test_from, np.inf))
 
     def _sizes(self, rows: np.ndarray, shares: Shares) -> list[np.ndarray]:
         """Return how many of these rows go to test, and to validation. Each needs at least one whole horizon."""
         return [np.where(size > 0, np.maximum(size, self._horizon), 0) for size in shares.counts(rows)]
 
-    def _rows_before(self, moments: list[float]) -> np.ndarray:
-        """Return how many rows of each series are earlier than each moment, as moments × series."""
-
-        def count_rows(block: SeriesBlock) -> np.ndarray:
-            times = block["time"]
-            return np.array([block.sums(times < moment) for moment in moments], np.int64)
-
-        return self._histories.by_series(self._histories.map(count_rows))
+    def _ends(self, cuts: Cuts) -> np.ndarray:
+        """Return the `split_ends` of all series."""
+        moments = cuts.moments
+        return self._histories.reduce_with(
+            lambda block, most_rows: split_ends(block, Cuts(most_rows, moments)),
+            cuts.most_rows,
+            end_to_end,
+            "splitting",
+        )
 
 
 def _given_sizes(block: SeriesBlock, has_clock: bool) -> np.ndarray:
@@ -118,172 +143,167 @@ def _given_sizes(block: SeriesBlock, has_clock: bool) -> np.ndarray:
             f"the {SPLITS[one]} and {SPLITS[other]} rows of a series overlap in time, so the model would see the "
             "future. In each series, train must come first, then validation, then test."
         )
-    return np.array([block.sums(given == split) for split in range(len(SPLITS))], np.int64)
-
-
-@dataclass(frozen=True)
-class _Histogram:
-    """For each of some equal stretches of time: how many rows lie in it, and their earliest and latest times."""
-
-    counts: np.ndarray
-    earliest: np.ndarray
-    latest: np.ndarray
+    return np.array([block.totals(given == split) for split in range(len(SPLITS))])
 
 
 class _Times:
-    """The times of each series' rows from `starts` up to `stops`, all together."""
+    """The times of each series' rows from `starts` up to `stops`, all together. Their `histogram` may be known."""
 
-    def __init__(self, histories: Histories, starts: np.ndarray, stops: np.ndarray) -> None:
+    def __init__(
+        self, histories: Histories, starts: np.ndarray, stops: np.ndarray, histogram: Histogram | None = None
+    ) -> None:
         self._histories = histories
-        self._starts = starts
-        self._stops = stops
-        self._histograms: dict[tuple[float, float], _Histogram] = {}
+        self._ranges = np.array([starts, stops])
+        self._histograms = {histories.span: histogram} if histogram else {}
         self.count = int(np.maximum(stops - starts, 0).sum())
 
     def distinct(self) -> np.ndarray:
         """Return the different times, in order."""
-        distinct = np.zeros(0)
-        for times in self._histories.map_with(_distinct_times, self._starts, self._stops):
-            distinct = np.union1d(distinct, times)
-        return distinct
+
+        def distinct_times(block: SeriesBlock, ranges: np.ndarray) -> np.ndarray:
+            return np.unique(_times_in(block, ranges))
+
+        return self._histories.reduce_with(distinct_times, self._ranges, np.union1d, "splitting")
 
     def at(self, rank: int) -> tuple[float, int]:
         """Return the time at this rank, from 0, and how many rows are earlier than it.
 
-        The times may be too many to gather, so each pass narrows the search down to one bin of a histogram.
+        The times may be too many to gather, so the search narrows down to one bin of a histogram, until that holds
+        only one time.
         """
-        low, high = self._span
+        low, high = self._histories.span
         earlier = 0
         while low < high:
-            histogram = self._histogram(low, high)
-            chosen = np.searchsorted(histogram.counts.cumsum(), rank - earlier, "right")
-            earlier += int(histogram.counts[:chosen].sum())
-            low = float(histogram.earliest[chosen])
-            high = float(histogram.latest[chosen])
+            low, high, before_bin = self._histogram(low, high).find(rank - earlier)
+            earlier += before_bin
         return low, earlier
 
-    @cached_property
-    def _span(self) -> tuple[float, float]:
-        """The earliest and the latest time of any row."""
-        spans = np.array(list(self._histories.map(lambda block: (block["time"].min(), block["time"].max()))))
-        return float(spans.min()), float(spans.max())
-
-    def _histogram(self, low: float, high: float) -> _Histogram:
-        def count_times(block: SeriesBlock, starts: np.ndarray, stops: np.ndarray) -> _Histogram:
-            times = _times_between(block, starts, stops)
-            times = np.sort(times[(times >= low) & (times <= high)])
-            # The last bin holds `high` alone, so that every bin is narrower than the whole.
-            edges = np.append(np.searchsorted(times, np.linspace(low, high, _BINS)), len(times))
-            counts = np.diff(edges)
-            earliest = np.where(counts > 0, np.append(times, np.inf)[edges[:-1]], np.inf)
-            latest = np.where(counts > 0, np.append(-np.inf, times)[edges[1:]], -np.inf)
-            return _Histogram(counts, earliest, latest)
+    def _histogram(self, low: float, high: float) -> Histogram:
+        def count_times(block: SeriesBlock, ranges: np.ndarray) -> Histogram:
+            times = _times_in(block, ranges)
+            return Histogram.of(times[(times >= low) & (times <= high)], low, high)
 
         if (low, high) not in self._histograms:
-            self._histograms[low, high] = reduce(
-                _added, self._histories.map_with(count_times, self._starts, self._stops)
-            )
+            histogram = self._histories.reduce_with(count_times, self._ranges, Histogram.merged, "splitting")
+            self._histograms[low, high] = histogram
         return self._histograms[low, high]
 
 
-def _added(one: _Histogram, other: _Histogram) -> _Histogram:
-    earliest = np.minimum(one.earliest, other.earliest)
-    return _Histogram(one.counts + other.counts, earliest, np.maximum(one.latest, other.latest))
-
-
-def _times_between(block: SeriesBlock, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+def _times_in(block: SeriesBlock, ranges: np.ndarray) -> np.ndarray:
+    starts, stops = ranges
     ranks = block.ranks()
     return np.asarray(block["time"][(ranks >= block.by_row(starts)) & (ranks < block.by_row(stops))])
 
 
-def _distinct_times(block: SeriesBlock, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    return np.unique(_times_between(block, starts, stops))
+# Windows
 
 
 @dataclass(frozen=True)
 class WindowCounts:
-    """What `mark_windows` found. The arrays are splits × series.
+    """What `assign_windows` found. The last axis of each array is the series.
 
     Attributes:
-        windows: How many windows there are.
-        covered: How many rows those windows touch.
+        ends: For each split, how many rows lie in it or before it.
+        windows: For each split, how many windows it has.
+        covered: For each split, how many rows its windows touch.
+        last_trained: The "time" and the "row" of the training split's last row, or NaN.
         blank_labels: How many rows in any split have no label.
     """
 
+    ends: np.ndarray
     windows: np.ndarray
     covered: np.ndarray
+    last_trained: np.ndarray
     blank_labels: int
 
-
-def cut_windows(histories: Histories, cuts: Cuts, lookback: int, horizon: int, shares: Shares) -> WindowCounts:
-    """Mark and count the windows, and stop if a split has none."""
-    longest = int(histories.lengths.max())
-
-    def too_short(split: int) -> HeadraceError:
-        return HeadraceError(
-            f"{'the longest' if histories.has_several else 'the'} series has {count(longest, 'row')}, which "
-            f"leaves no {SPLITS[split]} window for lookback {lookback} and horizon {horizon}. That takes at least "
-            f"{lookback + horizon * len(shares.splits):,} rows with a label: lower `lookback` or `horizon`."
+    def merged(self, later: "WindowCounts") -> "WindowCounts":
+        """Return these counts together with those of later blocks."""
+        return WindowCounts(
+            ends=end_to_end(self.ends, later.ends),
+            windows=end_to_end(self.windows, later.windows),
+            covered=end_to_end(self.covered, later.covered),
+            last_trained=end_to_end(self.last_trained, later.last_trained),
+            blank_labels=self.blank_labels + later.blank_labels,
         )
 
-    if longest < lookback + horizon:
-        raise too_short(TRAIN)
-    counts = mark_windows(histories, cuts, lookback, horizon)
-    for split in shares.splits:
-        if not counts.windows[split].any():
-            raise too_short(split)
-    short_series = int(np.count_nonzero((cuts[TEST] > 0) & (cuts[TEST] < lookback + horizon)))
-    if short_series:
-        events.warn(f"left out {count(short_series, 'series', 'series')} shorter than lookback and horizon together.")
-    if counts.blank_labels:
-        events.warn(
-            f"the label is missing in {count(counts.blank_labels, 'row')}; windows that would have to forecast one are "
-            "left out."
-        )
-    return counts
+    def are_enough_between_gaps(self, lookback: int, horizon: int) -> bool:
+        """Return whether fillers, which no window may forecast, have left enough of the possible windows."""
+        begins = np.vstack([np.zeros_like(self.ends[:1]), self.ends[:-1]])
+        possible = np.maximum(self.ends - np.maximum(begins, lookback) - horizon + 1, 0)
+        untrained = possible[TRAIN][self.windows[TRAIN] == 0].sum()
+        is_kept = self.windows.sum(axis=1) >= _LEAST_KEPT * possible.sum(axis=1)
+        return bool(is_kept.all() and untrained <= _MOST_UNTRAINED * possible[TRAIN].sum())
+
+    def check(self, histories: Histories, lookback: int, horizon: int, shares: Shares) -> None:
+        """Stop if a split has no window, and warn of the series and the rows that give none."""
+        for split in shares.splits:
+            if not self.windows[split].any():
+                which = "the longest" if histories.has_several else "the"
+                raise HeadraceError(
+                    f"{which} series has {count(int(histories.lengths.max()), 'row')}, which leaves no {SPLITS[split]} "
+                    f"window for lookback {lookback} and horizon {horizon}. That takes at least "
+                    f"{lookback + horizon * len(shares.splits):,} rows with a label: lower `lookback` or `horizon`."
+                )
+        used = self.ends[TEST]
+        short = int(np.count_nonzero((used > 0) & (used < lookback + horizon)))
+        if short:
+            events.warn(f"left out {count(short, 'series', 'series')} shorter than lookback and horizon together.")
+        if self.blank_labels:
+            events.warn(
+                f"the label is missing in {count(self.blank_labels, 'row')}; windows that would have to forecast one "
+                "are left out."
+            )
 
 
-def mark_windows(histories: Histories, cuts: Cuts, lookback: int, horizon: int) -> WindowCounts:
-    """Have each block keep its rows' "split", and as "window" the same where a window's forecast starts, or UNUSED.
+def assign_windows(block: SeriesBlock, ends: np.ndarray, lookback: int, horizon: int) -> WindowCounts:
+    """Keep each row's "split", and its "window": the split of the window whose forecast starts at it, or UNUSED.
 
     A window needs `lookback` earlier rows, which may lie in an earlier split, and `horizon` labels that are present
-    and lie in one split.
+    and lie in one split. `ends` are the block's `split_ends`.
     """
-    has_fillers = histories.has_fillers
+    ranks = block.ranks()
+    is_blank = np.isnan(block["value"])
+    is_filler = block["filler"] if "filler" in block.kept else np.zeros(len(block), bool)
+    splits = _split_at(block, ranks, ends)
 
-    def mark(block: SeriesBlock, cuts: Cuts) -> tuple[np.ndarray, int]:
-        ranks = block.ranks()
-        ends = block.by_row(cuts)
-        splits = (ranks >= ends).sum(axis=0, dtype=np.int8)
-        last_step_splits = (ranks + horizon - 1 >= ends).sum(axis=0, dtype=np.int8)
-        is_blank = np.isnan(block["value"])
-        has_labels = ~_any_within(is_blank, 0, horizon - 1)
-        is_usable = (ranks >= lookback) & (splits == last_step_splits) & has_labels
-        if has_fillers:
-            is_filler = block["filler"]
-            is_usable &= ~np.roll(is_filler, 1)  # the calendar is counted from a window's last row, which must be real
-            is_blank &= ~is_filler
-        splits[splits > TEST] = UNUSED
-        windows = np.where(is_usable, splits, np.int8(UNUSED))
-        block.keep("split", splits)
-        block.keep("window", windows)
+    has_past = ranks >= lookback
+    stays_in_split = splits == _split_at(block, ranks + horizon - 1, ends)
+    has_labels = ~_any_within(is_blank, 0, horizon - 1)
+    follows_real_row = ~np.roll(is_filler, 1)  # the calendar is counted from a window's last row
+    windows = np.where(has_past & stays_in_split & has_labels & follows_real_row, splits, np.int8(UNUSED))
+    block.keep("split", splits)
+    block.keep("window", windows)
 
-        window_counts = [block.sums(windows == split) for split in range(len(SPLITS))]
-        covered_counts = [block.sums(is_covered) for is_covered in covered_rows(windows, lookback, horizon)]
-        return np.array([window_counts, covered_counts], np.int64), int(is_blank[splits != UNUSED].sum())
-
-    results = list(histories.map_with(mark, cuts, text="splitting"))
-    windows, covered = histories.by_series(counts for counts, _ in results)
-    return WindowCounts(windows, covered, sum(blanks for _, blanks in results))
+    last_trained = block.begins + ends[TRAIN] - 1
+    return WindowCounts(
+        ends=ends,
+        windows=np.array([block.totals(windows == split) for split in range(len(SPLITS))]),
+        covered=np.array(
+            [block.totals(covered_rows(windows == split, lookback, horizon)) for split in range(len(SPLITS))]
+        ),
+        last_trained=np.where(ends[TRAIN] > 0, [block["time"][last_trained], block["row"][last_trained]], np.nan),
+        blank_labels=int(np.count_nonzero(is_blank & ~is_filler & (splits != UNUSED))),
+    )
 
 
-def covered_rows(windows: np.ndarray, lookback: int, horizon: int) -> list[np.ndarray]:
-    """Return for each split a mask of the rows that its windows touch, given a block's "window"."""
-    return [_any_within(windows == split, horizon - 1, lookback) for split in range(len(SPLITS))]
+def covered_rows(starts_forecast: np.ndarray, lookback: int, horizon: int) -> np.ndarray:
+    """Return a mask of the rows that some windows touch, given a mask of the rows at which their forecasts start."""
+    return _any_within(starts_forecast, horizon - 1, lookback)
+
+
+def _split_at(block: SeriesBlock, ranks: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Return the split that holds each of these ranks, in the series of the row that it is given for."""
+    splits = np.zeros(len(block), np.int8)
+    for end in ends:
+        splits += ranks >= block.by_row(end)
+    splits[splits > TEST] = UNUSED
+    return splits
 
 
 def _any_within(mask: np.ndarray, before: int, after: int) -> np.ndarray:
     """Return for each row whether the mask holds for it, or for any of so many rows before or after it."""
-    so_far = np.pad(mask, (before + 1, after)).cumsum()
+    before = min(before, len(mask))
+    after = min(after, len(mask))
+    so_far = np.pad(mask, (before + 1, after)).cumsum(dtype=np.int32)
     length = before + 1 + after
     return np.asarray(so_far[length:] > so_far[:-length])

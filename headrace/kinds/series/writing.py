@@ -1,4 +1,4 @@
-"""Writing a series' splits: the table's rows follow their sort keys to the partitions, and each writes a shard."""
+"""Writing a series' splits: the table's cells follow their sort keys to the partitions, and each writes a shard."""
 
 from dataclasses import dataclass
 
@@ -11,160 +11,160 @@ from headrace.engines.blocks import Read
 from headrace.engines.engine import Partition
 from headrace.formats.tables.columns import Column, enums_as_text
 from headrace.formats.tables.typed import TableBlock, TypedTable
-from headrace.kinds.series.histories import SeriesBlock, SortedTable
+from headrace.kinds.series.histories import Histories, SeriesBlock
 from headrace.kinds.series.manifest import Window
+from headrace.kinds.series.ordering import Partitioning
 from headrace.kinds.series.splitting import WindowCounts, covered_rows
 from headrace.kinds.series.windows import window_keys
-from headrace.kinds.table.features import Feature, encode
+from headrace.kinds.table.features import Feature, encode, slot_count
 from headrace.kinds.table.roles import readable_rows
+
+_ROWS_ENCODED_AT_ONCE = 250_000  # since encoding takes several times the memory of its result
 
 Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Contents:
-    """What is written, beside the table's own columns.
+    """What every shard holds.
 
     Attributes:
-        keys: Reads each row's key from a block of the table.
-        source_rows: Reads each row's position in its source.
-        by_series: Arrays of splits × series. Each window gets the value of its split and series.
+        columns: The table's.
         fills_by_season: Whether a filler has the label of a season before, where there is one.
     """
-
-    features: list[Feature]
-    window: Window
-    counts: WindowCounts
-    keys: Read
-    source_rows: Read
-    by_series: Arrays
-    has_weights: bool
-    fills_by_season: bool
-
-
-@dataclass(frozen=True)
-class _Task:
-    """One block's part of the writing. The arrays are splits × its series, and count across all blocks."""
-
-    shard: int
-    block: SeriesBlock
-    partition: Partition
-    rows_before: np.ndarray  # that are stored
-    runs_before: np.ndarray  # see `_run_lengths`
-    by_series: Arrays
-
-
-@dataclass(frozen=True)
-class _Layout:
-    """What every task knows of the dataset."""
 
     columns: dict[str, Column]
     features: list[Feature]
     window: Window
-    run_lengths: np.ndarray
-    has_weights: bool
     fills_by_season: bool
 
 
-def write_splits(table: TypedTable, writer: DatasetWriter, sorted_table: SortedTable, contents: Contents) -> None:
-    """Write each split's windows, and every row that they touch. A window's start counts rows across the shards."""
-    histories = sorted_table.histories
-    counts = contents.counts
-    run_lengths = _run_lengths(counts.windows.sum(axis=1), contents.window.lookback)
-    fills_by_season = histories.has_fillers and contents.fills_by_season
-    layout = _Layout(
-        table.columns, contents.features, contents.window, run_lengths, contents.has_weights, fills_by_season
-    )
-    place = writer.shards(len(histories.each), histories.engine)
+@dataclass(frozen=True)
+class _Share:
+    """One block's part of the writing. Its counts run across all blocks, and have a row for each split."""
 
-    def write(task: _Task) -> Written:
-        shard = place.new(task.shard)
-        _fill_shard(shard, task, layout)
-        return shard.write()
+    shard: int
+    cells: Partition
+    rows_before: np.ndarray  # that are stored
+    runs_before: np.ndarray  # for each of its series
+    run_lengths: np.ndarray
+    by_series: Arrays
 
-    partitions = _send_rows(table, sorted_table, contents)
+
+def send_cells(table: TypedTable, partitioning: Partitioning, keys: Read, source_rows: Read) -> list[Partition]:
+    """Send the table's rows to their partitions, with their "key" and "source_row", and release the table's blocks.
+
+    The table's own columns are named by their positions.
+    """
+    names = list(table.columns)
+
+    def cells_of(block: TableBlock) -> list[pl.Series]:
+        columns = [pl.Series("key", keys(block)), pl.Series("source_row", source_rows(block))]
+        columns += [cells.alias(str(position)) for position, cells in enumerate(enums_as_text(block.frame(names)))]
+        block.release()
+        return columns
+
+    return partitioning.send(table.blocks, cells_of, with_sort_keys=False)
+
+
+def write_splits(
+    writer: DatasetWriter,
+    histories: Histories,
+    cells: list[Partition],
+    counts: WindowCounts,
+    by_series: Arrays,
+    contents: Contents,
+) -> None:
+    """Write each split's windows, and every row that they touch. A window's start counts rows across the shards.
+
+    `by_series` has arrays of splits × series. Each window gets the value of its split and series.
+    """
+    window_counts = counts.windows.sum(axis=1)
+    run_lengths = _run_lengths(window_counts, contents.window.lookback)
     rows_before = _totals_before(counts.covered)
     runs_before = _totals_before(-(-counts.windows // run_lengths[:, None]))
-    tasks = [
-        _Task(
-            shard,
-            block,
-            partitions[block.number],
-            rows_before[:, block.series],
-            runs_before[:, block.series],
-            {name: values[:, block.series] for name, values in contents.by_series.items()},
+    shares = [
+        _Share(
+            shard=shard,
+            cells=cells[block.number],
+            rows_before=rows_before[:, block.series.start],
+            runs_before=runs_before[:, block.series],
+            run_lengths=run_lengths,
+            by_series={name: values[:, block.series] for name, values in by_series.items()},
         )
         for shard, block in enumerate(histories.each)
     ]
-    for written in histories.engine.map(write, tasks, "writing"):
+    place = writer.shards(len(shares), histories.engine)
+
+    def write(block: SeriesBlock, share: _Share) -> Written:
+        shard = place.new(share.shard)
+        _append_rows(shard, block, share.cells, contents)
+        for split in range(len(SPLITS)):
+            _append_windows(shard, split, block, share, contents.window)
+        return shard.write()
+
+    for written in histories.map_zip(write, shares, "writing"):
         writer.add_shards(written)
-    writer.counts |= dict(zip(SPLITS, counts.windows.sum(axis=1).tolist(), strict=True))  # windows, and not rows
+    writer.counts |= dict(zip(SPLITS, window_counts.tolist(), strict=True))  # windows, and not rows
 
 
-def _send_rows(table: TypedTable, sorted_table: SortedTable, contents: Contents) -> list[Partition]:
-    """Send the table's rows to their partitions, with their "key" and "source_row". Columns go by their positions."""
-    partitioning = sorted_table.partitioning
-    engine = table.blocks.engine
-    names = list(table.columns)
-    keys = contents.keys
-    source_rows = contents.source_rows
-
-    def rows_of(block: TableBlock) -> pl.DataFrame:
-        columns = [pl.Series("key", keys(block)), pl.Series("source_row", source_rows(block))]
-        columns += [cells.alias(str(position)) for position, cells in enumerate(enums_as_text(block.frame(names)))]
-        rows = partitioning.addressed(block, columns)
-        block.release()
-        return rows
-
-    return engine.repartition(rows_of, table.blocks.each, partitioning.partition_count, "sorting")
-
-
-def _fill_shard(shard: ShardWriter, task: _Task, layout: _Layout) -> None:
-    block = task.block
-    lookback = layout.window.lookback
-    received = task.partition.read()
-    arrival = block["arrival"]
-    keys = received["key"].to_numpy()[arrival]
-    source_rows = received["source_row"].to_numpy()[arrival]
-    series_by_row = block.series_by_row()
-    windows = block["window"]
-
-    for split, is_stored in enumerate(covered_rows(windows, lookback, layout.window.horizon)):
-        name = SPLITS[split]
-        if is_stored.any():
-            rows = _stored_rows(received[arrival[is_stored]], block, is_stored, layout)
-            shard.append(name, "features", encode(layout.features, rows))
-            if split != TRAIN:
-                shard.append_rows(name, readable_rows(layout.columns, rows))
-        shard.append(name, "values", block["value"][is_stored])
+def _append_rows(shard: ShardWriter, block: SeriesBlock, cells: Partition, contents: Contents) -> None:
+    """Add to each split the rows that its windows touch."""
+    window = contents.window
+    numbered = cells.read([str(position) for position in range(len(contents.columns))])
+    table = pl.DataFrame([values.alias(name) for name, values in zip(contents.columns, numbered, strict=True)])
+    for split, name in enumerate(SPLITS):
+        stored = np.flatnonzero(covered_rows(block["window"] == split, window.lookback, window.horizon))
+        if len(stored):
+            features = np.empty((len(stored), slot_count(contents.features)), np.float32)
+            for start in range(0, len(stored), _ROWS_ENCODED_AT_ONCE):
+                part = slice(start, start + _ROWS_ENCODED_AT_ONCE)
+                rows = _cells_of(stored[part], block, table, contents)
+                features[part] = encode(contents.features, rows)
+                if split != TRAIN:
+                    shard.append_rows(name, readable_rows(contents.columns, rows))
+            shard.append(name, "features", features)
+        shard.append(name, "values", block["value"][stored])
         if split != TRAIN:
-            shard.append(name, "season_values", block["season_value"][is_stored])
-            shard.append(name, "season_lags", block["season_lag"][is_stored])
-
-        firsts = np.flatnonzero(windows == split)  # each window's first forecast step
-        series = series_by_row[firsts]
-        stored_positions = task.rows_before[split, 0] + is_stored.cumsum() - 1
-        ranks_in_series = np.arange(len(firsts)) - np.searchsorted(series, series)
-        runs = task.runs_before[split, series] + ranks_in_series // layout.run_lengths[split]
-        shard.append(name, "starts", stored_positions[firsts] - lookback)
-        shard.append(name, "source_rows", source_rows[firsts])
-        shard.append(name, "keys", window_keys(keys, firsts))
-        shard.append(name, "groups", (runs + 1).astype(np.uint64))
-        shard.append(name, "series", block.series.start + series)
-        for array, values in task.by_series.items():
-            shard.append(name, array, values[split, series])
-        if layout.has_weights:
-            shard.append(name, "weights", block["weight"][firsts])
+            shard.append(name, "season_values", block["season_value"][stored])
+            shard.append(name, "season_lags", block["season_lag"][stored])
 
 
-def _stored_rows(received: pl.DataFrame, block: SeriesBlock, is_stored: np.ndarray, layout: _Layout) -> pl.DataFrame:
-    """Return the rows under the table's own names, with any seasonal labels for the fillers."""
-    rows = pl.DataFrame([received[str(position)].alias(name) for position, name in enumerate(layout.columns)])
-    if not layout.fills_by_season:
+def _cells_of(positions: np.ndarray, block: SeriesBlock, table: pl.DataFrame, contents: Contents) -> pl.DataFrame:
+    """Return some of a block's rows, from the `table` as it arrived, with any seasonal labels for the fillers."""
+    rows: pl.DataFrame = table[block["arrival"][positions]]
+    if not (contents.fills_by_season and "filler" in block.kept):
         return rows
-    label = layout.features[0].name
-    a_season_before = np.where(block["filler"], block["season_value"], np.nan)[is_stored]
+    label = contents.features[0].name
+    a_season_before = np.where(block["filler"][positions], block["season_value"][positions], np.nan)
     return rows.with_columns(pl.Series(label, a_season_before, nan_to_null=True).fill_null(rows[label]))
+
+
+def _append_windows(shard: ShardWriter, split: int, block: SeriesBlock, share: _Share, window: Window) -> None:
+    """Add a split's arrays that have a value for each window."""
+    name = SPLITS[split]
+    starts_forecast = block["window"] == split
+    firsts = np.flatnonzero(starts_forecast)
+    arrival = block["arrival"]
+
+    def received(column: str) -> np.ndarray:
+        return share.cells.read([column]).to_series().to_numpy()
+
+    is_stored = covered_rows(starts_forecast, window.lookback, window.horizon)
+    stored_before = share.rows_before[split] + np.flatnonzero(starts_forecast[is_stored])
+    shard.append(name, "starts", stored_before - window.lookback)
+    shard.append(name, "source_rows", received("source_row")[arrival[firsts]])
+    shard.append(name, "keys", window_keys(received("key")[arrival], firsts))
+
+    windows = block.totals(starts_forecast)
+    ranks_in_series = np.arange(len(firsts)) - np.repeat(_totals_before(windows), windows)
+    runs = np.repeat(share.runs_before[split], windows) + ranks_in_series // share.run_lengths[split]
+    shard.append(name, "groups", (runs + 1).astype(np.uint64))
+    shard.append(name, "series", np.repeat(np.arange(block.series.start, block.series.stop), windows))
+    for array, values in share.by_series.items():
+        shard.append(name, array, np.repeat(values[split], windows))
+    if "weight" in block.kept:
+        shard.append(name, "weights", block["weight"][firsts])
 
 
 def _run_lengths(windows: np.ndarray, lookback: int) -> np.ndarray:
