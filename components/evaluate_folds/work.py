@@ -16,13 +16,15 @@ from headrace.models.trained import load_model
 def pool(
     dataset_folders: list[Path], model_folders: list[Path], folder: Path, report: Path, last: Path, slices: list[str]
 ) -> tuple[Assessment, list[dict[str, Any]]]:
+    """Write the pooled evaluation and a copy of the `last` model. Return the evaluation, and each fold's figures."""
     if not model_folders or len(dataset_folders) != len(model_folders):
         raise HeadraceError(
             f"there are {count(len(dataset_folders), 'dataset')} and {count(len(model_folders), 'model')}."
         )
     outcomes = []
     for number, (dataset_folder, model_folder) in enumerate(zip(dataset_folders, model_folders, strict=True), 1):
-        dataset, model = load_dataset(dataset_folder), load_model(model_folder)
+        dataset = load_dataset(dataset_folder)
+        model = load_model(model_folder)
         if model.info.training.data != dataset.learnt_fingerprint:
             raise HeadraceError(
                 f"model {number} was not trained on dataset {number}, so it may have seen its test split."
@@ -34,4 +36,4 @@ def pool(
     shutil.copytree(model.folder, last, dirs_exist_ok=True, copy_function=shutil.copyfile)
     result = write_evaluation(backtest.outcome, dataset, model, columns, extras, folder, report)
     brief = ("first", "last", "examples")
-    return result, [{key: each[key] for key in brief} | {"rmse": each["metrics"]["rmse"]} for each in backtest.folds]
+    return result, [{key: fold[key] for key in brief} | {"rmse": fold["metrics"]["rmse"]} for fold in backtest.folds]

@@ -10,10 +10,10 @@ from ..common import EngineName, Positive, Prepared, Seed, TestSize, ValSize, gi
 
 
 def _fold_numbers(fold: str) -> tuple[int, int]:
-    found = re.fullmatch(r"([0-9]{1,4})/([0-9]{1,4})", fold)
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
+    numbers = re.fullmatch(r"([0-9]{1,4})/([0-9]{1,4})", fold)
+    if not numbers or not 1 <= int(numbers[1]) <= int(numbers[2]):
         raise HeadraceError(f"`fold` must be such as 2/5, for the second of five, and not '{fold}'.")
-    return int(found[1]), int(found[2])
+    return int(numbers[1]), int(numbers[2])
 
 
 @component
@@ -121,8 +121,8 @@ def preprocess_series(
             _fold_numbers(fold) if fold else None,
             [find_column(name, columns, "allow_leaks", source.name) for name in allow_leaks],
         )
-        made = preprocess(source, destination, roles, framing, options, Shares(test_size, val_size))
-    return Prepared.of(made)
+        manifest = preprocess(source, destination, roles, framing, options, Shares(test_size, val_size))
+    return Prepared.of(manifest)
 
 
 preprocess_series.reads_in_place = read_by_nodes

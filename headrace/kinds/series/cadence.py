@@ -1,8 +1,7 @@
-"""The cadence of a series.
+"""How a series' times follow one another, and so which come next.
 
-Rules that give one day in each month, such as the 30th, the last working day or the second Tuesday.
-
-How a series' times follow one another, and so which come next.
+A step may have a fixed length, skip the same parts of each week, or fall on a day of the month that a rule gives, such
+as the 30th, the last working day or the second Tuesday.
 """
 
 from functools import cache
@@ -14,9 +13,22 @@ import polars as pl
 from headrace.datasets.manifest import Record
 from headrace.engines.blocks import uniform_from
 
+DAY = 86_400  # seconds
+WEEK = 7 * DAY
+MONTH = 30.436875 * DAY
+
 _EVERY_DAY = "1111111"
 _WORKING_DAYS = "1111100"
 _HOLIDAY_SHARE = 0.3  # of the dates, which holidays may have moved off their rule
+_MONDAY = 4 * DAY
+_SUMMER_TIME = 3_600  # seconds by which a local time of day comes earlier in UTC
+_FINEST_PATTERN = 60  # seconds
+_EVEN = 0.9
+_FEW_OFF_PHASE = 0.001  # of the rows
+_HAS_STEPS = 0.6  # of times that come at random, a third lie about one usual step apart
+_REPEATS_OF_A_PATTERN = 3
+_PAIRS_TO_TELL_A_STEP = 5
+_ROWS_LOOKED_AT = 200_000
 
 
 class MonthDay(Record):
@@ -42,90 +54,6 @@ class MonthDay(Record):
         """Return whether the rule gives each date. A weekend can push a date into a neighbouring month."""
         months = dates.astype("datetime64[M]")
         return np.asarray((self.in_months(months[:, None] + np.arange(-1, 2)) == dates[:, None]).any(axis=1))
-
-
-@cache
-def _rules() -> list[MonthDay]:
-    """Return every rule that is tried. Of those that fit equally well, the earliest in this list is taken."""
-    days = range(1, 32)
-    rules = [MonthDay(day=day) for day in (-1, *days)]
-    rules += [MonthDay(day=day, counted=_WORKING_DAYS) for day in (-1, 1)]
-    for weekday in range(7):
-        counted = "0" * weekday + "1" + "0" * (6 - weekday)
-        rules += [MonthDay(day=day, counted=counted) for day in (1, 2, 3, -1, 4, -2)]
-    rules += [MonthDay(day=day, roll="preceding") for day in days]
-    rules += [MonthDay(day=day, roll="following") for day in days]
-    rules += [MonthDay(day=day, roll="modifiedfollowing") for day in range(27, 31)]
-    rules += [MonthDay(day=day) for day in range(-2, -6, -1)]
-    rules += [MonthDay(day=day, counted=_WORKING_DAYS) for day in (*range(2, 16), *range(-2, -6, -1))]
-    return rules
-
-
-def find_month_days(dates: np.ndarray, in_a_month: int) -> tuple[list[MonthDay], float]:
-    """Return the rules that give most of the dates, in their order in a month, and the share that they give.
-
-    No rules are returned if too few dates follow them.
-    """
-    distinct, unexplained = np.unique(dates, return_counts=True)
-    is_given = np.array([rule.gives(distinct) for rule in _rules()])
-    rules = []
-    for _ in range(in_a_month):
-        best = int((is_given @ unexplained).argmax())
-        rules.append(_rules()[best])
-        unexplained = np.where(is_given[best], 0, unexplained)
-    share = 1 - float(unexplained.sum()) / len(dates)
-    if share < 1 - _HOLIDAY_SHARE:
-        return [], 0.0
-    any_month = distinct[:1].astype("datetime64[M]")
-    return sorted(rules, key=lambda rule: rule.in_months(any_month)[0]), share
-
-
-def month_day_by_series(recent: np.ndarray, usual: list[MonthDay]) -> list[tuple[MonthDay, np.ndarray]]:
-    """Return each rule that some series follow, with a mask of those series.
-
-    `recent` is series × dates, the latest last, with NaT where a series has fewer. A series keeps the `usual` rule
-    unless another fits it better than holidays can explain.
-    """
-    distinct, places = np.unique(recent, return_inverse=True)
-    places = places.reshape(recent.shape)
-    weights = np.where(np.isnat(recent), 0.0, 1.0)
-    weights[:, -1] += 0.01  # the latest date settles a tie
-    rules = [*usual, *_rules()]
-    best_scores = np.full(len(recent), -1.0)
-    best = np.zeros(len(recent), np.int64)
-    for number, rule in enumerate(rules):
-        scores = (rule.gives(distinct)[places] * weights).sum(axis=1)
-        if number < len(usual):
-            scores += _HOLIDAY_SHARE * weights.sum(axis=1)
-        best[scores > best_scores] = number
-        best_scores = np.maximum(best_scores, scores)
-    return [(rules[number], best == number) for number in np.unique(best)]
-
-
-def nearest_month_day(rules: list[MonthDay], dates: np.ndarray) -> np.ndarray:
-    """Return the position of the rules' nearest date to each date, counted from January 1970."""
-    months = dates.astype("datetime64[M]")
-    nearby = [rule.in_months(months + shift) for shift in (-1, 0, 1) for rule in rules]
-    nearest = np.abs(np.array(nearby) - dates).argmin(axis=0)
-    return np.asarray((months.astype(np.int64) - 1) * len(rules) + nearest)
-
-
-def month_day_at(rules: list[MonthDay], positions: np.ndarray) -> np.ndarray:
-    """Return the dates at the positions that `nearest_month_day` counts."""
-    months, which = np.divmod(positions, len(rules))
-    return np.asarray(np.choose(which, [rule.in_months(months.astype("datetime64[M]")) for rule in rules]))
-
-
-DAY, WEEK, MONTH = 86_400, 604_800, 30.436875 * 86_400
-_MONDAY = 4 * DAY
-_SUMMER_TIME = 3_600  # seconds by which a local time of day comes earlier in UTC
-_FINEST_PATTERN = 60  # seconds
-_EVEN = 0.9
-_FEW_OFF_PHASE = 0.001  # of the rows
-_HAS_STEPS = 0.6  # of times that come at random, a third lie about one usual step apart
-_REPEATS_OF_A_PATTERN = 3
-_PAIRS_TO_TELL_A_STEP = 5
-_ROWS_LOOKED_AT = 200_000
 
 
 class Cadence(Record):
@@ -164,8 +92,8 @@ class Cadence(Record):
             clock_changes = np.where(np.abs(offsets) == self._leeway, offsets, 0)
             return np.asarray(self._time_at(positions + steps) + clock_changes)
         if self.month_days:
-            positions = nearest_month_day(self.month_days, _dates(times)) + steps * max(self.months, 1)
-            return np.asarray(month_day_at(self.month_days, positions).astype(np.int64) * DAY + times % DAY)
+            positions = _nearest_month_day(self.month_days, _dates(times)) + steps * max(self.months, 1)
+            return np.asarray(_month_day_at(self.month_days, positions).astype(np.int64) * DAY + times % DAY)
         return np.asarray(times + steps * self.step)
 
     def by_series(self, recent: np.ndarray) -> list[tuple["Cadence", np.ndarray]]:
@@ -176,7 +104,7 @@ class Cadence(Record):
         if not self.months:
             return [(self, np.ones(len(recent), bool))]
         dates = np.where(np.isnan(recent), np.datetime64("NaT"), _dates(np.nan_to_num(recent)))
-        rules = month_day_by_series(dates, self.month_days)
+        rules = _month_day_by_series(dates, self.month_days)
         return [(self.model_copy(update={"month_days": [rule]}), chosen) for rule, chosen in rules]
 
     def series_with_other_step(self, times: np.ndarray, series: np.ndarray) -> np.ndarray:
@@ -233,12 +161,12 @@ def find_cadence(times: np.ndarray, series: np.ndarray, dated: bool) -> Cadence 
 def _by_the_month(times: np.ndarray, step: float, fixed_share: float) -> Cadence | None:
     """Return a cadence of months or half months, unless a fixed step, such as 14, 28 or 30 days, fits better."""
     if 13 * DAY <= step <= 17 * DAY:
-        month_days, share = find_month_days(_dates(times), 2)
+        month_days, share = _find_month_days(_dates(times), 2)
         return Cadence(step=MONTH / 2, month_days=month_days) if share > fixed_share else None
     months = round(step / MONTH)
     if step < 28 * DAY or abs(step - months * MONTH) > 7 * DAY:
         return None
-    month_days, share = find_month_days(_dates(times), 1)
+    month_days, share = _find_month_days(_dates(times), 1)
     if fixed_share >= _EVEN and fixed_share > share:
         return None
     return Cadence(step=months * MONTH, months=months, month_days=month_days)
@@ -279,13 +207,92 @@ def _usual(phases: np.ndarray) -> np.ndarray:
 
 
 def sample_for_cadence(times: np.ndarray, series: np.ndarray, start: int, rows: int) -> np.ndarray:
-    """Times and series, from a stretch of so many sorted `rows`. Of many rows it takes pairs, each as a series."""
-    if (share := _ROWS_LOOKED_AT / rows) >= 1:
+    """Return times and series for `find_cadence`, from those of the sorted rows that begin at `start`.
+
+    Where the table has many `rows`, only some pairs of neighbours are taken, each as a series of its own.
+    """
+    share = _ROWS_LOOKED_AT / rows
+    if share >= 1:
         return np.array([times, series])
-    steps = np.diff(series) == 0
-    pairs = np.flatnonzero((uniform_from(start, len(steps)) < share / 2) & steps)
+    is_pair = np.diff(series) == 0
+    pairs = np.flatnonzero((uniform_from(start, len(is_pair)) < share / 2) & is_pair)
     return np.array([times[pairs[:, None] + np.arange(2)].ravel(), np.repeat(start + pairs, 2)])
 
 
 def _dates(times: np.ndarray) -> np.ndarray:
     return np.asarray((times // DAY).astype(np.int64).astype("datetime64[D]"))
+
+
+# Days of the month
+
+
+@cache
+def _rules() -> list[MonthDay]:
+    """Return every rule that is tried. Of those that fit equally well, the earliest in this list is taken."""
+    days = range(1, 32)
+    rules = [MonthDay(day=day) for day in (-1, *days)]
+    rules += [MonthDay(day=day, counted=_WORKING_DAYS) for day in (-1, 1)]
+    for weekday in range(7):
+        counted = "0" * weekday + "1" + "0" * (6 - weekday)
+        rules += [MonthDay(day=day, counted=counted) for day in (1, 2, 3, -1, 4, -2)]
+    rules += [MonthDay(day=day, roll="preceding") for day in days]
+    rules += [MonthDay(day=day, roll="following") for day in days]
+    rules += [MonthDay(day=day, roll="modifiedfollowing") for day in range(27, 31)]
+    rules += [MonthDay(day=day) for day in range(-2, -6, -1)]
+    rules += [MonthDay(day=day, counted=_WORKING_DAYS) for day in (*range(2, 16), *range(-2, -6, -1))]
+    return rules
+
+
+def _find_month_days(dates: np.ndarray, in_a_month: int) -> tuple[list[MonthDay], float]:
+    """Return the rules that give most of the dates, in their order in a month, and the share that they give.
+
+    No rules are returned if too few dates follow them.
+    """
+    distinct, unexplained = np.unique(dates, return_counts=True)
+    is_given = np.array([rule.gives(distinct) for rule in _rules()])
+    rules = []
+    for _ in range(in_a_month):
+        best = int((is_given @ unexplained).argmax())
+        rules.append(_rules()[best])
+        unexplained = np.where(is_given[best], 0, unexplained)
+    share = 1 - float(unexplained.sum()) / len(dates)
+    if share < 1 - _HOLIDAY_SHARE:
+        return [], 0.0
+    any_month = distinct[:1].astype("datetime64[M]")
+    return sorted(rules, key=lambda rule: rule.in_months(any_month)[0]), share
+
+
+def _month_day_by_series(recent: np.ndarray, usual: list[MonthDay]) -> list[tuple[MonthDay, np.ndarray]]:
+    """Return each rule that some series follow, with a mask of those series.
+
+    `recent` is series × dates, the latest last, with NaT where a series has fewer. A series keeps the `usual` rule
+    unless another fits it better than holidays can explain.
+    """
+    distinct, places = np.unique(recent, return_inverse=True)
+    places = places.reshape(recent.shape)
+    weights = np.where(np.isnat(recent), 0.0, 1.0)
+    weights[:, -1] += 0.01  # the latest date settles a tie
+    rules = [*usual, *_rules()]
+    best_scores = np.full(len(recent), -1.0)
+    best = np.zeros(len(recent), np.int64)
+    for number, rule in enumerate(rules):
+        scores = (rule.gives(distinct)[places] * weights).sum(axis=1)
+        if number < len(usual):
+            scores += _HOLIDAY_SHARE * weights.sum(axis=1)
+        best[scores > best_scores] = number
+        best_scores = np.maximum(best_scores, scores)
+    return [(rules[number], best == number) for number in np.unique(best)]
+
+
+def _nearest_month_day(rules: list[MonthDay], dates: np.ndarray) -> np.ndarray:
+    """Return the position of the rules' nearest date to each date, counted from January 1970."""
+    months = dates.astype("datetime64[M]")
+    nearby = [rule.in_months(months + shift) for shift in (-1, 0, 1) for rule in rules]
+    nearest = np.abs(np.array(nearby) - dates).argmin(axis=0)
+    return np.asarray((months.astype(np.int64) - 1) * len(rules) + nearest)
+
+
+def _month_day_at(rules: list[MonthDay], positions: np.ndarray) -> np.ndarray:
+    """Return the dates at the positions that `_nearest_month_day` counts."""
+    months, which = np.divmod(positions, len(rules))
+    return np.asarray(np.choose(which, [rule.in_months(months.astype("datetime64[M]")) for rule in rules]))

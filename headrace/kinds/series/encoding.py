@@ -1,11 +1,4 @@
-"""Encoding windows.
-
-The stock networks for forecasts.
-
-A stored window as the columns that trees split on.
-
-The encoding of a series' windows, for the stock forecasters, a user's own network and trees.
-"""
+"""The encoding of a series' windows: for the stock forecasters, for a user's own network, and as columns for trees."""
 
 from dataclasses import replace
 from typing import Any
@@ -24,9 +17,88 @@ from headrace.kinds.table.encoding import columns_to_slots, encode_slots, tree_c
 from headrace.kinds.table.features import slot_count
 
 _MAX_SUMMARY_WIDTH = 512
+_MAX_EARLIER_CELLS = 48  # that trees see of the other columns, beside the last row
+_STEPS_IN_A_BATCH = 16_384
 
 
-def stepwise_ensemble(inputs: WindowInputs, stored: Any, units: int, widths: list[int], members: int) -> Any:
+class SeriesEncoding(Encoding[SeriesManifest]):
+    """A window's rows as channels, with the label first."""
+
+    dense = True
+    tree_columns = "scaled_window"
+
+    @property
+    def _inputs(self) -> WindowInputs:
+        return WindowInputs(self.info, self.config.sized_for)
+
+    @property
+    def units(self) -> int:
+        return self.info.window.horizon * (1 + len(self.label.quantiles))
+
+    def defaults(self) -> Defaults:
+        epochs = epochs_for(self.training_examples, 1_000_000, 15, 60)
+        largest_batch = max(16, _STEPS_IN_A_BATCH // self.info.window.horizon)
+        batch_size = min(batch_for(self.training_examples, 16, 512), largest_batch)
+        return Defaults(epochs, batch_size, learning_rate=2e-3, weight_decay=0.3)
+
+    def model_fn_defaults(self) -> Defaults:
+        return Defaults(60, batch_for(self.training_examples, 16, 512), learning_rate=2e-3, weight_decay=0.3)
+
+    def stock_config(self) -> NetworkConfig:
+        return replace(super().stock_config(), architecture="stepwise_ensemble", widths=[128, 128], members=4)
+
+    def stored_input(self) -> Any:
+        return keras.Input((self.info.window.rows, slot_count(self.info.features)), name="features")
+
+    def prepare(self, module: Any, raw: dict[str, Any]) -> Any:
+        info = self.info
+        window = info.window
+        if not window.known:
+            return columns_to_slots(module, info.features, raw)
+        padded = {
+            feature.input: tf.pad(raw[feature.input], [(0, 0), (0, window.rows - info.rows_of(feature))])
+            for feature in info.features
+        }
+        shown = (np.arange(window.rows) < window.lookback)[:, None] | np.array(info.known_slots)
+        return tf.where(shown, columns_to_slots(module, info.features, padded), 0.0)
+
+    def serve(self, module: Any, model: Any, raw: dict[str, Any]) -> dict[str, Any]:
+        outputs = super().serve(module, model, raw)
+        if self.label.quantiles:
+            outputs[ROUGHNESS] = roughness(raw[self.info.features[0].input], self.info.season)
+        return outputs
+
+    def encode(self, stored: Any) -> Any:
+        """Return batch × rows × channels. Channel 0 is the label's past, and its last value in any forecast steps."""
+        features = self.info.features
+        sized_for = self.config.sized_for
+        label = self._inputs.past(stored)
+        if self.info.window.known:
+            label = ops.concatenate([label, ops.repeat(label[:, -1:], self.info.window.horizon, axis=1)], axis=1)
+        label = ops.expand_dims(label, -1)
+        if self._inputs.step >= WANDERING:
+            return ops.concatenate([label, encode_slots(stored, features, sized_for)], axis=-1)
+        if len(features) == 1:
+            return label
+        return ops.concatenate([label, encode_slots(stored[:, :, 1:], features[1:], sized_for)], axis=-1)
+
+    def stock_input(self, stored: Any) -> Any:
+        """Return the stored window for the ensemble, which scales it itself so that it can scale its outputs back."""
+        return self.encode(stored) if self.config.architecture == "mlp" else stored
+
+    def stock_network(self, encoded: Any, units: int) -> Any:
+        if self.config.architecture == "mlp":
+            return _mlp(encoded, units, self.config.widths, self._inputs.step)
+        return _stepwise_ensemble(self._inputs, encoded, units, self.config.widths, self.config.members)
+
+    def tree_input(self, stored: Any) -> TreeInput:
+        return _tree_input(self._inputs, stored)
+
+
+# The stock networks
+
+
+def _stepwise_ensemble(inputs: WindowInputs, stored: Any, units: int, widths: list[int], members: int) -> Any:
     """Apply the stock forecaster to stored windows, and return batch × members × units.
 
     An MLP reads the window and gives each forecast step a vector. A small network that all steps share joins that to
@@ -80,7 +152,7 @@ def _window_vector(inputs: WindowInputs, stored: Any, scaled: Scaled, past: Any,
     return ops.concatenate(parts, axis=-1)
 
 
-def mlp(encoded: Any, units: int, widths: list[int], step: float) -> Any:
+def _mlp(encoded: Any, units: int, widths: list[int], step: float) -> Any:
     """Apply an MLP that forecasts the changes from the label's last value, in units of a typical `step`.
 
     No new training chooses it, but a stored configuration may name it.
@@ -106,110 +178,36 @@ def _summary(rows: Any) -> Any:
     return keras.layers.Flatten(dtype="float32")(keras.layers.Dense(width, dtype="float32")(rows))
 
 
-_MAX_EARLIER_CELLS = 48  # that trees see of the other columns, beside the last row
+# Trees
 
 
-def tree_input(inputs: WindowInputs, stored: Any) -> TreeInput:
+def _tree_input(inputs: WindowInputs, stored: Any) -> TreeInput:
     """Turn stored windows into columns for trees.
 
     Trees cannot leave the range that they have seen, so they forecast in each window's own unit, as the network does.
     """
     scaled = inputs.scaled(stored)
     parts = [scaled.past, scaled.past[:, 1:] - scaled.past[:, :-1], *scaled.size]
-    parts += [
-        ops.mean(scaled.past[:, -each:], axis=1, keepdims=True) for each in (3, 7, 12, 24) if each < inputs.lookback
-    ]
+    spans = [span for span in (3, 7, 12, 24) if span < inputs.lookback]
+    parts += [ops.mean(scaled.past[:, -span:], axis=1, keepdims=True) for span in spans]
     rows, known = inputs.known(stored)
-    steps = inputs.departures(rows, known)
-    parts += [ops.reshape(each, (-1, each.shape[1] * each.shape[2])) for each in steps]
+    for departures in inputs.departures(rows, known):
+        parts.append(ops.reshape(departures, (-1, departures.shape[1] * departures.shape[2])))
     return _with_other_columns(inputs, stored, parts, scaled.centre, scaled.unit)
 
 
 def _with_other_columns(inputs: WindowInputs, stored: Any, parts: list[Any], start: Any, scale: Any) -> TreeInput:
-    others, categorical = inputs.info.features[1:], list[int]()
-    known = [each for each in others if each.name in inputs.info.window.known]
+    """Add the other features' latest rows to the label's columns, and the known features' forecast steps."""
+    others = inputs.info.features[1:]
+    known = [feature for feature in others if feature.name in inputs.info.window.known]
     lags = min(inputs.lookback, 1 + _MAX_EARLIER_CELLS // slot_count(others)) if others else 0
     rows = [tree_columns(stored[:, inputs.lookback - lag, 1:], others) for lag in range(1, 1 + lags)]
     if known:
         future = tf.gather(stored[:, inputs.lookback :], np.flatnonzero(inputs.info.known_slots), axis=-1)
         rows += [tree_columns(future[:, step], known) for step in range(inputs.info.window.horizon)]
+    categorical: list[int] = []
     for row in rows:
-        categorical += [sum(each.shape[1] for each in parts) + at for at in row.categorical]
+        columns_before = sum(part.shape[1] for part in parts)
+        categorical += [columns_before + position for position in row.categorical]
         parts.append(row.columns)
     return TreeInput(ops.concatenate(parts, axis=1), start, tuple(categorical), scale)
-
-
-_STEPS_IN_A_BATCH = 16_384
-
-
-class SeriesEncoding(Encoding[SeriesManifest]):
-    """A window's rows as channels, with the label first."""
-
-    dense = True
-    tree_columns = "scaled_window"
-
-    @property
-    def _inputs(self) -> WindowInputs:
-        return WindowInputs(self.info, self.config.sized_for)
-
-    @property
-    def units(self) -> int:
-        return self.info.window.horizon * (1 + len(self.label.quantiles))
-
-    def defaults(self) -> Defaults:
-        epochs = epochs_for(self.training_examples, 1_000_000, 15, 60)
-        largest_batch = max(16, _STEPS_IN_A_BATCH // self.info.window.horizon)
-        batch_size = min(batch_for(self.training_examples, 16, 512), largest_batch)
-        return Defaults(epochs, batch_size, learning_rate=2e-3, weight_decay=0.3)
-
-    def model_fn_defaults(self) -> Defaults:
-        return Defaults(60, batch_for(self.training_examples, 16, 512), learning_rate=2e-3, weight_decay=0.3)
-
-    def stock_config(self) -> NetworkConfig:
-        return replace(super().stock_config(), architecture="stepwise_ensemble", widths=[128, 128], members=4)
-
-    def stored_input(self) -> Any:
-        return keras.Input((self.info.window.rows, slot_count(self.info.features)), name="features")
-
-    def prepare(self, module: Any, raw: dict[str, Any]) -> Any:
-        info, window = self.info, self.info.window
-        if not window.known:
-            return columns_to_slots(module, info.features, raw)
-        padded = {
-            each.input: tf.pad(raw[each.input], [(0, 0), (0, window.rows - info.rows_of(each))])
-            for each in info.features
-        }
-        shown = (np.arange(window.rows) < window.lookback)[:, None] | np.array(info.known_slots)
-        return tf.where(shown, columns_to_slots(module, info.features, padded), 0.0)
-
-    def serve(self, module: Any, model: Any, raw: dict[str, Any]) -> dict[str, Any]:
-        outputs = super().serve(module, model, raw)
-        if self.label.quantiles:
-            outputs[ROUGHNESS] = roughness(raw[self.info.features[0].input], self.info.season)
-        return outputs
-
-    def encode(self, stored: Any) -> Any:
-        """Return batch × rows × channels. Channel 0 is the label's past, and its last value in any forecast steps."""
-        features = self.info.features
-        sized_for = self.config.sized_for
-        label = self._inputs.past(stored)
-        if self.info.window.known:
-            label = ops.concatenate([label, ops.repeat(label[:, -1:], self.info.window.horizon, axis=1)], axis=1)
-        label = ops.expand_dims(label, -1)
-        if self._inputs.step >= WANDERING:
-            return ops.concatenate([label, encode_slots(stored, features, sized_for)], axis=-1)
-        if len(features) == 1:
-            return label
-        return ops.concatenate([label, encode_slots(stored[:, :, 1:], features[1:], sized_for)], axis=-1)
-
-    def stock_input(self, stored: Any) -> Any:
-        """Return the stored window for the ensemble, which scales it itself so that it can scale its outputs back."""
-        return self.encode(stored) if self.config.architecture == "mlp" else stored
-
-    def stock_network(self, encoded: Any, units: int) -> Any:
-        if self.config.architecture == "mlp":
-            return mlp(encoded, units, self.config.widths, self._inputs.step)
-        return stepwise_ensemble(self._inputs, encoded, units, self.config.widths, self.config.members)
-
-    def tree_input(self, stored: Any) -> TreeInput:
-        return tree_input(self._inputs, stored)

@@ -1,10 +1,6 @@
-"""Evaluating forecasts.
+"""Evaluating forecasts, in all and for each series, beside two baselines: the last value and the seasonal one.
 
-A forecast's outcome, in all and for each series, beside two baselines: the last value and the seasonal one.
-
-A forecast's part of the report.
-
-The forecasts of several folds as one outcome.
+`Forecast` is a split's outcome, `forecast_figures` draws its part of the report, and `Backtest` pools several folds.
 """
 
 from collections.abc import Iterator
@@ -28,6 +24,9 @@ from headrace.tasks.regression.outcome import RegressionOutcome
 
 BASELINES = {"last_value": "the last value", "seasonal": "the value a season before"}
 _CHUNK = 50_000
+_SHOWN_STEPS = 240
+_SHOWN_HORIZONS = 6
+_TABLE_ROWS = 200
 
 
 class Forecast(RegressionOutcome):
@@ -38,7 +37,8 @@ class Forecast(RegressionOutcome):
 
     def __init__(self, info: SeriesManifest, split: WindowSplit, batches: Iterator[Outputs]) -> None:
         super().__init__(info.label, split, batches)
-        self._info, self.series = info, split.array("series")
+        self._info = info
+        self.series = split.array("series")
         past = Windows(split.array("values"), split.starts, split.lookback)
         last = [last_known(past[start : start + _CHUNK], info.label.mean) for start in range(0, len(past), _CHUNK)]
         last_values = np.broadcast_to(np.concatenate(last), self.actual.T.shape).T
@@ -86,7 +86,8 @@ class Forecast(RegressionOutcome):
 
     def point_terms(self, predicted: np.ndarray, chosen: Chosen) -> Terms:
         """Return regression's terms and those of MASE. A series that always repeated itself exactly has no MASE."""
-        actual, naive = self.actual[chosen], self._naive[chosen]
+        actual = self.actual[chosen]
+        naive = self._naive[chosen]
         errors = np.abs(predicted[chosen] - actual).reshape(len(actual), -1).mean(axis=1)
         counted = naive > 1e-9 * np.abs(actual).reshape(len(actual), -1).mean(axis=1)
         terms = {"scaled": np.where(counted, errors / np.where(counted, naive, 1), 0), "has_scale": counted * 1.0}
@@ -107,19 +108,22 @@ class Forecast(RegressionOutcome):
     @cached_property
     def by_series(self) -> list[dict[str, Any]]:
         """Each series' scores. The worst comes first, by its RMSE against that of its better baseline."""
-        if not (group := self._info.split.group):
+        group = self._info.split.group
+        if not group:
             return []
-        order, found = np.argsort(self.series, kind="stable"), []
+        order = np.argsort(self.series, kind="stable")
         members = np.split(order, np.flatnonzero(np.diff(self.series[order])) + 1)
-        names = as_text(self.split.rows([group]).to_series().gather([each[0] for each in members]))
+        names = as_text(self.split.rows([group]).to_series().gather([windows[0] for windows in members]))
+        rows = []
         for name, chosen in zip(names.fill_null("(blank)"), members, strict=True):
-            if "rmse" in (scores := self.scores(chosen))["metrics"]:  # its weights may all be zero
+            scores = self.scores(chosen)
+            if "rmse" in scores["metrics"]:  # its weights may all be zero
                 row = {"series": name, "number": int(self.series[chosen[0]]), "examples": len(chosen), **scores}
-                found.append(row | {"loses_to": _loses_to(scores)})
-        return sorted(found, key=lambda each: -_shortfall(each))
+                rows.append(row | {"loses_to": _loses_to(scores)})
+        return sorted(rows, key=lambda row: -_shortfall(row))
 
     def details(self) -> dict[str, Any]:
-        by_series = [{key: value for key, value in each.items() if key != "number"} for each in self.by_series]
+        by_series = [{key: value for key, value in row.items() if key != "number"} for row in self.by_series]
         return {"season": self._info.season, "baselines": self.scores()["baselines"], "by_series": by_series}
 
     def definitions(self) -> str:
@@ -128,52 +132,48 @@ class Forecast(RegressionOutcome):
         return f"{mase if self._naive.any() else ''} {super().definitions()}".strip()
 
     def cautions(self) -> list[str]:
-        found = []
+        cautions = []
         for key, name in BASELINES.items():
-            if len(self.by_series) > 1 and (
-                losers := [row["series"] for row in self.by_series if key in row["loses_to"]]
-            ):
-                found.append(
+            losers = [row["series"] for row in self.by_series if key in row["loses_to"]]
+            if losers and len(self.by_series) > 1:
+                cautions.append(
                     f"the model loses to {name} in {len(losers):,} of {len(self.by_series):,} series: "
                     f"{self._info.split.group} {listing(losers, 10)}."
                 )
-        return [*found, *super().cautions()]
+        return [*cautions, *super().cautions()]
 
 
 def _loses_to(scores: dict[str, Any]) -> list[str]:
-    return [name for name, each in scores["baselines"].items() if scores["metrics"]["rmse"] > each["rmse"]]
+    return [name for name, baseline in scores["baselines"].items() if scores["metrics"]["rmse"] > baseline["rmse"]]
 
 
 def _shortfall(scores: dict[str, Any]) -> float:
-    own, best = scores["metrics"]["rmse"], min(each["rmse"] for each in scores["baselines"].values())
-    return float(own / (own + best)) if own else 0.0
-
-
-_SHOWN_STEPS = 240
-_SHOWN_HORIZONS = 6
-_TABLE_ROWS = 200
+    model = scores["metrics"]["rmse"]
+    best_baseline = min(baseline["rmse"] for baseline in scores["baselines"].values())
+    return float(model / (model + best_baseline)) if model else 0.0
 
 
 def forecast_figures(outcome: Forecast, info: SeriesManifest) -> list[Figure]:
     """Draw a forecast's figures: the baselines, some series against their forecasts, and the error by step ahead."""
-    names = [each.name for each in info.time]
+    names = [column.name for column in info.time]
     times = outcome.split.stored_rows(names) if names else None
     figures = [_baselines(outcome)]
-    if len(ranked := outcome.by_series) > 1:
-        largest = max(ranked, key=lambda each: each["metrics"]["rmse"])
+    ranked = outcome.by_series
+    if len(ranked) > 1:
+        largest = max(ranked, key=lambda row: row["metrics"]["rmse"])
         shown = {
             "the largest errors": largest,
             "typical": ranked[len(ranked) // 2],
             "the worst against its baseline": ranked[0],
         }
-        for why, row in {each["number"]: (why, each) for why, each in shown.items()}.values():
+        for why, row in {row["number"]: (why, row) for why, row in shown.items()}.values():
             title = f"Forecast against actual: {info.split.group} {row['series']} ({why})"
             figures.append(_horizons(outcome, np.flatnonzero(outcome.series == row["number"]), times, title, info))
-        figures.append(series_table(ranked, info.split.group or "", list(outcome.baselines)))
+        figures.append(_series_table(ranked, info.split.group or "", list(outcome.baselines)))
     else:
         figures.append(_horizons(outcome, np.arange(len(outcome.series)), times, "Forecast against actual", info))
     if outcome.split.horizon > 1:
-        named = {"model": outcome.predicted} | {BASELINES[key]: each for key, each in outcome.baselines.items()}
+        named = {"model": outcome.predicted} | {BASELINES[key]: values for key, values in outcome.baselines.items()}
         ahead = np.arange(1, outcome.split.horizon + 1)
         errors = [
             Series(name, ahead, np.sqrt(np.average((values - outcome.actual) ** 2, 0, outcome.weights)))
@@ -185,24 +185,25 @@ def forecast_figures(outcome: Forecast, info: SeriesManifest) -> list[Figure]:
 
 def _baselines(outcome: Forecast) -> Figure:
     scores = outcome.scores()
-    named = {"the model": scores["metrics"]} | {BASELINES[key]: each for key, each in scores["baselines"].items()}
+    named = {"the model": scores["metrics"]} | {BASELINES[key]: metrics for key, metrics in scores["baselines"].items()}
     keys = [key for key in ("rmse", "mae", "mase") if key in scores["metrics"]]
-    rows = [[name, *(number(each.get(key)) for key in keys)] for name, each in named.items()]
+    rows = [[name, *(number(metrics.get(key)) for key in keys)] for name, metrics in named.items()]
     return Figure("Against the baselines", table(["Forecast", *(outcome.titles[key] for key in keys)], rows), wide=True)
 
 
-def series_table(ranked: list[dict[str, Any]], group: str, baselines: list[str]) -> Figure:
+def _series_table(ranked: list[dict[str, Any]], group: str, baselines: list[str]) -> Figure:
     """Tabulate the errors of the `ranked` series, the worst first, beside those of the baselines."""
     more = {key: title for key, title in (("mase", "MASE"), ("coverage", "Coverage")) if key in ranked[0]["metrics"]}
+    losers = sum(bool(row["loses_to"]) for row in ranked)
     rows = [
         [
-            each["series"],
-            number(each["metrics"]["rmse"]),
-            *(number(each["baselines"][key]["rmse"]) for key in baselines),
-            *(number(each["metrics"].get(key)) for key in more),
-            ", ".join(key.replace("_", " ") for key in each["loses_to"]),
+            row["series"],
+            number(row["metrics"]["rmse"]),
+            *(number(row["baselines"][key]["rmse"]) for key in baselines),
+            *(number(row["metrics"].get(key)) for key in more),
+            ", ".join(key.replace("_", " ") for key in row["loses_to"]),
         ]
-        for each in ranked[: min(_TABLE_ROWS, max(20, sum(bool(each["loses_to"]) for each in ranked)))]
+        for row in ranked[: min(_TABLE_ROWS, max(20, losers))]
     ]
     titles = [group, "RMSE", *(f"{key.replace('_', ' ').capitalize()} RMSE" for key in baselines), *more.values()]
     rest = f" The evaluation's manifest lists all {len(ranked):,}." if len(rows) < len(ranked) else ""
@@ -214,52 +215,67 @@ def series_table(ranked: list[dict[str, Any]], group: str, baselines: list[str])
 def _horizons(
     outcome: Forecast, windows: np.ndarray, times: pl.DataFrame | None, title: str, info: SeriesManifest
 ) -> Figure:
-    """The last forecasts of one series that do not overlap, each over its whole horizon, after what led up to them."""
-    split, horizon = outcome.split, outcome.split.horizon
-    firsts, most = split.starts[windows] + split.lookback, _SHOWN_STEPS if horizon == 1 else _SHOWN_HORIZONS
-    # The rows of a series' last windows lie together, unless a gap in its label or another fold comes between.
-    wanted = firsts[-1] - horizon * np.arange(np.clip(_SHOWN_STEPS // horizon, 1, most))
-    found = np.isin(wanted, firsts)
-    wanted = wanted[: len(wanted) if found.all() else found.argmin()][::-1]
-    chosen, begin = windows[np.searchsorted(firsts, wanted)], wanted[0] - min(split.lookback, _SHOWN_STEPS // 2)
-    rows = np.arange(begin, wanted[-1] + horizon)
-    steps = wanted[:, None] - begin + np.arange(horizon)
+    """Draw the last forecasts of one series that do not overlap, each over its horizon, after what led up to them."""
+    split = outcome.split
+    horizon = split.horizon
+    all_firsts = split.starts[windows] + split.lookback
+    firsts = _last_without_overlap(all_firsts, horizon)
+    chosen = windows[np.searchsorted(all_firsts, firsts)]
+    begin = firsts[0] - min(split.lookback, _SHOWN_STEPS // 2)
+    rows = np.arange(begin, firsts[-1] + horizon)
+    steps = firsts[:, None] - begin + np.arange(horizon)
 
-    def apart(values: np.ndarray) -> np.ndarray:
-        """A NaN after each forecast breaks the line there."""
-        return (
-            values.ravel() if horizon == 1 else np.pad(values * 1.0, [(0, 0), (0, 1)], constant_values=np.nan).ravel()
-        )
+    def as_strokes(values: np.ndarray) -> np.ndarray:
+        """Return a row for each forecast. Forecasts of one step make one stroke together."""
+        return values.reshape(1 if horizon == 1 else len(chosen), -1)
 
-    lines, levels = [Series("actual", rows - begin, split.array("values")[rows])], list(outcome.quantiles)
+    x = as_strokes(steps)
+    lines = [Series("actual", rows - begin, split.array("values")[rows])]
+    levels = list(outcome.quantiles)
     if len(levels) > 1:
-        low, high = (outcome.quantiles[level][chosen].reshape(steps.shape) for level in (levels[0], levels[-1]))
-        x, low, high = (each.T if horizon == 1 else each for each in (steps, low, high))
-        around = [
-            np.pad(np.hstack(each) * 1.0, [(0, 0), (0, 1)], constant_values=np.nan)
-            for each in ((x, x[:, ::-1]), (high, low[:, ::-1]))
-        ]
-        name = f"quantiles {levels[0]:g} to {levels[-1]:g}"
-        lines.append(Series(name, np.nan_to_num(around[0]).ravel(), around[1].ravel(), "band"))
-    lines.append(Series("forecast", np.nan_to_num(apart(steps)), apart(outcome.predicted[chosen])))
-    labels = [str(each) for each in rows - rows[-1]] if times is None else time_texts(times[rows.tolist(), :])
+        low = as_strokes(outcome.quantiles[levels[0]][chosen])
+        high = as_strokes(outcome.quantiles[levels[-1]][chosen])
+        outline_x = np.nan_to_num(_with_breaks(np.hstack([x, x[:, ::-1]])))
+        outline_y = _with_breaks(np.hstack([high, low[:, ::-1]]))
+        lines.append(Series(f"quantiles {levels[0]:g} to {levels[-1]:g}", outline_x, outline_y, "band"))
+    line_x = np.nan_to_num(_with_breaks(x))
+    lines.append(Series("forecast", line_x[:-1], _with_breaks(as_strokes(outcome.predicted[chosen]))[:-1]))
+
     caption = f"The last {count(len(chosen), 'forecast')}, of {count(horizon, 'step')} each"
-    caption += f": {labels[steps[0, 0]]} to {labels[-1]}." if times is not None else "."
-    x_label = "steps before the end" if times is None else ", ".join(times.columns)
-    return Figure(title, chart(lines, x_label, info.label.name, 980, x_names=labels), caption, True)
+    if times is None:
+        x_label = "steps before the end"
+        x_names = [str(step) for step in rows - rows[-1]]
+    else:
+        x_label = ", ".join(times.columns)
+        x_names = _time_texts(times[rows.tolist(), :])
+        caption += f": {x_names[steps[0, 0]]} to {x_names[-1]}"
+    return Figure(title, chart(lines, x_label, info.label.name, 980, x_names=x_names), f"{caption}.", True)
 
 
-def time_texts(times: pl.DataFrame) -> list[str]:
+def _last_without_overlap(firsts: np.ndarray, horizon: int) -> np.ndarray:
+    """Return the last of these first forecast rows that lie a horizon apart, back to any gap or change of fold."""
+    most = _SHOWN_STEPS if horizon == 1 else _SHOWN_HORIZONS
+    backwards = firsts[-1] - horizon * np.arange(np.clip(_SHOWN_STEPS // horizon, 1, most))
+    is_unbroken = np.logical_and.accumulate(np.isin(backwards, firsts))
+    return np.asarray(backwards[is_unbroken][::-1])
+
+
+def _with_breaks(strokes: np.ndarray) -> np.ndarray:
+    """Join rows end to end, with a NaN after each, at which a chart breaks its line."""
+    return np.pad(strokes * 1.0, [(0, 0), (0, 1)], constant_values=np.nan).ravel()
+
+
+def _time_texts(times: pl.DataFrame) -> list[str]:
     """Return each row's time as one text. A column whose times are all midnight shows only the dates."""
 
     def cell(value: object) -> str:
         return f"{value:.12g}" if isinstance(value, float) else str(value)
 
-    texts = [[cell(value) for value in each] for each in times]
-    days = [[text.removesuffix(" 00:00:00") for text in each] for each in texts]
-    columns = [
-        short if all(len(text) <= 10 for text in short) else full for short, full in zip(days, texts, strict=True)
-    ]
+    columns = []
+    for column in times:
+        texts = [cell(value) for value in column]
+        days = [text.removesuffix(" 00:00:00") for text in texts]
+        columns.append(days if all(len(day) <= 10 for day in days) else texts)
     return [" ".join(row) for row in zip(*columns, strict=True)]
 
 
@@ -267,27 +283,28 @@ class Backtest:
     """The forecasts of a backtest's folds, pooled in `outcome`, with each fold's period and scores in `folds`."""
 
     def __init__(self, info: DatasetManifest, outcomes: list[Outcome]) -> None:
-        folds = [each for each in outcomes if isinstance(each, Forecast)]
+        folds = [outcome for outcome in outcomes if isinstance(outcome, Forecast)]
         if not isinstance(info, SeriesManifest) or len(folds) < len(outcomes):
             raise HeadraceError("a backtest is of series, and a fold is of another kind of data.")
-        if len({(each.split.lookback, each.split.horizon, *each.outputs) for each in folds}) > 1:
+        if len({(fold.split.lookback, fold.split.horizon, *fold.outputs) for fold in folds}) > 1:
             raise HeadraceError("the folds differ in `lookback`, `horizon` or `quantiles`, so they cannot be pooled.")
-        self.outcome = Forecast(info, JoinedWindows([each.split for each in folds]), (each.outputs for each in folds))
-        self.fold_numbers = np.repeat(np.arange(1, len(folds) + 1), [len(each.split) for each in folds])
-        self.folds = [_period(info, each) | each.scores() for each in folds]
+        self.outcome = Forecast(info, JoinedWindows([fold.split for fold in folds]), (fold.outputs for fold in folds))
+        self.fold_numbers = np.repeat(np.arange(1, len(folds) + 1), [len(fold.split) for fold in folds])
+        self.folds = [_period(info, fold) | fold.scores() for fold in folds]
 
     def figure(self) -> Figure:
         """Tabulate each fold's period and errors, beside those of the baselines."""
-        titles, baselines = self.outcome.titles, list(self.outcome.baselines)
+        titles = self.outcome.titles
+        baselines = list(self.outcome.baselines)
         keys = [key for key in ("rmse", "mase", "coverage") if key in self.folds[0]["metrics"]]
         rows = [
             [
-                f"{each['first']} to {each['last']}",
-                f"{each['examples']:,}",
-                *(number(each["metrics"].get(key)) for key in keys),
-                *(number(each["baselines"].get(key, {}).get("rmse")) for key in baselines),
+                f"{row['first']} to {row['last']}",
+                f"{row['examples']:,}",
+                *(number(row["metrics"].get(key)) for key in keys),
+                *(number(row["baselines"].get(key, {}).get("rmse")) for key in baselines),
             ]
-            for each in self.folds
+            for row in self.folds
         ]
         others = [f"{key.replace('_', ' ').capitalize()} RMSE" for key in baselines]
         caption = "Each has its own model, trained on what came before. Training and data below are the last one's."
@@ -297,13 +314,15 @@ class Backtest:
 
 
 def _period(info: SeriesManifest, fold: Forecast) -> dict[str, Any]:
+    """Return the first and the last step that a fold forecasts, as text, and the number of its windows."""
     split = fold.split
-    if not info.time:
-        first, last = (
-            f"row {each + 1:,}" for each in (split.source_rows.min(), split.source_rows.max() + split.horizon - 1)
-        )
+    if info.time:
+        times = split.stored_rows([column.name for column in info.time])
+        moments = row_times(info, times).moments
+        begins = split.starts + split.lookback
+        ends = begins + split.horizon - 1
+        first, last = _time_texts(times[[int(begins[moments[begins].argmin()]), int(ends[moments[ends].argmax()])], :])
     else:
-        times, begins = split.stored_rows([each.name for each in info.time]), split.starts + split.lookback
-        moments, ends = row_times(info, times).moments, begins + split.horizon - 1
-        first, last = time_texts(times[[int(begins[moments[begins].argmin()]), int(ends[moments[ends].argmax()])], :])
+        first = f"row {split.source_rows.min() + 1:,}"
+        last = f"row {split.source_rows.max() + split.horizon:,}"
     return {"first": first, "last": last, "examples": len(split)}

@@ -1,8 +1,7 @@
-"""Forecasting the next steps.
+"""Forecasting the steps after the origin, the latest time that has a label, as a row for each series and time.
 
-The steps after the origin, for each series in some rows. The origin is the latest time that has a label.
-
-The forecast of the next steps, as a row for each series and time, and what is said of all series together.
+`FutureSteps` works on some whole series, such as a partition's. What it finds wrong with them goes to `judge_future`,
+which speaks once for all series.
 """
 
 from collections.abc import Iterator, Sequence
@@ -153,8 +152,9 @@ class FutureSteps:
         named += map(_readable, info.time, self._times, details)
         if not info.time:
             named.append(pl.Series("step", np.tile(self._ahead + 1, len(self._lasts))))
-        named += [self._cells(own).alias(name) for name, own in keep.items()]
-        if clashes := [column.name for column in named if column.name in columns]:
+        named += [self._cells(copy).alias(name) for name, copy in keep.items()]
+        clashes = [column.name for column in named if column.name in columns]
+        if clashes:
             raise HeadraceError(f"the column '{clashes[0]}' has the name of a column of the predictions.")
         return pl.DataFrame(named).hstack(pl.DataFrame(columns))
 
@@ -186,7 +186,7 @@ class FutureSteps:
         return np.asarray(self._cadence.steps_between(times[lasts], origin) <= np.minimum(most, _MOST_STEPS_BEHIND))
 
     def _blanks(self) -> dict[str, np.ndarray]:
-        """The model would take a blank for the usual value, unless it has learnt what one means."""
+        """Find blanks in known columns. The model would take one for the usual value, unless training had any."""
         places = self._places[self._is_given]
         blanks = {}
         for feature in self._info.features:
@@ -264,7 +264,7 @@ class FutureSteps:
         return inputs
 
     def _widened_with_distance(self, outputs: Arrays) -> Arrays:
-        """Where the level wanders, the errors of earlier rounds add to those that the model knows of."""
+        """Widen the intervals beyond the horizon if the level wanders, since the errors of its rounds then add up."""
         window = self._info.window
         is_later = self._distances > window.horizon
         if not (window.scale.wanders and is_later.any()):
@@ -289,9 +289,9 @@ class FutureSteps:
         times = self._rows.times
         series = self._rows.series
         recent = rows[:, None] + np.arange(1 - _ROWS_FOR_A_MONTH_DAY, 1)
-        is_own = (recent >= 0) & (series[recent.clip(0)] == series[rows, None])
+        is_of_series = (recent >= 0) & (series[recent.clip(0)] == series[rows, None])
         coming = np.zeros((len(times.cells), len(rows), steps))
-        for cadence, chosen in self._cadence.by_series(np.where(is_own, times.moments[recent.clip(0)], np.nan)):
+        for cadence, chosen in self._cadence.by_series(np.where(is_of_series, times.moments[recent.clip(0)], np.nan)):
             last_cells = [cells[rows[chosen]] for cells in times.cells]
             coming[:, chosen] = following_cells(times.parts, last_cells, cadence, steps)
         return list(coming)

@@ -74,11 +74,12 @@ class SeriesKind(Kind[SeriesManifest]):
         return WindowChunks(self.info)
 
     def named_columns(self, batch: Batch) -> pl.DataFrame:
-        features, length = self.info.features, self.info.window.rows
+        features = self.info.features
+        length = self.info.window.rows
         # Padded to one length. No column is made of the padding.
         padded = {
-            name: np.pad(each, [(0, 0), (0, length - each.shape[1])], "edge")
-            for name, each in batch.items()
+            name: np.pad(values, [(0, 0), (0, length - values.shape[1])], "edge")
+            for name, values in batch.items()
             if name[0] != "+"
         }
         rows = encode(features, parse_inputs(features, padded))
@@ -122,7 +123,7 @@ class SeriesKind(Kind[SeriesManifest]):
 
     def inputs(self) -> list[TensorInfo]:
         inputs = zip(describe_inputs(self.info, []), self.info.features, strict=True)
-        return [each.model_copy(update={"shape": [None, self.info.rows_of(feature)]}) for each, feature in inputs]
+        return [tensor.model_copy(update={"shape": [None, self.info.rows_of(feature)]}) for tensor, feature in inputs]
 
     def needed_columns(self) -> list[str]:
         return list(dict.fromkeys([*self.info.raw_names, *(column.name for column in self.info.time)]))
@@ -143,17 +144,18 @@ class SeriesKind(Kind[SeriesManifest]):
 
     def write_predictions(self, model: Predictor, request: PredictRequest, output: TableOutput, future: bool) -> None:
         source = TableSource(request.data, request.encoding, request.skip, engine=output.engine, keep=request.keep)
-        (write_future if future else write_forecasts)(model, self.info, source, output)
+        write = write_future if future else write_forecasts
+        write(model, self.info, source, output)
 
     def _in_row_order(self, model: Predictor, data: Any, rows: int) -> Outputs:
-        """Windows come in time order. A row with too short a past has no forecast."""
+        """Return the forecast that follows each row of the data, or NaN where its past is too short."""
         outputs: Outputs = {}
         for batch in model.predict_batches(self.feed(data)):
-            places = batch.pop("last_row")
+            last_rows = batch.pop("last_row")
             for name, values in batch.items():
                 if name not in outputs:
                     outputs[name] = np.full((rows, *values.shape[1:]), np.nan)
-                outputs[name][places] = values
+                outputs[name][last_rows] = values
         return outputs
 
     @property
@@ -184,12 +186,14 @@ class SeriesKind(Kind[SeriesManifest]):
 
     def shuffled_columns(self, split: Split, chosen: np.ndarray, order: np.ndarray) -> Iterator[tuple[str, Batch]]:
         """A window gets another's whole past of a column, and of what is derived from it."""
-        pieces, done = [], 0
+        batches = []
+        done = 0
         for batch in self.raw_batches(split):
             size = len(next(iter(batch.values())))
             inside = chosen[(chosen >= done) & (chosen < done + size)] - done
-            pieces.append({name: values[inside] for name, values in batch.items()})
+            batches.append({name: values[inside] for name, values in batch.items()})
             done += size
-        yield "", (plain := {name: np.concatenate([each[name] for each in pieces]) for name in pieces[0]})
-        for name, fed in self.info.inputs_by_column.items():
-            yield name, plain | {each: plain[each][order] for each in fed}
+        plain = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        yield "", plain
+        for column, inputs in self.info.inputs_by_column.items():
+            yield column, plain | {name: plain[name][order] for name in inputs}

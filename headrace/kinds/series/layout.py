@@ -1,8 +1,7 @@
-"""The layout of a table of series.
+"""What a table's columns are to a forecast: the time, the group that tells series apart, and what is known ahead.
 
-What the first rows of a table show of its layout: which columns hold the time, and which tell series apart.
-
-What a model may know of the steps that it forecasts: the `known` columns, and none that gives the label away.
+`Layout` finds the time and the group from the table's first rows. The functions after it settle which columns a model
+may see for the steps that it forecasts: the `known` ones, and none that gives the label away.
 """
 
 import re
@@ -52,6 +51,8 @@ _FEWEST_TO_SEPARATE = 5  # repeated rows. Fewer can differ in some column by cha
 _EARLIEST_UNIX_TIME = 1e8
 _CENTURY = 36_525 * DAY
 _MOST_PAIRED = 8
+_ROWS_COMPARED = 2_000
+_FEWEST_LABELS = 30  # different ones. With fewer, a column may match them by a cycle or by chance
 
 
 @dataclass(frozen=True)
@@ -88,13 +89,13 @@ class _Timing:
 
     @cached_property
     def falling_share(self) -> float:
-        """Of the changes of time from a row to the next."""
+        """The share of the changes of time, from a row to the next, that go back."""
         changes = np.diff(self.times)[np.diff(self.series) == 0]
         return int((changes < 0).sum()) / max(1, int((changes != 0).sum()))
 
     @property
     def is_nearly_sorted(self) -> bool:
-        """Oldest first or newest first."""
+        """Whether nearly all rows come oldest first, or nearly all newest first."""
         return max(self.falling_share, 1 - self.falling_share) >= _MOSTLY
 
     @property
@@ -122,7 +123,7 @@ class _Timing:
 
     @property
     def can_be_the_time(self) -> bool:
-        """Uneven dates in no order may be something else, such as the day on which a batch expires."""
+        """Whether they can. Uneven dates in no order may be something else, such as the day when a batch expires."""
         if self.repeats and not self.is_of_events:
             return False
         # Numbers that fall only now and then may begin again, as weeks and the months of a fiscal year do.
@@ -183,7 +184,8 @@ class Layout:
         if repeating and self._repeating_separators:
             advice = self.advice_on_repeats(self._repeating_separators)
             raise HeadraceError(f"{repeating.name} repeats. {advice} {_TO_KEEP_ORDER}")
-        if best := self._best:
+        best = self._best
+        if best:
             # A column that the model would not otherwise need is left alone while the rows follow it anyway.
             if not best.falling_share and (not best.dated or set(best.names) & set(self._unread)):
                 return []
@@ -283,7 +285,8 @@ class Layout:
         candidates = [[name] for name in dates]
         parts: list[str] = []
         for pattern in (_YEAR, _PART_OF_A_YEAR, _DAY, _HOUR):
-            if not (names := _named(numbers, pattern)):
+            names = _named(numbers, pattern)
+            if not names:
                 break
             parts.append(names[0])
         candidates += [parts[:size] for size in range(2, len(parts) + 1)]
@@ -314,7 +317,8 @@ class Layout:
         """Return None if the columns make no time, are often blank, or never change."""
         if not set(names) <= set(self._typed):
             return None
-        columns, values = map(list, zip(*(self._typed[name] for name in names), strict=True))
+        columns = [self._typed[name][0] for name in names]
+        values = [self._typed[name][1] for name in names]
         try:
             parts = time_parts(columns, values)
         except HeadraceError:
@@ -373,8 +377,10 @@ class Layout:
             column = self._table.columns[name]
             if column.type in ("date", "number"):
                 typed[name] = column, self._sample[name].to_numpy()
-            elif name in self._unread and (reading := _as_number_or_date(self._sample[name])):
-                typed[name] = reading
+            elif name in self._unread:
+                reading = _as_number_or_date(self._sample[name])
+                if reading:
+                    typed[name] = reading
         return typed
 
 
@@ -405,20 +411,16 @@ def _named(names: list[str], pattern: str) -> list[str]:
     return [name for name in names if re.fullmatch(pattern, name.strip(), re.IGNORECASE)]
 
 
-_ROWS_COMPARED = 2_000
-_FEWEST_LABELS = 30  # different ones. With fewer, a column may match them by a cycle or by chance
-
-
 def find_known(names: list[str], source: TableSource, roles: Roles) -> list[str]:
     """Return the columns that `known` names, as the table spells them. Refuse the label, and any that is not learnt."""
-    found = [find_column(name, [*source.columns, *roles.formulas.sql], "known", source.name) for name in names]
-    for name in found:
+    known = [find_column(name, [*source.columns, *roles.formulas.sql], "known", source.name) for name in names]
+    for name in known:
         if roles.label in roles.formulas.behind([name]):
             how = "is the label" if name == roles.label else "is computed from the label"
             raise HeadraceError(f"`known` names '{name}', which {how}, so its future is not known.")
         if name in roles.not_learnt:
             raise HeadraceError(f"`known` names '{name}', which is {roles.not_learnt[name]} and so not learnt from.")
-    return found
+    return known
 
 
 def known_features(
@@ -431,7 +433,8 @@ def known_features(
     for name in (name for name in named if name in left_out and name not in time):
         events.warn(f"`known` names '{name}', which is left out: {left_out[name]}.")
     given = {*named, *time}
-    known = [each.name for each in features[1:] if each.name in given or set(roles.raw_columns([each.name])) <= given]
+    others = [feature.name for feature in features[1:]]
+    known = [name for name in others if name in given or set(roles.raw_columns([name])) <= given]
     if named and known:
         events.note(f"known for the forecast steps: {listing(known, 10)}")
     return known if named else []

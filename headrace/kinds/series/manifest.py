@@ -47,13 +47,13 @@ class SeriesManifest(TableManifest):
 
     @property
     def key_columns(self) -> dict[str, Column | None]:
-        return {each.name: each for each in [*self.raw_features, *self.time]}
+        return {column.name: column for column in [*self.raw_features, *self.time]}
 
     @property
     def raw_columns(self) -> list[Column]:
         """The columns that a forecast from rows reads: the group, the time and the features."""
         group = [Column(self.split.group, "category")] if self.split.group else []
-        return list({each.name: each for each in [*group, *self.time, *self.raw_features]}.values())
+        return list({column.name: column for column in [*group, *self.time, *self.raw_features]}.values())
 
     @property
     def fill_lag(self) -> int:
@@ -67,4 +67,4 @@ class SeriesManifest(TableManifest):
     @property
     def known_slots(self) -> list[bool]:
         """For each stored slot, whether it is given for the forecast steps too."""
-        return [each.name in self.window.known for each in self.features for _ in range(each.width)]
+        return [feature.name in self.window.known for feature in self.features for _ in range(feature.width)]

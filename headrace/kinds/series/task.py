@@ -41,8 +41,8 @@ class Forecasting(Regression):
         """Fit the intervals' widths: first so that the series are covered alike, and then so that all are covered."""
         if not (can_calibrate(outputs) and isinstance(scored.split, WindowSplit)):
             return super().calibration(outputs, actual, scored)
-        relative = relative_roughness(outputs, self._roughness(scored.split, scored.chosen)).numpy()
-        power = fitted_power(outputs, actual, relative, scored.split.array("series")[scored.chosen])
+        relative = _relative_roughness(outputs, self._roughness(scored.split, scored.chosen)).numpy()
+        power = _fitted_power(outputs, actual, relative, scored.split.array("series")[scored.chosen])
         centre = float(relative.mean())
         evened = widened(outputs, np.exp(power * (relative - centre)))
         decision = super().calibration(evened, actual, scored)
@@ -51,14 +51,14 @@ class Forecasting(Regression):
     def decided(self, outputs: dict[str, Any], decision: Decision) -> dict[str, Any]:
         rough = outputs.pop(ROUGHNESS, None)
         if decision.roughness_power:
-            relative = relative_roughness(outputs, rough) - decision.roughness_centre
+            relative = _relative_roughness(outputs, rough) - decision.roughness_centre
             outputs = widened(outputs, tf.exp(decision.roughness_power * relative))
         return super().decided(outputs, decision)
 
     def _roughness(self, split: WindowSplit, chosen: np.ndarray) -> np.ndarray:
         pasts = Windows(split.array("features")[:, 0], split.starts[chosen], split.lookback)
-        pieces = [roughness(pasts[at : at + _CHUNK], self._info.season) for at in range(0, len(pasts), _CHUNK)]
-        return np.asarray(np.concatenate(pieces) * self._info.features[0].slots[0].scale)
+        chunks = [roughness(pasts[start : start + _CHUNK], self._info.season) for start in range(0, len(pasts), _CHUNK)]
+        return np.asarray(np.concatenate(chunks) * self._info.features[0].slots[0].scale)
 
 
 def roughness(past: Any, season: int) -> Any:
@@ -79,7 +79,7 @@ def _mean_size(changes: Any) -> Any:
     return tf.math.divide_no_nan(total, tf.reduce_sum(tf.cast(is_known, tf.float64), axis=1))
 
 
-def relative_roughness(outputs: dict[str, Any], rough: Any) -> Any:
+def _relative_roughness(outputs: dict[str, Any], rough: Any) -> Any:
     """Return the logarithm of each window's roughness over the width of its interval, shaped to scale the outputs."""
     quantiles = list(quantiles_in(outputs).values())
     width = tf.convert_to_tensor(quantiles[-1] - quantiles[0])
@@ -90,7 +90,9 @@ def relative_roughness(outputs: dict[str, Any], rough: Any) -> Any:
     return tf.math.log(rough + _LEAST_RATIO * width + tiny) - tf.math.log(width + _LEAST_RATIO * rough + tiny)
 
 
-def fitted_power(outputs: dict[str, np.ndarray], actual: np.ndarray, relative: np.ndarray, series: np.ndarray) -> float:
+def _fitted_power(
+    outputs: dict[str, np.ndarray], actual: np.ndarray, relative: np.ndarray, series: np.ndarray
+) -> float:
     """Return the power of the relative roughness by which to widen the intervals, so that all series are covered alike.
 
     It is the slope of each series' lack of width against its mean relative roughness.

@@ -1,8 +1,7 @@
-"""The times of a series.
+"""Reading the `time` columns as one moment for each row, and writing moments back as cells and as text.
 
-Reading the `time` columns as one moment for each row, and writing moments back as cells and as text.
-
-A `time` column that is months, and looks like numbers or codes, such as 01.2020, 2020.1 or Jan-20.
+A time may be one column or several, such as a year and a week. Months may look like numbers or codes, such as 01.2020,
+2020.1 or Jan-20, so they are looked for before the table is read.
 """
 
 import re
@@ -27,26 +26,33 @@ _PERIOD_DAYS = {"quarter": 365.25 / 4, "week": 7, "yearday": 1}
 # Dates written as one number, each with the factor and the day that make it yyyymmdd.
 COMPACT = {"yyyymmdd": (1, 0), "yyyymm": (100, 1), "yyyy.mm": (10_000, 1)}
 _WITHIN_A_MONTH = {"day": DAY, "hour": 3_600, "minute": 60, "second": 1}
+_MONTH_FIRST = r"^(0?[1-9]|1[0-2])\.(1[6-9]|2[0-2])\d{0,2}$"
+_YEAR_FIRST = r"^(1[6-9]|2[0-2])\d\d\.([1-9]|1[0-2])$"
+_NAME_FIRST = rf"^(?i:{'|'.join(MONTHS)})-\d\d$"
+_YEARS_OF_EITHER_CENTURY = range(45, CENTURY_PIVOT)
+_MOST_MONTHS = 10_000
 
 
 def time_parts(columns: list[Column], values: list[np.ndarray]) -> list[str]:
     """Name what each time column holds: date, clock, number, a `COMPACT` form, or a date's part such as year."""
-    kinds = ["clock" if each.type == "date" and each.date_order == "time" else each.type for each in columns]
+    kinds = ["clock" if column.type == "date" and column.date_order == "time" else column.type for column in columns]
     if kinds == ["number"]:
         for form in COMPACT:
             if _may_be_compact(values[0], form) and not _is_no_date(values[0], form).any():
                 return [form]
-    if kinds == ["number", "number"] and (period := _period(columns[1].name, values[1])):
-        return ["year", period]
+    if kinds == ["number", "number"]:
+        period = _period(columns[1].name, values[1])
+        if period:
+            return ["year", period]
     if kinds in (["number"], ["date"], ["clock"]) or sorted(kinds) == ["clock", "date"]:
         return kinds
     if kinds == ["date", "number"] and not (np.abs(values[1]) > 24).any():
         return ["date", "hour"]
     if set(kinds) == {"number"} and len(kinds) <= 6 and not _firsts(*values[:2]).null_count():
         return ["year", "month", *_WITHIN_A_MONTH][: len(kinds)]
-    found = listing(f"'{each.name}' ({each.type})" for each in columns)
+    named = listing(f"'{column.name}' ({column.type})" for column in columns)
     raise HeadraceError(
-        f"`time` names {found}. It takes a date, a number, a date with a time of day or an hour, or "
+        f"`time` names {named}. It takes a date, a number, a date with a time of day or an hour, or "
         "year,month,day,hour or year,week as numbers."
     )
 
@@ -55,17 +61,21 @@ def time_parts_in_blocks(
     columns: list[Column], blocks: Blocks[Any], read: Callable[[Any], list[np.ndarray]]
 ) -> list[str]:
     """Return the `time_parts` of a table in blocks. `read` gives a block's values of the columns."""
-    kinds = {each.type for each in columns}
+    kinds = {column.type for column in columns}
     if "number" not in kinds or kinds - {"number", "date"}:  # the types alone decide
         return time_parts(columns, [])
-    rows = blocks.map(lambda block: np.array(cells := read(block))[:, _telling_rows(cells)])
-    return time_parts(columns, list(np.concatenate(list(rows), axis=1)))
+
+    def telling_values(block: Any) -> np.ndarray:
+        values = read(block)
+        return np.array(values)[:, _telling_rows(values)]
+
+    return time_parts(columns, list(blocks.reduce(telling_values, lambda earlier, later: np.hstack([earlier, later]))))
 
 
 def _telling_rows(values: list[np.ndarray]) -> list[Any]:
-    """A few rows from which, with those of other blocks, `time_parts` concludes what it would from all."""
-    filled = [np.where(np.isnan(each), np.nanmax(each, initial=-np.inf), each) for each in values]
-    rows = [*(each.argmin() for each in filled), *(np.nan_to_num(each, nan=-np.inf).argmax() for each in values)]
+    """Return a few rows from which, with those of other blocks, `time_parts` concludes what it would from all."""
+    rows = [np.where(np.isnan(column), np.nanmax(column, initial=-np.inf), column).argmin() for column in values]
+    rows += [np.nan_to_num(column, nan=-np.inf).argmax() for column in values]
     if len(values) > 1:
         rows.append(_firsts(*values[:2]).is_null().to_numpy().argmax())
     else:
@@ -83,13 +93,12 @@ def moments(parts: list[str], values: list[np.ndarray]) -> np.ndarray:
     if parts[0] in COMPACT:
         return _compact(values[0], parts[0])
     if parts[0] != "year":
-        return np.asarray(
-            sum(each * (3_600 if part == "hour" else 1) for part, each in zip(parts, values, strict=True))
-        )
+        seconds = [column * 3_600 if part == "hour" else column for part, column in zip(parts, values, strict=True)]
+        return np.asarray(sum(seconds))
     year, second, *rest = values
     if parts[1] in _PERIOD_DAYS:
         years = (np.nan_to_num(year) - 1970).astype("datetime64[Y]").astype("datetime64[s]").astype(np.float64)
-        return np.asarray(years + (second - 1) * _PERIOD_DAYS[parts[1]] * DAY + 0 * year)
+        return np.asarray(years + (second - 1) * _PERIOD_DAYS[parts[1]] * DAY + 0 * year)  # NaN stays NaN
     within = sum(part * unit for part, unit in zip(rest, _WITHIN_A_MONTH.values(), strict=False))
     days = _firsts(year, second).cast(pl.Float64).to_numpy() - (1 if rest else 0)
     return np.asarray(days * DAY + within + 0 * (year + second))
@@ -102,26 +111,33 @@ def following_cells(parts: list[str], last: list[np.ndarray], cadence: Cadence, 
     times = cadence.after(moments(parts, last)[:, None], np.arange(1, steps + 1))
     if len(parts) == 1 and parts[0] not in COMPACT:
         return [times]
-    found = date_parts(times, "ymd") | {"clock": times % DAY, "date": times // DAY * DAY}
-    found |= {"year": 1970.0 + times.astype(np.int64).astype("datetime64[s]").astype("datetime64[Y]").astype(np.int64)}
-    found |= {"yyyymmdd": found["year"] * 10_000 + found["month"] * 100 + found["day"]}
-    found["yyyymm"] = found["yyyymmdd"] // 100
-    found["yyyy.mm"] = found["yyyymm"] / 100
+    by_part = date_parts(times, "ymd") | {"clock": times % DAY, "date": times // DAY * DAY}
+    years = times.astype(np.int64).astype("datetime64[s]").astype("datetime64[Y]")
+    by_part["year"] = 1970.0 + years.astype(np.int64)
+    by_part["yyyymmdd"] = by_part["year"] * 10_000 + by_part["month"] * 100 + by_part["day"]
+    by_part["yyyymm"] = by_part["yyyymmdd"] // 100
+    by_part["yyyy.mm"] = by_part["yyyymm"] / 100
     if "minute" in parts:
-        found |= {"hour": times % DAY // 3_600, "minute": times % 3_600 // 60, "second": times % 60}
-    return [found[part] for part in parts]
+        by_part |= {"hour": times % DAY // 3_600, "minute": times % 3_600 // 60, "second": times % 60}
+    return [by_part[part] for part in parts]
 
 
-def _following_periods(period: str, year: np.ndarray, at: np.ndarray, cadence: Cadence, steps: int) -> list[np.ndarray]:
-    """A year has the weeks that ISO gives it."""
-    found, stride = [], max(1, round(cadence.step / DAY / _PERIOD_DAYS[period]))
+def _following_periods(
+    period: str, year: np.ndarray, number: np.ndarray, cadence: Cadence, steps: int
+) -> list[np.ndarray]:
+    """Return the years and the numbers of the periods after these. A year has the weeks that ISO gives it."""
+    stride = max(1, round(cadence.step / DAY / _PERIOD_DAYS[period]))
+    years = []
+    numbers = []
     for _ in range(steps):
         ends = pl.select(pl.date(pl.lit(pl.Series(year)).cast(pl.Int32), 12, 28)).to_series().dt
         most = {"quarter": 4, "week": ends.week().to_numpy(), "yearday": ends.ordinal_day().to_numpy() + 3}[period]
-        most = np.maximum(most, at)
-        year, at = year + (at + stride > most), (at + stride - 1) % most + 1
-        found.append((year, at))
-    return [np.stack(each, axis=1) for each in zip(*found, strict=True)]
+        most = np.maximum(most, number)
+        year = year + (number + stride > most)
+        number = (number + stride - 1) % most + 1
+        years.append(year)
+        numbers.append(number)
+    return [np.stack(years, axis=1), np.stack(numbers, axis=1)]
 
 
 def _as_yyyymmdd(numbers: np.ndarray, form: str) -> np.ndarray:
@@ -147,12 +163,12 @@ def _compact(numbers: np.ndarray, form: str) -> np.ndarray:
 
 
 def _firsts(year: np.ndarray, month: np.ndarray) -> pl.Series:
-    parts = [pl.Series(np.nan_to_num(each, nan=1)).cast(pl.Int32, strict=False) for each in (year, month)]
+    parts = [pl.Series(np.nan_to_num(part, nan=1)).cast(pl.Int32, strict=False) for part in (year, month)]
     return pl.select(pl.format("{}-{}-1", *parts).str.to_date("%Y-%m-%d", strict=False)).to_series()
 
 
 def _period(name: str, numbers: np.ndarray) -> str | None:
-    """Where a year is followed by quarters, weeks or its days, and not by months."""
+    """Return whether the column after a year holds its quarter, week or yearday, or None if it may hold its month."""
     most = np.nanmax(numbers, initial=0)
     if re.match(r"(?i)q", name) and most <= 4:
         return "quarter"
@@ -173,19 +189,14 @@ def moment_text(moment: float, dated: bool) -> str:
 
 def span_text(size: float, dated: bool) -> str:
     """Write a length of time for a message, in the largest unit that divides it, such as "2 days"."""
-    if dated and size == MONTH / 2:
+    if not dated:
+        return f"{size:.6g}"
+    if size == MONTH / 2:
         return "half a month"
-    for unit, name in ((MONTH, "month"), (DAY, "day"), (3_600, "hour"), (60, "minute")) if dated else ():
+    for unit, name in ((MONTH, "month"), (DAY, "day"), (3_600, "hour"), (60, "minute")):
         if size >= unit and abs(size / unit - round(size / unit)) < 1e-6:
             return count(round(size / unit), name)
-    return f"{size:.6g}" + (" s" if dated else "")
-
-
-_MONTH_FIRST = r"^(0?[1-9]|1[0-2])\.(1[6-9]|2[0-2])\d{0,2}$"
-_YEAR_FIRST = r"^(1[6-9]|2[0-2])\d\d\.([1-9]|1[0-2])$"
-_NAME_FIRST = rf"^(?i:{'|'.join(MONTHS)})-\d\d$"
-_YEARS_OF_EITHER_CENTURY = range(45, CENTURY_PIVOT)
-_MOST_MONTHS = 10_000
+    return f"{size:.6g} s"
 
 
 def with_months_as_dates(options: ReadOptions, source: TableSource, time: list[str]) -> ReadOptions:
@@ -193,15 +204,18 @@ def with_months_as_dates(options: ReadOptions, source: TableSource, time: list[s
 
     Stop if they were saved as numbers and lost a zero, so that 2020.10 cannot be told from 2020.1.
     """
-    if len(time) != 1 or options.types.get(name := time[0], "date") != "date":
+    if len(time) != 1 or options.types.get(time[0], "date") != "date":
         return options
+    name = time[0]
     words = _months_throughout(source, name)
-    if len(words) and words.str.contains(_MONTH_FIRST).all() and words.str.contains(r"\.\d{4}$").any():
+    if not len(words):
+        return options
+    if words.str.contains(_MONTH_FIRST).all() and words.str.contains(r"\.\d{4}$").any():
         lost = words.filter(~words.str.contains(r"\.\d{4}$"))
-    elif len(words) and words.str.contains(_YEAR_FIRST).all() and words.str.contains(r"\.1\d$").any():
+    elif words.str.contains(_YEAR_FIRST).all() and words.str.contains(r"\.1\d$").any():
         has_october = words.str.ends_with(".10").any() or not words.str.ends_with(".9").any()
         lost = words.clear() if has_october else words.filter(words.str.ends_with(".1"))
-    elif len(words) and words.str.contains(_NAME_FIRST).all() and _end_in_years(words):
+    elif words.str.contains(_NAME_FIRST).all() and _end_in_years(words):
         lost = words.clear()
     else:
         return options
@@ -224,15 +238,15 @@ def _end_in_years(words: pl.Series) -> bool:
 
 def _months_throughout(source: TableSource, name: str) -> pl.Series:
     """Return a column's distinct cells, or none if any is no month, which the first rows mostly show."""
-    found = pl.Series(dtype=pl.String)
+    distinct = pl.Series(dtype=pl.String)
     if _months(source.first_batch.frame[name]) is None:
-        return found
+        return distinct
     for block in source.map(lambda _, batches: [_months(batch.frame[name]) for batch in batches]):
         for words in block:
             if words is None:
-                return found.clear()
-            found = pl.concat([found, words]).unique(maintain_order=True)
-    return found
+                return distinct.clear()
+            distinct = pl.concat([distinct, words]).unique(maintain_order=True)
+    return distinct
 
 
 def _months(cells: pl.Series) -> pl.Series | None:

@@ -1,10 +1,7 @@
-"""A window as a model's inputs.
+"""What a model is shown of a stored window, in Keras ops: the label's scaled past, and what is known of each step.
 
-The calendar of the forecast steps, in Keras ops.
-
-Where the model is not given their times, it counts on from the window's last row, as it then does in training too.
-
-What a model is shown of a stored window, in Keras ops.
+That includes the calendar of the forecast steps. Where the model is not given their times, it counts on from the
+window's last row, as it then does in training too.
 """
 
 from dataclasses import dataclass, replace
@@ -23,75 +20,6 @@ from headrace.kinds.table.features import Feature, Slot
 _RANGES = {"hour": (0, 24), "weekday": (0, 7), "day": (1, 31), "month": (1, 12)}  # the first value, and how many
 _MONTH_LENGTHS = np.array([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 _MONTH_STARTS = np.cumsum(_MONTH_LENGTHS) - _MONTH_LENGTHS
-
-
-def calendar_slots(info: SeriesManifest) -> dict[str, tuple[int, Slot]]:
-    """Return the stored parts of the time, such as `weekday`, each with its slot's position and the slot."""
-    held, found = dict(zip((each.name for each in info.time), info.time_parts, strict=False)), {}
-    for feature, end in zip(info.features, accumulate(each.width for each in info.features), strict=True):
-        for at, slot in enumerate(feature.slots if feature.name in held else (), end - feature.width):
-            if (part := held[feature.name] if slot.part == "value" else slot.part) in _RANGES:
-                found[part] = at, slot
-    return found
-
-
-def future_calendar(stored: Any, info: SeriesManifest) -> list[Any]:
-    """Return each part of the forecast steps' time, one-hot, as batch × horizon × the part's values."""
-    window, slots = info.window, calendar_slots(info)
-    if info.cadence and info.cadence.months:  # on which weekday a month begins says little
-        slots = {part: each for part, each in slots.items() if part == "month"}
-    rows = stored[:, window.lookback :] if window.known else stored[:, -1:]
-    rows = ops.where(ops.isnan(rows), 0.0, rows)
-    parts = {
-        part: ops.round((rows[:, :, at] * each.scale + each.center) * 64) / 64 for part, (at, each) in slots.items()
-    }
-    if not window.known:
-        parts = _continued(parts, info.cadence, window.horizon) if info.cadence and info.cadence.is_even else {}
-    return [_one_hot(values, *_RANGES[part]) for part, values in parts.items()]
-
-
-def _one_hot(values: Any, first: int, size: int) -> Any:
-    """Encode values one-hot. A fraction is shared, so half past seven is half of seven and half of eight."""
-    distances = ops.subtract(ops.expand_dims(values, -1), np.arange(first, first + size, dtype=np.float32))
-    return ops.relu(1 - ops.abs(distances))
-
-
-def _continued(last: dict[str, Any], cadence: Cadence, horizon: int) -> dict[str, Any]:
-    """Count the `last` row's parts on, from batch × 1 to batch × horizon. No year is stored, so none is a leap year."""
-    ahead = np.arange(1, horizon + 1, dtype=np.float32)
-    if not last:
-        return {}
-    if cadence.months:
-        return {"month": ops.mod(ops.add(last["month"] - 1, ahead * cadence.months), 12) + 1}
-    hour = last.get("hour", next(iter(last.values())) * 0)
-    hours = ops.add(hour, _hours_ahead(last, cadence, ahead))
-    days = ops.floor((hours + 1 / 64) / 24)
-    found = {"hour": hours - 24 * days} if "hour" in last else {}
-    if "weekday" in last:
-        found["weekday"] = ops.mod(last["weekday"] + days, 7)
-    if "month" in last:
-        starts = ops.take(_MONTH_STARTS.astype(np.float32), ops.cast(ops.clip(last["month"] - 1, 0, 11), "int64"))
-        in_year = ops.cast(ops.mod(starts + last.get("day", 15.0) - 1 + days, 365), "int64")
-        months = np.repeat(np.arange(12), _MONTH_LENGTHS)
-        found["month"] = ops.take((months + 1).astype(np.float32), in_year)
-        if "day" in last:
-            found["day"] = ops.take((np.arange(365) - _MONTH_STARTS[months] + 1).astype(np.float32), in_year)
-    elif "day" in last:
-        found["day"] = ops.mod(last["day"] - 1 + days, MONTH / DAY) + 1
-    return found
-
-
-def _hours_ahead(last: dict[str, Any], cadence: Cadence, ahead: np.ndarray) -> Any:
-    if not cadence.phases or "weekday" not in last:
-        return ahead * np.float32(cadence.step / 3_600)
-    phases = np.array(cadence.phases)
-    weeks, at = np.divmod(np.arange(len(phases))[:, None] + ahead.astype(np.int64), len(phases))
-    table = ((weeks * WEEK + phases[at] - phases[:, None]) / 3_600).astype(np.float32)
-    now = last["weekday"] * 24 + last.get("hour", 23.9) + 1 / 64
-    passed = ops.sum(ops.cast(ops.greater_equal(now, (phases / 3_600).astype(np.float32)), "float32"), axis=1)
-    return ops.take(table, ops.cast(ops.maximum(passed - 1, 0), "int64"), axis=0)
-
-
 WILD = 8.0  # in a window's own unit
 
 
@@ -122,7 +50,8 @@ class WindowInputs:
 
     def past(self, stored: Any) -> Any:
         """Return the label's past, standardised as the label is. Its last value fills any gaps."""
-        slot, std = self.info.features[0].slots[0], self.label.std
+        slot = self.info.features[0].slots[0]
+        std = self.label.std
         past = stored[:, : self.lookback, 0] * (slot.scale / std) + (slot.center - self.label.mean) / std
         gaps = ops.isnan(past)
         known = ops.where(gaps, 0.0, past)
@@ -132,9 +61,13 @@ class WindowInputs:
 
     def scaled(self, stored: Any) -> Scaled:
         """Return the label's past in each window's own unit, with the centre and the unit that scale it back."""
-        past, scale, mean, std = self.past(stored), self.scale, self.label.mean, self.label.std
+        past = self.past(stored)
+        scale = self.scale
+        mean = self.label.mean
+        std = self.label.std
         centre = past[:, -1:] if scale.wanders else ops.mean(past, axis=1, keepdims=True)
-        unit, size = ops.zeros_like(centre) + scale.factor / std, []
+        unit = ops.zeros_like(centre) + scale.factor / std
+        size = []
         if scale.by != "constant":
             unit = (window_size(scale.by, past + mean / std, ops) + scale.floor / std) * scale.factor
             low, high = np.log(np.array(scale.units) / std).tolist()
@@ -142,51 +75,133 @@ class WindowInputs:
             if scale.by != "level" and not scale.wanders:  # so that it can tell growth in per cent
                 size.append(ops.arcsinh((centre + mean / std) / unit) / 2)
         if not scale.wanders and scale.by in ("constant", "spread"):
-            size.append(ops.arcsinh(ops.clip(centre, *((each - mean) / std for each in scale.levels))))
+            size.append(ops.arcsinh(ops.clip(centre, *((level - mean) / std for level in scale.levels))))
         return Scaled((past - centre) / unit, centre, unit, size)
 
     def known(self, stored: Any) -> tuple[Any, list[Feature]]:
         """Return all rows of the known features but the calendar, or None if there are none, and those features."""
-        features, calendar = self.info.features, {at for at, _ in calendar_slots(self.info).values()}
-        places = {
-            each.name: range(end - each.width, end)
-            for each, end in zip(features, accumulate(each.width for each in features), strict=True)
-        }
-        known = [
-            each for each in features if each.name in self.info.window.known and places[each.name][0] not in calendar
-        ]
-        slots = [stored[:, :, places[each.name].start : places[each.name].stop] for each in known]
-        return ops.concatenate(slots, axis=-1) if known else None, known
+        calendar = {position for position, _ in _calendar_slots(self.info).values()}
+        positions = _slot_ranges(self.info.features)
+        known = [feature for feature in self.info.features if feature.name in self.info.window.known]
+        known = [feature for feature in known if positions[feature.name].start not in calendar]
+        if not known:
+            return None, []
+        slots = [stored[:, :, positions[feature.name].start : positions[feature.name].stop] for feature in known]
+        return ops.concatenate(slots, axis=-1), known
 
     def step_inputs(self, stored: Any, scaled: Scaled) -> list[Any]:
         """Return what is known of each forecast step, as tensors of batch × horizon × channels.
 
         They are its calendar, its known features, and the label's values at its place in the season.
         """
-        inputs, (rows, known) = future_calendar(stored, self.info), self.known(stored)
+        inputs = future_calendar(stored, self.info)
+        rows, known = self.known(stored)
         if known:
-            renamed = [replace(each, input=f"{each.input}.future") for each in known]
+            renamed = [replace(feature, input=f"{feature.input}.future") for feature in known]
             inputs.append(encode_slots(rows[:, self.lookback :], renamed, self.sized_for))
             inputs += self.departures(rows, known)
-        if 1 < (season := self.info.season) <= self.lookback:
+        season = self.info.season
+        if 1 < season <= self.lookback:
             ago = self.lookback + np.arange(self.info.window.horizon) - np.arange(self.lookback)[:, None]
             same = (ago % season == 0).astype(np.float32)
             latest = same * (ago == np.where(same, ago, np.inf).min(axis=0))
-            means = [ops.matmul(scaled.past, each / each.sum(axis=0)) for each in (same, latest)]
+            means = [ops.matmul(scaled.past, weights / weights.sum(axis=0)) for weights in (same, latest)]
             inputs.append(ops.clip(ops.stack(means, axis=-1), -WILD, WILD))
         return inputs
 
     def departures(self, rows: Any, known: list[Feature]) -> list[Any]:
         """Return how far each known number, such as a price, lies from its mean over the lookback, at each step."""
-        ends = accumulate(each.width for each in known)
-        places = [end - 1 for each, end in zip(known, ends, strict=True) if each.type == "number"]
-        if not places:
+        positions = _slot_ranges(known)
+        features = [feature for feature in known if feature.type == "number"]
+        if not features:
             return []
-        numbers = ops.take(rows, places, axis=-1)
+        numbers = ops.take(rows, [positions[feature.name][-1] for feature in features], axis=-1)
         numbers = ops.where(ops.isnan(numbers), 0.0, numbers)
-        slots = [each.slots[0] for each in known if each.type == "number"]
+        slots = [feature.slots[0] for feature in features]
         usual = ops.mean(numbers[:, : self.lookback], axis=1, keepdims=True)
         change = numbers[:, self.lookback :] - usual
-        level = ops.abs(ops.add(usual, np.array([each.center / each.scale for each in slots], np.float32)))
-        positive = np.array([each.quantiles[0] > 0 for each in slots])
+        level = ops.abs(ops.add(usual, np.array([slot.center / slot.scale for slot in slots], np.float32)))
+        positive = np.array([slot.quantiles[0] > 0 for slot in slots])
         return [ops.clip(ops.where(positive, 5 * change / (level + 1e-6), change), -WILD, WILD)]
+
+
+def _slot_ranges(features: list[Feature]) -> dict[str, range]:
+    """Return the positions of each feature's slots, among those of all these features."""
+    ends = accumulate(feature.width for feature in features)
+    return {feature.name: range(end - feature.width, end) for feature, end in zip(features, ends, strict=True)}
+
+
+# The calendar
+
+
+def _calendar_slots(info: SeriesManifest) -> dict[str, tuple[int, Slot]]:
+    """Return the stored parts of the time, such as `weekday`, each with its slot's position and the slot."""
+    time_parts = dict(zip((column.name for column in info.time), info.time_parts, strict=False))
+    positions = _slot_ranges(info.features)
+    slots = {}
+    for feature in info.features:
+        if feature.name in time_parts:
+            for position, slot in zip(positions[feature.name], feature.slots, strict=False):
+                part = time_parts[feature.name] if slot.part == "value" else slot.part
+                if part in _RANGES:
+                    slots[part] = position, slot
+    return slots
+
+
+def future_calendar(stored: Any, info: SeriesManifest) -> list[Any]:
+    """Return each part of the forecast steps' time, one-hot, as batch × horizon × the part's values."""
+    window = info.window
+    slots = _calendar_slots(info)
+    if info.cadence and info.cadence.months:  # on which weekday a month begins says little
+        slots = {part: slot for part, slot in slots.items() if part == "month"}
+    rows = stored[:, window.lookback :] if window.known else stored[:, -1:]
+    rows = ops.where(ops.isnan(rows), 0.0, rows)
+    parts = {
+        part: ops.round((rows[:, :, position] * slot.scale + slot.center) * 64) / 64
+        for part, (position, slot) in slots.items()
+    }
+    if not window.known:
+        parts = _continued(parts, info.cadence, window.horizon) if info.cadence and info.cadence.is_even else {}
+    return [_one_hot(values, *_RANGES[part]) for part, values in parts.items()]
+
+
+def _one_hot(values: Any, first: int, size: int) -> Any:
+    """Encode values one-hot. A fraction is shared, so half past seven is half of seven and half of eight."""
+    distances = ops.subtract(ops.expand_dims(values, -1), np.arange(first, first + size, dtype=np.float32))
+    return ops.relu(1 - ops.abs(distances))
+
+
+def _continued(last: dict[str, Any], cadence: Cadence, horizon: int) -> dict[str, Any]:
+    """Count the `last` row's parts on, from batch × 1 to batch × horizon. No year is stored, so none is a leap year."""
+    ahead = np.arange(1, horizon + 1, dtype=np.float32)
+    if not last:
+        return {}
+    if cadence.months:
+        return {"month": ops.mod(ops.add(last["month"] - 1, ahead * cadence.months), 12) + 1}
+    hour = last.get("hour", next(iter(last.values())) * 0)
+    hours = ops.add(hour, _hours_ahead(last, cadence, ahead))
+    days = ops.floor((hours + 1 / 64) / 24)
+    coming = {"hour": hours - 24 * days} if "hour" in last else {}
+    if "weekday" in last:
+        coming["weekday"] = ops.mod(last["weekday"] + days, 7)
+    if "month" in last:
+        starts = ops.take(_MONTH_STARTS.astype(np.float32), ops.cast(ops.clip(last["month"] - 1, 0, 11), "int64"))
+        in_year = ops.cast(ops.mod(starts + last.get("day", 15.0) - 1 + days, 365), "int64")
+        months = np.repeat(np.arange(12), _MONTH_LENGTHS)
+        coming["month"] = ops.take((months + 1).astype(np.float32), in_year)
+        if "day" in last:
+            coming["day"] = ops.take((np.arange(365) - _MONTH_STARTS[months] + 1).astype(np.float32), in_year)
+    elif "day" in last:
+        coming["day"] = ops.mod(last["day"] - 1 + days, MONTH / DAY) + 1
+    return coming
+
+
+def _hours_ahead(last: dict[str, Any], cadence: Cadence, ahead: np.ndarray) -> Any:
+    if not cadence.phases or "weekday" not in last:
+        return ahead * np.float32(cadence.step / 3_600)
+    phases = np.array(cadence.phases)
+    weeks, phase = np.divmod(np.arange(len(phases))[:, None] + ahead.astype(np.int64), len(phases))
+    table = ((weeks * WEEK + phases[phase] - phases[:, None]) / 3_600).astype(np.float32)
+    now = last["weekday"] * 24 + last.get("hour", 23.9) + 1 / 64
+    passed = ops.sum(ops.cast(ops.greater_equal(now, (phases / 3_600).astype(np.float32)), "float32"), axis=1)
+    return ops.take(table, ops.cast(ops.maximum(passed - 1, 0), "int64"), axis=0)

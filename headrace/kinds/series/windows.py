@@ -55,7 +55,7 @@ class Windows:
         return self[indices]
 
 
-class WindowsWithFuture(Windows):
+class _WindowsWithFuture(Windows):
     """Windows whose lookback is followed by the forecast steps. What is not known at those steps is zero."""
 
     def __init__(self, rows: np.ndarray, starts: np.ndarray, info: SeriesManifest) -> None:
@@ -69,7 +69,9 @@ class WindowsWithFuture(Windows):
 
 def feature_windows(rows: np.ndarray, starts: np.ndarray, info: SeriesManifest) -> Windows:
     """Return the windows that a model takes. They include the forecast steps if any feature is known for those."""
-    return WindowsWithFuture(rows, starts, info) if info.window.known else Windows(rows, starts, info.window.lookback)
+    if info.window.known:
+        return _WindowsWithFuture(rows, starts, info)
+    return Windows(rows, starts, info.window.lookback)
 
 
 class WindowSplit(Split):
@@ -81,8 +83,7 @@ class WindowSplit(Split):
         self.horizon = info.window.horizon
         self._info = info
         self.starts: NDArray[np.int64] = self.array("starts")
-        rows = self.array("features") if len(self.starts) else np.zeros((0, slot_count(info.features)), np.float32)
-        self.features = feature_windows(rows, self.starts, info)
+        self.features = feature_windows(self._feature_rows(), self.starts, info)
         self.labels = Windows(self.array("values")[self.lookback :], self.starts, self.horizon, flat=True)
 
     def rows(self, columns: list[str] | None = None) -> pl.DataFrame:
@@ -95,11 +96,17 @@ class WindowSplit(Split):
 
     def to_polars(self) -> tuple[pl.DataFrame, Any]:
         """Return the features as `lag_columns`, and the labels. Over several steps, those have a column for each."""
-        info, labels = self._info, self.labels[:]
-        rows = self.array("features") if len(self) else np.zeros((0, slot_count(info.features)), np.float32)
-        names = [f"{info.label.name}_{step + 1}" for step in range(self.horizon)]
-        steps = pl.DataFrame(labels, names, orient="row") if self.horizon > 1 else pl.Series(info.label.name, labels)
-        return lag_columns(info, rows, self.starts), steps
+        columns = lag_columns(self._info, self._feature_rows(), self.starts)
+        label = self._info.label.name
+        if self.horizon == 1:
+            return columns, pl.Series(label, self.labels[:])
+        names = [f"{label}_{step + 1}" for step in range(self.horizon)]
+        return columns, pl.DataFrame(self.labels[:], names, orient="row")
+
+    def _feature_rows(self) -> np.ndarray:
+        if len(self.starts):
+            return self.array("features")
+        return np.zeros((0, slot_count(self._info.features)), np.float32)
 
 
 class JoinedWindows(WindowSplit):
@@ -114,24 +121,25 @@ class JoinedWindows(WindowSplit):
         self.labels = Windows(self.array("values")[self.lookback :], self.starts, self.horizon, flat=True)
 
     def array(self, name: str) -> np.ndarray:
-        parts = [each.array(name) for each in self._folds]
+        parts = [fold.array(name) for fold in self._folds]
         if name in ("starts", "groups"):  # each fold numbers them from 0
-            rows = np.cumsum([0, *(len(each.array("values")) for each in self._folds)])
-            parts = [each + int(before) for each, before in zip(parts, rows, strict=False)]
+            rows = np.cumsum([0, *(len(fold.array("values")) for fold in self._folds)])
+            parts = [part + int(before) for part, before in zip(parts, rows, strict=False)]
         return np.concatenate(parts)
 
     def stored_rows(self, columns: list[str] | None = None) -> pl.DataFrame:
-        return pl.concat([each.stored_rows(columns) for each in self._folds], how="vertical_relaxed")
+        return pl.concat([fold.stored_rows(columns) for fold in self._folds], how="vertical_relaxed")
 
 
 def lag_columns(info: SeriesManifest, stored: np.ndarray, starts: np.ndarray) -> pl.DataFrame:
     """Return a row for each window. NAME_lag1 is a column's last value, and NAME_lead1 a known column's next."""
-    lookback, columns = info.window.lookback, []
+    lookback = info.window.lookback
+    columns = []
     for feature, slots in by_feature(info.features, stored):
-        places = {f"lag{lag}": lookback - lag for lag in range(1, lookback + 1)}
-        places |= {f"lead{at - lookback + 1}": at for at in range(lookback, info.rows_of(feature))}
-        for each in decode([feature], slots):
-            columns += [each.gather(starts + at).alias(f"{each.name}_{name}") for name, at in places.items()]
+        offsets = {f"lag{lag}": lookback - lag for lag in range(1, lookback + 1)}
+        offsets |= {f"lead{row - lookback + 1}": row for row in range(lookback, info.rows_of(feature))}
+        for values in decode([feature], slots):
+            columns += [values.gather(starts + row).alias(f"{values.name}_{name}") for name, row in offsets.items()]
     return pl.DataFrame(columns)
 
 
@@ -177,5 +185,5 @@ class WindowChunks(ChunkLayout):
         return {
             "features": feature_windows(arrays["features"], starts, self._info),
             "labels": Windows(arrays["values"][window.lookback :], starts, window.horizon, flat=True),
-            **{name: each for name, each in arrays.items() if name not in self.arrays},
+            **{name: values for name, values in arrays.items() if name not in self.arrays},
         }
