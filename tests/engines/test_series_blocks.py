@@ -122,7 +122,7 @@ def test_blocks_and_engines_give_the_dataset_of_one_block(table, settings, monke
         return contents(name), said
 
     whole, said = made("whole")
-    shrink(monkeypatch, 1_100)
+    shrink(monkeypatch, 3_000)
     local = made("local")
     assert local == made("ray", engine="ray", shards="apart")
     assert (with_sums_rounded(local[0]), local[1]) == (with_sums_rounded(whole), said)
@@ -138,14 +138,14 @@ def test_files_and_blocks_without_rows_change_nothing(monkeypatch):
     Path("files/b.csv").write_text(frame[:100].to_csv(index=False) + ",,,,,,,\n" * 600)
     frame[100:].to_csv("files/c.csv", index=False)
     preprocess_series(Path("t.csv"), Path("whole"), **COMMON)
-    shrink(monkeypatch, 1_100)
+    shrink(monkeypatch, 2_000)  # so that one block holds only blank rows
     preprocess_series(Path("files"), Path("apart"), **COMMON, engine="ray")
     assert with_sums_rounded(contents("apart")) == with_sums_rounded(contents("whole"))
 
 
 def test_a_fault_is_named_by_its_first_row_in_the_file(monkeypatch):
     changed([20, 130, 200], "weight", -1)[::-1].to_csv("t.csv", index=False)
-    shrink(monkeypatch, 1_100)
+    shrink(monkeypatch, 3_000)
     with pytest.raises(HeadraceError, match="weight 'weight' is -1 in row 40"):
         preprocess_series(Path("t.csv"), Path("dataset"), **COMMON, weight="weight", engine="ray")
 
@@ -181,6 +181,24 @@ def test_the_step_is_sent_samples_and_summaries_but_not_the_rows(monkeypatch):
     info = load_dataset("dataset").info
     assert (info.season, info.cadence.step, info.cadence.even) == (7, 1, 1)
     assert moved[1] - moved[0] < 80_000  # less than a byte for each further row
+
+
+def test_a_plain_table_takes_few_passes(kinds, monkeypatch):
+    passes = []
+
+    class Counting(Scattered):
+        def map(self, work, blocks, text=""):
+            passes.append(text)
+            return super().map(work, blocks, text)
+
+    monkeypatch.setattr("headrace.engines.opening.on_ray", lambda shared: nullcontext(Counting()))
+    shops((90, 60), (0, 0)).to_csv("t.csv", index=False)
+    preprocess_series(Path("t.csv"), Path("dataset"), **COMMON, engine="ray")
+    assert len(passes[passes.index("reading") :]) <= 12
+    for future, most in ((False, 8), (True, 7)):  # the last joins the output's parts
+        passes.clear()
+        written(kinds["plain"], "t.csv", future, Counting())
+        assert len(passes[passes.index("reading") :]) <= most
 
 
 def test_a_split_may_be_empty_and_months_may_look_like_numbers(monkeypatch):
@@ -266,11 +284,11 @@ def test_threads_give_the_same_forecasts(kinds, monkeypatch):
 @pytest.mark.parametrize("model", ["plain", "known"])
 def test_a_series_catches_up_with_the_others_across_parts(model, kinds, monkeypatch):
     frame = shops((60, 40, 55), (3, 24, 0)).drop([30, 57, 70, 100, 110])
-    assert "ends before the others'" in check_alike(kinds[model], frame, monkeypatch, rows=9)
+    assert "ends before the others'" in check_alike(kinds[model], frame, monkeypatch, rows=45)
 
 
 def test_a_series_may_be_longer_than_a_partition_is_meant_to_be(kinds, monkeypatch):
-    check_alike(kinds["one series"], shops((60,), (2,)), monkeypatch, rows=16)
+    check_alike(kinds["one series"], shops((60,), (2,)), monkeypatch, rows=25)
     check_alike(kinds["known"], shops((7,), (4,)).sample(frac=1, random_state=0), monkeypatch, rows=2)
 
 
@@ -365,7 +383,7 @@ def test_a_model_that_does_not_record_what_its_time_columns_hold(monkeypatch):
     frame.to_csv("t.csv", index=False)
     preprocess_series(Path("t.csv"), Path("dataset"), "y", 3, time=["year", "n"])
     info = load_dataset("dataset").info.model_copy(update={"time_parts": [], "cadence": None})
-    assert not check_alike(kind_of(info), frame, monkeypatch, rows=10)
+    assert not check_alike(kind_of(info), frame, monkeypatch, rows=30)
 
 
 def test_percentages_are_read_alike_in_all_parts(kinds, monkeypatch):

@@ -72,7 +72,8 @@ def test_the_seasonal_baseline_goes_by_time_and_never_looks_into_the_horizon():
     from headrace.kinds.series.statistics import seasonal_forecasts
 
     days = pd.date_range("2024-01-01", periods=300).delete([100, 270])
-    test = prepare({"day": days, "y": days.weekday + days.dayofyear / 1e3}, label="y", time=["day"], horizon=10)["test"]
+    frame = {"day": days, "y": days.day_of_week + days.day_of_year / 1e3}
+    test = prepare(frame, label="y", time=["day"], horizon=10)["test"]
     first = test.starts + test.lookback
     said = seasonal_forecasts(test.array("season_values"), test.array("season_lags"), first, 10)
     assert np.isnan(said).mean() < 0.1
@@ -209,7 +210,7 @@ def times(frequency, periods=400, start="2021-01-01"):
     return pd.Series(pd.date_range(start, periods=periods, freq=frequency))
 
 
-OPENING_HOURS = times("h", 3_000)[lambda each: each.dt.hour.between(9, 16) & (each.dt.weekday < 6)]
+OPENING_HOURS = times("h", 3_000)[lambda each: each.dt.hour.between(9, 16) & (each.dt.day_of_week < 6)]
 CLOCKS = {
     "days": (times("D", 1_200, "2021-03-01"), lambda at: {"day": at.dt.strftime("%Y-%m-%d")}),
     "working days": (times("B"), lambda at: {"day": at.dt.strftime("%Y-%m-%d")}),
