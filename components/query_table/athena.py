@@ -23,7 +23,7 @@ from headrace.storage.paths import BucketPath, read_range
 from headrace.storage.store import S3_KMS_KEY, without_secrets
 
 from .cancelling import cancelling
-from .result import Rows
+from .result import ResultBatch
 from .statement import Statement
 
 _BATCH_ROWS = 20_000
@@ -35,13 +35,16 @@ _Texts = list[list[str | None]]  # by column
 
 @dataclass(frozen=True)
 class AthenaSettings:
+    """The inputs of `query_table` that only Athena takes."""
+
     workgroup: str | None
     results: str | None
     catalog: str | None
     region: str | None
 
 
-def read_rows(database: str, statement: Statement, settings: AthenaSettings) -> Generator[Rows, None, None]:
+def read_rows(database: str, statement: Statement, settings: AthenaSettings) -> Generator[ResultBatch, None, None]:
+    """Run the statement on Athena, wait for it to end, and yield its rows in batches."""
     import boto3
     from botocore import exceptions
 
@@ -150,10 +153,10 @@ def _texts_from_api(client: Any, execution: str, batch_rows: int) -> Iterator[_T
         yield [[cell.get("VarCharValue") for cell in column] for column in zip(*batch, strict=True)]
 
 
-def _typed_rows(columns: list[dict[str, Any]], texts: _Texts) -> Rows:
+def _typed_rows(columns: list[dict[str, Any]], texts: _Texts) -> ResultBatch:
     """Turn each column's texts into the values of its type. `columns` is Athena's ColumnInfo."""
     cells = [_typed(column, column_texts) for column, column_texts in zip(columns, texts, strict=True)]
-    return Rows([column["Name"] for column in columns], cells)
+    return ResultBatch([column["Name"] for column in columns], cells)
 
 
 def _whole_rows(location: str) -> Iterator[bytes]:

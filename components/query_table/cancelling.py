@@ -32,7 +32,7 @@ class RunningQuery:
         )
 
     def started(self, name: str, cancel: Callable[[], None]) -> None:
-        """`name` is what a message calls the query. `cancel` ends it, and must be fit for pickling."""
+        """Record the query's `name` for messages, and the function that cancels it, which must be fit for pickling."""
         self._name = name
         self._cancel = cancel
         assert self._watcher.stdin
@@ -40,10 +40,12 @@ class RunningQuery:
             self._watcher.stdin.write(pickle.dumps((name, cancel)))
 
     def cancel(self) -> None:
+        """Cancel the query if it has started, and only warn if that fails."""
         if self._cancel:
             _try_to_cancel(self._name, self._cancel)
 
     def dismiss_watcher(self) -> None:
+        """End the watcher without letting it cancel the query."""
         with self._watcher:
             self._watcher.kill()
 
@@ -76,7 +78,7 @@ def cancelling() -> Iterator[RunningQuery]:
 
 
 def watch() -> None:
-    """The watcher's program."""
+    """Run as the watcher: wait until the step's pipe closes, and then cancel its query."""
     with suppress(EOFError):
         name, cancel = pickle.load(sys.stdin.buffer)
         sys.stdin.buffer.read()

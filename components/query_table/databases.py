@@ -1,4 +1,4 @@
-"""A query's rows from a SQL database, through SQLAlchemy."""
+"""Reading a query's rows from a SQL database, through SQLAlchemy."""
 
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -17,11 +17,12 @@ from headrace.errors import HeadraceError, require, shorten
 from headrace.graph.values import database_file
 
 from .cancelling import cancelling
-from .result import Rows
+from .result import ResultBatch
 from .statement import Statement
 
 _DRIVERS = {"postgresql": "psycopg", "mysql": "pymysql", "mariadb": "pymysql"}
-_BATCH_ROWS, _BATCH_CELLS = 20_000, 400_000
+_BATCH_ROWS = 20_000
+_BATCH_CELLS = 400_000
 _CHUNK_ROWS = 1_000
 # For each database, a query whose answer is the command that cancels this connection's statement. Behind a pooler,
 # PostgreSQL's process may be serving another client by then, so the transaction must still be the same.
@@ -39,15 +40,17 @@ _COMPARES_AFTER = re.compile(r"\s*([<>=!]|(not\s+)?between\b)", re.IGNORECASE)
 _TIME_WITH_ZONE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)")
 
 
-def read_rows(database: str, statement: Statement, password: str | None) -> Generator[Rows, None, None]:
-    engine, doing = _engine(database, password), f"cannot connect to {database.partition('?')[0]}"
+def read_rows(database: str, statement: Statement, password: str | None) -> Generator[ResultBatch, None, None]:
+    """Run the statement in a transaction that only reads, and yield its rows in batches."""
+    engine = _engine(database, password)
+    failure = f"cannot connect to {database.partition('?')[0]}"
     backend = engine.url.get_backend_name()
-    statement = replace(statement, values=[_bindable(each, backend) for each in statement.values])
+    statement = replace(statement, values=[_bindable(value, backend) for value in statement.values])
     _refuse_text_times(statement, backend)
     try:
         # The connection rolls back as it closes. A result waits for the rest of its rows, so it is cancelled first.
         with engine.connect() as connection, ExitStack() as cleanup:
-            doing = "the query failed"
+            failure = "the query failed"
             _only_read(connection, backend)
             with _cancellable(connection, database, password):
                 read = _streamed_batches if _can_stream(connection) else _fetched_batches
@@ -55,7 +58,7 @@ def read_rows(database: str, statement: Statement, password: str | None) -> Gene
                 for batch in batches:  # noqa: UP028 (`yield from` would close the result before it is cancelled)
                     yield batch
     except Exception as error:  # a driver raises errors of any type, and any of them may quote the password
-        raise HeadraceError(f"{doing}: {_reason(error, password)}") from None
+        raise HeadraceError(f"{failure}: {_reason(error, password)}") from None
 
 
 def _can_stream(connection: sqlalchemy.Connection) -> bool:
@@ -69,7 +72,7 @@ def _can_stream(connection: sqlalchemy.Connection) -> bool:
     return bool(connection.exec_driver_sql("SHOW statement_timeout").scalar_one() == "0")
 
 
-def _streamed_batches(connection: sqlalchemy.Connection, statement: Statement) -> Generator[Rows, None, None]:
+def _streamed_batches(connection: sqlalchemy.Connection, statement: Statement) -> Generator[ResultBatch, None, None]:
     """Read PostgreSQL's rows without declaring a cursor, since it never runs a cursor's query in parallel."""
     import psycopg
 
@@ -86,7 +89,7 @@ def _streamed_batches(connection: sqlalchemy.Connection, statement: Statement) -
         yield from _batches(names, lambda size: list(islice(all_rows, size)))
 
 
-def _fetched_batches(connection: sqlalchemy.Connection, statement: Statement) -> Generator[Rows, None, None]:
+def _fetched_batches(connection: sqlalchemy.Connection, statement: Statement) -> Generator[ResultBatch, None, None]:
     """Read the rows through a cursor that stays on the server, where the driver has one."""
     style = connection.dialect.paramstyle
     options = {"stream_results": True}
@@ -94,10 +97,10 @@ def _fetched_batches(connection: sqlalchemy.Connection, statement: Statement) ->
         yield from _batches(list(result.keys()), result.fetchmany)
 
 
-def _batches(names: list[str], fetch: Callable[[int], Sequence[Any]]) -> Iterator[Rows]:
+def _batches(names: list[str], fetch: Callable[[int], Sequence[Any]]) -> Iterator[ResultBatch]:
     size = max(1, min(_BATCH_ROWS, _BATCH_CELLS // max(1, len(names))))
     while rows := fetch(size):
-        yield Rows(names, list(zip(*rows, strict=True)))
+        yield ResultBatch(names, list(zip(*rows, strict=True)))
 
 
 def _engine(database: str, password: str | None) -> sqlalchemy.Engine:
@@ -105,10 +108,12 @@ def _engine(database: str, password: str | None) -> sqlalchemy.Engine:
         url = sqlalchemy.make_url(re.sub(r"^postgres://", "postgresql://", database))
     except (ArgumentError, ValueError):
         raise HeadraceError("`database` is not a valid URL. Write it as SCHEME://USER@HOST:PORT/NAME.") from None
-    if driver := _DRIVERS.get(url.drivername):
+    driver = _DRIVERS.get(url.drivername)
+    if driver:
         require(driver, f"{url.drivername}://")
         url = url.set(drivername=f"{url.drivername}+{driver}")
-    if (file := database_file(database)) and not Path(file).is_file():  # or SQLite would make an empty one
+    file = database_file(database)
+    if file and not Path(file).is_file():  # or SQLite would make an empty one
         raise HeadraceError(f"the database {file} does not exist.")
     options: dict[str, Any] = {"poolclass": sqlalchemy.NullPool}
     if url.drivername == "postgresql+psycopg":  # JSON stays the text that it is
@@ -159,7 +164,7 @@ def _cancel(database: str, password: str | None, command: str) -> None:
 def _bindable(value: Any, backend: str) -> Any:
     """Text is read as the type that it is compared with, but a column without a zone would ignore a time's offset."""
     if isinstance(value, list):
-        return [_bindable(each, backend) for each in value]
+        return [_bindable(item, backend) for item in value]
     if backend == "sqlite" or not (isinstance(value, str) and _TIME_WITH_ZONE.fullmatch(value)):
         return value
     try:

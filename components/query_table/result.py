@@ -29,17 +29,25 @@ _TYPES = {
     date: pa.date32(),
     timedelta: pa.duration("us"),
 }
+# The Python type that Arrow takes as it is, and how to make that of any other.
+_CONVERSIONS: dict[Any, tuple[Any, Any]] = {
+    pa.int64(): (int, int),
+    _LONG_WHOLE: (int, int),
+    pa.float64(): (float, float),
+    pa.binary(): (bytes, bytes),
+    pa.string(): (str, value_text),
+}
 
 
 @dataclass(frozen=True)
-class Rows:
+class ResultBatch:
     """One batch of a query's result, by column."""
 
     names: list[str]
     columns: Sequence[Sequence[Any]]  # of Python values, with None for NULL
 
 
-def write_result(batches: Iterable[Rows], path: Path) -> tuple[int, list[str]]:
+def write_result(batches: Iterable[ResultBatch], path: Path) -> tuple[int, list[str]]:
     """Write the batches to one Parquet file, and return the number of rows and the columns' names.
 
     Without rows, or after an error, no file is written. A batch that widens a column's type starts a new part file,
@@ -72,19 +80,18 @@ def write_result(batches: Iterable[Rows], path: Path) -> tuple[int, list[str]]:
     return rows, list(schema.names)
 
 
-def _as_table(batch: Rows, earlier_schema: Any) -> Any:
-    """Convert a batch to Arrow, in types at least as wide as those of the schema `earlier_schema`."""
+def _as_table(batch: ResultBatch, earlier_schema: Any) -> Any:
+    """Convert a batch to Arrow, in types at least as wide as those of the earlier batches."""
     repeated = [name for name, times in Counter(batch.names).items() if times > 1]
     if repeated:
         raise HeadraceError(
             f"the result has more than one column named {listing(map(repr, repeated))}. Give each its own with AS."
         )
-    before = earlier_schema.types if earlier_schema else [pa.null()] * len(batch.names)
-    arrow_types = [_wider(arrow_type, _type_of(cells)) for arrow_type, cells in zip(before, batch.columns, strict=True)]
-    return pa.table(
-        [_as_array(cells, arrow_type) for cells, arrow_type in zip(batch.columns, arrow_types, strict=True)],
-        batch.names,
-    )
+    earlier_types = earlier_schema.types if earlier_schema else [pa.null()] * len(batch.names)
+    arrays = []
+    for cells, earlier_type in zip(batch.columns, earlier_types, strict=True):
+        arrays.append(_as_array(cells, _wider(earlier_type, _type_of(cells))))
+    return pa.table(arrays, batch.names)
 
 
 def _type_of(cells: Sequence[Any]) -> Any:
@@ -128,16 +135,6 @@ def _as_array(cells: Sequence[Any], arrow_type: Any) -> Any:
     if convert and not set(map(type, cells)) <= {python_type, type(None)}:
         cells = [None if cell is None else convert(cell) for cell in cells]
     return pa.array(cells, arrow_type)
-
-
-# The Python type that Arrow takes as it is, and how to make that of any other.
-_CONVERSIONS: dict[Any, tuple[Any, Any]] = {
-    pa.int64(): (int, int),
-    _LONG_WHOLE: (int, int),
-    pa.float64(): (float, float),
-    pa.binary(): (bytes, bytes),
-    pa.string(): (str, value_text),
-}
 
 
 def _joined(parts: list[Path], schema: Any, path: Path) -> Path:

@@ -1,4 +1,4 @@
-"""A query's text, with its :name placeholders found and turned into a driver's own."""
+"""Checking a query's text, and turning its :name placeholders into a driver's own."""
 
 import re
 from collections.abc import Mapping
@@ -27,41 +27,52 @@ _MARKS = {
 
 @dataclass(frozen=True)
 class Statement:
-    """A value lies between each piece of text and the next."""
+    """A query, cut at its placeholders. One of the `values` lies between each piece of text and the next."""
 
     pieces: list[str]
     values: list[Any]
 
     def text(self, style: str) -> str:
-        first, *rest = (each.replace("%", "%%") if "%" in _MARKS[style] else each for each in self.pieces)
-        return first + "".join(_MARKS[style].format(number) + piece for number, piece in enumerate(rest, 1))
+        """Return the query with placeholders in one of PEP 249's styles."""
+        mark = _MARKS[style]
+        pieces = self.pieces
+        if "%" in mark:
+            pieces = [piece.replace("%", "%%") for piece in pieces]
+        return pieces[0] + "".join(mark.format(number) + piece for number, piece in enumerate(pieces[1:], 1))
 
     def parameters(self, style: str) -> tuple[Any, ...] | dict[str, Any]:
+        """Return the values as a driver takes them for placeholders in this style."""
         if style in ("named", "pyformat"):
             return {f"p{number}": value for number, value in enumerate(self.values, 1)}
         return tuple(self.values)
 
 
 def prepare(sql: str, values: Mapping[str, Any], backend: str) -> Statement:
+    """Check that `sql` is one query that uses exactly these `values`, and cut it at its placeholders."""
     tokens = _one_query(sql, backend)
-    places = _placeholders(sql, tokens)
-    _check_names(set(places.values()), values)
-    pieces, bound, end = [""], [], 0
-    for index, name in places.items():
+    placeholders = _placeholders(sql, tokens)
+    _check_names(set(placeholders.values()), values)
+    pieces = [""]
+    bound = []
+    end = 0  # of the last placeholder
+    for index, name in placeholders.items():
         pieces[-1] += sql[end : tokens[index].start]
         end = tokens[index].start + len(name) + 1
-        before = [each.token_type for each in tokens[max(0, index - 2) : index]]
+        before = [token.token_type for token in tokens[max(0, index - 2) : index]]
         items, needs_brackets = _items(name, values[name], before, backend)
-        pieces[-1] += "(" if needs_brackets else ""
-        pieces += [", "] * (len(items) - 1) + [")" if needs_brackets else ""]
+        if needs_brackets:
+            pieces[-1] += "("
+        pieces += [", "] * (len(items) - 1)
+        pieces.append(")" if needs_brackets else "")
         bound += items
     pieces[-1] += sql[end : tokens[-1].end + 1]
     return Statement(pieces, bound)
 
 
 def _one_query(sql: str, backend: str) -> list[Token]:
-    """Its tokens, without a closing semicolon."""
-    if pasted := re.search(r"\$\{(run|params)\.\w+\}", sql):
+    """Return the tokens of a single query that only reads, without a closing semicolon."""
+    pasted = re.search(r"\$\{(run|params)\.\w+\}", sql)
+    if pasted:
         raise HeadraceError(f"{pasted[0]} is not filled in inside a query. Write :name, and give it in `values`.")
     dialect = _DIALECTS.get(backend, backend)
     try:
@@ -70,9 +81,9 @@ def _one_query(sql: str, backend: str) -> list[Token]:
         raise HeadraceError(f"the query has a quote or a comment that is not closed. {error}") from None
     while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
         tokens.pop()
-    if any(each.token_type == TokenType.SEMICOLON for each in tokens):
+    if any(token.token_type == TokenType.SEMICOLON for token in tokens):
         raise HeadraceError("the query holds more than one statement. Give one SELECT; WITH can name its parts.")
-    first = next((each for each in tokens if each.token_type != TokenType.L_PAREN), None)
+    first = next((token for token in tokens if token.token_type != TokenType.L_PAREN), None)
     if first is None:
         raise HeadraceError("the query is empty.")
     if first.token_type not in _QUERY_STARTS:
@@ -81,22 +92,25 @@ def _one_query(sql: str, backend: str) -> list[Token]:
 
 
 def _placeholders(sql: str, tokens: list[Token]) -> dict[int, str]:
-    """Their names, by the position of the colon among the tokens."""
-    found = {}
+    """Return the placeholders' names, by the position of each one's colon among the tokens."""
+    names = {}
     for index, token in enumerate(tokens):
-        if token.token_type == TokenType.COLON and (match := _NAME.match(sql, token.start)):
+        match = _NAME.match(sql, token.start)
+        if token.token_type == TokenType.COLON and match:
             # A colon right after a word belongs to a slice or a path, as in items[1:n] or document:field.
             previous = sql[token.start - 1 : token.start]
             if not (previous.isalnum() or previous in '_)]"'):
-                found[index] = match[1]
-    return found
+                names[index] = match[1]
+    return names
 
 
 def _check_names(used: set[str], values: Mapping[str, Any]) -> None:
-    if missing := sorted(used - values.keys()):
+    missing = sorted(used - values.keys())
+    if missing:
         near = suggest(missing[0], values.keys() - used)
         raise HeadraceError(f"the query uses {listing(':' + name for name in missing)}, which `values` lacks.{near}")
-    if unused := sorted(values.keys() - used):
+    unused = sorted(values.keys() - used)
+    if unused:
         raise HeadraceError(
             f"`values` has {listing(map(repr, unused))}, which the query does not use. Write :{unused[0]} where "
             "the value goes, with no quotes around it."
@@ -104,9 +118,9 @@ def _check_names(used: set[str], values: Mapping[str, Any]) -> None:
 
 
 def _items(name: str, value: Any, before: list[TokenType], backend: str) -> tuple[list[Any], bool]:
-    """What to bind for one placeholder, and whether that needs brackets around it."""
+    """Return what to bind for one placeholder, and whether that needs brackets around it."""
     items = value if isinstance(value, list) else [value]
-    if any(isinstance(each, list | dict) for each in items):
+    if any(isinstance(item, list | dict) for item in items):
         raise HeadraceError(f"value '{name}' must be text, a number, true, false, null, or a list of those.")
     follows_in = before[-1:] == [TokenType.IN]
     if follows_in or before == [TokenType.IN, TokenType.L_PAREN]:

@@ -1,4 +1,4 @@
-"""A query, through the reader for its database, to a Parquet file."""
+"""Running a query with the reader for its database, and writing its rows to a Parquet file."""
 
 from collections.abc import Generator
 from contextlib import closing
@@ -11,7 +11,7 @@ from headrace.graph.values import check_url
 
 from ..common import read_secret
 from . import athena
-from .result import Rows, write_result
+from .result import ResultBatch, write_result
 from .statement import Statement, prepare
 
 
@@ -24,6 +24,7 @@ def write_query(
     password_variable: str | None,
     settings: athena.AthenaSettings,
 ) -> tuple[int, list[str]]:
+    """Do the work of `query_table`, and return the number of rows and the columns' names."""
     try:
         check_url(database)  # for a caller in Python, whose arguments no runner has checked
     except ValueError as error:
@@ -53,13 +54,14 @@ def _read_query(sql: str | None, sql_file: Path | None) -> str:
 
 def _reader(
     database: str, backend: str, statement: Statement, password_variable: str | None, settings: athena.AthenaSettings
-) -> Generator[Rows, None, None]:
+) -> Generator[ResultBatch, None, None]:
     if password_variable and backend in ("athena", "sqlite"):
         raise HeadraceError(f"{backend}:// takes no password, so leave `password_variable` out.")
     if backend == "athena":
         require("awswrangler", "athena://")
         return athena.read_rows(database, statement, settings)
-    if given := [name for name, value in vars(settings).items() if value]:
+    given = [name for name, value in vars(settings).items() if value]
+    if given:
         raise HeadraceError(f"`{given[0]}` is a setting of Athena, and `database` is not athena://NAME.")
     require("sqlalchemy", f"{backend}://")
     from . import databases

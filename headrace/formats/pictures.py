@@ -1,4 +1,4 @@
-"""Decoding an image file to upright 8-bit RGB. `kinds.images.ops` does the same in a SavedModel."""
+"""Decoding an image file to upright 8-bit RGB. A SavedModel for images does the same in TensorFlow's ops."""
 
 import io
 import warnings

@@ -98,10 +98,12 @@ def level_of_file(source: Path | bytes) -> Level:
         if sound.subtype not in ("FLOAT", "DOUBLE"):
             return Level()
         level = Level(0.0, True)
-        while len(block := sound.read(_SAMPLES_AT_ONCE, "float32")):
+        while True:
+            block = sound.read(_SAMPLES_AT_ONCE, "float32")
+            if not len(block):
+                return level
             in_block = Level.of(block)
             level = Level(max(level.peak, in_block.peak), level.are_whole and in_block.are_whole)
-    return level
 
 
 def read_sound(source: Path | bytes, rate: int, most: int) -> tuple[np.ndarray, bool]:
@@ -110,7 +112,10 @@ def read_sound(source: Path | bytes, rate: int, most: int) -> tuple[np.ndarray, 
         # A little more than is kept, since resampling looks ahead.
         wanted = (most + rate // 10) * sound.samplerate // rate + 1
         blocks = [np.zeros(0, np.float32)]
-        while wanted > 0 and len(block := sound.read(min(wanted, _SAMPLES_AT_ONCE), "float32", always_2d=True)):
+        while wanted > 0:
+            block = sound.read(min(wanted, _SAMPLES_AT_ONCE), "float32", always_2d=True)
+            if not len(block):
+                break
             blocks.append(block.mean(axis=1))
             wanted -= len(block)
         samples = resampled(np.concatenate(blocks), sound.samplerate, rate)

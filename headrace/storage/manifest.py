@@ -23,24 +23,6 @@ _LISTS_ONLY_OWN_FILES = "lists_only_own_files"  # a key that the manifests of ea
 # The newest version of each format. Every earlier one must stay readable.
 VERSIONS = {"dataset": 3, "model": 2, "evaluation": 1, "registry": 1, "profile": 1, "verdict": 1}
 
-_ARRAYS = (
-    "features|labels|weights|keys|groups|marks|source_rows|files|masks|waveforms|sizes|rates"
-    "|series|starts|values|naive_errors|season_lags|season_values"
-)
-_SPLIT_FILE = rf"({_ARRAYS})(_ends)?\.npy|(rows|rare_words)\.parquet|(dataset|profile|shards)\.json"
-_SAVED_MODEL_FILE = r"(saved_model|fingerprint)\.pb|variables/variables\.(index|data-\d+-of-\d+)"
-# What earlier releases wrote, by format. Their manifests also list any files that lay in the folder before.
-_EARLIER_NAMES = {
-    "dataset": [r"shapes\.json", rf"(train|validation|test)/(\d+-[0-9a-f]{{16}}/)?({_SPLIT_FILE})"],
-    "model": [
-        rf"(saved_model/|1/)?({_SAVED_MODEL_FILE})",
-        r"model\.(keras|skops)|onnx/model\.onnx|lightgbm/[^/]+\.txt",
-        r"(training_keys|training_groups|marks)\.npy|profile\.json",
-        r"tensorboard/(train|validation)/events\.out\.tfevents\.\d+\.headrace",
-    ],
-    "evaluation": [r"predictions\.csv"],
-}
-
 Manifest = dict[str, Any]
 
 
@@ -104,9 +86,33 @@ def own_files(manifest: bytes) -> set[str]:
         content = json.loads(manifest)
         if "headrace" not in content:
             return set()
-        names = {name for name in content["files"] if not name.startswith("/") and ".." not in name.split("/")}
-        if content.get(_LISTS_ONLY_OWN_FILES):
-            return names
-        earlier_name = re.compile("|".join(_EARLIER_NAMES[content["format"]]))
-        return {name for name in names if earlier_name.fullmatch(name)}
+        names = _upgrade_file_list(content)["files"]
+        return {name for name in names if not name.startswith("/") and ".." not in name.split("/")}
     return set()
+
+
+_ARRAYS = (
+    "features|labels|weights|keys|groups|marks|source_rows|files|masks|waveforms|sizes|rates"
+    "|series|starts|values|naive_errors|season_lags|season_values"
+)
+_SPLIT_FILE = rf"({_ARRAYS})(_ends)?\.npy|(rows|rare_words)\.parquet|(dataset|profile|shards)\.json"
+_SAVED_MODEL_FILE = r"(saved_model|fingerprint)\.pb|variables/variables\.(index|data-\d+-of-\d+)"
+# The names that earlier releases wrote, by format.
+_EARLIER_NAMES = {
+    "dataset": [r"shapes\.json", rf"(train|validation|test)/(\d+-[0-9a-f]{{16}}/)?({_SPLIT_FILE})"],
+    "model": [
+        rf"(saved_model/|1/)?({_SAVED_MODEL_FILE})",
+        r"model\.(keras|skops)|onnx/model\.onnx|lightgbm/[^/]+\.txt",
+        r"(training_keys|training_groups|marks)\.npy|profile\.json",
+        r"tensorboard/(train|validation)/events\.out\.tfevents\.\d+\.headrace",
+    ],
+    "evaluation": [r"predictions\.csv"],
+}
+
+
+def _upgrade_file_list(manifest: Manifest) -> Manifest:
+    """Return a manifest that lists only its own files. Earlier releases also listed any that lay in the folder."""
+    if manifest.get(_LISTS_ONLY_OWN_FILES):
+        return manifest
+    earlier_name = re.compile("|".join(_EARLIER_NAMES[manifest["format"]]))
+    return manifest | {"files": list(filter(earlier_name.fullmatch, manifest["files"])), _LISTS_ONLY_OWN_FILES: True}

@@ -1,14 +1,4 @@
-"""The model registry.
-
-Creating a file so that only one of several writers succeeds.
-
-On a disk that takes a hard link, and in a bucket a conditional write.
-
-Some S3 servers, such as older releases of MinIO, take `If-None-Match: *` and overwrite the object all the same. There,
-writers take turns: each leaves a claim, and writes only if a listing then shows no other claim. Of two writers that
-overlap, the one that claimed later always sees the other.
-
-Numbered, immutable model versions, laid out for TensorFlow Serving. The highest number is live.
+"""The model registry: numbered, immutable versions, laid out for TensorFlow Serving. The highest number is live.
 
     N/saved_model.pb, variables/    what TensorFlow Serving reads, beside the model's other files
     N/records/                      the verdict, evaluation and reports of the run that made it
@@ -39,73 +29,13 @@ from headrace.storage.manifest import MANIFEST, SERVING_COPY, VERSIONS, parse_ma
 from headrace.storage.paths import AnyPath, BucketPath, as_path, child_names, is_remote
 from headrace.storage.store import Store, in_parallel
 
-_ATTEMPTS = 8
-_FIRST_PAUSE_SECONDS = 0.2
-
-
-def create_exclusively(file: AnyPath, content: bytes) -> bool:
-    """Write a file only if nothing has its name, and return whether this writer won.
-
-    No other writer may have the same content.
-    """
-    if isinstance(file, Path):
-        return _create_file(file, content)
-    # A request that was repeated may have succeeded the first time.
-    return _create_object(file.store, file.key, content) or file.read_bytes() == content
-
-
-def flush_to_disk(file: Path) -> None:
-    """Wait until a file's content would outlast a power cut."""
-    with file.open("rb") as opened:
-        os.fsync(opened.fileno())
-
-
-def _create_file(file: Path, content: bytes) -> bool:
-    """A link appears whole, and only where nothing has the name."""
-    partial = file.with_name(f".{secrets.token_hex(8)}.partial")
-    partial.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        partial.write_bytes(content)
-        flush_to_disk(partial)
-        os.link(partial, file)
-    except FileExistsError:
-        return False
-    finally:
-        partial.unlink(missing_ok=True)
-    return True
-
-
-def _create_object(store: Store, key: str, content: bytes) -> bool:
-    claims = f"{key}.claims/"
-    token = secrets.token_hex(8)
-    claim = claims + token
-    for attempt in range(_ATTEMPTS):
-        try:
-            store.create(token.encode(), claim)
-            ignores_condition = store.create(token.encode(), claim)  # a sound server refuses the second
-            if not ignores_condition:
-                return store.create(content, key)
-            is_alone = [entry.key for entry in store.list(claims)] == [claim]
-            # Only after the listing, since a winner writes its object before it withdraws its claim.
-            if store.stat(key):
-                return False
-            if is_alone:
-                return store.create(content, key)
-        finally:
-            with suppress(HeadraceError):
-                store.delete(claim)
-        time.sleep(random.uniform(0, _FIRST_PAUSE_SECONDS * 2**attempt))
-    raise HeadraceError(
-        f"{key} was not written: the server ignores conditional writes, and another writer has claimed it. "
-        f"If no other run is writing there, that writer has died: delete what is under {claims}, and try again."
-    )
-
-
 VERSIONS_FOLDER = "_versions"
 _INCOMING = "_incoming"
 _GRAPH = "saved_model.pb"  # TensorFlow Serving cannot load a version without it, so it is written last
 _RUN_RECORDS = "records"
 _TRAINING_CURVES = "tensorboard"  # no part of what is served, so users may clear it away
+_ATTEMPTS = 8
+_FIRST_PAUSE_SECONDS = 0.2
 
 Version = dict[str, Any]  # the content of _versions/N.json
 
@@ -218,7 +148,7 @@ class Registry:
             number = int(self.version(first_promoted_as)["replaces"])
         if not number:
             raise HeadraceError(f"no model was live in {self.location} before the one that is now.")
-        earlier = self.version(number)
+        earlier = _upgrade_version(self.version(number))
         if earlier["model"] == live["model"]:
             raise HeadraceError(f"the model of version {number} is already live.")
         try:
@@ -317,14 +247,19 @@ def _fingerprints(folder: Path) -> dict[str, str]:
 def _is_proven_whole(folder: Path, version: Version) -> bool:
     """Whether every file is there as it was promoted. A file that has changed is an error.
 
-    Versions of earlier releases record no fingerprints, and a model may work without some of its files.
+    A version may record no fingerprints, and a model may work without some of its files.
     """
-    recorded = version.get("files", {})
+    recorded = version["files"]
     present = _fingerprints(folder)
     changed = [name for name in recorded if name in present and present[name] != recorded[name]]
     if changed:
         raise HeadraceError(f"{listing(changed)} changed or got cut short after it was promoted.")
     return bool(recorded) and recorded.keys() <= present.keys()
+
+
+def _upgrade_version(version: Version) -> Version:
+    """Return a version's record with `files`, the fingerprints that earlier releases did not store."""
+    return {"files": {}} | version
 
 
 def _copy_for_serving(model: Path, records: Mapping[str, Path] | None, folder: Path) -> Path:
@@ -350,7 +285,7 @@ def _copy_folder(source: Path, folder: AnyPath, last_file: str) -> None:
     if isinstance(folder, Path):
         shutil.copytree(source, folder, copy_function=shutil.copyfile)
         for file in filter(Path.is_file, folder.rglob("*")):
-            flush_to_disk(file)
+            _flush_to_disk(file)
         return
     store = folder.store
 
@@ -370,3 +305,70 @@ def _discard(folder: AnyPath) -> None:
                 folder.store.delete(entry.key)
     else:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+# Creating a file so that only one of several writers succeeds
+
+
+def create_exclusively(file: AnyPath, content: bytes) -> bool:
+    """Write a file only if nothing has its name, and return whether this writer won.
+
+    No other writer may have the same content.
+    """
+    if isinstance(file, Path):
+        return _create_file(file, content)
+    # A request that was repeated may have succeeded the first time.
+    return _create_object(file.store, file.key, content) or file.read_bytes() == content
+
+
+def _flush_to_disk(file: Path) -> None:
+    """Wait until a file's content would outlast a power cut."""
+    with file.open("rb") as opened:
+        os.fsync(opened.fileno())
+
+
+def _create_file(file: Path, content: bytes) -> bool:
+    """A link appears whole, and only where nothing has the name."""
+    partial = file.with_name(f".{secrets.token_hex(8)}.partial")
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        partial.write_bytes(content)
+        _flush_to_disk(partial)
+        os.link(partial, file)
+    except FileExistsError:
+        return False
+    finally:
+        partial.unlink(missing_ok=True)
+    return True
+
+
+def _create_object(store: Store, key: str, content: bytes) -> bool:
+    """Create an object with a conditional write.
+
+    Some S3 servers, such as older releases of MinIO, take `If-None-Match: *` and overwrite the object all the same.
+    There, writers take turns: each leaves a claim, and writes only if a listing then shows no other claim. Of two
+    writers that overlap, the one that claimed later always sees the other.
+    """
+    claims = f"{key}.claims/"
+    token = secrets.token_hex(8)
+    claim = claims + token
+    for attempt in range(_ATTEMPTS):
+        try:
+            store.create(token.encode(), claim)
+            ignores_condition = store.create(token.encode(), claim)  # a sound server refuses the second
+            if not ignores_condition:
+                return store.create(content, key)
+            is_alone = [entry.key for entry in store.list(claims)] == [claim]
+            # Only after the listing, since a winner writes its object before it withdraws its claim.
+            if store.stat(key):
+                return False
+            if is_alone:
+                return store.create(content, key)
+        finally:
+            with suppress(HeadraceError):
+                store.delete(claim)
+        time.sleep(random.uniform(0, _FIRST_PAUSE_SECONDS * 2**attempt))
+    raise HeadraceError(
+        f"{key} was not written: the server ignores conditional writes, and another writer has claimed it. "
+        f"If no other run is writing there, that writer has died: delete what is under {claims}, and try again."
+    )

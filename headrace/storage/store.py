@@ -1,8 +1,7 @@
-"""Stores of objects.
+"""The `Store` protocol, which is one bucket behind a URI scheme, and what all stores share.
 
-The Store protocol: one bucket, behind a URI scheme.
-
-How many requests to a store run at once, how long each may take, and how often it is tried.
+They share how many requests run at once, how long each may take and how often it is tried, and they keep credentials
+out of their messages.
 """
 
 import os
@@ -16,15 +15,26 @@ from typing import ClassVar, ParamSpec, Protocol, TypeVar
 from headrace import events
 from headrace.errors import HeadraceError
 
+ATTEMPTS = 4
+THREADS = 8
+TIMEOUT_SECONDS = 30
 S3_ENCRYPTION = "HEADRACE_S3_ENCRYPTION"
 S3_KMS_KEY = "HEADRACE_S3_KMS_KEY"
 S3_REQUESTER_PAYS = "HEADRACE_S3_REQUESTER_PAYS"
 _SECRET_NAME = re.compile(r"SECRET|TOKEN|PASSWORD|ACCESS_KEY|STORAGE_KEY|ACCOUNT_KEY|CONNECTION_STRING")
 _SHORTEST_SECRET = 6  # a shorter value, such as "true", also occurs in ordinary text
 
+_Arguments = ParamSpec("_Arguments")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
 
 class NotFound(HeadraceError):
     """The bucket or the object does not exist."""
+
+
+class TransientError(HeadraceError):
+    """A request failed, and may work when it is tried again."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +65,13 @@ class Store(Protocol):
 
     def __init__(self, bucket: str) -> None: ...
     def stat(self, key: str) -> Entry | None:
-        """The object with this key, or None."""
+        """Return the object with this key, or None."""
 
     def list(self, prefix: str) -> Iterator[Entry]:
-        """The objects whose keys start with the prefix."""
+        """Yield the objects whose keys start with the prefix."""
 
     def read(self, entry: Entry, start: int, length: int) -> bytes:
-        """A range of an object's bytes."""
+        """Return a range of an object's bytes."""
 
     def upload(self, path: Path, key: str) -> None:
         """Write a file's content under the key, in place of any object there."""
@@ -82,19 +92,6 @@ def without_secrets(text: str) -> str:
                 if len(secret) >= _SHORTEST_SECRET:
                     text = text.replace(secret, "***")
     return re.sub(r"(?i)(sig|signature|credential)=[^&\s'\"]+", r"\1=***", text)
-
-
-ATTEMPTS = 4
-THREADS = 8
-TIMEOUT_SECONDS = 30
-
-_Arguments = ParamSpec("_Arguments")
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
-
-
-class TransientError(HeadraceError):
-    """A request failed, and may work when it is tried again."""
 
 
 def retried(request: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

@@ -13,7 +13,7 @@ from helpers import ROOT, cli, customers, run_json, write
 
 from headrace import HeadraceError, Pipeline, load_dataset
 from headrace.components import predict, preprocess_table, query_table, validate_data
-from headrace.components.query_table.result import Rows, write_result
+from headrace.components.query_table.result import ResultBatch, write_result
 from headrace.components.query_table.statement import prepare
 from headrace.graph.binding import Binding
 
@@ -122,7 +122,7 @@ def test_sqlite_compares_a_time_as_text_only_on_request(shop):
     ],
 )
 def test_a_later_batch_can_widen_a_column(batches, kind, cells):
-    assert write_result((Rows(["a"], [each]) for each in batches), Path("table")) == (len(cells), ["a"])
+    assert write_result((ResultBatch(["a"], [each]) for each in batches), Path("table")) == (len(cells), ["a"])
     column = pq.read_table("table")["a"]
     assert (column.type, column.to_pylist()) == (kind, cells)
 

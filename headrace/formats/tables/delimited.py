@@ -1,8 +1,8 @@
 """Reading CSV and its relatives, without the rows that are not data.
 
-`DelimitedFile` finds a file's `Layout` from its first lines: the separator, and the header below any titles. `_Reader`
-then parses each block the quickest way that fits it, mends quotes that a writer did not mean as quoting, and leaves out
-blank rows, repeated headers and footers.
+`DelimitedFile` finds a file's `CsvLayout` from its first lines: the separator, and the header below any titles.
+`_BlockReader` then parses each block the quickest way that fits it, mends quotes that a writer did not mean as quoting,
+and leaves out blank rows, repeated headers and footers.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ class DelimitedFile:
         self.format = "xlsx" if is_sheet else "csv"
         self._read_blocks = read_blocks
         self._skip = skip
-        self.layout: Layout = _find_layout(next(read_blocks(_LAYOUT_BYTES), b""), name, skip != "none")
+        self.layout: CsvLayout = _find_layout(next(read_blocks(_LAYOUT_BYTES), b""), name, skip != "none")
         self.separator = self.layout.separator
         # A nameless column counts, as in pandas' index, unless it only trails the table.
         last_named = max(position for position, cell in enumerate(self.layout.names) if cell)
@@ -85,7 +85,7 @@ class DelimitedFile:
 
         The columns at the positions in `numbers` come as floats from each block in which they are plain numbers.
         """
-        reader = _Reader(self, self._skip, notes or FileNotes())
+        reader = _BlockReader(self, self._skip, notes or FileNotes())
         if byte_range is None:
             return reader.frames(read_ahead(_ending_small(self._read_blocks(None))), 1, True, numbers)
         blocks: Iterator[bytes] = iter([byte_range.read()])
@@ -109,7 +109,7 @@ class FileNotes:
         self.guessed_encoding = self.guessed_encoding or later.guessed_encoding
 
 
-class _Reader:
+class _BlockReader:
     """One reading of a file or of a byte range, with the notes that it makes."""
 
     def __init__(self, file: DelimitedFile, skip: Skip, notes: FileNotes) -> None:
@@ -329,11 +329,11 @@ def _shares_a_word(frame: pl.DataFrame) -> bool:
     return any(cell.strip()[:1].isalpha() and cell not in NOT_A_NUMBER and cell in above for cell, above in cells)
 
 
-# Layout
+# Finding the layout
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     """Where the table lies in a file: its separator, and its header below any title rows. Lines count from 1."""
 
     separator: str
@@ -345,7 +345,7 @@ class Layout:
     title_rows: int  # above it, and skipped
 
 
-def _find_layout(sample: bytes, file: str, may_skip: bool) -> Layout:
+def _find_layout(sample: bytes, file: str, may_skip: bool) -> CsvLayout:
     """Find the layout from the start of a file.
 
     Without `may_skip`, the header is the first line that is not empty, and the data starts under it.
@@ -377,7 +377,7 @@ def _find_layout(sample: bytes, file: str, may_skip: bool) -> Layout:
     below = rows[header + 1 :]
     has_units_row = may_skip and _is_units_row(below)
     first_data_row = header + 2 if has_units_row else header + 1
-    return Layout(
+    return CsvLayout(
         separator=separator,
         names=names,
         width=max(len(names), _commonest(map(len, _not_blank(below)))),

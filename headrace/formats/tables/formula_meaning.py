@@ -65,16 +65,16 @@ class _Rewriter:
     def _make_comparable(self, node: exp.Expr, operands: list[exp.Expr]) -> None:
         """Bring values that are compared with each other, or that stand in for each other, to one type."""
         types = [self._type(operand) for operand in operands]
-        texts = [operand for operand, kind in zip(operands, types, strict=True) if kind == pl.String]
-        has_number = any(kind.is_numeric() for kind in types)
-        for operand, kind in zip(operands, types, strict=True):
-            if kind == pl.Duration and has_number:
+        texts = [operand for operand, dtype in zip(operands, types, strict=True) if dtype == pl.String]
+        has_number = any(dtype.is_numeric() for dtype in types)
+        for operand, dtype in zip(operands, types, strict=True):
+            if dtype == pl.Duration and has_number:
                 self._to_days(operand)
-            elif kind.is_temporal() and has_number:
+            elif dtype.is_temporal() and has_number:
                 self._refuse(node, "mixes a date or time with a number. Write DATE '2024-01-31', or use extract")
-            elif kind == pl.String and pl.Boolean in types:
+            elif dtype == pl.String and pl.Boolean in types:
                 self._to_boolean(node, operand)
-            elif kind == pl.String and has_number and all(map(_is_quoted_number, texts)):
+            elif dtype == pl.String and has_number and all(map(_is_quoted_number, texts)):
                 operand.replace(_parse(operand.name))
 
     def _mend_comparison(self, node: exp.Expr) -> None:
@@ -93,14 +93,14 @@ class _Rewriter:
         right_type = self._type(node.right)
         if left_type == right_type == pl.String:
             self._refuse(node, "computes with texts. Join texts with ||, or give the columns a number type in `types`")
-        for side, kind, other_kind in (("this", left_type, right_type), ("expression", right_type, left_type)):
+        for side, dtype, other_type in (("this", left_type, right_type), ("expression", right_type, left_type)):
             operand = node.args[side]
-            if kind == pl.Duration and other_kind.is_numeric():
+            if dtype == pl.Duration and other_type.is_numeric():
                 if is_sum or self._differences(operand):  # 2 * INTERVAL '1 day' stays a length of time
                     self._to_days(operand)
-            elif kind.is_numeric() and other_kind == pl.Date and is_sum:
+            elif dtype.is_numeric() and other_type == pl.Date and is_sum:
                 _wrap(operand, "(({}) * INTERVAL '1 day')")
-            elif kind == pl.Boolean and isinstance(node, exp.Sub):  # which would have no negative numbers
+            elif dtype == pl.Boolean and isinstance(node, exp.Sub):  # which would have no negative numbers
                 _wrap(operand, "CAST({} AS INT)")
         if isinstance(node, exp.Div) and self._type(node) == pl.Decimal:  # which would keep only six digits
             _wrap(node.left, "CAST({} AS DOUBLE PRECISION)")
@@ -157,12 +157,12 @@ class _Rewriter:
 
     def _to_text(self, value: exp.Expr) -> None:
         """Spell a value as the table writes it: 7 and not 7.0, and a date without 00:00:00."""
-        kind = self._type(value)
-        if kind == pl.Duration:
+        dtype = self._type(value)
+        if dtype == pl.Duration:
             self._refuse(value, "is a length of time without a unit. Divide it by one, such as INTERVAL '1 day'")
-        if kind == pl.Date:
+        if dtype == pl.Date:
             _wrap(value, "CAST({} AS DATE)")
-        elif kind.is_float():
+        elif dtype.is_float():
             _wrap(value, "RTRIM(REPLACE(CAST({} AS TEXT) || ' ', '.0 ', ''))")
 
     def _type(self, node: exp.Expr) -> pl.DataType:
@@ -202,7 +202,8 @@ def _may_be_zero(divisor: exp.Expr) -> bool:
 
 def _reaches_the_result(node: exp.Expr) -> bool:
     """Tell whether an infinity or NaN here stays one to the end, where it becomes a missing value."""
-    while parent := node.parent:
+    while node.parent:
+        parent = node.parent
         is_dividend = isinstance(parent, exp.Div) and node is parent.left
         if not (is_dividend or isinstance(parent, exp.Paren | exp.Neg | exp.Add | exp.Sub | exp.Mul)):
             return False

@@ -11,6 +11,7 @@ read.
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -54,9 +55,10 @@ FOLDS: Rewrites = [
 
 def rewritten(text: pl.Series, rewrites: Rewrites) -> pl.Series:
     """Apply each regular expression and its replacement to the cells, in order."""
+    cells = pl.first()
     for pattern, replacement in rewrites:
-        text = text.str.replace_all(pattern, re.sub(r"\\(\d)", r"${\1}", replacement))
-    return text
+        cells = cells.str.replace_all(pattern, re.sub(r"\\(\d)", r"${\1}", replacement))
+    return text.to_frame().select(cells).to_series()
 
 
 def folded(text: pl.Series) -> pl.Series:
@@ -385,7 +387,11 @@ def parse_dates(text: pl.Series, order: DateOrder) -> pl.Series:
     """Parse dates to Float64 seconds, with null for whatever is not one."""
     distinct = text.unique()
     lowered = distinct.str.strip_chars().str.to_lowercase()
-    seconds = pl.select(pl.coalesce([_parse_in_order(lowered, tried) for tried in orders_tried(order)])).to_series()
+    own_order, *other_orders = orders_tried(order)
+    seconds = _parse_in_order(lowered, own_order)
+    for other_order in other_orders:
+        if seconds.null_count() > distinct.null_count():
+            seconds = seconds.zip_with(seconds.is_not_null(), _parse_in_order(lowered, other_order))
     if order != "time" and seconds.null_count() > distinct.null_count():  # the usual spellings are spared all this
         unparsed = seconds.is_null().arg_true()
         seconds = seconds.scatter(unparsed, _parse_rare_spellings(lowered.gather(unparsed)))
@@ -411,15 +417,22 @@ def _parse_rare_spellings(lowered: pl.Series) -> pl.Series:
 
 def _parse_in_order(text: pl.Series, order: DateOrder) -> pl.Series:
     groups = text.str.extract_groups(PATTERNS[order]).struct.unnest()
+    has_clock = groups["hour"].count() > 0
+    if not (has_clock if order == "time" else groups["year"].count()):
+        return pl.Series(dtype=pl.Float64).extend_constant(None, len(text))
     if order == "time":
         return groups.select(pl.when(pl.col("hour").is_not_null()).then(_seconds_of_day())).to_series()
-    return groups.select(_days_since_1970(order) * 86400.0 + _seconds_of_day()).to_series()
+    seconds = _days_since_1970(order) * 86400.0
+    if has_clock:
+        seconds += _seconds_of_day()
+    return groups.select(seconds).to_series()
 
 
 def _number(group: str) -> pl.Expr:
     return pl.col(group).cast(pl.Float64, strict=False).fill_null(0)
 
 
+@cache
 def _seconds_of_day() -> pl.Expr:
     """Compute the seconds from midnight UTC, from the groups of one of `PATTERNS`."""
     twelve_hour = _number("hour") % 12 + pl.when(pl.col("half") == "p").then(12).otherwise(0)
@@ -431,6 +444,7 @@ def _seconds_of_day() -> pl.Expr:
     return pl.when(is_valid).then(hour * 3600 + _number("minute") * 60 + _number("second") - zone)
 
 
+@cache
 def _days_since_1970(order: DateOrder) -> pl.Expr:
     """Compute the day, from the groups of the pattern for `order`."""
     year = pl.col("year").cast(pl.Int32, strict=False)
@@ -466,7 +480,10 @@ def fit_orders(distinct: pl.Series) -> OrderFit:
     if not distinct.head(50).str.contains(r"\d[-/.:, qwm年년]|[a-zA-Z][-. ] ?\d{4}|\d[QWM]").any():
         return OrderFit([], [])
     text = pl.concat([distinct.head(_SAMPLE_CELLS), distinct_days(distinct)]).unique(maintain_order=True)
-    parsed = {order: parse_dates(text, order) for order in PATTERNS}
+    year_first = parse_dates(text, "ymd")
+    if not year_first.null_count():  # the usual case, which every other order of a date accepts too
+        return OrderFit(["ymd"], ["dmy", "mdy", "yy"])
+    parsed = {order: year_first if order == "ymd" else parse_dates(text, order) for order in PATTERNS}
     most_parsed = max(seconds.count() for seconds in parsed.values())
 
     names_its_month = text.str.contains(r"^\D*\d\d?\D*[A-Za-z]{3}|^[A-Za-z]{3}\w* \d\d?,")
