@@ -20,7 +20,7 @@ _MANIFESTS = (
 
 
 @dataclass(frozen=True)
-class Finding:
+class DoctorFinding:
     """One line of `headrace doctor`: what was checked, what was found, and what to do about it."""
 
     level: Literal["ok", "warning", "problem"]  # a problem would stop a run
@@ -33,19 +33,19 @@ class Finding:
 class Checkup:
     """Collects findings, each once."""
 
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[DoctorFinding] = field(default_factory=list)
 
     def ok(self, subject: str, text: str) -> None:
         """Add a finding that all is well."""
-        self._add(Finding("ok", subject, text))
+        self._add(DoctorFinding("ok", subject, text))
 
     def warning(self, subject: str, text: str, fix: str = "") -> None:
         """Add a finding that may stop a run, or that could not be checked."""
-        self._add(Finding("warning", subject, text, fix))
+        self._add(DoctorFinding("warning", subject, text, fix))
 
     def problem(self, subject: str, text: str, fix: str = "") -> None:
         """Add a finding that would stop a run."""
-        self._add(Finding("problem", subject, text, fix))
+        self._add(DoctorFinding("problem", subject, text, fix))
 
     @contextmanager
     def asking(self, subject: str, fix: str = "", vital: bool = False) -> Iterator[None]:
@@ -59,7 +59,7 @@ class Checkup:
             else:
                 self.warning(subject, f"not checked: {error}", fix)
 
-    def _add(self, finding: Finding) -> None:
+    def _add(self, finding: DoctorFinding) -> None:
         if finding not in self.findings:
             self.findings.append(finding)
 
@@ -71,7 +71,7 @@ def check_image(image: str, checkup: Checkup) -> None:
         checkup.warning("image", f"{image} is in no registry, so only a machine that already has it can run it.", push)
         return
     with checkup.asking("image", f"See that {image} is pushed, and that the platform may pull it."):
-        if image_exists(image):
+        if _image_exists(image):
             checkup.ok("image", image)
         else:
             checkup.problem("image", f"{image} is not in its registry.", push)
@@ -79,11 +79,11 @@ def check_image(image: str, checkup: Checkup) -> None:
 
 def check_version(name: str, version: str, least: tuple[int, int], checkup: Checkup) -> None:
     """Check that a platform's version is at least the major and minor version in `least`."""
-    found = re.match(r"v?(\d+)\.(\d+)", version)
+    numbers = re.match(r"v?(\d+)\.(\d+)", version)
     needed = ".".join(map(str, least))
-    if not found:
+    if not numbers:
         checkup.warning("version", f"{name} does not say its version.", f"See that it is {needed} or later.")
-    elif (int(found[1]), int(found[2])) < least:
+    elif (int(numbers[1]), int(numbers[2])) < least:
         checkup.problem("version", f"{name} is {version}.", f"Upgrade it to {needed} or later.")
     else:
         checkup.ok("version", f"{name} {version}")
@@ -91,7 +91,7 @@ def check_version(name: str, version: str, least: tuple[int, int], checkup: Chec
 
 @contextmanager
 def opened_as_by_steps(uri: str, profile: Profile) -> Iterator[BucketPath]:
-    """A location, while the profile's variables for its store are set, such as the address of its server."""
+    """Give a location, with the profile's variables for its store set in the block, such as its server's address."""
     remote = BucketPath.parse(uri)
     before = dict(os.environ)
     os.environ.update({name: value for name, value in profile.step_env.items() if name.startswith(remote.variables)})
@@ -102,7 +102,7 @@ def opened_as_by_steps(uri: str, profile: Profile) -> Iterator[BucketPath]:
         os.environ.update(before)
 
 
-def image_exists(image: str) -> bool:
+def _image_exists(image: str) -> bool:
     """Ask an image's registry whether it has the image, without signing in."""
     import requests
 

@@ -159,22 +159,22 @@ class Client(ABC, Generic[P]):
         """Ask for a run's progress until it has ended, and note each change of its state."""
         pause = 0.25
         failures = 0
-        last = ""
+        last_state = ""
         while True:
             try:
                 with explaining(f"{self.profile.target}: "):
-                    found = self.progress(run)
+                    progress = self.progress(run)
                     failures = 0
             except HeadraceError as error:  # a long run outlasts many a dropped connection
-                failures = failures + 1
+                failures += 1
                 if failures == _MOST_FAILED_POLLS:
                     raise HeadraceError(f"lost sight of run {run}, which may still be going: {error}") from None
             else:
-                if found.succeeded is not None:
-                    return found
-                if found.state != last:
-                    last = found.state
-                    events.note(last)
+                if progress.succeeded is not None:
+                    return progress
+                if progress.state != last_state:
+                    last_state = progress.state
+                    events.note(last_state)
             if between_polls:
                 between_polls()
             pause = min(2 * pause, _LONGEST_PAUSE)
@@ -204,7 +204,8 @@ def explained(error: Exception) -> str:
     if isinstance(error, HeadraceError):
         return str(error)
     body = getattr(error, "body", None)
-    said = " ".join((body.decode(errors="replace") if isinstance(body, bytes) else str(body or error)).split())
+    text = body.decode(errors="replace") if isinstance(body, bytes) else str(body or error)
+    message = " ".join(text.split())
     with suppress(ValueError, KeyError, TypeError):
-        said = str(json.loads(said)["message"])
-    return f"{type(error).__name__}: {shorten(without_secrets(said), 600)}"
+        message = str(json.loads(message)["message"])
+    return f"{type(error).__name__}: {shorten(without_secrets(message), 600)}"

@@ -1,13 +1,10 @@
-"""Commands on a platform.
+"""A command whose image has no Headrace, as a container that a platform starts directly.
 
-Starting a command through `sh`, where a platform would refuse or change one of its arguments.
+What the step runtime would do around the command is done by small steps before and after it, and only where needed.
 
-The command is written as a shell script that ends in `exec`. The shell is thus replaced by the program, which has its
-own arguments, signals and exit code. The paths that the platform fills in are the script's arguments.
-
-A command whose image has no Headrace, as a container that a platform starts directly.
-
-What the step runtime would do around it is done by small steps before and after, and only where it is needed.
+Where a platform would refuse or change an argument, the command is written as a shell script that ends in `exec`. The
+shell is thus replaced by the program, which has its own arguments, signals and exit code. The paths that the platform
+fills in are the script's arguments.
 """
 
 import json
@@ -34,88 +31,12 @@ from headrace.runtime.flags import hazard
 from headrace.targets.profile import Profile
 from headrace.targets.program import Capabilities, Unsupported, identifier
 
-LONGEST_ARGUMENT = 128 * 1024 - 1  # in bytes, on Linux
+_LONGEST_ARGUMENT = 128 * 1024 - 1  # in bytes, on Linux
 # Azure ML's shell and Kubeflow's driver each get a whole command as one argument, with flags of their own around it.
 LONGEST_COMMAND = 125_000
 _UNPRINTABLE = r"[\x00-\x1f\x7f\x85\u2028\u2029]"
 _CHARACTER = re.compile(r"\\0[0-7]{3}|\\.|.")  # of an escaped script
 _SHORT_ESCAPES = {"\\": r"\\", "\n": r"\n", "\t": r"\t"}
-
-
-def shell_script(words: Sequence[Word], text_files: Mapping[str, Word]) -> tuple[str, list[Slot]]:
-    """A script that starts the command, and the paths that it takes as its arguments.
-
-    `text_files` has the file of each slot that is a computed text, by the slot's name.
-    """
-    paths: list[Slot] = []
-
-    def quoted(part: str | Slot) -> str:
-        if isinstance(part, str):
-            return shlex.quote(part)
-        if part.name in text_files:
-            return f'"${{{part.name}%.}}"'
-        if part not in paths:
-            paths.append(part)
-        return f'"${{{paths.index(part) + 1}}}"'
-
-    def written(word: Word) -> str:
-        return "".join(map(quoted, word))
-
-    # Without the dot after it, a text would lose the line breaks at its end.
-    lines = [f"{name}=$(cat {written(file)} && echo .) || exit" for name, file in text_files.items()]
-    lines.append(" ".join(["exec", *map(written, words)]))
-    return "\n".join(lines), paths
-
-
-def inline_command(script: str, paths: Sequence[Slot], target: Capabilities[Any]) -> list[Word]:
-    """A command that carries the script in its last arguments, escaped for `printf %b`."""
-    start = ["sh", "-c", f'eval "$(shift {len(paths)}; printf %b "$@")"', "sh"]
-    pieces = _pieces(_escaped(script, target), target.longest_argument or LONGEST_ARGUMENT)
-    parts: list[str | Slot] = [*start, *paths, *pieces]
-    return [(part,) for part in parts]
-
-
-def script_command(file: Word, paths: Sequence[Slot]) -> list[Word]:
-    """A command that finds the script in a file."""
-    return [("sh",), file, *((path,) for path in paths)]
-
-
-def fits_as_command(words: Sequence[Word], target: Capabilities[Any]) -> bool:
-    """Whether the platform takes a command of so many words, and so long."""
-    if target.most_arguments:
-        return len(words) <= target.most_arguments
-    texts = [part for word in words for part in word if isinstance(part, str)]
-    # A platform quotes them once more: as JSON, in which Go writes <, > and & in six characters, or for its shell.
-    as_json = re.sub("[<>&]", "x" * 6, json.dumps(texts))
-    return max(len(as_json), len(shlex.join(texts).encode())) <= LONGEST_COMMAND
-
-
-def _escaped(script: str, target: Capabilities[Any]) -> str:
-    """The script on one line, and without anything that the platform would replace."""
-    patterns = [r"\\", _UNPRINTABLE]
-    if target.contract.rewrites:
-        patterns.append(f"(?={target.contract.rewrites.pattern}).")
-    return re.sub("|".join(patterns), lambda match: _escape(match[0]), script)
-
-
-def _escape(character: str) -> str:
-    return _SHORT_ESCAPES.get(character) or "".join(f"\\0{byte:03o}" for byte in character.encode())
-
-
-def _pieces(escaped: str, most_bytes: int) -> list[str]:
-    """Cut an escaped script into arguments, but never inside an escape."""
-    pieces: list[list[str]] = [[]]
-    size = 0
-    for character in _CHARACTER.findall(escaped):
-        length = len(character.encode())
-        if size + length > most_bytes:
-            pieces.append([])
-            size = 0
-        pieces[-1].append(character)
-        size += length
-    return ["".join(piece) for piece in pieces]
-
-
 MOST_FILE_BYTES = 100_000  # packed; Linux takes 128 KB in one argument
 _MOST_COPIES = 50
 _MOST_OUTPUTS = 10  # of a SageMaker job
@@ -123,12 +44,36 @@ _PATH_LENGTH = 40  # what a platform's path takes at most, besides the port's na
 _FIX = "Build its image on Headrace's, with `headrace image build`, and name that as `image` in the profile too."
 
 
-class Bare(Declared):
+class BareCommand(Declared):
     """A command in an image without Headrace. Each slot is an artifact's path, or a text from an earlier step."""
 
     def __init__(self, name: str, inputs: list[Port], outputs: list[Port], words: list[Word]) -> None:
         super().__init__(name, inputs, outputs)
         self.words = words
+
+
+def with_bare_commands(
+    graph: Graph, binding: Binding, profile: Profile, target: Capabilities[Any], training: set[str]
+) -> tuple[Graph, dict[str, str]]:
+    """Rewrite each command without Headrace as a `BareCommand` step between helpers.
+
+    Return the new graph, and by each helper's name the files that travel with it.
+    """
+    graph = replace(graph, steps={name: _with_distinct_names(step) for name, step in graph.steps.items()})
+    if not any(_lacks_headrace(step, profile) for step in graph.steps.values()):
+        return graph, {}
+    graph = _unrolled(graph, profile, target)
+    lowering = _Lowering(replace(graph, steps={}), binding, target, training)
+    used = [reference for step in graph.steps.values() for reference in step.references]
+    used += graph.outputs.values()
+    for step in graph.steps.values():
+        step = rewritten(step, lowering.follow)
+        if _lacks_headrace(step, profile):
+            lowering.add_bare(step, {reference.field for reference in used if reference.source == step.name})
+        else:
+            lowering.graph.steps[step.name] = step
+    outputs = {name: lowering.follow(reference) for name, reference in graph.outputs.items()}
+    return replace(lowering.graph, outputs=outputs), lowering.files
 
 
 def needs_headrace(step: Step, target: str, what: str) -> Unsupported:
@@ -138,41 +83,18 @@ def needs_headrace(step: Step, target: str, what: str) -> Unsupported:
     )
 
 
-def lacks_headrace(step: Step, profile: Profile) -> bool:
+def file_in_folder(port: Port) -> str:
+    """Name an artifact in the folder that carries it. The name is empty for an artifact that is a folder."""
+    return "" if getattr(port.type, "layout", "") == "folder" else port.name + getattr(port.type, "extension", "")
+
+
+def _lacks_headrace(step: Step, profile: Profile) -> bool:
     """Say whether a step is a command in an image that is neither a stock one nor one of the profile's."""
     return (
         isinstance(step.component, Command)
         and is_own_image(step.image)
         and step.image not in (profile.image, profile.gpu_image)
     )
-
-
-def file_in_folder(port: Port) -> str:
-    """An artifact's name in the folder that carries it, where a platform carries only folders."""
-    return "" if getattr(port.type, "layout", "") == "folder" else port.name + getattr(port.type, "extension", "")
-
-
-def with_bare_commands(
-    graph: Graph, binding: Binding, profile: Profile, target: Capabilities[Any], training: set[str]
-) -> tuple[Graph, dict[str, str]]:
-    """Rewrite each command without Headrace as a `Bare` step between helpers.
-
-    Return the new graph, and by each helper's name the files that travel with it.
-    """
-    graph = replace(graph, steps={name: _with_distinct_names(step) for name, step in graph.steps.items()})
-    if not any(lacks_headrace(step, profile) for step in graph.steps.values()):
-        return graph, {}
-    graph = _unrolled(graph, profile, target)
-    lowering = _Lowering(replace(graph, steps={}), binding, target, training)
-    used = [*(each for step in graph.steps.values() for each in step.references), *graph.outputs.values()]
-    for step in graph.steps.values():
-        step = rewritten(step, lowering.follow)
-        if lacks_headrace(step, profile):
-            lowering.add_bare(step, {each.field for each in used if each.source == step.name})
-        else:
-            lowering.graph.steps[step.name] = step
-    outputs = {name: lowering.follow(each) for name, each in graph.outputs.items()}
-    return replace(lowering.graph, outputs=outputs), lowering.files
 
 
 def _with_distinct_names(step: Step) -> Step:
@@ -209,7 +131,7 @@ def _unrolled(graph: Graph, profile: Profile, target: Capabilities[Any]) -> Grap
     sizes = {
         step.loop.name: len(step.loop.items)
         for step in graph.steps.values()
-        if step.loop and isinstance(step.loop.items, list) and lacks_headrace(step, profile)
+        if step.loop and isinstance(step.loop.items, list) and _lacks_headrace(step, profile)
         if step.loop.items and (len(step.loop.items) <= _MOST_COPIES or not target.repeats_commands)
     }
     copies = {
@@ -221,19 +143,21 @@ def _unrolled(graph: Graph, profile: Profile, target: Capabilities[Any]) -> Grap
     def gathered(reference: Reference) -> Any:
         if reference.source not in copies or reference.aligned:
             return reference
-        return follow([Reference(each, reference.field) for each in copies[reference.source]], reference)
+        return follow([Reference(copy, reference.field) for copy in copies[reference.source]], reference)
 
     steps: dict[str, Step] = {}
     for name, step in graph.steps.items():
         step = rewritten(step, gathered)
-        step = replace(step, after=[each for other in step.after for each in copies.get(other, [other])])
+        step = replace(step, after=[copy for other in step.after for copy in copies.get(other, [other])])
         turns = [replace(step.for_item(index), when=step.when) for index in range(len(copies.get(name, ())))]
-        steps |= {each.name: each for each in turns or [step]}
-    outputs = {name: each for name, each in graph.outputs.items() if each.source not in copies}
+        steps |= {turn.name: turn for turn in turns or [step]}
+    outputs = {name: output for name, output in graph.outputs.items() if output.source not in copies}
     return replace(graph, steps=steps, outputs=outputs)
 
 
 class _Lowering:
+    """Builds the graph in which each command without Headrace lies between its helpers."""
+
     def __init__(self, graph: Graph, binding: Binding, target: Capabilities[Any], training: set[str]) -> None:
         self.graph = graph
         self._binding = binding
@@ -243,9 +167,11 @@ class _Lowering:
         self._readers: dict[tuple[str, str], str] = {}  # the step that reads each value of a command
 
     def follow(self, reference: Reference) -> Reference:
+        """Point a reference to a command's value at the step that reads that value."""
         return replace(reference, source=self._readers.get((reference.source, reference.field), reference.source))
 
     def add_bare(self, step: Step, used: set[str]) -> None:
+        """Add a command with its helpers. `used` names the outputs that the pipeline refers to."""
         self._check(step)
         assert isinstance(step.component, Command)
         try:
@@ -268,21 +194,26 @@ class _Lowering:
         ports = [make_port(name, "Artifact" if name in (*words.direct, FOLDER) else "str") for name in given]
         waited_for = self.graph.steps[helper].needs if words.from_helper else []
         after = [need for need in step.needs if need not in waited_for]  # also for an input that no argument uses
-        bare = Bare(step.name, ports, words.outputs, words.words)
+        bare = BareCommand(step.name, ports, words.outputs, words.words)
         self.graph.steps[step.name] = replace(step, component=bare, inputs=given, after=after)
         values = [port for name, port in step.component.outputs.items() if name in used and not port.is_artifact]
         if values:
-            reader = CommandValues(values, words.values_in_folder)
-            files = [ALL_VALUES] if words.values_in_folder else [port.name for port in values]
-            inputs = {
-                name: Reference(step.name, file, aligned=bool(step.loop))
-                for name, file in zip(reader.inputs, files, strict=True)
-            }
-            name = f"{step.name}.values"
-            self.graph.steps[name] = Step(name, reader, inputs, loop=step.loop)
-            self._readers |= {(step.name, port.name): name for port in values}
+            self._add_values_step(step, values, words.values_in_folder)
+
+    def _add_values_step(self, step: Step, values: list[Port], in_folder: bool) -> None:
+        """Add the step after a command that reads its values from the files that it wrote."""
+        reader = CommandValues(values, in_folder)
+        files = [ALL_VALUES] if in_folder else [port.name for port in values]
+        inputs = {
+            name: Reference(step.name, file, aligned=bool(step.loop))
+            for name, file in zip(reader.inputs, files, strict=True)
+        }
+        name = f"{step.name}.values"
+        self.graph.steps[name] = Step(name, reader, inputs, loop=step.loop)
+        self._readers |= {(step.name, port.name): name for port in values}
 
     def _add_inputs_step(self, step: Step, name: str, words: "_Words") -> None:
+        """Add the step before a command that fetches its inputs and works out its texts."""
         ports = [self._port_for_helper(step, key) for key in words.for_helper]
         inputs = {key: step.inputs[key] for key in words.for_helper if key in step.inputs}
         if step.loop:
@@ -316,8 +247,9 @@ class _Lowering:
             "`resources.workers`": step.resources.workers > 1,
             "`mounts`": step.mounts,
         }
-        for what in (what for what, is_used in features.items() if is_used):
-            raise needs_headrace(step, self.target.name, what)
+        for what, is_used in features.items():
+            if is_used:
+                raise needs_headrace(step, self.target.name, what)
 
     def known_value(self, step: Step, port: Port) -> Any:
         """Give an input's value with the parameters as they are now, or None if only a run will know it."""
@@ -327,13 +259,13 @@ class _Lowering:
         return port.type.parse(self._binding.value(step.inputs[port.name], {}))
 
     def path_as_it_comes(self, value: Any) -> str | None:
-        """What follows an earlier step's artifact in its path. None if it must be fetched or unpacked first."""
+        """Give what follows an earlier step's artifact in its path, or None if it must be fetched or unpacked."""
         if not (isinstance(value, Reference) and value.is_output and not value.keys):
             return None
         producer = self.graph.steps[value.source]
         port = producer.component.outputs[value.field]
         kind: Any = port.type
-        is_bare = isinstance(producer.component, Bare)
+        is_bare = isinstance(producer.component, BareCommand)
         if kind.companions and not is_bare:
             return None
         if not self.target.carries_only_folders:
@@ -353,10 +285,10 @@ class _Words:
         self._step = step
         self._command = command
         self._lowering = lowering
-        self.direct: dict[str, Reference] = {}
-        self.for_helper: dict[str, None] = {}
-        self.from_helper: dict[str, None] = {}
-        self.computed: list[Slot] = []
+        self.direct: dict[str, Reference] = {}  # the artifacts that come straight from earlier steps
+        self.for_helper: dict[str, None] = {}  # the inputs that the helper takes, as an ordered set
+        self.from_helper: dict[str, None] = {}  # the helper's outputs that the command takes, likewise
+        self.computed: list[Slot] = []  # the texts that the helper works out
         self._text_lengths: dict[str, int] = {}  # of the computed texts, with the parameters as they are now
         self.needs_shell = False
         self.script = ""  # for that shell, if the helper must bring it as a file
@@ -368,16 +300,18 @@ class _Words:
             self.outputs.append(make_port(ALL_VALUES, "Folder"))
         else:
             self.outputs += [make_port(name, "File") for name in values]
-        self.words = [each for word in command.words for each in self._words(word)]
+        self.words = [filled for word in command.words for filled in self._words(word)]
         for number, word in enumerate(self.words):
             self._check_word(number, word)
-        if self.needs_shell or not fits_as_command(self.words, lowering.target):
+        if self.needs_shell or not _fits_as_command(self.words, lowering.target):
             self._start_with_shell()
 
     def _check_word(self, number: int, word: Word) -> None:
         text = "".join(map(self._sample, word))
-        if len(text.encode()) > LONGEST_ARGUMENT:
-            reason = f"its argument {number} takes {len(text.encode()):,} bytes, and Linux allows {LONGEST_ARGUMENT:,}."
+        if len(text.encode()) > _LONGEST_ARGUMENT:
+            reason = (
+                f"its argument {number} takes {len(text.encode()):,} bytes, and Linux allows {_LONGEST_ARGUMENT:,}."
+            )
             raise Unsupported(self._step, self._lowering.target.name, f"{reason} Put a long script in its image.")
         self._check_text(text)
 
@@ -401,15 +335,15 @@ class _Words:
             if text_name(number) in self.from_helper:
                 del self.from_helper[text_name(number)]
                 text_files[text_name(number)] = self._in_folder(f"texts/{number}")
-        script, paths = shell_script(self.words, text_files)
-        self.words = inline_command(script, paths, self._lowering.target)
-        if not fits_as_command(self.words, self._lowering.target):
+        script, paths = _shell_script(self.words, text_files)
+        self.words = _inline_command(script, paths, self._lowering.target)
+        if not _fits_as_command(self.words, self._lowering.target):
             self.script = script
-            self.words = script_command(self._in_folder(SCRIPT), paths)
+            self.words = _script_command(self._in_folder(SCRIPT), paths)
 
     def _words(self, word: Word) -> list[Word]:
         if not (isinstance(word[0], Slot) and self._command.is_list(word)):
-            return [tuple(each for part in word for each in self._parts(part) if each != "") or ("",)]
+            return [tuple(filled for part in word for filled in self._parts(part) if filled != "") or ("",)]
         port = self._command.inputs[word[0].name]
         items = self._step.inputs[port.name]
         if not isinstance(items, list):
@@ -475,3 +409,77 @@ class _Words:
         self.for_helper |= dict.fromkeys(inputs)
         self.from_helper[FOLDER] = None
         return Slot(FOLDER), f"/{path}"
+
+
+def _shell_script(words: Sequence[Word], text_files: Mapping[str, Word]) -> tuple[str, list[Slot]]:
+    """A script that starts the command, and the paths that it takes as its arguments.
+
+    `text_files` has the file of each slot that is a computed text, by the slot's name.
+    """
+    paths: list[Slot] = []
+
+    def quoted(part: str | Slot) -> str:
+        if isinstance(part, str):
+            return shlex.quote(part)
+        if part.name in text_files:
+            return f'"${{{part.name}%.}}"'
+        if part not in paths:
+            paths.append(part)
+        return f'"${{{paths.index(part) + 1}}}"'
+
+    def written(word: Word) -> str:
+        return "".join(map(quoted, word))
+
+    # Without the dot after it, a text would lose the line breaks at its end.
+    lines = [f"{name}=$(cat {written(file)} && echo .) || exit" for name, file in text_files.items()]
+    lines.append(" ".join(["exec", *map(written, words)]))
+    return "\n".join(lines), paths
+
+
+def _inline_command(script: str, paths: Sequence[Slot], target: Capabilities[Any]) -> list[Word]:
+    """A command that carries the script in its last arguments, escaped for `printf %b`."""
+    start = ["sh", "-c", f'eval "$(shift {len(paths)}; printf %b "$@")"', "sh"]
+    pieces = _pieces(_escaped(script, target), target.longest_argument or _LONGEST_ARGUMENT)
+    parts: list[str | Slot] = [*start, *paths, *pieces]
+    return [(part,) for part in parts]
+
+
+def _script_command(file: Word, paths: Sequence[Slot]) -> list[Word]:
+    """A command that finds the script in a file."""
+    return [("sh",), file, *((path,) for path in paths)]
+
+
+def _fits_as_command(words: Sequence[Word], target: Capabilities[Any]) -> bool:
+    """Whether the platform takes a command of so many words, and so long."""
+    if target.most_arguments:
+        return len(words) <= target.most_arguments
+    texts = [part for word in words for part in word if isinstance(part, str)]
+    # A platform quotes them once more: as JSON, in which Go writes <, > and & in six characters, or for its shell.
+    as_json = re.sub("[<>&]", "x" * 6, json.dumps(texts))
+    return max(len(as_json), len(shlex.join(texts).encode())) <= LONGEST_COMMAND
+
+
+def _escaped(script: str, target: Capabilities[Any]) -> str:
+    """The script on one line, and without anything that the platform would replace."""
+    patterns = [r"\\", _UNPRINTABLE]
+    if target.contract.rewrites:
+        patterns.append(f"(?={target.contract.rewrites.pattern}).")
+    return re.sub("|".join(patterns), lambda match: _escape(match[0]), script)
+
+
+def _escape(character: str) -> str:
+    return _SHORT_ESCAPES.get(character) or "".join(f"\\0{byte:03o}" for byte in character.encode())
+
+
+def _pieces(escaped: str, most_bytes: int) -> list[str]:
+    """Cut an escaped script into arguments, but never inside an escape."""
+    pieces: list[list[str]] = [[]]
+    size = 0
+    for character in _CHARACTER.findall(escaped):
+        length = len(character.encode())
+        if size + length > most_bytes:
+            pieces.append([])
+            size = 0
+        pieces[-1].append(character)
+        size += length
+    return ["".join(piece) for piece in pieces]

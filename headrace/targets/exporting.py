@@ -1,4 +1,7 @@
-"""One component as a job by itself, for a pipeline written with a platform's own SDK."""
+"""One component as a job by itself, for a pipeline that is written with a platform's own SDK.
+
+Users of an SDK change a step after it was made. Each platform's `export.py` keeps the step right when they do.
+"""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -6,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from headrace import events
-from headrace.graph.catalog import find_component, installed_name
-from headrace.graph.component import Component
+from headrace.graph.catalog import find_component
+from headrace.graph.component import Component, Port
 from headrace.graph.model import Step
 from headrace.graph.spec import Resources
 from headrace.graph.values import OPTIONAL_TEXT, ValueType
@@ -17,6 +20,7 @@ from headrace.runtime.plan import PLAN, SOURCE, Plan
 from headrace.targets.packaging import choose_image, locate_code, warn_unless_root
 from headrace.targets.profile import Profile
 from headrace.targets.program import Argument, Job, Parameter, Unsupported, dns_name, identifier
+from headrace.targets.stock import is_training
 
 
 def single_job(
@@ -27,45 +31,45 @@ def single_job(
     name: str | None = None,
     as_step: bool = False,
 ) -> Job:
-    """A template takes an optional artifact as a URI. With `as_step` it is for one use, with its inputs known."""
-    component, target = find_component(component) if isinstance(component, str) else component, profile.target
+    """Lower a component to a job with an argument for each of its inputs.
+
+    The job is a template, which takes an optional artifact as a URI. With `as_step` it is for one use, whose inputs
+    are known.
+    """
+    if isinstance(component, str):
+        component = find_component(component)
     step = Step(name or component.name, component, {}, image=image, resources=Resources.model_validate(resources or {}))
     if step.resources.workers > 1 and not as_step:
-        raise Unsupported(step, target, "several workers need `headrace compile`.")
+        raise Unsupported(step, profile.target, "several workers need `headrace compile`.")
     use, code = locate_code(step, profile, Path())
-    job = Job(
-        step,
-        dns_name(step.name, 60),
-        use,
-        choose_image(step, profile),
-        Plan(target, gpus=step.resources.gpus, code=code),
-    )
-    warn_unless_root(job.image, target)
-    job.trains = installed_name(component) == "train" or step.resources.workers > 1
-    for key, port in component.inputs.items():
-        argument = Argument(identifier(key), key, "output", port=port)
-        if isinstance(port.type, ValueType):
-            parameter = Parameter(
-                key, port, target, unset=contract_of(target).lacks_null and has_spare_number(port.type)
-            )
-            parameter.default = None if port.required else parameter.wire(port.default)
-            argument = replace(argument, kind="parameter", value=parameter)
-        elif not (port.required or as_step):
-            parameter = Parameter(key, replace(port, type=OPTIONAL_TEXT), target)
-            parameter.default = parameter.wire(None)
-            argument = replace(argument, kind="parameter", value=parameter)
-        elif port.many:
-            argument = replace(argument, flag=SOURCE + argument.name, turns="all")
-            job.plan.sources[argument.name], job.plan.inputs[key] = (
-                {"form": "path", "all": True},
-                {"@": [argument.name]},
-            )
-        job.arguments.append(argument)
+    plan = Plan(profile.target, gpus=step.resources.gpus, code=code)
+    job = Job(step, dns_name(step.name, 60), use, choose_image(step, profile), plan, trains=is_training(step))
+    warn_unless_root(job.image, profile.target)
+    for port in component.inputs.values():
+        _add_argument(job, port, profile.target, as_step)
     return job
 
 
+def _add_argument(job: Job, port: Port, target: str, as_step: bool) -> None:
+    argument = Argument(identifier(port.name), port.name, "output", port=port)
+    if isinstance(port.type, ValueType):
+        parameter = Parameter(port.name, port, target)
+        parameter.unset = contract_of(target).lacks_null and has_spare_number(port.type)
+        parameter.default = None if port.required else parameter.wire(port.default)
+        argument = replace(argument, kind="parameter", value=parameter)
+    elif not (port.required or as_step):
+        parameter = Parameter(port.name, replace(port, type=OPTIONAL_TEXT), target)
+        parameter.default = parameter.wire(None)
+        argument = replace(argument, kind="parameter", value=parameter)
+    elif port.many:
+        argument = replace(argument, flag=SOURCE + argument.name, turns="all")
+        job.plan.sources[argument.name] = {"form": "path", "all": True}
+        job.plan.inputs[port.name] = {"@": [argument.name]}
+    job.arguments.append(argument)
+
+
 def with_gpus(job: Job, profile: Profile, count: str) -> Job:
-    """The job as it would be had it asked for GPUs from the start. `count` is a number, or a platform's placeholder.
+    """Give the job as if it had asked for GPUs from the start. `count` is a number, or a platform's placeholder.
 
     Where only the run knows the count, the step gets the GPU image, which also works without any.
     """
@@ -77,7 +81,7 @@ def with_gpus(job: Job, profile: Profile, count: str) -> Job:
 
 
 def with_plan(words: list[str], plan: Plan) -> list[str]:
-    """A container's arguments with another plan."""
+    """Give a container's arguments with another plan in them."""
     return [plan.dump() if flag == f"--{PLAN}" else word for flag, word in pairwise(["", *words])]
 
 

@@ -79,7 +79,7 @@ _Dumper.add_representer(Shared, _Dumper.represent_shared)
 
 
 def dump_yaml(*documents: Any) -> str:
-    """One or more YAML documents."""
+    """Write one or more YAML documents."""
     return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1_000_000)
 
 
@@ -89,7 +89,7 @@ def load_yaml(text: str) -> list[Any]:
 
 
 def dump_json(content: Any) -> str:
-    """A JSON document."""
+    """Write a JSON document, with each short part on one line."""
     return _json(content, indent="") + "\n"
 
 

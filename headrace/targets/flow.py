@@ -14,7 +14,7 @@ from headrace.graph.expressions import Condition, Reference, references_in
 from headrace.graph.model import Graph, Step
 from headrace.graph.values import ValueType
 from headrace.runtime.flow import gather, holds, positions
-from headrace.targets.commands import Bare
+from headrace.targets.commands import BareCommand
 from headrace.targets.program import Capabilities, Unsupported, native_family
 from headrace.targets.reporting import failure_facts
 
@@ -29,14 +29,20 @@ class Flow:
     tests_in_container: bool = False
     gathered: dict[tuple[str, str], str] = field(default_factory=dict)  # the step that gathers each step's output
     counted: dict[str, list[str]] = field(default_factory=dict)  # by step, a list that it returns and the loop over it
+    # The `stop_if` steps that were taken out of the graph: by a step that waits for them, or by the one they judge.
+    checks: dict[str, list[Step]] = field(default_factory=dict)
+    last_checks: dict[str, Step] = field(default_factory=dict)
 
 
 def plan_flow(graph: Graph, target: Capabilities, training: set[str]) -> Flow:
-    """Work out how the target decides each `when` and repeats each `for_each`. The `training` steps train a model."""
+    """Work out how the target does each `when`, `for_each` and `stop_if`. The `training` steps train a model."""
     planner = _FlowPlanner(graph, target, training)
     for step in graph.steps.values():
         planner.plan(step)
-    return planner.flow
+    flow = planner.flow
+    flow.last_checks = _take_last_checks(flow, target, training)
+    flow.checks = _fold_checks(flow, target)
+    return flow
 
 
 class _FlowPlanner:
@@ -51,6 +57,7 @@ class _FlowPlanner:
         self.flow = Flow(replace(graph, steps={}), tests_in_container=target.tests_in_container(has_exit))
 
     def plan(self, step: Step) -> None:
+        """Add a step to the flow, after any small steps that decide its conditions and count its items."""
         when: tuple[Condition, ...] = ()
         for condition in step.when:
             when += (self._testable(condition, when, step),)
@@ -124,17 +131,17 @@ class _FlowPlanner:
 
 def _lists_entering_a_block(step: Step, flow: Flow) -> list[Reference]:
     """The lists of artifacts that reach this step from outside its loop or its condition."""
-    found = []
+    lists = []
     for reference in references_in([step.inputs, step.loop and step.loop.items]):
         source = flow.graph.steps.get(reference.source)
         if source and source.loop and source.component.outputs[reference.field].is_artifact:
             same_branch = flow.guards[source.name] == flow.guards[step.name]
             if not (same_branch and (not step.loop or (reference.aligned and step.loop == source.loop))):
-                found.append(reference)
-    return found
+                lists.append(reference)
+    return lists
 
 
-def has_values_file(step: Step, target: Capabilities, training: set[str]) -> bool:
+def _has_values_file(step: Step, target: Capabilities, training: set[str]) -> bool:
     """Whether the platform can read the step's values by itself, from one file."""
     return target.reads_values_file and not step.loop and step.name not in training
 
@@ -146,7 +153,7 @@ def _can_count(
 
     An empty list then fails that step, so nothing may be able to skip the loop, or to stop the run before it.
     """
-    if flow.tests_in_container or source.name in flow.counted or not has_values_file(source, target, training):
+    if flow.tests_in_container or source.name in flow.counted or not _has_values_file(source, target, training):
         return False
     if not repeated.when and repeated.needs == [source.name]:
         return True
@@ -173,14 +180,14 @@ def _can_test(condition: Condition, graph: Graph, target: Capabilities, training
     if reference.keys:
         has_plain_keys = all(re.fullmatch(r"[A-Za-z_]\w*", str(key), re.ASCII) for key in reference.keys)
         source = graph.steps.get(reference.source)
-        if not (has_plain_keys and source and has_values_file(source, target, training)):
+        if not (has_plain_keys and source and _has_values_file(source, target, training)):
             return False
     kind = graph.port(reference).type
     assert isinstance(kind, ValueType)
     return target.can_test(native_family(kind, ("bool", "int", "float")), reference, reference.source in training)
 
 
-def fold_checks(flow: Flow, target: Capabilities[Any]) -> dict[str, list[Step]]:
+def _fold_checks(flow: Flow, target: Capabilities[Any]) -> dict[str, list[Step]]:
     """Take out each `stop_if` that the steps which wait for it can check, and give them by those steps' names."""
     if target.contract.failure_source == "definition" and failure_facts(flow.graph) == {"failed_step"}:
         return {}  # without the error's text, `on_exit` would take the waiting step for the one that failed
@@ -202,7 +209,7 @@ def fold_checks(flow: Flow, target: Capabilities[Any]) -> dict[str, list[Step]]:
     return checks
 
 
-def take_last_checks(flow: Flow, target: Capabilities[Any], training: set[str]) -> dict[str, Step]:
+def _take_last_checks(flow: Flow, target: Capabilities[Any], training: set[str]) -> dict[str, Step]:
     """Take out the checks that nothing waits for, and give each by the name of the step that finds its problems."""
     steps = flow.graph.steps
     awaited = {need for step in steps.values() for need in step.needs}
@@ -213,7 +220,7 @@ def take_last_checks(flow: Flow, target: Capabilities[Any], training: set[str]) 
         problems = check.inputs["problems"]
         if not isinstance(problems, Reference) or problems.keys or check.needs != [problems.source]:
             continue
-        if problems.source not in checks and has_values_file(steps[problems.source], target, training):
+        if problems.source not in checks and _has_values_file(steps[problems.source], target, training):
             checks[problems.source] = steps.pop(check.name)
     return checks
 
@@ -224,6 +231,6 @@ def _is_plain_check(step: Step) -> bool:
 
 def _can_check(step: Step, check: Step, flow: Flow) -> bool:
     """Whether the step has Headrace in it, and starts just once whenever the check would have."""
-    if isinstance(step.component, Bare) or step.loop or step.at_exit:
+    if isinstance(step.component, BareCommand) or step.loop or step.at_exit:
         return False
     return flow.guards[step.name] == flow.guards[check.name]

@@ -28,7 +28,7 @@ _MOST_VALUES = 30
 
 
 def describe_origin(binding: Binding) -> dict[str, str]:
-    """A few short texts by name, which every platform takes as annotations, tags or metadata."""
+    """Describe a pipeline in a few short texts by name, which every platform takes as annotations, tags or metadata."""
     sources: set[Path] = set()
     for file in map(Path, binding.graph.files):
         sources |= _with_imports(file)
@@ -100,6 +100,6 @@ def _with_imports(file: Path) -> set[Path]:
 
 
 def _fingerprint(files: Iterable[Path], settings: object = None) -> str:
-    """The same wherever the files lie."""
+    """Fingerprint files by their names and contents, so that it does not matter where they lie."""
     contents = sorted([file.name, fingerprint_file(file)] for file in files)
     return fingerprint_bytes(json.dumps([contents, settings]).encode())[:12]

@@ -1,9 +1,4 @@
-"""Packaging.
-
-Which image a step runs in, and how its code gets there.
-
-Choosing a machine for a step, and an image that suits it, on the platforms that rent whole machines.
-"""
+"""What a step runs in and on: its image, how its code gets there, and its machine where a platform rents whole ones."""
 
 import site
 import sys
@@ -48,10 +43,10 @@ def choose_image(step: Step, profile: Profile) -> str:
         raise Unsupported(step, profile.target, f"it asks for GPUs, which the image '{step.image}' cannot use.")
     if has_own_image(step, profile):
         return str(step.image or (profile.gpu_image if gpus else profile.image))
-    return stock_image(stock_flavor(step), profile)
+    return _stock_image(_stock_flavor(step), profile)
 
 
-def stock_flavor(step: Step) -> str:
+def _stock_flavor(step: Step) -> str:
     """Say which stock image suits a step: `base`, `cpu` or `gpu`."""
     if step.image:
         return step.image
@@ -60,14 +55,33 @@ def stock_flavor(step: Step) -> str:
     return "cpu" if "tensorflow" in step.component.preload else "base"
 
 
-def stock_image(flavor: str, profile: Profile) -> str:
+def _stock_image(flavor: str, profile: Profile) -> str:
     """Give the whole name of a stock image, for the profile's registry and target."""
     name = f"{profile.images}-{flavor}:{__version__}" if profile.images else image_name(flavor)
     return f"{name}-root" if capabilities_of(profile.target).mounts_as_root else name
 
 
+def image_for_gpu_machine(job: Job, profile: Profile) -> str:
+    """Give the image in which a job would use its machine's GPUs, unless the user chose one for the step."""
+    uses_tensorflow = _stock_flavor(job.step) == "cpu"
+    if job.step.image or not uses_tensorflow:
+        return job.image
+    if profile.image:
+        return profile.gpu_image or job.image
+    return profile.gpu_image or _stock_image("gpu", profile)
+
+
+def warn_unless_root(image: str, target: str) -> None:
+    """Warn of an image that could not write its outputs on the target."""
+    if capabilities_of(target).mounts_as_root and not image.endswith("-root"):
+        events.warn(
+            f"the folders that {target} mounts belong to root, so {image} must run as root. "
+            "`headrace image build --root` makes such an image."
+        )
+
+
 def locate_code(step: Step, profile: Profile, base: Path) -> tuple[str, str]:
-    """What `headrace step` is given as the component, and any files that must travel with the step."""
+    """Give the name by which `headrace step` finds a step's component, and any files that must travel with the step."""
     component = step.component
     module = step.component.function.__module__
     holder = vars(sys.modules[module]) if module in sys.modules else {}
@@ -113,25 +127,16 @@ def pack_command(step: Step, profile: Profile) -> tuple[dict[str, Any], str]:
 
 
 def _warn_of_missing_packages(step: Step, file: Path) -> None:
-    held = yaml.safe_load(files("headrace.targets").joinpath("image_modules.yaml").read_text())
-    flavor = stock_flavor(step)
-    has = {*sys.stdlib_module_names, *held["base"], *(held["tensorflow"] if flavor != "base" else ())}
-    missing = sorted(outside_imports(file, step.component.function.__name__) - has)
+    modules = yaml.safe_load(files("headrace.targets").joinpath("image_modules.yaml").read_text())
+    flavor = _stock_flavor(step)
+    available = {*sys.stdlib_module_names, *modules["base"], *(modules["tensorflow"] if flavor != "base" else ())}
+    missing = sorted(outside_imports(file, step.component.function.__name__) - available)
     if missing:
-        fix = "Give the step `image: cpu`" if set(missing) <= set(held["tensorflow"]) else BUILD_HINT
+        fix = "Give the step `image: cpu`" if set(missing) <= set(modules["tensorflow"]) else BUILD_HINT
         events.warn(f"step '{step.name}' imports {listing(missing)}, which the {flavor} image lacks. {fix}.")
 
 
-def warn_unless_root(image: str, target: str) -> None:
-    """Warn of an image that could not write its outputs on the target."""
-    if capabilities_of(target).mounts_as_root and not image.endswith("-root"):
-        events.warn(
-            f"the folders that {target} mounts belong to root, so {image} must run as root. "
-            "`headrace image build --root` makes such an image."
-        )
-
-
-def sizes(table: dict[str, tuple[int, int, int]]) -> dict[str, Resources]:
+def machine_sizes(table: dict[str, tuple[int, int, int]]) -> dict[str, Resources]:
     """Turn each machine's cores, GiB and GPUs into `Resources`."""
     return {
         name: Resources.model_construct(cpus=cpus, memory=f"{gib}Gi", gpus=gpus)
@@ -139,7 +144,7 @@ def sizes(table: dict[str, tuple[int, int, int]]) -> dict[str, Resources]:
     }
 
 
-def first_fitting(step: Step, machines: Mapping[str, Resources], target: str, fix: str) -> str:
+def first_fitting_machine(step: Step, machines: Mapping[str, Resources], target: str, fix: str) -> str:
     """Choose the first machine that has a step's resources. A size that is not stated fits anything.
 
     A step without GPUs gets a machine without, if there is one.
@@ -147,22 +152,12 @@ def first_fitting(step: Step, machines: Mapping[str, Resources], target: str, fi
     wanted = step.resources
     fitting = [
         name
-        for name, has in machines.items()
-        if has.gpus >= wanted.gpus
-        and (not has.cpus or has.cpus >= (wanted.cpus or 0))
-        and (not has.memory_bytes or has.memory_bytes >= (wanted.memory_bytes or 0))
+        for name, size in machines.items()
+        if size.gpus >= wanted.gpus
+        and (not size.cpus or size.cpus >= (wanted.cpus or 0))
+        and (not size.memory_bytes or size.memory_bytes >= (wanted.memory_bytes or 0))
     ]
     if not fitting:
         asked = ", ".join(f"{name} {value}" for name, value in wanted.given.items() if name != "workers")
         raise Unsupported(step, target, f"no machine has its resources ({asked}). {fix}")
     return min(fitting, key=lambda name: bool(machines[name].gpus))
-
-
-def image_for_gpu_machine(job: Job, profile: Profile) -> str:
-    """The image in which a job would use its machine's GPUs. It keeps an image that the user chose for the step."""
-    uses_tensorflow = stock_flavor(job.step) == "cpu"
-    if job.step.image or not uses_tensorflow:
-        return job.image
-    if profile.image:
-        return profile.gpu_image or job.image
-    return profile.gpu_image or stock_image("gpu", profile)

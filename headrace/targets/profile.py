@@ -219,12 +219,12 @@ def with_profile(graph: Graph, profile: Profile) -> Graph:
         weak = profile.defaults.get(step.component.name, StepProfile.model_construct())
         strong = profile.steps.get(step.name, StepProfile.model_construct())
         path = ("steps", step.name.partition(".")[0])
-        own = step.resources.given
-        forced = {key: value for key, value in own.items() if place((*path, "resources", key)) == COMMAND_LINE}
+        in_file = step.resources.given
+        forced = {key: value for key, value in in_file.items() if place((*path, "resources", key)) == COMMAND_LINE}
         forced_image = step.image if place((*path, "image")) == COMMAND_LINE else None
         return replace(
             step,
-            resources=Resources.model_construct(**weak.resources.given | own | strong.resources.given | forced),
+            resources=Resources.model_construct(**weak.resources.given | in_file | strong.resources.given | forced),
             inputs=profile.default_inputs(step) | step.inputs,
             image=forced_image or strong.image or step.image or weak.image,
         )
@@ -235,7 +235,7 @@ def with_profile(graph: Graph, profile: Profile) -> Graph:
 def step_setting(profile: Profile, step: Step, key: str) -> Any:
     """Look a key up in the profile's settings for a step, then in those for its component, then at its top."""
     name = step.name.rpartition("[")[0] if step.name.endswith("]") else step.name  # a copy for one item of a loop
-    found = (
-        getattr(each, key) for each in (profile.steps.get(name), profile.defaults.get(step.component.name)) if each
-    )
-    return next((value for value in found if value is not None), getattr(profile, key, None))
+    for settings in (profile.steps.get(name), profile.defaults.get(step.component.name)):
+        if settings and getattr(settings, key) is not None:
+            return getattr(settings, key)
+    return getattr(profile, key, None)

@@ -41,27 +41,28 @@ def load_profile(path: str | None, target: str | None) -> Profile:
         document, faults = read_yaml(file.read(MAX_BYTES + 1), path)
     if isinstance(document, dict) and target and document.setdefault("target", target) != target:
         faults.add(("target",), f"this profile is for {document['target']}, and --target is {target}.")
+    named = str(document.get("target") or "") if isinstance(document, dict) else ""
     if not isinstance(document, dict):
         faults.add((), "the profile must be a mapping, with keys such as 'target'.")
-    elif (named := str(document.get("target") or "")) not in plugins.installed("targets"):
+    elif named not in plugins.installed("targets"):
         choices = suggest(named, sorted(plugins.installed("targets")), "Installed")
         faults.add(("target",) if named else (), f"the profile needs the key 'target', with a target's name.{choices}")
     faults.raise_any()
     profile = read_spec(_profile_type(named), _own_keys(document, (), named, faults), (), "the profile", faults)
     faults.raise_any()
     for section in ("defaults", "steps"):
-        found = {
+        steps = {
             name: _step(data, (section, name), profile, faults) for name, data in getattr(profile, section).items()
         }
-        setattr(profile, section, found)
+        setattr(profile, section, steps)
     profile.settle(faults, Path(path).parent)
     faults.raise_any()
     return profile
 
 
 def _profile_type(target: str) -> type[Profile]:
-    found: type[Profile] = find_target(target).profile_type
-    return found
+    profile_type: type[Profile] = find_target(target).profile_type
+    return profile_type
 
 
 def _step(data: Any, path: KeyPath, profile: Profile, faults: Faults) -> StepProfile:
@@ -80,27 +81,29 @@ def _own_keys(data: dict[str, Any], path: KeyPath, target: str, faults: Faults) 
     def has(name: str, key: str) -> bool:
         return key in (_profile_type(name).step_type if path else _profile_type(name)).model_fields
 
-    own = {}
+    kept = {}
     for key, value in data.items():
         owners = [] if has(target, key) else [name for name in sorted(plugins.installed("targets")) if has(name, key)]
         if owners:
             faults.add((*path, key), f"'{key}' is a key for {' and '.join(owners)}, and this profile is for {target}.")
         else:
-            own[key] = value
-    return own
+            kept[key] = value
+    return kept
 
 
 def profile_schema() -> Schema:
     """Make the JSON Schema of a profile, with the keys of every installed target."""
     types = _installed_profile_types()
-    models = [model for each in types.values() for model in (each, each.step_type)]
+    models = [model for profile_type in types.values() for model in (profile_type, profile_type.step_type)]
     references, schema = models_json_schema([(model, "validation") for model in models])
-    by_target = {name: references[each, "validation"] for name, each in types.items()}
-    for name, each in types.items():
+    by_target = {name: references[profile_type, "validation"] for name, profile_type in types.items()}
+    for name, profile_type in types.items():
         definition = schema["$defs"][by_target[name]["$ref"].rpartition("/")[2]]
         definition["required"] = [key for key in definition.get("required", []) if key != "target"]
         for section in ("defaults", "steps"):
-            definition["properties"][section]["additionalProperties"] = dict(references[each.step_type, "validation"])
+            definition["properties"][section]["additionalProperties"] = dict(
+                references[profile_type.step_type, "validation"]
+            )
     for definition in schema["$defs"].values():
         _allow_what_the_loader_reads(definition)
     return {
@@ -121,13 +124,13 @@ def profile_schema() -> Schema:
 
 def _installed_profile_types() -> dict[str, type[Profile]]:
     """Give each installed target's profile class. A target whose package does not load costs a warning."""
-    found = {}
+    types = {}
     for name in sorted(plugins.installed("targets")):
         try:
-            found[name] = find_target(name).profile_type
+            types[name] = find_target(name).profile_type
         except (HeadraceError, ImportError) as error:
             events.warn(f"the schema leaves out the target '{name}': {error}")
-    return found
+    return types
 
 
 def _allow_what_the_loader_reads(schema: Schema) -> None:

@@ -1,12 +1,7 @@
-"""Program.
+"""A program: a pipeline reduced to what every platform has, parameters and containers that are handed text and files.
 
-What a platform can express. Lowering asks this, and knows nothing else of a target.
-
-The program that a pipeline is lowered to.
-
-What a step's container asks for and may use, where neither the pipeline nor the profile says.
-
-A pipeline reduced to what every platform has: parameters, and containers that are handed text and files.
+`compiler.py` lowers a pipeline to a `Program` of `Job`s, within what the platform's `Capabilities` allow. A target then
+renders the program as its platform's files.
 """
 
 import math
@@ -35,7 +30,10 @@ from headrace.targets.profile import P
 
 
 class Capabilities(Generic[P]):
-    """The limits and abilities of one platform. It is the base of `Target`, whose docstring has the public ones."""
+    """The limits and abilities of one platform. Lowering asks this, and knows nothing else of a target.
+
+    It is the base of `Target`, whose docstring describes the public attributes.
+    """
 
     contract = Contract()
 
@@ -43,17 +41,17 @@ class Capabilities(Generic[P]):
     longest_argument: int | None = None
     most_arguments: int | None = None
     largest_file: int | None = None
-    lacks_run_facts: tuple[str, ...] = ()  # which it has no placeholder for
+    lacks_run_facts: tuple[str, ...] = ()  # the facts of a run that it has no placeholder for
     loops_in_container = False
-    waits_only_for_data = False
-    conditions_only_nest = False
+    waits_only_for_data = False  # a step can come after another only by taking one of its outputs
+    conditions_only_nest = False  # conditions are blocks, and a step lies in one
     # Its conditions, loops and failures can read any part of the file of values that a step leaves, unless it trains.
     reads_values_file = False
     gathers_lists = False  # a list of artifacts can enter a loop or a condition only as one folder
     runs_commands = False  # its compiler renders a job's `words`, for an image without Headrace
     repeats_commands = False  # over a list that only the run knows
     carries_only_folders = False  # between steps, even for one file
-    mounts_as_root = False
+    mounts_as_root = False  # only root can write to the folders of outputs
     sees_node_paths = False  # an absolute path may be a volume that the user has mounted
     overlaps: tuple[str, ...] = ("allow",)
     catches_up = False
@@ -63,23 +61,23 @@ class Capabilities(Generic[P]):
         self.name = name
 
     def tests_in_container(self, has_exit: bool) -> bool:
-        """Whether a step starts, and then finds out whether it is skipped."""
+        """Say whether a step starts, and only then finds out that its `when` skips it."""
         return False
 
     def can_test(self, family: str, reference: Reference, from_training: bool) -> bool:
-        """Whether a condition can test this value as it is. If not, a small step decides."""
+        """Say whether a condition can test this value as it is. If not, a small step decides."""
         return family in ("bool", "int", "float")
 
     def gives_one_turn(self, same_block: bool) -> bool:
-        """Whether a repeated step can be handed only its own turn's output of another."""
+        """Say whether a repeated step can be handed only its own turn's output of another."""
         return True
 
     def values_in_folder(self, step: Step) -> bool:
-        """Whether its values travel as one file, and not as the platform's parameters."""
+        """Say whether a step's values travel as one file, and not as the platform's parameters."""
         return True
 
     def can_mount(self, name: str, kind: type[Artifact], location: str | None, profile: P) -> bool:
-        """Whether the platform brings this data. If not, the step fetches it. None is a location not yet known."""
+        """Say whether the platform brings this data, or else the step must. None is a location not yet known."""
         return False
 
     def mounted_location(self, kind: type[Artifact], location: str) -> str:
@@ -91,7 +89,7 @@ class Capabilities(Generic[P]):
         return step.name
 
     def variable_as_sent(self, text: str) -> str:
-        """The part of an environment variable that the contract's `rewrites` applies to."""
+        """Give the part of an environment variable that the contract's `rewrites` applies to."""
         return text
 
 
@@ -104,61 +102,11 @@ def capabilities_of(target: str) -> Capabilities[Any]:
 
 HOUR = 3_600
 DAY = 24 * HOUR
-
-
-@dataclass(frozen=True)
-class Needs:
-    """A container's requests and limits as Kubernetes writes them, and the seconds that it may run."""
-
-    cpu_request: str
-    cpu_limit: str
-    memory_request: str
-    memory_limit: str
-    seconds: int
-
-
-# The requests fit a node of two cores, so that a first run starts on any cluster. A medium step's limits are the
-# size of the machine that it gets on SageMaker and Azure ML.
-BY_SIZE: dict[Size, Needs] = {
-    "small": Needs("100m", "1", "256Mi", "1Gi", HOUR),
-    "medium": Needs("1", "4", "2Gi", "16Gi", DAY),
-    "large": Needs("1", "8", "4Gi", "32Gi", 5 * DAY),
-}
-
-
-def needs_of(step: Step) -> Needs:
-    """Give a step's own `resources`, and for the rest the defaults for its GPUs or its component's size."""
-    resources = step.resources
-    if resources.gpus:
-        needs = _for_gpus(resources.gpus)
-    elif resources.workers > 1:
-        needs = BY_SIZE["large"]
-    else:
-        needs = BY_SIZE[step.component.size]
-    if resources.cpus:
-        cpus = f"{resources.cpus:g}"
-        needs = replace(needs, cpu_request=cpus, cpu_limit=cpus)
-    if resources.memory:
-        needs = replace(needs, memory_request=resources.memory, memory_limit=resources.memory)
-    return needs
-
-
-def _for_gpus(gpus: int) -> Needs:
-    """The requests are half of what the clouds' smallest GPU machines have for each GPU."""
-    return Needs(
-        cpu_request=f"{2 * gpus}",
-        cpu_limit=f"{8 * gpus}",
-        memory_request=f"{8 * gpus}Gi",
-        memory_limit=f"{32 * gpus}Gi",
-        seconds=BY_SIZE["large"].seconds,
-    )
-
-
 TICK = "headrace_tick"  # the parameter in which a schedule passes its time
 # Beyond a step's `timeout`, for what its container does before and after the attempts.
 _CACHE_SECONDS = 1_800
 _REPORT_SECONDS = 300
-_LIST = ".headrace-compiled"  # names the files that the last compile wrote
+_WRITTEN_FILES = ".headrace-compiled"  # names the files that the last compile wrote
 
 
 class Unsupported(UsageError):
@@ -196,7 +144,7 @@ class Parameter:
         return "str" if self.ticks else native_family(self.kind, capabilities_of(self.target).native_types)
 
     def wire(self, value: Any) -> Any:
-        """A value as the platform must be given it."""
+        """Turn a value of the parameter into the form that the platform must be given."""
         if any(references_in(value)):
             return as_text(protect(value, self.target))
         if self.mounted:
@@ -204,12 +152,6 @@ class Parameter:
         if self.unset and value is None:
             return UNSET if self.family == "int" else float(UNSET)
         return encode(value, self.target, self.kind) if self.family == "str" else protect(value, self.target)
-
-
-def native_family(kind: ValueType, native: Collection[str]) -> str:
-    """Give a type's family if it is one of the platform's `native` ones and cannot be null, and else `str`."""
-    plain = len(kind.families) == 1 and not kind.nullable
-    return kind.families[0] if plain and kind.families[0] in native else "str"
 
 
 @dataclass
@@ -241,13 +183,33 @@ class OutsideLocation:
     mounted: bool  # by the platform, or else reached by the step itself
 
 
+@dataclass(frozen=True)
+class Requirements:
+    """A container's requests and limits as Kubernetes writes them, and the seconds that it may run."""
+
+    cpu_request: str
+    cpu_limit: str
+    memory_request: str
+    memory_limit: str
+    seconds: int
+
+
+# The requests fit a node of two cores, so that a first run starts on any cluster. A medium step's limits are the
+# size of the machine that it gets on SageMaker and Azure ML.
+_BY_SIZE: dict[Size, Requirements] = {
+    "small": Requirements("100m", "1", "256Mi", "1Gi", HOUR),
+    "medium": Requirements("1", "4", "2Gi", "16Gi", DAY),
+    "large": Requirements("1", "8", "4Gi", "32Gi", 5 * DAY),
+}
+
+
 @dataclass
 class Job:
     """One container of a program: its step, its image, what it is handed, and its plan."""
 
     step: Step
     name: str  # a DNS label
-    use: str
+    use: str  # what `headrace step` is given as the component
     image: str
     plan: Plan
     arguments: list[Argument] = field(default_factory=list)
@@ -267,26 +229,26 @@ class Job:
         return not (self.has_named_paths and is_file and argument.flag.removeprefix(SOURCE) == argument.name)
 
     @property
-    def needs(self) -> Needs:
-        """The requests and limits of its container. One that only starts workers needs little, for as long as they."""
+    def requirements(self) -> Requirements:
+        """The container's requests and limits. One that only starts workers needs little, for as long as they run."""
         if self.plan.launch:
-            return replace(BY_SIZE["small"], seconds=BY_SIZE["large"].seconds)
-        return needs_of(self.step)
+            return replace(_BY_SIZE["small"], seconds=_BY_SIZE["large"].seconds)
+        return _requirements_of(self.step)
 
     @property
     def deadline(self) -> int:
         """The seconds that the platform gives the container, for all of its attempts."""
         step = self.step
         if not step.timeout:
-            return self.needs.seconds
+            return self.requirements.seconds
         if self.words:  # each attempt is a container
             return math.ceil(step.timeout)
-        aside = 0
+        around_attempts = 0
         if self.plan.cache:
-            aside = _CACHE_SECONDS
+            around_attempts = _CACHE_SECONDS
         elif self.plan.records or self.plan.mlflow:
-            aside = _REPORT_SECONDS
-        return math.ceil(step.timeout * (step.retries + 1)) + 60 * step.retries + aside
+            around_attempts = _REPORT_SECONDS
+        return math.ceil(step.timeout * (step.retries + 1)) + 60 * step.retries + around_attempts
 
     @property
     def artifacts(self) -> list[Port]:
@@ -308,7 +270,7 @@ class Program(Generic[P]):
     parameters: dict[str, Parameter]  # by their names in the pipeline
     jobs: dict[str, Job]  # by step, each after those it needs
     tests_in_container: bool = False  # a step starts, and then finds out whether it is skipped
-    gathered: dict[tuple[str, str], str] = field(default_factory=dict)  # see `Flow`
+    gathered: dict[tuple[str, str], str] = field(default_factory=dict)  # the step that gathers a step's output
     origin: dict[str, str] = field(default_factory=dict)  # the versions that it came from, for annotations or tags
 
     @property
@@ -324,8 +286,9 @@ class Program(Generic[P]):
     @property
     def images(self) -> list[str]:
         """Every image that a run needs, also those of workers."""
-        workers = (job.plan.launch["pod"]["containers"][0]["image"] for job in self.jobs.values() if job.plan.launch)
-        return sorted({*(job.image for job in self.jobs.values()), *workers})
+        images = {job.image for job in self.jobs.values()}
+        images |= {job.plan.launch["pod"]["containers"][0]["image"] for job in self.jobs.values() if job.plan.launch}
+        return sorted(images)
 
     @property
     def places(self) -> list[OutsideLocation]:
@@ -339,7 +302,7 @@ class Program(Generic[P]):
         return any(argument.kind == "run" and argument.value == "time" for argument in arguments)
 
     def direct_needs(self, job: Job) -> list[str]:
-        """The steps that a job waits for, less those that it already waits for through another."""
+        """List the steps that a job waits for, less those that it already waits for through another."""
         indirect: set[str] = set()
         pending = [before for need in job.step.needs for before in self.jobs[need].step.needs]
         while pending:
@@ -352,10 +315,12 @@ class Program(Generic[P]):
     @property
     def plain_outputs(self) -> dict[str, Reference]:
         """The outputs that every run has, and has once."""
-        jobs = {name: self.jobs.get(each.source) for name, each in self.graph.outputs.items() if not each.keys}
-        return {
-            name: self.graph.outputs[name] for name, job in jobs.items() if job and not (job.guards or job.step.loop)
-        }
+        outputs = {}
+        for name, reference in self.graph.outputs.items():
+            job = self.jobs.get(reference.source)
+            if job and not (reference.keys or job.guards or job.step.loop):
+                outputs[name] = reference
+        return outputs
 
 
 @dataclass(frozen=True)
@@ -378,12 +343,46 @@ class Compiled(Generic[P]):
     def write(self, folder: Path) -> list[Path]:
         """Write the files into a folder. Those that only an earlier compile wrote, such as a schedule, are deleted."""
         folder.mkdir(parents=True, exist_ok=True)
-        earlier = (folder / _LIST).read_text().split() if (folder / _LIST).is_file() else []
+        earlier = (folder / _WRITTEN_FILES).read_text().split() if (folder / _WRITTEN_FILES).is_file() else []
         for name in set(earlier) & set(os.listdir(folder)) - self.files.keys():
             (folder / name).unlink()
-        for name, text in {**self.files, _LIST: "".join(f"{name}\n" for name in self.files)}.items():
+        for name, text in {**self.files, _WRITTEN_FILES: "".join(f"{name}\n" for name in self.files)}.items():
             (folder / name).write_text(text, encoding="utf-8", newline="\n")
         return [folder / name for name in self.files]
+
+
+def _requirements_of(step: Step) -> Requirements:
+    """Give a step's own `resources`, and for the rest the defaults for its GPUs or its component's size."""
+    resources = step.resources
+    if resources.gpus:
+        requirements = _for_gpus(resources.gpus)
+    elif resources.workers > 1:
+        requirements = _BY_SIZE["large"]
+    else:
+        requirements = _BY_SIZE[step.component.size]
+    if resources.cpus:
+        cpus = f"{resources.cpus:g}"
+        requirements = replace(requirements, cpu_request=cpus, cpu_limit=cpus)
+    if resources.memory:
+        requirements = replace(requirements, memory_request=resources.memory, memory_limit=resources.memory)
+    return requirements
+
+
+def _for_gpus(gpus: int) -> Requirements:
+    """Request half of what the clouds' smallest GPU machines have for each GPU."""
+    return Requirements(
+        cpu_request=f"{2 * gpus}",
+        cpu_limit=f"{8 * gpus}",
+        memory_request=f"{8 * gpus}Gi",
+        memory_limit=f"{32 * gpus}Gi",
+        seconds=_BY_SIZE["large"].seconds,
+    )
+
+
+def native_family(kind: ValueType, native: Collection[str]) -> str:
+    """Give a type's family if it is one of the platform's `native` ones and cannot be null, and else `str`."""
+    plain = len(kind.families) == 1 and not kind.nullable
+    return kind.families[0] if plain and kind.families[0] in native else "str"
 
 
 def dns_name(text: str, limit: int, taken: Collection[str] = ()) -> str:
@@ -399,6 +398,6 @@ def identifier(text: str, taken: Collection[str] = ()) -> str:
     """Make a name that is not yet taken. Platforms differ on letter case, so that does not tell two names apart."""
     name = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")[:60]
     name = name if name[:1].isalpha() else f"x_{name}"
-    while iskeyword(name) or name.lower() in (each.lower() for each in taken):
+    while iskeyword(name) or name.lower() in (other.lower() for other in taken):
         name += "_2"
     return name

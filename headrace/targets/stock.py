@@ -1,8 +1,7 @@
-"""Stock.
+"""What the compiler knows of stock components and pipelines by name.
 
-The pipeline's stock steps that call a platform by themselves, and so need rights or libraries of their own.
-
-Fitting the stock pipeline `smoke_test` to a site: it tries the buckets, GPUs and workers that the profile has.
+Some stock steps train, or call a platform by themselves, and so need machines, rights or libraries of their own. The
+pipeline `smoke_test` is fitted to the site, so that it tries the buckets, GPUs and workers that the profile has.
 """
 
 from copy import copy
@@ -11,6 +10,7 @@ from typing import Any
 
 from headrace import events
 from headrace.graph.binding import Binding
+from headrace.graph.catalog import installed_name
 from headrace.graph.expressions import Reference, Template
 from headrace.graph.model import Graph, Step
 from headrace.graph.spec import Resources
@@ -20,6 +20,14 @@ from headrace.targets.profile import Profile, with_profile
 from headrace.targets.program import Parameter, Program, dns_name
 
 Inputs = dict[str, Any]  # what a step is given, with None for each value that is empty or that only a run will know
+_SMOKE_TEST_MODULE = "headrace.components.smoke_test.definition"
+_SMOKE_TEST_GPUS = 1
+_SMOKE_TEST_WORKERS = 2
+
+
+def is_training(step: Step) -> bool:
+    """Say whether a step trains a model: it uses the stock `train`, or has several workers."""
+    return installed_name(step.component) == "train" or step.resources.workers > 1
 
 
 def is_deployment(step: Step) -> bool:
@@ -45,13 +53,11 @@ def athena_queries(program: Program[Any]) -> list[Inputs]:
 
 def warn_of_missing_ray(program: Program[Any]) -> None:
     """Warn of each stock step that is set to run on Ray in a stock image."""
-    for step in (job.step for job in program.jobs.values()):
+    for job in program.jobs.values():
+        step = job.step
         is_stock = step.component.function.__module__.startswith("headrace.components.")
-        if (
-            is_stock
-            and _known(step.inputs.get("engine"), program) == "ray"
-            and not has_own_image(step, program.profile)
-        ):
+        is_on_ray = is_stock and _known(step.inputs.get("engine"), program) == "ray"
+        if is_on_ray and not has_own_image(step, program.profile):
             events.warn(f"step '{step.name}' runs on Ray, which the stock images lack. {BUILD_HINT}.")
 
 
@@ -84,13 +90,8 @@ def _inputs_of(program: Program[Any], component: str) -> list[Inputs]:
     return [_known(step.inputs, program) for step in steps]
 
 
-_COMPONENTS = "headrace.components.smoke_test.definition"
-_MOST_GPUS = 1
-_MOST_WORKERS = 2
-
-
 def fit_smoke_test(binding: Binding, profile: Profile) -> tuple[Binding, Profile]:
-    """The smoke test and the profile, as they are to be compiled. Any other pipeline is returned as it is."""
+    """Fit the smoke test and the profile to each other. Any other pipeline is returned as it is."""
     if not _is_smoke_test(binding.graph):
         return binding, profile
     profile = _with_training_resources(profile)
@@ -105,7 +106,7 @@ def fit_smoke_test(binding: Binding, profile: Profile) -> tuple[Binding, Profile
 def _is_smoke_test(graph: Graph) -> bool:
     if not ({"train", "check"} <= graph.steps.keys() and {"storage", "cache"} <= graph.params.keys()):
         return False
-    return graph.steps["check"].component.function.__module__ == _COMPONENTS
+    return graph.steps["check"].component.function.__module__ == _SMOKE_TEST_MODULE
 
 
 def _with_buckets(binding: Binding, profile: Profile) -> Binding:
@@ -127,8 +128,8 @@ def _with_training_resources(profile: Profile) -> Profile:
     steps = [*profile.defaults.values(), *profile.steps.values()]
     most_workers = max((step.resources.workers for step in steps), default=1)
     wanted = {
-        "gpus": min(_training_gpus(profile), _MOST_GPUS),
-        "workers": min(most_workers, _MOST_WORKERS),
+        "gpus": min(_training_gpus(profile), _SMOKE_TEST_GPUS),
+        "workers": min(most_workers, _SMOKE_TEST_WORKERS),
     }
     train = profile.steps.get("train") or profile.step_type.model_construct()
     amounts: dict[str, Any] = train.resources.given | wanted

@@ -9,7 +9,7 @@ from graph_cases import TARGETS
 from hypothesis import assume, example, given, settings, strategies
 
 from headrace import HeadraceError
-from headrace.targets.compiler import translate
+from headrace.targets.compiler import translate_cron
 from headrace.targets.cron import first_unsteady_tick, same_clock
 
 DAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
@@ -77,7 +77,7 @@ def test_a_translation_fires_at_the_same_times_or_is_refused(expression, target)
     except CronSimError:
         assume(False)
     try:
-        translated = translate(expression, target)
+        translated = translate_cron(expression, target)
     except HeadraceError:
         assert expression.split()[2:4] != ["*", "*"]
         return
@@ -97,7 +97,7 @@ def test_a_translation_fires_at_the_same_times_or_is_refused(expression, target)
 )
 def test_a_refusal_says_why(expression, target, reason):
     with pytest.raises(HeadraceError, match=f"for {target}: .*{reason}"):
-        translate(expression, target)
+        translate_cron(expression, target)
 
 
 def test_zones_and_changes_of_the_clock():

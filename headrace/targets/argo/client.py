@@ -1,9 +1,4 @@
-"""Talking to Argo Workflows.
-
-The Argo Server's API, through Hera.
-
-What a pipeline needs of Argo.
-"""
+"""Reaching Argo Workflows: the Argo Server's API through Hera, and what `headrace doctor` asks of an installation."""
 
 import os
 from contextlib import suppress
@@ -27,9 +22,17 @@ from headrace.targets.runs import KEY, Names
 _ENDS = {"Succeeded": True, "Failed": False, "Error": False}
 _LOCATIONS = "headrace-locations"
 _LONGEST_NAMES = 50_000  # all of an object's annotations may take 256 KB
+_LEAST_VERSION = (3, 6)
+_SERVER_FIX = (
+    "Check `host`, `ca_file`, and `token_file` or ARGO_TOKEN. For a server that signs its certificate itself, set "
+    "ARGO_INSECURE_SKIP_VERIFY=true."
+)
+_SETTINGS = "workflow-controller-configmap"
 
 
 class ArgoClient(Client[ArgoProfile]):
+    """Keeps a pipeline as a WorkflowTemplate, a run as a Workflow, and a schedule as a CronWorkflow."""
+
     runs_outlive_pipelines = True  # a workflow keeps a copy of its template
 
     def __init__(self, profile: ArgoProfile) -> None:
@@ -43,6 +46,7 @@ class ArgoClient(Client[ArgoProfile]):
         self._argo = WorkflowsService(f"{self._host}/", trusted, token, namespace=self._namespace)
 
     def version(self) -> str:
+        """Ask the server for its version."""
         return self._argo.get_version().version
 
     def start(self, compiled: Compiled[ArgoProfile], values: dict[str, Any]) -> Started:
@@ -97,20 +101,21 @@ class ArgoClient(Client[ArgoProfile]):
         except NotFound:
             self._argo.create_cron_workflow(models.CreateCronWorkflowRequest(cron_workflow=cron))
             return
-        cron.metadata.resource_version, cron.status = earlier.metadata.resource_version, earlier.status
+        cron.metadata.resource_version = earlier.metadata.resource_version
+        cron.status = earlier.status
         self._argo.update_cron_workflow(name, models.UpdateCronWorkflowRequest(cron_workflow=cron))
 
     def schedules(self) -> list[Scheduled]:
-        found = self._argo.list_cron_workflows(label_selector=",".join(map("=".join, MANAGED.items()))).items or []
+        crons = self._argo.list_cron_workflows(label_selector=",".join(map("=".join, MANAGED.items()))).items or []
         return [
             Scheduled(
-                str(each.metadata.name),
-                ", ".join(each.spec.schedules or ()),
-                each.spec.timezone or "UTC",
-                bool(each.spec.suspend),
-                (each.metadata.annotations or {}).get(_LOCATIONS, ""),
+                str(cron.metadata.name),
+                ", ".join(cron.spec.schedules or ()),
+                cron.spec.timezone or "UTC",
+                bool(cron.spec.suspend),
+                (cron.metadata.annotations or {}).get(_LOCATIONS, ""),
             )
-            for each in found
+            for cron in crons
         ]
 
     def delete_schedule(self, name: str) -> None:
@@ -139,15 +144,8 @@ class ArgoClient(Client[ArgoProfile]):
         return name
 
 
-_LEAST_VERSION = (3, 6)
-_SERVER_FIX = (
-    "Check `host`, `ca_file`, and `token_file` or ARGO_TOKEN. For a server that signs its certificate itself, set "
-    "ARGO_INSECURE_SKIP_VERIFY=true."
-)
-_SETTINGS = "workflow-controller-configmap"
-
-
 def examine(program: Program[ArgoProfile], checkup: Checkup) -> None:
+    """Check the Argo Server, the cluster, the controller's pod layout and the artifact repository."""
     answered = False
     if program.profile.host:
         with checkup.asking("server", _SERVER_FIX, vital=True):
@@ -159,7 +157,8 @@ def examine(program: Program[ArgoProfile], checkup: Checkup) -> None:
         checkup.warning(
             "server", "the profile has no `host`, so Argo's version is not checked.", "`submit` needs it too."
         )
-    if cluster := examine_cluster(program, checkup, vital=not answered):
+    cluster = examine_cluster(program, checkup, vital=not answered)
+    if cluster:
         with checkup.asking("pod layout"):
             _check_pod_layout(program, cluster, checkup)
         with checkup.asking("artifacts"):
@@ -202,7 +201,9 @@ def _controller_settings(cluster: Cluster) -> list[dict[str, Any]]:
         config_maps += listed.get("items") or []
     for namespace in (cluster.namespace, "argo"):  # for a user who may not list the whole cluster's
         config_maps.append(cluster.read_if_allowed(f"/api/v1/namespaces/{namespace}/configmaps/{_SETTINGS}"))
-    return [found for found in config_maps if found and found["metadata"]["name"].endswith(_SETTINGS)]
+    return [
+        config_map for config_map in config_maps if config_map and config_map["metadata"]["name"].endswith(_SETTINGS)
+    ]
 
 
 def _pod_layout(config_map: dict[str, Any]) -> str:

@@ -1,8 +1,6 @@
-"""Compiling for Argo Workflows.
+"""Rendering a program for Argo Workflows: a WorkflowTemplate and a CronWorkflow, through Hera.
 
-Hera's WorkflowTemplate, rearranged for a reader. It means the same to Argo.
-
-Argo Workflows: a WorkflowTemplate and a CronWorkflow, through Hera.
+Hera's manifest is then rearranged for a reader. It means the same to Argo.
 """
 
 import json
@@ -34,41 +32,6 @@ _FIRST_KEYS = ("name", "template", "depends", "when", "path", "image", "command"
 # What most steps have in common.
 _POD_KEYS = ("securityContext", "podSpecPatch", "retryStrategy")
 _CONTAINER_KEYS = ("env", "securityContext", "terminationMessagePath", "terminationMessagePolicy")
-
-
-def tidied(manifest: dict[str, Any]) -> dict[str, Any]:
-    """The manifest with each name first, without empty sections, and with the steps' common settings said once."""
-    ordered: dict[str, Any] = _ordered(manifest)
-    steps = [template for template in ordered["spec"]["templates"] if "container" in template]
-    containers = [step["container"] for step in steps]
-    for container in containers:
-        container["resources"] = Shared("resources", container["resources"])
-    _share(containers, _CONTAINER_KEYS, "container")
-    _share(steps, _POD_KEYS, "pod")
-    return ordered
-
-
-def _ordered(part: Any) -> Any:
-    if isinstance(part, list):
-        return [_ordered(item) for item in part]
-    if not isinstance(part, dict):
-        return part
-    first = [key for key in _FIRST_KEYS if key in part]
-    empty = [key for key in ("inputs", "outputs", "arguments") if part.get(key) == {}]
-    others = [key for key in part if key not in first and key not in empty]
-    return {key: _ordered(part[key]) for key in first + others}
-
-
-def _share(holders: list[dict[str, Any]], keys: tuple[str, ...], name: str) -> None:
-    """Where several holders have the same values for all of these keys, move them into one mapping that they merge."""
-    groups = [{key: holder[key] for key in keys if key in holder} for holder in holders]
-    for holder, group in zip(holders, groups, strict=True):
-        if group and groups.count(group) > 1:
-            for key in group:
-                del holder[key]
-            holder[MERGE] = Shared(name, group)
-
-
 MANAGED = {"app.kubernetes.io/managed-by": "headrace"}
 _FILES = "/tmp"  # no deeper, since a folder that is made above a mounted input belongs to root
 _INPUTS = f"{_FILES}/inputs"
@@ -91,35 +54,45 @@ _LEAST_RUN_SECONDS = 7 * DAY
 
 
 def render(program: Program[ArgoProfile], schedule: Schedule | None) -> dict[str, str]:
-    profile, jobs = program.profile, program.jobs.values()
+    """Give the text of the WorkflowTemplate, its rights, and any CronWorkflow, by the files' names."""
+    files = {"pipeline.yaml": dump_yaml(_tidied(_workflow_template(program).to_dict()))}
+    files |= render_rights(program)
+    if schedule:
+        files["schedule.yaml"] = dump_yaml(_cron_workflow(program, schedule).to_dict())
+    return files
+
+
+def _workflow_template(program: Program[ArgoProfile]) -> WorkflowTemplate:
+    profile = program.profile
+    jobs = program.jobs.values()
     main = DAG(name="main", outputs=_pipeline_outputs(program))
     main.tasks = [_task(job, program) for job in jobs if not job.step.at_exit]
     templates: list[Any] = [main, *(container(job, profile, program) for job in jobs)]
-    if last := next((job for job in jobs if job.step.at_exit), None):
-        templates.append(DAG(name="main-exit", tasks=[_task(last, program)]))
-    parameters = [_parameter(each) for each in program.parameters.values()]
+    exit_job = next((job for job in jobs if job.step.at_exit), None)
+    if exit_job:
+        templates.append(DAG(name="main-exit", tasks=[_task(exit_job, program)]))
+    parameters = [_parameter(parameter) for parameter in program.parameters.values()]
+    if program.uses_tick:
+        parameters.append(models.Parameter(name=TICK, value=NO_TICK))
     description = {"workflows.argoproj.io/description": program.graph.description} if program.graph.description else {}
-    template = WorkflowTemplate(
+    time_to_live = None
+    if profile.keep_days != "forever":
+        time_to_live = models.TTLStrategy(seconds_after_completion=profile.keep_days * DAY)
+    return WorkflowTemplate(
         name=program.name,
         namespace=profile.namespace,
         labels=MANAGED,
         annotations=description | program.origin,
         entrypoint="main",
-        on_exit="main-exit" if last else None,
+        on_exit="main-exit" if exit_job else None,
         service_account_name=profile.service_account,
         image_pull_secrets=list(profile.image_pull_secrets) or None,
-        arguments=models.Arguments(
-            parameters=parameters + ([models.Parameter(name=TICK, value=NO_TICK)] if program.uses_tick else [])
-        ),
+        arguments=models.Arguments(parameters=parameters),
         parallelism=profile.parallelism,
         active_deadline_seconds=_run_deadline(program),
-        ttl_strategy=models.TTLStrategy(seconds_after_completion=profile.keep_days * DAY)
-        if profile.keep_days != "forever"
-        else None,
+        ttl_strategy=time_to_live,
         templates=templates,
     )
-    files = {"pipeline.yaml": dump_yaml(tidied(template.to_dict()))} | render_rights(program)
-    return files | ({"schedule.yaml": dump_yaml(_cron_workflow(program, schedule).to_dict())} if schedule else {})
 
 
 def _run_deadline(program: Program[ArgoProfile]) -> int | None:
@@ -135,89 +108,115 @@ def _run_deadline(program: Program[ArgoProfile]) -> int | None:
 
 
 def container(job: Job, profile: ArgoProfile, program: Program[ArgoProfile] | None = None) -> Container:
-    """Without a program, the template is for other people's workflows, and its parameters have defaults."""
-    step, words = job.step, [f"--{PLAN}", job.plan.dump()]
-    # Unpacked, so that the UI shows a report, and a repeated step's outputs can be fetched as one folder.
-    unpacked = models.ArchiveStrategy(none=models.NoneStrategy())
-    parameters, artifacts = [], []
+    """Make a job's template. Without a program, it is for others' workflows, and its parameters have defaults."""
+    settings = container_settings(job, profile)
+    node_fields = node_settings(job.step, profile)
+    if job.plan.launch:  # Argo sets this only in its own containers
+        pod_name = {"name": "ARGO_POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
+        settings.setdefault("env", []).append(pod_name)
+    if job.words:
+        executable, *arguments = ("".join(_filled(part, job) for part in word) for word in job.words)
+        command = [executable]
+        for number, port in enumerate(job.artifacts):  # without Headrace, nothing else would make their folders
+            volume = f"output-{number}"
+            node_fields.setdefault("volumes", []).append({"name": volume, "emptyDir": {}})
+            mount = {"name": volume, "mountPath": f"{_OUTPUTS}/{identifier(port.name)}"}
+            settings.setdefault("volumeMounts", []).append(mount)
+    else:
+        command = ["headrace", "step", job.use]
+        arguments = _step_flags(job, is_compiled=bool(program))
+    main = models.Container.model_validate({"image": job.image, **settings})
+    pod = models.Template.model_validate({"securityContext": pod_security(job.image, profile) or None, **node_fields})
+    return Container(
+        name=job.name,
+        image=job.image,
+        command=command,
+        args=arguments,
+        inputs=_inputs(job, program),
+        outputs=_outputs(job, profile),
+        env=main.env,
+        resources=main.resources,
+        volume_mounts=main.volume_mounts,
+        termination_message_path=main.termination_message_path,
+        termination_message_policy=main.termination_message_policy,
+        node_selector=pod.node_selector,
+        tolerations=pod.tolerations,
+        volumes=pod.volumes,
+        security_context=main.security_context,
+        pod_security_context=pod.security_context,
+        pod_spec_patch=_pod_patch(job, profile),
+        active_deadline_seconds=job.deadline,
+        retry_strategy=_retry_strategy(job, profile) if program else None,
+    )
+
+
+def _step_flags(job: Job, is_compiled: bool) -> list[str]:
+    """Give the arguments of `headrace step`. An exported template cannot count on the workflow's parameters."""
+    words = [f"--{PLAN}", job.plan.dump()]
     if job.has_named_paths:
         words += [f"--{FILES}", _FILES]
+    for argument in filter(job.needs_flag, job.arguments):
+        run_tag = _run_tag(argument) if is_compiled else None
+        words += [f"--{argument.flag}", run_tag or _filled(argument, job)]
+    for port in job.step.component.outputs.values():
+        if not job.has_named_paths and (port.is_artifact or not job.values_in_folder):
+            words += [f"--{port.name}", _filled(port, job)]
+    if job.values_in_folder:
+        words += [f"--{VALUES}", f"{_OUTPUTS}/{_ALL_VALUES}/"]
+    return words
+
+
+def _inputs(job: Job, program: Program[ArgoProfile] | None) -> models.Inputs:
+    parameters = []
+    artifacts = []
     for argument in job.arguments:
-        run_tag = _run_tag(argument) if program else None
-        if job.needs_flag(argument):
-            words += [f"--{argument.flag}", run_tag or _filled(argument, job)]
         if argument.flag == FAILURES:
             # As a file. It can outgrow an argument, where Kubernetes would also fill in any $(SECRET) from a log.
             raw = models.RawArtifact(data="{{workflow.failures}}")
             artifacts.append(models.Artifact(name=argument.name, path=_filled(argument, job), mode=_READABLE, raw=raw))
         elif argument.is_path:
-            stored = (
-                _stored(program.jobs[argument.step], _output_name(argument), argument.turns, profile) if program else {}
-            )
-            artifacts.append(
-                models.Artifact(
-                    name=argument.name,
-                    path=f"{_INPUTS}/{argument.name}",
-                    mode=_READABLE,
-                    recurse_mode=True,
-                    archive=unpacked if program and _may_be_tarball(argument) else None,  # or Argo would unpack it
-                    **stored,
-                )
-            )
-        elif argument.kind != "literal" and not run_tag:
-            default = None if program or argument.value.default is None else as_text(argument.value.default)
+            artifacts.append(_input_artifact(argument, program))
+        elif argument.kind == "literal":
+            continue
+        elif not program:
+            default = None if argument.value.default is None else as_text(argument.value.default)
             parameters.append(models.Parameter(name=argument.name, default=default))
-    made, values = [], []
-    for port in step.component.outputs.values():
-        name, path = identifier(port.name), _filled(port, job)
-        if port.is_artifact:
-            made.append((name, path))
-        elif not job.values_in_folder:
-            values.append(models.Parameter(name=name, value_from=models.ValueFrom(path=path)))
-        if not job.has_named_paths and (port.is_artifact or not job.values_in_folder):
-            words += [f"--{port.name}", path]
+        elif not _run_tag(argument):
+            parameters.append(models.Parameter(name=argument.name))
+    return models.Inputs(parameters=parameters or None, artifacts=artifacts or None)
+
+
+def _input_artifact(argument: Argument, program: Program[ArgoProfile] | None) -> models.Artifact:
+    source = {}
+    if program:
+        output = identifier(argument.port.name) if argument.port else _ALL_VALUES
+        source = _stored(program.jobs[argument.step], output, argument.turns, program.profile)
+        if _may_be_tarball(argument):
+            source["archive"] = _as_it_is()  # or Argo would unpack it
+    path = f"{_INPUTS}/{argument.name}"
+    return models.Artifact(name=argument.name, path=path, mode=_READABLE, recurse_mode=True, **source)
+
+
+def _outputs(job: Job, profile: ArgoProfile) -> models.Outputs:
+    paths = {identifier(port.name): _filled(port, job) for port in job.artifacts}
+    parameters = []
     if job.values_in_folder:
-        made.append((_ALL_VALUES, f"{_OUTPUTS}/{_ALL_VALUES}"))
-        words += [f"--{VALUES}", f"{_OUTPUTS}/{_ALL_VALUES}/"]
-    written = [
-        models.Artifact(
-            name=name, path=path, archive=unpacked, **_stored(job, name, "same" if step.loop else "one", profile)
-        )
-        for name, path in made
+        paths[_ALL_VALUES] = f"{_OUTPUTS}/{_ALL_VALUES}"
+    else:
+        for port in job.values:
+            source = models.ValueFrom(path=_filled(port, job))
+            parameters.append(models.Parameter(name=identifier(port.name), value_from=source))
+    turns = "same" if job.step.loop else "one"
+    # Not packed, so that the UI shows a report, and a repeated step's outputs can be fetched as one folder.
+    artifacts = [
+        models.Artifact(name=name, path=path, archive=_as_it_is(), **_stored(job, name, turns, profile))
+        for name, path in paths.items()
     ]
-    settings = container_settings(job, profile)
-    if job.plan.launch:  # Argo sets this only in its own containers
-        own_name = {"name": "ARGO_POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
-        settings["env"] = [*settings.get("env", []), own_name]
-    node_fields = node_settings(step, profile)
-    for number, port in enumerate(job.artifacts if job.words else ()):  # nothing else would make their folders
-        volume, place = f"output-{number}", f"{_OUTPUTS}/{identifier(port.name)}"
-        node_fields["volumes"] = [*node_fields.get("volumes", []), {"name": volume, "emptyDir": {}}]
-        settings["volumeMounts"] = [*settings.get("volumeMounts", []), {"name": volume, "mountPath": place}]
-    bare = ["".join(_filled(part, job) for part in word) for word in job.words]
-    own = models.Container.model_validate({"image": job.image, **settings})
-    node = models.Template.model_validate({"securityContext": pod_security(job.image, profile) or None, **node_fields})
-    return Container(
-        name=job.name,
-        image=job.image,
-        command=bare[:1] or ["headrace", "step", job.use],
-        args=bare[1:] if bare else words,
-        inputs=models.Inputs(parameters=parameters or None, artifacts=artifacts or None),
-        outputs=models.Outputs(parameters=values or None, artifacts=written or None),
-        env=own.env,
-        resources=own.resources,
-        volume_mounts=own.volume_mounts,
-        termination_message_path=own.termination_message_path,
-        termination_message_policy=own.termination_message_policy,
-        node_selector=node.node_selector,
-        tolerations=node.tolerations,
-        volumes=node.volumes,
-        security_context=own.security_context,
-        pod_security_context=node.security_context,
-        pod_spec_patch=_pod_patch(job, profile),
-        active_deadline_seconds=job.deadline,
-        retry_strategy=_retry_strategy(job, profile) if program else None,
-    )
+    return models.Outputs(parameters=parameters or None, artifacts=artifacts or None)
+
+
+def _as_it_is() -> models.ArchiveStrategy:
+    return models.ArchiveStrategy(none=models.NoneStrategy())
 
 
 def _may_be_tarball(argument: Argument) -> bool:
@@ -233,16 +232,19 @@ def _run_tag(argument: Argument) -> str | None:
 
 
 def _filled(part: str | Argument | Port, job: Job) -> str:
-    """A text, an argument, or the path of an output."""
+    """Write a text, an argument, or the path of an output, as the job's container is to get it."""
+    if isinstance(part, str):
+        return part
     if isinstance(part, Port):
-        place = f"{_OUTPUTS}/{identifier(part.name)}"
-        return (
-            f"{place}/{file_in_folder(part)}".rstrip("/") if job.words else place + getattr(part.type, "extension", "")
-        )
-    if isinstance(part, str) or part.kind == "literal":
-        return part if isinstance(part, str) else str(part.value)
-    is_file = part.is_path or part.flag == FAILURES
-    return f"{_INPUTS}/{part.name}" if is_file else f"{{{{inputs.parameters.{part.name}}}}}"
+        path = f"{_OUTPUTS}/{identifier(part.name)}"
+        if job.words:
+            return f"{path}/{file_in_folder(part)}".rstrip("/")
+        return path + getattr(part.type, "extension", "")
+    if part.kind == "literal":
+        return str(part.value)
+    if part.is_path or part.flag == FAILURES:
+        return f"{_INPUTS}/{part.name}"
+    return f"{{{{inputs.parameters.{part.name}}}}}"
 
 
 def _pod_patch(job: Job, profile: ArgoProfile) -> str:
@@ -254,9 +256,12 @@ def _pod_patch(job: Job, profile: ArgoProfile) -> str:
 
 
 def _retry_strategy(job: Job, profile: ArgoProfile) -> models.RetryStrategy | None:
-    """A new pod after a preemption. With `retries`, also after what the container cannot try again by itself, such as
-    being killed for lack of memory. It exits with 1 or 2 once its own attempts are used up."""
-    restarts, retries = RESTARTS if profile.restarts is None else profile.restarts, job.step.retries
+    """Ask for a new pod after a preemption, and with `retries` after what the container cannot try again by itself.
+
+    One such end is being killed for lack of memory. A container exits with 1 or 2 once its own attempts are used up.
+    """
+    restarts = RESTARTS if profile.restarts is None else profile.restarts
+    retries = job.step.retries
     stopped = f"lastRetry.exitCode == '{STOPPED_EXIT_CODE}' && !(lastRetry.message matches '{_TIMED_OUT}')"
     cases = [f"(lastRetry.message matches '{_TAKEN_AWAY}')", f"({stopped})"] if restarts else []
     if retries and job.words:  # no Headrace in it tries again
@@ -273,10 +278,6 @@ def _retry_strategy(job: Job, profile: ArgoProfile) -> models.RetryStrategy | No
     )
 
 
-def _output_name(argument: Argument) -> str:
-    return identifier(argument.port.name) if argument.port else _ALL_VALUES
-
-
 def _stored(producer: Job, output: str, turns: str, profile: ArgoProfile) -> dict[str, Any]:
     """Argo does not collect artifacts, so a repeated step's go under a key of our own in its repository."""
     if turns == "one":
@@ -289,8 +290,12 @@ def _stored(producer: Job, output: str, turns: str, profile: ArgoProfile) -> dic
 
 
 def _task(job: Job, program: Program[ArgoProfile]) -> Task:
-    parameters, artifacts, items = [], [], None
-    texts = [each for each in job.arguments if job.words and each.turns == "same" and not each.is_path]
+    """Make a job's entry in the DAG: what it waits for, its condition, its loop, and what it is handed."""
+    parameters = []
+    artifacts = []
+    items = None
+    # A repeated command has no Headrace to pick its turn's texts, so Argo repeats it over those of its helper.
+    texts = [argument for argument in job.arguments if job.words and argument.turns == "same" and not argument.is_path]
     if texts:
         items = f"{{{{tasks.{program.jobs[texts[0].step].name}.outputs.parameters}}}}"
     elif isinstance(job.positions, Reference):
@@ -332,7 +337,7 @@ def _output_tag(reference: Reference, program: Program[ArgoProfile]) -> str:
 
 
 def _test(condition: Condition, program: Program[ArgoProfile]) -> str:
-    """Compared inside the expression, where a value cannot change its meaning."""
+    """Write a condition for `when`. It is compared inside the expression, where a value cannot change its meaning."""
     reference = condition.value
     if reference.is_output:
         value = f"tasks['{program.jobs[reference.source].name}'].outputs.parameters['{identifier(reference.field)}']"
@@ -344,9 +349,9 @@ def _test(condition: Condition, program: Program[ArgoProfile]) -> str:
 
 
 def _parameter(parameter: Parameter) -> models.Parameter:
-    choices = [
-        parameter.wire(choice) for choice in parameter.kind.choices + ([None] if parameter.kind.nullable else [])
-    ]
+    choices = [parameter.wire(choice) for choice in parameter.kind.choices]
+    if parameter.kind.nullable:
+        choices.append(parameter.wire(None))
     return models.Parameter(
         name=parameter.name,
         value=parameter.default,
@@ -356,7 +361,8 @@ def _parameter(parameter: Parameter) -> models.Parameter:
 
 
 def _pipeline_outputs(program: Program[ArgoProfile]) -> models.Outputs:
-    parameters, artifacts = [], []
+    parameters = []
+    artifacts = []
     for name, reference in program.plain_outputs.items():
         tag = _output_tag(reference, program)
         if program.graph.port(reference).is_artifact:
@@ -382,3 +388,36 @@ def _cron_workflow(program: Program[ArgoProfile], schedule: Schedule) -> CronWor
             parameters=[models.Parameter(name=name, value=value) for name, value in values.items()] or None
         ),
     )
+
+
+def _tidied(manifest: dict[str, Any]) -> dict[str, Any]:
+    """The manifest with each name first, without empty sections, and with the steps' common settings said once."""
+    ordered: dict[str, Any] = _ordered(manifest)
+    steps = [template for template in ordered["spec"]["templates"] if "container" in template]
+    containers = [step["container"] for step in steps]
+    for container in containers:
+        container["resources"] = Shared("resources", container["resources"])
+    _share(containers, _CONTAINER_KEYS, "container")
+    _share(steps, _POD_KEYS, "pod")
+    return ordered
+
+
+def _ordered(part: Any) -> Any:
+    if isinstance(part, list):
+        return [_ordered(item) for item in part]
+    if not isinstance(part, dict):
+        return part
+    first = [key for key in _FIRST_KEYS if key in part]
+    empty = [key for key in ("inputs", "outputs", "arguments") if part.get(key) == {}]
+    others = [key for key in part if key not in first and key not in empty]
+    return {key: _ordered(part[key]) for key in first + others}
+
+
+def _share(holders: list[dict[str, Any]], keys: tuple[str, ...], name: str) -> None:
+    """Where several holders have the same values for all of these keys, move them into one mapping that they merge."""
+    groups = [{key: holder[key] for key in keys if key in holder} for holder in holders]
+    for holder, group in zip(holders, groups, strict=True):
+        if group and groups.count(group) > 1:
+            for key in group:
+                del holder[key]
+            holder[MERGE] = Shared(name, group)

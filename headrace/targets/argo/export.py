@@ -14,7 +14,7 @@ _GPU_RESOURCE = re.compile(r"nvidia\.com/(mig-|\w*gpu)|[\w.-]+/v?gpu(-number|-co
 
 
 def exported_template(job: Job, profile: ArgoProfile) -> Container:
-    """The job as a container template for other people's workflows."""
+    """Make a job's container template for other people's workflows."""
     template = container(job, profile)
     template.__class__ = _ExportedTemplate
     vars(template).update(_job=job, _profile=profile, _own_resources=template.resources)
@@ -34,7 +34,7 @@ class _ExportedTemplate(Container):
         if template.container.image == self._job.image:  # or else the user has set their own
             template.container.image = job.image
         template.container.args = with_plan(template.container.args or [], job.plan)
-        template.container.resources = self._with_needs(template.container.resources, job)
+        template.container.resources = self._with_requirements(template.container.resources, job)
         if job.step.resources.gpus:
             _add_shared_memory(template)
         if template.memoize and job.step.why_never_reused:
@@ -42,7 +42,9 @@ class _ExportedTemplate(Container):
             template.memoize = None
         return template
 
-    def _with_needs(self, resources: models.ResourceRequirements | None, job: Job) -> models.ResourceRequirements:
+    def _with_requirements(
+        self, resources: models.ResourceRequirements | None, job: Job
+    ) -> models.ResourceRequirements:
         """Give the job's CPUs and memory wherever the user states neither a request nor a limit of their own."""
         amounts = _amounts(resources)
         is_replaced = self.resources is not self._own_resources

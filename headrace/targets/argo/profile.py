@@ -1,9 +1,4 @@
-"""An installation of Argo Workflows.
-
-The profile keys of Argo Workflows.
-
-The containers that Argo adds to a step's pod. Which ones they are is a setting of its controller.
-"""
+"""The profile keys of an installation of Argo Workflows, and the containers that its controller adds to a pod."""
 
 from typing import Annotated, Any, Literal
 
@@ -12,8 +7,17 @@ from pydantic import Field
 from headrace.targets.kubernetes.manifests import CONFINED
 from headrace.targets.kubernetes.profile import KubernetesProfile
 
+# By `pod_layout`, the name of the container that Argo adds to each field of a pod.
+_CONTAINERS = {
+    "init": {"initContainers": "init", "containers": "wait"},
+    "initless": {"containers": "supervisor"},
+    "any": {},
+}
+
 
 class ArgoProfile(KubernetesProfile):
+    """The settings of an installation of Argo Workflows."""
+
     default_accounts = ["default"]
 
     artifact_store: Literal["s3", "gcs", "azure"] = Field(
@@ -32,15 +36,8 @@ class ArgoProfile(KubernetesProfile):
     )
 
 
-_CONTAINERS = {
-    "init": {"initContainers": "init", "containers": "wait"},
-    "initless": {"containers": "supervisor"},
-    "any": {},
-}
-
-
 def executor_patch(profile: ArgoProfile) -> dict[str, Any]:
-    """The part of a `podSpecPatch` that brings Argo's own containers up to Pod Security's `restricted` level.
+    """Give the part of a `podSpecPatch` that brings Argo's own containers up to Pod Security's `restricted` level.
 
     A patch is merged by name, and adds any container that the pod lacks. So no one patch confines both layouts.
     """

@@ -1,4 +1,4 @@
-"""What Argo Workflows can express."""
+"""The Argo Workflows target: what Argo can express, and `to_hera`. Hera is imported only when it is used."""
 
 from typing import Any
 
@@ -15,6 +15,8 @@ from headrace.targets.program import Program, Schedule
 
 
 class Argo(KubernetesTarget[ArgoProfile]):
+    """Compiles to a WorkflowTemplate, and starts it through the Argo Server."""
+
     profile_type = ArgoProfile
     native_types = ()
     overlaps = ("skip", "allow", "replace")

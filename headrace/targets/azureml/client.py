@@ -1,9 +1,4 @@
-"""Talking to Azure ML.
-
-An Azure ML workspace, through azure-ai-ml.
-
-What a pipeline needs of an Azure ML workspace.
-"""
+"""Reaching an Azure ML workspace through azure-ai-ml, and what `headrace doctor` asks of it."""
 
 import tempfile
 from datetime import datetime, timedelta
@@ -16,6 +11,7 @@ from azure.ai.ml import MLClient, load_job
 from azure.ai.ml.entities._load_functions import load_schedule
 from azure.core.exceptions import ResourceNotFoundError
 
+from headrace.graph.model import Step
 from headrace.targets.azureml.compiler import MANAGED, job_identity, machine
 from headrace.targets.azureml.profile import AzureProfile
 from headrace.targets.azureml.reader import AzureReader, as_properties
@@ -29,6 +25,8 @@ _ENDS = {"Completed": True, "Failed": False, "Canceled": False, "NotResponding":
 
 
 class AzureClient(Client[AzureProfile]):
+    """Submits a run as a pipeline job. Azure ML stores no pipeline apart from its jobs and schedules."""
+
     runs_outlive_pipelines = True
 
     def __init__(self, profile: AzureProfile) -> None:
@@ -46,8 +44,8 @@ class AzureClient(Client[AzureProfile]):
                 params_override=[{f"inputs.{name}": value} for name, value in values.items()],
             )
             _add_names(job, compiled)
-            made = self.azure.jobs.create_or_update(job)
-        return Started(made.name, made.studio_url or "")
+            submitted = self.azure.jobs.create_or_update(job)
+        return Started(submitted.name, submitted.studio_url or "")
 
     def progress(self, run: str) -> Progress:
         state = self.azure.jobs.get(run).status
@@ -89,14 +87,14 @@ class AzureClient(Client[AzureProfile]):
     def schedules(self) -> list[Scheduled]:
         return [
             Scheduled(
-                each.name,
-                each.trigger.expression,
-                each.trigger.time_zone,
-                not each.is_enabled,
-                each.tags.get(_LOCATIONS, ""),
+                schedule.name,
+                schedule.trigger.expression,
+                schedule.trigger.time_zone,
+                not schedule.is_enabled,
+                schedule.tags.get(_LOCATIONS, ""),
             )
-            for each in self.azure.schedules.list(list_view_type="All")
-            if MANAGED.items() <= (each.tags or {}).items()
+            for schedule in self.azure.schedules.list(list_view_type="All")
+            if MANAGED.items() <= (schedule.tags or {}).items()
         ]
 
     def delete_schedule(self, name: str) -> None:
@@ -109,21 +107,24 @@ def _add_names(job: Any, compiled: Compiled[AzureProfile]) -> None:
 
 
 def examine(program: Program[AzureProfile], checkup: Checkup) -> None:
-    profile, azure, workspace = program.profile, None, None
+    """Check the workspace, each step's compute and its identity, and the images."""
+    profile = program.profile
+    workspace = None
     fix = "Sign in with `az login`, and check `subscription`, `resource_group` and `workspace`."
     with checkup.asking("workspace", fix, vital=True):
         azure = AzureClient(profile).azure
         workspace = azure.workspaces.get(profile.workspace)
         checkup.ok("workspace", str(profile.workspace))
-    for job in program.jobs.values() if workspace else ():
-        with checkup.asking("compute"):
-            _check_compute(azure, workspace, job, program, checkup)
+    if workspace:
+        for job in program.jobs.values():
+            with checkup.asking("compute"):
+                _check_compute(azure, workspace, job, program.profile, checkup)
     for image in program.images:
         check_image(image, checkup)
 
 
-def _check_compute(azure: Any, workspace: Any, job: Job, program: Program[AzureProfile], checkup: Checkup) -> None:
-    name, step = machine(job, program.profile)[0], job.step
+def _check_compute(azure: Any, workspace: Any, job: Job, profile: AzureProfile, checkup: Checkup) -> None:
+    name, _ = machine(job, profile)
     owner = workspace  # serverless compute has the workspace's identity
     if name != "serverless":
         try:
@@ -133,24 +134,33 @@ def _check_compute(azure: Any, workspace: Any, job: Job, program: Program[AzureP
             checkup.problem("compute", f"{name} does not exist.", fix)
             return
         checkup.ok("compute", name)
-        if (most := getattr(owner, "max_instances", None)) is not None and most < step.resources.workers:
-            text = f"{name} has at most {most} nodes, and step '{step.name}' needs {step.resources.workers}."
-            checkup.problem(
-                "compute", text, f"az ml compute update --name {name} --max-instances {step.resources.workers}"
-            )
-        if step.resources.gpus and (size := getattr(owner, "size", None)):
-            gpus = next((each.gpus for each in azure.compute.list_sizes() if each.name.lower() == size.lower()), None)
-            if gpus is not None and gpus < step.resources.gpus:
-                text = f"{name} has {gpus} GPUs on a node, and step '{step.name}' needs {step.resources.gpus}."
-                checkup.problem("GPU nodes", text, "Correct `computes` in the profile.")
-    if (job_identity(job, program.profile) or {}).get("type") == "managed":
-        identity = owner.identity
-        if identity and (identity.user_assigned_identities or (name != "serverless" and identity.principal_id)):
-            checkup.ok("identity", f"{name} has a managed identity")
-        else:
-            checkup.problem(
-                "identity",
-                f"{name} has no managed identity, which step '{step.name}' reaches storage with.",
-                "Give it one, with the role Storage Blob Data Contributor. For serverless compute, give the workspace "
-                "a user-assigned one.",
-            )
+        _check_nodes(azure, name, owner, job.step, checkup)
+    if (job_identity(job, profile) or {}).get("type") == "managed":
+        _check_identity(name, owner.identity, job.step, checkup)
+
+
+def _check_nodes(azure: Any, name: str, cluster: Any, step: Step, checkup: Checkup) -> None:
+    """Check that a cluster has enough nodes for a step's workers, and enough GPUs on each."""
+    wanted = step.resources
+    most_nodes = getattr(cluster, "max_instances", None)
+    if most_nodes is not None and most_nodes < wanted.workers:
+        text = f"{name} has at most {most_nodes} nodes, and step '{step.name}' needs {wanted.workers}."
+        checkup.problem("compute", text, f"az ml compute update --name {name} --max-instances {wanted.workers}")
+    size = getattr(cluster, "size", None)
+    if wanted.gpus and size:
+        gpus = next((known.gpus for known in azure.compute.list_sizes() if known.name.lower() == size.lower()), None)
+        if gpus is not None and gpus < wanted.gpus:
+            text = f"{name} has {gpus} GPUs on a node, and step '{step.name}' needs {wanted.gpus}."
+            checkup.problem("GPU nodes", text, "Correct `computes` in the profile.")
+
+
+def _check_identity(name: str, managed: Any, step: Step, checkup: Checkup) -> None:
+    if managed and (managed.user_assigned_identities or (name != "serverless" and managed.principal_id)):
+        checkup.ok("identity", f"{name} has a managed identity")
+    else:
+        checkup.problem(
+            "identity",
+            f"{name} has no managed identity, which step '{step.name}' reaches storage with.",
+            "Give it one, with the role Storage Blob Data Contributor. For serverless compute, give the workspace "
+            "a user-assigned one.",
+        )

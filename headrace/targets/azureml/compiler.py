@@ -1,4 +1,4 @@
-"""Azure ML: a pipeline job of command components, and a schedule, as the YAML that its SDK and CLI load."""
+"""Rendering a program for Azure ML: a pipeline job of command components and a schedule, as the YAML of its SDK."""
 
 import shlex
 from typing import Any
@@ -14,13 +14,14 @@ from headrace.targets.azureml.profile import AzureProfile
 from headrace.targets.commands import file_in_folder
 from headrace.targets.cron import same_clock
 from headrace.targets.files import dump_yaml
-from headrace.targets.packaging import first_fitting, sizes
+from headrace.targets.packaging import first_fitting_machine, machine_sizes
 from headrace.targets.profile import step_setting
 from headrace.targets.program import TICK, Argument, Job, Parameter, Program, Schedule, Unsupported, identifier
 
 MANAGED = {"managed-by": "headrace"}
 _TYPES = {"int": "integer", "float": "number", "bool": "boolean", "str": "string"}
-_ALL_VALUES, _CHECKPOINTS = "headrace_values", "headrace_checkpoints"
+_ALL_VALUES = "headrace_values"
+_CHECKPOINTS = "headrace_checkpoints"
 # A mount is slow at, or refuses, the random writes and memory maps that outputs are built with.
 _UPLOADED = {"type": FOLDER, "mode": "upload"}
 _MOUNTED = {"type": FOLDER, "mode": "rw_mount"}  # for checkpoints, which must outlive the machine
@@ -28,7 +29,7 @@ _STORAGE_KEYS = ("CONNECTION_STRING", "KEY", "ACCOUNT_KEY", "SAS_TOKEN")
 # Without a start, a schedule also fires as it is created. With one in the past, it waits for its next tick.
 _START = "2020-01-01T00:00:00"
 _LONGEST_SECONDS = 21 * 86_400  # that a job may run on Azure ML compute
-_SERVERLESS = sizes(
+_SERVERLESS = machine_sizes(
     {
         "Standard_D4s_v3": (4, 16, 0),
         "Standard_D8s_v3": (8, 32, 0),
@@ -45,26 +46,42 @@ _SERVERLESS = sizes(
 
 
 def render(program: Program[AzureProfile], schedule: Schedule | None) -> dict[str, str]:
+    """Give the text of the pipeline job and of any schedule, by the files' names."""
+    files = {"pipeline.yaml": dump_yaml(_pipeline_job(program))}
+    if schedule:
+        files["schedule.yaml"] = dump_yaml(_schedule(program, schedule))
+    return files
+
+
+def _pipeline_job(program: Program[AzureProfile]) -> dict[str, Any]:
     profile = program.profile
-    inputs = {each.name: _pipeline_input(each, each.default, program) for each in program.parameters.values()}
-    published = {
-        (each.source, each.field): identifier(name)
-        for name, each in program.graph.outputs.items()
-        if each.is_output and not each.keys and program.graph.port(each).is_artifact
+    inputs = {
+        parameter.name: _pipeline_input(parameter, parameter.default, program)
+        for parameter in program.parameters.values()
+    }
+    if program.uses_tick:
+        inputs[TICK] = NO_TICK
+    published = {  # the pipeline's name for an artifact, by its step and its name there
+        (output.source, output.field): identifier(name)
+        for name, output in program.graph.outputs.items()
+        if output.is_output and not output.keys and program.graph.port(output).is_artifact
     }
     content = {
         "type": "pipeline",
         "display_name": program.graph.name,
-        **({"description": shorten(program.graph.description, 5_000)} if program.graph.description else {}),
+        "description": program.graph.description and shorten(program.graph.description, 5_000),
         "experiment_name": profile.experiment or program.name,
         "tags": MANAGED | program.origin,
         "settings": {"default_compute": f"azureml:{next(iter(profile.computes), 'serverless')}", "force_rerun": True},
-        "inputs": inputs | ({TICK: NO_TICK} if program.uses_tick else {}),
+        "inputs": inputs,
         "outputs": dict.fromkeys(published.values(), _UPLOADED),
         "jobs": {_node(job): _job(job, program, published) for job in program.jobs.values()},
     }
-    files = {"pipeline.yaml": dump_yaml({key: value for key, value in content.items() if value})}
-    return files | ({"schedule.yaml": dump_yaml(_schedule(program, schedule))} if schedule else {})
+    return _without_empty(content)
+
+
+def _without_empty(content: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in content.items() if value}
 
 
 def _node(job: Job) -> str:
@@ -78,15 +95,20 @@ def _pipeline_input(parameter: Parameter, value: Any, program: Program[AzureProf
 
 
 def _data_type(source: Parameter | Argument, program: Program[AzureProfile]) -> str:
+    """Declare outside data a file or a folder, with a warning if that is a guess."""
     kind: Any
     if isinstance(source, Argument) and isinstance(source.value, str):
-        name, kind, location = source.flag, source.port and source.port.type, source.value
+        name = source.flag
+        kind = source.port and source.port.type
+        location = source.value
     else:
         parameter = source.value if isinstance(source, Argument) else source
-        name, kind = parameter.port.name, parameter.mounted
+        name = parameter.port.name
+        kind = parameter.mounted
         location = parameter.default or scheduled_values(program.graph).get(name, "")
-    if found := input_type(name, kind, location, program.profile):
-        return found
+    settled = input_type(name, kind, location, program.profile)
+    if settled:
+        return settled
     guess, other = (FILE, FOLDER) if location.endswith(".parquet") else (FOLDER, FILE)
     events.warn(
         f"Azure ML must be told whether '{name}' is a file or a folder, and it is taken for a {guess}. "
@@ -96,93 +118,109 @@ def _data_type(source: Parameter | Argument, program: Program[AzureProfile]) -> 
 
 
 def job_identity(job: Job, profile: AzureProfile) -> dict[str, str] | None:
-    """By default a job gets its compute's managed identity if it uses az:// and is given no key for that."""
-    own = [place for place in job.places if not place.mounted and place.uri.startswith("az://")]
+    """Choose a job's identity. By default, one that uses az:// and has no key for it gets its compute's."""
     has_key = any(f"AZURE_STORAGE_{name}" in job.step.env for name in _STORAGE_KEYS)
-    if own and not has_key and not job.step.env.keys() & {"AZURE_STORAGE_ACCOUNT", "AZURE_STORAGE_ACCOUNT_NAME"}:
-        events.warn(f"{own[0].owner} is on az://, which steps cannot reach without `storage_account` in the profile.")
-    if own and not has_key and profile.identity == "user":
-        raise Unsupported(job.step, "azureml", f"it reaches {own[0].owner} by itself, which needs `identity: managed`.")
+    unmounted = [place for place in job.places if not place.mounted and place.uri.startswith("az://")]
+    if unmounted and not has_key:
+        owner = unmounted[0].owner
+        if not job.step.env.keys() & {"AZURE_STORAGE_ACCOUNT", "AZURE_STORAGE_ACCOUNT_NAME"}:
+            events.warn(f"{owner} is on az://, which steps cannot reach without `storage_account` in the profile.")
+        if profile.identity == "user":
+            raise Unsupported(job.step, "azureml", f"it reaches {owner} by itself, which needs `identity: managed`.")
     if profile.identity == "user":
         return {"type": "user_identity"}
+    if profile.identity_client_id:
+        return {"type": "managed", "client_id": profile.identity_client_id}
     uses_storage = any(
         place.uri.startswith("az://") or (profile.storage_account and not place.uri) for place in job.places
     )
-    if (
-        profile.identity == "managed"
-        or profile.identity_client_id
-        or (not profile.identity and uses_storage and not has_key)
-    ):
-        return {"type": "managed", **({"client_id": profile.identity_client_id} if profile.identity_client_id else {})}
+    if profile.identity == "managed" or (not profile.identity and uses_storage and not has_key):
+        return {"type": "managed"}
     return None
 
 
 def _job(job: Job, program: Program[AzureProfile], published: dict[tuple[str, str], str]) -> dict[str, Any]:
-    step, resources, profile = job.step, job.step.resources, program.profile
-    # No text here holds a single quote: `wire` encodes those.
-    words = ["headrace", "step", f"'{job.use}'", f"--{PLAN}", f"'{job.plan.dump()}'"]
-    declared: dict[str, str] = {}
-    bound: dict[str, Any] = {}
+    """Write a job as a node of the pipeline, which holds its command component."""
+    step = job.step
+    resources = step.resources
+    input_types = {}
+    inputs = {}
     for argument in job.arguments:
-        words += [
-            f"--{argument.flag}",
-            f"'{argument.value}'" if argument.kind == "literal" else f"'${{{{inputs.{argument.name}}}}}'",
-        ]
-        if argument.kind == "output":
-            output = (identifier(argument.port.name) if argument.is_path else FILES) if argument.port else _ALL_VALUES
-            path = f"${{{{parent.jobs.{_node(program.jobs[argument.step])}.outputs.{output}}}}}"
-            declared[argument.name], bound[argument.name] = (
-                "uri_folder",
-                {"type": "uri_folder", "path": path, "mode": "ro_mount"},
-            )
-        elif argument.kind == "outside":
-            declared[argument.name] = kind = _data_type(argument, program)
-            location = (
-                argument.value if isinstance(argument.value, str) else f"${{{{parent.inputs.{argument.value.name}}}}}"
-            )
-            bound[argument.name] = data_input(location, kind, profile)
-        elif argument.kind != "literal":
-            name, family = (TICK, "str") if argument.kind == "run" else (argument.value.name, argument.value.family)
-            family = "str" if argument.kind == "parameter" and argument.value.default is None else family
-            declared[argument.name], bound[argument.name] = _TYPES[family], f"${{{{parent.inputs.{name}}}}}"
-    outputs = {port.name: identifier(port.name) for port in job.artifacts} | {VALUES: _ALL_VALUES}
-    outputs |= {"checkpoints": _CHECKPOINTS} if job.trains else {}
-    for flag, name in outputs.items():
-        words += [f"--{flag}", f"'${{{{outputs.{name}}}}}/'"]
-    if "'" in job.use:
-        raise Unsupported(step, "azureml", "the path of its component's file holds a quote.")
+        if argument.kind != "literal":
+            input_types[argument.name], inputs[argument.name] = _input(argument, program)
+    output_names = {port.name: identifier(port.name) for port in job.artifacts} | {VALUES: _ALL_VALUES}  # by flag
+    if job.trains:
+        output_names["checkpoints"] = _CHECKPOINTS
+    outputs: dict[str, Any] = {}
+    for flag, name in output_names.items():
+        if (step.name, flag) in published:
+            outputs[name] = f"${{{{parent.outputs.{published[step.name, flag]}}}}}"
+        else:
+            outputs[name] = _MOUNTED if name == _CHECKPOINTS else _UPLOADED
     component = {
         "type": "command",
         "name": f"headrace_{_node(job)}",
         "display_name": step.name,
         "is_deterministic": False,
         "environment": {"image": job.image},
-        "inputs": {name: {"type": kind} for name, kind in declared.items()},
-        "outputs": {name: {"type": "uri_folder"} for name in outputs.values()},
-        "command": " ".join(["".join(map(_for_the_shell, word)) for word in job.words] or words),
+        "inputs": {name: {"type": kind} for name, kind in input_types.items()},
+        "outputs": {name: {"type": FOLDER} for name in outputs},
+        "command": _command(job, output_names),
     }
-    compute, size = machine(job, profile)
+    compute, size = machine(job, program.profile)
     wanted = {"instance_count": resources.workers, "instance_type": size, "shm_size": "16g" if resources.gpus else None}
     node = {
         "type": "command",
         "component": component,
         "compute": f"azureml:{compute}",
-        "resources": {key: value for key, value in wanted.items() if value},
+        "resources": _without_empty(wanted),
         "distribution": resources.workers > 1 and {"type": "tensorflow", "worker_count": resources.workers},
         "limits": {"timeout": _seconds(job)},
-        "identity": job_identity(job, profile),
+        "identity": job_identity(job, program.profile),
         "environment_variables": step.env,
-        "inputs": bound,
-        "outputs": {
-            name: f"${{{{parent.outputs.{published[step.name, flag]}}}}}"
-            if (step.name, flag) in published
-            else _MOUNTED
-            if name == _CHECKPOINTS
-            else _UPLOADED
-            for flag, name in outputs.items()
-        },
+        "inputs": inputs,
+        "outputs": outputs,
     }
-    return {key: value for key, value in node.items() if value}
+    return _without_empty(node)
+
+
+def _input(argument: Argument, program: Program[AzureProfile]) -> tuple[str, Any]:
+    """Give the type that a component declares for an argument, and what the pipeline binds to it."""
+    if argument.kind == "output":
+        output = _ALL_VALUES
+        if argument.port:
+            output = identifier(argument.port.name) if argument.is_path else FILES
+        path = f"${{{{parent.jobs.{_node(program.jobs[argument.step])}.outputs.{output}}}}}"
+        return FOLDER, {"type": FOLDER, "path": path, "mode": "ro_mount"}
+    if argument.kind == "outside":
+        kind = _data_type(argument, program)
+        location = argument.value if isinstance(argument.value, str) else _pipeline_tag(argument.value.name)
+        return kind, data_input(location, kind, program.profile)
+    if argument.kind == "run":
+        return _TYPES["str"], _pipeline_tag(TICK)
+    parameter = argument.value
+    family = "str" if parameter.default is None else parameter.family  # without a default, it holds `REQUIRED`
+    return _TYPES[family], _pipeline_tag(parameter.name)
+
+
+def _pipeline_tag(name: str) -> str:
+    return f"${{{{parent.inputs.{name}}}}}"
+
+
+def _command(job: Job, output_names: dict[str, str]) -> str:
+    """Write a job's command line, which Azure ML runs through a shell."""
+    if job.words:
+        return " ".join("".join(map(_for_the_shell, word)) for word in job.words)
+    if "'" in job.use:
+        raise Unsupported(job.step, "azureml", "the path of its component's file holds a quote.")
+    # No other text here holds a single quote: `wire` encodes those.
+    words = ["headrace", "step", f"'{job.use}'", f"--{PLAN}", f"'{job.plan.dump()}'"]
+    for argument in job.arguments:
+        text = argument.value if argument.kind == "literal" else f"${{{{inputs.{argument.name}}}}}"
+        words += [f"--{argument.flag}", f"'{text}'"]
+    for flag, name in output_names.items():
+        words += [f"--{flag}", f"'${{{{outputs.{name}}}}}/'"]
+    return " ".join(words)
 
 
 def _seconds(job: Job) -> int:
@@ -196,31 +234,32 @@ def _seconds(job: Job) -> int:
 
 
 def _for_the_shell(part: str | Argument | Port) -> str:
-    """Azure ML runs every command through one. It passes no values between steps, so a text comes in a file."""
+    """Quote a part of a bare command. Azure ML passes no values between steps, so a text comes in a file."""
     if isinstance(part, str):
         return shlex.quote(part)
     if isinstance(part, Port):
         return "'" + f"${{{{outputs.{identifier(part.name)}}}}}/{file_in_folder(part)}".rstrip("/") + "'"
-    place = f"${{{{inputs.{part.name}}}}}"
-    return f"'{place}'" if part.is_path else f"\"$(cat '{place}/texts/{part.name.rpartition('_')[2]}')\""
+    path = f"${{{{inputs.{part.name}}}}}"
+    return f"'{path}'" if part.is_path else f"\"$(cat '{path}/texts/{part.name.rpartition('_')[2]}')\""
 
 
 def machine(job: Job, profile: AzureProfile) -> tuple[str, str | None]:
-    """A compute's name, and for serverless compute the size of its machines."""
-    step, fix = job.step, "Add one to `computes` in the profile."
-    if (named := step_setting(profile, step, "compute")) and named not in profile.computes:
+    """Choose a job's compute. Give its name, and for serverless compute the size of its machines."""
+    fix = "Add one to `computes` in the profile."
+    named = step_setting(profile, job.step, "compute")
+    if named and named not in profile.computes:
         return named, None
-    if profile.computes:
-        return first_fitting(
-            step, {named: profile.computes[named]} if named else profile.computes, "azureml", fix
-        ), None
-    return "serverless", first_fitting(step, _SERVERLESS, "azureml", fix)
+    if not profile.computes:
+        return "serverless", first_fitting_machine(job.step, _SERVERLESS, "azureml", fix)
+    computes = {named: profile.computes[named]} if named else profile.computes
+    return first_fitting_machine(job.step, computes, "azureml", fix), None
 
 
 def _schedule(program: Program[AzureProfile], schedule: Schedule) -> dict[str, Any]:
-    by_name = {each.name: each for each in program.parameters.values()}
+    by_name = {parameter.name: parameter for parameter in program.parameters.values()}
     inputs = {name: _pipeline_input(by_name[name], value, program) for name, value in schedule.values.items()}
-    inputs |= {TICK: "${{creation_context.trigger_time}}"} if program.uses_tick else {}
+    if program.uses_tick:
+        inputs[TICK] = "${{creation_context.trigger_time}}"
     return {
         "name": program.name,
         "tags": MANAGED,
@@ -231,7 +270,7 @@ def _schedule(program: Program[AzureProfile], schedule: Schedule) -> dict[str, A
             "start_time": _START,
         },
         "is_enabled": not schedule.spec.paused,
-        "create_job": {"type": "pipeline", "job": "./pipeline.yaml", **({"inputs": inputs} if inputs else {})},
+        "create_job": _without_empty({"type": "pipeline", "job": "./pipeline.yaml", "inputs": inputs}),
     }
 
 

@@ -11,10 +11,14 @@ from headrace.targets.profile import Profile, StepProfile
 
 
 class AzureStep(StepProfile):
+    """The settings of one step on Azure ML, or of all steps that use one component."""
+
     compute: str | None = Field(None, description="The name of the cluster that the step runs on.")
 
 
 class AzureProfile(Profile):
+    """The settings of an Azure ML workspace."""
+
     step_type = AzureStep
 
     experiment: str | None = Field(

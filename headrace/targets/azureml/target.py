@@ -1,4 +1,4 @@
-"""What Azure ML can express."""
+"""The Azure ML target: what Azure ML can express. Its SDK is imported only to reach a workspace."""
 
 from headrace.errors import require
 from headrace.graph.artifacts import Artifact
@@ -19,13 +19,16 @@ from headrace.targets.target import Target
 
 
 class AzureML(Target[AzureProfile]):
+    """Compiles to a pipeline job, and submits it to a workspace."""
+
     profile_type = AzureProfile
     contract = AzureContract()
     lacks_run_facts = ("start", "id", "index")  # it has the id in the environment
     loops_in_container = True
     waits_only_for_data = True
     mounts_as_root = True
-    runs_commands = carries_only_folders = True
+    runs_commands = True
+    carries_only_folders = True
     run_is_definition = True
 
     def render(self, program: Program[AzureProfile], schedule: Schedule | None) -> dict[str, str]:

@@ -1,9 +1,4 @@
-"""Talking to Kubeflow Pipelines.
-
-Kubeflow Pipelines' API, through kfp.Client.
-
-What a pipeline needs of Kubeflow Pipelines.
-"""
+"""Reaching Kubeflow Pipelines: its API through `kfp.Client`, and what `headrace doctor` asks of an installation."""
 
 import json
 import tempfile
@@ -39,6 +34,8 @@ _ENDS = {"SUCCEEDED": True, "SKIPPED": True, "FAILED": False, "CANCELED": False}
 
 
 class KubeflowClient(Client[KubeflowProfile]):
+    """Keeps a pipeline as a version of one of Kubeflow's, and a schedule as a recurring run."""
+
     def __init__(self, profile: KubeflowProfile) -> None:
         super().__init__(profile)
         self._host = profile.need("host", "working with Kubeflow").rstrip("/")
@@ -73,8 +70,10 @@ class KubeflowClient(Client[KubeflowProfile]):
         return Started(run.run_id, f"{self._host}/#/runs/details/{run.run_id}")
 
     def progress(self, run: str) -> Progress:
-        found = self._kfp.get_run(run)
-        return Progress(found.state or "PENDING", _ENDS.get(found.state), found.error.message if found.error else "")
+        details = self._kfp.get_run(run)
+        return Progress(
+            details.state or "PENDING", _ENDS.get(details.state), details.error.message if details.error else ""
+        )
 
     def runs(self) -> KubeflowReader:
         return KubeflowReader(self._kfp._run_api.api_client, self._host, self._namespace)
@@ -103,61 +102,65 @@ class KubeflowClient(Client[KubeflowProfile]):
 
     def put_schedule(self, compiled: Compiled[KubeflowProfile], locations: str) -> None:
         """A recurring run cannot be edited, so one that differs is replaced."""
-        wanted, common = yaml.safe_load(compiled.files["schedule.yaml"]), self._upload(compiled)
+        wanted = yaml.safe_load(compiled.files["schedule.yaml"])
+        common = self._upload(compiled)
         enabled = wanted.pop("enabled")
         stamp = _MADE_HERE + fingerprint_bytes(json.dumps([wanted, common], sort_keys=True).encode()) + _FOR + locations
         earlier = self._recurring_runs(wanted["job_name"])
         # Made paused and switched on last, so that the old and the new never both fire.
-        kept = next((each for each in earlier if each.description == stamp), None)
+        kept = next((recurring for recurring in earlier if recurring.description == stamp), None)
         kept = kept or self._kfp.create_recurring_run(**wanted, **common, description=stamp, enabled=False)
-        for each in earlier:
-            if each is not kept:
-                self._kfp.delete_recurring_run(each.recurring_run_id)
-        (self._kfp.enable_recurring_run if enabled else self._kfp.disable_recurring_run)(kept.recurring_run_id)
+        for recurring in earlier:
+            if recurring is not kept:
+                self._kfp.delete_recurring_run(recurring.recurring_run_id)
+        switch = self._kfp.enable_recurring_run if enabled else self._kfp.disable_recurring_run
+        switch(kept.recurring_run_id)
 
     def schedules(self) -> list[Scheduled]:
         return [
             Scheduled(
-                each.display_name,
-                each.trigger.cron_schedule.cron,
+                recurring.display_name,
+                recurring.trigger.cron_schedule.cron,
                 self.profile.timezone,
-                each.status != "ENABLED",
-                each.description.partition(_FOR)[2],
+                recurring.status != "ENABLED",
+                recurring.description.partition(_FOR)[2],
             )
-            for each in self._recurring_runs()
+            for recurring in self._recurring_runs()
         ]
 
     def delete_schedule(self, name: str) -> None:
-        for each in self._recurring_runs(name):
-            self._kfp.delete_recurring_run(each.recurring_run_id)
+        for recurring in self._recurring_runs(name):
+            self._kfp.delete_recurring_run(recurring.recurring_run_id)
 
     def _recurring_runs(self, name: str | None = None) -> list[Any]:
-        found, token = [], ""
+        """List the recurring runs that Headrace made, or only those of one name."""
+        listed: list[Any] = []
+        token = ""
         while True:
             page = self._kfp.list_recurring_runs(page_token=token, page_size=100, namespace=self._namespace)
-            found += [each for each in page.recurring_runs or () if (each.description or "").startswith(_MADE_HERE)]
-            if not (token := page.next_page_token):
-                return [each for each in found if name in (None, each.display_name)]
+            listed += page.recurring_runs or ()
+            token = page.next_page_token
+            if not token:
+                break
+        ours = [recurring for recurring in listed if (recurring.description or "").startswith(_MADE_HERE)]
+        return [recurring for recurring in ours if name in (None, recurring.display_name)]
 
     def _upload(self, compiled: Compiled[KubeflowProfile]) -> dict[str, Any]:
-        """The version is named by its content, so the same pipeline is uploaded once."""
-        name, text = compiled.program.name, compiled.files["pipeline.yaml"]
+        """Upload a pipeline, and give the ids that a run needs. The same content is uploaded only once."""
+        name = compiled.program.name
+        text = compiled.files["pipeline.yaml"]
         names = Names.of(compiled.program).dump(_LONGEST_DESCRIPTION)
         version_name = f"{name}-{fingerprint_bytes((text + names).encode())[:10]}"
         pipelines = self._kfp.list_pipelines(filter=_named(name), namespace=self._namespace).pipelines
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "pipeline.yaml")).write_text(text, encoding="utf-8")
-            pipeline = (
-                pipelines[0] if pipelines else self._kfp.upload_pipeline(str(path), name, namespace=self._namespace)
-            )
-            versions = self._kfp.list_pipeline_versions(
-                pipeline.pipeline_id, filter=_named(version_name)
-            ).pipeline_versions
-            version = (
-                versions[0]
-                if versions
-                else self._kfp.upload_pipeline_version(str(path), version_name, pipeline.pipeline_id, description=names)
-            )
+            path = f"{folder}/pipeline.yaml"
+            Path(path).write_text(text, encoding="utf-8")
+            pipeline = pipelines[0] if pipelines else self._kfp.upload_pipeline(path, name, namespace=self._namespace)
+            listed = self._kfp.list_pipeline_versions(pipeline.pipeline_id, filter=_named(version_name))
+            if listed.pipeline_versions:
+                version = listed.pipeline_versions[0]
+            else:
+                version = self._kfp.upload_pipeline_version(path, version_name, pipeline.pipeline_id, description=names)
         experiment = self._kfp.create_experiment(self.profile.experiment or name, namespace=self._namespace)
         return {
             "experiment_id": experiment.experiment_id,
@@ -168,22 +171,30 @@ class KubeflowClient(Client[KubeflowProfile]):
 
 
 def _named(name: str) -> str:
+    """Make the filter that lists only what has this display name."""
     return json.dumps({"predicates": [{"operation": 1, "key": "display_name", "stringValue": name}]})
 
 
 def examine(program: Program[KubeflowProfile], checkup: Checkup) -> None:
+    """Check Kubeflow's server, the cluster and the pipeline root."""
     answered = False
-    least = (2, 18) if program.profile.restarts else (2, 17) if program.uses_tick else (2, 16)
-    with checkup.asking(
-        "server", "Check `host`, `ca_file`, and `token_file` or `cookie_file`.", bool(program.profile.host)
-    ):
+    fix = "Check `host`, `ca_file`, and `token_file` or `cookie_file`."
+    with checkup.asking("server", fix, vital=bool(program.profile.host)):
         kubeflow = KubeflowClient(program.profile)
-        check_version("Kubeflow Pipelines", kubeflow.version, least, checkup)
+        check_version("Kubeflow Pipelines", kubeflow.version, _least_version(program), checkup)
         kubeflow.schedules()
         answered = True
     cluster = examine_cluster(program, checkup, vital=not answered)
     with checkup.asking("artifacts"):
         _check_pipeline_root(program, cluster, checkup)
+
+
+def _least_version(program: Program[KubeflowProfile]) -> tuple[int, int]:
+    if program.profile.restarts:
+        return 2, 18
+    if program.uses_tick:
+        return 2, 17
+    return 2, 16
 
 
 def _check_pipeline_root(program: Program[KubeflowProfile], cluster: Cluster | None, checkup: Checkup) -> None:

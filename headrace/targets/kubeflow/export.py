@@ -6,7 +6,7 @@ from kfp import dsl, kubernetes
 from kfp.dsl.container_component_class import ContainerComponent
 
 from headrace.targets.exporting import warn_that_cache_stays_off, with_gpus, with_plan
-from headrace.targets.kubeflow.compiler import container_component, set_needs
+from headrace.targets.kubeflow.compiler import container_component, set_requirements
 from headrace.targets.kubeflow.profile import KubeflowProfile
 from headrace.targets.kubernetes.manifests import SHARED_MEMORY
 from headrace.targets.program import Job
@@ -18,7 +18,7 @@ _SHARED_MEMORY = {"volumeName": SHARED_MEMORY, "mountPath": "/dev/shm", "medium"
 
 
 class ExportedComponent(ContainerComponent):  # type: ignore[misc]
-    """Kubeflow's cache does not see new content at an old URI, so it is off for the component and for its tasks."""
+    """A job as a component. Kubeflow's cache does not see new content at an old URI, so it is off by default."""
 
     def __init__(self, job: Job, profile: KubeflowProfile) -> None:
         plain = container_component(job, with_defaults=True)
@@ -56,7 +56,7 @@ class _ExportedTask(dsl.PipelineTask):  # type: ignore[misc]
         self.set_caching_options(False)
         if not job.step.why_never_reused:  # so the user may switch the cache on
             del self.container_spec.args[-len(_NEW_IN_EACH_RUN) :]
-        self._set_needs(job)
+        self._set_requirements(job)
         if job.step.resources.gpus:
             self.set_accelerator_limit(job.step.resources.gpus)
 
@@ -96,9 +96,9 @@ class _ExportedTask(dsl.PipelineTask):  # type: ignore[misc]
             setattr(self.container_spec.resources, field, None)
             self._stated.add(field)
 
-    def _set_needs(self, job: Job) -> None:
+    def _set_requirements(self, job: Job) -> None:
         stated = {field: getattr(self.container_spec.resources, field) for field in self._stated}
-        set_needs(super(), job.needs)
+        set_requirements(super(), job.requirements)
         vars(self.container_spec.resources).update(stated)
 
     def _follow_accelerator(self) -> Any:
@@ -110,7 +110,7 @@ class _ExportedTask(dsl.PipelineTask):  # type: ignore[misc]
         if container.image == self._chosen_image:  # or else the user has set their own
             container.image = self._chosen_image = job.image
         container.args = with_plan(container.args, job.plan)
-        self._set_needs(job)
+        self._set_requirements(job)
         # Vertex AI names its GPUs like NVIDIA_L4, and refuses a file that has settings for Kubernetes.
         is_for_kubernetes = not resources.accelerator_type.isupper()
         self.platform_config.drop_shared_memory()

@@ -1,15 +1,8 @@
-"""Profile.
+"""The profile keys of an installation of Kubeflow Pipelines, and the pipeline root that follows from them.
 
-An installation of Kubeflow Pipelines.
-
-Asking S3 for a bucket's region.
-
-The profile keys of Kubeflow Pipelines.
-
-Where Kubeflow keeps a pipeline's artifacts, and what its launcher needs to reach that place.
-
-The launcher runs in each step's container, and moves the artifacts with AWS's SDK for Go. It has only the step's
-variables to go by. Unlike boto3, it needs a region, and it puts the bucket's name in front of the server's.
+The pipeline root is where Kubeflow keeps artifacts. Its launcher runs in each step's container, and moves them with
+AWS's SDK for Go. It has only the step's variables to go by. Unlike boto3, it needs a region, and it puts the bucket's
+name in front of the server's.
 """
 
 import ipaddress
@@ -29,45 +22,20 @@ from headrace.targets.profile import matching
 from headrace.targets.program import Program, Unsupported
 
 _SECONDS = 5
-
-
-def bucket_region(uri: str) -> str | None:
-    """The region of an s3:// location, or None if S3 cannot be asked or does not know the bucket.
-
-    S3 names the region even when it refuses the request, so this needs no credentials.
-    """
-    if not find_spec("boto3"):
-        return None
-    import boto3
-    from botocore import UNSIGNED
-    from botocore.config import Config
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    config = Config(
-        signature_version=UNSIGNED,
-        connect_timeout=_SECONDS,
-        read_timeout=_SECONDS,
-        retries={"total_max_attempts": 1},
-    )
-    try:
-        answer = boto3.Session().client("s3", config=config).head_bucket(Bucket=urlsplit(uri).netloc)
-    except ClientError as error:
-        answer = error.response
-    except BotoCoreError:
-        return None
-    region: str | None = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
-    return region
-
-
 # The variables that say where a bucket is. Of each pair, the first one that is set counts.
 REGIONS = ("AWS_REGION", "AWS_DEFAULT_REGION")
 ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
 PipelineRoot = Annotated[
     str, matching(r"default|(s3|gs|minio)://[^/\s]\S*", "`default`, or a prefix on s3://, gs:// or minio://")
 ]
+_KEY = "AWS_ACCESS_KEY_ID"
+_AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn")
+_REGION_OF_OTHER_SERVERS = "us-east-1"  # which boto3 signs with there too
 
 
 class KubeflowProfile(KubernetesProfile):
+    """The settings of an installation of Kubeflow Pipelines."""
+
     default_accounts = ["pipeline-runner", "default-editor"]  # standalone, and as part of Kubeflow
     own_rules = [  # for its driver and its launcher
         rule("", "configmaps", "get") | {"resourceNames": ["kfp-launcher"]},
@@ -103,19 +71,15 @@ class KubeflowProfile(KubernetesProfile):
         variables = self.env.keys() | self.secrets.keys()
         if not root.startswith("s3://") or variables & {*REGIONS, *ENDPOINTS}:
             return
-        if region := bucket_region(root):
+        region = bucket_region(root)
+        if region:
             events.note(f"{root} is in {region}. For `compile`, add `AWS_REGION: {region}` to `env` in the profile.")
             # EKS sets neither variable in a container that has one of them, and boto3 reads only the second.
             self.env = self.env | dict.fromkeys(REGIONS, region)
 
 
-_KEY = "AWS_ACCESS_KEY_ID"
-_AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn")
-_REGION_OF_OTHER_SERVERS = "us-east-1"  # which boto3 signs with there too
-
-
 def pipeline_root(program: Program[KubeflowProfile]) -> str | None:
-    """The prefix for the pipeline's artifacts, or None to leave them in the installation's own store."""
+    """Give the prefix for the pipeline's artifacts, or None to leave them in the installation's own store."""
     root = program.profile.wanted_root
     if root and not program.profile.pipeline_root and launcher_obstacle(program):
         return None
@@ -123,7 +87,7 @@ def pipeline_root(program: Program[KubeflowProfile]) -> str | None:
 
 
 def launcher_obstacle(program: Program[KubeflowProfile]) -> str | None:
-    """Why a stock installation's launcher could not use the profile's bucket, if there is a reason."""
+    """Say why a stock installation's launcher could not use the profile's bucket, if there is a reason."""
     profile = program.profile
     if not (profile.wanted_root or "").startswith("s3://"):
         return None
@@ -163,7 +127,7 @@ def prepare_launchers(program: Program[KubeflowProfile]) -> None:
 
 
 def lacks_region(program: Program[KubeflowProfile]) -> bool:
-    """Whether some step has no region of S3 among its variables."""
+    """Say whether some step has no region of S3 among its variables."""
     return not all(_has(job.step, *REGIONS) for job in program.jobs.values())
 
 
@@ -210,3 +174,31 @@ def _is_ip_address(host: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def bucket_region(uri: str) -> str | None:
+    """Ask S3 for the region of an s3:// location. Give None if S3 cannot be asked or does not know the bucket.
+
+    S3 names the region even when it refuses the request, so this needs no credentials.
+    """
+    if not find_spec("boto3"):
+        return None
+    import boto3
+    from botocore import UNSIGNED
+    from botocore.config import Config
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    config = Config(
+        signature_version=UNSIGNED,
+        connect_timeout=_SECONDS,
+        read_timeout=_SECONDS,
+        retries={"total_max_attempts": 1},
+    )
+    try:
+        answer = boto3.Session().client("s3", config=config).head_bucket(Bucket=urlsplit(uri).netloc)
+    except ClientError as error:
+        answer = error.response
+    except BotoCoreError:
+        return None
+    region: str | None = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
+    return region

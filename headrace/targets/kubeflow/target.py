@@ -1,4 +1,4 @@
-"""What Kubeflow Pipelines can express."""
+"""The Kubeflow Pipelines target: what Kubeflow can express, and `to_kfp`. Its SDK is imported only when it is used."""
 
 from typing import Any
 
@@ -22,6 +22,8 @@ from headrace.targets.reporting import with_protected_copies
 
 
 class Kubeflow(KubernetesTarget[KubeflowProfile]):
+    """Compiles to Kubeflow's IR YAML, and starts it through Kubeflow's API."""
+
     profile_type = KubeflowProfile
     contract = KubeflowContract()
     native_types = ("int", "float", "bool", "list", "dict")
@@ -68,7 +70,8 @@ class Kubeflow(KubernetesTarget[KubeflowProfile]):
         super().complete(job, program, builder)
 
     def check_bare(self, job: Job) -> None:
-        if folders := [port.name for port in job.artifacts if not file_in_folder(port)]:
+        folders = [port.name for port in job.artifacts if not file_in_folder(port)]
+        if folders:
             events.warn(
                 f"Kubeflow does not make the folder '{folders[0]}' for step '{job.step.name}', so its command must."
             )

@@ -1,4 +1,4 @@
-"""What a pipeline needs of a Kubernetes cluster, asked with the user's kubeconfig."""
+"""`headrace doctor` on Kubernetes: asking the cluster, with the user's kubeconfig, for what a pipeline needs."""
 
 import json
 import os
@@ -18,7 +18,10 @@ _SECONDS = (5, 20)
 
 
 def examine_cluster(program: Program[P], checkup: Checkup, vital: bool) -> "Cluster | None":
-    """It is not `vital` where the platform's own server answers: many users have no more than that."""
+    """Check the cluster and the images, and return the cluster if it can be asked more.
+
+    A cluster that cannot be reached is a problem only if it is `vital`. Many users have only the platform's own server.
+    """
     cluster = None
     with checkup.asking("cluster", "Point KUBECONFIG, or `kube_context` in the profile, at the cluster.", vital):
         cluster = Cluster(program, checkup)
@@ -32,19 +35,25 @@ def examine_cluster(program: Program[P], checkup: Checkup, vital: bool) -> "Clus
 
 
 class Cluster:
+    """The namespace that a program would run in. Making one connects, and checks the version of Kubernetes."""
+
     def __init__(self, program: Program[P], checkup: Checkup) -> None:
-        self._program, self._profile, self._checkup = program, program.profile, checkup
-        file, context = os.environ.get("KUBECONFIG"), self._profile.kube_context
+        self._program = program
+        self._profile = program.profile
+        self._checkup = checkup
+        file = os.environ.get("KUBECONFIG")
+        context = self._profile.kube_context
         settings = client.Configuration()
         config.load_kube_config(file, context, settings, persist_config=False)
         settings.retries = 0
         self._api = client.ApiClient(settings)
         contexts, current = config.list_kube_config_contexts(file)
-        chosen = next((each for each in contexts if each["name"] == context), current)
+        chosen = next((entry for entry in contexts if entry["name"] == context), current)
         self.namespace = self._profile.namespace or chosen["context"].get("namespace", "default")
         check_version("Kubernetes", self._request("GET", "/version")["gitVersion"], _LEAST_KUBERNETES, checkup)
 
     def has_namespace(self) -> bool:
+        """Check the namespace, and return False only if it is known to be absent."""
         with self._checkup.asking("namespace"):
             if not self._get(f"/api/v1/namespaces/{self.namespace}"):
                 fix = f"kubectl create namespace {self.namespace}"
@@ -54,34 +63,32 @@ class Cluster:
         return True
 
     def examine(self) -> None:
-        asking, account = self._checkup.asking, self._profile.accounts[0]
+        """Check the controller, the service account and its rights, the secrets, and that the pods can run."""
+        asking = self._checkup.asking
         with asking("controller"):
             if not self._get("/apis/argoproj.io/v1alpha1"):
                 fix = "Install Argo Workflows, or Kubeflow Pipelines, which brings it."
                 self._checkup.problem("controller", "this cluster has no Workflow resource.", fix)
-        exists = True
+        preferred = self._profile.accounts[0]
+        account: str | None = preferred  # also if the user may not ask
         with asking("service account"):
-            found = [each for each in self._profile.accounts if self.find("serviceaccounts", each)]
-            if exists := bool(found):
-                self._checkup.ok("service account", account := found[0])
-            else:
-                fix = f"kubectl create serviceaccount {account} --namespace {self.namespace}"
-                self._checkup.problem("service account", f"{account} does not exist in {self.namespace}.", fix)
+            account = self._check_account()
         with asking("rights", f"Ask an administrator to apply the {RIGHTS_FILE} that `headrace compile` writes."):
-            self._check_rights(account)
+            self._check_rights(account or preferred)
         with asking("secrets"):
             self._check_secrets()
-        if exists:
+        if account:
             with asking("pods"):
                 self._check_admission(account)
         with asking("GPU nodes"):
             self._check_gpus()
 
     def find(self, resource: str, name: str) -> Any:
+        """Give an object of the namespace, or None if there is none of this name."""
         return self._get(f"/api/v1/namespaces/{self.namespace}/{resource}/{name}")
 
     def read_if_allowed(self, path: str) -> Any:
-        """What is at a path of the API, or None if nothing is, or if the user may not read it."""
+        """Give what is at a path of the API, or None if nothing is, or if the user may not read it."""
         try:
             return self._get(path)
         except client.ApiException as error:
@@ -89,13 +96,27 @@ class Cluster:
                 raise
             return None
 
+    def _check_account(self) -> str | None:
+        """Give the first of the profile's service accounts that exists."""
+        existing = [account for account in self._profile.accounts if self.find("serviceaccounts", account)]
+        if existing:
+            self._checkup.ok("service account", existing[0])
+            return existing[0]
+        account = self._profile.accounts[0]
+        fix = f"kubectl create serviceaccount {account} --namespace {self.namespace}"
+        self._checkup.problem("service account", f"{account} does not exist in {self.namespace}.", fix)
+        return None
+
     def _check_rights(self, account: str) -> None:
         lacking: dict[str, list[str]] = {}
         for rule in rules(self._program):
-            (group,), (resource,), name = rule["apiGroups"], rule["resources"], rule.get("resourceNames", [""])[0]
+            (group,) = rule["apiGroups"]
+            (resource,) = rule["resources"]
+            name = rule.get("resourceNames", [""])[0]
             main, _, part = resource.partition("/")
             asked = {"namespace": self.namespace, "group": group, "resource": main, "subresource": part, "name": name}
-            if verbs := [verb for verb in rule["verbs"] if not self._may(account, asked | {"verb": verb})]:
+            verbs = [verb for verb in rule["verbs"] if not self._may(account, asked | {"verb": verb})]
+            if verbs:
                 lacking.setdefault(f"{resource} {name}".strip(), verbs)
         fix = f"kubectl apply --namespace {self.namespace} -f {RIGHTS_FILE}, which `headrace compile` writes."
         for resource, verbs in lacking.items():
@@ -105,7 +126,8 @@ class Cluster:
 
     def _may(self, account: str, asked: dict[str, str]) -> bool:
         """A namespace's admin may ask about the account, and an editor may ask as it."""
-        user, api = f"system:serviceaccount:{self.namespace}:{account}", "/apis/authorization.k8s.io/v1"
+        user = f"system:serviceaccount:{self.namespace}:{account}"
+        api = "/apis/authorization.k8s.io/v1"
         groups = ["system:serviceaccounts", f"system:serviceaccounts:{self.namespace}", "system:authenticated"]
         spec = {"resourceAttributes": asked}
         try:
@@ -141,26 +163,29 @@ class Cluster:
             try:
                 self._request("POST", f"/api/v1/namespaces/{self.namespace}/pods?dryRun=All", pod)
             except client.ApiException as error:
-                if " cannot create " in (said := json.loads(error.body)["message"]):
+                reason = json.loads(error.body)["message"]
+                if " cannot create " in reason:  # the user may not, which says nothing of the pod
                     raise
-                refused, text = True, f"step '{name}' is refused: {said.partition('forbidden: ')[2] or said}"
-                if "exceeded quota" in said:
+                refused = True
+                text = f"step '{name}' is refused: {reason.partition('forbidden: ')[2] or reason}"
+                if "exceeded quota" in reason:
                     self._checkup.warning("pods", text, "Ask for less in `resources`, or wait for other pods to end.")
                 else:
-                    self._checkup.problem(
-                        "pods", text, "Change `resources`, `run_as_user` or the image in the profile."
-                    )
+                    fix = "Change `resources`, `run_as_user` or the image in the profile."
+                    self._checkup.problem("pods", text, fix)
         if not refused:
             self._checkup.ok("pods", "every step's pod is admitted")
 
     def _check_gpus(self) -> None:
         resource = self._profile.gpu_resource
         for name, spec in self._pods():
-            if not (gpus := int(spec["containers"][0].get("resources", {}).get("limits", {}).get(resource, 0))):
+            gpus = int(spec["containers"][0].get("resources", {}).get("limits", {}).get(resource, 0))
+            if not gpus:
                 continue
-            nodes = [each for each in self._request("GET", "/api/v1/nodes")["items"] if _accepts(each, spec)]
-            nodes = [each for each in nodes if int(each["status"].get("allocatable", {}).get(resource, 0)) >= gpus]
-            if old := [each["metadata"]["name"] for each in nodes if _capability(each) < _LEAST_GPU]:
+            nodes = [node for node in self._request("GET", "/api/v1/nodes")["items"] if _accepts(node, spec)]
+            nodes = [node for node in nodes if int(node["status"].get("allocatable", {}).get(resource, 0)) >= gpus]
+            old = [node["metadata"]["name"] for node in nodes if _capability(node) < _LEAST_GPU]
+            if old:
                 fix = "Keep it off them with `gpu_node_selector`."
                 self._checkup.warning("GPU nodes", f"step '{name}' may get a GPU older than a T4, on {old[0]}.", fix)
             elif nodes:
@@ -179,8 +204,8 @@ class Cluster:
 
     def _pods(self) -> list[tuple[str, dict[str, Any]]]:
         jobs = self._program.jobs.values()
-        own = [(job.step.name, step_pod(job, self._profile)) for job in jobs]
-        return own + [(job.step.name, job.plan.launch["pod"]) for job in jobs if job.plan.launch]
+        steps = [(job.step.name, step_pod(job, self._profile)) for job in jobs]
+        return steps + [(job.step.name, job.plan.launch["pod"]) for job in jobs if job.plan.launch]
 
     def _get(self, path: str) -> Any:
         try:
@@ -204,12 +229,14 @@ class Cluster:
 
 
 def _accepts(node: dict[str, Any], pod: dict[str, Any]) -> bool:
+    """Say whether a pod selects a node, and tolerates its taints."""
+
     def is_tolerated(taint: dict[str, str]) -> bool:
         return taint["effect"] == "PreferNoSchedule" or any(
-            each.get("key", taint["key"]) == taint["key"]
-            and each.get("effect", taint["effect"]) == taint["effect"]
-            and (each.get("operator") == "Exists" or each.get("value") == taint.get("value"))
-            for each in pod.get("tolerations", [])
+            toleration.get("key", taint["key"]) == taint["key"]
+            and toleration.get("effect", taint["effect"]) == taint["effect"]
+            and (toleration.get("operator") == "Exists" or toleration.get("value") == taint.get("value"))
+            for toleration in pod.get("tolerations", [])
         )
 
     is_selected = pod.get("nodeSelector", {}).items() <= node["metadata"].get("labels", {}).items()
@@ -217,7 +244,7 @@ def _accepts(node: dict[str, Any], pod: dict[str, Any]) -> bool:
 
 
 def _capability(node: dict[str, Any]) -> tuple[int, ...]:
-    """As NVIDIA's feature discovery labels it."""
+    """Give the compute capability of a node's GPUs, as NVIDIA's feature discovery labels it."""
     labels = node["metadata"].get("labels", {})
-    found = [labels.get(f"nvidia.com/gpu.compute.{part}", "") for part in ("major", "minor")]
-    return tuple(map(int, found)) if all(map(str.isdecimal, found)) else _LEAST_GPU
+    parts = [labels.get(f"nvidia.com/gpu.compute.{part}", "") for part in ("major", "minor")]
+    return tuple(map(int, parts)) if all(map(str.isdecimal, parts)) else _LEAST_GPU

@@ -15,6 +15,8 @@ ObjectName = Annotated[str, matching(rf"{_LABEL}(\.{_LABEL})*", "lower-case lett
 
 
 class Toleration(Spec):
+    """A taint that the pods of steps with GPUs tolerate."""
+
     key: str | None = Field(None, description="The key of the taint to tolerate.")
     operator: Literal["Equal", "Exists"] | None = Field(
         None, description="`Equal` matches the taint's value, and `Exists` matches any value."
@@ -31,6 +33,8 @@ def _list_toleration_keys(schema: dict[str, Any]) -> None:
 
 
 class KubernetesProfile(BucketProfile):
+    """The profile keys that Kubeflow and Argo share."""
+
     default_accounts: ClassVar[list[str]]  # whose pods run where `service_account` is not given
     own_rules: ClassVar[list[dict[str, Any]]] = []  # the rights that the platform's own containers need
 
@@ -77,6 +81,7 @@ class KubernetesProfile(BucketProfile):
 
     @property
     def accounts(self) -> list[str]:
+        """The service accounts that the pods may run as."""
         return [self.service_account] if self.service_account else self.default_accounts
 
     @property
@@ -95,8 +100,8 @@ class KubernetesProfile(BucketProfile):
         for position, toleration in enumerate(self.gpu_tolerations):
             read_spec(Toleration, toleration, ("gpu_tolerations", position), "a toleration", faults)
         for key in type(self).model_fields:
-            if key.endswith("_file") and (name := getattr(self, key)):
-                setattr(self, key, str(folder / Path(name).expanduser()))
+            if key.endswith("_file") and getattr(self, key):
+                setattr(self, key, str(folder / Path(getattr(self, key)).expanduser()))
 
 
 P = TypeVar("P", bound=KubernetesProfile)

@@ -31,19 +31,28 @@ _SECONDS = (10, 60)  # to connect, and to read
 
 
 class _Refused(HeadraceError):
-    def __init__(self, message: str, status: int | None) -> None:
-        super().__init__(message)
+    def __init__(self, call: str, error: Exception, status: int | None) -> None:
+        body = str(getattr(error, "body", ""))
+        reason = str(json.loads(body).get("message") if body.startswith("{") else error)
+        lacks_right = status == 403 and " cannot " in reason  # a quota is refused with 403 too
+        hint = ". Apply the rbac.yaml that `headrace compile` wrote." if lacks_right else ""
+        super().__init__(f"Kubernetes refused {call}: {shorten(reason, 400)}{hint}")
         self.status = status
 
 
 class WorkerJob:
+    """One attempt of a step's workers. `launch` is that part of the step's plan, and `words` are their arguments."""
+
     def __init__(self, launch: dict[str, Any], words: list[str]) -> None:
         from kubernetes import client, config
 
         self._name = f"{launch['name']}-{secrets.token_hex(4)}"
-        self._count, self._pod, self._words = launch["workers"], launch["pod"], words
-        self._printed: dict[str, int] = {}
-        self._created = self._renewed = 0.0
+        self._count = launch["workers"]
+        self._pod = launch["pod"]
+        self._words = words
+        self._printed: dict[str, int] = {}  # the lines of each pod's log
+        self._created = 0.0
+        self._renewed = 0.0
         self._in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ
         if self._in_cluster:
             config.load_incluster_config()
@@ -52,11 +61,13 @@ class WorkerJob:
             config.load_kube_config(os.environ.get("KUBECONFIG"))
             context = config.list_kube_config_contexts(os.environ.get("KUBECONFIG"))[1]["context"]
             self._namespace = context.get("namespace", "default")
-        self._core, self._batch = client.CoreV1Api(), client.BatchV1Api()
+        self._core = client.CoreV1Api()
+        self._batch = client.BatchV1Api()
 
     def run(self) -> bool:
-        """Print the workers' logs until they end. False if the cluster took one away before they were done."""
-        manifest, self._created = self._job(), time.monotonic()
+        """Start the workers, and print their logs until they end. Return False if the cluster took one away."""
+        manifest = self._job()
+        self._created = time.monotonic()
         try:
             job = self._call(self._batch.create_namespaced_job, body=manifest)
             self._call(self._core.create_namespaced_service, body=self._service(job))
@@ -69,28 +80,32 @@ class WorkerJob:
                     self._call(delete, name=self._name, propagation_policy="Background")
 
     def wait_until_ended(self) -> None:
-        """The first worker may still be saving its checkpoint. A pod on a lost node is never seen to end."""
+        """Give stopped workers time to save their checkpoint. A pod on a lost node is never seen to end."""
         deadline = time.monotonic() + GRACE_SECONDS
         while time.monotonic() < deadline:
-            for pod in (pods := self._pods()):
+            pods = self._pods()
+            for pod in pods:
                 self._print_log(pod)
             if all(pod.status.phase != "Running" for pod in pods):
                 return
             time.sleep(_POLL_SECONDS)
 
     def _follow(self) -> bool:
-        whole_at = well_at = time.monotonic()
+        whole_at = time.monotonic()  # when the Job last had all of its pods
+        well_at = whole_at  # when it last showed no failure
         while True:
-            status, pods = self._call(self._batch.read_namespaced_job, name=self._name).status, self._pods()
+            status = self._call(self._batch.read_namespaced_job, name=self._name).status
+            pods = self._pods()
             for pod in pods:
                 self._print_log(pod)
-            reasons = {each.type: each.reason for each in status.conditions or () if each.status == "True"}
+            reasons = {state.type: state.reason for state in status.conditions or () if state.status == "True"}
             failure = reasons.get("FailureTarget") or reasons.get("Failed")
             if "Complete" in reasons:
                 return True
             if failure in ("PodFailurePolicy", "DeadlineExceeded") or any(map(_is_disrupted, pods)):
                 return False
-            if fault := _first_fault(pods):
+            fault = _first_fault(pods)
+            if fault:
                 raise HeadraceError(fault)
             if failure and time.monotonic() - well_at > _CULPRIT_SECONDS:
                 return False
@@ -99,14 +114,15 @@ class WorkerJob:
                 self._renew()
             if failure or len(pods) >= self._count:
                 whole_at = time.monotonic()
-            elif time.monotonic() - whole_at > _REFUSAL_SECONDS and (refusal := self._refusal()):
-                raise HeadraceError(f"Kubernetes refuses the workers' pods: {shorten(refusal, 700)}")
+            elif time.monotonic() - whole_at > _REFUSAL_SECONDS:
+                self._check_admission()
             time.sleep(_POLL_SECONDS)
 
     def _pods(self) -> list[Any]:
         return list(self._call(self._core.list_namespaced_pod, label_selector=f"job-name={self._name}").items)
 
     def _renew(self) -> None:
+        """Move the Job's deadline ahead."""
         if not self._renewed or time.monotonic() - self._renewed > _LEASE_SECONDS / 6:
             self._renewed = time.monotonic()
             seconds = int(self._renewed - self._created) + _LEASE_SECONDS
@@ -114,11 +130,12 @@ class WorkerJob:
                 self._batch.patch_namespaced_job, name=self._name, body={"spec": {"activeDeadlineSeconds": seconds}}
             )
 
-    def _refusal(self) -> str:
-        """A pod that a quota or Pod Security refuses shows only as an event of its Job."""
+    def _check_admission(self) -> None:
+        """Raise an error if a quota or Pod Security refuses the pods, which shows only as an event of their Job."""
         selector = f"involvedObject.name={self._name},reason=FailedCreate"
-        found = self._call(self._core.list_namespaced_event, field_selector=selector).items
-        return str(found[-1].message) if found else ""
+        refusals = self._call(self._core.list_namespaced_event, field_selector=selector).items
+        if refusals:
+            raise HeadraceError(f"Kubernetes refuses the workers' pods: {shorten(str(refusals[-1].message), 700)}")
 
     def _job(self) -> dict[str, Any]:
         hosts = ",".join(f"{self._name}-{index}.{self._name}:{PORT}" for index in range(self._count))
@@ -126,7 +143,8 @@ class WorkerJob:
         container["env"] = [*container.get("env", []), {"name": HOSTS_VARIABLE, "value": hosts}]
         pod = {**self._pod, "containers": [container], "subdomain": self._name, "restartPolicy": "Never"}
         metadata: dict[str, Any] = {"name": self._name}
-        if launcher := self._own_pod():
+        launcher = self._own_pod()
+        if launcher:
             metadata["ownerReferences"] = [_owner("v1", "Pod", launcher)]
             pod["serviceAccountName"] = launcher.spec.service_account_name
         # Workers cannot rejoin, so any loss ends the Job. Its reason tells a preemption from a failure.
@@ -180,6 +198,7 @@ class WorkerJob:
             self._printed[pod.metadata.name] = len(lines)
 
     def _call(self, method: Any, **arguments: Any) -> Any:
+        """Call the API in the pod's namespace. A passing error is retried, unless the call creates something."""
         from kubernetes.client import ApiException
         from urllib3.exceptions import HTTPError
 
@@ -190,13 +209,7 @@ class WorkerJob:
                 status = getattr(error, "status", None)
                 passing = status in (None, 429, 502, 503, 504) and not method.__name__.startswith("create")
                 if not (passing and pause):
-                    body = str(getattr(error, "body", ""))
-                    said = str(json.loads(body).get("message") if body.startswith("{") else error)
-                    lacks_right = status == 403 and " cannot " in said  # a quota is refused with 403 too
-                    hint = ". Apply the rbac.yaml that `headrace compile` wrote." if lacks_right else ""
-                    raise _Refused(
-                        f"Kubernetes refused {method.__name__}: {shorten(said, 400)}{hint}", status
-                    ) from None
+                    raise _Refused(method.__name__, error, status) from None
                 time.sleep(pause)
 
 
@@ -209,17 +222,19 @@ def _index(pod: Any) -> str:
 
 
 def _is_disrupted(pod: Any) -> bool:
-    return any(each.type == _DISRUPTION and each.status == "True" for each in pod.status.conditions or ())
+    return any(state.type == _DISRUPTION and state.status == "True" for state in pod.status.conditions or ())
 
 
 def _first_fault(pods: list[Any]) -> str | None:
+    """Say why a worker cannot start, or why the first one to fail did so."""
     faults = []
     for pod in pods:
-        for state in (each.state for each in pod.status.container_statuses or ()):
+        for state in (status.state for status in pod.status.container_statuses or ()):
             if state.waiting and state.waiting.reason in _STUCK:
                 return f"worker {_index(pod)} cannot start: {state.waiting.message or state.waiting.reason}"
-            if (end := state.terminated) and end.exit_code not in (0, STOPPED_EXIT_CODE):
-                said = read_failure(end.message or "") or end.message
-                reason = said or f"{end.reason or 'it ended'}, with exit code {end.exit_code}"
+            end = state.terminated
+            if end and end.exit_code not in (0, STOPPED_EXIT_CODE):
+                message = read_failure(end.message or "") or end.message
+                reason = message or f"{end.reason or 'it ended'}, with exit code {end.exit_code}"
                 faults.append((str(end.finished_at), f"worker {_index(pod)} failed: {reason}"))
     return min(faults)[1] if faults else None

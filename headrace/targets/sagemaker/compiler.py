@@ -1,4 +1,4 @@
-"""SageMaker Pipelines: a definition through the sagemaker SDK."""
+"""Rendering a program for SageMaker Pipelines: a definition through its SDK, with its policies and schedule."""
 
 import json
 from dataclasses import replace
@@ -17,6 +17,7 @@ from sagemaker.mlops.workflow.step_dependency import StepDependency, TriggerCond
 
 from headrace import events
 from headrace.graph.expressions import Condition, Reference
+from headrace.graph.model import Step
 from headrace.runtime.plan import CHECK, NO_TICK, POSITIONS
 from headrace.targets.compiler import shrinking_hint
 from headrace.targets.files import dump_json
@@ -36,36 +37,38 @@ _COMPARISONS = {
     "<": conditions.ConditionLessThan,
 }
 _MOST_AT_ONCE = 2  # an account's quota for an instance type is often as low
-_MAX_PARAMETERS, _MAX_BYTES, _MAX_LITERAL_ITEMS = 200, 1 << 20, 100
+_MAX_PARAMETERS = 200
+_MAX_BYTES = 1 << 20
+_MAX_LITERAL_ITEMS = 100
 
 
 def render(program: Program[SageMakerProfile], schedule: Schedule | None) -> dict[str, str]:
+    """Give the text of the definition, the roles' policies and any schedule, by the files' names."""
     if program.profile.network_isolation:
         _refuse_network_use(program)
-    if problem := unpullable(program, program.profile.region):
+    problem = unpullable(program, program.profile.region)
+    if problem:
         events.warn(problem)
     policies = Policies(program)
     files = {"pipeline.json": _Builder(program).definition(), POLICY_FILE: policies.execution()}
     if schedule:
         files |= {"schedule.json": schedule_request(program, schedule), SCHEDULER_POLICY_FILE: policies.scheduler()}
-    if program.profile.role and (unknown := [place.owner for place in program.places if not place.uri]):
-        events.note(
-            f"{POLICY_FILE} leaves out {' and '.join(dict.fromkeys(unknown))}. Give a value with -p to cover it."
-        )
+    unknown = dict.fromkeys(place.owner for place in program.places if not place.uri)
+    if program.profile.role and unknown:
+        events.note(f"{POLICY_FILE} leaves out {' and '.join(unknown)}. Give a value with -p to cover it.")
     return {name: dump_json(content) for name, content in files.items()}
 
 
 def _refuse_network_use(program: Program[SageMakerProfile]) -> None:
     for job in program.jobs.values():
-        needs = [
-            *(place.owner for place in job.places if not place.mounted),
-            *(["its secrets"] if job.plan.secrets else []),
-            *(["the profile's `mlflow`"] if job.plan.mlflow else []),
-        ]
-        if needs:
-            raise Unsupported(
-                job.step, "sagemaker", f"it must reach {needs[0]} by itself, which `network_isolation` forbids."
-            )
+        reached = [place.owner for place in job.places if not place.mounted]
+        if job.plan.secrets:
+            reached.append("its secrets")
+        if job.plan.mlflow:
+            reached.append("the profile's `mlflow`")
+        if reached:
+            reason = f"it must reach {reached[0]} by itself, which `network_isolation` forbids."
+            raise Unsupported(job.step, "sagemaker", reason)
 
 
 @cache
@@ -76,11 +79,16 @@ def _quiet_session() -> Any:
 
 
 class _Builder:
+    """Turns a program's jobs into the SDK's steps, with the conditions, loops and failures around them."""
+
     def __init__(self, program: Program[SageMakerProfile]) -> None:
-        self._program, profile = program, program.profile
+        self._program = program
+        profile = program.profile
         self._parameters = {
-            each.name: getattr(parameters, _TYPES[each.family])(each.name, default_value=each.default)
-            for each in program.parameters.values()
+            parameter.name: getattr(parameters, _TYPES[parameter.family])(
+                parameter.name, default_value=parameter.default
+            )
+            for parameter in program.parameters.values()
         }
         if program.uses_tick:
             self._parameters[TICK] = parameters.ParameterString(TICK, NO_TICK)
@@ -93,20 +101,24 @@ class _Builder:
         self._names = {job.name for job in program.jobs.values()}
 
     def definition(self) -> dict[str, Any]:
+        """Write the pipeline's definition, as plain data."""
         top: list[Any] = []
         branches: dict[tuple[Condition, ...], list[Any]] = {}
         jobs = [job for job in self._program.jobs.values() if not job.step.at_exit]
         for job in jobs:
-            in_branch = job.guards and not self._program.tests_in_container
-            (branches.setdefault(job.guards, []) if in_branch else top).append(self._add(job))
+            step = self._add(job)
+            if job.guards and not self._program.tests_in_container:
+                branches.setdefault(job.guards, []).append(step)
+            else:
+                top.append(step)
         for job in self._program.jobs.values():
             if job.step.at_exit:
                 top += [self._exit(job, jobs, position) for position in range(len(jobs) + 1)]
         top += [self._check(job) for job in jobs if job.plan.judged]
         # Conditions cannot nest, so each set of them has a step of its own.
         for guards, steps in branches.items():
-            needs = [self._outermost[each.value.source] for each in guards if each.value.is_output]
-            tests = [self._test(each) for each in guards]
+            needs = [self._outermost[guard.value.source] for guard in guards if guard.value.is_output]
+            tests = [self._test(guard) for guard in guards]
             name = self._new_name(f"if-{steps[0].name}")
             top.append(ConditionStep(name, list(dict.fromkeys(needs)), conditions=tests, if_steps=steps))
         pipeline = Pipeline(
@@ -135,23 +147,27 @@ class _Builder:
         return joined(self._root, self._program.name, ExecutionVariables.PIPELINE_EXECUTION_ID, *parts)
 
     def _add(self, job: Job) -> Any:
+        """Make a job's step, inside a ForEach if it is repeated."""
+        profile = self._program.profile
         needs = [self._outermost[need].name for need in self._program.direct_needs(job)]
-        profile, turn = self._program.profile, None if job.positions is None else CurrentItem()
-        step = JobStep(job, profile, self._role, self._place, self._resolve, [] if turn else needs, turn)
-        self._steps[job.step.name] = self._outermost[job.step.name] = step
-        if isinstance(job.positions, Reference):
-            items = self._steps[job.positions.source].value(POSITIONS)
-        elif job.positions is not None and len(items := list(map(str, job.positions))) > _MAX_LITERAL_ITEMS:
-            raise Unsupported(job.step, "sagemaker", f"a list in `for_each` may have {_MAX_LITERAL_ITEMS} items there.")
-        if job.positions is not None:
-            self._outermost[job.step.name] = ForEachStep(
-                self._new_name(f"each-{job.name}"),
-                items,
-                profile.parallelism or _MOST_AT_ONCE,
-                [step],
-                depends_on=needs,
-            )
-        return self._outermost[job.step.name]
+        if job.positions is None:
+            step = JobStep(job, profile, self._role, self._place, self._resolve, needs)
+            outermost = step
+        else:
+            step = JobStep(job, profile, self._role, self._place, self._resolve, [], CurrentItem())
+            items = self._items(job.step, job.positions)
+            at_once = profile.parallelism or _MOST_AT_ONCE
+            outermost = ForEachStep(self._new_name(f"each-{job.name}"), items, at_once, [step], depends_on=needs)
+        self._steps[job.step.name] = step
+        self._outermost[job.step.name] = outermost
+        return outermost
+
+    def _items(self, step: Step, positions: list[int] | Reference) -> Any:
+        if isinstance(positions, Reference):
+            return self._steps[positions.source].value(POSITIONS)
+        if len(positions) > _MAX_LITERAL_ITEMS:
+            raise Unsupported(step, "sagemaker", f"a list in `for_each` may have {_MAX_LITERAL_ITEMS} items there.")
+        return [str(position) for position in positions]
 
     def _check(self, job: Job) -> Any:
         """A `stop_if` on the problems that this job finds."""
@@ -168,8 +184,8 @@ class _Builder:
         One step that waits for `Any` end of all the others would not do: a job after a failed one never starts, and
         so never ends. Of these copies exactly one runs.
         """
-        succeeded = {each.step.name for each in jobs[:failed]}
-        implied = {need for each in jobs[: failed + 1] for need in each.step.needs}
+        succeeded = {other.step.name for other in jobs[:failed]}
+        implied = {need for other in jobs[: failed + 1] for need in other.step.needs}
         triggers = dict.fromkeys(succeeded - implied, TriggerCondition.COMPLETED)
         for position, other in enumerate(jobs[failed:]):
             if succeeded.issuperset(other.step.needs):  # so it is sure to start
@@ -177,8 +193,9 @@ class _Builder:
         needs = [StepDependency(self._outermost[name].name, trigger) for name, trigger in triggers.items()]
         status = "succeeded"
         if failed < len(jobs):
-            taken = [each.name for each in jobs]
-            job, status = replace(job, name=dns_name(f"{job.name}-after-{jobs[failed].name}", 63, taken)), "failed"
+            taken = [other.name for other in jobs]
+            job = replace(job, name=dns_name(f"{job.name}-after-{jobs[failed].name}", 63, taken))
+            status = "failed"
         plan = job.plan
         job = replace(job, plan=replace(plan, job=plan.job and job.name, may_fail=plan.may_fail[failed : failed + 1]))
 
@@ -188,18 +205,25 @@ class _Builder:
         return JobStep(job, self._program.profile, self._role, self._place, resolve, needs)
 
     def _resolve(self, argument: Argument) -> Any:
+        """Give what a job is handed for an argument: a text, or a pipeline variable."""
         if argument.kind == "output" and argument.port and not argument.is_path:
             return self._steps[argument.step].output(argument.port.name)
         if argument.kind == "output":
             turn = [CurrentItem()] if argument.turns == "same" else []
             return self._steps[argument.step].location(argument.port.name if argument.port else ALL_VALUES, *turn)
         if argument.kind == "run":
-            facts = {"id": ExecutionVariables.PIPELINE_EXECUTION_ID, "start": ExecutionVariables.START_DATETIME}
-            return (facts | {"index": CurrentItem(), "time": self._parameters.get(TICK)})[argument.value]
+            facts = {
+                "id": ExecutionVariables.PIPELINE_EXECUTION_ID,
+                "start": ExecutionVariables.START_DATETIME,
+                "index": CurrentItem(),
+                "time": self._parameters.get(TICK),
+            }
+            return facts[argument.value]
         return argument.value if isinstance(argument.value, str) else self._parameters[argument.value.name].to_string()
 
     def _test(self, condition: Condition) -> Any:
-        reference, literal = condition.value, condition.literal
+        reference = condition.value
+        literal = condition.literal
         if reference.is_output:
             value = self._steps[reference.source].value(".".join([reference.field, *map(str, reference.keys)]))
         else:
@@ -212,8 +236,10 @@ class _Builder:
 
 
 def _sort_dependencies(part: Any) -> None:
-    """The SDK passes them through a set."""
-    if isinstance(part, dict) and "DependsOn" in part:
-        part["DependsOn"].sort(key=str)
-    for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
-        _sort_dependencies(inner)
+    """Sort each `DependsOn` in place, since the SDK passes them through a set."""
+    if isinstance(part, dict):
+        part.get("DependsOn", []).sort(key=str)
+        part = list(part.values())
+    if isinstance(part, list):
+        for inner in part:
+            _sort_dependencies(inner)

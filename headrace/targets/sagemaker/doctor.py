@@ -1,4 +1,4 @@
-"""What a pipeline needs of an AWS account."""
+"""`headrace doctor` on SageMaker: asking an AWS account for the roles, images and quotas that a pipeline needs."""
 
 import json
 from collections.abc import Callable
@@ -27,6 +27,7 @@ _QUICK = Config(connect_timeout=5, read_timeout=20, retries={"mode": "standard",
 
 
 def examine(program: Program[SageMakerProfile], checkup: Checkup) -> None:
+    """Sign in to the account, and check all that the program needs of it."""
     account = None
     with checkup.asking("account", "Sign in to AWS, and set `region` in the profile.", vital=True):
         account = _Account(program, checkup)
@@ -35,20 +36,28 @@ def examine(program: Program[SageMakerProfile], checkup: Checkup) -> None:
 
 
 class _Account:
+    """The AWS account that a program would run in. Making one checks that the user is signed in."""
+
     def __init__(self, program: Program[SageMakerProfile], checkup: Checkup) -> None:
-        self._program, self._profile, self._checkup = program, program.profile, checkup
+        self._program = program
+        self._profile = program.profile
+        self._checkup = checkup
+        self._clients: dict[tuple[str, str | None], Any] = {}  # by service and region
         self._session = boto3.Session(region_name=self._profile.region)
         self._region = self._client("sagemaker").meta.region_name
         checkup.ok("account", f"{self._client('sts').get_caller_identity()['Arn']}, in {self._region}")
 
     def examine(self) -> None:
-        profile, policies = self._profile, Policies(self._program)
+        """Check the roles, images, buckets, secrets, keys, network, quotas and Athena's workgroups."""
+        profile = self._profile
+        policies = Policies(self._program)
         for key in ("role", "storage_root"):
             if not getattr(profile, key):
                 self._checkup.problem("profile", f"it has no `{key}`.", "`submit` and `schedule` need it.")
         if profile.role:
             self._check_role(profile.role, "sagemaker", policies.execution(), POLICY_FILE)
-        if self._program.graph.schedule and (starter := profile.scheduler_role or profile.role):
+        starter = profile.scheduler_role or profile.role
+        if self._program.graph.schedule and starter:
             self._check_role(starter, "scheduler", policies.scheduler(), SCHEDULER_POLICY_FILE)
         for subject, check in {
             "image": self._check_images,
@@ -65,24 +74,26 @@ class _Account:
                 self._check_workgroup(query, policies)
 
     def _check_role(self, role: str, service: str, policy: dict[str, Any], file: str) -> None:
-        iam, principal, name = self._client("iam"), f"{service}.amazonaws.com", role.rpartition("/")[2]
+        principal = f"{service}.amazonaws.com"
+        name = role.rpartition("/")[2]
         attach = (
             f"aws iam put-role-policy --role-name {name} --policy-name headrace-{self._program.name}-{service} "
             f"--policy-document file://{file}"
         )
         with self._checkup.asking("role"):
-            if not (found := _found(iam.get_role, RoleName=name)):
+            described = _describe_or_none(self._client("iam").get_role, RoleName=name)
+            if not described:
                 fix = f"Create it for {principal} to assume, and then: {attach}"
                 self._checkup.problem("role", f"{role} does not exist.", fix)
                 return
-            if principal in str(found["Role"]["AssumeRolePolicyDocument"]):
+            if principal in str(described["Role"]["AssumeRolePolicyDocument"]):
                 self._checkup.ok("role", role)
             else:
                 self._checkup.problem(
                     "role", f"{principal} may not assume {role}.", "Add it to the role's trust policy."
                 )
         with self._checkup.asking("rights", f"See that {name} has the {file} that `headrace compile` writes."):
-            denied = {each: None for statement in policy["Statement"] for each in self._denied(role, statement)}
+            denied = {action: None for statement in policy["Statement"] for action in self._denied(role, statement)}
             if denied:
                 self._checkup.problem("rights", f"{name} may not {listing(denied, 12)}.", attach)
             else:
@@ -90,7 +101,7 @@ class _Account:
 
     def _denied(self, role: str, statement: dict[str, Any]) -> list[str]:
         """IAM is asked about one resource that each pattern stands for."""
-        samples = [each if each == "*" else each.replace("*", "x").replace("?", "x") for each in statement["Resource"]]
+        samples = [arn if arn == "*" else arn.replace("*", "x").replace("?", "x") for arn in statement["Resource"]]
         context = [
             _context_entry(key, value)
             for condition in statement.get("Condition", {}).values()
@@ -102,7 +113,7 @@ class _Account:
             ResourceArns=samples,
             ContextEntries=context,
         )["EvaluationResults"]
-        return [each["EvalActionName"] for each in results if each["EvalDecision"] != "allowed"]
+        return [result["EvalActionName"] for result in results if result["EvalDecision"] != "allowed"]
 
     def _check_workgroup(self, query: Inputs, policies: Policies) -> None:
         """See that the role may write where the workgroup will put a query's results."""
@@ -151,50 +162,59 @@ class _Account:
             self._checkup.ok("Athena", text)
 
     def _check_images(self) -> None:
-        if problem := unpullable(self._program, self._region):
+        problem = unpullable(self._program, self._region)
+        if problem:
             self._checkup.problem("image", problem)
         for image in self._program.images:
-            if (ecr := EcrImage.parse(image)) and ecr.region == self._region:
+            ecr = EcrImage.parse(image)
+            if ecr and ecr.region == self._region:
                 wanted = {"imageDigest": ecr.digest} if ecr.digest else {"imageTag": ecr.tag or "latest"}
                 describe = self._client("ecr").describe_images
-                found = _found(describe, registryId=ecr.account, repositoryName=ecr.repository, imageIds=[wanted])
-                self._report("image", image, found, "Push it, or set `images` or `image` in the profile.")
+                images = _describe_or_none(
+                    describe, registryId=ecr.account, repositoryName=ecr.repository, imageIds=[wanted]
+                )
+                self._report("image", image, images, "Push it, or set `images` or `image` in the profile.")
 
     def _check_regions(self) -> None:
         uris = [self._profile.storage_root, *(place.uri for place in self._program.places if place.mounted)]
         for bucket in sorted({BucketPath.parse(uri).bucket for uri in uris if uri}):
-            found = _found(self._client("s3").head_bucket, Bucket=bucket) or {}
-            if (region := found.get("BucketRegion", self._region)) != self._region:
+            head = _describe_or_none(self._client("s3").head_bucket, Bucket=bucket) or {}
+            region = head.get("BucketRegion", self._region)
+            if region != self._region:
                 fix = f"Use a bucket in {self._region}, where the jobs run."
                 self._checkup.problem("storage", f"the bucket {bucket} is in {region}.", fix)
 
     def _check_secrets(self) -> None:
         for name in secret_names(self._program):
-            found = _found(self._client("secretsmanager").describe_secret, SecretId=name)
-            self._report("secrets", name, found, f"aws secretsmanager create-secret --name {name} ...")
+            secret = _describe_or_none(self._client("secretsmanager").describe_secret, SecretId=name)
+            self._report("secrets", name, secret, f"aws secretsmanager create-secret --name {name} ...")
 
     def _check_keys(self) -> None:
         for key in filter(None, (self._profile.kms_key, self._profile.volume_kms_key)):
-            self._report("keys", key, _found(self._client("kms").describe_key, KeyId=key), "Correct it in the profile.")
+            self._report(
+                "keys",
+                key,
+                _describe_or_none(self._client("kms").describe_key, KeyId=key),
+                "Correct it in the profile.",
+            )
 
     def _check_vpc(self) -> None:
-        ec2, fix = self._client("ec2"), "Correct it in the profile."
+        ec2 = self._client("ec2")
+        fix = "Correct it in the profile."
         for subnet in self._profile.subnets:
-            self._report("VPC", subnet, _found(ec2.describe_subnets, SubnetIds=[subnet]), fix)
+            self._report("VPC", subnet, _describe_or_none(ec2.describe_subnets, SubnetIds=[subnet]), fix)
         for group in self._profile.security_groups:
-            self._report("VPC", group, _found(ec2.describe_security_groups, GroupIds=[group]), fix)
+            self._report("VPC", group, _describe_or_none(ec2.describe_security_groups, GroupIds=[group]), fix)
 
     def _check_quotas(self) -> None:
         """A new account's quota for most instance types, and for all with GPUs, is zero."""
         pages = self._client("service-quotas").get_paginator("list_service_quotas")
         listed = pages.paginate(ServiceCode="sagemaker", PaginationConfig={"PageSize": 100}).search("Quotas")
-        quotas = {each["QuotaName"]: each["Value"] for each in listed}
+        quotas = {quota["QuotaName"]: quota["Value"] for quota in listed}
         for job in self._program.jobs.values():
             kind = "Training" if job.trains else "Processing"
-            wanted, spot = (
-                cluster(job.step, self._profile, kind),
-                job.trains and step_setting(self._profile, job.step, "spot"),
-            )
+            wanted = cluster(job.step, self._profile, kind)
+            spot = job.trains and step_setting(self._profile, job.step, "spot")
             name = f"{wanted['InstanceType']} for {'spot training' if spot else kind.lower()} job usage"
             self._check_quota(quotas, name, wanted["InstanceCount"], f"step '{job.step.name}'", "set `instance_types`")
         for inputs in deployments(self._program, "sagemaker"):
@@ -206,7 +226,7 @@ class _Account:
             definition = json.loads(
                 find_target(self._program.profile.target).render(self._program, None)["pipeline.json"]
             )
-        other_fix = "split the pipeline. `on_exit` adds a step for each other step"
+        other_fix = "split the pipeline. `on_exit` adds a step for quota other step"
         self._check_quota(quotas, _STEPS_QUOTA, _count_steps(definition["Steps"]), "the pipeline", other_fix)
 
     def _check_quota(self, quotas: dict[str, float], name: str, needed: int, user: str, other_fix: str) -> None:
@@ -218,14 +238,16 @@ class _Account:
         else:
             self._checkup.ok("quota", f"'{name}' is {quotas[name]:g}")
 
-    def _report(self, subject: str, name: str, found: Any, fix: str) -> None:
-        if found:
+    def _report(self, subject: str, name: str, description: Any, fix: str) -> None:
+        if description:
             self._checkup.ok(subject, name)
         else:
             self._checkup.problem(subject, f"{name} does not exist.", fix)
 
     def _client(self, service: str, region: str | None = None) -> Any:
-        return self._session.client(service, region, config=_QUICK)
+        if (service, region) not in self._clients:
+            self._clients[service, region] = self._session.client(service, region, config=_QUICK)
+        return self._clients[service, region]
 
 
 def _count_steps(steps: list[dict[str, Any]]) -> int:
@@ -253,7 +275,8 @@ def _find_workgroup(athena: Any, name: str) -> Any:
         return None
 
 
-def _found(describe: Callable[..., Any], **name: Any) -> Any:
+def _describe_or_none(describe: Callable[..., Any], **name: Any) -> Any:
+    """Call one of AWS's describing operations, and give None if there is no such thing."""
     try:
         return describe(**name)
     except ClientError as error:

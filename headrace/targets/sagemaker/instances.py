@@ -8,13 +8,13 @@ import botocore.session
 from headrace import events
 from headrace.graph.model import Step
 from headrace.runtime.machine import has_own_disk
-from headrace.targets.packaging import first_fitting, sizes
+from headrace.targets.packaging import first_fitting_machine, machine_sizes
 from headrace.targets.profile import step_setting
 from headrace.targets.program import Unsupported
 from headrace.targets.sagemaker.profile import SageMakerProfile
 
 # Cores, GiB and GPUs; the cheaper first.
-_USUAL = sizes(
+_USUAL = machine_sizes(
     {
         "ml.m5.xlarge": (4, 16, 0),
         "ml.m5.2xlarge": (8, 32, 0),
@@ -32,7 +32,7 @@ _USUAL = sizes(
         "ml.g5.48xlarge": (192, 768, 8),
     }
 )
-_KNOWN = _USUAL | sizes(
+_KNOWN = _USUAL | machine_sizes(
     {
         "ml.m5.large": (2, 8, 0),
         "ml.c5.xlarge": (4, 8, 0),
@@ -57,21 +57,25 @@ _FIX = "Give the step an `instance_type` in the profile."
 
 
 def cluster(step: Step, profile: SageMakerProfile, kind: str) -> dict[str, Any]:
-    """The instances and the volume of a Processing or a Training job."""
-    name, volume = _instance_type(step, profile, kind), profile.volume_gb
+    """Choose a step's instances and volume, as a request has them. `kind` is `Processing` or `Training`."""
+    name = _instance_type(step, profile, kind)
     family, _, size = name.removeprefix("ml.").partition(".")
-    if (disk := _DISKS.get(family, {}).get(size.removesuffix("xlarge"))) and volume > disk:
+    disk = _DISKS.get(family, {}).get(size.removesuffix("xlarge"))
+    volume = profile.volume_gb
+    if disk and volume > disk:
         events.warn(f"step '{step.name}' gets the {disk} GB of {name}'s own disk, and not the {volume} of `volume_gb`.")
         volume = disk
-    found = {"InstanceType": name, "InstanceCount": step.resources.workers, "VolumeSizeInGB": volume}
+    config = {"InstanceType": name, "InstanceCount": step.resources.workers, "VolumeSizeInGB": volume}
     key = profile.volume_kms_key or profile.kms_key
-    # An instance's own disk is encrypted in hardware, and a key for it is refused.
-    return found | ({"VolumeKmsKeyId": key} if key and not has_own_disk(name) else {})
+    if key and not has_own_disk(name):  # an instance's own disk is encrypted in hardware, and a key for it is refused
+        config["VolumeKmsKeyId"] = key
+    return config
 
 
 def _instance_type(step: Step, profile: SageMakerProfile, kind: str) -> str:
     name = step_setting(profile, step, "instance_type")
-    if unknown := [each for each in profile.instance_types if each not in _KNOWN]:
+    unknown = [choice for choice in profile.instance_types if choice not in _KNOWN]
+    if unknown:
         raise Unsupported(step, "sagemaker", f"the size of {unknown[0]}, in `instance_types`, is not known. {_FIX}")
     if name and name not in _offered(kind):
         if name in _offered("Training") | _offered("Processing"):
@@ -81,10 +85,11 @@ def _instance_type(step: Step, profile: SageMakerProfile, kind: str) -> str:
         if step.resources.gpus and name.startswith(("ml.p2.", "ml.p3")):
             events.warn(f"the GPUs of {name} are older than the T4, which is the least that the GPU image needs.")
         return str(name)
-    allowed = [name] if name else [each for each in profile.instance_types or _USUAL if each in _offered(kind)]
-    return first_fitting(step, {each: _KNOWN[each] for each in allowed}, "sagemaker", _FIX)
+    allowed = [name] if name else [choice for choice in profile.instance_types or _USUAL if choice in _offered(kind)]
+    return first_fitting_machine(step, {choice: _KNOWN[choice] for choice in allowed}, "sagemaker", _FIX)
 
 
 @cache
 def _offered(kind: str) -> set[str]:
+    """Give the instance types that a kind of job can run on, as far as botocore knows."""
     return set(botocore.session.get_session().get_service_model("sagemaker").shape_for(f"{kind}InstanceType").enum)

@@ -21,71 +21,70 @@ SPLIT_NAMES = {"train": ("train", "training"), "validation": ("validation", "val
 
 
 class ProcessingJob:
-    """Inputs and outputs go by their names in the job, or else by the usual folders of /opt/ml/processing."""
+    """The folders of a processing job. They go by their names in the job, or else by the usual ones."""
 
     def __init__(self) -> None:
         self._root = opt_ml() / "processing"
         config = read_json(opt_ml() / "config" / "processingjobconfig.json")
         inputs = config.get("ProcessingInputs") or []
         outputs = (config.get("ProcessingOutputConfig") or {}).get("Outputs") or []
-        self._inputs = {
-            each["InputName"]: _moved(each["S3Input"]["LocalPath"]) for each in inputs if each.get("S3Input")
-        }
-        self._outputs = {
-            each["OutputName"]: _moved(each["S3Output"]["LocalPath"]) for each in outputs if each.get("S3Output")
-        }
+        self._inputs = _local_paths(inputs, "InputName", "S3Input")
+        self._outputs = _local_paths(outputs, "OutputName", "S3Output")
         self._configured = bool(config)
 
     def defaults(self, component: Component, given: dict[str, str]) -> dict[str, str]:
+        """Give a flag for each of the component's inputs and outputs that the job has a folder for."""
         if not self._root.is_dir():
             return {}
-        found: dict[str, Path | None] = {}
-        inputs, artifacts = artifact_inputs(component), artifact_outputs(component)
-        required = [name for name in inputs if component.inputs[name].required]
-        data = [path for name, path in self._inputs.items() if name not in ("code", "entrypoint", *inputs)]
-        for name in inputs:
-            only = [*(data if len(data) == 1 else []), self._root / "input"] if required == [name] else []
-            usual = [self._root / "input" / name, self._root / name, *only]
-            found[name] = self._inputs.get(name) or next((path for path in usual if path.exists()), None)
-        for name in component.outputs:
-            found[name] = self._output(name)
-        if (
-            artifacts
-            and not any(found[name] or name in given for name in artifacts)
-            and not self.split_outputs(component, given)
-        ):
-            spare = [path for name, path in self._outputs.items() if name not in component.outputs]
-            common = spare[0] if len(spare) == 1 else self._root / "output"
-            found |= {name: common if len(artifacts) == 1 else common / name for name in artifacts}
+        paths = self._input_paths(component) | self._output_paths(component, given)
         # Every output of a job is a folder, also one that holds a single file.
-        return {name: f"{path}/" if name in component.outputs else str(path) for name, path in found.items() if path}
+        return {name: f"{path}/" if name in component.outputs else str(path) for name, path in paths.items() if path}
 
     def split_outputs(self, component: Component, given: dict[str, str]) -> dict[str, Path]:
-        """The outputs that each take one split of a dataset."""
+        """Give the job's outputs that each take one split of a dataset."""
         if Dataset not in artifact_outputs(component).values() or ("dataset" in given and not self._configured):
             return {}
-        return {split: path for split in SPLIT_NAMES if (path := self._output(split))}
+        paths = {split: self._output(split) for split in SPLIT_NAMES}
+        return {split: path for split, path in paths.items() if path}
+
+    def _input_paths(self, component: Component) -> dict[str, Path | None]:
+        inputs = artifact_inputs(component)
+        required = [name for name in inputs if component.inputs[name].required]
+        spare = [path for name, path in self._inputs.items() if name not in ("code", "entrypoint", *inputs)]
+        paths = {}
+        for name in inputs:
+            usual = [self._root / "input" / name, self._root / name]
+            if required == [name]:  # the only input takes the job's data, whatever that is named
+                usual += spare if len(spare) == 1 else []
+                usual.append(self._root / "input")
+            paths[name] = self._inputs.get(name) or next((path for path in usual if path.exists()), None)
+        return paths
+
+    def _output_paths(self, component: Component, given: dict[str, str]) -> dict[str, Path | None]:
+        paths = {name: self._output(name) for name in component.outputs}
+        artifacts = artifact_outputs(component)
+        if any(paths[name] or name in given for name in artifacts) or self.split_outputs(component, given):
+            return paths
+        # No artifact has a folder of its own, so they share one.
+        spare = [path for name, path in self._outputs.items() if name not in component.outputs]
+        common = spare[0] if len(spare) == 1 else self._root / "output"
+        return paths | {name: common if len(artifacts) == 1 else common / name for name in artifacts}
 
     def _output(self, name: str) -> Path | None:
         if self._configured:
-            return self._outputs.get(name) or next((each for each in self._outputs.values() if each.name == name), None)
+            return self._outputs.get(name) or next((path for path in self._outputs.values() if path.name == name), None)
         return self._root / name if (self._root / name).is_dir() else None
 
 
 def training_job() -> tuple[str, dict[str, str]]:
-    """The component that the job names, by default train, and its hyperparameters as flags."""
+    """Join a training job's workers. Give the component that it names, by default `train`, and its flags."""
     if not (opt_ml() / "input").is_dir():
         raise UsageError(
             f"`headrace train` is what a SageMaker training job calls, and there is no {opt_ml() / 'input'} here. "
             "Use `headrace run` or `headrace step train`."
         )
     given = read_json(opt_ml() / "input" / "config" / "hyperparameters.json")
-    resources = read_json(opt_ml() / "input" / "config" / "resourceconfig.json")
-    if len(hosts := sorted(resources.get("hosts", []), key=natural_order)) > 1:
-        join_hosts([f"{host}:{PORT}" for host in hosts], hosts.index(resources["current_host"]))
-        if interface := resources.get("network_interface_name"):
-            # An instance has several interfaces, and the one that NCCL would pick may not reach the others.
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
+    _join_instances()
     if PLAN in given:  # compiled, so each text is exact; one that is too long goes on in NAME#2, NAME#3 and so on
         words = [
             word for key in sorted(given, key=natural_order) for word in (f"--{key.partition('#')[0]}", given[key])
@@ -103,21 +102,35 @@ def training_job() -> tuple[str, dict[str, str]]:
     return flags.pop("component", "train"), flags
 
 
+def _join_instances() -> None:
+    """Make this process one worker of a training job that has several instances."""
+    resources = read_json(opt_ml() / "input" / "config" / "resourceconfig.json")
+    hosts = sorted(resources.get("hosts", []), key=natural_order)
+    if len(hosts) < 2:
+        return
+    join_hosts([f"{host}:{PORT}" for host in hosts], hosts.index(resources["current_host"]))
+    interface = resources.get("network_interface_name")
+    if interface:  # an instance has several, and the one that NCCL would pick may not reach the others
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
+
+
 def training_paths(component: Component, scratch: Path) -> dict[str, str]:
-    """Channels as inputs, /opt/ml/model as the model, and /opt/ml/output/data for all other outputs."""
+    """Give a training job's paths as flags: channels, /opt/ml/model, and /opt/ml/output/data for other outputs."""
     root = opt_ml()
-    channels = {each.name: each for each in sorted((root / "input" / "data").glob("*")) if each.is_dir()}
+    channels = {path.name: path for path in sorted((root / "input" / "data").glob("*")) if path.is_dir()}
     paths = {name: f"{root / 'output' / 'data' / name}" for name in component.outputs}
-    paths |= {"model": str(root / "model")} if "model" in paths else {}
+    if "model" in paths:
+        paths["model"] = str(root / "model")
     for name, kind in artifact_inputs(component).items():
         if name not in channels and not component.inputs[name].required:
             continue
-        by_split = kind is Dataset and any((each / MANIFEST_COPY).is_file() for each in channels.values())
+        by_split = kind is Dataset and any((path / MANIFEST_COPY).is_file() for path in channels.values())
         if name in channels or (len(channels) == 1 and not by_split):
             paths[name] = str(channels.get(name) or next(iter(channels.values())))
         elif by_split:
             for split, names in SPLIT_NAMES.items():
-                if channel := next((channels[each] for each in names if each in channels), None):
+                channel = next((channels[alias] for alias in names if alias in channels), None)
+                if channel:
                     (scratch / split).symlink_to(channel)
             paths[name] = str(scratch)
         else:
@@ -140,11 +153,16 @@ def _unquoted(value: Any) -> str:
     return "null" if text == "None" else text
 
 
+def _local_paths(entries: list[dict[str, Any]], name_key: str, s3_key: str) -> dict[str, Path]:
+    return {entry[name_key]: _moved(entry[s3_key]["LocalPath"]) for entry in entries if entry.get(s3_key)}
+
+
 def _moved(path: str) -> Path:
     return opt_ml() / Path(path).relative_to("/opt/ml") if Path(path).is_relative_to("/opt/ml") else Path(path)
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Read one of a job's configuration files. One that is absent counts as empty."""
     try:
         return dict(json.loads(path.read_bytes())) if path.is_file() else {}
     except (ValueError, TypeError):
@@ -152,7 +170,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def add_serving_copy() -> None:
-    """SageMaker's TensorFlow Serving container finds a SavedModel only in a folder that is named by a number."""
+    """Copy the SavedModel to a folder that is named by a number, where SageMaker's TensorFlow Serving looks."""
     model = opt_ml() / "model"
     if (model / "saved_model" / "saved_model.pb").is_file():
         shutil.copytree(model / "saved_model", model / SERVING_COPY, dirs_exist_ok=True)

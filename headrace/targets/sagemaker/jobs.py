@@ -19,7 +19,7 @@ from headrace.graph.component import Port
 from headrace.runtime.plan import FILES, PLAN, VALUES, VALUES_FILE
 from headrace.targets.commands import file_in_folder
 from headrace.targets.profile import step_setting
-from headrace.targets.program import Argument, Job, Unsupported
+from headrace.targets.program import DAY, Argument, Job, Unsupported
 from headrace.targets.sagemaker.contract import (
     ALL_OUTPUTS,
     ALL_VALUES,
@@ -35,8 +35,8 @@ from headrace.targets.sagemaker.instances import cluster
 from headrace.targets.sagemaker.profile import SageMakerProfile
 
 _WHOLE_PREFIX = {"S3DataType": "S3Prefix", "S3InputMode": "File"}
-_HYPERPARAMETER = 2_500
-_LONGEST_SECONDS = {"Processing": 9 * 86_400, "Training": 28 * 86_400}
+_LONGEST_HYPERPARAMETER = 2_500
+_LONGEST_SECONDS = {"Processing": 9 * DAY, "Training": 28 * DAY}
 _START_SECONDS = 600  # beyond a step's timeout, for pulling its image and fetching its inputs
 _ERRORS = SageMakerJobExceptionTypeEnum
 # Quota and capacity free up as other jobs end. These attempts span five hours.
@@ -49,7 +49,11 @@ _RETRY = SageMakerJobStepRetryPolicy(
 
 
 class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
-    """`place` gives a location in this execution from its parts, and `resolve` an argument's text or S3 URI."""
+    """A job as a step of the SageMaker SDK: a training job if it trains, and else a processing job.
+
+    `place` makes a location in this execution from its parts, and `resolve` gives an argument's text or S3 URI. `turn`
+    is the item of the loop that repeats the step, if there is one.
+    """
 
     def __init__(
         self,
@@ -61,7 +65,10 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
         depends_on: list[Any],
         turn: Any = None,
     ) -> None:
-        self._job, self._profile, self._place, self._resolve = job, profile, place, resolve
+        self._job = job
+        self._profile = profile
+        self._place = place
+        self._resolve = resolve
         self._turn = [] if turn is None else [turn]
         self.kind = "Training" if job.trains else "Processing"
         super().__init__(
@@ -85,11 +92,11 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
         return self._properties
 
     def to_request(self) -> dict[str, Any]:
-        files = {"PropertyFiles": [each.expr for each in self.property_files]} if self.property_files else {}
+        files = {"PropertyFiles": [file.expr for file in self.property_files]} if self.property_files else {}
         return {**super().to_request(), **files}
 
     def output(self, name: str) -> Any:
-        """An artifact's S3 URI, or a value for a condition."""
+        """Give an output as a pipeline variable: an artifact's S3 URI, or a value for a condition."""
         outputs = self._job.step.component.outputs
         if name not in outputs:
             raise Unsupported(
@@ -100,7 +107,7 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
         return self.value(name)
 
     def value(self, path: str) -> Any:
-        """What the job's file of values has at a path such as metrics.auc."""
+        """Give what the job's file of values has at a path such as `metrics.auc`, as a pipeline variable."""
         if self._job.trains or self._job.words or self._turn:
             raise Unsupported(self._job.step, "sagemaker", "only a processing step's values can be read.")
         if not self.property_files:
@@ -109,9 +116,10 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
         return JsonGet(step_name=self.name, property_file=self.property_files[0], json_path=path)
 
     def location(self, output: str, *turn: Any) -> Any:
-        """With a slash at the end, since SageMaker takes a URI as a prefix."""
+        """Give an output's S3 URI. A folder's ends in a slash, since SageMaker takes a URI as a prefix."""
         if self._turn:
-            return self._place(self.name, *([] if self._job.trains else [_channel(output)]), *turn, "")
+            folder = [] if self._job.trains else [_channel(output)]
+            return self._place(self.name, *folder, *turn, "")
         if self._has_one_output:
             return joined(self._uri(ALL_OUTPUTS), VALUES_FILE if output == ALL_VALUES else f"{output}/")
         if not self._job.trains:
@@ -139,13 +147,16 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
             outputs = [_output(ALL_OUTPUTS, f"{ROOT}/outputs", self._place(job.name))]
         else:
             outputs = []
-            names = {port.name: port.name for port in job.artifacts} | ({} if job.words else {VALUES: ALL_VALUES})
+            names = {port.name: port.name for port in job.artifacts}
+            if not job.words:
+                names[VALUES] = ALL_VALUES
             for flag, name in names.items():
                 path = f"{ROOT}/outputs/{_channel(name)}"
                 words += [f"--{flag}", f"{path}/"]
                 outputs.append(_output(name, path, self._place(job.name, _channel(name), *self._turn)))
         if job.words:
-            entrypoint, words = [self._word(job.words[0])], list(map(self._word, job.words[1:]))
+            entrypoint = [self._word(job.words[0])]
+            words = [self._word(word) for word in job.words[1:]]
         else:
             entrypoint = ["headrace", "step", job.use]
             words = with_plan(job.plan, words)
@@ -156,20 +167,19 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
         self._limit("characters in its component's name", len(job.use), LONGEST_ARGUMENT)
         if step_setting(self._profile, job.step, "spot") and not self._profile.spot:
             raise Unsupported(job.step, "sagemaker", "only training runs on spot instances.")
-        return {
-            "AppSpecification": {
-                "ImageUri": job.image,
-                "ContainerEntrypoint": entrypoint,
-                **({"ContainerArguments": words} if words else {}),
-            },
+        application = {"ImageUri": job.image, "ContainerEntrypoint": entrypoint, "ContainerArguments": words}
+        request = {
+            "AppSpecification": _without_empty(application),
             "ProcessingResources": {"ClusterConfig": cluster(job.step, self._profile, self.kind)},
-            **({"ProcessingInputs": inputs} if inputs else {}),
-            **({"ProcessingOutputConfig": {"Outputs": outputs, **self._output_key()}} if outputs else {}),
-            **({"NetworkConfig": self._network()} if self._network() else {}),
+            "ProcessingInputs": inputs,
+            "ProcessingOutputConfig": outputs and {"Outputs": outputs, **self._output_key()},
+            "NetworkConfig": self._network(),
             "StoppingCondition": {"MaxRuntimeInSeconds": self._seconds()},
         }
+        return _without_empty(request)
 
     def _word(self, word: tuple[str | Argument | Port, ...]) -> Any:
+        """Write one word of a command whose image has no Headrace."""
         parts = []
         for part in word:
             if isinstance(part, Port):
@@ -179,18 +189,19 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
             else:
                 parts.append(part)
         self._limit(
-            "characters in one argument", sum(len(each) for each in parts if isinstance(each, str)), LONGEST_ARGUMENT
+            "characters in one argument", sum(len(text) for text in parts if isinstance(text, str)), LONGEST_ARGUMENT
         )
-        return "".join(parts) if all(isinstance(each, str) for each in parts) else Join(on="", values=parts)
+        return "".join(parts) if all(isinstance(text, str) for text in parts) else Join(on="", values=parts)
 
     def _training(self) -> dict[str, Any]:
-        job, root = self._job, "/opt/ml"
+        job = self._job
+        root = "/opt/ml"
         if [port.type for port in job.artifacts] != [Model]:
             raise Unsupported(
                 job.step, "sagemaker", "several workers need a training job, whose only artifact is one Model."
             )
         flags: dict[str, Any] = {"headrace.component": job.use}
-        for number, chunk in enumerate(chunks(job.plan.dump(), _HYPERPARAMETER)):
+        for number, chunk in enumerate(chunks(job.plan.dump(), _LONGEST_HYPERPARAMETER)):
             flags[f"{PLAN}#{number + 1}" if number else PLAN] = chunk
         channels = []
         for argument in job.arguments:
@@ -199,7 +210,8 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
                 source = {"S3DataType": "S3Prefix", "S3Uri": self._resolve(argument)}
                 if job.step.resources.workers > 1:
                     source["S3DataDistributionType"] = "FullyReplicated"
-                flags |= {} if argument.step else {URI + argument.flag: self._resolve(argument)}
+                if not argument.step:
+                    flags[URI + argument.flag] = self._resolve(argument)
                 channels.append({"ChannelName": argument.name, "DataSource": {"S3DataSource": source}})
         flags |= {
             job.artifacts[0].name: f"{root}/model",
@@ -208,11 +220,15 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
         }
         self._limit("hyperparameters", len(flags), 100)
         self._limit("inputs", len(channels), 20)
-        seconds, spot = self._seconds(), step_setting(self._profile, job.step, "spot")
-        return {
+        seconds = self._seconds()
+        spot = bool(step_setting(self._profile, job.step, "spot"))
+        stopping = {"MaxRuntimeInSeconds": seconds}
+        if spot:
+            stopping["MaxWaitTimeInSeconds"] = seconds + DAY
+        request = {
             "AlgorithmSpecification": {"TrainingImage": job.image, "TrainingInputMode": "File"},
             "HyperParameters": flags,
-            **({"InputDataConfig": channels} if channels else {}),
+            "InputDataConfig": channels,
             "OutputDataConfig": {"S3OutputPath": self._place(job.name, *self._turn), **self._output_key()},
             **self._network(),
             "CheckpointConfig": {
@@ -220,12 +236,10 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
                 "LocalPath": f"{root}/checkpoints",
             },
             "ResourceConfig": cluster(job.step, self._profile, self.kind),
-            "StoppingCondition": {
-                "MaxRuntimeInSeconds": seconds,
-                **({"MaxWaitTimeInSeconds": seconds + 86_400} if spot else {}),
-            },
-            **({"EnableManagedSpotTraining": True} if spot else {}),
+            "StoppingCondition": stopping,
+            "EnableManagedSpotTraining": spot,
         }
+        return _without_empty(request)
 
     def _network(self) -> dict[str, Any]:
         profile = self._profile
@@ -234,7 +248,7 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
             "EnableNetworkIsolation": profile.network_isolation,
             "EnableInterContainerTrafficEncryption": profile.encrypt_traffic,
         }
-        return {key: value for key, value in settings.items() if value}
+        return _without_empty(settings)
 
     def _output_key(self) -> dict[str, str]:
         return {"KmsKeyId": self._profile.kms_key} if self._profile.kms_key else {}
@@ -256,19 +270,17 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
         return step.env
 
     def _limit(self, what: str, number: int, most: int) -> None:
-        if number > most:
-            fix = (
-                " Put its code in an image, with `headrace image build`."
-                if what in ("arguments", "hyperparameters") and (self._job.plan.code or self._job.plan.command)
-                else ""
-            )
-            raise Unsupported(
-                self._job.step, "sagemaker", f"it has {number:,} {what} and SageMaker allows {most:,}.{fix}"
-            )
+        """Refuse the job if it has more of something than SageMaker allows."""
+        if number <= most:
+            return
+        reason = f"it has {number:,} {what} and SageMaker allows {most:,}."
+        if what in ("arguments", "hyperparameters") and (self._job.plan.code or self._job.plan.command):
+            reason += " Put its code in an image, with `headrace image build`."
+        raise Unsupported(self._job.step, "sagemaker", reason)
 
 
 def joined(*parts: Any) -> Any:
-    """A location from texts and pipeline variables. Texts that follow each other are joined at once."""
+    """Join texts and pipeline variables into a location. Texts that follow each other are joined at once."""
     values: list[Any] = []
     for part in parts:
         if values and isinstance(values[-1], str) and isinstance(part, str):
@@ -284,3 +296,7 @@ def _output(name: str, path: str, uri: Any) -> dict[str, Any]:
 
 def _channel(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+
+
+def _without_empty(request: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in request.items() if value}

@@ -11,7 +11,8 @@ from headrace.targets.program import Program
 from headrace.targets.sagemaker.profile import EcrImage, SageMakerProfile
 from headrace.targets.stock import Inputs, athena_queries, deployments, is_query
 
-POLICY_FILE, SCHEDULER_POLICY_FILE = "iam-policy.json", "iam-scheduler-policy.json"
+POLICY_FILE = "iam-policy.json"
+SCHEDULER_POLICY_FILE = "iam-scheduler-policy.json"
 _TO_SAGEMAKER = {"Condition": {"StringEquals": {"iam:PassedToService": "sagemaker.amazonaws.com"}}}
 _DEPLOYED = ("model", "endpoint-config", "endpoint")
 # Athena writes its results with the caller's rights, and in parts.
@@ -24,18 +25,19 @@ _NETWORK_INTERFACES = (
 
 
 class Policies:
-    """What no profile has settled, such as the account, is left open."""
+    """Writes a program's policies. What the profile does not settle, such as the account, is left open."""
 
     def __init__(self, program: Program[SageMakerProfile]) -> None:
-        self._program, self._profile = program, program.profile
-        role = self._profile.role or "arn:aws:iam::*:role/*"
-        self._role, self._partition, self._account = role, role.split(":")[1], role.split(":")[4]
+        self._program = program
+        self._profile = program.profile
+        self._role = self._profile.role or "arn:aws:iam::*:role/*"
+        _, self._partition, _, _, self._account, _ = self._role.split(":", 5)
         self._endpoints = deployments(program, "sagemaker")
 
     def execution(self) -> dict[str, Any]:
-        """For `role`, which starts the jobs and which they run as."""
-        profile, jobs = self._profile, self._program.jobs.values()
-        kinds = sorted({"Training" if job.trains else "Processing" for job in jobs})
+        """Write the policy of `role`, which starts the jobs and which they run as."""
+        profile = self._profile
+        kinds = sorted({"Training" if job.trains else "Processing" for job in self._program.jobs.values()})
         served = [inputs["image"] for inputs in self._endpoints if inputs["image"] and inputs.get("role") == self._role]
         images = filter(None, map(EcrImage.parse, [*self._program.images, *served]))
         return _policy(
@@ -59,8 +61,8 @@ class Policies:
                 "ecr",
                 "BatchCheckLayerAvailability BatchGetImage GetDownloadUrlForLayer",
                 [
-                    f"arn:{self._partition}:ecr:{each.region}:{each.account}:repository/{each.repository}"
-                    for each in images
+                    f"arn:{self._partition}:ecr:{image.region}:{image.account}:repository/{image.repository}"
+                    for image in images
                 ],
             ),
             *self._storage(),
@@ -77,7 +79,7 @@ class Policies:
         )
 
     def scheduler(self) -> dict[str, Any]:
-        """For `scheduler_role`."""
+        """Write the policy of `scheduler_role`, which starts scheduled runs."""
         pipeline = self._arn("sagemaker", f"pipeline/{self._program.name}")
         return _policy(_allow("StartRuns", "sagemaker", "StartPipelineExecution", [pipeline]))
 
@@ -90,7 +92,8 @@ class Policies:
     def _storage(self) -> list[dict[str, Any]]:
         places = [place for place in self._program.places if place.uri.lower().startswith("s3://")]
         written = [f"{place.uri.rstrip('/')}/" for place in places if place.writes]
-        if root := self._profile.storage_root:
+        root = self._profile.storage_root
+        if root:
             written.append(f"{root.rstrip('/')}/{self._program.name}/")
         read = [place.uri for place in places if not place.writes]
         buckets = [f"arn:{self._partition}:s3:::{BucketPath.parse(uri).bucket}" for uri in (*read, *written)]
@@ -108,7 +111,10 @@ class Policies:
 
     def _deploying(self) -> list[dict[str, Any]]:
         """A live endpoint's configuration, model and rollback alarms are read, whoever made them."""
-        ours, anyone_s, alarms, roles = [], [], [], []
+        ours = []
+        anyone_s = []
+        alarms = []
+        roles = []
         for inputs in self._endpoints:
             name = str(inputs["name"] or "").lower()
             region = _region(inputs)
@@ -126,7 +132,9 @@ class Policies:
 
     def _querying(self) -> list[dict[str, Any]]:
         """Where a table's files lie is known only to the catalog, so the right to read them is the user's to add."""
-        workgroups, tables, results = [], [], []
+        workgroups = []
+        tables = []
+        results = []
         for inputs in athena_queries(self._program):
             name = str(inputs["database"]).removeprefix("athena://").rstrip("/")
             region = _region(inputs)
@@ -180,7 +188,7 @@ class Policies:
         return self._arn("kms", f"key/{key.removeprefix('key/')}", region)
 
     def _objects(self, uri: str) -> str:
-        """All that starts alike, as a channel takes it. A glob counts up to its first wildcard."""
+        """Give the ARN of all objects that start with a URI, as a channel takes it. A glob ends at a wildcard."""
         remote = BucketPath.parse(uri)
         start = re.split(r"[*?\[$]", remote.key)[0]
         return f"arn:{self._partition}:s3:::{remote.bucket}/{start}*"
@@ -207,6 +215,7 @@ def warn_of_workgroup_results(program: Program[SageMakerProfile]) -> None:
 
 
 def secret_names(program: Program[SageMakerProfile]) -> list[str]:
+    """List the secrets of Secrets Manager that a program's steps read."""
     wanted = (pair for job in program.jobs.values() for pair in job.plan.secrets.items())
     return sorted({split_secret(reference, variable)[0] for variable, reference in wanted})
 

@@ -1,9 +1,4 @@
-"""An AWS account and its images.
-
-The profile keys of an AWS account.
-
-What SageMaker needs of an image: that it lies in ECR, in the job's region, and runs as root.
-"""
+"""The profile keys of an AWS account, and whether SageMaker can pull a pipeline's images there."""
 
 import re
 from dataclasses import dataclass
@@ -23,6 +18,7 @@ Role = Annotated[
 ]
 Subnet = Annotated[str, matching(r"subnet-[0-9a-z]+", "a subnet's id, such as subnet-0a1b2c3d")]
 SecurityGroup = Annotated[str, matching(r"sg-[0-9a-z]+", "a security group's id, such as sg-0a1b2c3d")]
+_ECR = re.compile(r"(\d{12})\.dkr[.-]ecr(?:-fips)?\.([a-z0-9-]+)\.[a-z0-9.]+/([^:@]+)(?::([^@]+))?(?:@(.+))?")
 
 
 def _tags(tags: dict[str, str]) -> dict[str, str]:
@@ -33,6 +29,8 @@ def _tags(tags: dict[str, str]) -> dict[str, str]:
 
 
 class SageMakerStep(StepProfile):
+    """The settings of one step on SageMaker, or of all steps that use one component."""
+
     instance_type: str | None = Field(
         None, description="The step's instance type. It may have any name, and need not be among `instance_types`."
     )
@@ -42,6 +40,8 @@ class SageMakerStep(StepProfile):
 
 
 class SageMakerProfile(BucketProfile):
+    """The settings of an AWS account, for SageMaker Pipelines."""
+
     step_type = SageMakerStep
 
     role: Role | None = Field(
@@ -121,11 +121,10 @@ class SageMakerProfile(BucketProfile):
             faults.add((key,), "a VPC needs 'subnets' and 'security_groups'.")
 
 
-_ECR = re.compile(r"(\d{12})\.dkr[.-]ecr(?:-fips)?\.([a-z0-9-]+)\.[a-z0-9.]+/([^:@]+)(?::([^@]+))?(?:@(.+))?")
-
-
 @dataclass(frozen=True)
 class EcrImage:
+    """The parts of the name of an image in ECR."""
+
     account: str
     region: str
     repository: str
@@ -134,17 +133,18 @@ class EcrImage:
 
     @classmethod
     def parse(cls, image: str) -> "EcrImage | None":
-        found = _ECR.fullmatch(image)
-        return cls(*found.groups()) if found else None
+        """Split an image's name, or give None if the image is not in ECR."""
+        match = _ECR.fullmatch(image)
+        return cls(*match.groups()) if match else None
 
 
 def unpullable(program: Program[SageMakerProfile], region: str | None) -> str | None:
-    """Why jobs could not pull the pipeline's images, with the fix."""
-    wrong = [
-        image
-        for image in program.images
-        if not (found := EcrImage.parse(image)) or found.region != (region or found.region)
-    ]
+    """Say why jobs in a region could not pull the pipeline's images, and what to do. Give None if they can."""
+    wrong = []
+    for image in program.images:
+        ecr = EcrImage.parse(image)
+        if not ecr or (region and ecr.region != region):
+            wrong.append(image)
     if not wrong:
         return None
     return (

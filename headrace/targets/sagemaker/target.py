@@ -1,9 +1,4 @@
-"""The SageMaker target.
-
-Using the sagemaker SDK without an account.
-
-What SageMaker Pipelines can express.
-"""
+"""The SageMaker target: what SageMaker can express, and `to_sagemaker`. Its SDK is imported only when used."""
 
 import logging
 import os
@@ -12,14 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from headrace.errors import UsageError, require, suggest
+from headrace.errors import require
 from headrace.graph.artifacts import Artifact
 from headrace.graph.component import Component
 from headrace.graph.expressions import Reference
-from headrace.graph.values import ValueType
-from headrace.runtime.flags import encode
 from headrace.runtime.machine import is_gpu_instance
-from headrace.runtime.plan import write_expression
 from headrace.targets.arguments import ArgumentBuilder
 from headrace.targets.checkup import Checkup
 from headrace.targets.client import Client
@@ -28,60 +20,31 @@ from headrace.targets.cron import CronFields
 from headrace.targets.exporting import single_job
 from headrace.targets.packaging import image_for_gpu_machine
 from headrace.targets.profile import step_setting
-from headrace.targets.program import Argument, Job, Program, Schedule
+from headrace.targets.program import Job, Program, Schedule
 from headrace.targets.sagemaker.contract import LONGEST_ARGUMENT, MOST_WORDS, SageMakerContract
 from headrace.targets.sagemaker.policy import warn_of_workgroup_results
-from headrace.targets.sagemaker.profile import SageMakerProfile, SageMakerStep
-from headrace.targets.target import Target, find_target
-
-
-@contextmanager
-def without_aws() -> Iterator[None]:
-    """The sagemaker SDK makes clients as it is imported, and those would go looking for credentials."""
-    import boto3
-
-    before, session = dict(os.environ), boto3.DEFAULT_SESSION
-    for name in [name for name in before if name.startswith("AWS_")]:
-        del os.environ[name]
-    os.environ.update(
-        AWS_ACCESS_KEY_ID="unused",
-        AWS_SECRET_ACCESS_KEY="unused",
-        AWS_DEFAULT_REGION="us-east-1",
-        AWS_EC2_METADATA_DISABLED="true",
-        AWS_CONFIG_FILE=os.devnull,
-        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-        MLFLOW_DISABLE_TELEMETRY="true",
-    )
-    boto3.DEFAULT_SESSION = None
-    logging.disable(logging.INFO)
-    logging.root.addHandler(placeholder := logging.NullHandler())  # or the SDK turns on every library's log for good
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
-        boto3.DEFAULT_SESSION = session
-        logging.disable(logging.NOTSET)
-        logging.root.removeHandler(placeholder)
-
+from headrace.targets.sagemaker.profile import SageMakerProfile
+from headrace.targets.target import Target
 
 _SECONDS_TO_FAIL = 600  # before its deadline, at which a step ends itself
 
 
 class SageMaker(Target[SageMakerProfile]):
+    """Compiles to a pipeline definition of processing and training jobs, and starts it through boto3."""
+
     profile_type = SageMakerProfile
     contract = SageMakerContract()
     longest_argument = LONGEST_ARGUMENT
     most_arguments = MOST_WORDS
     mounts_as_root = True
     reads_values_file = True
-    runs_commands = carries_only_folders = True
+    runs_commands = True
+    carries_only_folders = True
 
     def render(self, program: Program[SageMakerProfile], schedule: Schedule | None) -> dict[str, str]:
         require("sagemaker", "compiling for sagemaker")
         warn_of_workgroup_results(program)
-        with without_aws():
+        with _without_aws():
             from headrace.targets.sagemaker.compiler import render
 
             return render(program, schedule)
@@ -155,53 +118,41 @@ def to_sagemaker(
     default the first type that fits `resources`.
     """
     require("sagemaker", "to_sagemaker")
-    from sagemaker.core.workflow.execution_variables import ExecutionVariables
-
-    from headrace.targets.sagemaker.export import ExportedStep
-    from headrace.targets.sagemaker.jobs import joined
+    from headrace.targets.sagemaker.export import exported_step
 
     profile = SageMakerProfile.model_construct(target="sagemaker", images=images)
     job = single_job(component, profile, image, resources, name, as_step=True)
-    if isinstance(instance_type, str):
-        profile.steps = {job.step.name: SageMakerStep.model_construct(instance_type=instance_type)}
-    ports, given = job.step.component.inputs, {}
-    for key in inputs.keys() - ports.keys():
-        raise UsageError(f"{job.step.component.name} has no input '{key}'.{suggest(key, ports, 'Its inputs')}")
-    for key, port in ports.items():
-        value = inputs.get(key)
-        if key not in inputs and port.required:
-            raise UsageError(f"{job.step.component.name} needs the input '{key}' ({port.type_name}).")
-        if value is None and port.is_artifact:
-            continue
-        if key in inputs and (hasattr(value, "expr") or not isinstance(port.type, ValueType)):
-            if isinstance(port.type, ValueType):
-                value = value.to_string()  # type: ignore[union-attr]
-            elif isinstance(value, str):
-                value = find_target("sagemaker").mounted_location(port.type, value)
-            given[key] = value
-        elif key in inputs and isinstance(port.type, ValueType):
-            try:
-                value = port.type.parse(value)
-            except ValueError as error:
-                raise UsageError(f"input '{key}' {error}") from None
-            if len(text := encode(value, "sagemaker", port.type)) <= LONGEST_ARGUMENT:
-                given[key] = text
-            else:
-                job.plan.inputs[key] = write_expression(value, lambda _: [])
-    job.arguments = [argument for argument in job.arguments if _input_of(argument) in given]
-    root = storage_root.rstrip("/") if isinstance(storage_root, str) else storage_root
-    step = ExportedStep(
-        job,
-        profile,
-        role,
-        lambda *parts: joined(root, ExecutionVariables.PIPELINE_EXECUTION_ID, *parts),
-        lambda argument: given[_input_of(argument)],
-        [],
+    return exported_step(job, profile, inputs, role, storage_root, instance_type)
+
+
+@contextmanager
+def _without_aws() -> Iterator[None]:
+    """Hide the account from the sagemaker SDK. It makes clients as it is imported, which would look for credentials."""
+    import boto3
+
+    before = dict(os.environ)
+    session = boto3.DEFAULT_SESSION
+    for name in [name for name in before if name.startswith("AWS_")]:
+        del os.environ[name]
+    os.environ.update(
+        AWS_ACCESS_KEY_ID="unused",
+        AWS_SECRET_ACCESS_KEY="unused",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        MLFLOW_DISABLE_TELEMETRY="true",
     )
-    if instance_type is not None:
-        step.cluster["InstanceType"] = instance_type
-    return step
-
-
-def _input_of(argument: Argument) -> str:
-    return argument.port.name if argument.port else argument.flag
+    boto3.DEFAULT_SESSION = None
+    logging.disable(logging.INFO)
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)  # or the SDK turns on every library's log for good
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+        boto3.DEFAULT_SESSION = session
+        logging.disable(logging.NOTSET)
+        logging.root.removeHandler(placeholder)

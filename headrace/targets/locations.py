@@ -19,14 +19,18 @@ from headrace.targets.program import Job, OutsideLocation, Unsupported, capabili
 from headrace.usercode import split_reference
 
 
-def find_places(job: Job, binding: Binding, profile: Profile) -> list[OutsideLocation]:
+def find_locations(job: Job, binding: Binding, profile: Profile) -> list[OutsideLocation]:
     """List the outside locations that a job uses, and refuse any that it could not reach from the platform."""
     step = job.step
     turns = binding.turns(step, {}) if step.loop and binding.knows(step.loop.items) else [step]
-    return [place for turn in turns for name in turn.inputs for place in _places(job, turn, name, binding, profile)]
+    locations: list[OutsideLocation] = []
+    for turn in turns:
+        for name in turn.inputs:
+            locations += _input_locations(job, turn, name, binding, profile)
+    return locations
 
 
-def _places(job: Job, turn: Step, name: str, binding: Binding, profile: Profile) -> Iterator[OutsideLocation]:
+def _input_locations(job: Job, turn: Step, name: str, binding: Binding, profile: Profile) -> Iterator[OutsideLocation]:
     """Give the locations that one input names, in a run started by hand and in a scheduled one."""
     port = turn.component.inputs[name]
     value = turn.inputs[name]
@@ -41,16 +45,17 @@ def _places(job: Job, turn: Step, name: str, binding: Binding, profile: Profile)
         for file in filter(None, map(database_file, paths)):
             _check_local(job, port, file, owner, profile)
         return
-    for path in (each for each in paths if each not in kind.choices):
+    for path in paths:
+        if path in kind.choices:
+            continue
         if not (mounted or is_remote(path)):
             _check_local(job, port, path, owner, profile)
             continue
         if not (mounted or kind.may_be_folder):  # the latter may name a model on a hub
             _check_readable(job, path, owner, profile)
         yield OutsideLocation(split_reference(path)[0] if kind.is_code else path, owner, kind.is_location, mounted)
-    if not kind.choices and any(
-        each.source == "params" and each.field not in scheduled for each in references_in(value)
-    ):
+    parameters = {reference.field for reference in references_in(value) if reference.source == "params"}
+    if not kind.choices and parameters - scheduled.keys():  # only a run will have a value
         yield OutsideLocation("", owner, kind.is_location, mounted)
 
 
@@ -63,13 +68,13 @@ def _known_paths(port: Port, value: Any, values: Mapping[str, Any]) -> list[str]
 
     value = substitute(value, fill)
     paths = []
-    for each in value if port.many and isinstance(value, list) else [value]:
-        if isinstance(each, Template) and isinstance(each.parts[0], str):
-            each = "".join(part if isinstance(part, str) else "*" for part in each.parts)
-        if isinstance(each, str):
-            each = (port.type if isinstance(port.type, ValueType) else OPTIONAL_TEXT).read(each)
-        if each and isinstance(each, str):
-            paths.append(each)
+    for item in value if port.many and isinstance(value, list) else [value]:
+        if isinstance(item, Template) and isinstance(item.parts[0], str):
+            item = "".join(part if isinstance(part, str) else "*" for part in item.parts)
+        if isinstance(item, str):
+            item = (port.type if isinstance(port.type, ValueType) else OPTIONAL_TEXT).read(item)
+        if item and isinstance(item, str):
+            paths.append(item)
     return paths
 
 
