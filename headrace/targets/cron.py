@@ -14,7 +14,7 @@ from cronsim import CronSim
 # Names mean the same everywhere; the numbers do not.
 _DAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 _DAYS_AHEAD = 5 * 366
-_HOUR = timedelta(hours=1)
+_QUARTER = timedelta(minutes=15)  # every offset from UTC is a multiple of this
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def same_clock(first: str, second: str) -> bool:
 
 def _offsets(zone: ZoneInfo, start: datetime) -> dict[datetime, timedelta | None]:
     """Give a zone's offset from UTC at the start, and after each change of its clocks."""
-    moments = [start, *(hour + _HOUR for hour in _changing_hours(zone, start))]
+    moments = [start, *_clock_changes(zone, start)]
     return {moment: _offset(zone, moment) for moment in moments}
 
 
@@ -93,9 +93,9 @@ def first_unsteady_tick(expression: str, timezone: str) -> datetime | None:
     if expression.split()[1] == "*":
         return None
     zone = ZoneInfo(timezone)
-    for hour in _changing_hours(zone, datetime.now(UTC)):
-        on_old_clock = hour.astimezone(zone).replace(tzinfo=None) + _HOUR
-        on_new_clock = (hour + _HOUR).astimezone(zone).replace(tzinfo=None)
+    for change in _clock_changes(zone, datetime.now(UTC)):
+        on_old_clock = (change - _QUARTER).astimezone(zone).replace(tzinfo=None) + _QUARTER
+        on_new_clock = change.astimezone(zone).replace(tzinfo=None)
         start, end = sorted((on_old_clock, on_new_clock))
         tick = next(CronSim(expression, start - timedelta(seconds=1)), end)
         if tick < end:
@@ -103,14 +103,16 @@ def first_unsteady_tick(expression: str, timezone: str) -> datetime | None:
     return None
 
 
-def _changing_hours(zone: ZoneInfo, start: datetime) -> Iterator[datetime]:
-    """Give each hour of the years ahead in which a zone's clocks change. No zone changes them twice in a day."""
+def _clock_changes(zone: ZoneInfo, start: datetime) -> Iterator[datetime]:
+    """Give each moment of the years ahead at which a zone's clocks change. No zone changes them twice in a day."""
     day = start.replace(minute=0, second=0, microsecond=0)
     for _ in range(_DAYS_AHEAD):
         next_day = day + timedelta(days=1)
         if _offset(zone, day) != _offset(zone, next_day):
-            hours = (day + number * _HOUR for number in range(24))
-            yield next(hour for hour in hours if _offset(zone, hour) != _offset(zone, hour + _HOUR))
+            moment = day
+            while _offset(zone, moment) == _offset(zone, day):
+                moment += _QUARTER
+            yield moment
         day = next_day
 
 

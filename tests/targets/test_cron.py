@@ -106,3 +106,11 @@ def test_zones_and_changes_of_the_clock():
     assert not first_unsteady_tick("0 3 * * *", "Europe/Berlin") and not first_unsteady_tick(
         "30 2 * * MON", "Europe/Berlin"
     )
+
+
+def test_changes_at_half_past_in_utc_or_on_another_day_are_seen():
+    assert first_unsteady_tick("15 2 * * *", "Australia/Adelaide")
+    assert not first_unsteady_tick("15 3 * * *", "Australia/Adelaide")
+    assert first_unsteady_tick("15 2 * * *", "Australia/Lord_Howe").month == 10
+    assert not first_unsteady_tick("45 2 * * *", "Australia/Lord_Howe")
+    assert not same_clock("Asia/Jerusalem", "Europe/Athens")

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from importlib.resources import files
 from pathlib import Path
 from unittest.mock import patch
@@ -235,3 +237,20 @@ def test_a_pod_with_a_gpu_that_its_image_cannot_use_does_not_train(tf):
         del os.environ["CUDA_VISIBLE_DEVICES"]
         with pytest.raises(HeadraceError, match=r"container has a GPU, and TensorFlow finds none.*GPU image"):
             in_process("step", "train", "--headrace.plan", '{"target":"kfp"}', *flags)
+
+
+def test_an_export_imports_without_its_sdk_and_names_the_extra_when_it_is_called():
+    script = """
+import sys
+sys.modules.update(kfp=None, hera=None, sagemaker=None)
+from headrace import HeadraceError, to_hera, to_kfp, to_sagemaker
+
+for export in (to_kfp, to_hera, lambda name: to_sagemaker(name, {}, role="r", storage_root="s3://b")):
+    try:
+        export("train")
+    except HeadraceError as error:
+        print(error)
+"""
+    lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    for line, sdk, extra in zip(lines, ["kfp", "hera", "sagemaker"], ["kfp", "argo", "sagemaker"], strict=True):
+        assert line.startswith(f"to_{sdk} needs the Python module '{sdk}'") and f"[{extra}]" in line

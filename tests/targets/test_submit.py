@@ -3,6 +3,7 @@
 import json
 from datetime import datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -15,6 +16,11 @@ from headrace import HeadraceError
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
 JOB = ["table", "--profile", "site.yaml", "-p", "label=it's $(x)", "-p", "epochs=3"]
+
+
+@pytest.fixture(autouse=True)
+def no_pause_between_polls(monkeypatch):
+    monkeypatch.setattr("headrace.targets.client.time", SimpleNamespace(sleep=lambda seconds: None))
 
 
 @pytest.mark.parametrize("target", TARGETS)

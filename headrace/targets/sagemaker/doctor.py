@@ -226,7 +226,7 @@ class _Account:
             definition = json.loads(
                 find_target(self._program.profile.target).render(self._program, None)["pipeline.json"]
             )
-        other_fix = "split the pipeline. `on_exit` adds a step for quota other step"
+        other_fix = "split the pipeline. `on_exit` adds a step for each other step"
         self._check_quota(quotas, _STEPS_QUOTA, _count_steps(definition["Steps"]), "the pipeline", other_fix)
 
     def _check_quota(self, quotas: dict[str, float], name: str, needed: int, user: str, other_fix: str) -> None:

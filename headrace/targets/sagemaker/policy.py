@@ -244,4 +244,4 @@ def _allow(name: str, service: str, actions: str, resources: list[str]) -> dict[
 
 
 def _policy(*statements: dict[str, Any]) -> dict[str, Any]:
-    return {"Version": "2012-10-17", "Statement": [each for each in statements if each["Resource"]]}
+    return {"Version": "2012-10-17", "Statement": [statement for statement in statements if statement["Resource"]]}
