@@ -7,9 +7,20 @@ import yaml
 from helpers import ROOT, in_process, write
 
 
+def load_yaml(text):
+    return yaml.load(text, yaml.CSafeLoader)
+
+
+def example_profile(target):
+    return load_yaml((ROOT / f"pipelines/profiles/{target}.yaml").read_text())
+
+
+def write_profile(profile):
+    write("site.yaml", yaml.dump(profile, Dumper=yaml.CSafeDumper))
+
+
 def compiled(target, pipeline, *arguments, **site):
-    profile = yaml.safe_load((ROOT / f"pipelines/profiles/{target}.yaml").read_text()) | site
-    write("site.yaml", yaml.safe_dump(profile))
+    write_profile(example_profile(target) | site)
     code, said = in_process("compile", pipeline, "--target", target, "--profile", "site.yaml", "-o", "out", *arguments)
     assert code == 0
     return {Path(name).name: Path(name).read_text() for name in said.split()}

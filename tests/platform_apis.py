@@ -9,8 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import jwt
-import yaml
-from helpers import ROOT
+from compiling import example_profile, load_yaml, write_profile
 from hera.workflows.models import Version
 from loopback import json_server, self_signed
 
@@ -168,7 +167,7 @@ class SageMakerApi:
 @contextmanager
 def serving_api(target, request, monkeypatch, tmp_path, found=None):
     """Also writes site.yaml, the example profile pointed at the server. `found` takes the usual API's place."""
-    profile = yaml.safe_load((ROOT / f"pipelines/profiles/{target}.yaml").read_text())
+    profile = example_profile(target)
     with ExitStack() as servers:
         if target == "sagemaker" and found:
             url = servers.enter_context(json_server(found))
@@ -197,11 +196,9 @@ def serving_api(target, request, monkeypatch, tmp_path, found=None):
         else:
             found = found or (KubeflowApi if target == "kfp" else ArgoApi)()
             profile["host"] = servers.enter_context(json_server(found))
-        Path("site.yaml").write_text(
-            yaml.safe_dump(profile | ({"timezone": "Europe/Berlin"} if target == "kfp" else {}))
-        )
+        write_profile(profile | ({"timezone": "Europe/Berlin"} if target == "kfp" else {}))
         yield found
 
 
 def change_profile(**settings):
-    Path("site.yaml").write_text(yaml.safe_dump(yaml.safe_load(Path("site.yaml").read_text()) | settings))
+    write_profile(load_yaml(Path("site.yaml").read_text()) | settings)

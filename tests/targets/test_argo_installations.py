@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 import yaml
 from click.testing import CliRunner
+from compiling import load_yaml
 from graph_cases import GRAPHS
 from helpers import doctor, in_process, statuses, write
 from loopback import json_server, self_signed
@@ -40,7 +41,7 @@ def runs(*arguments):
 def test_each_pod_layout_gets_only_containers_that_it_has(layout, is_initless):
     write("site.yaml", yaml.safe_dump({"target": "argo", "pod_layout": layout}))
     assert in_process("compile", "table", "--profile", "site.yaml", "-o", "out")[0] == 0
-    workflow = yaml.safe_load(Path("out/pipeline.yaml").read_text())["spec"]
+    workflow = load_yaml(Path("out/pipeline.yaml").read_text())["spec"]
     templates = [with_defaults(template, workflow) for template in workflow["templates"] if "container" in template]
     assert len(templates) == 3
     for template in templates:

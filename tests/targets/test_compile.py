@@ -7,9 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 from aws_shapes import check_request
-from compiling import compiled, sagemaker_jobs, with_samples
+from compiling import compiled, load_yaml, sagemaker_jobs, with_samples
 from graph_cases import EXPECTED, GAPS, GRAPHS, TARGETS
 from helpers import ROOT, cli, in_process, run_json, write
 from hypothesis import given, strategies
@@ -139,7 +138,7 @@ def test_gpus_bring_the_image_the_node_and_shared_memory():
     more = ["--set", "steps.train.resources.gpus=4"]
     template = next(
         each
-        for each in yaml.safe_load(compiled("argo", "table", *more)["pipeline.yaml"])["spec"]["templates"]
+        for each in load_yaml(compiled("argo", "table", *more)["pipeline.yaml"])["spec"]["templates"]
         if each["name"] == "train"
     )
     assert "headrace-gpu:" in template["container"]["image"] and template["nodeSelector"] and template["tolerations"]
@@ -152,7 +151,7 @@ def test_gpus_bring_the_image_the_node_and_shared_memory():
 def test_the_profile_s_steps_beat_the_file_and_set_beats_both():
     def memory(*arguments, **site):
         path = write("p.yaml", "steps: {train: {use: train, with: {dataset: 's3://b/d'}, resources: {memory: 2Gi}}}")
-        return yaml.safe_load(compiled("argo", path, *arguments, **site)["pipeline.yaml"])["spec"]["templates"][1][
+        return load_yaml(compiled("argo", path, *arguments, **site)["pipeline.yaml"])["spec"]["templates"][1][
             "container"
         ]["resources"]["limits"]["memory"]
 
@@ -186,7 +185,7 @@ def test_a_profile_may_have_a_bom_crlf_tabs_and_words_that_yaml_takes_for_others
         "\ufefftarget: argo\r\nnamespace: no\r\nenv:\r\n\tCODE: 010\r\n\tMODE: on\r\n".encode()
     )
     in_process("compile", "table", "--profile", "site.yaml", "-o", "out")
-    template = yaml.safe_load(Path("out/pipeline.yaml").read_text())
+    template = load_yaml(Path("out/pipeline.yaml").read_text())
     assert template["metadata"]["namespace"] == "no"
     assert [each["value"] for each in template["spec"]["templates"][1]["container"]["env"]] == ["010", "on"]
 

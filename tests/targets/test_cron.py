@@ -1,6 +1,7 @@
 """Each translation, read by that platform's own rules, fires when the original does."""
 
 from datetime import date, datetime, timedelta
+from functools import cache
 from itertools import takewhile
 
 import pytest
@@ -66,6 +67,12 @@ def read(text, target):
     return members(minutes, 0, 59), members(hours, 0, 23), fired
 
 
+@cache
+def days_of(day_fields):
+    daily = CronSim(f"0 0 {day_fields}", datetime(2027, 12, 31, 12))
+    return [tick.date() for tick in takewhile(lambda tick: tick.year == 2028, daily)]
+
+
 @given(EXPRESSIONS, strategies.sampled_from(TARGETS))
 @example("0 3 * * 0", "sagemaker")
 @example("0 3 * * 5-7", "argo")
@@ -81,8 +88,7 @@ def test_a_translation_fires_at_the_same_times_or_is_refused(expression, target)
     except HeadraceError:
         assert expression.split()[2:4] != ["*", "*"]
         return
-    daily = CronSim(f"0 0 {expression.split(' ', 2)[2]}", datetime(2027, 12, 31, 12))
-    days = [tick.date() for tick in takewhile(lambda tick: tick.year == 2028, daily)]
+    days = days_of(expression.split(" ", 2)[2])
     assert read(translated, target) == (original.minutes, original.hours, days)
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from unittest.mock import patch
@@ -11,7 +12,7 @@ from unittest.mock import patch
 import pytest
 import yaml
 from aws_shapes import check_request
-from compiling import compiled, sagemaker_requests, with_samples
+from compiling import compiled, load_yaml, sagemaker_requests, with_samples
 from helpers import in_process, write
 
 import headrace
@@ -151,7 +152,7 @@ def hera_template(template):
     from hera.workflows import WorkflowTemplate
 
     workflow = WorkflowTemplate(name="theirs", entrypoint=template.name, templates=[template])
-    return yaml.safe_load(workflow.to_yaml())["spec"]["templates"][0]
+    return load_yaml(workflow.to_yaml())["spec"]["templates"][0]
 
 
 @pytest.mark.parametrize("way", ["replaced", "changed", "patched"])
@@ -186,10 +187,18 @@ def test_argo_never_memoizes_a_step_that_must_run(said):
     assert said == ["warning: register_model must run every time, so its `memoize` is ignored."]
 
 
+@cache
+def sagemaker_session():
+    from sagemaker.core.helper.session_helper import Session
+
+    return Session()
+
+
 def sagemaker_step(step, *parameters):
     from sagemaker.mlops.workflow.pipeline import Pipeline
 
-    (request,) = json.loads(Pipeline("theirs", list(parameters), steps=[step]).definition())["Steps"]
+    pipeline = Pipeline("theirs", list(parameters), steps=[step], sagemaker_session=sagemaker_session())
+    (request,) = json.loads(pipeline.definition())["Steps"]
     arguments = with_samples(request["Arguments"], {"Parameters.instance": "ml.g5.xlarge"})
     check_request("sagemaker", f"Create{request['Type']}Job", arguments | {f"{request['Type']}JobName": "a"})
     assert "CacheConfig" not in request
@@ -222,7 +231,7 @@ def test_a_compiled_step_on_a_named_gpu_machine_gets_the_gpu_image():
     assert "-gpu:" in requests["train"]["AlgorithmSpecification"]["TrainingImage"]
     assert "-base:" in requests["preprocess"]["AppSpecification"]["ImageUri"]
     site = {"computes": {"small": {"cpus": 4}, "fast": {"gpus": 1}}, "steps": {"train": {"compute": "fast"}}}
-    jobs = yaml.safe_load(compiled("azureml", "table", defaults={}, **site)["pipeline.yaml"])["jobs"]
+    jobs = load_yaml(compiled("azureml", "table", defaults={}, **site)["pipeline.yaml"])["jobs"]
     assert "-gpu:" in jobs["train"]["component"]["environment"]["image"]
     assert "-cpu:" in jobs["evaluate"]["component"]["environment"]["image"]
 

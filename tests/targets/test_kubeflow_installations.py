@@ -15,6 +15,7 @@ from platforms.stand_ins.kubeflow_launcher import open_bucket
 from run_apis import RUN_APIS, Started
 
 from headrace import HeadraceError
+from headrace.runtime.records import StepRecord, record_line
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
 KEYS = {"AWS_ACCESS_KEY_ID": "storage", "AWS_SECRET_ACCESS_KEY": "storage"}
@@ -136,8 +137,11 @@ def test_logs_outputs_errors_and_the_version_are_read_through_each_host(kubeflow
         change_profile(host=yaml.safe_load(Path("site.yaml").read_text())["host"] + "/pipeline", namespace="team-churn")
     file = pipeline(score=OWN_STEP, again=OWN_STEP)
     assert in_process("submit", file, "--profile", "site.yaml")[0] == 0
-    printed = 'scoring\n{\n  "metrics": {"auc": 0.5}\n}\n'
-    run = kubeflow.play([Started("score", log=printed), Started("again", end="error", log="error: no column 'x'\n")])
+    printed = "scoring\n"
+    scored = record_line(StepRecord("", "ran", outputs={"metrics": {"auc": 0.5}}))
+    failed = record_line(StepRecord("", "failed", error="no column 'x'"))
+    containers = [Started("score", log=f"{printed}{scored}\n"), Started("again", end="error", log=f"{failed}\n")]
+    run = kubeflow.play(containers)
 
     def runs(*arguments):
         return in_process("runs", *arguments, "--profile", "site.yaml")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from compiling import compiled
+from compiling import compiled, load_yaml
 from graph_cases import TARGETS
 from helpers import cli, in_process, write
 
@@ -172,7 +172,7 @@ def test_a_pin_that_cannot_hold_is_refused(project, step, message):
 
 def test_a_step_refuses_an_image_with_another_version(project):
     write("outer.yaml", "steps: {inner: {use: project/p.yaml}}")
-    templates = yaml.safe_load(compiled("argo", "outer.yaml")["pipeline.yaml"])["spec"]["templates"]
+    templates = load_yaml(compiled("argo", "outer.yaml")["pipeline.yaml"])["spec"]["templates"]
     container = next(template["container"] for template in templates if template["name"] == "inner-theirs")
     words = [*container["command"][1:], *container["args"][:2], "--x", "21"]
     outside = os.environ | {"HEADRACE_OPT_ML": "ml"}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 from compiled_steps import image_and_bucket, run_step
-from compiling import compiled, sagemaker_jobs
+from compiling import compiled, load_yaml, sagemaker_jobs
 from graph_cases import GRAPHS, TARGETS
 from helpers import write
 
@@ -41,7 +41,7 @@ def pipeline_text(target, pipeline, *arguments, **site):
 
 
 def argo_steps(text):
-    return {each["name"]: each for each in yaml.safe_load(text)["spec"]["templates"] if "container" in each}
+    return {each["name"]: each for each in load_yaml(text)["spec"]["templates"] if "container" in each}
 
 
 def deadlines(target, text):
@@ -52,7 +52,7 @@ def deadlines(target, text):
         settings = list(yaml.safe_load_all(text))[1]["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
         return [int(each["activeDeadlineSeconds"]) for each in settings.values()]
     if target == "azureml":
-        return [each["limits"]["timeout"] for each in yaml.safe_load(text)["jobs"].values()]
+        return [each["limits"]["timeout"] for each in load_yaml(text)["jobs"].values()]
     jobs = sagemaker_jobs(json.loads(text)["Steps"])
     return [each["Arguments"]["StoppingCondition"]["MaxRuntimeInSeconds"] for each in jobs]
 
@@ -114,7 +114,7 @@ def test_workers_get_a_training_s_share_and_their_launcher_little():
 
 
 def test_an_argo_run_ends_and_is_cleared_away():
-    spec = yaml.safe_load(pipeline_text("argo", "table"))["spec"]
+    spec = load_yaml(pipeline_text("argo", "table"))["spec"]
     assert spec["activeDeadlineSeconds"] == 7 * DAY
     assert spec["ttlStrategy"] == {"secondsAfterCompletion": 30 * DAY}
     assert "ttlStrategy" not in pipeline_text("argo", "table", keep_days="forever")
@@ -122,9 +122,9 @@ def test_an_argo_run_ends_and_is_cleared_away():
 
 def test_an_argo_run_has_time_for_every_item_of_a_loop():
     each = {"use": "list_folds", "for_each": list(range(1, 11)), "timeout": "48h", "with": {"folds": "$item"}}
-    spec = yaml.safe_load(pipeline_text("argo", write("p.yaml", json.dumps({"steps": {"each": each}}))))["spec"]
+    spec = load_yaml(pipeline_text("argo", write("p.yaml", json.dumps({"steps": {"each": each}}))))["spec"]
     assert spec["activeDeadlineSeconds"] >= 20 * DAY
-    computed = yaml.safe_load(pipeline_text("argo", GRAPHS / "for_each.yaml"))["spec"]
+    computed = load_yaml(pipeline_text("argo", GRAPHS / "for_each.yaml"))["spec"]
     assert "activeDeadlineSeconds" not in computed
 
 
@@ -167,7 +167,7 @@ def test_sagemaker_s_own_steps_take_no_name_that_the_user_has():
 
 
 def test_a_loop_in_one_container_gets_the_time_of_each_item():
-    jobs = yaml.safe_load(pipeline_text("azureml", GRAPHS / "for_each.yaml"))["jobs"]
+    jobs = load_yaml(pipeline_text("azureml", GRAPHS / "for_each.yaml"))["jobs"]
     assert [jobs[name]["limits"]["timeout"] for name in ("score", "fixed", "write")] == [DAY, 2 * DAY, 21 * DAY]
 
 

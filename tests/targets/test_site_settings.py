@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 from aws_shapes import check_request
-from compiling import compiled, sagemaker_requests
+from compiling import compiled, load_yaml, sagemaker_requests
 from graph_cases import GRAPHS
 from helpers import write
 
@@ -119,7 +119,7 @@ def test_only_a_pipeline_with_workers_may_create_jobs_and_its_role_is_its_own():
     ],
 )
 def test_the_profile_chooses_the_pod_s_user(site, security):
-    template = yaml.safe_load(compiled("argo", "table", **site)["pipeline.yaml"])["spec"]["templates"][1]
+    template = load_yaml(compiled("argo", "table", **site)["pipeline.yaml"])["spec"]["templates"][1]
     assert {
         key: value for key, value in template.get("securityContext", {}).items() if key != "seccompProfile"
     } == security
@@ -140,15 +140,14 @@ def test_the_profile_chooses_the_pod_s_user(site, security):
 def test_argo_starts_a_new_pod_for_what_the_container_cannot_repeat(code, message, earlier, again):
     from platforms.stand_ins.expressions import evaluate
 
-    template = yaml.safe_load(compiled("argo", GRAPHS / "attempts.yaml")["pipeline.yaml"])["spec"]["templates"][1]
+    template = load_yaml(compiled("argo", GRAPHS / "attempts.yaml")["pipeline.yaml"])["spec"]["templates"][1]
     last = {"retries": str(earlier), "lastRetry.exitCode": str(code), "lastRetry.message": message}
     assert evaluate(template["retryStrategy"]["expression"], last) == again
 
 
 def test_a_cron_workflow_may_start_a_little_late():
     assert (
-        yaml.safe_load(compiled("argo", GRAPHS / "scheduled.yaml")["schedule.yaml"])["spec"]["startingDeadlineSeconds"]
-        >= 60
+        load_yaml(compiled("argo", GRAPHS / "scheduled.yaml")["schedule.yaml"])["spec"]["startingDeadlineSeconds"] >= 60
     )
 
 
@@ -166,9 +165,7 @@ def test_a_cron_workflow_may_start_a_little_late():
     ],
 )
 def test_azure_is_told_file_or_folder_or_the_guess_is_printed(location, site, mounted, warns, said):
-    given = yaml.safe_load(compiled("azureml", "table", "-p", f"data={location}", **site)["pipeline.yaml"])["inputs"][
-        "data"
-    ]
+    given = load_yaml(compiled("azureml", "table", "-p", f"data={location}", **site)["pipeline.yaml"])["inputs"]["data"]
     assert given["type"] == mounted if mounted else given == location
     assert ("input_types: {data: uri_file}" in "".join(said)) == warns
 
@@ -178,7 +175,7 @@ def test_azure_jobs_that_use_the_storage_account_get_an_identity():
 
     def identities(**site):
         job = ["retrain", "-p", "data=az://in/a.csv", "-p", "registry=az://models/churn"]
-        jobs = yaml.safe_load(compiled("azureml", *job, **site)["pipeline.yaml"])["jobs"]
+        jobs = load_yaml(compiled("azureml", *job, **site)["pipeline.yaml"])["jobs"]
         assert load_job("out/pipeline.yaml")._validate().passed
         assert jobs["register"]["environment_variables"]["AZURE_STORAGE_ACCOUNT"] == "examplestorage"
         return jobs["register"].get("identity"), jobs["train"].get("identity")
@@ -245,7 +242,7 @@ def test_writes_are_encrypted_and_reads_paid_for_as_the_profile_says(moto, monke
     from headrace.storage.paths import BucketPath
 
     site = {"kms_key": KEY, "requester_pays": True}
-    template = yaml.safe_load(compiled("argo", "table", **site)["pipeline.yaml"])["spec"]["templates"][1]
+    template = load_yaml(compiled("argo", "table", **site)["pipeline.yaml"])["spec"]["templates"][1]
     for each in template["container"]["env"]:
         monkeypatch.setenv(each["name"], each["value"])
     boto3.client("s3").create_bucket(Bucket="bucket")

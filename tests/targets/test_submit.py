@@ -15,7 +15,20 @@ from platform_apis import change_profile
 from headrace import HeadraceError
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
-JOB = ["table", "--profile", "site.yaml", "-p", "label=it's $(x)", "-p", "epochs=3"]
+SMALL = """
+name: table
+params: {data: {type: uri}, label: {type: str}, epochs: {type: int, default: 1}}
+steps:
+  preprocess: {use: preprocess_table, with: {data: $params.data, label: $params.label}}
+  train: {use: train, with: {dataset: $preprocess.dataset, epochs: $params.epochs}}
+"""
+STOCK_JOB = ["table", "--profile", "site.yaml", "-p", "label=it's $(x)", "-p", "epochs=3"]
+JOB = ["small.yaml", *STOCK_JOB[1:]]
+
+
+@pytest.fixture(autouse=True)
+def small_pipeline(isolated):
+    write("small.yaml", SMALL)
 
 
 @pytest.fixture(autouse=True)
@@ -26,11 +39,11 @@ def no_pause_between_polls(monkeypatch):
 @pytest.mark.parametrize("target", TARGETS)
 def test_submit_creates_then_updates_and_follows_the_run(target, api):
     data = "az://in/a.csv" if target == "azureml" else "s3://in/a.csv"
-    code, said = in_process("submit", *JOB, "-p", f"data={data}", "--wait", "--json")
+    code, said = in_process("submit", *STOCK_JOB, "-p", f"data={data}", "--wait", "--json")
     assert (code, json.loads(said)["status"]) == (0, "succeeded")
     assert json.loads(said)["run"] and json.loads(said)["link"].startswith("http")
     api.fails = True
-    code, said = in_process("submit", *JOB, "-p", f"data={data}", "--set", "steps.train.retries=1", "--wait")
+    code, said = in_process("submit", *STOCK_JOB, "-p", f"data={data}", "--set", "steps.train.retries=1", "--wait")
     assert code == (0 if target == "sagemaker" else 1) and said.startswith("Run ")  # moto's runs always succeed
     first, _ = api.runs()
     label = "it's $(x)" if target == "sagemaker" else "percent:it%27s%20%24%28x%29"
@@ -41,7 +54,7 @@ def test_submit_creates_then_updates_and_follows_the_run(target, api):
 @pytest.mark.parametrize("target", ["sagemaker"])
 def test_submit_refuses_what_sagemaker_would_cut(api):
     with pytest.raises(HeadraceError, match="parameter 'drop' takes 304 characters"):
-        in_process("submit", *JOB, "-p", "data=s3://in/a.csv", "-p", f"drop={'x' * 300}")
+        in_process("submit", *STOCK_JOB, "-p", "data=s3://in/a.csv", "-p", f"drop={'x' * 300}")
     assert not api.pipelines()
 
 
@@ -63,7 +76,7 @@ def test_schedules_are_created_updated_paused_listed_and_deleted(target, api):
         in_process("schedule", "delete", "scheduled", "--profile", "site.yaml")
 
 
-SCHEDULED = ["table", "--profile", "site.yaml", "--set", "schedule.cron=0 3 * * *", "-p", "label=y"]
+SCHEDULED = ["small.yaml", "--profile", "site.yaml", "--set", "schedule.cron=0 3 * * *", "-p", "label=y"]
 
 
 @pytest.mark.parametrize("target", ["sagemaker", "argo"])
