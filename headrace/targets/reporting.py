@@ -18,26 +18,11 @@ from headrace.targets.profile import Profile
 from headrace.targets.program import Job, OutsideLocation, Program, Unsupported
 
 
-def is_added(step: Step) -> bool:
-    """Say whether the compiler added a step, as against the user declaring it."""
-    return step.component in (gather, holds, positions) or isinstance(step.component, CommandInputs | CommandValues)
-
-
-def declared_name(step: Step) -> str:
-    """Name the user's step that this one is, is a copy of, or was added for."""
-    name = step.name
-    if step.component is gather:  # STEP.OUTPUT.gather
-        name = name.rsplit(".", 2)[0]
-    elif is_added(step):  # such as STEP.when
-        name = name.rsplit(".", 1)[0]
-    return name.partition("[")[0]
-
-
 def plan_cache(job: Job, program: Program) -> None:
     """Add the profile's cache to a job's plan. Call it before a target makes the job a launcher."""
     step = job.step
     cache = program.profile.cache
-    if cache and not step.why_never_reused and not is_added(step):
+    if cache and not step.why_never_reused and not _is_added(step):
         settings = [sorted(step.env.items()), sorted(step.secrets.items()), step.resources.workers, step.resources.gpus]
         job.plan.cache = cache
         job.plan.setup = digest([job.image, *settings])
@@ -64,7 +49,7 @@ def plan_reports(job: Job, program: Program, builder: ArgumentBuilder) -> None:
         plan.records = records_root(profile, program.name)
         written = records_folder(plan.records) if plan.records == profile.records_root else plan.records
         job.places.append(OutsideLocation(written, "the steps' records", writes=True, mounted=False))
-    if profile.mlflow and not is_added(step):
+    if profile.mlflow and not _is_added(step):
         plan.mlflow = profile.mlflow
         plan.pipeline = program.graph.name
     plan.hidden = sorted(step.secrets)
@@ -89,17 +74,19 @@ def plan_failures(program: Program) -> None:
         for job in (job for job in jobs if job.words):
             raise needs_headrace(job.step, program.target.name, "being named by $run.failed_step")
     for last in (job for job in jobs if job.step.at_exit and wanted):
-        last.plan.may_fail = [[job.name, declared_name(job.step)] for job in jobs if job is not last]
+        last.plan.may_fail = [[job.name, _declared_name(job.step)] for job in jobs if job is not last]
 
 
 def failure_facts(graph: Graph) -> set[str]:
-    """The facts about a failure that `on_exit` uses: `failed_step`, `error`, both or none."""
-    references = (each for step in graph.steps.values() for each in step.references)
-    return {each.field for each in references if each.source == "run" and each.field in FAILURE_FACTS}
+    """Name the facts about a failure that `on_exit` uses: `failed_step`, `error`, both or none."""
+    references = (reference for step in graph.steps.values() for reference in step.references)
+    return {
+        reference.field for reference in references if reference.source == "run" and reference.field in FAILURE_FACTS
+    }
 
 
 def with_protected_copies(step: Step, overwritten: Collection[str]) -> Step:
-    """The step, with a copy of each of its variables that the platform may overwrite, under a name that it will not."""
+    """Give a step a copy of each variable that the platform may overwrite, under a name that it will not."""
     env = {}
     secrets = {}
     for name in overwritten:
@@ -112,3 +99,18 @@ def with_protected_copies(step: Step, overwritten: Collection[str]) -> Step:
         elif name in step.env:
             env[copy] = step.env[name]
     return replace(step, env=step.env | env, secrets=step.secrets | secrets)
+
+
+def _is_added(step: Step) -> bool:
+    """Say whether the compiler added a step, as against the user declaring it."""
+    return step.component in (gather, holds, positions) or isinstance(step.component, CommandInputs | CommandValues)
+
+
+def _declared_name(step: Step) -> str:
+    """Name the user's step that this one is, is a copy of, or was added for."""
+    name = step.name
+    if step.component is gather:  # STEP.OUTPUT.gather
+        name = name.rsplit(".", 2)[0]
+    elif _is_added(step):  # such as STEP.when
+        name = name.rsplit(".", 1)[0]
+    return name.partition("[")[0]

@@ -25,11 +25,11 @@ class RemoteHistory:
         """Read the newest runs, newest first, without what only their logs tell."""
         with explaining(f"{self.target}: "):
             ids = islice(self._reader.ids(), limit)
-            found = in_parallel(lambda each: self._reader.read(each, False), ids, "reading runs")
-        return [run for run in found if run]  # one may have been deleted since it was listed
+            runs = in_parallel(lambda run_id: self._reader.read(run_id, False), ids, "reading runs")
+        return [run for run in runs if run]  # one may have been deleted since it was listed
 
     def find(self, name: str, thorough: bool = True) -> RunRecord:
-        """A run by its id, a part of its id that fits no other, or `last`."""
+        """Read a run by its id, by a part of its id that fits no other, or as `last`."""
         with explaining(f"{self.target}: "):
             run = self._reader.read(name, thorough) if name not in ("", "last") else None
             if run:
@@ -47,10 +47,10 @@ class RemoteHistory:
                 return last
             raise UsageError(f"there are no runs yet on {self.target}.")
         if self._ids is None:
-            self._ids = {each: each.rpartition("/")[2] for each in islice(self._reader.ids(), SEARCHED)}
-        fitting = [each for each, short in self._ids.items() if name in short]
+            self._ids = {run_id: run_id.rpartition("/")[2] for run_id in islice(self._reader.ids(), SEARCHED)}
+        fitting = [run_id for run_id, short in self._ids.items() if name in short]
         if len(fitting) > 1:
-            raise UsageError(f"'{name}' fits several runs: {listing(self._ids[each] for each in fitting)}.")
+            raise UsageError(f"'{name}' fits several runs: {listing(self._ids[run_id] for run_id in fitting)}.")
         if fitting:
             return fitting[0]
         if len(self._ids) == SEARCHED:

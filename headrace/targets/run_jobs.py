@@ -1,129 +1,29 @@
-"""Reading a remote run.
+"""From the jobs of a remote run to the steps of the user's pipeline, in the same way for every platform.
 
-Bringing a remote step's artifacts here, as the step wrote them.
-
-The containers of a remote run: what the platform says of each, completed by its record and its log.
-
-From a remote run's jobs to the steps of the user's pipeline: lowering, read backwards.
+A target's reader lists the jobs, with what only the platform knows: their states and times, a kill, and where it has
+stored their outputs. Then `complete_jobs` adds what each step's own record says, and `add_steps` undoes the lowering,
+by folding turns and the compiler's helpers into the user's steps.
 """
 
 import json
-import os
 import re
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
-from headrace.errors import HeadraceError, count, listing, shorten
+from headrace.errors import count, listing
 from headrace.graph.model import collect_turns, turn_name
 from headrace.runtime.command_helpers import ALL_VALUES
-from headrace.runtime.plan import ONE_FILE, PLAN
-from headrace.runtime.records import Download, Log, RunRecord, StepRecord, read_records, records_in_log, without_records
-from headrace.storage.files import FOLDER_MARK
-from headrace.storage.manifest import EMPTY, INCOMPLETE
-from headrace.storage.paths import BucketPath
-from headrace.storage.store import Entry, Store, in_parallel
+from headrace.runtime.plan import PLAN
+from headrace.runtime.records import Log, RunRecord, StepRecord, read_records, records_in_log, without_records
+from headrace.storage.store import in_parallel
 from headrace.targets.client import explained
+from headrace.targets.run_outputs import from_bucket, store_of
 from headrace.targets.runs import Names, seconds_between
-
-_PART_BYTES = 8 << 20
-_opening = threading.Lock()
-
-
-def inside(folder: Path, name: str) -> Path:
-    """Give the path in a folder for a file that the platform names, and refuse a name that would lead out of it."""
-    if {"", ".", ".."} & set(name.split("/")) or "\0" in name:
-        raise HeadraceError(f"the platform names a file '{shorten(name)}', which would not lie in the output's folder.")
-    path = folder / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
-
-
-def as_written(path: Path) -> Path:
-    """Remove the marks by which a file or an empty folder crosses a platform, and return the artifact's path."""
-    if not path.is_dir():
-        return path
-    if (path / INCOMPLETE).exists():
-        raise HeadraceError("it was not written whole, or is still being written.")
-    (path / EMPTY).unlink(missing_ok=True)
-    if (path / ONE_FILE).is_file():
-        (path / ONE_FILE).unlink()
-        held = os.listdir(path)
-        if len(held) == 1:
-            return path / held[0]
-    return path
-
-
-def store_of(uri: str) -> Store:
-    """Open a URI's store once, however many threads ask at the same moment, since each client takes long to make."""
-    with _opening:
-        return BucketPath.parse(uri).store
-
-
-def from_bucket(uri: str, extension: str = "") -> Download:
-    """Make the function that downloads the artifact at a URI. A lone file gets the `extension`."""
-    return lambda folder: from_store(lambda: store_of(uri), BucketPath.parse(uri).key, extension)(folder)
-
-
-def from_store(open_store: Callable[[], Store], key: str, extension: str = "") -> Download:
-    """Make the function that downloads all that lies under a key, or one object, which gets the `extension`."""
-
-    def download(folder: Path) -> Path:
-        store = open_store()
-        prefix = key.rstrip("/") + "/"
-        entries = {
-            each.key.removeprefix(prefix): each
-            for each in store.list(prefix)
-            if not each.key.endswith(("/", FOLDER_MARK))
-        }
-        if entries:
-            _copy(store, {inside(folder / "output", name): entry for name, entry in entries.items()})
-            return as_written(folder / "output")
-        entry = store.stat(key.rstrip("/"))
-        if not entry:
-            raise HeadraceError("nothing is stored there any more.")
-        path = folder / f"output{extension}"
-        _copy(store, {path: entry})
-        return path
-
-    return download
-
-
-def read_object(store: Store, key: str) -> bytes:
-    """Read the whole of one object."""
-    entry = store.stat(key)
-    if not entry:
-        raise HeadraceError(f"{key} is not in the bucket.")
-    return store.read(entry, 0, entry.size) if entry.size else b""
-
-
-def as_values(content: bytes) -> dict[str, Any]:
-    """Read the content of the file in which a step left its values."""
-    try:
-        return dict(json.loads(content))
-    except (ValueError, TypeError):
-        raise HeadraceError("the file of its values is not a JSON object.") from None
-
-
-def _copy(store: Store, entries: dict[Path, Entry]) -> None:
-    def copy(part: tuple[Path, int]) -> None:
-        path, start = part
-        content = store.read(entries[path], start, min(_PART_BYTES, entries[path].size - start))
-        with path.open("r+b") as file:
-            file.seek(start)
-            file.write(content)
-
-    for path in entries:
-        path.write_bytes(b"")
-    parts = [(path, start) for path, entry in entries.items() for start in range(0, entry.size, _PART_BYTES)]
-    in_parallel(copy, parts, "downloading")
-
 
 WHEN_IS_FALSE = "its `when` is false"
 # Each platform's words for a step that met a limit, which may be a default that the user has never seen.
@@ -132,6 +32,11 @@ _SETTINGS_TO_RAISE = {
     "timeout": re.compile(r"longer than the specified deadline|exceeded its deadline|MaxRuntimeExceeded"),
 }
 _Records = dict[tuple[str, int | None], StepRecord]  # by job and turn
+
+EXIT = "on_exit"
+_HELPER = re.compile(r"(.+?)\.(when(?:-too)*|for_each|inputs|values|[^.]+\.gather)")
+_HELPING = {"for_each": "counting its items", "inputs": "preparing its inputs", "values": "reading its values"}
+_DONE = ("ran", "cached")
 
 
 @dataclass
@@ -148,37 +53,12 @@ class JobSpec:
 class JobRun(StepRecord):
     """A job's record while it is being read. Of a repeated job, one without a `turn` stands for the whole loop.
 
-    `name` is the job's, until `run_steps` gives it the step's.
+    `name` is the job's, until `add_steps` gives it the step's.
     """
 
     ended_by_itself: bool = False  # and the platform has not kept its words, so its record has a better `error`
     lacks_outputs: bool = False  # the platform does not tell them
     read_values: Callable[[], dict[str, Any]] | None = None  # from the platform's file, if no record is at hand
-
-
-def plan_in(words: Sequence[Any]) -> dict[str, Any]:
-    """The plan in a container's arguments, which may come in pieces. Empty for an image without Headrace."""
-    pieces = (word for flag, word in pairwise(words) if flag == f"--{PLAN}")
-    try:
-        return dict(json.loads("".join(pieces)))
-    except (ValueError, TypeError):
-        return {}
-
-
-def own_error(message: str) -> str | None:
-    """The reason that a step left as its container's last message, inside the platform's words about that."""
-    with suppress(ValueError, KeyError):
-        return str(json.JSONDecoder().raw_decode(message, message.index('{"error":'))[0]["error"])
-    return None
-
-
-@contextmanager
-def noting_gap(gaps: list[str], what: str) -> Iterator[None]:
-    """Note an error among a run's `gaps`, since its states are worth showing even without its bucket or logs."""
-    try:
-        yield
-    except Exception as error:
-        gaps.append(f"cannot read {what}: {explained(error)}")
 
 
 def complete_jobs(run: RunRecord, run_id: str, specs: list[JobSpec], jobs: list[JobRun], thorough: bool) -> None:
@@ -198,6 +78,60 @@ def complete_jobs(run: RunRecord, run_id: str, specs: list[JobSpec], jobs: list[
         _complete_job(run, job, specs_by_name[job.name].step, records.get((job.name, job.turn)))
 
     in_parallel(complete, jobs, "reading steps")
+
+
+def add_steps(run: RunRecord, specs: list[JobSpec], jobs: list[JobRun], names: Names) -> None:
+    """Fill a run's `steps` from its jobs. The run's own `error` stays only where no step has one."""
+    order = {step: position for position, step in enumerate(names.steps.values())}
+    layout = _StepOrder(sorted(specs, key=lambda spec: order.get(spec.step, len(order))))
+    turns_by_step: dict[str, dict[int | None, StepRecord]] = defaultdict(dict)
+    for job in jobs:
+        record_fields = {field.name: getattr(job, field.name) for field in fields(StepRecord)}
+        turns_by_step[layout.step_of[job.name]][job.turn] = StepRecord(**record_fields)
+    for helper, (owner, role) in layout.helpers.items():
+        for turn, record in turns_by_step[helper].items():
+            _fold_helper(record, role, turns_by_step[owner], turn)
+
+    for name in layout.order:
+        whole = turns_by_step[name].get(None)
+        numbered = {turn: record for turn, record in turns_by_step[name].items() if turn is not None}
+        turns = [replace(numbered[turn], name=turn_name(name, turn)) for turn in sorted(numbered)]
+        if turns and all(turn.status == "skipped" for turn in turns):  # a platform may skip each item by itself
+            whole = turns[0]
+            turns = []
+        run.steps[name] = _collect(name, turns, whole) if turns else _explained(name, whole, layout, run)
+        run.steps |= {turn.name: turn for turn in turns}
+    _collect_copies(run)
+
+    owners = {helper: owner for helper, (owner, _) in layout.helpers.items()}
+    run.sources = {name: [owners.get(source, source), *rest] for name, (source, *rest) in run.sources.items()}
+    if run.status == "succeeded" or (run.status == "failed" and any(step.error for step in run.steps.values())):
+        run.error = None
+
+
+def plan_in(words: Sequence[Any]) -> dict[str, Any]:
+    """Find the plan in a container's arguments, where it may be in pieces. An image without Headrace has none."""
+    pieces = (word for flag, word in pairwise(words) if flag == f"--{PLAN}")
+    try:
+        return dict(json.loads("".join(pieces)))
+    except (ValueError, TypeError):
+        return {}
+
+
+def own_error(message: str) -> str | None:
+    """Find the reason that a step left as its container's last message, inside the platform's words."""
+    with suppress(ValueError, KeyError):
+        return str(json.JSONDecoder().raw_decode(message, message.index('{"error":'))[0]["error"])
+    return None
+
+
+@contextmanager
+def noting_gap(gaps: list[str], what: str) -> Iterator[None]:
+    """Note an error among a run's `gaps`, since its states are worth showing even without its bucket or logs."""
+    try:
+        yield
+    except Exception as error:
+        gaps.append(f"cannot read {what}: {explained(error)}")
 
 
 def _find_records(run: RunRecord, specs: dict[str, JobSpec], jobs: list[JobRun], thorough: bool) -> _Records:
@@ -244,7 +178,7 @@ def _needs_record(job: JobRun, plan: dict[str, Any]) -> bool:
 def _has_final_record(job: JobRun, records: _Records) -> bool:
     """Say whether there is a record of how a job ended, or for a whole loop of how each of its known turns did."""
     statuses = [
-        record.status for (name, turn), record in list(records.items()) if name == job.name and job.turn in (None, turn)
+        record.status for (name, turn), record in records.items() if name == job.name and job.turn in (None, turn)
     ]
     return bool(statuses) and "running" not in statuses
 
@@ -312,48 +246,13 @@ def _apply_record(job: JobRun, record: StepRecord) -> None:
     job.read_values = None
     for name in record.artifacts:
         if name not in job.outputs:
-            location = readable_uri(record.outputs[name])
+            location = _readable_uri(record.outputs[name])
             job.add_artifact(name, location, from_bucket(location))
 
 
-def readable_uri(uri: str) -> str:
+def _readable_uri(uri: str) -> str:
     """Spell an artifact's URI as Headrace's stores take it: Kubeflow's minio:// as s3://, and without a query."""
     return re.sub("^minio://", "s3://", uri.partition("?")[0])
-
-
-EXIT = "on_exit"
-_HELPER = re.compile(r"(.+?)\.(when(?:-too)*|for_each|inputs|values|[^.]+\.gather)")
-_HELPING = {"for_each": "counting its items", "inputs": "preparing its inputs", "values": "reading its values"}
-_DONE = ("ran", "cached")
-
-
-def add_steps(run: RunRecord, specs: list[JobSpec], jobs: list[JobRun], names: Names) -> None:
-    """Fill a run's `steps` from its jobs. The run's own `error` stays only where no step has one."""
-    order = {step: position for position, step in enumerate(names.steps.values())}
-    layout = _StepOrder(sorted(specs, key=lambda spec: order.get(spec.step, len(order))))
-    turns_by_step: dict[str, dict[int | None, StepRecord]] = defaultdict(dict)
-    for job in jobs:
-        record_fields = {field.name: getattr(job, field.name) for field in fields(StepRecord)}
-        turns_by_step[layout.step_of[job.name]][job.turn] = StepRecord(**record_fields)
-    for helper, (owner, role) in layout.helpers.items():
-        for turn, record in turns_by_step[helper].items():
-            _fold_helper(record, role, turns_by_step[owner], turn)
-
-    for name in layout.order:
-        whole = turns_by_step[name].get(None)
-        numbered = {turn: record for turn, record in turns_by_step[name].items() if turn is not None}
-        turns = [replace(numbered[turn], name=turn_name(name, turn)) for turn in sorted(numbered)]
-        if turns and all(turn.status == "skipped" for turn in turns):  # a platform may skip each item by itself
-            whole = turns[0]
-            turns = []
-        run.steps[name] = _collect(name, turns, whole) if turns else _explained(name, whole, layout, run)
-        run.steps |= {turn.name: turn for turn in turns}
-    _collect_copies(run)
-
-    owners = {helper: owner for helper, (owner, _) in layout.helpers.items()}
-    run.sources = {name: [owners.get(source, source), *rest] for name, (source, *rest) in run.sources.items()}
-    if run.status == "succeeded" or (run.status == "failed" and any(step.error for step in run.steps.values())):
-        run.error = None
 
 
 class _StepOrder:
@@ -362,15 +261,22 @@ class _StepOrder:
     def __init__(self, specs: list[JobSpec]) -> None:
         self.step_of = {spec.name: spec.step for spec in specs}
         self._needs = {spec.step: [self.step_of[need] for need in spec.needs if need in self.step_of] for spec in specs}
-        self.helpers = {name: found for name in self._needs if (found := _helped(name, self._needs))}
+        self.helpers: dict[str, tuple[str, str]] = {}  # each one's step and role
+        for name in self._needs:
+            step_and_role = _helped(name, self._needs)
+            if step_and_role:
+                self.helpers[name] = step_and_role
         self.order: list[str] = []
-        for name in sorted(self._needs, key=lambda each: each == EXIT):
+        for name in sorted(self._needs, key=lambda step: step == EXIT):
             self._place(name)
 
     def needs(self, name: str) -> list[str]:
-        """Through any helpers. `on_exit` runs whatever became of the others."""
+        """List the user's steps that a step waits for, also through helpers. `on_exit` depends on none."""
         direct = [] if name == EXIT else self._needs[name]
-        return [each for need in direct for each in (self.needs(need) if need in self.helpers else [need])]
+        steps = []
+        for need in direct:
+            steps += self.needs(need) if need in self.helpers else [need]
+        return steps
 
     def _place(self, name: str) -> None:
         if name not in self.order and name not in self.helpers:
@@ -384,17 +290,18 @@ def _helped(name: str, steps: Collection[str]) -> tuple[str, str] | None:
 
     A nested pipeline's step has a dot in its name too, but what comes before that dot is no step.
     """
-    found = _HELPER.fullmatch(name)
-    if not found:
+    match = _HELPER.fullmatch(name)
+    if not match:
         return None
-    owner, role = found.groups()
+    owner, role = match.groups()
     if role == "for_each" and owner not in steps:  # a nested pipeline's loop
-        inner = (each for each in steps if each.startswith(f"{owner}.") and not _HELPER.fullmatch(each))
+        inner = (step for step in steps if step.startswith(f"{owner}.") and not _HELPER.fullmatch(step))
         owner = next(inner, owner)
     return (owner, role) if owner in steps else None
 
 
 def _fold_helper(helper: StepRecord, role: str, turns: dict[int | None, StepRecord], turn: int | None) -> None:
+    """Put what a helper did into the turns of the step that it was added for."""
     owner = turns.get(turn)
     if helper.status == "failed" and helper.error:
         doing = _HELPING.get(role, "deciding its `when`" if role.startswith("when") else "gathering its outputs")
@@ -406,7 +313,7 @@ def _fold_helper(helper: StepRecord, role: str, turns: dict[int | None, StepReco
 
 
 def _explained(name: str, step: StepRecord | None, layout: _StepOrder, run: RunRecord) -> StepRecord:
-    """A step that did not start, or was skipped, with the reason that a local run would give."""
+    """Give a step its name, and one that did not run the reason that a local run would give."""
     if step and step.status != "skipped":
         return replace(step, name=name)
     needs = [run.steps[need] for need in layout.needs(name)]
@@ -428,9 +335,10 @@ def _collect(name: str, turns: list[StepRecord], loop: StepRecord | None) -> Ste
     step = StepRecord(name, "ran", log=loop.log if loop else None)
     step.seconds = sum(turn.seconds for turn in turns) or (loop.seconds if loop else 0.0)
     statuses = {turn.status for turn in turns}
+    failed = [turn.name for turn in turns if turn.status == "failed"]
     if statuses & {"pending", "running"} or (loop and loop.status in ("pending", "running")):
         step.status = "running"
-    elif failed := [turn.name for turn in turns if turn.status == "failed"]:
+    elif failed:
         step.status = "failed"
         step.error = f"{listing(failed)} failed."
     elif loop and loop.status == "failed":
@@ -451,9 +359,9 @@ def _collect_copies(run: RunRecord) -> None:
     """Add the step for each loop that the compiler wrote out, and that therefore has only its turns as jobs."""
     copies: dict[str, dict[int, StepRecord]] = defaultdict(dict)
     for name, step in run.steps.items():
-        found = re.fullmatch(r"(.+)\[(\d+)\]", name)
-        if found and found[1] not in run.steps:
-            copies[found[1]][int(found[2])] = step
+        match = re.fullmatch(r"(.+)\[(\d+)\]", name)
+        if match and match[1] not in run.steps:
+            copies[match[1]][int(match[2])] = step
     steps: dict[str, StepRecord] = {}
     for name, step in run.steps.items():
         loop = name.rpartition("[")[0]
@@ -464,5 +372,5 @@ def _collect_copies(run: RunRecord) -> None:
             if all(turn.status == "skipped" for turn in turns):
                 steps[loop] = replace(turns[0], name=loop)
             else:
-                steps |= {each.name: each for each in (_collect(loop, turns, None), *turns)}
+                steps |= {record.name: record for record in (_collect(loop, turns, None), *turns)}
     run.steps = steps

@@ -1,8 +1,6 @@
-"""The runs of a platform.
+"""What a target needs to read its platform's runs: the `RunReader` protocol, a pipeline's own names, and times.
 
-The protocol for reading a platform's runs, and the times that platforms give.
-
-What a pipeline calls things, where a platform's definition does not say. A client stores it with that definition.
+No platform's definition keeps all of a pipeline's names, so a client stores `Names` with it, and a reader loads them.
 """
 
 import json
@@ -16,6 +14,9 @@ from headrace.graph.values import ValueType, as_text
 from headrace.runtime.flags import PREFIX, restore
 from headrace.runtime.records import RunRecord, StepRecord
 from headrace.targets.program import Program, identifier
+
+KEY = "headrace-names"  # of the annotation or property that holds `Names`
+MARK = "Headrace's names: "  # before them in a description
 
 RemoteRun = RunRecord
 """A run on a platform, which a reader makes as `RemoteRun(id, pipeline, status, started)`. It is the class `RunRecord`.
@@ -58,7 +59,7 @@ class RunReader(ABC):
         """
 
 
-def as_time(stamp: str | datetime | None) -> datetime | None:
+def _as_time(stamp: str | datetime | None) -> datetime | None:
     """Read a platform's time, or return None for one that has not come: nothing, the year 1, or 1970."""
     moment = datetime.fromisoformat(stamp) if stamp and isinstance(stamp, str) else stamp
     if not isinstance(moment, datetime) or moment.year <= 1970:
@@ -68,17 +69,13 @@ def as_time(stamp: str | datetime | None) -> datetime | None:
 
 def time_text(stamp: str | datetime | None) -> str:
     """Write a platform's time in ISO 8601 and UTC. One that has not come is given as now."""
-    return (as_time(stamp) or datetime.now(UTC)).isoformat(timespec="seconds")
+    return (_as_time(stamp) or datetime.now(UTC)).isoformat(timespec="seconds")
 
 
 def seconds_between(start: str | datetime | None, end: str | datetime | None) -> float:
     """Give the seconds from a start to an end, or up to now if there is no end yet."""
-    began = as_time(start)
-    return max(0.0, ((as_time(end) or datetime.now(UTC)) - began).total_seconds()) if began else 0.0
-
-
-KEY = "headrace-names"
-MARK = "Headrace's names: "
+    began = _as_time(start)
+    return max(0.0, ((_as_time(end) or datetime.now(UTC)) - began).total_seconds()) if began else 0.0
 
 
 @dataclass
@@ -98,9 +95,9 @@ class Names:
     def of(cls, program: Program[Any]) -> "Names":
         """Collect a program's names."""
         names = cls(program.graph.name)
-        names.outputs = {name: [each.source, each.field, *each.keys] for name, each in program.graph.outputs.items()}
+        names.outputs = {name: [ref.source, ref.field, *ref.keys] for name, ref in program.graph.outputs.items()}
         names.steps = {job.name: name for name, job in program.jobs.items()}
-        owners = {"params": {each.name: each.port for each in program.parameters.values()}}
+        owners = {"params": {param.name: param.port for param in program.parameters.values()}}
         for name, job in program.jobs.items():
             owners[name] = {identifier(port.name): port for port in job.step.component.outputs.values()}
         for owner, ports in owners.items():
@@ -114,16 +111,18 @@ class Names:
     def dump(self, limit: int) -> str:
         """Write the names in at most `limit` characters. The least needed give way, so that a run still starts."""
         content = {name: value for name, value in asdict(self).items() if value}
-        while len(text := MARK + json.dumps(content, separators=(",", ":"))) > limit:
+        while True:
+            text = MARK + json.dumps(content, separators=(",", ":"))
+            if len(text) <= limit:
+                return text
             content.popitem()
-        return text
 
     @classmethod
     def load(cls, text: str | None) -> "Names":
         """Find the names in a text that holds what `dump` wrote. Any other text gives empty names."""
         try:
             content = json.loads((text or "").partition(MARK)[2])
-            return cls(**{each.name: content[each.name] for each in fields(cls) if each.name in content})
+            return cls(**{key.name: content[key.name] for key in fields(cls) if key.name in content})
         except (ValueError, TypeError):
             return cls()
 

@@ -2,14 +2,12 @@
 
 import json
 import shutil
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 
 import boto3
 import pytest
 import yaml
-from botocore.loaders import create_loader
 from click.testing import CliRunner
 from compiling import compiled, sagemaker_requests
 from helpers import ROOT, in_process, run_json, write
@@ -26,15 +24,12 @@ ROLE = "arn:aws:iam::123456789012:role/serving"
 SITE = {"platform": "sagemaker", "name": "churn", "storage": "s3://live/models", "image": "ecr/cpu:1", "role": ROLE}
 NEXT = SITE | {"image": "ecr/cpu:2"}
 KEY = "1234abcd-12ab-34cd-56ef-1234567890ab"
-shared_loader = cache(create_loader)
 
 
 @pytest.fixture
 def sagemaker(moto, only_loopback, monkeypatch):
     boto3.client("s3").create_bucket(Bucket="live")
     monkeypatch.setattr(import_module("headrace.components.deploy_model.deployment"), "_LONGEST_PAUSE", 0.001)
-    # Each call makes a session, which would read SageMaker's large model of its API again.
-    monkeypatch.setattr("botocore.session.create_loader", shared_loader)
     platform = SageMakerHosting()
     with json_server(platform.answer) as url:
         monkeypatch.setenv("AWS_ENDPOINT_URL_SAGEMAKER", url)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import HEADRACE, cli, customers, run_json, wait_until, write
+from helpers import HEADRACE, cli, customers, in_process, run_json, wait_until, write
 
 import headrace
 from headrace import HeadraceError, load_dataset, load_model
@@ -34,17 +34,24 @@ def opt_ml(monkeypatch, tmp_path):
     return tmp_path / "ml"
 
 
-@pytest.mark.parametrize("mount", [None, "mnt/raw", "./mnt/../elsewhere", "data"])
-def test_an_input_has_one_absolute_path_in_three_places(mount):
+def step(*arguments):
+    code, printed = in_process("step", *arguments)
+    assert code == 0, printed
+    return printed
+
+
+def test_an_input_has_one_absolute_path_in_three_places(monkeypatch):
     write("steps.py", STEPS)
     write("data/a.txt", "")
-    step = {"use": "steps.py:look", "with": {"raw_data": "data"}, "mounts": {"raw_data": mount} if mount else {}}
-    write("p.yaml", json.dumps({"steps": {"look": step}}))
-    expected = [os.path.abspath(mount or "data")] * 3 + ["a.txt"]
-    assert run_json("p.yaml")["steps"]["look"]["outputs"]["result"] == expected
-    flags = ["--mounts", f"raw_data={mount}"] if mount else []
-    from_platform = cli("step", "steps.py:look", *flags, env={**os.environ, "AZURE_ML_INPUT_raw_data": "data"})
-    assert json.loads(from_platform.stdout)["result"] == expected
+    mounts = {"none": None, "new": "mnt/raw", "roundabout": "./mnt/../elsewhere", "in_place": "data"}
+    look = {"use": "steps.py:look", "with": {"raw_data": "data"}}
+    steps = {name: look | {"mounts": {"raw_data": mount} if mount else {}} for name, mount in mounts.items()}
+    local = run_json(write("p.yaml", json.dumps({"steps": steps})), "--jobs", 1)["steps"]
+    monkeypatch.setenv("AZURE_ML_INPUT_raw_data", "data")
+    for name, mount in mounts.items():
+        expected = [os.path.abspath(mount or "data")] * 3 + ["a.txt"]
+        flags = ["--mounts", f"raw_data={mount}"] if mount else []
+        assert local[name]["outputs"]["result"] == json.loads(step("steps.py:look", *flags))["result"] == expected
     assert sorted(os.listdir()) == ["data", "home", "p.yaml", "steps.py"]
 
 
@@ -52,20 +59,20 @@ def test_a_mount_never_replaces_what_is_there():
     write("steps.py", STEPS)
     write("data/a.txt", "")
     write("mine/b.txt", "kept")
-    errors = cli("step", "steps.py:look", "--raw_data", "data", "--mounts", "raw_data=mine", code=1).stderr
-    assert "something else is there" in errors
+    with pytest.raises(HeadraceError, match="something else is there"):
+        step("steps.py:look", "--raw_data", "data", "--mounts", "raw_data=mine")
     assert Path("mine/b.txt").read_text() == "kept"
 
 
 def test_a_preprocess_step_leaves_its_shapes_or_its_reason(opt_ml):
     write(opt_ml / "processing/input/series.csv", "y\n" + "1\n5\n3\n" * 40)
-    step = ["step", "preprocess_series", "--test_size", "0.2", "--shuffle", "False", "--lookback", "5", "--label"]
-    cli(*step, "y")
+    words = ["preprocess_series", "--test_size", "0.2", "--shuffle", "False", "--lookback", "5", "--label"]
+    step(*words, "y")
     dataset = load_dataset(opt_ml / "processing/output")
     assert (opt_ml / "output/message").read_text() == json.dumps(dataset.shapes, separators=(",", ":"))
     assert json.loads((opt_ml / "processing/output/shapes.json").read_text()) == dataset.shapes
     assert dataset.manifest["split"]["shuffle_training"] is False
-    cli(*step, "größe", code=1)
+    cli("step", *words, "größe", code=1)
     assert "'größe' is not a column" in json.loads((opt_ml / "output/message").read_text())["error"]
     assert "'größe' is not a column" in (opt_ml / "output/failure").read_text()
 
@@ -163,7 +170,7 @@ def test_an_archive_writes_nothing_outside_its_folder(name, kind):
 def test_writing_into_a_folder_keeps_the_users_files():
     customers(100).to_csv("data.csv", index=False)
     write("out/train/mine.txt", "kept")
-    cli("step", "preprocess_table", "--data", "data.csv", "--label", "churned", "--dataset", "out")
+    step("preprocess_table", "--data", "data.csv", "--label", "churned", "--dataset", "out")
     assert Path("out/train/mine.txt").read_text() == "kept"
     assert inspect_location("out")["rows"] == inspect_location("data.csv")["rows"] == 100
 
@@ -171,14 +178,14 @@ def test_writing_into_a_folder_keeps_the_users_files():
 def test_splits_of_different_datasets_are_not_mixed(churn):
     shutil.copytree(churn / "dataset/train", "mixed/train")
     customers(100).to_csv("data.csv", index=False)
-    cli("step", "preprocess_table", "--data", "data.csv", "--label", "churned", "--dataset", "other")
+    step("preprocess_table", "--data", "data.csv", "--label", "churned", "--dataset", "other")
     shutil.copytree("other/validation", "mixed/validation")
     with pytest.raises(HeadraceError, match="different datasets"):
         load_dataset("mixed")
 
 
 def test_inspect_describes_a_model(churn):
-    assert "Body_Mass_g: float32 [?]" in cli("inspect", churn / "model").stdout
+    assert "Body_Mass_g: float32 [?]" in in_process("inspect", churn / "model")[1]
 
 
 def test_a_location_with_credentials_is_refused_without_repeating_them():
@@ -200,9 +207,17 @@ def test_a_kubeflow_step_stops_when_its_launcher_dies():
             time.sleep(60)
         """,
     )
-    step = [*HEADRACE, "step", "steps.py:wait", "--headrace.plan", '{"target":"kfp"}', "--in.executor", '{"inputs":{}}']
+    words = [
+        *HEADRACE,
+        "step",
+        "steps.py:wait",
+        "--headrace.plan",
+        '{"target":"kfp"}',
+        "--in.executor",
+        '{"inputs":{}}',
+    ]
     with subprocess.Popen(
-        ["sh", "-c", '"$@"; exit', "sh", *step], env=os.environ | {"HEADRACE_OPT_ML": "ml"}
+        ["sh", "-c", '"$@"; exit', "sh", *words], env=os.environ | {"HEADRACE_OPT_ML": "ml"}
     ) as launcher:
         wait_until(Path("began").exists)
         launcher.terminate()

@@ -27,38 +27,38 @@ from headrace.targets.run_jobs import (
     JobRun,
     JobSpec,
     add_steps,
-    as_values,
-    as_written,
     complete_jobs,
-    inside,
     noting_gap,
     plan_in,
 )
+from headrace.targets.run_outputs import as_values, as_written, inside
 from headrace.targets.runs import KEY, Names, RunReader, seconds_between, time_text
 
 _PAGE = 500
 _LISTED = "metadata,items.metadata,items.spec.workflowTemplateRef"
 _LABEL = "workflows.argoproj.io/"
 _ENDS: dict[str, RunStatus] = {"Succeeded": "succeeded", "Failed": "failed", "Error": "failed"}
-_ALL_VALUES, _SAVED_LOG = "all-values", "main-logs"
+_ALL_VALUES = "all-values"
+_SAVED_LOG = "main-logs"
 # After the workflow's name: the task, any item as (INDEX:ITEM), and any attempt as (NUMBER).
 _NODE = re.compile(r"(?:\(\d+\))?(?:\.onExit(?:\(\d+\))?)?\.([a-z0-9-]+)(?:\((\d+):[^()]*\))?(?:\(\d+\))?")
 _HELPER_ENDING = re.compile(r"(.+?)-(when(?:-too)*|for-each|inputs|values|[a-z0-9]+-gather)")
 
 
 class ArgoReader(RunReader):
-    """It asks for plain JSON: Hera's models are slow on a large workflow, and its logs and files are not streamed."""
+    """Asks the Argo Server for plain JSON, since Hera is slow on a large workflow and streams no log or file."""
 
     def __init__(self, service: WorkflowsService) -> None:
         self._service = service
-        self._host, self._namespace = service.host.rstrip("/"), str(service.namespace)
-        self._uids: dict[str, str] = {}
+        self._host = service.host.rstrip("/")
+        self._namespace = str(service.namespace)
+        self._uids: dict[str, str] = {}  # by name, since the archive knows a workflow only by its uid
 
     def ids(self) -> Iterator[str]:
         selector = ",".join(map("=".join, MANAGED.items()))
         path = f"api/v1/workflow-templates/{self._namespace}"
         listed = self._get(path, {"listOptions.labelSelector": selector}, missing=(403, 404))
-        templates = {each["metadata"]["name"] for each in (listed and listed.json().get("items")) or ()}
+        templates = {template["metadata"]["name"] for template in (listed and listed.json().get("items")) or ()}
         for workflow in self._newest_first():
             metadata = workflow["metadata"]
             # A schedule's workflows do not get its labels.
@@ -75,42 +75,48 @@ class ArgoReader(RunReader):
         if not answer:
             return None
         workflow = answer.json()
-        metadata, status = workflow["metadata"], workflow.get("status") or {}
+        metadata = workflow["metadata"]
+        status = workflow.get("status") or {}
         spec = status.get("storedWorkflowTemplateSpec") or workflow["spec"]
         names = Names.load(((spec.get("workflowMetadata") or {}).get("annotations") or {}).get(KEY))
-        parameters = [each for part in (spec, workflow["spec"]) for each in _listed(part, "arguments", "parameters")]
+        parameters = [item for part in (spec, workflow["spec"]) for item in _listed(part, "arguments", "parameters")]
         state = _ENDS.get(status.get("phase", ""), "running")
-        found = RunRecord(
+        record = RunRecord(
             run,
             names.pipeline or _template_name(workflow) or run,
             "interrupted" if state == "failed" and workflow["spec"].get("shutdown") else state,
             time_text(metadata.get("creationTimestamp")),
             seconds_between(status.get("startedAt"), status.get("finishedAt")),
-            names.values("params", {each["name"]: each.get("value") for each in parameters}),
+            names.values("params", {item["name"]: item.get("value") for item in parameters}),
             error=status.get("message") or None,
             link=f"{self._host}/workflows/{self._namespace}/{run}",
         )
-        templates = {each["name"]: each for each in spec.get("templates") or ()}
-        specs, nodes = _job_specs(templates, names), None
-        found.sources = names.outputs or _sources(templates.get("main", {}), specs)
-        with noting_gap(found.gaps, "the steps"):
+        templates = {item["name"]: item for item in spec.get("templates") or ()}
+        specs = _job_specs(templates, names)
+        record.sources = names.outputs or _sources(templates.get("main", {}), specs)
+        nodes = None
+        with noting_gap(record.gaps, "the steps"):
             nodes = nodes_of(workflow)
         if nodes is not None:
-            jobs = self._jobs(workflow, nodes, {each.name: each for each in specs}, names)
-            complete_jobs(found, metadata["uid"], specs, jobs, thorough)
-            add_steps(found, specs, jobs, names)
-        return found
+            jobs = self._jobs(workflow, nodes, {item.name: item for item in specs}, names)
+            complete_jobs(record, metadata["uid"], specs, jobs, thorough)
+            add_steps(record, specs, jobs, names)
+        return record
 
     def _newest_first(self) -> Iterator[dict[str, Any]]:
-        """The server gives the live workflows in any order, and after them the archived ones, newest first."""
+        """List all workflows. The server gives live ones in any order, and then archived ones, newest first."""
         waiting: list[dict[str, Any]] = []
         seen: set[str] = set()
-        token, offset = "", 0
+        token = ""
+        offset = 0
         while True:
             query = {"listOptions.limit": str(_PAGE), "listOptions.continue": token, "fields": _LISTED}
             page = self._need(f"api/v1/workflows/{self._namespace}", query).json()
-            items, offset = page.get("items") or [], offset + len(page.get("items") or [])
-            new = {each["metadata"]["uid"]: each for each in items if each["metadata"]["uid"] not in seen}
+            items = page.get("items") or []
+            offset += len(items)
+            new = {
+                workflow["metadata"]["uid"]: workflow for workflow in items if workflow["metadata"]["uid"] not in seen
+            }
             seen |= new.keys()
             waiting = sorted([*waiting, *new.values()], key=_created)
             # The token is an offset, which some versions leave out while only live workflows remain.
@@ -118,29 +124,33 @@ class ArgoReader(RunReader):
             if not (token and new):
                 yield from reversed(waiting)
                 return
-            archived = [_created(each) for each in items if _is_archived(each)]
+            archived = [_created(workflow) for workflow in items if _is_archived(workflow)]
             while archived and waiting and _created(waiting[-1]) >= min(archived):
                 yield waiting.pop()
 
     def _jobs(
         self, workflow: dict[str, Any], nodes: list[Node], specs: dict[str, JobSpec], names: Names
     ) -> list[JobRun]:
+        """Make a job from the nodes of each task and turn."""
         groups: dict[tuple[str, int | None], list[Node]] = defaultdict(list)
         for node in nodes:
-            found = _NODE.fullmatch(node["name"].removeprefix(workflow["metadata"]["name"]))
-            if found and found[1] in specs:
-                groups[found[1], int(found[2]) if found[2] else None].append(node)
+            match = _NODE.fullmatch(node["name"].removeprefix(workflow["metadata"]["name"]))
+            if match and match[1] in specs:
+                groups[match[1], int(match[2]) if match[2] else None].append(node)
         jobs = []
-        for (name, turn), own in groups.items():
-            jobs.append(job := job_run(name, turn, own, partial(self._log, workflow)))
+        for (name, turn), job_nodes in groups.items():
+            job = job_run(name, turn, job_nodes, partial(self._log, workflow))
+            jobs.append(job)
             job.error = job.error and with_layout_hint(job.error)
-            if own[0].get("phase") == "Skipped":
+            if job_nodes[0].get("phase") == "Skipped":
                 job.reason = WHEN_IS_FALSE
-            if job.status == "ran" and (pods := pods_in(own)):
+            pods = pods_in(job_nodes)
+            if job.status == "ran" and pods:
                 self._add_outputs(job, workflow, pods[-1], specs[name].step, names)
         return jobs
 
     def _add_outputs(self, job: JobRun, workflow: dict[str, Any], pod: Node, step: str, names: Names) -> None:
+        """Add the artifacts and the parameters that Argo took from a pod."""
         for artifact in _listed(pod, "outputs", "artifacts"):
             path = self._artifact_path(workflow, pod, artifact["name"])
             if artifact["name"] == _ALL_VALUES:
@@ -149,14 +159,18 @@ class ArgoReader(RunReader):
                 extension = PurePosixPath(artifact.get("path", "")).suffix
                 location = _bucket_uri(workflow, artifact) or f"{self._host}/{path}"
                 job.add_artifact(names.port(step, artifact["name"]), location, partial(self._download, path, extension))
-        texts = {each["name"]: each["value"] for each in _listed(pod, "outputs", "parameters") if "value" in each}
+        texts = {
+            parameter["name"]: parameter["value"]
+            for parameter in _listed(pod, "outputs", "parameters")
+            if "value" in parameter
+        }
         job.outputs |= names.values(step, texts)
 
     def _values(self, path: str) -> dict[str, Any]:
         return as_values(self._need(path).content)
 
     def _log(self, workflow: dict[str, Any], pod: Node) -> Iterator[str]:
-        """From the pod, or from the copy that `archiveLogs` keeps once the pod is gone or may not be read."""
+        """Read a pod's log, or the copy that `archiveLogs` keeps once the pod is gone or may not be read."""
         name = pod_name(workflow, pod)
         is_saved = any(artifact["name"] == _SAVED_LOG for artifact in _listed(pod, "outputs", "artifacts"))
         is_empty = True
@@ -192,19 +206,27 @@ class ArgoReader(RunReader):
         return f"artifact-files/{self._namespace}/{owner}/{pod['id']}/outputs/{quote(name, safe='')}"
 
     def _download(self, path: str, extension: str, folder: Path) -> Path:
-        """The server redirects a folder to a page that lists it."""
-        if not (answer := self._need(path)).is_redirect:
+        """Download an artifact through the server, which redirects a folder to a page that lists it."""
+        answer = self._need(path)
+        if not answer.is_redirect:
             return _save(answer, folder / f"output{extension}")
-        (root := folder / "output").mkdir()
-        files, folders = list[str](), [""]
-        for below in folders:
-            if (page := self._need(f"{path}/{quote(below)}")).is_redirect:
+        root = folder / "output"
+        root.mkdir()
+        files = []
+        folders = [""]
+        for below in folders:  # which grows as pages name more
+            page = self._need(f"{path}/{quote(below)}")
+            if page.is_redirect:
                 raise HeadraceError("Argo's server lists no folder that holds an index.html. Copy it from the bucket.")
             for text in re.findall(r'<li><a href="[^"]*">([^<]*)</a></li>', page.content.decode())[1:]:  # after ..
                 name = below + html.unescape(text)
-                if name not in folders:
-                    inside(root, name.removesuffix("/"))
-                    (folders if name.endswith("/") else files).append(name)
+                if name in folders:
+                    continue
+                inside(root, name.removesuffix("/"))
+                if name.endswith("/"):
+                    folders.append(name)
+                else:
+                    files.append(name)
         if not files:
             raise HeadraceError("nothing is stored there any more.")
         in_parallel(lambda name: _save(self._need(f"{path}/{quote(name)}"), root / name), files, "downloading")
@@ -218,6 +240,7 @@ class ArgoReader(RunReader):
     def _get(
         self, path: str, query: dict[str, str] | None = None, missing: tuple[int, ...] = (404,)
     ) -> requests.Response | None:
+        """Ask the server, and give its answer, or None if that has one of the statuses for `missing`."""
         answer = self._service.session.get(
             f"{self._host}/{path}",
             params=query,
@@ -262,29 +285,32 @@ def _created(workflow: dict[str, Any]) -> str:
 
 
 def _is_archived(workflow: dict[str, Any]) -> bool:
-    """Of one that is still live too, the label says Archived."""
+    """Say whether a workflow is only in the archive. The label of one that is still live too says Archived."""
     return (workflow["metadata"].get("labels") or {}).get(f"{_LABEL}workflow-archiving-status") == "Persisted"
 
 
 def _template_name(workflow: dict[str, Any]) -> str:
-    """A listing has no spec for an archived workflow. A schedule has its template's name."""
+    """Name a workflow's template. A listing has no spec for an archived one, and a schedule has the same name."""
     labels = workflow["metadata"].get("labels") or {}
     named = ((workflow.get("spec") or {}).get("workflowTemplateRef") or {}).get("name")
     return str(named or labels.get(f"{_LABEL}workflow-template") or labels.get(f"{_LABEL}cron-workflow") or "")
 
 
 def _job_specs(templates: dict[str, Any], names: Names) -> list[JobSpec]:
+    """List the jobs in a workflow's templates. Without `names`, a step's name is worked out from its job's."""
     specs = []
     for dag in ("main", "main-exit"):
         for task in _listed(templates.get(dag, {}), "dag", "tasks"):
-            name, container = task["name"], templates.get(task.get("template", ""), {}).get("container", {})
+            name = task["name"]
+            container = templates.get(task.get("template", ""), {}).get("container", {})
             plan = plan_in(container.get("args") or [])
             step = names.steps.get(name) or plan.get("step") or (EXIT if dag == "main-exit" else name)
             is_helper = container.get("command", [""])[-1].startswith("headrace.runtime.flow:") or (
                 plan.get("command", {}).keys() & {"slots", "values"}
             )
-            if is_helper and step == name and (found := _HELPER_ENDING.fullmatch(name)):
-                step = f"{found[1]}.{found[2].replace('for-each', 'for_each').replace('-gather', '.gather')}"
+            match = _HELPER_ENDING.fullmatch(name)
+            if is_helper and step == name and match:
+                step = f"{match[1]}.{match[2].replace('for-each', 'for_each').replace('-gather', '.gather')}"
             needs = re.findall(r"([\w-]+)\.Succeeded", task.get("depends", ""))
             specs.append(JobSpec(name, step, needs, plan))
     return specs
@@ -292,20 +318,23 @@ def _job_specs(templates: dict[str, Any], names: Names) -> list[JobSpec]:
 
 def _sources(main: dict[str, Any], specs: list[JobSpec]) -> dict[str, list[Any]]:
     """The outputs that the template declares."""
-    steps, sources = {spec.name: spec.step for spec in specs}, {}
+    steps = {spec.name: spec.step for spec in specs}
+    sources = {}
     for output in (*_listed(main, "outputs", "parameters"), *_listed(main, "outputs", "artifacts")):
         tag = output.get("from") or (output.get("valueFrom") or {}).get("parameter", "")
-        if (found := re.fullmatch(r"\{\{tasks\.([\w-]+)\.outputs\.\w+\.(\w+)\}\}", tag)) and found[1] in steps:
-            sources[output["name"]] = [steps[found[1]], found[2]]
+        match = re.fullmatch(r"\{\{tasks\.([\w-]+)\.outputs\.\w+\.(\w+)\}\}", tag)
+        if match and match[1] in steps:
+            sources[output["name"]] = [steps[match[1]], match[2]]
     return sources
 
 
 def _bucket_uri(workflow: dict[str, Any], artifact: dict[str, Any]) -> str | None:
-    """A node has only the key, where the bucket is the artifact repository's."""
+    """Give an artifact's URI. A node has only the key, where the bucket is the artifact repository's."""
     repository = (workflow["status"].get("artifactRepositoryRef") or {}).get("artifactRepository") or {}
     stores = {"s3": ("s3", "bucket", "key"), "gcs": ("gs", "bucket", "key"), "azure": ("az", "container", "blob")}
     for store, (scheme, bucket, key) in stores.items():
-        own = artifact.get(store) or {}
-        if own.get(key) and (name := own.get(bucket) or repository.get(store, {}).get(bucket)):
-            return f"{scheme}://{name}/{own[key]}"
+        stored = artifact.get(store) or {}
+        name = stored.get(bucket) or repository.get(store, {}).get(bucket)
+        if stored.get(key) and name:
+            return f"{scheme}://{name}/{stored[key]}"
     return None

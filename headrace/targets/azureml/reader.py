@@ -1,14 +1,10 @@
-"""Reading runs on Azure ML.
+"""Runs on Azure ML: pipeline jobs, their children in the run history, and those children's outputs and logs.
 
-A pipeline's names, as properties of its job.
+The reader calls the SDK's REST clients. The SDK's own `jobs.list` gives only the first page of a job's children,
+without their times or errors, and `jobs.download` takes several calls for each file and holds it whole in memory.
 
-A run may have 50 properties of 1,000 characters each. Names that do not fit in one are compressed, and spread over
-several.
-
-Runs on Azure ML: pipeline jobs, their children in the run history, and those children's outputs and logs.
-
-It calls the SDK's REST clients. The SDK's own `jobs.list` gives only the first page of a job's children, without their
-times or errors, and `jobs.download` takes several calls for each file and holds it whole in memory.
+A pipeline's names are properties of its job. A run may have 50 properties of 1,000 characters each, so names that do
+not fit in one are compressed, and spread over several.
 """
 
 import base64
@@ -37,57 +33,13 @@ from headrace.storage.files import natural_order
 from headrace.storage.store import TIMEOUT_SECONDS, Store, in_parallel
 from headrace.targets.azureml.compiler import MANAGED
 from headrace.targets.azureml.profile import AzureProfile
-from headrace.targets.run_jobs import (
-    JobRun,
-    JobSpec,
-    add_steps,
-    as_values,
-    complete_jobs,
-    from_store,
-    noting_gap,
-    plan_in,
-    read_object,
-)
+from headrace.targets.run_jobs import JobRun, JobSpec, add_steps, complete_jobs, noting_gap, plan_in
+from headrace.targets.run_outputs import as_values, from_store, read_object
 from headrace.targets.runs import KEY, Names, RunReader, seconds_between, time_text
 
 _LONGEST_VALUE = 1_000
 _MOST_PROPERTIES = 20  # the service and the SDK add their own
 _ROOM = _LONGEST_VALUE * _MOST_PROPERTIES
-
-
-def as_properties(names: Names) -> dict[str, str]:
-    """The properties that hold these names."""
-    text = names.dump(sys.maxsize)
-    if len(text) <= _LONGEST_VALUE:
-        return {KEY: text}
-    packed = _pack(text)
-    if len(packed) > _ROOM:
-        events.warn("Azure ML cannot keep all of this pipeline's names, so `headrace runs` may spell some as it does.")
-    while len(packed) > _ROOM:
-        text = names.dump(len(text) - 1)  # which leaves out the least needed part
-        packed = _pack(text)
-    starts = range(0, len(packed), _LONGEST_VALUE)
-    return {_key(number): packed[start : start + _LONGEST_VALUE] for number, start in enumerate(starts)}
-
-
-def from_properties(properties: Mapping[str, str]) -> Names:
-    """The names in a job's properties. They are empty for a job that was started in another way."""
-    if KEY in properties:
-        return Names.load(properties[KEY])
-    packed = "".join(properties.get(_key(number), "") for number in range(_MOST_PROPERTIES))
-    try:
-        return Names.load(zlib.decompress(base64.b64decode(packed)).decode())
-    except (ValueError, zlib.error):
-        return Names()
-
-
-def _pack(text: str) -> str:
-    return base64.b64encode(zlib.compress(text.encode(), level=9)).decode()
-
-
-def _key(number: int) -> str:
-    return f"{KEY}-{number}"
-
 
 _ENDS: dict[str, RunStatus] = {
     "Completed": "succeeded",
@@ -100,7 +52,8 @@ _STATUSES: dict[str, StepStatus] = {
     **dict.fromkeys(("Failed", "NotResponding", "Canceled"), "failed"),
     "Completed": "ran",
 }
-_ALL_VALUES, _CHECKPOINTS = "headrace_values", "headrace_checkpoints"
+_ALL_VALUES = "headrace_values"
+_CHECKPOINTS = "headrace_checkpoints"
 
 
 class _Datastore(AzureStore):
@@ -114,11 +67,15 @@ class _Datastore(AzureStore):
 
 
 class AzureReader(RunReader):
+    """Reads the runs of one workspace. `azure` is the SDK's MLClient."""
+
     def __init__(self, profile: AzureProfile, azure: Any) -> None:
-        self._profile, self._azure = profile, azure
+        self._profile = profile
+        self._azure = azure
         self._scope = {"resource_group_name": profile.resource_group, "workspace_name": profile.workspace}
         self._jobs = azure.jobs.service_client_01_2024_preview_arm.jobs
-        self._history, self._assets = azure.jobs._runs_operations, azure.jobs._dataset_dataplane_operations
+        self._history = azure.jobs._runs_operations
+        self._assets = azure.jobs._dataset_dataplane_operations
         self._component = cache(self._read_component)
         self._datastores: dict[str, Store] = {}
         self._opening = threading.Lock()
@@ -137,38 +94,41 @@ class AzureReader(RunReader):
             return None
         if job.get("jobType") != "Pipeline":
             return None
-        own = self._history.get_run(run).as_dict()
-        names = from_properties(job.get("properties") or {})
-        nodes, began = job.get("jobs") or {}, own.get("startTimeUtc") or own.get("createdUtc")
-        found = RunRecord(
+        history = self._history.get_run(run).as_dict()
+        names = _from_properties(job.get("properties") or {})
+        nodes = job.get("jobs") or {}
+        began = history.get("startTimeUtc") or history.get("createdUtc")
+        record = RunRecord(
             run,
             names.pipeline or job.get("displayName") or run,
             _ENDS.get(job.get("status", ""), "running"),
-            time_text(own.get("createdUtc")),
-            seconds_between(began, own.get("endTimeUtc")),
+            time_text(history.get("createdUtc")),
+            seconds_between(began, history.get("endTimeUtc")),
             names.values("params", _parameters(job, names)),
-            error=_error(own),
+            error=_error(history),
             link=(job.get("services") or {}).get("Studio", {}).get("endpoint", ""),
         )
-        specs = in_parallel(lambda node: self._spec(found, node, nodes[node], names), nodes, "reading components")
+        specs = in_parallel(lambda node: self._spec(record, node, nodes[node], names), nodes, "reading components")
         by_node = dict(zip(nodes, specs, strict=True))
-        found.sources = names.outputs or _sources(nodes, by_node)
+        record.sources = names.outputs or _sources(nodes, by_node)
         children = sorted(self._children(run), key=lambda child: child.get("createdUtc", ""))
         latest = {child["displayName"]: child for child in children if child.get("displayName") in nodes}
-        jobs = in_parallel(lambda node: self._runs(found, by_node[node], latest[node], names), latest, "reading jobs")
-        flat = [each for turns in jobs for each in turns]
-        complete_jobs(found, run, specs, flat, thorough)
-        add_steps(found, specs, flat, names)
-        return found
+        per_node = in_parallel(
+            lambda node: self._runs(record, by_node[node], latest[node], names), latest, "reading jobs"
+        )
+        jobs = [job_run for job_runs in per_node for job_run in job_runs]
+        complete_jobs(record, run, specs, jobs, thorough)
+        add_steps(record, specs, jobs, names)
+        return record
 
     def delete_outputs(self, run: str) -> None:
         """Delete what a run's finished jobs uploaded, where it lies in a folder that is named after its job."""
         for child in self._children(run):
             uris = self._output_uris(child) if child.get("status") == "Completed" else {}
-            for place in map(AzureMLDatastorePathUri, uris.values()):
-                if child["runId"] in place.path.split("/"):
-                    store = self._datastore(place.datastore)
-                    for entry in list(store.list(place.path)):
+            for path in map(AzureMLDatastorePathUri, uris.values()):
+                if child["runId"] in path.path.split("/"):
+                    store = self._datastore(path.datastore)
+                    for entry in list(store.list(path.path)):
                         store.delete(entry.key)
 
     def _spec(self, run: RunRecord, name: str, node: dict[str, Any], names: Names) -> JobSpec:
@@ -182,34 +142,39 @@ class AzureReader(RunReader):
         return spec
 
     def _read_component(self, component_id: str) -> Any:
-        """Runs of one pipeline share their components."""
+        """Fetch a component. Runs of one pipeline share them, so `_component` keeps the answers."""
         name, _, version = component_id.rpartition("/components/")[2].replace("/versions/", ":").rpartition(":")
         return self._azure.components.get(name.removeprefix("azureml:"), version)
 
     def _children(self, run: str) -> Iterator[dict[str, Any]]:
-        profile, client = self._profile, self._history._operation._client
+        """List the runs of a pipeline job's nodes, from all pages."""
+        profile = self._profile
+        client = self._history._operation._client
         workspace = (
             f"subscriptions/{profile.subscription}/resourceGroups/{profile.resource_group}"
             f"/providers/Microsoft.MachineLearningServices/workspaces/{profile.workspace}"
         )
-        url, query = f"{self._azure.jobs._api_url}/history/v1.0/{workspace}/runs/{run}/children", dict[str, str]()
+        url = f"{self._azure.jobs._api_url}/history/v1.0/{workspace}/runs/{run}/children"
+        query: dict[str, str] = {}
         while True:
             answer = client.send_request(HttpRequest("GET", url, params=query))
             answer.raise_for_status()
-            yield from (page := answer.json()).get("value") or ()
+            page = answer.json()
+            yield from page.get("value") or ()
             if not page.get("continuationToken"):
                 return
             query = {"$continuationtoken": page["continuationToken"]}
 
     def _runs(self, run: RunRecord, spec: JobSpec, child: dict[str, Any], names: Names) -> list[JobRun]:
-        """The job, and then the turns that its container went through."""
+        """Give a node's job, and then any turns that its container went through."""
         state = child.get("status", "NotStarted")
         job = JobRun(spec.name, _STATUSES.get(state, "pending"), attempts=1, log=partial(self._log, child["runId"]))
         job.seconds = seconds_between(child.get("startTimeUtc"), child.get("endTimeUtc"))
         if state in ("NotStarted", "Canceled") and not child.get("startTimeUtc") and run.status != "running":
             return []
         if job.status == "pending":
-            job.reason, job.log = (child.get("queueingInfo") or {}).get("message") or state, None
+            job.reason = (child.get("queueingInfo") or {}).get("message") or state
+            job.log = None
         elif job.status == "failed":
             job.error = _error(child) or ("it was cancelled." if state == "Canceled" else f"its job is {state}.")
             job.ended_by_itself = bool(re.search(r"exited with status code [12]\b", job.error))
@@ -219,25 +184,27 @@ class AzureReader(RunReader):
         return [job]
 
     def _add_outputs(self, job: JobRun, spec: JobSpec, uris: dict[str, str], names: Names) -> list[JobRun]:
-        values, turns = uris.get(_ALL_VALUES), list[JobRun]()
-        if values and "items" in spec.plan:
-            place = AzureMLDatastorePathUri(values)
-            keys = (each.key.removeprefix(place.path) for each in self._datastore(place.datastore).list(place.path))
-            numbers = [found[1] for key in keys if (found := re.fullmatch(rf"(\d+)/{VALUES_FILE}", key))]
-            turns = [JobRun(job.name, "ran", turn=int(number)) for number in numbers]
-        for each in turns or [job]:
-            below = "" if each.turn is None else f"{each.turn}/"
+        """Add the outputs to a job. Those of a loop go to its turns, which are returned."""
+        turns = []
+        if _ALL_VALUES in uris and "items" in spec.plan:
+            path = AzureMLDatastorePathUri(uris[_ALL_VALUES])
+            for entry in self._datastore(path.datastore).list(path.path):
+                match = re.fullmatch(rf"(\d+)/{VALUES_FILE}", entry.key.removeprefix(path.path))
+                if match:
+                    turns.append(JobRun(job.name, "ran", turn=int(match[1])))
+        for turn in turns or [job]:
+            below = "" if turn.turn is None else f"{turn.turn}/"
             for name, uri in uris.items():
-                place = AzureMLDatastorePathUri(uri + below)
+                path = AzureMLDatastorePathUri(uri + below)
                 if name == _ALL_VALUES and spec.plan:
-                    each.read_values = partial(self._values, place.datastore, place.path + VALUES_FILE)
+                    turn.read_values = partial(self._values, path.datastore, path.path + VALUES_FILE)
                 elif name not in (_ALL_VALUES, _CHECKPOINTS):
-                    download = from_store(partial(self._datastore, place.datastore), place.path)
-                    each.add_artifact(names.port(spec.step, name), uri + below, download)
+                    download = from_store(partial(self._datastore, path.datastore), path.path)
+                    turn.add_artifact(names.port(spec.step, name), uri + below, download)
         return turns
 
     def _output_uris(self, child: dict[str, Any]) -> dict[str, str]:
-        """Each with a slash at its end."""
+        """Give the URI of each of a job's outputs, with a slash at its end."""
         outputs = child.get("outputs") or self._history.get_run_data(child["runId"]).run_metadata.get("outputs") or {}
         assets = {name: output["assetId"] for name, output in outputs.items() if name != "default"}
         if not assets:
@@ -256,11 +223,13 @@ class AzureReader(RunReader):
 
     def _log(self, child: str) -> Iterator[str]:
         files = self._history.get_run_details(child).log_files or {}
-        own = sorted((name for name in files if re.fullmatch(r"user_logs/std_log.*\.txt", name)), key=natural_order)
-        if not own:
+        log_names = sorted(
+            (name for name in files if re.fullmatch(r"user_logs/std_log.*\.txt", name)), key=natural_order
+        )
+        if not log_names:
             raise HeadraceError(f"the job {child} has no log: its command has not started.")
-        for name in own:
-            if len(own) > 1:
+        for name in log_names:
+            if len(log_names) > 1:
                 yield f"--- {name.removeprefix('user_logs/')}"
             answer = requests.get(files[name], timeout=TIMEOUT_SECONDS)  # a signed URL, which needs no token
             if not answer.ok:
@@ -268,13 +237,47 @@ class AzureReader(RunReader):
             yield from answer.content.decode(errors="replace").removesuffix("\n").split("\n")
 
 
+def as_properties(names: Names) -> dict[str, str]:
+    """Write a pipeline's names as properties for its job."""
+    text = names.dump(sys.maxsize)
+    if len(text) <= _LONGEST_VALUE:
+        return {KEY: text}
+    packed = _pack(text)
+    if len(packed) > _ROOM:
+        events.warn("Azure ML cannot keep all of this pipeline's names, so `headrace runs` may spell some as it does.")
+    while len(packed) > _ROOM:
+        text = names.dump(len(text) - 1)  # which leaves out the least needed part
+        packed = _pack(text)
+    starts = range(0, len(packed), _LONGEST_VALUE)
+    return {_key(number): packed[start : start + _LONGEST_VALUE] for number, start in enumerate(starts)}
+
+
+def _from_properties(properties: Mapping[str, str]) -> Names:
+    """Read the names in a job's properties. They are empty for a job that was started in another way."""
+    if KEY in properties:
+        return Names.load(properties[KEY])
+    packed = "".join(properties.get(_key(number), "") for number in range(_MOST_PROPERTIES))
+    try:
+        return Names.load(zlib.decompress(base64.b64decode(packed)).decode())
+    except (ValueError, zlib.error):
+        return Names()
+
+
+def _pack(text: str) -> str:
+    return base64.b64encode(zlib.compress(text.encode(), level=9)).decode()
+
+
+def _key(number: int) -> str:
+    return f"{KEY}-{number}"
+
+
 def _error(run: dict[str, Any]) -> str | None:
     return (((run.get("error") or {}).get("error") or {}).get("message") or "").strip() or None
 
 
 def _parameters(job: dict[str, Any], names: Names) -> dict[str, Any]:
-    """The SDK sends a boolean as Python spells it."""
-    given = {name: each.get("value", each.get("uri")) for name, each in (job.get("inputs") or {}).items()}
+    """Give a job's inputs by name. The SDK sends a boolean as Python spells it, and here it is JSON's."""
+    given = {name: source.get("value", source.get("uri")) for name, source in (job.get("inputs") or {}).items()}
     texts = names.texts.get("params", ())
     return {
         name: value.lower() if value in ("True", "False") and names.port("params", name) not in texts else value
@@ -287,6 +290,7 @@ def _sources(nodes: dict[str, Any], specs: dict[str, JobSpec]) -> dict[str, list
     sources = {}
     for name, node in nodes.items():
         for output, binding in (node.get("outputs") or {}).items():
-            if found := re.search(r"parent\.outputs\.(\w+)", str(binding)):
-                sources[found[1]] = [specs[name].step, output]
+            match = re.search(r"parent\.outputs\.(\w+)", str(binding))
+            if match:
+                sources[match[1]] = [specs[name].step, output]
     return sources

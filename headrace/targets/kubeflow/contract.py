@@ -1,4 +1,8 @@
-"""Kubeflow's executor input and output: lists of artifacts in, and what its UI shows out."""
+"""How Kubeflow starts a step and takes its outputs.
+
+Its launcher hands a step the executor input, a JSON text with the URI of every artifact. The step answers with the
+executor output, a file with what Kubeflow's UI shows.
+"""
 
 import json
 import os
@@ -30,6 +34,8 @@ _WATCH_SECONDS = 0.2
 
 
 class KubeflowContract(KubernetesContract):
+    """A step in a pod of Kubeflow's, as the child of its launcher."""
+
     rewrites = re.compile(r"\{\{|\$[($]|\[\[[A-Z]")
     item_rewrites = None
     lacks_null = True
@@ -42,7 +48,8 @@ class KubeflowContract(KubernetesContract):
         if flags.get(f"{SOURCE}run_time") == _SCHEDULE_TIME:
             events.warn("this Kubeflow gives a run no time, so $run.date and $run.time are those of this step's start.")
             flags[f"{SOURCE}run_time"] = NO_TICK
-        if status := flags.get(f"{SOURCE}run_status"):
+        status = flags.get(f"{SOURCE}run_status")
+        if status:
             state = str(json.loads(status).get("state")) if status.startswith("{") else status
             flags[f"{SOURCE}run_status"] = "succeeded" if state.lower() in _SUCCESSES else "failed"
         with _stopping_with_parent() if EXECUTOR in flags else nullcontext(), super().starting(flags) as plain:
@@ -53,27 +60,28 @@ class KubeflowContract(KubernetesContract):
             return _artifact_paths(json.loads(flags[EXECUTOR]), source.removeprefix(SOURCE))
         if is_path:
             return super().turns(flags, source, is_path)
-        return [each if isinstance(each, str) else json.dumps(each) for each in json.loads(flags[source])]
+        return [item if isinstance(item, str) else json.dumps(item) for item in json.loads(flags[source])]
 
     def output_uris(self, flags: Flags, names: Collection[str]) -> dict[str, str]:
         declared = json.loads(flags.get(EXECUTOR, "{}")).get("outputs", {}).get("artifacts", {})
-        uris = {_local_path(each["uri"]): each["uri"] for listed in declared.values() for each in listed["artifacts"]}
+        uris = {_local_path(item["uri"]): item["uri"] for listed in declared.values() for item in listed["artifacts"]}
         return {name: uris[flags[name]] for name in names if flags[name] in uris}
 
     def finish(self, flags: Flags, component: Component, outputs: dict[str, Any]) -> None:
-        if executor := json.loads(flags.get(EXECUTOR, "{}")):
+        executor = json.loads(flags.get(EXECUTOR, "{}"))
+        if executor:
             _write_executor_output(executor, component, outputs)
 
 
 def views(component: Component) -> list[str]:
-    """The artifacts that a component gets on Kubeflow for its UI."""
+    """Name the artifacts that a component gets on Kubeflow for its UI."""
     metrics = component.outputs.get("metrics")
     has_scalars = metrics is not None and metrics.type_name.startswith("dict")
     return [name for name, has in ((SCALARS, has_scalars), (CLASSIFICATION, _evaluation(component))) if has]
 
 
 def _artifact_paths(executor: dict[str, Any], name: str) -> list[str]:
-    return [_local_path(each["uri"]) for each in executor["inputs"]["artifacts"][name]["artifacts"]]
+    return [_local_path(artifact["uri"]) for artifact in executor["inputs"]["artifacts"][name]["artifacts"]]
 
 
 def _local_path(uri: str) -> str:
@@ -85,12 +93,13 @@ def _write_executor_output(executor: dict[str, Any], component: Component, outpu
     metadata: dict[str, dict[str, Any]] = {}
     if SCALARS in views(component):
         metadata[SCALARS] = {name: value for name, value in outputs["metrics"].items() if type(value) in (int, float)}
-    if name := _evaluation(component):
-        metadata[CLASSIFICATION] = _classification(read_manifest(Path(outputs[name]), "evaluation"))
+    evaluation = _evaluation(component)
+    if evaluation:
+        metadata[CLASSIFICATION] = _classification(read_manifest(Path(outputs[evaluation]), "evaluation"))
     artifacts = {
-        name: {"artifacts": [{"name": each.get("name", ""), "uri": each["uri"], "metadata": metadata.get(name, {})}]}
+        name: {"artifacts": [{"name": item.get("name", ""), "uri": item["uri"], "metadata": metadata.get(name, {})}]}
         for name, listed in executor["outputs"].get("artifacts", {}).items()
-        for each in listed["artifacts"]
+        for item in listed["artifacts"]
         if name != "executor-logs"
     }
     path = Path(executor["outputs"]["outputFile"])
@@ -104,12 +113,14 @@ def _evaluation(component: Component) -> str | None:
 
 def _classification(evaluation: dict[str, Any]) -> dict[str, Any]:
     shown: dict[str, Any] = {}
-    if matrix := evaluation.get("confusion_matrix"):
+    matrix = evaluation.get("confusion_matrix")
+    if matrix:
         shown["confusionMatrix"] = {
             "annotationSpecs": [{"displayName": str(name)} for name in matrix["classes"]],
             "rows": [{"row": row} for row in matrix["counts"]],
         }
-    if curve := evaluation.get("roc"):
+    curve = evaluation.get("roc")
+    if curve:
         keys = ("confidenceThreshold", "falsePositiveRate", "recall")
         shown["confidenceMetrics"] = [dict(zip(keys, point, strict=True)) for point in curve]
     return shown
@@ -121,7 +132,8 @@ def _stopping_with_parent() -> Iterator[None]:
 
     The kernel's own parent-death signal follows one thread, and Go ends threads as it likes.
     """
-    parent, ended = os.getppid(), threading.Event()
+    parent = os.getppid()
+    ended = threading.Event()
 
     def watch() -> None:
         while not ended.wait(_WATCH_SECONDS):
@@ -140,7 +152,7 @@ def _stopping_with_parent() -> Iterator[None]:
 
 
 def _drop_output() -> None:
-    """The launcher read it, and a broken pipe would cost the checkpoint."""
+    """Stop printing, since the launcher read it, and a broken pipe would cost the checkpoint."""
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
 

@@ -1,15 +1,11 @@
-"""A step on Kubernetes.
+"""How a step runs in a pod, on Argo and on Kubeflow.
 
-Reading `workflow.failures`, which Argo gives an exit handler.
+A step with several workers is a launcher: the pipeline's own pod starts them as a Job, and inputs and outputs pass
+between it and them through a bucket.
 
-It is a JSON list in Go's quotes, in no order, of every node that failed: the DAG, a task, a turn of a task as
-`task(INDEX:ITEM)`, and each attempt at either as `...(NUMBER)`, even where a later one succeeded.
-
-Running a step as several workers on Kubernetes.
-
-The launcher is the pipeline's own pod. Inputs and outputs pass between it and the workers through a bucket.
-
-A step in a pod.
+Argo tells `on_exit` what failed in `workflow.failures`. That is a JSON list in Go's quotes, in no order, of every node
+that failed: the DAG, a task, a turn of a task as `task(INDEX:ITEM)`, and each attempt at either as `...(NUMBER)`, even
+where a later one succeeded.
 """
 
 import ast
@@ -19,6 +15,7 @@ import re
 import secrets
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +52,36 @@ _NODE = re.compile(r"(?P<job>[^(]*)(\((?P<turn>\d+):[^()]*\))?(\((?P<attempt>\d+
 _ENDED = re.compile(r"(\w+: )?[\w ]* \(exit code \d+\): (?P<message>\{.*\})\s*", re.DOTALL)
 
 
+class KubernetesContract(LaunchingContract):
+    """A step in a pod of an Argo workflow."""
+
+    rewrites = re.compile(r"\{\{|\$[($]")  # Argo's tags, and Kubernetes' variables
+    item_rewrites: re.Pattern[str] | None = re.compile(r'["\\\x00-\x1f\u2028\u2029]')  # Argo leaves JSON's escapes in
+    failure_source: FailureSource = "platform"
+
+    def alters_argument(self, text: str, computed: bool = False, variables: Collection[str] = ()) -> str | None:
+        """Kubernetes leaves $(name) alone unless the container has that variable. A platform's own are in capitals."""
+        for match in re.finditer(r"\{\{|\$\$|\$\(([^()]*)\)", text):
+            if match[1] is None or match[1] in variables or re.fullmatch(r"[A-Z_][A-Z0-9_]*|.*(\{\{|\$\$).*", match[1]):
+                return f"holds {match[0]!r}, which the platform would replace"
+        return "ends in a line break, which the platform would drop" if computed and text.endswith("\n") else None
+
+    @contextmanager
+    def starting(self, flags: Flags) -> Iterator[Flags]:
+        hosts = os.environ.get(HOSTS_VARIABLE)
+        if hosts:  # one of a launcher's workers
+            join_hosts(hosts.split(","), int(os.environ["JOB_COMPLETION_INDEX"]))
+        yield flags
+
+    def reported_failure(self, flags: Flags, steps: Mapping[str, str]) -> Failure:
+        return first_failure(Path(flags[FAILURES]).read_text(encoding="utf-8", errors="replace").strip(), steps)
+
+    def launch(self, use: str, component: Component, call: StepCall, plan: Plan, sources: Sources) -> dict[str, Any]:
+        return _launch(use, component, call, plan, sources)
+
+
 def first_failure(text: str, steps: Mapping[str, str]) -> Failure:
-    """In the order of `steps`, which has each job's step, and then of the turns."""
+    """Find the first failure in Argo's list, in the order of `steps`, which has each job's step, and of the turns."""
     try:
         nodes: list[dict[str, Any]] = json.loads(ast.literal_eval(text) if text.startswith('"') else text) or []
     except (ValueError, SyntaxError):
@@ -64,12 +89,14 @@ def first_failure(text: str, steps: Mapping[str, str]) -> Failure:
     # For each job, each turn's messages by attempt. -1 stands for a node that is no turn, or no attempt.
     messages: dict[str, dict[int, dict[int, str]]] = {job: {} for job in steps}
     for node in nodes:
-        if (name := _NODE.fullmatch(node["displayName"])) and name["job"] in steps:
+        name = _NODE.fullmatch(node["displayName"])
+        if name and name["job"] in steps:
             attempts = messages[name["job"]].setdefault(int(name["turn"] or -1), {})
             attempts[int(name["attempt"] or -1)] = node["message"]
     for job, turns in messages.items():
         # The task of a loop only says that a turn failed, and the node above attempts that none is left.
-        if lost := sorted((turn for turn in turns if -1 in turns[turn]), key=lambda turn: (turn < 0, turn)):
+        lost = sorted((turn for turn in turns if -1 in turns[turn]), key=lambda turn: (turn < 0, turn))
+        if lost:
             attempts = turns[lost[0]]
             return Failure(steps[job], _reason(attempts[max(attempts)] or attempts[-1]))
     return Failure("", _reason(next(filter(None, (node["message"] for node in nodes)), "")))
@@ -81,25 +108,25 @@ def _reason(message: str) -> str:
     return (ended and read_failure(ended["message"])) or message or "Argo gives no reason."
 
 
-def launch(use: str, component: Component, call: StepCall, plan: Plan, sources: Sources) -> dict[str, Any]:
-    """As `run_standalone`, but by workers in pods of their own."""
+def _launch(use: str, component: Component, call: StepCall, plan: Plan, sources: Sources) -> dict[str, Any]:
+    """Do what `run_standalone` does, but by workers in pods of their own."""
     require("kubernetes", "`resources.workers` on Kubernetes")
     scratch = sources.scratch
-    place = f"{sources.value(plan.launch['exchange'])}/{plan.launch['name']}-{secrets.token_hex(4)}"
+    exchange = f"{sources.value(plan.launch['exchange'])}/{plan.launch['name']}-{secrets.token_hex(4)}"
 
     def upload(key: str, location: str) -> str:
         if is_remote(location):
             return location
         number = secrets.token_hex(4)  # an input may be a list
-        return publish(Path(location), f"{place}/in/{key}/{number}/")
+        return publish(Path(location), f"{exchange}/in/{key}/{number}/")
 
     with ExitStack() as cleanup:
-        cleanup.callback(_clear, BucketPath.parse(place))
+        cleanup.callback(_clear, BucketPath.parse(exchange))
         arguments = dict(call.arguments)
         for key in artifact_inputs(component):
-            arguments[key] = component.inputs[key].map(lambda each, key=key: upload(key, each), arguments[key])  # type: ignore[misc]
+            arguments[key] = component.inputs[key].map(partial(upload, key), arguments[key])
         inputs = {key: write_expression(value, lambda _: []) for key, value in arguments.items()}
-        theirs = Plan(
+        worker_plan = Plan(
             plan.target,
             inputs,
             gpus=plan.gpus,
@@ -110,29 +137,33 @@ def launch(use: str, component: Component, call: StepCall, plan: Plan, sources: 
             trusted=plan.trusted,
             cache=plan.cache,
             setup=plan.setup,
-            records=f"{place}/out",
+            records=f"{exchange}/out",
             job="chief",
         )
-        flags = {PLAN: theirs.dump(), VALUES: f"{place}/out/values/", f"{SOURCE}run_id": sources.run["id"]}
-        flags |= {key: f"{place}/out/{key}/" for key in call.destinations}
-        flags |= {"mounts": encode(call.mounts, plan.target)} if call.mounts else {}
+        flags = {PLAN: worker_plan.dump(), VALUES: f"{exchange}/out/values/", f"{SOURCE}run_id": sources.run["id"]}
+        flags |= {key: f"{exchange}/out/{key}/" for key in call.destinations}
+        if call.mounts:
+            flags["mounts"] = encode(call.mounts, plan.target)
         words = ["step", use, *(word for key, value in flags.items() for word in (f"--{key}", value))]
         _run_workers(plan.launch, words)
-        outputs = json.loads(download(list_remote(f"{place}/out/values/{VALUES_FILE}"), scratch).read_bytes())
+        outputs = json.loads(download(list_remote(f"{exchange}/out/values/{VALUES_FILE}"), scratch).read_bytes())
         for key, destination in call.destinations.items():
-            made = download(list_remote(f"{place}/out/{key}/"), scratch)
+            made = download(list_remote(f"{exchange}/out/{key}/"), scratch)
             if (made / ONE_FILE).exists():
-                made = next(each for each in made.iterdir() if each.name != ONE_FILE)
+                made = next(file for file in made.iterdir() if file.name != ONE_FILE)
             outputs[key] = publish(made, destination)
         with only_a_warning("the workers' record cannot be read"):
-            for record in read_records(theirs.records, sources.run["id"]):
+            for record in read_records(worker_plan.records, sources.run["id"]):
                 outputs[CHIEF_RECORD] = record
     return dict(outputs)
 
 
 def _run_workers(launch: dict[str, Any], words: list[str]) -> None:
     restarts = 0
-    while not (job := WorkerJob(launch, words)).run():
+    while True:
+        job = WorkerJob(launch, words)
+        if job.run():
+            return
         if restarts == launch["restarts"]:
             raise HeadraceError(f"a worker was preempted or lost {count(restarts + 1, 'time')}.")
         restarts += 1
@@ -144,28 +175,3 @@ def _clear(remote: BucketPath) -> None:
     with suppress(HeadraceError):
         for entry in list(remote.store.list(remote.prefix)):
             remote.store.delete(entry.key)
-
-
-class KubernetesContract(LaunchingContract):
-    rewrites = re.compile(r"\{\{|\$[($]")  # Argo's tags, and Kubernetes' variables
-    item_rewrites: re.Pattern[str] | None = re.compile(r'["\\\x00-\x1f\u2028\u2029]')  # Argo leaves JSON's escapes in
-    failure_source: FailureSource = "platform"
-
-    def alters_argument(self, text: str, computed: bool = False, variables: Collection[str] = ()) -> str | None:
-        """Kubernetes leaves $(name) alone unless the container has that variable. A platform's own are in capitals."""
-        for found in re.finditer(r"\{\{|\$\$|\$\(([^()]*)\)", text):
-            if found[1] is None or found[1] in variables or re.fullmatch(r"[A-Z_][A-Z0-9_]*|.*(\{\{|\$\$).*", found[1]):
-                return f"holds {found[0]!r}, which the platform would replace"
-        return "ends in a line break, which the platform would drop" if computed and text.endswith("\n") else None
-
-    @contextmanager
-    def starting(self, flags: Flags) -> Iterator[Flags]:
-        if hosts := os.environ.get(HOSTS_VARIABLE):  # one of a launcher's workers
-            join_hosts(hosts.split(","), int(os.environ["JOB_COMPLETION_INDEX"]))
-        yield flags
-
-    def reported_failure(self, flags: Flags, steps: Mapping[str, str]) -> Failure:
-        return first_failure(Path(flags[FAILURES]).read_text(encoding="utf-8", errors="replace").strip(), steps)
-
-    def launch(self, use: str, component: Component, call: StepCall, plan: Plan, sources: Sources) -> dict[str, Any]:
-        return launch(use, component, call, plan, sources)

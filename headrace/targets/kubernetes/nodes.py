@@ -26,6 +26,7 @@ _CODEC_MARKS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
 def nodes_of(workflow: dict[str, Any]) -> list[Node]:
+    """List a workflow's nodes, which its status may hold compressed."""
     status = workflow.get("status") or {}
     if not status.get("nodes") and status.get("compressedNodes"):
         return list(json.loads(_decompress(base64.b64decode(status["compressedNodes"]))).values())
@@ -41,6 +42,7 @@ def _decompress(packed: bytes) -> bytes:
 
 
 def pod_name(workflow: dict[str, Any], node: Node) -> str:
+    """Give the name of a node's pod."""
     metadata = workflow["metadata"]
     if (metadata.get("annotations") or {}).get("workflows.argoproj.io/pod-name-format") == "v1":
         return str(node["id"])
@@ -49,17 +51,18 @@ def pod_name(workflow: dict[str, Any], node: Node) -> str:
 
 
 def pods_in(nodes: Iterable[Node]) -> list[Node]:
-    """In the order of their attempts."""
+    """Pick the nodes that are pods, in the order of their attempts."""
 
     def order(node: Node) -> tuple[str, list[int]]:
-        return node.get("startedAt") or "~", [int(each) for each in re.findall(r"\((\d+)\)", node["name"])]
+        return node.get("startedAt") or "~", [int(number) for number in re.findall(r"\((\d+)\)", node["name"])]
 
     return sorted((node for node in nodes if node.get("type") == "Pod"), key=order)
 
 
 def job_run(name: str, turn: int | None, nodes: list[Node], read_log: Callable[[Node], Iterable[str]]) -> JobRun:
-    """From all the nodes of one job and turn. The outermost has its state, and the last pod the reason for that."""
-    outer, pods = min(nodes, key=lambda node: len(node["name"])), pods_in(nodes)
+    """Make a job from all the nodes of one turn. The outermost has its state, and the last pod the reason for that."""
+    outer = min(nodes, key=lambda node: len(node["name"]))
+    pods = pods_in(nodes)
     job = JobRun(name, STATUSES.get(outer.get("phase", ""), "pending"), turn=turn, attempts=len(pods))
     last = pods[-1] if pods else outer
     message = " ".join((last.get("message") or "").split("\n")).strip()
@@ -73,18 +76,20 @@ def job_run(name: str, turn: int | None, nodes: list[Node], read_log: Callable[[
         job.error = _reason(message) or outer.get("message") or "the platform gives no reason."
         job.ended_by_itself = bool(re.search(r"\(exit code [12]\)", message)) and not own_error(message)
     elif job.status in ("pending", "running") and last.get("phase", "Pending") == "Pending":
-        job.status, job.reason = "pending", message
+        job.status = "pending"
+        job.reason = message
     elif job.status == "running" and STATUSES.get(last["phase"]) == "failed":
-        job.status, job.reason = "pending", f"to be tried again, after: {_reason(message)}"
+        job.status = "pending"
+        job.reason = f"to be tried again, after: {_reason(message)}"
     return job
 
 
 def _reason(message: str) -> str:
     """A step's own words count only where it ended by itself: one that was stopped leaves a message too."""
-    said = own_error(message)
-    if said and re.search(r"Error \(exit code [12]\)", message):
-        return said
-    return message[: message.index('{"error":')] + said if said else message
+    own_words = own_error(message)
+    if own_words and re.search(r"Error \(exit code [12]\)", message):
+        return own_words
+    return message[: message.index('{"error":')] + own_words if own_words else message
 
 
 def _joined_log(pods: list[Node], read_log: Callable[[Node], Iterable[str]]) -> Log:
@@ -93,7 +98,8 @@ def _joined_log(pods: list[Node], read_log: Callable[[Node], Iterable[str]]) -> 
             if len(pods) > 1:
                 yield f"--- attempt {number} of {len(pods)}"
             try:
-                yield from read_log(pod) if pod.get("phase") != "Pending" else ()
+                if pod.get("phase") != "Pending":
+                    yield from read_log(pod)
             except HeadraceError as error:
                 if number == len(pods):
                     raise

@@ -28,15 +28,12 @@ from headrace.targets.run_jobs import (
     JobRun,
     JobSpec,
     add_steps,
-    as_values,
     complete_jobs,
-    from_bucket,
     noting_gap,
     own_error,
     plan_in,
-    read_object,
-    store_of,
 )
+from headrace.targets.run_outputs import as_values, from_bucket, read_object, store_of
 from headrace.targets.runs import MARK, Names, RunReader, seconds_between, time_text
 from headrace.targets.sagemaker.contract import ALL_VALUES, output_uris, step_flags
 
@@ -55,20 +52,25 @@ _PATIENT = Config(retries={"mode": "standard", "max_attempts": 10}, max_pool_con
 
 
 class SageMakerReader(RunReader):
+    """Reads the executions in the account and region of a boto3 session."""
+
     def __init__(self, session: Any) -> None:
-        self._sagemaker, self._logs = (session.client(name, config=_PATIENT) for name in ("sagemaker", "logs"))
+        self._sagemaker = session.client("sagemaker", config=_PATIENT)
+        self._logs = session.client("logs", config=_PATIENT)
 
     def ids(self) -> Iterator[str]:
-        """Executions can be listed only for one pipeline at a time."""
-        pipelines = [each["PipelineName"] for each in self._all("list_pipelines", "PipelineSummaries")]
+        """Merge the executions of all our pipelines, which can be listed only for one at a time."""
+        pipelines = [summary["PipelineName"] for summary in self._all("list_pipelines", "PipelineSummaries")]
         is_ours: dict[str, bool] = {}
         closed: list[str] = []
 
         def opened(pipeline: str) -> Iterator[tuple[Any, str, str]]:
             order = {"SortBy": "CreationTime", "SortOrder": "Descending"}
-            found = self._all("list_pipeline_executions", "PipelineExecutionSummaries", PipelineName=pipeline, **order)
+            executions = self._all(
+                "list_pipeline_executions", "PipelineExecutionSummaries", PipelineName=pipeline, **order
+            )
             try:
-                return while_ours(pipeline, chain(list(islice(found, 1)), found))
+                return while_ours(pipeline, chain(list(islice(executions, 1)), executions))
             except ClientError as error:  # a role may be kept to its own team's pipelines
                 if not error.response["Error"]["Code"].startswith(("AccessDenied", "ResourceNotFound")):
                     raise
@@ -76,8 +78,8 @@ class SageMakerReader(RunReader):
                 return iter(())
 
         def while_ours(pipeline: str, executions: Iterator[dict[str, Any]]) -> Iterator[tuple[Any, str, str]]:
-            for each in executions:
-                yield each["StartTime"], each["PipelineExecutionArn"], pipeline
+            for summary in executions:
+                yield summary["StartTime"], summary["PipelineExecutionArn"], pipeline
                 if not is_ours[pipeline]:
                     return
 
@@ -92,7 +94,8 @@ class SageMakerReader(RunReader):
                 yield arn
 
     def read(self, run: str, thorough: bool) -> RunRecord | None:
-        if not (arn := _ARN.fullmatch(run)):
+        arn = _ARN.fullmatch(run)
+        if not arn:
             return None
         try:
             execution = self._sagemaker.describe_pipeline_execution(PipelineExecutionArn=run)
@@ -103,10 +106,11 @@ class SageMakerReader(RunReader):
         text = self._sagemaker.describe_pipeline_definition_for_execution(PipelineExecutionArn=run)
         definition = _Definition(json.loads(text["PipelineDefinition"]))
         given = self._all("list_pipeline_parameters_for_execution", "PipelineParameters", PipelineExecutionArn=run)
-        values = definition.defaults | {each["Name"]: each["Value"] for each in given}
-        state, names = _ENDS.get(execution["PipelineExecutionStatus"], "running"), definition.names
+        values = definition.defaults | {parameter["Name"]: parameter["Value"] for parameter in given}
+        state = _ENDS.get(execution["PipelineExecutionStatus"], "running")
+        names = definition.names
         ended = None if state == "running" else execution.get("LastModifiedTime")
-        found = RunRecord(
+        record = RunRecord(
             run,
             names.pipeline or arn[1],
             state,
@@ -117,18 +121,20 @@ class SageMakerReader(RunReader):
             error=execution.get("FailureReason"),
         )
         known = {f"Parameters.{name}": value for name, value in values.items()}
-        jobs = self._jobs(found, definition, known | {"Execution.PipelineExecutionId": arn[2]})
-        complete_jobs(found, arn[2], definition.specs, jobs, thorough)
-        add_steps(found, definition.specs, jobs, names)
-        return found
+        jobs = self._jobs(record, definition, known | {"Execution.PipelineExecutionId": arn[2]})
+        complete_jobs(record, arn[2], definition.specs, jobs, thorough)
+        add_steps(record, definition.specs, jobs, names)
+        return record
 
     def _jobs(self, run: RunRecord, definition: "_Definition", known: dict[str, Any]) -> list[JobRun]:
+        """List an execution's jobs, each by its last attempt. `known` has the values of the definition's variables."""
         entries = self._all("list_pipeline_execution_steps", "PipelineExecutionSteps", PipelineExecutionArn=run.id)
         latest: dict[tuple[str, int | None], dict[str, Any]] = {}
         skipped: list[str] = []
         checks: list[JobRun] = []
-        for entry in sorted(entries, key=lambda each: each.get("AttemptCount", 0)):
-            name, iteration = entry["StepName"], entry.get("IterationContext")
+        for entry in sorted(entries, key=lambda listed: listed.get("AttemptCount", 0)):
+            name = entry["StepName"]
+            iteration = entry.get("IterationContext")
             metadata = entry.get("Metadata", {})
             outcome = metadata.get("Condition", {}).get("Outcome")
             if outcome == "True" and name in definition.checks.values():
@@ -157,13 +163,16 @@ class SageMakerReader(RunReader):
     def _job(
         self, run: RunRecord, step: dict[str, Any], turn: int | None, entry: dict[str, Any], known: dict[str, Any]
     ) -> JobRun:
-        kind, state = step["Type"], entry["StepStatus"]
+        """Make the job of one entry in an execution's list of steps. `step` is its part of the definition."""
+        kind = step["Type"]
+        state = entry["StepStatus"]
         job = JobRun(step["Name"], _STATUSES.get(state, "running"), turn=turn)
         job.seconds = seconds_between(entry.get("StartTime"), entry.get("EndTime"))
         job.attempts = entry.get("AttemptCount") or 1
         if job.status == "failed":
             job.error = entry.get("FailureReason") or f"it {'was stopped' if state == 'Stopped' else 'failed'}."
-        if not (arn := entry.get("Metadata", {}).get(f"{kind}Job", {}).get("Arn")):
+        arn = entry.get("Metadata", {}).get(f"{kind}Job", {}).get("Arn")
+        if not arn:
             return job
         name = arn.rpartition("/")[2]
         job.log = partial(self._log, kind, name)
@@ -179,7 +188,8 @@ class SageMakerReader(RunReader):
         with noting_gap(run.gaps, f"the job {name}"):
             described = self._describe(kind, name)
             if job.status == "ran":
-                uri, flags = described["ModelArtifacts"]["S3ModelArtifacts"], step["Arguments"]["HyperParameters"]
+                uri = described["ModelArtifacts"]["S3ModelArtifacts"]
+                flags = step["Arguments"]["HyperParameters"]
                 output = next((flag for flag, value in flags.items() if value == "/opt/ml/model"), "model")
                 job.add_artifact(output, uri, partial(_unpacked, uri))
                 job.read_values = partial(_training_values, f"{uri.rpartition('/')[0]}/output.tar.gz")
@@ -191,14 +201,15 @@ class SageMakerReader(RunReader):
         return dict(getattr(self._sagemaker, f"describe_{kind.lower()}_job")(**{f"{kind}JobName": name}))
 
     def _log(self, kind: str, name: str) -> Iterator[str]:
-        """An ARN may have the job's name in lower case, and its streams do not."""
-        group, prefix = f"/aws/sagemaker/{kind}Jobs", self._describe(kind, name)[f"{kind}JobName"] + "/"
+        """Read a job's log from CloudWatch. An ARN may have its name in lower case, and its streams do not."""
+        group = f"/aws/sagemaker/{kind}Jobs"
+        prefix = self._describe(kind, name)[f"{kind}JobName"] + "/"
         pages = self._logs.get_paginator("describe_log_streams").paginate(
             logGroupName=group, logStreamNamePrefix=prefix
         )
         try:
             streams = sorted(
-                (each["logStreamName"] for page in pages for each in page["logStreams"]), key=natural_order
+                (stream["logStreamName"] for page in pages for stream in page["logStreams"]), key=natural_order
             )
         except self._logs.exceptions.ResourceNotFoundException:
             streams = []
@@ -218,14 +229,14 @@ class SageMakerReader(RunReader):
 
     def _all(self, operation: str, key: str, **arguments: Any) -> Iterator[dict[str, Any]]:
         pages = self._sagemaker.get_paginator(operation).paginate(**arguments, PaginationConfig={"PageSize": _PAGE})
-        return (each for page in pages for each in page.get(key, []))
+        return (item for page in pages for item in page.get(key, []))
 
 
 class _Definition:
     """The jobs in a pipeline's definition, and the conditions and loops that they lie in."""
 
     def __init__(self, content: dict[str, Any]) -> None:
-        self.defaults = {each["Name"]: each["DefaultValue"] for each in content["Parameters"] if "DefaultValue" in each}
+        self.defaults = {item["Name"]: item["DefaultValue"] for item in content["Parameters"] if "DefaultValue" in item}
         self.names = Names.load(content["Steps"][0].get("Description"))
         self.steps: dict[str, dict[str, Any]] = {}
         self.loops: dict[str, str] = {}  # the job that each repeats
@@ -238,8 +249,10 @@ class _Definition:
 
     def _add(self, steps: list[dict[str, Any]], outer_needs: list[str]) -> None:
         for step in steps:
-            name, arguments, before = step["Name"], step.get("Arguments", {}), len(self.specs)
-            needs = [each if isinstance(each, str) else each["Step"] for each in step.get("DependsOn", [])]
+            name = step["Name"]
+            arguments = step.get("Arguments", {})
+            before = len(self.specs)
+            needs = [need if isinstance(need, str) else need["Step"] for need in step.get("DependsOn", [])]
             if step["Type"] == "Condition" and arguments.get("ElseSteps"):
                 self.checks[arguments["ElseSteps"][0]["Name"]] = name
                 self.specs.append(JobSpec(name, step.get("DisplayName") or name, needs))
@@ -258,28 +271,33 @@ class _Definition:
 
 
 def _resolved(expression: Any, known: dict[str, Any]) -> str:
+    """Work out an expression in a pipeline's definition, as SageMaker did."""
     match expression:
         case {"Get": name}:
             return as_text(known[name])
         case {"Std:Join": join}:
-            return str(join["On"]).join(_resolved(each, known) for each in join["Values"])
+            return str(join["On"]).join(_resolved(part, known) for part in join["Values"])
     return as_text(expression)
 
 
 def _explain(job: JobRun, kind: str, described: dict[str, Any]) -> None:
-    """Why a job failed, or has not begun."""
-    reason, secondary = described.get("FailureReason", ""), described.get("SecondaryStatus", "")
+    """Add to a job why it failed, or has not begun."""
+    reason = described.get("FailureReason", "")
+    secondary = described.get("SecondaryStatus", "")
     if job.status != "failed":
         if secondary in _BEFORE_TRAINING or (kind == "Processing" and "ProcessingStartTime" not in described):
             last = (described.get("SecondaryStatusTransitions") or [{}])[-1]
-            job.status, job.reason = "pending", last.get("StatusMessage") or "it waits for an instance"
+            job.status = "pending"
+            job.reason = last.get("StatusMessage") or "it waits for an instance"
     elif described[f"{kind}JobStatus"] == "Stopped":
         job.error = f"it was stopped: {secondary}." if secondary.endswith("Exceeded") else reason or "it was stopped."
     elif reason.startswith("AlgorithmError"):  # the container ended by itself
-        said = own_error(described.get("ExitMessage", ""))
-        own = re.fullmatch(r"AlgorithmError: (.+), exit code: [12]", reason, re.DOTALL) if kind == "Training" else None
-        job.error = said or (own[1] if own else reason)
-        job.ended_by_itself = not (said or own or re.search(r"exit code: (?![12]$)", reason))
+        own_words = own_error(described.get("ExitMessage", ""))
+        match = re.fullmatch(r"AlgorithmError: (.+), exit code: [12]", reason, re.DOTALL)
+        if match and kind == "Training" and not own_words:
+            own_words = match[1]
+        job.error = own_words or reason
+        job.ended_by_itself = not (own_words or re.search(r"exit code: (?![12]$)", reason))
     else:
         job.error = reason or job.error
 
@@ -294,7 +312,7 @@ def _training_values(uri: str) -> dict[str, Any]:
 
 
 def _own_values(values: dict[str, Any]) -> dict[str, Any]:
-    """Without those that a step leaves for SageMaker itself."""
+    """Leave out the values that a step writes for SageMaker itself."""
     return {name: value for name, value in values.items() if name not in (POSITIONS, CHECK)}
 
 
