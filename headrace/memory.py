@@ -30,10 +30,12 @@ def importing() -> Iterator[None]:
         gc.enable()
 
 
-def freeze_later_imports() -> None:
-    """Keep the garbage collector from searching, again and again, the modules that this process has yet to import.
+@contextmanager
+def freezing_imports() -> Iterator[None]:
+    """Keep the garbage collector from searching, again and again, the modules that a block imports as it works.
 
-    It does for imports at any depth of a command what `importing` does for one block.
+    Whatever is alive during such an import is exempt from collection too. So it suits only code that does not count on
+    the collector to free something large, as a Keras model or a user's code may.
     """
     module_count = len(sys.modules)
 
@@ -44,6 +46,10 @@ def freeze_later_imports() -> None:
             gc.freeze()
 
     gc.callbacks.append(after_collection)
+    try:
+        yield
+    finally:
+        gc.callbacks.remove(after_collection)
 
 
 def preload(modules: Iterable[str]) -> None:

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ import click
 from headrace import events
 from headrace.cli.output import json_option, print_json, print_table
 from headrace.errors import HeadraceError, Stopped
-from headrace.memory import importing
+from headrace.memory import freezing_imports, importing
 
 if TYPE_CHECKING:
     from headrace.graph.component import Component, Port
@@ -105,7 +105,9 @@ def step(name: str, flags: tuple[str, ...]) -> None:
             from_job = contract.job_flags(component, given) | from_job
         call = read_call(component, from_job | given, needs_output=not splits)
         check_destinations(component, call)
-        print_json(run_standalone(component, call, splits))
+        imports_as_it_works = component.is_stock and not component.preload
+        with freezing_imports() if imports_as_it_works else nullcontext():
+            print_json(run_standalone(component, call, splits))
 
 
 @click.command(hidden=True)

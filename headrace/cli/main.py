@@ -15,7 +15,6 @@ from headrace.cli.platforms import compile_command, doctor, image, smoke_test, s
 from headrace.cli.runs import runs
 from headrace.cli.schedule import backfill, schedule
 from headrace.errors import HeadraceError
-from headrace.memory import freeze_later_imports
 
 
 @click.group(
@@ -53,7 +52,6 @@ def cli() -> None:
 
 def main() -> None:
     """Run the command as a process of its own, and exit."""
-    freeze_later_imports()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # for terminals that cannot show every name

@@ -23,7 +23,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
 
-from headrace.memory import freeze_later_imports, importing
+from headrace.memory import importing
 from headrace.usercode import ignore_stale_bytecode
 
 
@@ -132,7 +132,6 @@ def _serve(control: socket.socket) -> None:
                 import_module(module)
             except Exception:
                 traceback.print_exc()  # the step meets the same error, and reports it
-    freeze_later_imports()
     children: dict[int, socket.socket] = {}
     wakeup, wakeup_writer = socket.socketpair()
     wakeup_writer.setblocking(False)

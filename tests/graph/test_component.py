@@ -109,3 +109,28 @@ def test_components_are_listed_and_described():
         line.split(" ")[0] for line in same_process.cli("components").stdout.split("\n")
     }
     assert "Stop after this many epochs" in same_process.cli("components", "train").stdout
+
+
+def test_a_step_can_free_a_cycle_that_was_alive_while_it_imported():
+    write(
+        "steps.py",
+        """
+        import gc, weakref
+        from headrace import component
+
+        class Model:
+            pass
+
+        @component
+        def is_freed() -> bool:
+            model = Model()
+            model.itself = model
+            reference = weakref.ref(model)
+            import mailbox
+            gc.collect()
+            del model
+            gc.collect()
+            return reference() is None
+        """,
+    )
+    assert json.loads(cli("step", "steps.py:is_freed").stdout) == {"result": True}

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import boto3
 import pytest
-from helpers import ROOT, cli, in_process, write
+from helpers import ROOT, in_process, write
+from same_process import cli
 
 import headrace
 from headrace import HeadraceError
