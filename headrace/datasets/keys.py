@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 Keys = NDArray[np.uint64]
 
+_EXACT_IN_FLOAT32 = 2**24  # every whole number up to this
+
 
 def mix(keys: Keys) -> Keys:
     """Scramble each key's bits, with the output function of splitmix64."""
@@ -33,9 +35,10 @@ def hash_numbers(numbers: NDArray[np.float64]) -> Keys:
     Fractions count to float32's precision, so a table keeps its keys when saved in another format.
     """
     with np.errstate(over="ignore"):
-        rounded = numbers.astype(np.float32).astype(np.float64)
-    np.copyto(rounded, numbers, where=numbers == np.floor(numbers))
-    rounded += 0.0  # turns -0.0 into 0.0
+        rounded = np.add(numbers.astype(np.float32), 0.0, dtype=np.float64)  # adding turns -0.0 into 0.0
+    is_large = np.abs(numbers) > _EXACT_IN_FLOAT32
+    if is_large.any():
+        np.copyto(rounded, numbers, where=is_large & (numbers == np.floor(numbers)))
     return mix(rounded.view(np.uint64))
 
 

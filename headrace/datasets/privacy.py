@@ -20,8 +20,7 @@ from headrace.datasets.keys import Keys
 from headrace.datasets.row_identity import hash_cells
 from headrace.engines.blocks import Block, uniform_from
 from headrace.engines.engine import LOCAL
-from headrace.formats.tables.columns import enums_as_text
-from headrace.formats.tables.typed import TypedTable
+from headrace.formats.tables.typed import TypedTable, detached
 from headrace.storage.manifest import VERSIONS, parse_manifest
 
 MIN_ROWS = 5
@@ -240,7 +239,7 @@ def _sample_block(names: list[str], share: float, block: Block, frame: pl.DataFr
     sampled = np.flatnonzero(uniform_from(block.rows.start, len(block)) < share)
     columns = [frame[name] for name in names]
     missing = np.array([values.null_count() for values in columns], np.int64)
-    return ProfileSample(missing, enums_as_text(pl.DataFrame([values.gather(sampled) for values in columns])))
+    return ProfileSample(missing, detached(pl.DataFrame([values.gather(sampled) for values in columns])))
 
 
 def _categories(values: pl.Series, owners: Keys) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,53 @@ def test_blocks_and_engines_give_the_dataset_of_one_block(settings, small_blocks
     assert local == whole
     assert len(load_dataset("ray")["train"].shards.listed) > 5 and not load_dataset("whole")["train"].shards
     assert [load_dataset(name).manifest["version"] for name in ("whole", "ray")] == [3, 3]
+
+
+def test_a_plain_table_is_split_fitted_and_written_in_one_pass_each(small_blocks, monkeypatch):
+    passes = []
+    for name in ("map_zip", "reduce_zip"):
+        method = getattr(Blocks, name)
+        monkeypatch.setattr(Blocks, name, lambda *given, method=method: passes.append(given[-1]) or method(*given))
+    customers(1_000).to_csv("t.csv", index=False)
+    small_blocks()
+    preprocess_table(Path("t.csv"), Path("dataset"), "churned")
+    assert passes == ["splitting", "fitting", "writing"]
+
+
+def with_notes(rows):
+    """Each note has one of 200 words, and is too long for Polars to hold it apart from its column."""
+    random = np.random.default_rng(0)
+    notes = [f"the note of row {row} has word{random.integers(200)} in it" for row in range(rows)]
+    return pd.DataFrame({"note": notes, "page": notes, "y": random.integers(0, 2, rows)})
+
+
+def test_too_much_text_is_thinned_alike_in_blocks_and_whole(small_blocks, monkeypatch):
+    with_notes(3_000).drop(columns="page").to_csv("t.csv", index=False)
+
+    def vocabulary(name):
+        preprocess_table(Path("t.csv"), Path(name), "y")
+        return load_dataset(name).info.features[0].vocabulary
+
+    of_all_rows = vocabulary("all")
+    monkeypatch.setattr("headrace.kinds.table.fitting._SAMPLE_CHARACTERS", 50_000)
+    thinned = vocabulary("whole")
+    small_blocks(30_000)
+    assert vocabulary("blocks") == thinned and len(thinned) < 0.8 * len(of_all_rows)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the mapped files from /proc")
+def test_samples_of_text_do_not_keep_their_blocks_in_memory(small_blocks, monkeypatch):
+    def mapped_blocks():
+        return len(re.findall(r"/headrace-\w+( \(deleted\))?$", Path("/proc/self/maps").read_text(), re.MULTILINE))
+
+    counts = [mapped_blocks()]
+    monkeypatch.setattr("headrace.kinds.table.preprocess.write_profile", lambda *_: counts.append(mapped_blocks()))
+    monkeypatch.setattr("headrace.kinds.table.roles.SAMPLE_ROWS", 500)
+    with_notes(12_000).to_csv("t.csv", index=False)
+    small_blocks(100_000)
+    preprocess_table(Path("t.csv"), Path("dataset"), "y", types={"page": "category"}, drop=["note"])
+    assert len(load_dataset("dataset")["train"].shards.listed) > 8
+    assert counts[1] <= counts[0] + 1  # the first rows, which are kept for judging the columns
 
 
 def with_title_and_footer(frame, path):

@@ -102,11 +102,10 @@ class Histogram:
         if len(first) < len(present) and first.n_unique() > MOST_COUNTED:
             present = first
         counts = present.value_counts()
-        if isinstance(values.dtype, pl.Enum):
-            counts = counts.cast({"value": pl.String})
-        first_missing_row = values.is_null().arg_max() or 0
-        lowest = counts.sort("value").head(MOST_COUNTED + 1)
-        return cls(Counter(dict(lowest.iter_rows())), len(values), values.null_count(), first_missing_row)
+        if counts.height > MOST_COUNTED:
+            counts = counts.sort("value").head(MOST_COUNTED + 1)
+        first_missing_row = values.is_null().arg_true()[0] if values.null_count() else 0
+        return cls(Counter(dict(counts.iter_rows())), len(values), values.null_count(), first_missing_row)
 
     def merge(self, later: Histogram) -> Histogram:
         """Take in the histogram of the next rows, and return this one."""
@@ -360,6 +359,17 @@ def read_typed(
             block.release()
 
 
+def detached(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return rows that were picked from a larger frame, with their text copied, and never as an Enum.
+
+    Polars' text otherwise points into the whole column, so a sample of each block would keep them all in memory.
+    """
+    columns = []
+    for values in enums_as_text(rows):
+        columns.append((values.alias("") + "").alias(values.name) if values.dtype == pl.String else values)
+    return pl.DataFrame(columns)
+
+
 def plain_decimals(columns: Iterable[Column], sample: pl.DataFrame) -> list[str]:
     """Name the columns that may be read straight as floats, since their text will not be needed.
 
@@ -459,9 +469,8 @@ def _statistics(column: Column, cells: pl.Series, values: pl.Series) -> _ParseSt
         statistics.unclear_texts = unclear.unique(maintain_order=True).head(_EXAMPLES).to_list()
         statistics.texts_with_digits = texts.unique(maintain_order=True).head(_EXAMPLES).to_list()
     statistics.units = UnitEvidence.of(column, cells, values)
-    first = values.head(1_000)
-    statistics.distinct = first.n_unique()
-    statistics.all_whole = _are_whole(first) and _are_whole(values)  # the first few most often settle it
+    statistics.distinct = values.head(1_000).n_unique()
+    statistics.all_whole = _are_whole(values.head(100)) and _are_whole(values)  # the first few most often settle it
     if statistics.all_whole and cells.dtype == pl.String:
         statistics.has_leading_zeros = bool(cells.str.contains(LEADING_ZERO).any())
     return statistics
@@ -477,7 +486,8 @@ def _statistics_of_bare_numbers(column: Column, cells: pl.Series, numbers: pl.Se
 
 
 def _are_whole(numbers: pl.Series) -> bool:
-    return (numbers == numbers.floor()).all()
+    values = numbers.to_numpy()
+    return not (np.floor(values) < values).any()  # which is False for NaN, as a missing number is here
 
 
 # Parsing one block
@@ -572,7 +582,7 @@ class _BlockParser:
         statistics = {}
         error = None
         for name, column in self._columns.items():
-            cells = batch.frame[name]
+            cells = batch.frame[name].rechunk()  # as it will be kept. The checks then find it in the processor's cache
             numbers = _bare_numbers(column, cells)
             if numbers is not None:  # the usual case, which leaves nothing to look for in the text
                 parsed.append(numbers)

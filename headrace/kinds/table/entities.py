@@ -21,8 +21,8 @@ from headrace.datasets.label import Label
 from headrace.datasets.splits import Shares
 from headrace.engines.engine import LOCAL
 from headrace.errors import HeadraceError
-from headrace.formats.tables.columns import Column, enums_as_text
-from headrace.formats.tables.typed import TableBlock, TypedTable
+from headrace.formats.tables.columns import Column
+from headrace.formats.tables.typed import TableBlock, TypedTable, detached
 from headrace.kinds.table.roles import SAMPLE_ROWS, Roles, count_distinct_cells, first_rows, words_in
 
 Meaning = Literal["individual", "category", "id", "unknown"]
@@ -317,11 +317,11 @@ def _rows_of_some_values(table: TypedTable, names: list[str]) -> dict[str, pl.Da
 
     def sample(block: TableBlock) -> dict[str, pl.DataFrame]:
         frame = block.frame()
-        return {name: enums_as_text(frame.filter(_is_sampled(block.column(name)))) for name in names}
+        return {name: detached(frame.filter(_is_sampled(block.column(name)))) for name in names}
 
     def merge(earlier: dict[str, pl.DataFrame], later: dict[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
         joined = {name: pl.concat([earlier[name], later[name]], rechunk=True) for name in names}
-        return {name: rows.filter(_is_sampled(rows[name])) for name, rows in joined.items()}
+        return {name: detached(rows.filter(_is_sampled(rows[name]))) for name, rows in joined.items()}
 
     return table.blocks.reduce(sample, merge, "looking for entities")
 

@@ -35,7 +35,7 @@ from headrace.engines.blocks import Read, uniform_from
 from headrace.engines.engine import LOCAL
 from headrace.errors import listing
 from headrace.formats.tables.columns import Column
-from headrace.formats.tables.typed import TableBlock, TypedTable
+from headrace.formats.tables.typed import TableBlock, TypedTable, detached
 from headrace.kinds.table.features import Feature, Slot, bucket_count, coded_terms, date_parts, fit_terms
 
 _MAX_VOCABULARY = 50_000
@@ -319,13 +319,14 @@ class _CategorySummary(_ColumnSummary):
 
     def __init__(self, values: pl.Series, rows: _TrainingRows) -> None:
         super().__init__(values, rows)
-        self._counts = count_values(values, rows.owners)
+        self._counts = detached(count_values(values, rows.owners))
 
     def merge(self, later: Self) -> None:
         super().merge(later)
-        self._counts = added_up(pl.concat([self._counts, later._counts]))
-        if self._counts.height > _MAX_COUNTED:
-            self._counts = commonest_first(self._counts).head(_MAX_COUNTED // 2)
+        counts = added_up(pl.concat([self._counts, later._counts]))
+        if counts.height > _MAX_COUNTED:
+            counts = commonest_first(counts).head(_MAX_COUNTED // 2)
+        self._counts = detached(counts)
 
     def fit(self, feature: Feature, sample: _Sample, rows: int, is_public: bool) -> Feature | None:
         if self._counts.height < (1 if self.missing else 2):
@@ -392,9 +393,9 @@ class _TextSummary(_ColumnSummary):
 
     def __init__(self, values: pl.Series, rows: _TrainingRows) -> None:
         super().__init__(values, rows)
-        texts = values.gather(rows.sampled).cast(pl.String)
-        self._sampled = len(texts)
-        self._texts = pl.DataFrame({"row": np.arange(len(texts)), "draw": rows.draws, "text": texts}).drop_nulls()
+        self._sampled = len(rows.sampled)
+        texts = pl.DataFrame({"row": np.arange(self._sampled), "draw": rows.draws, "text": values.gather(rows.sampled)})
+        self._texts = detached(texts.drop_nulls())
         self._share = 1.0  # of the sampled rows, whose texts are kept
         self._thin()
 
@@ -403,14 +404,14 @@ class _TextSummary(_ColumnSummary):
         renumbered = later._texts.with_columns(pl.col("row") + self._sampled)
         self._sampled += later._sampled
         self._share = min(self._share, later._share)
-        self._texts = pl.concat([self._texts, renumbered], rechunk=True).filter(pl.col("draw") < self._share)
+        self._texts = detached(pl.concat([self._texts, renumbered]).filter(pl.col("draw") < self._share))
         self._thin()
 
     def _thin(self) -> None:
         """Each row's own draw decides whether it stays, so the outcome does not depend on where blocks end."""
         while self._characters() > _SAMPLE_CHARACTERS and self._texts.height > 1_000:
             self._share /= 2
-            self._texts = self._texts.filter(pl.col("draw") < self._share)
+            self._texts = detached(self._texts.filter(pl.col("draw") < self._share))
 
     def _characters(self) -> int:
         return int(self._texts["text"].str.len_bytes().cast(pl.Int64).sum())

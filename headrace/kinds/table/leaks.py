@@ -18,8 +18,8 @@ from headrace.datasets.label import Label
 from headrace.engines.blocks import Block, Read, uniform_from
 from headrace.engines.engine import LOCAL
 from headrace.errors import HeadraceError, listing
-from headrace.formats.tables.columns import Column, enums_as_text
-from headrace.formats.tables.typed import TypedTable
+from headrace.formats.tables.columns import Column
+from headrace.formats.tables.typed import TypedTable, detached
 from headrace.kinds.table.roles import Roles, words_in
 
 _SAMPLE_ROWS = 20_000
@@ -122,7 +122,7 @@ class LeakCheck:
         share = self._shares[labels] if self._has_classes else self._shares[0]
         chosen = np.flatnonzero(self._labelled(block) & (uniform_from(block.rows.start, len(block)) < share))
         features = pl.DataFrame([frame[name] for name in self._names])
-        return LeakSample(enums_as_text(features[chosen]), labels[chosen])
+        return LeakSample(detached(features[chosen]), labels[chosen])
 
     def judge(self, sample: LeakSample, rule: LeakRule) -> None:
         """Stop at copies and near copies, and name the columns that may be either that or very strong features."""
