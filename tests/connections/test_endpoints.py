@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -24,12 +25,14 @@ ROLE = "arn:aws:iam::123456789012:role/serving"
 SITE = {"platform": "sagemaker", "name": "churn", "storage": "s3://live/models", "image": "ecr/cpu:1", "role": ROLE}
 NEXT = SITE | {"image": "ecr/cpu:2"}
 KEY = "1234abcd-12ab-34cd-56ef-1234567890ab"
+shared_session = cache(boto3.Session)
 
 
 @pytest.fixture
 def sagemaker(moto, only_loopback, monkeypatch):
     boto3.client("s3").create_bucket(Bucket="live")
     monkeypatch.setattr(import_module("headrace.components.deploy_model.deployment"), "_LONGEST_PAUSE", 0.001)
+    monkeypatch.setattr("boto3.Session", shared_session)  # making one for each deployment takes a third of the time
     platform = SageMakerHosting()
     with json_server(platform.answer) as url:
         monkeypatch.setenv("AWS_ENDPOINT_URL_SAGEMAKER", url)
