@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, cli, write
+from helpers import ROOT, write
+from same_process import cli
 from training_runs import weights
 
 from headrace import HeadraceError, Pipeline, load_dataset, load_model, migrations

@@ -94,7 +94,7 @@ def test_training_and_serving_see_the_same_features_for_awkward_columns(tf):
 
 @pytest.mark.parametrize("classes", [[2, 10], [False, True], ["no", "yes"]])
 def test_labels_come_back_as_they_were_given(classes):
-    frame = customers(200)
+    frame = customers(200)[["Body Mass (g)", "churned"]]
     frame["churned"] = np.where(frame.churned == "gone", *classes)
     frame.to_csv("data.csv", index=False)
     assert json.dumps(preprocess_table(Path("data.csv"), Path("dataset"), "churned").classes) == json.dumps(classes)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import write
-from training_runs import weights
+from training_runs import small_dataset, weights
 
 from headrace import load_dataset, load_model
 from headrace.components import train
@@ -43,9 +43,10 @@ def train_with_checkpoints(dataset, model, **settings):
 
 
 @pytest.mark.parametrize("newest", ["lost", "damaged"])
-def test_a_training_ends_with_the_network_and_the_defaults_that_it_began_with(churn, change_defaults, said, newest):
+def test_a_training_ends_with_the_network_and_the_defaults_that_it_began_with(change_defaults, said, newest):
+    dataset = small_dataset()
     change_defaults(epochs=3)
-    train_with_checkpoints(churn / "dataset", "whole")
+    train_with_checkpoints(dataset, "whole")
     last = max(Path("checkpoints").iterdir())
     with np.load(last) as stored:
         header = json.loads(str(stored["state"]))
@@ -56,12 +57,12 @@ def test_a_training_ends_with_the_network_and_the_defaults_that_it_began_with(ch
         last.write_bytes(last.read_bytes()[:1_000])
 
     change_defaults(epochs=1, architecture="mlp", widths=[8], members=0)
-    train_with_checkpoints(churn / "dataset", "resumed")
+    train_with_checkpoints(dataset, "resumed")
     assert "note: going on from a checkpoint, with 2 epochs done" in said
     assert config_of("resumed") == config_of("whole")
     np.testing.assert_array_equal(weights("resumed"), weights("whole"))
 
-    train_with_checkpoints(churn / "dataset", "afresh", seed=1)
+    train_with_checkpoints(dataset, "afresh", seed=1)
     training = load_model("afresh").manifest["training"]
     assert (training["config"]["widths"], len(training["epochs"])) == ([8], 1)
 
@@ -85,8 +86,8 @@ def test_a_model_function_is_given_what_a_release_gave_it(released, pipeline):
     np.testing.assert_allclose(now, then, rtol=1e-4, atol=1e-5)
 
 
-def test_a_model_function_is_recorded_as_the_architecture(churn):
+def test_a_model_function_is_recorded_as_the_architecture():
     write("own.py", "import keras\n\ndef build(encoded, units):\n    return keras.layers.Dense(units)(encoded)\n")
-    train(churn / "dataset", Path("model"), model_fn="own.py:build", epochs=1)
+    train(small_dataset(), Path("model"), model_fn="own.py:build", epochs=1)
     config = config_of("model")
     assert (config["architecture"], config["members"], config["defaults"]["epochs"]) == ("model_fn", 0, 100)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from helpers import customers, write
+from training_runs import small_dataset
 
 from headrace import HeadraceError, load_model
 from headrace.components import preprocess_table, train
@@ -27,10 +28,11 @@ def trained(dataset, function, **settings):
     return train(dataset, Path(function), epochs=1, learning_rate=0.05, model_fn=f"mine.py:{function}", **settings)
 
 
-def test_a_last_softmax_or_sigmoid_is_left_out(churn):
-    expected = trained(churn / "dataset", "logits").validation["loss"]
+def test_a_last_softmax_or_sigmoid_is_left_out(tf):
+    dataset = small_dataset(3_000)
+    expected = trained(dataset, "logits").validation["loss"]
     for function in ("nested", "operation"):
-        assert trained(churn / "dataset", function).validation["loss"] == pytest.approx(expected, abs=0.01)
+        assert trained(dataset, function).validation["loss"] == pytest.approx(expected, abs=0.01)
 
 
 def test_a_last_relu_does_not_keep_a_number_from_going_below_its_mean(tf):
@@ -49,6 +51,6 @@ def test_a_last_relu_does_not_keep_a_number_from_going_below_its_mean(tf):
         ("hidden", {}, "gives probabilities, but must return logits"),
     ],
 )
-def test_probabilities_that_cannot_be_undone_are_refused(churn, function, settings, message):
+def test_probabilities_that_cannot_be_undone_are_refused(tf, function, settings, message):
     with pytest.raises(HeadraceError, match=message):
-        trained(churn / "dataset", function, **settings)
+        trained(small_dataset(), function, **settings)

@@ -7,7 +7,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import customers, write
+from helpers import customers
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import evaluate, preprocess_series, preprocess_table, train
@@ -17,12 +17,17 @@ DATASET, MODEL = Path("dataset"), Path("model")
 
 ONLY_TENSORFLOW = """
 import json, sys
-sys.modules.update(lightgbm=None, headrace=None, sklearn=None)
+sys.modules.update(dict.fromkeys(["headrace", "lightgbm", "matplotlib", "pandas", "scipy", "sklearn"]))
 import tensorflow as tf
-serve = tf.saved_model.load("model/saved_model").signatures["serving_default"]
-answer = serve(**{name: tf.constant(values) for name, values in json.load(open("raw.json")).items()})
-print(json.dumps(answer[sys.argv[1]].numpy().tolist()))
+
+raw = {name: tf.constant(values) for name, values in json.load(sys.stdin).items()}
+answers = []
+for folder in sys.argv[1:]:
+    outputs = tf.saved_model.load(f"{folder}/saved_model").signatures["serving_default"](**raw)
+    answers.append(outputs.get("probabilities", outputs.get("value")).numpy().tolist())
+print(json.dumps(answers))
 """
+CLASS_COUNTS = [0, 2, 3]
 
 
 def shops(rows, seed=0):
@@ -45,16 +50,31 @@ def scored(**settings):
     return evaluate(DATASET, MODEL, Path("evaluation"), Path("report"), **settings).metrics
 
 
-@pytest.mark.parametrize("classes", [0, 2, 3])
-def test_the_exported_forests_give_lightgbm_s_own_predictions(classes):
-    frame = shops(9_000)
-    frame["y"] = pd.qcut(frame.y, classes, labels=[*"xyz"][:classes]) if classes else frame.y
-    frame.to_csv("data.csv", index=False)
-    preprocess_table(Path("data.csv"), DATASET, "y")
-    train(DATASET, MODEL, algorithm="trees", learning_rate=0.3)
+@pytest.fixture(scope="module")
+def forests(tmp_path_factory, tf):
+    """New rows, and for each number of classes a model's folder and what TensorFlow alone makes of those rows."""
+    models = []
+    for classes in CLASS_COUNTS:
+        folder = tmp_path_factory.mktemp("forests")
+        frame = shops(9_000)
+        frame["y"] = pd.qcut(frame.y, classes, labels=[*"xyz"][:classes]) if classes else frame.y
+        frame.to_csv(folder / "data.csv", index=False)
+        preprocess_table(folder / "data.csv", folder / DATASET, "y")
+        train(folder / DATASET, folder / MODEL, algorithm="trees", learning_rate=0.3)
+        models.append(folder / MODEL)
 
-    model, new = load_model(MODEL), shops(1_500, seed=1).drop(columns="y")
+    new = shops(1_500, seed=1).drop(columns="y")
     new.loc[::7, "whole"], new.loc[::5, "town"], new.loc[::11, "shop"], new.loc[::13, "whole"] = np.nan, "new", "", 1e9
+    command = [sys.executable, "-c", ONLY_TENSORFLOW, *models]
+    answers = json.loads(subprocess.check_output(command, input=json.dumps(new.to_dict("list")), text=True))
+    return new, dict(zip(CLASS_COUNTS, zip(models, answers, strict=True), strict=True))
+
+
+@pytest.mark.parametrize("classes", CLASS_COUNTS)
+def test_the_exported_forests_give_lightgbm_s_own_predictions(forests, classes):
+    new, by_classes = forests
+    folder, served = by_classes[classes]
+    model = load_model(folder)
     stored = []
     for feature in model.manifest["dataset"]["features"]:
         if slots := feature.get("slots"):
@@ -66,7 +86,7 @@ def test_the_exported_forests_give_lightgbm_s_own_predictions(classes):
             stored.append(new[feature["name"]].map(codes).fillna(0))
     columns = np.column_stack(stored).astype(np.float32)
     raw = sum(
-        lightgbm.Booster(model_file=MODEL / "lightgbm" / each["files"][0]).predict(columns, raw_score=True)
+        lightgbm.Booster(model_file=folder / "lightgbm" / each["files"][0]).predict(columns, raw_score=True)
         * each["weight"]
         for each in model.manifest["training"]["forests"]
     )
@@ -75,10 +95,6 @@ def test_the_exported_forests_give_lightgbm_s_own_predictions(classes):
         expected = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
     else:
         expected = raw * model.info.dataset.label.std + model.info.dataset.label.mean
-
-    write("raw.json", json.dumps(new.to_dict("list")))
-    command = [sys.executable, write("plain.py", ONLY_TENSORFLOW), "probabilities" if classes else "value"]
-    served = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     np.testing.assert_allclose(served, expected, atol=1e-5)
     assert np.std(served) > 0.2
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from helpers import HEADRACE, cli, customers, run_json, wait_until
+from training_runs import small_dataset
 
 from headrace import HeadraceError, load_model
 from headrace.components import evaluate, tune
@@ -29,14 +30,14 @@ def test_the_search_prunes_bad_trials_keeps_the_best_and_needs_no_test_split(chu
     )
 
 
-def test_a_trial_that_fails_does_not_end_the_search(churn):
-    best, _, tried = tune(churn / "dataset", MODEL, {"tree_args.num_leaves": [1, 3]}, 4, algorithm="trees")
+def test_a_trial_that_fails_does_not_end_the_search(tf):
+    best, _, tried = tune(small_dataset(), MODEL, {"tree_args.num_leaves": [1, 3]}, 4, algorithm="trees")
     assert best == {"tree_args.num_leaves": 3} and {each["state"] for each in tried} == {"failed", "complete"}
 
 
-def test_a_small_space_is_tried_once_through(churn, said):
+def test_a_small_space_is_tried_once_through(tf, said):
     space = {"tree_args.num_leaves": {"low": 2, "high": 5}, "tree_args.extra_trees": [False, True]}
-    _, _, tried = tune(churn / "dataset", MODEL, space, 20, algorithm="trees", tree_args={"num_iterations": 5})
+    _, _, tried = tune(small_dataset(), MODEL, space, 20, algorithm="trees", tree_args={"num_iterations": 5})
     points = sorted(tuple(each["settings"].values()) for each in tried)
     assert points == [(leaves, extra) for leaves in (2, 3, 4, 5) for extra in (False, True)]
     assert any("the search ends early" in line for line in said)

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from helpers import customers, needs, write
 from pictures import colour_folders, mask_folders, sound_folders, tones
+from training_runs import small_dataset
 
 from headrace import HeadraceError, components, load_dataset, load_model
 from headrace.components import train
@@ -147,12 +148,11 @@ def loud(labels, logits):
 
 
 @pytest.mark.parametrize(("loss", "rate", "devices"), [("faint", 2e4, "1"), ("loud", 2e-5, "2")])
-def test_float16_learns_from_gradients_that_it_could_not_hold(loss, rate, devices, churn):
+def test_float16_learns_from_gradients_that_it_could_not_hold(loss, rate, devices):
+    dataset = small_dataset(3_000)
     write("m.py", LOSSES)
     settings = {"epochs": 3, "optimizer": "sgd", "learning_rate": rate, "loss": f"m.py:{loss}", "devices": devices}
-    (half,), (whole,) = (
-        train(churn / "dataset", Path(each), precision=each, **settings) for each in ("float16", "float32")
-    )
+    (half,), (whole,) = (train(dataset, Path(each), precision=each, **settings) for each in ("float16", "float32"))
     assert half["loss"] == pytest.approx(whole["loss"], rel=0.03)
     assert half["accuracy"] > 0.75
 

@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import customers, write
+from training_runs import small_dataset
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import preprocess_table, train
@@ -147,12 +148,13 @@ def test_each_share_lies_on_its_replica_s_device():
     assert [{part.device[-5:] for part in share} for share in shares] == [{"CPU:0"}, {"CPU:1"}, {"CPU:2"}]
 
 
-def test_compiled_validation_gives_the_plain_one_s_figures(churn, monkeypatch):
+def test_compiled_validation_gives_the_plain_one_s_figures(monkeypatch):
     from headrace.models.network import fit
 
     monkeypatch.setattr(fit, "worth_compiling", lambda *_: True)
+    dataset = small_dataset()
     found = []
     for compiled in (False, True):
         monkeypatch.setattr(fit, "worth_compiling_scores", lambda *_, answer=compiled: answer)
-        found.append(train(churn / "dataset", Path(f"model-{compiled}"), epochs=2, devices="1").validation)
+        found.append(train(dataset, Path(f"model-{compiled}"), epochs=2, devices="1").validation)
     assert found[1] == pytest.approx(found[0], rel=1e-5)

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import cli, run_json, write
-from training_runs import pipeline, weights
+from helpers import run_json, write
+from same_process import cli
+from training_runs import pipeline, small_dataset, weights
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import train
@@ -33,7 +34,8 @@ def test_two_workers_give_the_weights_of_one_device(churn):
     assert "shard" not in Path(result["steps"]["train"]["log"]).read_text().lower()
 
 
-def test_a_step_that_was_given_gpus_and_finds_none_fails(churn):
+def test_a_step_that_was_given_gpus_and_finds_none_fails(churn, monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ.copy())  # which the step adds its GPUs to
     plan = json.dumps({"target": "argo", "gpus": 2})
     said = cli("step", "train", "--headrace.plan", plan, "--dataset", churn / "dataset", "--model", "model", code=1)
     assert "was given 2 GPUs, and TensorFlow finds none" in said.stderr and not Path("model").exists()
@@ -63,10 +65,10 @@ def test_sagemaker_s_hosts_become_tf_config(monkeypatch):
     }
 
 
-def test_tensorboard_reads_the_logs(churn):
+def test_tensorboard_reads_the_logs():
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    train(churn / "dataset", Path("model"), epochs=3, tensorboard="live")
+    train(small_dataset(), Path("model"), epochs=3, tensorboard="live")
     training = load_model("model").manifest["training"]
     for root in ("model/tensorboard", "live"):
         losses = EventAccumulator(f"{root}/validation").Reload().Scalars("loss")
@@ -77,14 +79,14 @@ def test_tensorboard_reads_the_logs(churn):
     assert 0 < training["input_wait"] < 1
 
 
-def test_auto_precision_is_bfloat16_for_images_where_the_cpu_has_it(churn, monkeypatch):
+def test_auto_precision_is_bfloat16_for_images_where_the_cpu_has_it(monkeypatch):
     from pictures import colour_folders
 
     from headrace.components import preprocess_images
 
     monkeypatch.setattr(import_module("headrace.models.network.fit"), "has_fast_bfloat16", lambda: True)
     preprocess_images(Path(colour_folders("photos")), Path("dataset"), size=16)
-    for name, dataset, precision in (("a", Path("dataset"), "bfloat16"), ("b", churn / "dataset", "float32")):
+    for name, dataset, precision in (("a", Path("dataset"), "bfloat16"), ("b", small_dataset(), "float32")):
         train(dataset, Path(name), epochs=2)
         assert load_model(name).manifest["training"]["settings"]["precision"] == precision
         assert {layer.compute_dtype for layer in load_model(name).keras_model().layers} == {"float32"}
