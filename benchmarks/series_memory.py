@@ -13,7 +13,8 @@ import numpy as np
 import polars as pl
 from memory import peak_memory
 
-SIZES, MOST_GROWTH = (1_000_000, 6_000_000), 1.5
+SIZES = (1_000_000, 6_000_000)
+MOST_GROWTH = 1.5
 # The number of series, whether the rows are shuffled, and `future`.
 CASES = {
     "one series": (1, False, False),
@@ -37,7 +38,7 @@ def write_series(path: Path, rows: int, series: int, shuffled: bool) -> None:
 
 
 def call(folder: str, code: str) -> None:
-    """In a process of its own, whose peak is then the component's."""
+    """Run code in a process of its own, whose peak is then the component's."""
     imports = "from pathlib import Path; from headrace.components import predict, preprocess_series, train"
     done = subprocess.run([sys.executable, "-c", f"{imports}; {code}"], cwd=folder, capture_output=True, text=True)
     if done.returncode:
@@ -46,7 +47,8 @@ def call(folder: str, code: str) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        write_series(data := Path(folder, "data.csv"), 2_000, 4, False)
+        data = Path(folder, "data.csv")
+        write_series(data, 2_000, 4, False)
         Path(folder, "tiny.py").write_text(_MODEL)
         call(
             folder,
@@ -66,7 +68,8 @@ def main() -> None:
             if series == 1:
                 print(f"{name}: {1e6 * (peaks[1] - peaks[0]) / (SIZES[1] - SIZES[0]):.0f} bytes a row", flush=True)
                 continue
-            verdict = "met" if (growth := peaks[1] / peaks[0]) <= MOST_GROWTH else "MISSED"
+            growth = peaks[1] / peaks[0]
+            verdict = "met" if growth <= MOST_GROWTH else "MISSED"
             print(f"{name}: memory grows {growth:.2f}× (at most {MOST_GROWTH}×: {verdict})", flush=True)
 
 

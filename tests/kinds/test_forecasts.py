@@ -340,3 +340,24 @@ def test_own_networks_blends_and_continued_training_take_known_columns_and_quant
     metrics = evaluate(planned / "dataset", planned / "model", Path(), Path("report.html")).metrics
     ranked = [each["column"] for each in json.loads(Path("manifest.json").read_text())["importance"]]
     assert ranked[:2] == ["sales", "promo"] and metrics["mase"] < 0.3
+
+
+@pytest.mark.parametrize("stores_scale", [True, False])
+@pytest.mark.parametrize("wanders", [True, False])
+def test_intervals_widen_beyond_the_horizon_only_if_the_level_wanders(wanders, stores_scale):
+    from headrace.kinds.kind import kind_of, parse_dataset
+
+    class Fixed:
+        def predict_batches(self, batches):
+            for batch in batches:
+                middle = np.full(len(batch["y"]), 100.0)
+                yield {"value": middle, "quantile_0.1": middle - 1, "quantile_0.9": middle + 1}
+
+    noise = np.random.default_rng(0).normal(size=2_000)
+    one = pd.DataFrame({"step": np.arange(2_000), "y": 100 + (noise.cumsum() if wanders else noise)})
+    frame = pd.concat([one.assign(store="on time"), one[:-3].assign(store="late")])
+    manifest = prepare(frame, label="y", lookback=4, time=["step"], group="store").manifest | {"files": []}
+    if not stores_scale:  # as in the datasets of the first release
+        del manifest["window"]["scale"]
+    (rows,) = kind_of(parse_dataset(manifest)).future(Fixed(), frame)
+    assert (rows["quantile_0.9"] - 100).to_list() == [1, 2 if wanders else 1]  # the root of four steps

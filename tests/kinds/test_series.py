@@ -12,7 +12,7 @@ from series_cuts import cut_series
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import evaluate, preprocess_series, train
 from headrace.datasets.splits import SPLITS, Shares
-from headrace.kinds.series import raw_input as serving
+from headrace.kinds.series import raw_input
 
 
 def prepare(frame, **options):
@@ -104,7 +104,7 @@ def test_bad_input_is_named(frame, options, message):
 
 
 def test_a_forecaster_beats_the_last_value_on_a_trend_and_takes_raw_windows(tf, monkeypatch):
-    monkeypatch.setattr(serving, "_CHUNK_ROWS", 50)
+    monkeypatch.setattr(raw_input, "_CHUNK_ROWS", 50)
     steps = np.arange(1_200)
     noise = np.random.default_rng(0).normal(size=1_200)
     frame = pd.DataFrame(
