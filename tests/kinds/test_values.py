@@ -13,6 +13,7 @@ import pytest
 from helpers import customers
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from scattered import contents
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import evaluate, predict, preprocess_series, preprocess_table, train, validate_data
@@ -200,16 +201,19 @@ def test_classes_are_exact_values(labels, options, classes):
     assert preprocess_table(Path("data.csv"), Path("dataset"), "churned", **options).classes == classes
 
 
-@pytest.mark.parametrize("save", ["to_csv", "to_parquet"])
-def test_a_column_may_be_named_like_a_pattern(save):
+def test_a_column_may_be_named_like_a_pattern():
     frame = customers(300).rename(columns={"region": "^a.*$", "größe": "^b+$", "member": "*", "churned": "^y$"})
-    getattr(frame, save)("data", index=False)
-    preprocess_table(Path("data"), Path("dataset"), "^y$")
+    frame.to_csv("csv", index=False)
+    frame.to_parquet("parquet", index=False)
+    preprocess_table(Path("csv"), Path("dataset"), "^y$")
+    preprocess_table(Path("parquet"), Path("same"), "^y$")
+    assert contents("same") == contents("dataset")
     train(Path("dataset"), Path("model"), epochs=1)
     Path("evaluation").mkdir()
     evaluate(Path("dataset"), Path("model"), Path("evaluation"), Path("report"), ["^a.*$", "^b+$", "*"])
-    assert validate_data(Path("data"), Path("profile"), Path("report"), "model").passed
-    assert list(scored(Path("model"), "data", keep=["^a.*$", "*"]))[:2] == ["^a.*$", "*"]
+    for data in ("csv", "parquet"):
+        assert validate_data(Path(data), Path("profile"), Path("report"), "model").passed
+        assert list(scored(Path("model"), data, keep=["^a.*$", "*"]))[:2] == ["^a.*$", "*"]
     assert len(load_model("model").predict(frame)["label"]) == 300
 
 

@@ -38,6 +38,14 @@ from headrace.formats.tables.columns import Column
 from headrace.formats.tables.typed import TableBlock, TypedTable, detached
 from headrace.kinds.table.features import Feature, Slot, bucket_count, coded_terms, date_parts, fit_terms
 
+_SAMPLE_CELLS = 8_000_000
+
+# Numbers and dates.
+_QUANTILES = 64
+_DAY = 86_400
+
+# Categories.
+_MAX_COUNTED = 1_000_000
 _MAX_VOCABULARY = 50_000
 # Of the rows with a rare category. Below it, new categories would get more noise from buckets than known ones get
 # signal, so all share one code.
@@ -45,16 +53,12 @@ _LEAST_RECURRING = 0.75
 _SHORT_CODE = 2  # characters
 _SPELLINGS_LOOKED_AT = 1_000
 
+# Texts.
+_SAMPLE_CHARACTERS = 20_000_000
 _RANGES = 4  # that a numeric label is cut into
 _MARGIN = 4  # on top of Bonferroni's bound for the G statistic
 _MOST_EMPHASIS = 4
 _TERMS_FOR_EACH_EMPHASIS = 64  # a long text allows more, or its many other terms would drown the telling ones
-
-_SAMPLE_CELLS = 8_000_000
-_QUANTILES = 64
-_MAX_COUNTED = 1_000_000
-_SAMPLE_CHARACTERS = 20_000_000
-_DAY = 86_400
 
 
 def fit_features(

@@ -32,19 +32,6 @@ from headrace.formats.tables.spelling import MISSING, parse_numbers
 from headrace.formats.tables.typed import Histogram, TableBlock, TypedTable
 from headrace.kinds.table.roles import words_in
 
-_MAX_TAGS = 1_000
-_OTHER_SEPARATORS = "\n\t/+& "
-
-_SEPARATORS = "|;,"
-_QUOTED = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
-_QUOTED_ITEM = re.compile(rf"(?<!\w)[ub]?{_QUOTED}")  # and not an apostrophe in a word
-# What Python, NumPy, R, Spark and SQL print around a list.
-_CALL = re.compile(r"(?:set|frozenset|tuple|list|c|(?:np\.)?array|List|WrappedArray|ArraySeq)\((.*)\)", re.DOTALL)
-_BRACKETS = re.compile(r"(?:ARRAY)?\[(.*)\]|\{(.*)\}|\((.*)\)", re.DOTALL)
-_NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)")
-_NOTHING = ("None", "NULL", "null", "nan")
-_parsing = threading.Lock()  # Python 3.11's parser of literals is not safe in threads
-
 TaskChoice = Literal["auto", "classification", "regression", "multilabel"]
 
 _MAX_NUMBERED_CLASSES = 20
@@ -60,6 +47,19 @@ _MOST_ON_A_SHORT_SCALE = 5
 _MOST_ON_A_SCALE = 11  # 0 to 10
 _SAMPLE_ROWS = 20_000
 _MOST_COLUMNS = 100
+
+# How tags are written.
+_MAX_TAGS = 1_000
+_OTHER_SEPARATORS = "\n\t/+& "
+_SEPARATORS = "|;,"
+_QUOTED = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
+_QUOTED_ITEM = re.compile(rf"(?<!\w)[ub]?{_QUOTED}")  # and not an apostrophe in a word
+# What Python, NumPy, R, Spark and SQL print around a list.
+_CALL = re.compile(r"(?:set|frozenset|tuple|list|c|(?:np\.)?array|List|WrappedArray|ArraySeq)\((.*)\)", re.DOTALL)
+_BRACKETS = re.compile(r"(?:ARRAY)?\[(.*)\]|\{(.*)\}|\((.*)\)", re.DOTALL)
+_NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)")
+_NOTHING = ("None", "NULL", "null", "nan")
+_parsing = threading.Lock()  # Python 3.11's parser of literals is not safe in threads
 
 
 def label_options(source: TableSource, name: str, task: TaskChoice, options: ReadOptions) -> ReadOptions:

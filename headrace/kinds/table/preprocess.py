@@ -70,8 +70,7 @@ from headrace.kinds.table.roles import (
     readable_rows,
 )
 
-_MOST_UNDATED = 0.05
-
+_MOST_UNDATED = 0.05  # of the labelled rows
 _ROWS_FOR_FINGERPRINTS = 5_000
 
 

@@ -39,13 +39,12 @@ from headrace.storage.downloads import local_path
 _TEXTS_CHECKED = 200  # in each frame of a file
 _CHARACTERS_CHECKED = 1_000  # of each text
 _FEW_CELLS = 10_000
+_FIRST_ROWS = 8_192  # of a file, which are read before its blocks are
+_ROWS_FOR_NOTATION = 20_000
 
 Frames = Callable[[], Iterator[pl.DataFrame]]  # each call reads the data anew
 Throughout = Callable[[str], pl.Series]  # different cells from all over a column
 _Column = TypeVar("_Column", bound=Column)
-_ROWS_FOR_NOTATION = 20_000
-
-_FIRST_ROWS = 8_192
 
 
 @dataclass(frozen=True)
