@@ -1,3 +1,5 @@
+"""The `compare_models` component, which decides whether a candidate should replace the live model."""
+
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
@@ -12,6 +14,8 @@ Size = Annotated[float, Field(ge=0)]
 
 
 class Compared(NamedTuple):
+    """The values that `compare_models` returns."""
+
     promote: bool
     reasons: list[str]
     live_version: int

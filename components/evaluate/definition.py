@@ -1,3 +1,5 @@
+"""The `evaluate` component, which scores a model on a split and writes its report."""
+
 from typing import Literal, NamedTuple
 
 from headrace.graph.artifacts import Dataset, Evaluation, Input, Model, Output, Report
@@ -7,6 +9,8 @@ from ..common import TENSORFLOW, slices_exist
 
 
 class Evaluated(NamedTuple):
+    """The values that `evaluate` returns."""
+
     metrics: dict[str, float]
     beats_baseline: bool
 

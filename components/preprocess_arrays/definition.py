@@ -1,3 +1,5 @@
+"""The `preprocess_arrays` component, which makes a dataset from a table that names .npy files."""
+
 from typing import Literal
 
 from headrace.graph.artifacts import ArrayManifest, Dataset, Input, Output

@@ -1,3 +1,5 @@
+"""The `preprocess_audio` component, which makes a dataset from labelled sound files."""
+
 from typing import Annotated, Literal
 
 from pydantic import Field

@@ -1,3 +1,5 @@
+"""The `preprocess_images` component, which makes a dataset from labelled images."""
+
 from typing import Literal
 
 from headrace.graph.artifacts import Data, Dataset, Folder, Input, Output

@@ -1,3 +1,5 @@
+"""The `preprocess_masks` component, which makes a dataset from images and their masks."""
+
 from typing import Literal
 
 from headrace.graph.artifacts import Data, Dataset, Folder, Input, Output

@@ -1,3 +1,5 @@
+"""The `register_model` component, which acts on the gate's verdict."""
+
 from typing import NamedTuple
 
 from headrace.graph.artifacts import Evaluation, File, Input, Model, Report
@@ -8,6 +10,8 @@ from ..common import TENSORFLOW
 
 
 class Registered(NamedTuple):
+    """The values that `register_model` returns."""
+
     promoted: bool
     version: int
 

@@ -1,3 +1,5 @@
+"""The `select_model` component, which picks the best of several models."""
+
 from typing import Any, NamedTuple
 
 from headrace.graph.artifacts import Dataset, Input, Model, Output
@@ -7,6 +9,8 @@ from ..common import TENSORFLOW, Metric
 
 
 class Selected(NamedTuple):
+    """The values that `select_model` returns."""
+
     position: int
     best: dict[str, Any]
     scores: list[float]

@@ -1,3 +1,5 @@
+"""The `validate_data` component, which compares a table with the live model's data."""
+
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -13,6 +15,8 @@ LimitByRule = dict[Rule, Annotated[float, Field(ge=0)] | None]
 
 
 class Validated(NamedTuple):
+    """The values that `validate_data` returns."""
+
     passed: bool
     problems: list[str]
     warnings: list[str]
@@ -77,11 +81,11 @@ def validate_data(
     from headrace.formats.tables.inference import ReadOptions
     from headrace.formats.tables.source import TableSource
 
-    from .work import Limits, live_settings, validate
+    from .work import DifferenceLimits, live_settings, validate
 
     source = TableSource(data, encoding, skip_rows, given_data(val_data, test_data))
     options = ReadOptions(types, missing, decimal, date_order, not_missing)
-    limits = Limits(
+    limits = DifferenceLimits(
         warn=WARN | {str(rule): size for rule, size in warn.items()},
         stop=STOP | {str(rule): size for rule, size in stop.items()},
     )

@@ -30,7 +30,7 @@ _MOST_DIFFERENCES = 100  # of the problems, and of the warnings
 
 
 @dataclass(frozen=True)
-class Limits:
+class DifferenceLimits:
     """The sizes above which a difference is a warning or a problem, by rule. None turns a rule off."""
 
     warn: Mapping[str, float | None]
@@ -52,7 +52,7 @@ def validate(
     source: TableSource,
     options: ReadOptions,
     registry: str | None,
-    limits: Limits,
+    limits: DifferenceLimits,
     ignore: list[str],
     group: str | None,
     profile_path: Path,

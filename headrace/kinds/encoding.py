@@ -105,12 +105,15 @@ class EncodedKind(Protocol[Info_co]):
     label: Label
 
     @property
-    def info(self) -> Info_co: ...
+    def info(self) -> Info_co:
+        """The dataset's manifest."""
 
     @property
-    def task(self) -> Task: ...
+    def task(self) -> Task:
+        """The task that the label names."""
 
-    def inputs(self) -> list[Any]: ...
+    def inputs(self) -> list[Any]:
+        """Describe the model's raw inputs."""
 
 
 class Encoding(ABC, Generic[Info]):

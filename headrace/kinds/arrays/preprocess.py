@@ -79,7 +79,10 @@ def preprocess(
     shares: Shares,
     seed: int,
 ) -> DatasetManifest:
-    """Do the work of `preprocess_arrays`."""
+    """Check, split and store the arrays that a table names, and return the dataset's manifest.
+
+    The keywords come from the inputs of `preprocess_arrays`.
+    """
     source = array_table.source
     roles = array_table.roles
     column = find_path_column(source, array_table.path)

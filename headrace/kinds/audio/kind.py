@@ -48,6 +48,7 @@ class UnusualSounds:
     silent: list[str] = field(default_factory=list)
 
     def add(self, other: "UnusualSounds") -> None:
+        """Take in the record of later inputs."""
         self.cut += other.cut
         self.dull += other.dull
         self.silent += other.silent

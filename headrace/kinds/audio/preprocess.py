@@ -63,7 +63,10 @@ def preprocess(
     shares: Shares,
     seed: int,
 ) -> DatasetManifest:
-    """Do the work of `preprocess_audio`. `held_out` has the folders of `val_data` and `test_data`."""
+    """Find, check, split and store the labelled sounds in `data`, and return the dataset's manifest.
+
+    `held_out` has the folders of `val_data` and `test_data`. The keywords come from the inputs of `preprocess_audio`.
+    """
     with events.collecting_warnings() as warnings, DatasetWriter(destination) as writer:
         folder = FileTree.at(data, engine)
         examples = labelled_files(folder, trees_at(held_out, engine), SOUNDS, source)

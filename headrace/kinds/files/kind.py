@@ -53,6 +53,7 @@ class UnusualValues:
     cropped: list[str] = field(default_factory=list)
 
     def add(self, other: "UnusualValues") -> None:
+        """Take in the record of later inputs."""
         self.examples += other.examples
         self.rescaled += other.rescaled
         self.cropped += other.cropped

@@ -59,7 +59,10 @@ def preprocess(
     shares: Shares,
     seed: int,
 ) -> DatasetManifest:
-    """Do the work of `preprocess_images`. `held_out` has the folders of `val_data` and `test_data`."""
+    """Find, check, split and store the labelled images in `data`, and return the dataset's manifest.
+
+    `held_out` has the folders of `val_data` and `test_data`. The keywords come from the inputs of `preprocess_images`.
+    """
     with events.collecting_warnings() as warnings, engine.scratch() as scratch, DatasetWriter(destination) as writer:
         folder = FileTree.at(data, engine)
         with naming_the_format(data, source.labels), coco_as_table(source) as table:

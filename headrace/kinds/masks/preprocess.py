@@ -64,7 +64,10 @@ def preprocess(
     seed: int,
     finds_group: bool,
 ) -> DatasetManifest:
-    """Do the work of `preprocess_masks`. `held_out` has the folders of `val_data` and `test_data`."""
+    """Find, check, split and store the images and their masks in `data`, and return the dataset's manifest.
+
+    `held_out` has the folders of `val_data` and `test_data`. The keywords come from the inputs of `preprocess_masks`.
+    """
     ignored_value = parse_ignore(ignore)
     with events.collecting_warnings() as warnings, engine.scratch() as scratch, DatasetWriter(destination) as writer:
         folder = FileTree.at(data, engine)
