@@ -22,7 +22,7 @@ class Request(ABC):
         """Return a field's cell for each example. Letter case counts only where it must."""
 
 
-class Rows(Request):
+class RowRequest(Request):
     """A request with a record for each example."""
 
     def __init__(self, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -45,7 +45,7 @@ class Rows(Request):
         return cells
 
 
-class Columns(Request):
+class ColumnRequest(Request):
     """A request with a list of cells for each field."""
 
     def __init__(self, columns: Mapping[str, Sequence[Any]]) -> None:

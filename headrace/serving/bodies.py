@@ -19,7 +19,7 @@ from headrace.errors import HeadraceError, count, listing, shorten
 from headrace.formats.tables.names import MAX_COLUMNS, clean_name, distinct_names
 from headrace.formats.tables.output import write_csv
 from headrace.kinds.kind import Kind, TensorInfo
-from headrace.kinds.request import Columns, Request, Rows
+from headrace.kinds.request import ColumnRequest, Request, RowRequest
 from headrace.models.manifest import SIGNATURE
 from headrace.serving.calls import (
     Call,
@@ -69,7 +69,7 @@ def read_examples(body: bytes, content_type: str, served: Served, signature: Seq
         return Examples(_from_list(_parse_lines(body, served.most_examples), kind, signature))
     is_untyped_file = content_type == "application/octet-stream" and body[:1] not in b"{["
     if content_type.startswith(_FILE_TYPES) or is_untyped_file:
-        return Examples(Columns({_only_field(kind, "a file"): [body]}))
+        return Examples(ColumnRequest({_only_field(kind, "a file"): [body]}))
     content = parse_json(body)
     if _is_envelope(content):
         request = _from_envelope(content, kind, signature)
@@ -116,7 +116,7 @@ def _from_envelope(content: dict[str, Any], kind: Kind[Any], signature: Sequence
         raise HeadraceError(
             f"under 'inputs', {listing(map(repr, single), 1)} must be a list, with a value for each example."
         )
-    return Columns(inputs)
+    return ColumnRequest(inputs)
 
 
 def _without_other_keys(inputs: dict[str, Any], names: list[str]) -> dict[str, Any]:
@@ -129,10 +129,10 @@ def _without_other_keys(inputs: dict[str, Any], names: list[str]) -> dict[str, A
 
 def _from_list(examples: list[Any], kind: Kind[Any], signature: Sequence[TensorInfo]) -> Request:
     if all(isinstance(example, dict) and example.keys() != {"b64"} for example in examples):
-        return Rows(examples)
+        return RowRequest(examples)
     if len(signature) == 1 and len(kind.fields()) > 1:
-        return Columns({signature[0].name: examples})
-    return Columns({_only_field(kind, "an example without names"): examples})
+        return ColumnRequest({signature[0].name: examples})
+    return ColumnRequest({_only_field(kind, "an example without names"): examples})
 
 
 def _only_field(kind: Kind[Any], what: str) -> str:
@@ -201,13 +201,13 @@ def _categories(kind: Kind[Any]) -> set[str]:
     return {word.casefold() for feature in features for word in feature.vocabulary}
 
 
-def _read_csv(body: bytes, content_type: str, kind: Kind[Any], most: int) -> Columns:
+def _read_csv(body: bytes, content_type: str, kind: Kind[Any], most: int) -> ColumnRequest:
     """Return the columns of a whole file. Without a header, they are known by their order."""
     fields = [tensor.name for tensor in kind.fields()]
     content = CsvBody(body, content_type, kind)
     rows = content.rows(content.separator, most)
     if not rows:
-        return Columns({})
+        return ColumnRequest({})
     if content.stated_header is None:
         has_header = content.named_fields > 0
     else:
@@ -220,12 +220,12 @@ def _read_csv(body: bytes, content_type: str, kind: Kind[Any], most: int) -> Col
     return as_columns(names, rows)
 
 
-def as_columns(names: Sequence[str], rows: list[list[str]]) -> Columns:
+def as_columns(names: Sequence[str], rows: list[list[str]]) -> ColumnRequest:
     """Return the columns of some rows, each of which must have a cell for every name."""
     for number, row in enumerate(rows, 1):
         if len(row) != len(names):
             raise HeadraceError(f"row {number:,} has {count(len(row), 'cell')}, and needs {len(names):,}.")
-    return Columns(dict(zip(names, zip(*rows, strict=True), strict=False)))
+    return ColumnRequest(dict(zip(names, zip(*rows, strict=True), strict=False)))
 
 
 def _read_rows(text: str, separator: str, keeps_blank_lines: bool, most: int) -> list[list[str]]:

@@ -16,7 +16,7 @@ from starlette.responses import Response
 
 from headrace.errors import HeadraceError, count, listing, shorten
 from headrace.kinds.kind import TensorInfo
-from headrace.kinds.request import Columns, json_types
+from headrace.kinds.request import ColumnRequest, json_types
 from headrace.serving.calls import (
     Call,
     Refused,
@@ -70,7 +70,9 @@ def read_call(name: str, body: bytes, headers: Mapping[str, str], query: Mapping
     all_binary = flag_in(parameters, "binary_data_output")
     is_binary = {output["name"]: flag_in(parameters_in(output), "binary_data", all_binary) for output in wanted}
     head = {"model_name": name, "model_version": served.version, "id": str(request_id)}
-    return Call(Columns(columns), partial(_reply, head, is_binary, all_binary), parameters, outputs=list(is_binary))
+    return Call(
+        ColumnRequest(columns), partial(_reply, head, is_binary, all_binary), parameters, outputs=list(is_binary)
+    )
 
 
 def _json_length(body: bytes, headers: Mapping[str, str]) -> int:

@@ -22,7 +22,7 @@ from headrace import events
 from headrace.errors import HeadraceError, listing
 from headrace.formats.tables.names import distinct_names
 from headrace.kinds.kind import Kind
-from headrace.kinds.request import Columns
+from headrace.kinds.request import ColumnRequest
 from headrace.serving.bodies import (
     CSV,
     JSON_LINES,
@@ -133,7 +133,7 @@ class _Layout:
     @classmethod
     def of(cls, separator: str, header: list[str], kind: Kind[Any]) -> "_Layout":
         """Return the layout under a header, whose names are matched with the model's fields as any request's are."""
-        positions = Columns({name: [position] for position, name in enumerate(header)})
+        positions = ColumnRequest({name: [position] for position, name in enumerate(header)})
         aliases = {tensor.column: tensor.name for tensor in kind.inputs()}
         names = [""] * len(header)
         for field in kind.fields():
@@ -180,7 +180,7 @@ class BatchTransform:
         call.pass_on_warnings = _log_warnings
         return call
 
-    def _read_csv(self, body: bytes, content_type: str, served: Served) -> tuple[Columns, bool]:
+    def _read_csv(self, body: bytes, content_type: str, served: Served) -> tuple[ColumnRequest, bool]:
         """Return the columns of a piece, and whether it has a header."""
         kind = served.model.kind
         fields = [field.name for field in kind.fields()]
@@ -193,7 +193,7 @@ class BatchTransform:
             layout = _Layout.of(piece.separator, distinct_names(header), kind)
             self._note_header(layout)
         elif piece.is_blank and len(fields) > 1:
-            return Columns({}), False
+            return ColumnRequest({}), False
         else:
             layout = self._only_layout(piece, fields, kind)
             rows = piece.rows(layout.separator, served.most_examples, keeps_first_lines=True, keeps_last_lines=True)

@@ -16,7 +16,7 @@ from servers import INFER, PREDICT, rows_of, running
 from headrace import HeadraceError, events, load_dataset, load_model
 from headrace.components import predict, preprocess_table
 from headrace.kinds.kind import kind_of
-from headrace.kinds.request import Rows
+from headrace.kinds.request import RowRequest
 
 NEW = customers(40, seed=5)
 ROW = {"Body Mass (g)": 4100, "größe": 1.5, "region": "north", "member": True, "joined": "2021-02-03"}
@@ -256,9 +256,9 @@ CELLS = {
 def test_the_quick_reader_agrees_with_the_full_one(awkward, which, rows, name, cell):
     rows[0][name], kind = cell, awkward[which]
     for request in [
-        Rows(rows),
-        Rows([PLAIN | {"size": rows[0]["size"]}] * 20),
-        *(Rows([PLAIN | {key: row[key]}]) for row in rows for key in CELLS),
+        RowRequest(rows),
+        RowRequest([PLAIN | {"size": rows[0]["size"]}] * 20),
+        *(RowRequest([PLAIN | {key: row[key]}]) for row in rows for key in CELLS),
     ]:
         with events.collecting_warnings() as quick_warnings:
             quick = kind.plain_batch(request)
@@ -272,11 +272,11 @@ def test_the_quick_reader_agrees_with_the_full_one(awkward, which, rows, name, c
 
 def test_numbers_are_never_read_by_training_s_decimal_comma_and_a_bare_percentage_is_not_guessed(awkward):
     kind, rows = awkward["percent"], [{"share": "50%", "size": 1}, {"share": "60%", "size": 1.234}]
-    assert awkward["plain"].plain_batch(Rows([PLAIN]))
-    for (batch,) in (kind.request_batches(Rows(rows)), kind.feed(rows)):
+    assert awkward["plain"].plain_batch(RowRequest([PLAIN]))
+    for (batch,) in (kind.request_batches(RowRequest(rows)), kind.feed(rows)):
         np.testing.assert_allclose(batch["size"], [1, 1.234])
     with pytest.raises(HeadraceError, match="'share' could be in percent or not"):
-        list(kind.request_batches(Rows([{"share": 0.5, "size": 1}])))
+        list(kind.request_batches(RowRequest([{"share": 0.5, "size": 1}])))
 
 
 def test_the_content_type_can_say_whether_there_is_a_header(server):
@@ -292,5 +292,5 @@ def test_a_repeated_name_in_a_header_is_numbered_as_in_a_file(server):
 
 
 def test_a_nested_record_gives_the_columns_that_its_file_gave():
-    rows = Rows([{"user": {"home": {"City": "Oslo"}}}, {"user.home.city": "Rome"}])
+    rows = RowRequest([{"user": {"home": {"City": "Oslo"}}}, {"user.home.city": "Rome"}])
     assert rows.field("user.home.city") == ["Oslo", "Rome"]
