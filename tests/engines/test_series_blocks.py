@@ -167,7 +167,7 @@ def test_the_step_is_sent_samples_and_summaries_but_not_the_rows(monkeypatch):
     monkeypatch.setattr("headrace.engines.opening.on_ray", lambda shared: nullcontext(Counting()))
     for name in ("cadence._ROWS_LOOKED_AT", "histories._BINS", "statistics._VALUES_SAMPLED", "statistics._CELLS"):
         monkeypatch.setattr(f"headrace.kinds.series.{name}", 2_000)
-    monkeypatch.setattr("headrace.kinds.table.fitting.SAMPLE_CELLS", 1)
+    monkeypatch.setattr("headrace.kinds.table.fitting._SAMPLE_CELLS", 1)
     monkeypatch.setattr("headrace.datasets.privacy._SAMPLE_ROWS", 1)
     moved = []
     for rows in (40_000, 120_000):
