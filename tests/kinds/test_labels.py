@@ -13,6 +13,7 @@ from headrace.components import compare_models, evaluate, preprocess_table, trai
 ROWS = 600
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(ROWS, 3)).round(3)
+FEW_TREES = {"algorithm": "trees", "tree_args": {"num_iterations": 30, "learning_rate": 0.15}}
 
 
 def prepare(labels, name="y", features=X, folder="dataset", **options):
@@ -60,7 +61,7 @@ def test_codes_that_differ_only_in_case_need_a_word_from_the_user():
 def test_a_model_is_scored_on_an_export_that_spells_its_classes_otherwise(tf):
     is_gone = X[:, 0] + np.random.default_rng(1).normal(size=ROWS) > 0
     prepare(np.where(is_gone, "Gone", "Stayed"), folder="old")
-    train(Path("old"), Path("model"), algorithm="trees", costs={"gone": 3}, positive="gone")
+    train(Path("old"), Path("model"), **FEW_TREES, costs={"gone": 3}, positive="gone")
     prepare(np.where(is_gone, "gone", "STAYED"), folder="new")  # which also sorts the other way round
     Path("evaluation").mkdir()
     old, new = (evaluate(Path(name), Path("model"), Path("evaluation"), Path("report"))[0] for name in ("old", "new"))
@@ -75,7 +76,7 @@ def test_a_model_that_learnt_two_spellings_is_scored_on_their_sum(task, metric, 
     is_yes = X[:, 0] + random.normal(size=ROWS) / 2 > 0
     labels = np.array(["no", "No", "yes", "Yes"])[2 * is_yes + random.integers(0, 2, ROWS)]
     assert len(prepare(labels, folder="old", task=task, types={"y": "text"}).classes) == 4
-    train(Path("old"), Path("model"), algorithm="trees")
+    train(Path("old"), Path("model"), **FEW_TREES)
     assert prepare(labels, task=task).classes == ["no", "yes"]
     Path("evaluation").mkdir()
     metrics = evaluate(Path("dataset"), Path("model"), Path("evaluation"), Path("report"))[0]

@@ -103,8 +103,10 @@ def test_the_saved_model_cuts_text_as_preprocessing_does(tokeniser, tf, texts):
 
 
 @pytest.mark.parametrize("name", ["review", "their words, typed"])
-@pytest.mark.parametrize("algorithm", ["network", "trees"])
-def test_beside_other_columns_text_stays_off_until_the_printed_setting_is_given(name, algorithm, said, tf):
+@pytest.mark.parametrize(
+    "training", [{"epochs": 20}, {"algorithm": "trees", "tree_args": {"num_iterations": 40}}], ids=["network", "trees"]
+)
+def test_beside_other_columns_text_stays_off_until_the_printed_setting_is_given(name, training, said, tf):
     frame = reviews(1_500).assign(price=np.random.default_rng(1).random(1_500).round(3), zip=[1, 2, 3] * 500)
     frame["liked"] &= frame.price < 0.6
     frame.loc[::50, "review"] = None
@@ -117,7 +119,7 @@ def test_beside_other_columns_text_stays_off_until_the_printed_setting_is_given(
     assert types == {"zip": "category", name: "text"}
     if name == "review":
         preprocess_table(DATA, DATASET, "liked", types=types)
-        train(DATASET, MODEL, algorithm=algorithm)
+        train(DATASET, MODEL, **training)
         assert accuracy() > 0.93  # either column alone gives 0.8 at most
         importance = json.loads(Path("evaluation/manifest.json").read_text())["importance"]
         assert {each["column"] for each in importance if each["loss"] > 0.05} == {"review", "price"}
