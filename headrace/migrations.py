@@ -7,6 +7,7 @@ Damaged JSON is returned as it came, for the parser to say where the damage is.
 """
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -261,3 +262,60 @@ def _batch(examples: int, smallest: int, largest: int) -> int:
 
 def _examples(dataset: Json, split: str) -> int:
     return int(dataset["shapes"][split]["features"][0])
+
+
+# Any manifest
+
+LISTS_ONLY_OWN_FILES = "lists_only_own_files"  # a key that the manifests of earlier releases lack
+_ARRAYS = (
+    "features|labels|weights|keys|groups|marks|source_rows|files|masks|waveforms|sizes|rates"
+    "|series|starts|values|naive_errors|season_lags|season_values"
+)
+_SPLIT_FILE = rf"({_ARRAYS})(_ends)?\.npy|(rows|rare_words)\.parquet|(dataset|profile|shards)\.json"
+_SAVED_MODEL_FILE = r"(saved_model|fingerprint)\.pb|variables/variables\.(index|data-\d+-of-\d+)"
+# The names that earlier releases wrote, by format.
+_EARLIER_NAMES = {
+    "dataset": [r"shapes\.json", rf"(train|validation|test)/(\d+-[0-9a-f]{{16}}/)?({_SPLIT_FILE})"],
+    "model": [
+        rf"(saved_model/|1/)?({_SAVED_MODEL_FILE})",
+        r"model\.(keras|skops)|onnx/model\.onnx|lightgbm/[^/]+\.txt",
+        r"(training_keys|training_groups|marks)\.npy|profile\.json",
+        r"tensorboard/(train|validation)/events\.out\.tfevents\.\d+\.headrace",
+    ],
+    "evaluation": [r"predictions\.csv"],
+}
+
+
+def upgrade_file_list(manifest: Json) -> Json:
+    """Return a manifest that lists only its own files. Earlier releases also listed any that lay in the folder."""
+    if manifest.get(LISTS_ONLY_OWN_FILES):
+        return manifest
+    earlier_name = re.compile("|".join(_EARLIER_NAMES[manifest["format"]]))
+    return manifest | {"files": list(filter(earlier_name.fullmatch, manifest["files"])), LISTS_ONLY_OWN_FILES: True}
+
+
+# Registries, data profiles and verdicts
+
+
+def upgrade_version(version: Json) -> Json:
+    """Return the record of a registry's version with `files`, the fingerprints that earlier releases did not store."""
+    return {"files": {}} | version
+
+
+def upgrade_profile(profile: Json) -> Json:
+    """Return a stored data profile in today's format.
+
+    An earlier release also gave the shares of categories that fewer than five rows hold. Those move to `rare`.
+    """
+    columns = dict(profile["columns"])
+    for name, column in profile["columns"].items():
+        shares = column.get("shares", {})
+        common = {word: share for word, share in shares.items() if round(share * column["sampled"]) >= 5}
+        if len(common) < len(shares):
+            columns[name] = column | {"shares": common, "rare": [word for word in shares if word not in common]}
+    return profile | {"columns": columns}
+
+
+def upgrade_verdict(verdict: Json) -> Json:
+    """Return a stored verdict in today's format. One of an earlier release does not count the learnt examples."""
+    return {"learnt": 0} | verdict

@@ -8,7 +8,8 @@ from typing import Any
 
 from headrace import __version__, events
 from headrace.errors import HeadraceError
-from headrace.evaluation.gate import Verdict, upgrade_verdict
+from headrace.evaluation.gate import Verdict
+from headrace.migrations import upgrade_verdict
 from headrace.models.trained import TrainedModel, check_model
 from headrace.runtime.code_version import CODE_VERSION_VARIABLE, project_commit
 from headrace.runtime.run_context import GPUS_VARIABLE, SOURCES_VARIABLE, context

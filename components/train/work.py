@@ -52,6 +52,7 @@ def fit_model(dataset: StoredDataset, folder: Path, settings: Settings) -> dict[
         kind = kind_of(dataset.info)
         validation_examples = len(dataset["validation"]) if dataset.has("validation") else 0
         kind.task.check_decision(decision_settings(settings), validation_examples)
+        folder.mkdir(parents=True, exist_ok=True)  # a step has made it, but a call from Python has not
         fitted = algorithm.fit(dataset, kind, settings, folder)
         if fitted is None:
             return {}

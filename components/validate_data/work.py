@@ -11,7 +11,7 @@ import polars as pl
 from headrace import events
 from headrace.datasets.privacy import PROFILE_FILE, Profile, Profiler, read_profile, write_profile
 from headrace.errors import HeadraceError, count
-from headrace.evaluation.drift import Difference, column_figure, differences, upgrade_profile
+from headrace.evaluation.drift import Difference, column_figure, differences
 from headrace.evaluation.report import write_report
 from headrace.formats.charts import Figure
 from headrace.formats.tables.columns import ColumnType
@@ -19,6 +19,7 @@ from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.source import TableSource
 from headrace.formats.tables.typed import read_typed
 from headrace.kinds.table.entities import column_of_individuals
+from headrace.migrations import upgrade_profile
 from headrace.storage.downloads import local_path
 from headrace.storage.manifest import MANIFEST, parse_manifest
 from headrace.storage.paths import as_path

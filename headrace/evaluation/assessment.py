@@ -107,6 +107,8 @@ def write_evaluation(
     training, curves = model.algorithm.describe(model.info.training, kind.task)
     in_banner = outcome.cautions() if result.beats_baseline else warnings[:1]
     other_warnings = [warning for warning in warnings if warning not in in_banner]
+    folder.mkdir(parents=True, exist_ok=True)  # a step has made it, but a call from Python has not
+    report.parent.mkdir(parents=True, exist_ok=True)
     write_report(
         report,
         "evaluation.html",

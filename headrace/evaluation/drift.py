@@ -214,17 +214,3 @@ def _steps(column: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     values = np.repeat(column["edges"][kept], 2)
     shares = np.stack([column["below"][kept], column["up_to"][kept]], 1).ravel()
     return values, shares
-
-
-def upgrade_profile(profile: Profile) -> Profile:
-    """Return a stored data profile in today's format.
-
-    An earlier release also gave the shares of categories that fewer than five rows hold. Those move to `rare`.
-    """
-    columns = dict(profile["columns"])
-    for name, column in profile["columns"].items():
-        shares = column.get("shares", {})
-        common = {word: share for word, share in shares.items() if round(share * column["sampled"]) >= 5}
-        if len(common) < len(shares):
-            columns[name] = column | {"shares": common, "rare": [word for word in shares if word not in common]}
-    return profile | {"columns": columns}

@@ -10,7 +10,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -91,11 +90,6 @@ class Verdict(Record):
     slices: dict[str, list[SliceScores]]
     promote: bool = False
     reasons: list[str] = []
-
-
-def upgrade_verdict(verdict: dict[str, Any]) -> dict[str, Any]:
-    """Return a stored verdict in today's format. One of an earlier release does not count the learnt examples."""
-    return {"learnt": 0} | verdict
 
 
 @dataclass(frozen=True)

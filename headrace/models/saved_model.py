@@ -131,7 +131,7 @@ def open_saved(folder: Path, info: ModelManifest) -> Any:
         graph_file = saved_folder / "saved_model.pb"
         saved = saved_model_pb2.SavedModel.FromString(graph_file.read_bytes())
         _refuse_unsafe_ops(saved, saved_folder)
-        files = [graph_file, *sorted(saved_folder.glob("variables/*"))]
+        files = [graph_file, *sorted(saved_folder.glob("variables/*")), *sorted(saved_folder.glob("assets/*"))]
         if sum(file.stat().st_size for file in files) > _MOST_BYTES_KEPT or _has_changing_state(saved):
             return _load_by_plain_path(saved_folder)
         content = tuple((file.name, fingerprint_file(file)) for file in files)

@@ -4,7 +4,6 @@ It also lists the artifact's own files, which are all that may be deleted when t
 """
 
 import json
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 
 from headrace import __version__
 from headrace.errors import HeadraceError
+from headrace.migrations import LISTS_ONLY_OWN_FILES, upgrade_file_list
 
 MANIFEST = "manifest.json"
 MANIFEST_COPY = "dataset.json"  # in each of a dataset's splits, which a platform may carry apart
@@ -19,7 +19,6 @@ SERVING_COPY = "1"  # of the SavedModel, in a model that a SageMaker training jo
 EMPTY = ".headrace-empty"  # stands in a folder without files, for which a bucket would keep no object
 INCOMPLETE = ".headrace-incomplete"  # lies in a folder or under a prefix for as long as it is being written
 SCRATCH = ".headrace-scratch"  # where a cluster's nodes keep what a running step has half done
-_LISTS_ONLY_OWN_FILES = "lists_only_own_files"  # a key that the manifests of earlier releases lack
 # The newest version of each format. Every earlier one must stay readable.
 VERSIONS = {"dataset": 3, "model": 2, "evaluation": 1, "registry": 1, "profile": 1, "verdict": 1}
 
@@ -39,7 +38,7 @@ def write_manifest(
         _write(subfolder / MANIFEST_COPY, manifest)
     files = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
     names = (name for name in [*files, *delivered] if name != MANIFEST and not name.startswith(f"{SCRATCH}/"))
-    _write(folder / MANIFEST, {**manifest, "files": sorted(names), _LISTS_ONLY_OWN_FILES: True})
+    _write(folder / MANIFEST, {**manifest, "files": sorted(names), LISTS_ONLY_OWN_FILES: True})
 
 
 def _write(path: Path, manifest: Manifest) -> None:
@@ -86,33 +85,6 @@ def own_files(manifest: bytes) -> set[str]:
         content = json.loads(manifest)
         if "headrace" not in content:
             return set()
-        names = _upgrade_file_list(content)["files"]
+        names = upgrade_file_list(content)["files"]
         return {name for name in names if not name.startswith("/") and ".." not in name.split("/")}
     return set()
-
-
-_ARRAYS = (
-    "features|labels|weights|keys|groups|marks|source_rows|files|masks|waveforms|sizes|rates"
-    "|series|starts|values|naive_errors|season_lags|season_values"
-)
-_SPLIT_FILE = rf"({_ARRAYS})(_ends)?\.npy|(rows|rare_words)\.parquet|(dataset|profile|shards)\.json"
-_SAVED_MODEL_FILE = r"(saved_model|fingerprint)\.pb|variables/variables\.(index|data-\d+-of-\d+)"
-# The names that earlier releases wrote, by format.
-_EARLIER_NAMES = {
-    "dataset": [r"shapes\.json", rf"(train|validation|test)/(\d+-[0-9a-f]{{16}}/)?({_SPLIT_FILE})"],
-    "model": [
-        rf"(saved_model/|1/)?({_SAVED_MODEL_FILE})",
-        r"model\.(keras|skops)|onnx/model\.onnx|lightgbm/[^/]+\.txt",
-        r"(training_keys|training_groups|marks)\.npy|profile\.json",
-        r"tensorboard/(train|validation)/events\.out\.tfevents\.\d+\.headrace",
-    ],
-    "evaluation": [r"predictions\.csv"],
-}
-
-
-def _upgrade_file_list(manifest: Manifest) -> Manifest:
-    """Return a manifest that lists only its own files. Earlier releases also listed any that lay in the folder."""
-    if manifest.get(_LISTS_ONLY_OWN_FILES):
-        return manifest
-    earlier_name = re.compile("|".join(_EARLIER_NAMES[manifest["format"]]))
-    return manifest | {"files": list(filter(earlier_name.fullmatch, manifest["files"])), _LISTS_ONLY_OWN_FILES: True}

@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.errors import HeadraceError, listing
+from headrace.migrations import upgrade_version
 from headrace.storage.downloads import ARCHIVE_SUFFIXES, local_path
 from headrace.storage.fingerprint import fingerprint_file
 from headrace.storage.manifest import MANIFEST, SERVING_COPY, VERSIONS, parse_manifest, read_manifest, write_manifest
@@ -148,7 +149,7 @@ class Registry:
             number = int(self.version(first_promoted_as)["replaces"])
         if not number:
             raise HeadraceError(f"no model was live in {self.location} before the one that is now.")
-        earlier = _upgrade_version(self.version(number))
+        earlier = upgrade_version(self.version(number))
         if earlier["model"] == live["model"]:
             raise HeadraceError(f"the model of version {number} is already live.")
         try:
@@ -255,11 +256,6 @@ def _is_proven_whole(folder: Path, version: Version) -> bool:
     if changed:
         raise HeadraceError(f"{listing(changed)} changed or got cut short after it was promoted.")
     return bool(recorded) and recorded.keys() <= present.keys()
-
-
-def _upgrade_version(version: Version) -> Version:
-    """Return a version's record with `files`, the fingerprints that earlier releases did not store."""
-    return {"files": {}} | version
 
 
 def _copy_for_serving(model: Path, records: Mapping[str, Path] | None, folder: Path) -> Path:

@@ -117,3 +117,9 @@ def test_a_useless_model_gets_a_loud_warning_and_users_text_stays_text(tf, said)
     assert not re.search(r"<script|<img|<link|https?://|@import", page)
     assert all(title in page for title in ("Learning curve", "Confusion matrix", "ROC curve", "Slices", "Shapes"))
     assert set(pd.read_csv("predictions.csv").label) == {hostile[0], "'" + hostile[1]}
+
+
+def test_a_call_from_python_makes_the_folders_of_its_outputs(churn):
+    result = evaluate(churn / "dataset", churn / "model", Path("new/evaluation"), Path("other/report.html"))
+    assert json.loads(Path("new/evaluation/manifest.json").read_text())["metrics"]["auc"] == result.metrics["auc"]
+    assert Path("other/report.html").is_file()
