@@ -26,6 +26,10 @@ demo: setup
 bytecode: setup
 	$(BIN)/python -m compileall -q headrace components
 
+# Each core has a process of tests, so further threads of BLAS and OpenMP would only spin.
+test test-slow: export OPENBLAS_NUM_THREADS = 1
+test test-slow: export OMP_WAIT_POLICY = passive
+
 test: bytecode
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 

@@ -29,8 +29,6 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     SAGEMAKER_USER_CONFIG_OVERRIDE=str(ROOT / "tests/sagemaker-config.yaml"),
 )
-# The tests' matrices are small, and the suite's other process has the other core. More threads would only spin.
-os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
 # A shell starts its background jobs with SIGINT ignored, and the tests of Ctrl-C would then never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
