@@ -31,6 +31,7 @@ from headrace.runtime.plan import (
     CHIEF_RECORD,
     DONE,
     ONE_FILE,
+    RUN_ID,
     VALUES,
     VALUES_FILE,
     LaunchingContract,
@@ -61,6 +62,9 @@ class CompiledStep:
         self._scratch = scratch
         self._plan = plan
         self._contract = contract_of(plan.target)
+        if plan.step and not plan.records and RUN_ID not in flags:
+            plan.records, run_id = self._contract.records_and_run()
+            flags = flags | {RUN_ID: run_id}
         self._reporter = Reporter(plan, flags)
         self._cache: BucketCache | None = None
         self._watcher = ReadWatcher(scratch)

@@ -61,6 +61,10 @@ class Contract:
         """Wrap the whole of a compiled step, and give its flags with the platform's own spellings made plain."""
         yield flags
 
+    def records_and_run(self) -> tuple[str, str]:
+        """The prefix for a step's record and the run's id. Implement it only if the compiler leaves both unsaid."""
+        return "", ""
+
     def fetch_secrets(self, wanted: Mapping[str, str]) -> dict[str, str]:
         """Each variable's value, from its secret. Implement it only if the platform does not fill the variables."""
         return {}

@@ -6,6 +6,7 @@ that it does not know.
 """
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -35,6 +36,7 @@ DONE = "headrace.done"  # a file to write last, for a platform that can only wai
 POSITIONS = "headrace_positions"
 CHECK = "headrace_check"
 SOURCE = "in."
+RUN_ID = f"{SOURCE}run_id"
 FAILURES = f"{SOURCE}run_failures"  # a file in which the platform tells `on_exit` what failed
 NO_TICK = "now"  # the time of a run that no schedule started
 GOES_ON = "+"  # starts each further piece of a plan that has no room to repeat its flag
@@ -75,7 +77,9 @@ class Plan:
     cache: str = ""  # a prefix in a bucket
     setup: str = ""  # for the cache's key: a digest of the image's name and of the settings that change a result
     trusted: bool = False  # whether the user has asked for the cache, whatever the step reads unseen
-    records: str = ""  # the prefix in a bucket for a copy of the step's record
+    # The prefix in a bucket for a copy of the step's record. A plan that has a `step` and comes without a run id leaves
+    # both to the contract's `records_and_run`.
+    records: str = ""
     mlflow: str = ""  # a tracking URI
     hidden: list[str] = field(default_factory=list)  # variables that hold secrets, which no log or report may repeat
     pipeline: str = ""  # these three are names, for the record and for MLflow
@@ -85,7 +89,7 @@ class Plan:
 
     def dump(self) -> str:
         """Write the fields that differ from their defaults, as JSON that the target passes on unchanged."""
-        defaults = vars(Plan(target=""))
+        defaults = vars(Plan(target="")) | {"job": _usual_job(self.step)}
         content = {name: value for name, value in vars(self).items() if value != defaults[name]}
         return json.dumps(protect(content, self.target), separators=(",", ":"))
 
@@ -93,12 +97,19 @@ class Plan:
     def load(cls, text: str) -> "Plan":
         """Read what `dump` wrote. A plan from a newer Headrace raises a UsageError."""
         try:
-            return cls(**restore(json.loads(text)))
+            plan = cls(**restore(json.loads(text)))
         except (ValueError, TypeError) as error:
             raise UsageError(
                 f"this image has Headrace {__version__}, and cannot read the step's plan ({error}). "
                 "Use images of the version that compiled the pipeline."
             ) from None
+        plan.job = plan.job or _usual_job(plan.step)
+        return plan
+
+
+def _usual_job(step: str) -> str:
+    """Give the name that a step's job has unless that is too long or taken, and that a plan therefore leaves out."""
+    return re.sub(r"[^a-z0-9]+", "-", step.lower())
 
 
 class Sources:
@@ -115,7 +126,7 @@ class Sources:
         self._read: dict[str, Any] = {}
         self.index = turn_index(flags)
         self.run = tick_facts(self._tick(), plan.zone)
-        self.run["id"] = flags.get(f"{SOURCE}run_id", "")
+        self.run["id"] = flags.get(RUN_ID, "")
         self.run["status"] = "succeeded" if flags.get(f"{SOURCE}run_status", "").lower() == "succeeded" else "failed"
 
     def given(self, component: Component) -> dict[str, Any]:

@@ -11,6 +11,7 @@ A step that never started has no record.
 """
 
 import json
+import re
 import secrets
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -20,7 +21,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, shorten
 from headrace.graph.expressions import Reference, follow
 from headrace.graph.masking import Masker
 from headrace.storage.paths import BucketPath
@@ -34,6 +35,14 @@ CACHED_LINE = "headrace: this step was served from the cache"  # the last line o
 _RECORD_MARK = "headrace-record: "  # in a log, before a record's JSON
 _FOLDER = "headrace-runs"
 _VERSION = 1
+# For a record in a log. A platform cuts long lines: CloudWatch at 256 KB.
+_MOST_VALUE_BYTES = 32_000
+_LONGEST_TEXT = 2_000
+_MOST_WARNINGS = 20
+_LONGEST_WARNING = 500
+_PASSWORD = re.compile(
+    r"""(://[^\s/:@]*:)[^\s/]+(?=@)|([?&;](?:password|passwd|pwd|token)=)[^\s&;'"]+""", re.IGNORECASE
+)
 
 StepStatus = Literal["pending", "running", "ran", "cached", "skipped", "failed"]
 RunStatus = Literal["running", "succeeded", "failed", "interrupted"]
@@ -84,6 +93,7 @@ class StepRecord:
     turn: int | None = None  # the item's number, under `for_each`
     started: str = ""  # ISO 8601, UTC
     ended: str = ""
+    is_partial: bool = False  # it may lack values, as one from a log does if they are large
 
     # On this machine: the log, and for the cache what went in, what was imported, and what came out.
     log_file: str | None = None
@@ -226,8 +236,34 @@ def _not_empty(**parts: Any) -> dict[str, Any]:
 
 
 def record_line(record: StepRecord) -> str:
-    """Write a step's record as one line for its log."""
-    return _RECORD_MARK + _dump(record)
+    """Write a step's record as one line for its log, without passwords, long texts and the values that do not fit."""
+    values = _without_passwords(record.values)
+    sizes = {name: len(json.dumps(value)) for name, value in values.items()}
+    left_out = []
+    while sum(sizes.values()) > _MOST_VALUE_BYTES:
+        largest = max(sizes, key=sizes.__getitem__)
+        left_out.append(largest)
+        del sizes[largest]
+    warnings = [shorten(_without_passwords(text), _LONGEST_WARNING) for text in record.warnings[:_MOST_WARNINGS]]
+    if len(record.warnings) > _MOST_WARNINGS:
+        warnings.append(f"its log has {len(record.warnings) - _MOST_WARNINGS:,} more.")
+    texts: dict[str, Any] = {
+        name: shorten(_without_passwords(getattr(record, name) or ""), _LONGEST_TEXT)
+        for name in ("reason", "error", "summary")
+    }
+    outputs = {name: value for name, value in (record.outputs | values).items() if name not in left_out}
+    return _RECORD_MARK + _dump(replace(record, outputs=outputs, is_partial=bool(left_out), warnings=warnings, **texts))
+
+
+def _without_passwords(value: Any) -> Any:
+    """Copy JSON data without the credentials that are known by their form, though no step has declared them."""
+    if isinstance(value, str):
+        return _PASSWORD.sub(r"\1\2***", value)
+    if isinstance(value, list):
+        return [_without_passwords(item) for item in value]
+    if isinstance(value, dict):
+        return {_without_passwords(key): _without_passwords(item) for key, item in value.items()}
+    return value
 
 
 def records_in_log(lines: Iterable[str]) -> list[StepRecord]:
@@ -306,7 +342,7 @@ def _dump(record: StepRecord) -> str:
         "values": record.values,
         "artifacts": {name: record.outputs[name] for name in record.artifacts},
     }
-    return json.dumps(stored, separators=(",", ":"))
+    return json.dumps(stored | _not_empty(partial=record.is_partial), separators=(",", ":"))
 
 
 def _load(text: str | bytes, source: str) -> StepRecord:
@@ -327,6 +363,7 @@ def _load(text: str | bytes, source: str) -> StepRecord:
         turn=stored.get("turn"),
         started=stored.get("started", ""),
         ended=stored.get("ended", ""),
+        is_partial=stored.get("partial", False),
     )
     if record.status == "skipped":
         record.reason = stored.get("summary", "")

@@ -15,9 +15,10 @@ from typing import Any, BinaryIO
 from headrace import events
 from headrace.errors import HeadraceError
 from headrace.graph.component import Component
+from headrace.graph.masking import masker_of
 from headrace.graph.model import turn_name
 from headrace.runtime.error_text import explain, masked
-from headrace.runtime.plan import SOURCE, Plan
+from headrace.runtime.plan import RUN_ID, Plan
 from headrace.runtime.records import StepRecord, record_line, write_record
 from headrace.runtime.step import artifact_outputs
 from headrace.runtime.tracking import remember_platform_server
@@ -51,7 +52,7 @@ class Reporter:
 
     def __init__(self, plan: Plan, flags: dict[str, str]) -> None:
         self._plan = plan
-        self._run = flags.get(f"{SOURCE}run_id", "")
+        self._run = flags.get(RUN_ID, "")
         self._is_chief = Team.current().is_chief
         self.component: Component | None = None  # once it is loaded
         self._unprinted: list[StepRecord] = []
@@ -124,6 +125,7 @@ class Reporter:
     def _leave(self, record: StepRecord) -> None:
         """Send the record of a turn that has ended on its way to the bucket and the log."""
         record.ended = _now()
+        record = record.masked(masker_of([*self._plan.hidden, *self._plan.secrets]), record.artifacts)
         if self._is_chief:
             self._unprinted.append(record)
         self._put_in_bucket(record)

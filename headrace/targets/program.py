@@ -24,7 +24,7 @@ from headrace.graph.spec import ScheduleSpec
 from headrace.graph.values import ValueType, as_text
 from headrace.runtime.contract import Contract
 from headrace.runtime.flags import UNSET, encode, protect
-from headrace.runtime.plan import SOURCE, Plan
+from headrace.runtime.plan import RUN_ID, SOURCE, Plan
 from headrace.storage.fingerprint import fingerprint_bytes
 from headrace.targets.profile import P
 
@@ -227,6 +227,11 @@ class Job:
         """Say whether an argument needs a flag. An earlier step's output that is found under its name does not."""
         is_file = argument.kind == "output" and argument.is_path
         return not (self.has_named_paths and is_file and argument.flag.removeprefix(SOURCE) == argument.name)
+
+    def without_records_and_run(self) -> "Job":
+        """Give the job as it is written out where the contract's `records_and_run` tells the step those two."""
+        arguments = [argument for argument in self.arguments if argument.flag != RUN_ID]
+        return replace(self, plan=replace(self.plan, records=""), arguments=arguments)
 
     @property
     def requirements(self) -> Requirements:

@@ -22,6 +22,7 @@ from headrace.runtime.plan import PLAN
 from headrace.runtime.records import Log, RunRecord, StepRecord, read_records, records_in_log, without_records
 from headrace.storage.store import in_parallel
 from headrace.targets.client import explained
+from headrace.targets.plain_logs import add_printed_outputs, count_retries, record_from_log
 from headrace.targets.run_outputs import from_bucket, store_of
 from headrace.targets.runs import Names, seconds_between
 
@@ -58,6 +59,7 @@ class JobRun(StepRecord):
 
     ended_by_itself: bool = False  # and the platform has not kept its words, so its record has a better `error`
     lacks_outputs: bool = False  # the platform does not tell them
+    declared_artifacts: Collection[str] = ()  # the names of those among them that are artifacts
     read_values: Callable[[], dict[str, Any]] | None = None  # from the platform's file, if no record is at hand
 
 
@@ -153,19 +155,39 @@ def _find_records(run: RunRecord, specs: dict[str, JobSpec], jobs: list[JobRun],
     def search_log(job: JobRun) -> list[str]:
         gaps: list[str] = []
         with noting_gap(gaps, f"the log of {specs[job.name].step}"):
-            for record in records_in_log(job.log_lines()):
-                if job.turn in (None, record.turn):  # one container may go through all the turns of a loop
-                    records[job.name, record.turn] = replace(record, job=job.name)
+            for record in _records_of_log(job, job in missing):
+                logged[job.name, record.turn] = replace(record, job=job.name)
         return gaps
 
     ended = [job for job in ours if job.status != "running"]
     wanted = ended if thorough else [job for job in needy if job.status == "ran"]
     missing = [job for job in wanted if not _has_final_record(job, records)]
-    for job, log_gaps in zip(missing, in_parallel(search_log, missing, "reading logs"), strict=True):
+    # A record has no attempts while its step runs, nor if an earlier release wrote it.
+    counted = {key for key, record in records.items() if record.attempts}
+    may_have_retried = [job for job in ours if thorough and specs[job.name].plan.get("retries")]
+    searched = missing + [job for job in may_have_retried if job not in missing and (job.name, job.turn) not in counted]
+    logged: _Records = {}
+    gaps_by_job = in_parallel(search_log, searched, "reading logs")
+    records |= logged
+    for job, log_gaps in zip(searched, gaps_by_job, strict=True):
         if job in needy and not _has_final_record(job, records):
             causes = [*bucket_gaps, *log_gaps] or [f"step '{specs[job.name].step}' has left no record."]
             run.gaps += [cause for cause in causes if cause not in run.gaps]
     return records
+
+
+def _records_of_log(job: JobRun, lacks_record: bool) -> list[StepRecord]:
+    """Give the records in a job's log. From a log without any, count the job's retries and make the record it lacks."""
+    lines = list(job.log_lines())
+    records = records_in_log(lines)
+    if not records:
+        job.attempts += count_retries(lines)
+        plain = record_from_log(lines, job.status == "failed") if lacks_record else None
+        records = [replace(plain, turn=job.turn, is_partial=True)] if plain else []
+    for record in records:
+        if job.lacks_outputs and record.is_partial:
+            add_printed_outputs(record, lines, job.declared_artifacts)
+    return [record for record in records if job.turn in (None, record.turn)]  # a container may run a whole loop
 
 
 def _needs_record(job: JobRun, plan: dict[str, Any]) -> bool:
@@ -243,7 +265,8 @@ def _apply_record(job: JobRun, record: StepRecord) -> None:
     job.reason = record.reason
     job.summary = record.summary
     job.outputs |= record.values
-    job.read_values = None
+    if not record.is_partial:
+        job.read_values = None
     for name in record.artifacts:
         if name not in job.outputs:
             location = _readable_uri(record.outputs[name])

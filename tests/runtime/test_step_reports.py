@@ -7,14 +7,16 @@ import threading
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from compiled_steps import image_and_bucket, run_step
 from graph_cases import GRAPHS, TEXT, recorded
 from helpers import ROOT, write
 
 from headrace import HeadraceError
+from headrace.cli.components import step
 from headrace.runtime.contract import write_failure
 from headrace.runtime.plan import Plan
-from headrace.runtime.records import StepRecord, read_records, records_in_log, write_record
+from headrace.runtime.records import StepRecord, read_records, record_line, records_in_log, write_record
 from headrace.targets.kubernetes.contract import first_failure
 
 STEPS = GRAPHS / "steps.py"
@@ -91,6 +93,51 @@ def test_the_filter_for_secrets_leaves_the_logged_record_whole(monkeypatch):
     done = subprocess.run([*command, "--text", "it succeeded"], capture_output=True, text=True, check=True)
     (record,) = records_in_log(done.stderr.splitlines())
     assert (record.status, record.outputs) == ("ran", {"result": "it ***"})
+
+
+def step_in_process(use, plan, *flags):
+    """Give the lines of a step's log that hold its records."""
+    command = [sys.executable, "-m", "headrace", "step", f"{STEPS}:{use}", "--headrace.plan", plan.dump(), *flags]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return [line for line in done.stderr.splitlines() if "headrace-record:" in line]
+
+
+@pytest.mark.parametrize(("use", "status"), [("same", "ran"), ("check", "failed"), ("same", "skipped")])
+def test_the_logged_record_holds_no_secret_and_no_password(use, status, monkeypatch):
+    secrets = {"WORD": "hush-1", "DB": "postgresql://me:hush-2@db/x", "HOOK": "https://chat.test/services/hush-3"}
+    for name, value in secrets.items():
+        monkeypatch.setenv(name, value)
+    undeclared = "mysql://me:hush@4@db/x https://me:hush-5@chat.test/in https://chat.test/in?token=hush-6"
+    text = f"{' '.join(secrets.values())} hush-2 /services/hush-3 {undeclared}"
+    plan = Plan("argo", hidden=list(secrets), when=[[text, "==", "b"]] if status == "skipped" else [])
+    (line,) = step_in_process(use, plan, *(["--word", text] if use == "check" else ["--text", text, "--result", "r"]))
+    assert "hush" not in line and "mysql://me:***@db/x" in line
+    assert records_in_log([line])[0].status == status
+
+
+def test_the_logged_record_stays_short_and_keeps_its_small_values():
+    long = "x" * 1_000_000
+    outputs = {"text": long, "rows": list(range(100_000)), "auc": 0.9, "model": "s3://b/model"}
+    record = StepRecord("a", "ran", outputs=outputs, artifacts=["model"], error=long, summary=long)
+    record.warnings = [long[:5_000]] * 500
+    line = record_line(record)
+    (logged,) = records_in_log([line])
+    assert len(line) < 16_000 and logged.is_partial and logged.outputs == {"auc": 0.9, "model": "s3://b/model"}
+    assert logged.warnings[-1] == "its log has 480 more."
+
+
+@pytest.mark.parametrize("target", ["argo", "sagemaker"])
+def test_a_step_finds_where_its_record_goes_without_being_told_in_its_arguments(target, monkeypatch):
+    if target == "argo":
+        monkeypatch.setenv("HEADRACE_RECORDS", "s3://b/p")
+        monkeypatch.setenv("HEADRACE_RUN", "r7")
+    output = {"OutputName": "all", "S3Output": {"S3Uri": "s3://b/p/r7/a-b", "LocalPath": "/opt/ml/processing/outputs"}}
+    write("ml/config/processingjobconfig.json", json.dumps({"ProcessingOutputConfig": {"Outputs": [output]}}))
+    plan = Plan(target, step="a.b", job="a-b", inputs={"text": {"@": ["run", "id"]}}).dump()
+    assert "job" not in plan
+    CliRunner().invoke(step, [f"{STEPS}:same", "--headrace.plan", plan])
+    (record,) = read_records("s3://b/p", "r7")
+    assert (record.name, record.job, record.outputs) == ("a.b", "a-b", {"result": "r7"})
 
 
 def test_a_record_is_written_in_the_released_format():

@@ -30,11 +30,14 @@ def argo_plans(*arguments, **site):
     containers = {
         each["name"]: each.get("container") for each in yaml.safe_load(files["pipeline.yaml"])["spec"]["templates"]
     }
-    return {
-        name: Plan.load(each["args"][1])
-        for name, each in containers.items()
-        if each and each["command"][0] == "headrace"
-    }
+    plans = {}
+    for name, container in containers.items():
+        if container and container["command"][0] == "headrace":
+            variables = {variable["name"]: variable.get("value") for variable in container.get("env", [])}
+            plans[name] = Plan.load(container["args"][1])
+            plans[name].records = variables.get("HEADRACE_RECORDS", "")
+            assert not plans[name].records or variables["HEADRACE_RUN"] == "{{workflow.uid}}"
+    return plans
 
 
 def test_only_the_user_s_own_steps_are_cached_and_logged_and_on_exit_knows_the_others_by_them():
@@ -70,7 +73,7 @@ def test_sagemaker_s_role_needs_a_right_for_the_cache_and_none_for_the_records()
         arguments = sagemaker_requests(files)["on-exit-after-fresh"]["AppSpecification"]["ContainerArguments"]
         plan = "".join(text for flag, text in zip(arguments[::2], arguments[1::2], strict=True) if "plan" in flag)
         assert Plan.load(plan).may_fail == [["fresh", "fresh"]]
-        assert Plan.load(plan).records == "s3://example-bucket/headrace/p"
+        assert Plan.load(plan).job == "on-exit-after-fresh"
         statements = {each["Sid"]: each["Resource"] for each in json.loads(files["iam-policy.json"])["Statement"]}
         return {each.split("/")[-2] for each in statements["WriteOutputs"]}
 

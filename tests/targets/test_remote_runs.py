@@ -17,7 +17,7 @@ from platform_apis import change_profile, serving_api
 from run_apis import RUN_APIS, Started
 
 from headrace import HeadraceError
-from headrace.runtime.records import StepRecord, record_line, write_record
+from headrace.runtime.records import CACHED_LINE, StepRecord, record_line, write_record
 from headrace.targets.client import Client
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
@@ -132,9 +132,54 @@ def test_a_record_in_the_log_is_read_and_not_shown_and_a_step_without_one_has_th
     bad = Started("bad", end="error", log=logged("failed", error="cut short")[:-9] + "\n")
     run = shown(api.play([good, bad], uid="u2"))
     assert statuses(run) == {"good": "ran", "bad": "failed"}
-    assert run["steps"]["good"]["outputs"] == ({} if target == "kfp" else {"result": "a"})
+    assert run["steps"]["good"]["outputs"] == {"result": "a"}
     words = {"sagemaker": "AlgorithmError", "azureml": "status code 1"}.get(target, "exit code 1")
     assert words in run["steps"]["bad"]["error"] and "step 'bad' has left no record." in run["gaps"]
+
+
+@pytest.mark.parametrize("target", SLOW_BUT_ARGO)
+def test_a_run_without_records_is_read_from_its_ordinary_logs(target, api):
+    change_profile(cache="s3://example-bucket/cache")
+    steps = {name: step("same", {"text": name}, retries=2) for name in ("retried", "kept", "unmet", "bad")}
+    submit({"name": "churn", "steps": steps})
+    retry = "attempt 1 of 3 failed, trying again: busy\n"
+    logs = {"retried": retry, "kept": f"{CACHED_LINE}\n", "unmet": "skipped: the condition 1 > 2 is false\n"}
+    jobs = [succeeded(api, name, {"result": name}, "u1", log=log, status=None) for name, log in logs.items()]
+    run = shown(api.play([*jobs, Started("bad", end="error", log=f"{retry * 2}error: no x\nerror: no y\n")], uid="u1"))
+    assert statuses(run) == {"retried": "ran", "kept": "cached", "unmet": "skipped", "bad": "failed"}
+    steps = run["steps"]
+    assert [steps[name]["outputs"] for name in logs] == [{"result": "retried"}, {"result": "kept"}, {}]
+    assert (steps["retried"]["attempts"], steps["bad"]["attempts"], steps["bad"]["error"]) == (2, 3, "no x\nno y")
+    assert steps["unmet"]["reason"] == "the condition 1 > 2 is false" and "gaps" not in run
+
+
+@pytest.mark.parametrize("target", ["kfp"])
+def test_a_run_without_records_on_kubeflow_without_a_storage_root_has_its_outputs(api, moto):
+    submit({"name": "churn", "steps": {"a": step("write", {"text": "hello"})}})
+    boto3.client("s3").create_bucket(Bucket="example-bucket")
+    boto3.client("s3").put_object(Bucket="example-bucket", Key="v2/a/file", Body="hello")
+    api.play([succeeded(api, "a", {"file": "/minio/example-bucket/v2/a/file", "result": 5}, status=None)])
+    assert shown()["steps"]["a"]["outputs"] == {"file": "s3://example-bucket/v2/a/file", "result": 5}
+    runs("fetch", "last", "a.file", "--to", "out")
+    assert [path.read_text() for path in Path("out").rglob("*") if path.is_file()] == ["hello"]
+
+
+@pytest.mark.parametrize("target", SLOW_BUT_ARGO)
+def test_a_value_that_is_too_large_for_the_logged_record_is_still_shown(api):
+    submit({"name": "churn", "steps": {"a": step("same", {"text": "a"})}})
+    values = {"result": "a" * 200_000}
+    run = shown(api.play([succeeded(api, "a", values, "u1", attempts=2)], uid="u1"))
+    assert (run["steps"]["a"]["outputs"], run["steps"]["a"]["attempts"]) == (values, 2) and "gaps" not in run
+
+
+@pytest.mark.parametrize(("target", "root"), [("argo", "headrace"), ("sagemaker", "headrace/churn")])
+def test_the_records_are_found_in_the_bucket_though_no_plan_names_it(api, moto, root):
+    change_profile(storage_root="s3://example-bucket/headrace")
+    submit({"name": "churn", "steps": {"a": step("same", {"text": "a"})}})
+    boto3.client("s3").create_bucket(Bucket="example-bucket")
+    write_record(f"s3://example-bucket/{root}", "u1", StepRecord("a", "ran", job="a", warnings=["few rows"]))
+    run = shown(api.play([succeeded(api, "a", {"result": "a"}, "u1", status=None)], uid="u1"))
+    assert run["steps"]["a"]["warnings"] == ["few rows"]
 
 
 @pytest.mark.slow

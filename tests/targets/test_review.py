@@ -1,5 +1,6 @@
 """What a platform team looks for in a compiled file before they merge it."""
 
+import importlib
 import json
 import os
 import re
@@ -66,7 +67,7 @@ def test_retrain_is_short_and_has_six_steps_with_deadlines(target):
     assert "val_size" not in text and "seed" not in text
     if target in SPELT_OUT:
         size, lines = SPELT_OUT[target]
-        assert len(text.encode()) <= size * 0.55  # half, and the place of each step's record
+        assert len(text.encode()) <= size / 2
         assert text.count("\n") <= lines / 2
 
 
@@ -205,6 +206,7 @@ def test_a_step_on_a_large_node_keeps_to_its_container_s_limits(limits, threads,
         write(f"cgroup/{name}", text)
     monkeypatch.setattr("headrace.runtime.machine.CGROUP", Path("cgroup"))
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    importlib.import_module("headrace.runtime.read_watcher")  # which must see the real environment's class
     monkeypatch.setattr(os, "environ", {name: text for name, text in os.environ.items() if "THREADS" not in name})
     write(
         "limits.py",

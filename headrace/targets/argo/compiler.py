@@ -15,9 +15,11 @@ from headrace.graph.values import as_text
 from headrace.runtime.attempts import STOPPED_EXIT_CODE
 from headrace.runtime.command_helpers import INDEX
 from headrace.runtime.plan import FAILURES, FILES, NO_TICK, PLAN, VALUES
+from headrace.runtime.run_context import RUN_VARIABLE
 from headrace.targets.argo.profile import ArgoProfile, executor_patch
 from headrace.targets.commands import file_in_folder
 from headrace.targets.files import MERGE, Shared, dump_yaml
+from headrace.targets.kubernetes.contract import RECORDS_VARIABLE
 from headrace.targets.kubernetes.manifests import (
     RESTARTS,
     container_settings,
@@ -124,7 +126,12 @@ def container(job: Job, profile: ArgoProfile, program: Program[ArgoProfile] | No
             settings.setdefault("volumeMounts", []).append(mount)
     else:
         command = ["headrace", "step", job.use]
-        arguments = _step_flags(job, is_compiled=bool(program))
+        if program and job.plan.records:  # as variables, the file says them once for all steps
+            variables = {RECORDS_VARIABLE: job.plan.records, RUN_VARIABLE: _RUN_FACTS["id"]}
+            settings.setdefault("env", []).extend({"name": name, "value": value} for name, value in variables.items())
+            arguments = _step_flags(job.without_records_and_run(), is_compiled=True)
+        else:
+            arguments = _step_flags(job, is_compiled=bool(program))
     main = models.Container.model_validate({"image": job.image, **settings})
     pod = models.Template.model_validate({"securityContext": pod_security(job.image, profile) or None, **node_fields})
     return Container(

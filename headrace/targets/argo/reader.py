@@ -20,6 +20,7 @@ from headrace.runtime.records import RunRecord, RunStatus
 from headrace.storage.store import TIMEOUT_SECONDS, in_parallel
 from headrace.targets.argo.compiler import MANAGED
 from headrace.targets.argo.profile import with_layout_hint
+from headrace.targets.kubernetes.contract import RECORDS_VARIABLE
 from headrace.targets.kubernetes.nodes import Node, job_run, nodes_of, pod_name, pods_in
 from headrace.targets.run_jobs import (
     EXIT,
@@ -304,6 +305,9 @@ def _job_specs(templates: dict[str, Any], names: Names) -> list[JobSpec]:
             name = task["name"]
             container = templates.get(task.get("template", ""), {}).get("container", {})
             plan = plan_in(container.get("args") or [])
+            for variable in container.get("env") or ():
+                if plan and variable["name"] == RECORDS_VARIABLE:
+                    plan["records"] = variable.get("value")
             step = names.steps.get(name) or plan.get("step") or (EXIT if dag == "main-exit" else name)
             is_helper = container.get("command", [""])[-1].startswith("headrace.runtime.flow:") or (
                 plan.get("command", {}).keys() & {"slots", "values"}

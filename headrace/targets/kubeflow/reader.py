@@ -1,7 +1,7 @@
 """Runs on Kubeflow Pipelines.
 
-Its API has a run's definition, its states and its logs. It tells neither values nor artifacts, so those come only from
-the steps' records.
+Its API has a run's definition, its states and its logs. It tells neither values nor artifacts, so those come from the
+steps' records and logs.
 """
 
 import json
@@ -180,6 +180,7 @@ class KubeflowReader(RunReader):
         )
         for job in jobs:
             job.lacks_outputs = definition.tasks[job.name].has_outputs
+            job.declared_artifacts = definition.tasks[job.name].artifacts
         complete_jobs(record, run, definition.specs, jobs, thorough)
         for job in jobs:
             for name, extension in definition.tasks[job.name].artifacts.items():

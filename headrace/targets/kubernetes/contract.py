@@ -30,7 +30,7 @@ from headrace.runtime.plan import (
     FAILURES,
     ONE_FILE,
     PLAN,
-    SOURCE,
+    RUN_ID,
     VALUES,
     VALUES_FILE,
     LaunchingContract,
@@ -40,6 +40,7 @@ from headrace.runtime.plan import (
 )
 from headrace.runtime.records import read_records
 from headrace.runtime.reporting import only_a_warning
+from headrace.runtime.run_context import RUN_VARIABLE
 from headrace.runtime.step import artifact_inputs
 from headrace.runtime.workers import join_hosts
 from headrace.storage.downloads import download
@@ -48,6 +49,7 @@ from headrace.storage.paths import BucketPath, is_remote
 from headrace.storage.publish import publish
 from headrace.targets.kubernetes.worker_job import HOSTS_VARIABLE, WorkerJob
 
+RECORDS_VARIABLE = "HEADRACE_RECORDS"
 _NODE = re.compile(r"(?P<job>[^(]*)(\((?P<turn>\d+):[^()]*\))?(\((?P<attempt>\d+)\))?")
 _ENDED = re.compile(r"(\w+: )?[\w ]* \(exit code \d+\): (?P<message>\{.*\})\s*", re.DOTALL)
 
@@ -72,6 +74,10 @@ class KubernetesContract(LaunchingContract):
         if hosts:  # one of a launcher's workers
             join_hosts(hosts.split(","), int(os.environ["JOB_COMPLETION_INDEX"]))
         yield flags
+
+    def records_and_run(self) -> tuple[str, str]:
+        """They are variables, which the steps of a compiled file can share."""
+        return os.environ.get(RECORDS_VARIABLE, ""), os.environ.get(RUN_VARIABLE, "")
 
     def reported_failure(self, flags: Flags, steps: Mapping[str, str]) -> Failure:
         return first_failure(Path(flags[FAILURES]).read_text(encoding="utf-8", errors="replace").strip(), steps)
@@ -140,7 +146,7 @@ def _launch(use: str, component: Component, call: StepCall, plan: Plan, sources:
             records=f"{exchange}/out",
             job="chief",
         )
-        flags = {PLAN: worker_plan.dump(), VALUES: f"{exchange}/out/values/", f"{SOURCE}run_id": sources.run["id"]}
+        flags = {PLAN: worker_plan.dump(), VALUES: f"{exchange}/out/values/", RUN_ID: sources.run["id"]}
         flags |= {key: f"{exchange}/out/{key}/" for key in call.destinations}
         if call.mounts:
             flags["mounts"] = encode(call.mounts, plan.target)

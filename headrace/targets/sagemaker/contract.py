@@ -55,6 +55,12 @@ class SageMakerContract(Contract):
     def starting(self, flags: Flags) -> Iterator[Flags]:
         yield _compiled_paths(flags)
 
+    def records_and_run(self) -> tuple[str, str]:
+        """A job with one output uploads it to STORAGE_ROOT/PIPELINE/RUN/JOB."""
+        uri = output_uris(_own_outputs(), ()).get(ALL_VALUES, "")
+        records, _, run = uri.rstrip("/").rpartition("/")[0].rpartition("/")
+        return records, run
+
     def fetch_secrets(self, wanted: Mapping[str, str]) -> dict[str, str]:
         require("boto3", "`secrets` on SageMaker")
         import boto3
@@ -94,9 +100,7 @@ class SageMakerContract(Contract):
 
     def output_uris(self, flags: Flags, names: Collection[str]) -> dict[str, str]:
         """A training job is not told."""
-        job = read_json(opt_ml() / "config" / "processingjobconfig.json")
-        outputs = (job.get("ProcessingOutputConfig") or {}).get("Outputs") or []
-        return {name: f"{uri}/" for name, uri in output_uris(outputs, names).items() if name in names}
+        return {name: f"{uri}/" for name, uri in output_uris(_own_outputs(), names).items() if name in names}
 
     def enter_job(self) -> None:
         """Jobs set AWS_REGION, and boto3 reads only AWS_DEFAULT_REGION."""
@@ -174,6 +178,12 @@ def step_flags(app_specification: dict[str, Any]) -> list[Any]:
 def chunks(text: str, size: int) -> list[str]:
     """Cut a text into pieces of at most `size` characters."""
     return [text[start : start + size] for start in range(0, len(text), size)]
+
+
+def _own_outputs() -> list[dict[str, Any]]:
+    """Give the ProcessingOutputs of the job that this process runs in."""
+    job = read_json(opt_ml() / "config" / "processingjobconfig.json")
+    return list((job.get("ProcessingOutputConfig") or {}).get("Outputs") or [])
 
 
 def _compiled_paths(flags: dict[str, str]) -> dict[str, str]:

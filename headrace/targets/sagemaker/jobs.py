@@ -133,6 +133,8 @@ class JobStep(ConfigurableRetryStep):  # type: ignore[misc]
 
     def _processing(self) -> dict[str, Any]:
         job = self._job
+        if self._has_one_output and job.plan.records and self._profile.steps_root:  # its output's URI says both
+            job = job.without_records_and_run()
         words: list[Any] = [f"--{FILES}", ROOT] if self._has_one_output else []
         inputs = []
         for argument in job.arguments:

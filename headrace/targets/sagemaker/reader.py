@@ -17,7 +17,7 @@ from headrace import events
 from headrace.errors import HeadraceError, listing
 from headrace.graph.values import as_text
 from headrace.runtime.failures import Failure
-from headrace.runtime.plan import CHECK, PLAN, POSITIONS, VALUES_FILE
+from headrace.runtime.plan import CHECK, PLAN, POSITIONS, RUN_ID, VALUES_FILE
 from headrace.runtime.records import RunRecord, RunStatus, StepStatus
 from headrace.storage.downloads import unpack
 from headrace.storage.files import natural_order
@@ -265,7 +265,11 @@ class _Definition:
             elif step["Type"] in ("Processing", "Training"):
                 flags = sorted(arguments.get("HyperParameters", {}).items(), key=lambda item: natural_order(item[0]))
                 words = [word for flag, value in flags for word in (f"--{flag.partition('#')[0]}", value)]
-                plan = plan_in(words or step_flags(arguments.get("AppSpecification", {})))
+                words = words or step_flags(arguments.get("AppSpecification", {}))
+                plan = plan_in(words)
+                if plan.get("step") and f"--{RUN_ID}" not in words:  # its record goes beside its output
+                    output = arguments["ProcessingOutputConfig"]["Outputs"][0]
+                    plan["records"] = output["S3Output"]["S3Uri"]["Std:Join"]["Values"][0]
                 self.steps[name] = step
                 self.specs.append(JobSpec(name, step.get("DisplayName") or name, outer_needs + needs, plan))
 

@@ -170,7 +170,11 @@ class Argo(OnKubernetes):
         for key in ("command", "args"):
             main[key] = [fill(fill(word, tags), tags) for word in main.get(key, [])]
         own = [{"name": "ARGO_CONTAINER_NAME", "value": "main"}, {"name": "ARGO_NODE_ID", "value": self.uid}]
-        main["env"] = [*main.get("env", []), *own]
+        given = [
+            variable | {"value": fill(variable["value"], tags)} if "value" in variable else variable
+            for variable in main.get("env", [])
+        ]
+        main["env"] = [*given, *own]
         return pod_spec(self.spec, template, main, self.is_initless)
 
 

@@ -28,15 +28,14 @@ spec:
       command: [headrace, step, 'steps.py:flaky']
       args:
       - --headrace.plan
-      - '{"target":"argo","retries":2,"timeout":600.0,"records":"s3://example-bucket/headrace","step":"flaky","job":"flaky"}'
+      - '{"target":"argo","retries":2,"timeout":600.0,"step":"flaky"}'
       - --headrace.files
       - /tmp
       - --state
       - '{{workflow.parameters.state}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
       resources: &resources {limits: {cpu: '4', memory: '16Gi'}, requests: {cpu: '1', memory: '2Gi'}}
       <<: &container
+        env: [{name: HEADRACE_RECORDS, value: 's3://example-bucket/headrace'}, {name: HEADRACE_RUN, value: '{{workflow.uid}}'}]
         securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
         terminationMessagePath: /opt/ml/output/message
         terminationMessagePolicy: FallbackToLogsOnError
@@ -53,16 +52,11 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:variable']
-      args:
-      - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"variable","job":"variable"}'
-      - --headrace.files
-      - /tmp
-      - --name
-      - GREETING
-      - --in.run_id
-      - '{{workflow.uid}}'
-      env: [{name: GREETING, value: hello there}]
+      args: [--headrace.plan, '{"target":"argo","step":"variable"}', --headrace.files, /tmp, --name, GREETING]
+      env:
+      - {name: GREETING, value: hello there}
+      - {name: HEADRACE_RECORDS, value: 's3://example-bucket/headrace'}
+      - {name: HEADRACE_RUN, value: '{{workflow.uid}}'}
       resources: *resources
       securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
       terminationMessagePath: /opt/ml/output/message
@@ -83,7 +77,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":[{"@":["flaky_result"]},{"@":["variable_result"]}]},"sources":{"flaky_result":{"form":"int"},"variable_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
+      - '{"target":"argo","inputs":{"value":[{"@":["flaky_result"]},{"@":["variable_result"]}]},"sources":{"flaky_result":{"form":"int"},"variable_result":{"form":"str"}},"step":"record"}'
       - --headrace.files
       - /tmp
       - --state
@@ -94,8 +88,6 @@ spec:
       - '{{inputs.parameters.flaky_result}}'
       - --in.variable_result
       - '{{inputs.parameters.variable_result}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
       resources: {limits: {cpu: '0.5', memory: '1Gi'}, requests: {cpu: '0.5', memory: '1Gi'}}
       <<: *container
     inputs: {parameters: [{name: flaky_result}, {name: variable_result}]}

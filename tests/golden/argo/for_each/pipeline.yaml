@@ -40,17 +40,10 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:score']
-      args:
-      - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"score","job":"score"}'
-      - --headrace.files
-      - /tmp
-      - --given
-      - '1.0'
-      - --in.run_id
-      - '{{workflow.uid}}'
+      args: [--headrace.plan, '{"target":"argo","step":"score"}', --headrace.files, /tmp, --given, '1.0']
       resources: &resources {limits: {cpu: '4', memory: '16Gi'}, requests: {cpu: '1', memory: '2Gi'}}
       <<: &container
+        env: [{name: HEADRACE_RECORDS, value: 's3://example-bucket/headrace'}, {name: HEADRACE_RUN, value: '{{workflow.uid}}'}]
         securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
         terminationMessagePath: /opt/ml/output/message
         terminationMessagePolicy: FallbackToLogsOnError
@@ -75,13 +68,11 @@ spec:
       command: [headrace, step, 'steps.py:write']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"text":{"@":["item","text"]},"times":{"@":["item","times"]}},"items":[{"text":{"@text":"1.10"},"times":{"@text":"2"}},{"text":"no","times":{"@text":"1"}}],"records":"s3://example-bucket/headrace","step":"fixed","job":"fixed"}'
+      - '{"target":"argo","inputs":{"text":{"@":["item","text"]},"times":{"@":["item","times"]}},"items":[{"text":{"@text":"1.10"},"times":{"@text":"2"}},{"text":"no","times":{"@text":"1"}}],"step":"fixed"}'
       - --headrace.files
       - /tmp
       - --in.run_index
       - '{{inputs.parameters.run_index}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
       - --headrace.values
       - /tmp/outputs/all-values/
       resources: *resources
@@ -99,15 +90,13 @@ spec:
       command: [headrace, step, 'headrace.runtime.flow:positions']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"items":{"@":["score_names"]}},"sources":{"score_names":{"form":"list[str]"}},"records":"s3://example-bucket/headrace","step":"write.for_each","job":"write-for-each"}'
+      - '{"target":"argo","inputs":{"items":{"@":["score_names"]}},"sources":{"score_names":{"form":"list[str]"}},"step":"write.for_each"}'
       - --headrace.files
       - /tmp
       - --in.score_names
       - '{{inputs.parameters.score_names}}'
       - --step
       - write
-      - --in.run_id
-      - '{{workflow.uid}}'
       resources: {limits: {cpu: '1', memory: '1Gi'}, requests: {cpu: '100m', memory: '256Mi'}}
       <<: *container
     inputs: {parameters: [{name: score_names}]}
@@ -120,15 +109,13 @@ spec:
       command: [headrace, step, 'steps.py:write']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"text":{"@join":["<",{"@":["item"]},">"]}},"sources":{"score_names":{"form":"list[str]"}},"items":{"@":["score_names"]},"records":"s3://example-bucket/headrace","step":"write","job":"write"}'
+      - '{"target":"argo","inputs":{"text":{"@join":["<",{"@":["item"]},">"]}},"sources":{"score_names":{"form":"list[str]"}},"items":{"@":["score_names"]},"step":"write"}'
       - --headrace.files
       - /tmp
       - --in.run_index
       - '{{inputs.parameters.run_index}}'
       - --in.score_names
       - '{{inputs.parameters.score_names}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
       - --headrace.values
       - /tmp/outputs/all-values/
       resources: *resources
@@ -146,11 +133,9 @@ spec:
       command: [headrace, step, 'steps.py:join']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"files":{"@":["fixed_file"]}},"sources":{"fixed_file":{"form":"path","all":true}},"records":"s3://example-bucket/headrace","step":"join","job":"join"}'
+      - '{"target":"argo","inputs":{"files":{"@":["fixed_file"]}},"sources":{"fixed_file":{"form":"path","all":true}},"step":"join"}'
       - --headrace.files
       - /tmp
-      - --in.run_id
-      - '{{workflow.uid}}'
       resources: *resources
       <<: *container
     inputs:
@@ -162,17 +147,7 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:record']
-      args:
-      - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"last","job":"last"}'
-      - --headrace.files
-      - /tmp
-      - --state
-      - '{{workflow.parameters.state}}'
-      - --name
-      - last
-      - --in.run_id
-      - '{{workflow.uid}}'
+      args: [--headrace.plan, '{"target":"argo","step":"last"}', --headrace.files, /tmp, --state, '{{workflow.parameters.state}}', --name, last]
       resources: *resources
       <<: *container
     <<: *pod
@@ -183,13 +158,11 @@ spec:
       command: [headrace, step, 'steps.py:read']
       args:
       - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"read","job":"read"}'
+      - '{"target":"argo","step":"read"}'
       - --headrace.files
       - /tmp
       - --in.run_index
       - '{{inputs.parameters.run_index}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
       - --headrace.values
       - /tmp/outputs/all-values/
       resources: *resources
@@ -213,7 +186,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":[{"@":["write_values","result"]},{"@":["read_values","result"]},{"@":["join_result"]}]},"sources":{"write_values":{"form":"values","all":true},"read_values":{"form":"values","all":true},"join_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
+      - '{"target":"argo","inputs":{"value":[{"@":["write_values","result"]},{"@":["read_values","result"]},{"@":["join_result"]}]},"sources":{"write_values":{"form":"values","all":true},"read_values":{"form":"values","all":true},"join_result":{"form":"str"}},"step":"record"}'
       - --headrace.files
       - /tmp
       - --state
@@ -222,8 +195,6 @@ spec:
       - all
       - --in.join_result
       - '{{inputs.parameters.join_result}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
       resources: *resources
       <<: *container
     inputs:

@@ -46,19 +46,10 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:write']
-      args:
-      - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"one.write","job":"one-write"}'
-      - --headrace.files
-      - /tmp
-      - --text
-      - a!
-      - --times
-      - '3'
-      - --in.run_id
-      - '{{workflow.uid}}'
+      args: [--headrace.plan, '{"target":"argo","step":"one.write"}', --headrace.files, /tmp, --text, a!, --times, '3']
       resources: &resources {limits: {cpu: '4', memory: '16Gi'}, requests: {cpu: '1', memory: '2Gi'}}
       <<: &container
+        env: [{name: HEADRACE_RECORDS, value: 's3://example-bucket/headrace'}, {name: HEADRACE_RUN, value: '{{workflow.uid}}'}]
         securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
         terminationMessagePath: /opt/ml/output/message
         terminationMessagePolicy: FallbackToLogsOnError
@@ -76,13 +67,7 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:read']
-      args:
-      - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"one.read","job":"one-read"}'
-      - --headrace.files
-      - /tmp
-      - --in.run_id
-      - '{{workflow.uid}}'
+      args: [--headrace.plan, '{"target":"argo","step":"one.read"}', --headrace.files, /tmp]
       resources: *resources
       <<: *container
     inputs: {artifacts: [{name: file, path: /tmp/inputs/file, archive: {none: {}}, mode: 493, recurseMode: true}]}
@@ -95,15 +80,13 @@ spec:
       command: [headrace, step, 'headrace.runtime.flow:positions']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"items":{"@":["params_words"]}},"sources":{"params_words":{"form":"list[str]"}},"records":"s3://example-bucket/headrace","step":"each.for_each","job":"each-for-each"}'
+      - '{"target":"argo","inputs":{"items":{"@":["params_words"]}},"sources":{"params_words":{"form":"list[str]"}},"step":"each.for_each"}'
       - --headrace.files
       - /tmp
       - --in.params_words
       - '{{workflow.parameters.words}}'
       - --step
       - each
-      - --in.run_id
-      - '{{workflow.uid}}'
       resources: {limits: {cpu: '1', memory: '1Gi'}, requests: {cpu: '100m', memory: '256Mi'}}
       <<: *container
     outputs: {parameters: [{name: result, valueFrom: {path: /tmp/outputs/result}}]}
@@ -115,7 +98,7 @@ spec:
       command: [headrace, step, 'steps.py:write']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"text":{"@join":[{"@":["item"]},"!"]}},"sources":{"params_words":{"form":"list[str]"}},"items":{"@":["params_words"]},"records":"s3://example-bucket/headrace","step":"each.write","job":"each-write"}'
+      - '{"target":"argo","inputs":{"text":{"@join":[{"@":["item"]},"!"]}},"sources":{"params_words":{"form":"list[str]"}},"items":{"@":["params_words"]},"step":"each.write"}'
       - --headrace.files
       - /tmp
       - --times
@@ -124,8 +107,6 @@ spec:
       - '{{inputs.parameters.run_index}}'
       - --in.params_words
       - '{{workflow.parameters.words}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
       - --headrace.values
       - /tmp/outputs/all-values/
       resources: *resources
@@ -146,13 +127,11 @@ spec:
       command: [headrace, step, 'steps.py:read']
       args:
       - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"each.read","job":"each-read"}'
+      - '{"target":"argo","step":"each.read"}'
       - --headrace.files
       - /tmp
       - --in.run_index
       - '{{inputs.parameters.run_index}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
       - --headrace.values
       - /tmp/outputs/all-values/
       resources: *resources
@@ -178,13 +157,7 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:read']
-      args:
-      - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"again","job":"again"}'
-      - --headrace.files
-      - /tmp
-      - --in.run_id
-      - '{{workflow.uid}}'
+      args: [--headrace.plan, '{"target":"argo","step":"again"}', --headrace.files, /tmp]
       resources: *resources
       <<: *container
     inputs: {artifacts: [{name: file, path: /tmp/inputs/file, archive: {none: {}}, mode: 493, recurseMode: true}]}
@@ -197,7 +170,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":{"one":{"@":["read_result"]},"each":{"@":["read_values","result"]},"again":{"@":["again_result"]}}},"sources":{"read_result":{"form":"str"},"read_values":{"form":"values","all":true},"again_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
+      - '{"target":"argo","inputs":{"value":{"one":{"@":["read_result"]},"each":{"@":["read_values","result"]},"again":{"@":["again_result"]}}},"sources":{"read_result":{"form":"str"},"read_values":{"form":"values","all":true},"again_result":{"form":"str"}},"step":"record"}'
       - --headrace.files
       - /tmp
       - --state
@@ -208,8 +181,6 @@ spec:
       - '{{inputs.parameters.read_result}}'
       - --in.again_result
       - '{{inputs.parameters.again_result}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
       resources: *resources
       <<: *container
     inputs:

@@ -18,17 +18,10 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:flaky']
-      args:
-      - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"flaky","job":"flaky"}'
-      - --headrace.files
-      - /tmp
-      - --state
-      - '{{workflow.parameters.state}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
+      args: [--headrace.plan, '{"target":"argo","step":"flaky"}', --headrace.files, /tmp, --state, '{{workflow.parameters.state}}']
       resources: &resources {limits: {cpu: '4', memory: '16Gi'}, requests: {cpu: '1', memory: '2Gi'}}
       <<: &container
+        env: [{name: HEADRACE_RECORDS, value: 's3://example-bucket/headrace'}, {name: HEADRACE_RUN, value: '{{workflow.uid}}'}]
         securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
         terminationMessagePath: /opt/ml/output/message
         terminationMessagePolicy: FallbackToLogsOnError
@@ -46,17 +39,7 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:record']
-      args:
-      - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"never","job":"never"}'
-      - --headrace.files
-      - /tmp
-      - --state
-      - '{{workflow.parameters.state}}'
-      - --name
-      - never
-      - --in.run_id
-      - '{{workflow.uid}}'
+      args: [--headrace.plan, '{"target":"argo","step":"never"}', --headrace.files, /tmp, --state, '{{workflow.parameters.state}}', --name, never]
       resources: *resources
       <<: *container
     <<: *pod
@@ -67,7 +50,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":{"@":["run","status"]}},"records":"s3://example-bucket/headrace","step":"on_exit","job":"on-exit"}'
+      - '{"target":"argo","inputs":{"value":{"@":["run","status"]}},"step":"on_exit"}'
       - --headrace.files
       - /tmp
       - --state
@@ -76,8 +59,6 @@ spec:
       - exit
       - --in.run_status
       - '{{workflow.status}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
       resources: *resources
       <<: *container
     <<: *pod

@@ -19,7 +19,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"name":{"@join":["day-",{"@":["run","date"]}]},"value":[{"@":["params_data"]},{"@":["run","time"]}]},"sources":{"params_data":{"form":"str","ticks":true}},"zone":"Europe/Berlin","records":"s3://example-bucket/headrace","step":"record","job":"record"}'
+      - '{"target":"argo","inputs":{"name":{"@join":["day-",{"@":["run","date"]}]},"value":[{"@":["params_data"]},{"@":["run","time"]}]},"sources":{"params_data":{"form":"str","ticks":true}},"zone":"Europe/Berlin","step":"record"}'
       - --headrace.files
       - /tmp
       - --state
@@ -30,8 +30,7 @@ spec:
       - '{{workflow.creationTimestamp}}'
       - --in.params_data
       - '{{workflow.parameters.data}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
+      env: [{name: HEADRACE_RECORDS, value: 's3://example-bucket/headrace'}, {name: HEADRACE_RUN, value: '{{workflow.uid}}'}]
       resources: {limits: {cpu: '4', memory: '16Gi'}, requests: {cpu: '1', memory: '2Gi'}}
       securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
       terminationMessagePath: /opt/ml/output/message

@@ -24,16 +24,11 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:variable']
-      args:
-      - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","hidden":["API_TOKEN"],"step":"variable","job":"variable"}'
-      - --headrace.files
-      - /tmp
-      - --name
-      - API_TOKEN
-      - --in.run_id
-      - '{{workflow.uid}}'
-      env: [{name: API_TOKEN, valueFrom: {secretKeyRef: {name: service, key: token}}}]
+      args: [--headrace.plan, '{"target":"argo","hidden":["API_TOKEN"],"step":"variable"}', --headrace.files, /tmp, --name, API_TOKEN]
+      env:
+      - {name: API_TOKEN, valueFrom: {secretKeyRef: {name: service, key: token}}}
+      - {name: HEADRACE_RECORDS, value: 's3://example-bucket/headrace'}
+      - {name: HEADRACE_RUN, value: '{{workflow.uid}}'}
       resources: &resources {limits: {cpu: '4', memory: '16Gi'}, requests: {cpu: '1', memory: '2Gi'}}
       securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
       terminationMessagePath: /opt/ml/output/message
@@ -54,7 +49,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":{"@":["variable_result"]}},"sources":{"variable_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
+      - '{"target":"argo","inputs":{"value":{"@":["variable_result"]}},"sources":{"variable_result":{"form":"str"}},"step":"record"}'
       - --headrace.files
       - /tmp
       - --state
@@ -63,8 +58,7 @@ spec:
       - secret
       - --in.variable_result
       - '{{inputs.parameters.variable_result}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
+      env: [{name: HEADRACE_RECORDS, value: 's3://example-bucket/headrace'}, {name: HEADRACE_RUN, value: '{{workflow.uid}}'}]
       resources: *resources
       securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
       terminationMessagePath: /opt/ml/output/message

@@ -39,17 +39,10 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:same']
-      args:
-      - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"same","job":"same"}'
-      - --headrace.files
-      - /tmp
-      - --text
-      - '{{workflow.parameters.text}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
+      args: [--headrace.plan, '{"target":"argo","step":"same"}', --headrace.files, /tmp, --text, '{{workflow.parameters.text}}']
       resources: &resources {limits: {cpu: '4', memory: '16Gi'}, requests: {cpu: '1', memory: '2Gi'}}
       <<: &container
+        env: [{name: HEADRACE_RECORDS, value: 's3://example-bucket/headrace'}, {name: HEADRACE_RUN, value: '{{workflow.uid}}'}]
         securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
         terminationMessagePath: /opt/ml/output/message
         terminationMessagePolicy: FallbackToLogsOnError
@@ -69,13 +62,11 @@ spec:
       command: [headrace, step, 'steps.py:same']
       args:
       - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"literal","job":"literal"}'
+      - '{"target":"argo","step":"literal"}'
       - --headrace.files
       - /tmp
       - --text
       - percent:--text%20%27%24%28x%29%27%20%7B%7By%7D%7D%200123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789
-      - --in.run_id
-      - '{{workflow.uid}}'
       resources: *resources
       <<: *container
     outputs: {parameters: [{name: result, valueFrom: {path: /tmp/outputs/result}}]}
@@ -85,15 +76,7 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:same']
-      args:
-      - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"empty","job":"empty"}'
-      - --headrace.files
-      - /tmp
-      - --text
-      - 'percent:'
-      - --in.run_id
-      - '{{workflow.uid}}'
+      args: [--headrace.plan, '{"target":"argo","step":"empty"}', --headrace.files, /tmp, --text, 'percent:']
       resources: *resources
       <<: *container
     outputs: {parameters: [{name: result, valueFrom: {path: /tmp/outputs/result}}]}
@@ -105,7 +88,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":[{"@":["same_result"]},{"@join":["<",{"@":["same_result"]},">"]},{"@":["literal_result"]},{"@":["empty_result"]},{"@":["params_long"]},{"@":["params_flag"]},{"@":["params_none"]},{"@":["params_odd"]},"null","12",12]},"sources":{"same_result":{"form":"str"},"literal_result":{"form":"str"},"empty_result":{"form":"str"},"params_long":{"form":"str"},"params_flag":{"form":"bool"},"params_none":{"form":"int","null":true},"params_odd":{"form":"dict"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
+      - '{"target":"argo","inputs":{"value":[{"@":["same_result"]},{"@join":["<",{"@":["same_result"]},">"]},{"@":["literal_result"]},{"@":["empty_result"]},{"@":["params_long"]},{"@":["params_flag"]},{"@":["params_none"]},{"@":["params_odd"]},"null","12",12]},"sources":{"same_result":{"form":"str"},"literal_result":{"form":"str"},"empty_result":{"form":"str"},"params_long":{"form":"str"},"params_flag":{"form":"bool"},"params_none":{"form":"int","null":true},"params_odd":{"form":"dict"}},"step":"record"}'
       - --headrace.files
       - /tmp
       - --state
@@ -126,8 +109,6 @@ spec:
       - '{{workflow.parameters.none}}'
       - --in.params_odd
       - '{{workflow.parameters.odd}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
       resources: *resources
       <<: *container
     inputs: {parameters: [{name: same_result}, {name: literal_result}, {name: empty_result}]}

@@ -37,17 +37,10 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:score']
-      args:
-      - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"score","job":"score"}'
-      - --headrace.files
-      - /tmp
-      - --given
-      - '{{workflow.parameters.auc}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
+      args: [--headrace.plan, '{"target":"argo","step":"score"}', --headrace.files, /tmp, --given, '{{workflow.parameters.auc}}']
       resources: &resources {limits: {cpu: '4', memory: '16Gi'}, requests: {cpu: '1', memory: '2Gi'}}
       <<: &container
+        env: [{name: HEADRACE_RECORDS, value: 's3://example-bucket/headrace'}, {name: HEADRACE_RUN, value: '{{workflow.uid}}'}]
         securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
         terminationMessagePath: /opt/ml/output/message
         terminationMessagePolicy: FallbackToLogsOnError
@@ -70,17 +63,7 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:record']
-      args:
-      - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"wished","job":"wished"}'
-      - --headrace.files
-      - /tmp
-      - --state
-      - '{{workflow.parameters.state}}'
-      - --name
-      - wished
-      - --in.run_id
-      - '{{workflow.uid}}'
+      args: [--headrace.plan, '{"target":"argo","step":"wished"}', --headrace.files, /tmp, --state, '{{workflow.parameters.state}}', --name, wished]
       resources: *resources
       <<: *container
     <<: *pod
@@ -89,15 +72,7 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:same']
-      args:
-      - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"high","job":"high"}'
-      - --headrace.files
-      - /tmp
-      - --text
-      - high
-      - --in.run_id
-      - '{{workflow.uid}}'
+      args: [--headrace.plan, '{"target":"argo","step":"high"}', --headrace.files, /tmp, --text, high]
       resources: *resources
       <<: *container
     outputs: {parameters: [{name: result, valueFrom: {path: /tmp/outputs/result}}]}
@@ -109,7 +84,7 @@ spec:
       command: [headrace, step, 'headrace.runtime.flow:holds']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":{"@":["score_metrics","auc"]}},"sources":{"score_metrics":{"form":"dict"}},"records":"s3://example-bucket/headrace","step":"low.when","job":"low-when"}'
+      - '{"target":"argo","inputs":{"value":{"@":["score_metrics","auc"]}},"sources":{"score_metrics":{"form":"dict"}},"step":"low.when"}'
       - --headrace.files
       - /tmp
       - --in.score_metrics
@@ -118,8 +93,6 @@ spec:
       - '<'
       - --literal
       - '0.9'
-      - --in.run_id
-      - '{{workflow.uid}}'
       resources: {limits: {cpu: '1', memory: '1Gi'}, requests: {cpu: '100m', memory: '256Mi'}}
       <<: *container
     inputs: {parameters: [{name: score_metrics}]}
@@ -130,15 +103,7 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:same']
-      args:
-      - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"low","job":"low"}'
-      - --headrace.files
-      - /tmp
-      - --text
-      - low
-      - --in.run_id
-      - '{{workflow.uid}}'
+      args: [--headrace.plan, '{"target":"argo","step":"low"}', --headrace.files, /tmp, --text, low]
       resources: *resources
       <<: *container
     outputs: {parameters: [{name: result, valueFrom: {path: /tmp/outputs/result}}]}
@@ -150,7 +115,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":{"@":["high_result"]}},"sources":{"high_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"after_high","job":"after-high"}'
+      - '{"target":"argo","inputs":{"value":{"@":["high_result"]}},"sources":{"high_result":{"form":"str"}},"step":"after_high"}'
       - --headrace.files
       - /tmp
       - --state
@@ -159,8 +124,6 @@ spec:
       - high
       - --in.high_result
       - '{{inputs.parameters.high_result}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
       resources: *resources
       <<: *container
     inputs: {parameters: [{name: high_result}]}
@@ -172,7 +135,7 @@ spec:
       command: [headrace, step, 'steps.py:record']
       args:
       - --headrace.plan
-      - '{"target":"argo","inputs":{"value":{"@":["low_result"]}},"sources":{"low_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"after_low","job":"after-low"}'
+      - '{"target":"argo","inputs":{"value":{"@":["low_result"]}},"sources":{"low_result":{"form":"str"}},"step":"after_low"}'
       - --headrace.files
       - /tmp
       - --state
@@ -181,8 +144,6 @@ spec:
       - low
       - --in.low_result
       - '{{inputs.parameters.low_result}}'
-      - --in.run_id
-      - '{{workflow.uid}}'
       resources: *resources
       <<: *container
     inputs: {parameters: [{name: low_result}]}
@@ -192,17 +153,7 @@ spec:
     container:
       image: registry.example.com/project:1
       command: [headrace, step, 'steps.py:record']
-      args:
-      - --headrace.plan
-      - '{"target":"argo","records":"s3://example-bucket/headrace","step":"also","job":"also"}'
-      - --headrace.files
-      - /tmp
-      - --state
-      - '{{workflow.parameters.state}}'
-      - --name
-      - also
-      - --in.run_id
-      - '{{workflow.uid}}'
+      args: [--headrace.plan, '{"target":"argo","step":"also"}', --headrace.files, /tmp, --state, '{{workflow.parameters.state}}', --name, also]
       resources: *resources
       <<: *container
     <<: *pod

@@ -21,16 +21,17 @@ spec:
       command: [headrace, step, train]
       args:
       - --headrace.plan
-      - '{"target":"argo","gpus":1,"checkpoints":{"@join":["s3://example-bucket/headrace/workers/",{"@":["run","id"]},"/checkpoints/train"]},"launch":{"name":"train","workers":2,"restarts":10,"exchange":{"@join":["s3://example-bucket/headrace/workers/",{"@":["run","id"]},"/workers"]},"pod":{"containers":[{"name":"worker","image":"registry.example.com/project:2","command":["headrace"],"ports":[{"containerPort":2222}],"resources":{"requests":{"cpu":"2","memory":"8Gi","nvidia.com/gpu":"1"},"limits":{"cpu":"8","memory":"32Gi","nvidia.com/gpu":"1"}},"volumeMounts":[{"name":"shared-memory","mountPath":"/dev/shm"}],"securityContext":{"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]}},"terminationMessagePath":"/opt/ml/output/message","terminationMessagePolicy":"FallbackToLogsOnError"}],"nodeSelector":{"nvidia.com/gpu.present":"true"},"tolerations":[{"effect":"NoSchedule","key":"nvidia.com/gpu","operator":"Exists"}],"volumes":[{"name":"shared-memory","emptyDir":{"medium":"Memory"}}],"securityContext":{"runAsNonRoot":true,"runAsUser":1000,"seccompProfile":{"type":"RuntimeDefault"}},"terminationGracePeriodSeconds":120}},"records":"s3://example-bucket/headrace","step":"train","job":"train"}'
+      - '{"target":"argo","gpus":1,"checkpoints":{"@join":["s3://example-bucket/headrace/workers/",{"@":["run","id"]},"/checkpoints/train"]},"launch":{"name":"train","workers":2,"restarts":10,"exchange":{"@join":["s3://example-bucket/headrace/workers/",{"@":["run","id"]},"/workers"]},"pod":{"containers":[{"name":"worker","image":"registry.example.com/project:2","command":["headrace"],"ports":[{"containerPort":2222}],"resources":{"requests":{"cpu":"2","memory":"8Gi","nvidia.com/gpu":"1"},"limits":{"cpu":"8","memory":"32Gi","nvidia.com/gpu":"1"}},"volumeMounts":[{"name":"shared-memory","mountPath":"/dev/shm"}],"securityContext":{"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]}},"terminationMessagePath":"/opt/ml/output/message","terminationMessagePolicy":"FallbackToLogsOnError"}],"nodeSelector":{"nvidia.com/gpu.present":"true"},"tolerations":[{"effect":"NoSchedule","key":"nvidia.com/gpu","operator":"Exists"}],"volumes":[{"name":"shared-memory","emptyDir":{"medium":"Memory"}}],"securityContext":{"runAsNonRoot":true,"runAsUser":1000,"seccompProfile":{"type":"RuntimeDefault"}},"terminationGracePeriodSeconds":120}},"step":"train"}'
       - --headrace.files
       - /tmp
       - --dataset
       - '{{workflow.parameters.dataset}}'
       - --epochs
       - '2'
-      - --in.run_id
-      - '{{workflow.uid}}'
-      env: [{name: ARGO_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]
+      env:
+      - {name: ARGO_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+      - {name: HEADRACE_RECORDS, value: 's3://example-bucket/headrace'}
+      - {name: HEADRACE_RUN, value: '{{workflow.uid}}'}
       resources: {limits: {cpu: '1', memory: '1Gi'}, requests: {cpu: '100m', memory: '256Mi'}}
       securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
       terminationMessagePath: /opt/ml/output/message

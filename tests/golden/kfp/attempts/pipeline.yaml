@@ -27,7 +27,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","retries":2,"timeout":600.0,"records":"s3://example-bucket/headrace","step":"flaky","job":"flaky"}'
+        - '{"target":"kfp","retries":2,"timeout":600.0,"records":"s3://example-bucket/headrace","step":"flaky"}'
         - --state
         - "{{$.inputs.parameters['state']}}"
         - --in.run_id
@@ -44,7 +44,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":[{"@":["flaky_result"]},{"@":["variable_result"]}]},"sources":{"flaky_result":{"form":"int"},"variable_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
+        - '{"target":"kfp","inputs":{"value":[{"@":["flaky_result"]},{"@":["variable_result"]}]},"sources":{"flaky_result":{"form":"int"},"variable_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record"}'
         - --state
         - "{{$.inputs.parameters['state']}}"
         - --name
@@ -65,7 +65,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"variable","job":"variable"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"variable"}'
         - --name
         - GREETING
         - --in.run_id

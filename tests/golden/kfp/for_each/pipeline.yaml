@@ -124,7 +124,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"text":{"@":["item","text"]},"times":{"@":["item","times"]}},"items":[{"text":{"@text":"1.10"},"times":{"@text":"2"}},{"text":"no","times":{"@text":"1"}}],"records":"s3://example-bucket/headrace","step":"fixed","job":"fixed"}'
+        - '{"target":"kfp","inputs":{"text":{"@":["item","text"]},"times":{"@":["item","times"]}},"items":[{"text":{"@text":"1.10"},"times":{"@text":"2"}},{"text":"no","times":{"@text":"1"}}],"records":"s3://example-bucket/headrace","step":"fixed"}'
         - --in.run_index
         - "{{$.inputs.parameters['run_index']}}"
         - --in.run_id
@@ -145,7 +145,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"files":{"@":["fixed_file"]}},"sources":{"fixed_file":{"form":"path","all":true}},"records":"s3://example-bucket/headrace","step":"join","job":"join"}'
+        - '{"target":"kfp","inputs":{"files":{"@":["fixed_file"]}},"sources":{"fixed_file":{"form":"path","all":true}},"records":"s3://example-bucket/headrace","step":"join"}'
         - --in.run_id
         - "{{$.inputs.parameters['run_id']}}"
         - --joined
@@ -162,7 +162,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"last","job":"last"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"last"}'
         - --state
         - "{{$.inputs.parameters['state']}}"
         - --name
@@ -179,7 +179,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"file":{"@":["write_file"]}},"sources":{"write_file":{"form":"path","all":true,"pick":true}},"records":"s3://example-bucket/headrace","step":"read","job":"read"}'
+        - '{"target":"kfp","inputs":{"file":{"@":["write_file"]}},"sources":{"write_file":{"form":"path","all":true,"pick":true}},"records":"s3://example-bucket/headrace","step":"read"}'
         - --in.write_file
         - "{{$.inputs.artifacts['write_file'].path}}"
         - --in.run_index
@@ -198,7 +198,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":[{"@":["write_result"]},{"@":["read_result"]},{"@":["join_result"]}]},"sources":{"write_result":{"form":"int","all":true},"read_result":{"form":"str","all":true},"join_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
+        - '{"target":"kfp","inputs":{"value":[{"@":["write_result"]},{"@":["read_result"]},{"@":["join_result"]}]},"sources":{"write_result":{"form":"int","all":true},"read_result":{"form":"str","all":true},"join_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record"}'
         - --state
         - "{{$.inputs.parameters['state']}}"
         - --name
@@ -221,7 +221,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"score","job":"score"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"score"}'
         - --given
         - '1.0'
         - --in.run_id
@@ -244,7 +244,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"text":{"@join":["<",{"@":["item"]},">"]}},"sources":{"score_names":{"form":"list[str]"}},"items":{"@":["score_names"]},"records":"s3://example-bucket/headrace","step":"write","job":"write"}'
+        - '{"target":"kfp","inputs":{"text":{"@join":["<",{"@":["item"]},">"]}},"sources":{"score_names":{"form":"list[str]"}},"items":{"@":["score_names"]},"records":"s3://example-bucket/headrace","step":"write"}'
         - --in.run_index
         - "{{$.inputs.parameters['run_index']}}"
         - --in.score_names
@@ -267,7 +267,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"artifacts":{"@":["write_file"]}},"sources":{"write_file":{"form":"path","all":true}},"records":"s3://example-bucket/headrace","step":"write.file.gather","job":"write-file-gather"}'
+        - '{"target":"kfp","inputs":{"artifacts":{"@":["write_file"]}},"sources":{"write_file":{"form":"path","all":true}},"records":"s3://example-bucket/headrace","step":"write.file.gather"}'
         - --in.run_id
         - "{{$.inputs.parameters['run_id']}}"
         - --folder
@@ -282,7 +282,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"items":{"@":["score_names"]}},"sources":{"score_names":{"form":"list[str]"}},"records":"s3://example-bucket/headrace","step":"write.for_each","job":"write-for-each"}'
+        - '{"target":"kfp","inputs":{"items":{"@":["score_names"]}},"sources":{"score_names":{"form":"list[str]"}},"records":"s3://example-bucket/headrace","step":"write.for_each"}'
         - --in.score_names
         - "{{$.inputs.parameters['score_names']}}"
         - --step

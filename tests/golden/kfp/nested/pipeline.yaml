@@ -77,7 +77,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"again","job":"again"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"again"}'
         - --file
         - "{{$.inputs.artifacts['file'].path}}"
         - --in.run_id
@@ -94,7 +94,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"items":{"@":["params_words"]}},"sources":{"params_words":{"form":"list[str]"}},"records":"s3://example-bucket/headrace","step":"each.for_each","job":"each-for-each"}'
+        - '{"target":"kfp","inputs":{"items":{"@":["params_words"]}},"sources":{"params_words":{"form":"list[str]"}},"records":"s3://example-bucket/headrace","step":"each.for_each"}'
         - --in.params_words
         - "{{$.inputs.parameters['params_words']}}"
         - --step
@@ -113,7 +113,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"each.read","job":"each-read"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"each.read"}'
         - --file
         - "{{$.inputs.artifacts['file'].path}}"
         - --in.run_index
@@ -132,7 +132,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"text":{"@join":[{"@":["item"]},"!"]}},"sources":{"params_words":{"form":"list[str]"}},"items":{"@":["params_words"]},"records":"s3://example-bucket/headrace","step":"each.write","job":"each-write"}'
+        - '{"target":"kfp","inputs":{"text":{"@join":[{"@":["item"]},"!"]}},"sources":{"params_words":{"form":"list[str]"}},"items":{"@":["params_words"]},"records":"s3://example-bucket/headrace","step":"each.write"}'
         - --times
         - '2'
         - --in.run_index
@@ -155,7 +155,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"one.read","job":"one-read"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"one.read"}'
         - --file
         - "{{$.inputs.artifacts['file'].path}}"
         - --in.run_id
@@ -172,7 +172,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"one.write","job":"one-write"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"one.write"}'
         - --text
         - a!
         - --times
@@ -193,7 +193,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":{"one":{"@":["read_result"]},"each":{"@":["read_result_2"]},"again":{"@":["again_result"]}}},"sources":{"read_result":{"form":"str"},"read_result_2":{"form":"str","all":true},"again_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
+        - '{"target":"kfp","inputs":{"value":{"one":{"@":["read_result"]},"each":{"@":["read_result_2"]},"again":{"@":["again_result"]}}},"sources":{"read_result":{"form":"str"},"read_result_2":{"form":"str","all":true},"again_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record"}'
         - --state
         - "{{$.inputs.parameters['state']}}"
         - --name

@@ -34,7 +34,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"flaky","job":"flaky"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"flaky"}'
         - --state
         - "{{$.inputs.parameters['state']}}"
         - --in.run_id
@@ -51,7 +51,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"never","job":"never"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"never"}'
         - --state
         - "{{$.inputs.parameters['state']}}"
         - --name

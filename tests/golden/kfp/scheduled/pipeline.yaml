@@ -16,7 +16,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"name":{"@join":["day-",{"@":["run","date"]}]},"value":[{"@":["params_data"]},{"@":["run","time"]}]},"sources":{"params_data":{"form":"str","ticks":true}},"zone":"Europe/Berlin","records":"s3://example-bucket/headrace","step":"record","job":"record"}'
+        - '{"target":"kfp","inputs":{"name":{"@join":["day-",{"@":["run","date"]}]},"value":[{"@":["params_data"]},{"@":["run","time"]}]},"sources":{"params_data":{"form":"str","ticks":true}},"zone":"Europe/Berlin","records":"s3://example-bucket/headrace","step":"record"}'
         - --state
         - "{{$.inputs.parameters['state']}}"
         - --in.run_time

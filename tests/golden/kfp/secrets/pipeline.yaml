@@ -18,7 +18,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":{"@":["variable_result"]}},"sources":{"variable_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
+        - '{"target":"kfp","inputs":{"value":{"@":["variable_result"]}},"sources":{"variable_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"record"}'
         - --state
         - "{{$.inputs.parameters['state']}}"
         - --name
@@ -37,7 +37,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","hidden":["API_TOKEN"],"step":"variable","job":"variable"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","hidden":["API_TOKEN"],"step":"variable"}'
         - --name
         - API_TOKEN
         - --in.run_id

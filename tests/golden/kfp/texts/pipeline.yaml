@@ -41,7 +41,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"empty","job":"empty"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"empty"}'
         - --text
         - 'percent:'
         - --in.run_id
@@ -58,7 +58,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"literal","job":"literal"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"literal"}'
         - --text
         - percent:--text%20%27%24%28x%29%27%20%7B%7By%7D%7D%200123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789012345678901234567890123456789
         - --in.run_id
@@ -75,7 +75,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":[{"@":["same_result"]},{"@join":["<",{"@":["same_result"]},">"]},{"@":["literal_result"]},{"@":["empty_result"]},{"@":["params_long"]},{"@":["params_flag"]},{"@":["params_none"]},{"@":["params_odd"]},"null","12",12]},"sources":{"same_result":{"form":"str"},"literal_result":{"form":"str"},"empty_result":{"form":"str"},"params_long":{"form":"str"},"params_flag":{"form":"bool"},"params_none":{"form":"int","null":true},"params_odd":{"form":"dict"}},"records":"s3://example-bucket/headrace","step":"record","job":"record"}'
+        - '{"target":"kfp","inputs":{"value":[{"@":["same_result"]},{"@join":["<",{"@":["same_result"]},">"]},{"@":["literal_result"]},{"@":["empty_result"]},{"@":["params_long"]},{"@":["params_flag"]},{"@":["params_none"]},{"@":["params_odd"]},"null","12",12]},"sources":{"same_result":{"form":"str"},"literal_result":{"form":"str"},"empty_result":{"form":"str"},"params_long":{"form":"str"},"params_flag":{"form":"bool"},"params_none":{"form":"int","null":true},"params_odd":{"form":"dict"}},"records":"s3://example-bucket/headrace","step":"record"}'
         - --state
         - "{{$.inputs.parameters['state']}}"
         - --name
@@ -106,7 +106,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"same","job":"same"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"same"}'
         - --text
         - "{{$.inputs.parameters['text']}}"
         - --in.run_id

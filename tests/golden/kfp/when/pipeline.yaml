@@ -123,7 +123,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":{"@":["high_result"]}},"sources":{"high_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"after_high","job":"after-high"}'
+        - '{"target":"kfp","inputs":{"value":{"@":["high_result"]}},"sources":{"high_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"after_high"}'
         - --state
         - "{{$.inputs.parameters['state']}}"
         - --name
@@ -142,7 +142,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":{"@":["score_good"]}},"sources":{"score_good":{"form":"bool"}},"records":"s3://example-bucket/headrace","step":"after_high.when","job":"after-high-when"}'
+        - '{"target":"kfp","inputs":{"value":{"@":["score_good"]}},"sources":{"score_good":{"form":"bool"}},"records":"s3://example-bucket/headrace","step":"after_high.when"}'
         - --in.score_good
         - "{{$.inputs.parameters['score_good']}}"
         - --operator
@@ -163,7 +163,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":{"@":["low_result"]}},"sources":{"low_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"after_low","job":"after-low"}'
+        - '{"target":"kfp","inputs":{"value":{"@":["low_result"]}},"sources":{"low_result":{"form":"str"}},"records":"s3://example-bucket/headrace","step":"after_low"}'
         - --state
         - "{{$.inputs.parameters['state']}}"
         - --name
@@ -182,7 +182,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"also","job":"also"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"also"}'
         - --state
         - "{{$.inputs.parameters['state']}}"
         - --name
@@ -199,7 +199,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"high","job":"high"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"high"}'
         - --text
         - high
         - --in.run_id
@@ -216,7 +216,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":{"@":["score_auc"]}},"sources":{"score_auc":{"form":"float"}},"records":"s3://example-bucket/headrace","step":"high.when","job":"high-when"}'
+        - '{"target":"kfp","inputs":{"value":{"@":["score_auc"]}},"sources":{"score_auc":{"form":"float"}},"records":"s3://example-bucket/headrace","step":"high.when"}'
         - --in.score_auc
         - "{{$.inputs.parameters['score_auc']}}"
         - --operator
@@ -237,7 +237,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"low","job":"low"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"low"}'
         - --text
         - low
         - --in.run_id
@@ -254,7 +254,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","inputs":{"value":{"@":["score_metrics","auc"]}},"sources":{"score_metrics":{"form":"dict"}},"records":"s3://example-bucket/headrace","step":"low.when","job":"low-when"}'
+        - '{"target":"kfp","inputs":{"value":{"@":["score_metrics","auc"]}},"sources":{"score_metrics":{"form":"dict"}},"records":"s3://example-bucket/headrace","step":"low.when"}'
         - --in.score_metrics
         - "{{$.inputs.parameters['score_metrics']}}"
         - --operator
@@ -275,7 +275,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"score","job":"score"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"score"}'
         - --given
         - "{{$.inputs.parameters['given']}}"
         - --in.run_id
@@ -298,7 +298,7 @@ deploymentSpec:
       container:
         args:
         - --headrace.plan
-        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"wished","job":"wished"}'
+        - '{"target":"kfp","records":"s3://example-bucket/headrace","step":"wished"}'
         - --state
         - "{{$.inputs.parameters['state']}}"
         - --name
