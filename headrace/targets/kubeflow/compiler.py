@@ -8,7 +8,9 @@ import tempfile
 import typing
 from collections import namedtuple
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from contextvars import copy_context
 from functools import partial
 from graphlib import TopologicalSorter
 from itertools import takewhile
@@ -66,7 +68,11 @@ class _Field(typing.NamedTuple):
 
 def render(program: Program[KubeflowProfile], schedule: Schedule | None) -> dict[str, str]:
     """Give the text of the pipeline, its rights, and any recurring run, by the files' names."""
-    files = {"pipeline.yaml": to_yaml(_Builder(program).pipeline(), tidy=True)}
+    # For each setting of each task, the SDK looks up the source of every frame on the stack. Where a frame has no file,
+    # as under `python -c`, that searches all loaded modules. A new thread's stack is short, and has no such frame.
+    with ThreadPoolExecutor(1) as pool:
+        pipeline = pool.submit(copy_context().run, _Builder(program).pipeline).result()
+    files = {"pipeline.yaml": to_yaml(pipeline, tidy=True)}
     files |= render_rights(program)
     if schedule:
         files["schedule.yaml"] = dump_yaml(_recurring_run(program, schedule))
