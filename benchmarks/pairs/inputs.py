@@ -20,9 +20,9 @@ _KEPT: list[Any] = []
 def our_side(dataset: Path) -> Side:
     from headrace import load_dataset
     from headrace.training.devices import make_strategy
-    from headrace.training.input import Blocks
+    from headrace.training.input import BatchBlocks
 
-    blocks = Blocks(load_dataset(dataset)["train"], BATCH, seed=0)
+    blocks = BatchBlocks(load_dataset(dataset)["train"], BATCH, seed=0)
 
     def epochs(number: int) -> None:
         with blocks.distribute(strategy) as iterator:

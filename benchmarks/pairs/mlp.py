@@ -52,9 +52,9 @@ def prepare(folder: Path, replicas: int = 1, tuned: bool = False) -> tuple[Side,
     from headrace.datasets.label import Label
     from headrace.tasks.classification.task import Classification
     from headrace.training.devices import make_strategy
-    from headrace.training.input import Blocks
+    from headrace.training.input import BatchBlocks
     from headrace.training.loop import Trainer, worth_compiling
-    from headrace.training.optimization import Schedule
+    from headrace.training.optimization import TrainingSchedule
 
     features, labels = made_up(ROWS)
     np.save(folder / "features.npy", features)
@@ -64,8 +64,8 @@ def prepare(folder: Path, replicas: int = 1, tuned: bool = False) -> tuple[Side,
     def ours() -> float:
         with strategy.scope():
             model, optimizer = plain_mlp(), keras.optimizers.Adam()
-        task, schedule = Classification(Label("y", "classification", [0, 1])), Schedule(EPOCHS, 0, 1e-3)
-        blocks = Blocks(Split(folder), BATCH, seed=0)
+        task, schedule = Classification(Label("y", "classification", [0, 1])), TrainingSchedule(EPOCHS, 0, 1e-3)
+        blocks = BatchBlocks(Split(folder), BATCH, seed=0)
         xla = worth_compiling(strategy, blocks, schedule)
         trainer = Trainer(strategy, model, optimizer, task.loss(), task.running_metrics(), xla=xla)
         history = trainer.fit(blocks, None, schedule)

@@ -15,8 +15,9 @@ from headrace.datasets.splits import SPLITS, Splits
 from headrace.engines.blocks import Block, Blocks, Read, in_memory, kept
 from headrace.errors import HeadraceError, listing
 from headrace.formats.tables.columns import UNLESS_EMPTY
+from headrace.formats.tables.parsing import MOST_COUNTED
 from headrace.formats.tables.spelling import BOOLEAN_SPELLINGS
-from headrace.formats.tables.typed import MOST_COUNTED, TableBlock, TypedTable
+from headrace.formats.tables.typed import TableBlock, TypedTable
 
 MAX_CLASSES = MOST_COUNTED
 _LARGEST_VALUE = 1e100  # so that squares stay finite

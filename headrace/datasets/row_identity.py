@@ -20,8 +20,8 @@ import polars as pl
 from headrace import events
 from headrace.datasets.dataset import Split
 from headrace.datasets.keys import Keys, hash_numbers, hash_texts, mix, with_occurrence
-from headrace.datasets.splits import Splits, kept_once
-from headrace.engines.blocks import Read, count_distinct, count_earlier, kept
+from headrace.datasets.splits import Splits
+from headrace.engines.blocks import Read, count_distinct, count_earlier, kept, kept_once
 from headrace.errors import HeadraceError, count
 from headrace.formats.tables.columns import as_text, map_text
 from headrace.formats.tables.typed import TableBlock, TypedTable

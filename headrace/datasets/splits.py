@@ -126,19 +126,6 @@ class Pool:
         return SplitCounts.of(splits[members], classes, self.class_count)
 
 
-def kept_once(name: str, compute: Read) -> Read:
-    """Return what reads an array that the first pass to need it computes and keeps, so that it takes no pass."""
-
-    def read(block: Block) -> np.ndarray:
-        if name in block.kept:
-            return block[name]
-        values = compute(block)
-        block.keep(name, values)
-        return values
-
-    return read
-
-
 def pool_of(keys: Keys, classes: np.ndarray | None) -> tuple[Blocks[Block], Pool]:
     """Return examples that are in memory as one block, and a pool of them all."""
     blocks = in_memory(keys=keys, all=np.ones(len(keys), bool))

@@ -144,6 +144,19 @@ def kept(name: str) -> Read:
     return lambda block: block[name]
 
 
+def kept_once(name: str, compute: Read) -> Read:
+    """Return what reads an array that the first pass to need it computes and keeps, so that it takes no pass."""
+
+    def read(block: Block) -> np.ndarray:
+        if name in block.kept:
+            return block[name]
+        values = compute(block)
+        block.keep(name, values)
+        return values
+
+    return read
+
+
 def in_memory(**arrays: np.ndarray) -> Blocks[Block]:
     """Return arrays that are at hand as one block."""
     block = Block(0, slice(0, len(next(iter(arrays.values())))))

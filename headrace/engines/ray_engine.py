@@ -20,7 +20,7 @@ import ray
 from headrace import __version__, events
 from headrace.engines.content import Message, unwrap, wrap
 from headrace.engines.engine import Engine, Item, Merge, Partition, Result, usable_cores
-from headrace.engines.ray_task import Job, Report, Setup, map_job, reduce_job, shuffle_job
+from headrace.engines.ray_task import Job, Setup, TaskReport, map_job, reduce_job, shuffle_job
 from headrace.errors import HeadraceError, count, shorten
 from headrace.storage.manifest import SCRATCH
 from headrace.storage.paths import AnyPath, BucketPath, delete_folder, write_file
@@ -102,7 +102,7 @@ class RayEngine(Engine):
                     events.progress(min(done * size, len(blocks)), len(blocks), text)
                 if not message.pickled:
                     continue
-                report: Report = unwrap(message.pickled, packs)
+                report: TaskReport = unwrap(message.pickled, packs)
                 for event in report.said:
                     events.repeat(event)
                 yield from report.results

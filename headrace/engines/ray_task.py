@@ -68,7 +68,7 @@ class Setup:
 
 
 @dataclass
-class Report:
+class TaskReport:
     """What came of a task: its results up to any error, and the notes and warnings that the work gave."""
 
     results: list[Any] = field(default_factory=list)
@@ -77,7 +77,7 @@ class Report:
 
 
 # Jobs. Each runs in the step or, for a step outside the cluster, on the head. It yields a message for each task, in
-# order. That holds a `Report` or, where the task's report is merged elsewhere, only its new packs.
+# order. That holds a `TaskReport` or, where the task's report is merged elsewhere, only its new packs.
 
 Job = Generator[Message, None, None]
 
@@ -177,7 +177,7 @@ class _Assignment:
 def _work_task(assignment: _Assignment, work: bytes, *packs: Any, merge: bytes | None) -> Iterator[Any]:
     """Work on some blocks, and merge the results if there is a `merge`."""
 
-    def fill(report: Report) -> None:
+    def fill(report: TaskReport) -> None:
         for result in assignment.results(work, packs):
             report.results.append(result)
         if merge:
@@ -190,9 +190,9 @@ def _work_task(assignment: _Assignment, work: bytes, *packs: Any, merge: bytes |
 def _merge_task(setup: Setup, merge: bytes, *pickled_reports: bytes) -> bytes:
     """Merge the reports of consecutive tasks, up to the first with an error."""
 
-    def fill(report: Report) -> None:
+    def fill(report: TaskReport) -> None:
         for pickled in pickled_reports:
-            earlier: Report = unwrap(pickled, {})
+            earlier: TaskReport = unwrap(pickled, {})
             report.said += earlier.said
             report.results += earlier.results
             if earlier.error:
@@ -220,7 +220,7 @@ def _rows_task(assignment: _Assignment, rows_of: bytes, *packs: Any) -> Any:
 def _partitions_task(setup: Setup, name: str, table: Any) -> Iterator[Any]:
     """Keep each partition in one of a shuffle's output tables, which may have none or several."""
 
-    def fill(report: Report) -> None:
+    def fill(report: TaskReport) -> None:
         from headrace.engines.engine import PARTITION, Partition
         from headrace.engines.kept import KeptFrame, from_arrow
 
@@ -234,7 +234,7 @@ def _partitions_task(setup: Setup, name: str, table: Any) -> Iterator[Any]:
     yield from _packs_and_report(_attempt(setup, fill), name)
 
 
-def _packs_and_report(report: Report, task_name: str) -> Iterator[Any]:
+def _packs_and_report(report: TaskReport, task_name: str) -> Iterator[Any]:
     """Yield a task's outputs: each new pack, and last the pickled report."""
     message = wrap(report, new_packs=task_name)
     for pack in message.packs.values():
@@ -248,9 +248,9 @@ def _merged(results: list[Any], merge: bytes) -> Any:
     return merge_in_pairs(results, pickle.loads(merge))
 
 
-def _attempt(setup: Setup, fill: Callable[[Report], None]) -> Report:
+def _attempt(setup: Setup, fill: Callable[[TaskReport], None]) -> TaskReport:
     """Have a report filled in on this node, with whatever is said or raised meanwhile."""
-    report = Report()
+    report = TaskReport()
     try:
         setup.apply()
         with events.sending_to(report.said.append):

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from headrace.errors import HeadraceError, require
-from headrace.formats.pictures import Unreadable
+from headrace.formats.pictures import UnreadableImage
 from headrace.storage.files import files_in, is_hidden
 from headrace.storage.paths import AnyPath, size_of
 
@@ -117,7 +117,9 @@ def object_mask(annotation: Annotation, width: int, height: int) -> np.ndarray:
     try:
         if isinstance(outline, dict):
             if outline["size"] != [height, width]:
-                raise Unreadable(f"its mask is {outline['size'][1]}×{outline['size'][0]}, and not {width}×{height}")
+                raise UnreadableImage(
+                    f"its mask is {outline['size'][1]}×{outline['size'][0]}, and not {width}×{height}"
+                )
             is_uncompressed = isinstance(outline["counts"], list)
             if is_uncompressed and sum(outline["counts"]) != width * height:
                 raise ValueError
@@ -127,11 +129,11 @@ def object_mask(annotation: Annotation, width: int, height: int) -> np.ndarray:
             if not polygons:
                 return np.zeros((height, width), bool)
             if not all(np.abs(polygon).max() <= 4 * max(width, height) for polygon in polygons):
-                raise Unreadable("an outline lies far outside it")
+                raise UnreadableImage("an outline lies far outside it")
             runs = masks.merge(masks.frPyObjects(polygons, height, width))
         mask = np.asarray(masks.decode(runs), bool)
         if mask.sum() != masks.area(runs):  # runs that stop short leave the rest undefined
             raise ValueError
         return mask
     except (KeyError, IndexError, TypeError, ValueError, OverflowError):
-        raise Unreadable("the run lengths of a mask are damaged") from None
+        raise UnreadableImage("the run lengths of a mask are damaged") from None

@@ -22,7 +22,7 @@ DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")  # Pillow's modes of 
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
-class Unreadable(Exception):
+class UnreadableImage(Exception):
     """An image that cannot be used. The text says why."""
 
 
@@ -76,14 +76,14 @@ def open_image(source: Path | bytes) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS)
     except Image.DecompressionBombError:
-        raise Unreadable(f"more than {MAX_PIXELS:,} pixels") from None
+        raise UnreadableImage(f"more than {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
-        raise Unreadable("not a JPEG, PNG, GIF, BMP, WebP or TIFF image") from None
+        raise UnreadableImage("not a JPEG, PNG, GIF, BMP, WebP or TIFF image") from None
     except Exception as error:
-        raise Unreadable(getattr(error, "strerror", None) or str(error)) from None
+        raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from None
     if image.width * image.height > MAX_PIXELS:
         image.close()
-        raise Unreadable(f"more than {MAX_PIXELS:,} pixels")
+        raise UnreadableImage(f"more than {MAX_PIXELS:,} pixels")
     return image
 
 
@@ -94,7 +94,7 @@ def load_upright(image: Image.Image) -> int:
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
     except Exception as error:  # Pillow's decoders raise all sorts on damaged files
-        raise Unreadable(f"damaged: {error}") from None
+        raise UnreadableImage(f"damaged: {error}") from None
     return orientation if orientation in range(1, 9) else 1
 
 
@@ -132,7 +132,7 @@ def _as_rgb(image: Image.Image, levels: Levels) -> tuple[Image.Image, Extent | N
         rgb = image if image.mode == "RGB" else image.convert("RGB")
         return rgb, None
     except ValueError:
-        raise Unreadable(f"the colour mode {image.mode} is not supported") from None
+        raise UnreadableImage(f"the colour mode {image.mode} is not supported") from None
 
 
 def _extent(values: np.ndarray) -> Extent | None:

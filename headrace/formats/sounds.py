@@ -23,7 +23,7 @@ _INTEGER_SCALES = (2.0**15, 2.0**23, 2.0**31)
 _SILENT = 2.5 / 2**15  # the range of 16-bit samples that hold only dither
 
 
-class Unreadable(Exception):
+class UnreadableSound(Exception):
     """A sound that cannot be used. The text says why."""
 
 
@@ -54,7 +54,7 @@ class Level(NamedTuple):
     def full_scale(self) -> float:
         """Return what to divide the samples by, to bring them to -1 to 1."""
         if self.is_unclear:
-            raise Unreadable(f"its samples reach {self.peak:.3g}, on an unclear scale. Store them from -1 to 1")
+            raise UnreadableSound(f"its samples reach {self.peak:.3g}, on an unclear scale. Store them from -1 to 1")
         if not self.is_of_integers:
             return 1.0
         return next((scale for scale in _INTEGER_SCALES if self.peak <= 2 * scale), _INTEGER_SCALES[-1])
@@ -80,10 +80,10 @@ def _opened(source: Path | bytes) -> Iterator[Any]:
     try:
         with soundfile.SoundFile(file) as sound:
             if sound.samplerate not in RATES:
-                raise Unreadable(f"its sample rate is {sound.samplerate:,}")
+                raise UnreadableSound(f"its sample rate is {sound.samplerate:,}")
             yield sound
     except soundfile.LibsndfileError as error:
-        raise Unreadable(f"not a whole WAV, FLAC or OGG file: {error.error_string.rstrip('.').lower()}") from None
+        raise UnreadableSound(f"not a whole WAV, FLAC or OGG file: {error.error_string.rstrip('.').lower()}") from None
 
 
 def rate_and_seconds(source: Path | bytes) -> tuple[int, float]:
@@ -123,14 +123,14 @@ def read_sound(source: Path | bytes, rate: int, most: int) -> tuple[np.ndarray, 
 
 
 def resampled(samples: np.ndarray, old_rate: int, rate: int) -> np.ndarray:
-    """Bring samples to `rate`, and raise `Unreadable` if there are none or some are not finite."""
+    """Bring samples to `rate`, and raise `UnreadableSound` if there are none or some are not finite."""
     if not np.isfinite(samples).all() or np.abs(samples).max(initial=0) > _LOUDEST:
-        raise Unreadable("it holds NaN or infinite samples")
+        raise UnreadableSound("it holds NaN or infinite samples")
     if old_rate != rate:
         require("soxr", "resampling a sound")
         import soxr
 
         samples = soxr.resample(samples, old_rate, rate)
     if not len(samples):
-        raise Unreadable("it has no samples")
+        raise UnreadableSound("it has no samples")
     return samples

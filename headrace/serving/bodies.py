@@ -46,7 +46,7 @@ csv.field_size_limit(2**31 - 1)  # the body has a limit of its own
 
 
 @dataclass
-class Examples:
+class RequestBody:
     """What a request's body holds.
 
     Attributes:
@@ -60,24 +60,24 @@ class Examples:
     parameters: Mapping[str, Any] = field(default_factory=dict)
 
 
-def read_examples(body: bytes, content_type: str, served: Served, signature: Sequence[TensorInfo] = ()) -> Examples:
+def read_examples(body: bytes, content_type: str, served: Served, signature: Sequence[TensorInfo] = ()) -> RequestBody:
     """Read a body in any of its forms. With a `signature`, also take what is a whole request only for those inputs."""
     kind = served.model.kind
     if content_type.startswith(CSV):
-        return Examples(_read_csv(body, content_type, kind, served.most_examples))
+        return RequestBody(_read_csv(body, content_type, kind, served.most_examples))
     if content_type.startswith(JSON_LINES):
-        return Examples(_from_list(_parse_lines(body, served.most_examples), kind, signature))
+        return RequestBody(_from_list(_parse_lines(body, served.most_examples), kind, signature))
     is_untyped_file = content_type == "application/octet-stream" and body[:1] not in b"{["
     if content_type.startswith(_FILE_TYPES) or is_untyped_file:
-        return Examples(ColumnRequest({_only_field(kind, "a file"): [body]}))
+        return RequestBody(ColumnRequest({_only_field(kind, "a file"): [body]}))
     content = parse_json(body)
     if _is_envelope(content):
         request = _from_envelope(content, kind, signature)
-        return Examples(request, by_column="instances" not in content, parameters=parameters_in(content))
+        return RequestBody(request, by_column="instances" not in content, parameters=parameters_in(content))
     if not isinstance(content, list | dict):
         raise HeadraceError('the body must be {"instances": [{FIELD: VALUE, ...}, ...]}.')
     examples = content if isinstance(content, list) else [content]
-    return Examples(_from_list(examples, kind, signature))
+    return RequestBody(_from_list(examples, kind, signature))
 
 
 # Reading JSON
@@ -266,7 +266,7 @@ def unknown_columns(width: int, fields: list[str]) -> HeadraceError:
 
 
 def make_call(
-    examples: Examples,
+    examples: RequestBody,
     accept: str,
     options: Mapping[str, str],
     served: Served,

@@ -27,7 +27,7 @@ from headrace.serving.bodies import (
     CSV,
     JSON_LINES,
     CsvBody,
-    Examples,
+    RequestBody,
     as_columns,
     make_call,
     names_by_position,
@@ -164,7 +164,7 @@ class BatchTransform:
         accept = headers.get("accept", "").lower()
         if content_type.startswith(CSV):
             columns, starts_file = self._read_csv(body, content_type, served)
-            examples = Examples(columns)
+            examples = RequestBody(columns)
         else:
             examples = read_examples(body, content_type, served)
             starts_file = not content_type.startswith(JSON_LINES)

@@ -16,7 +16,7 @@ from headrace.kinds.kind import TensorInfo
 from headrace.kinds.request import Request, content_of
 from headrace.models.manifest import SIGNATURE
 from headrace.models.trained import TrainedModel
-from headrace.serving.bodies import Examples, as_json, as_rows, make_call, read_examples
+from headrace.serving.bodies import RequestBody, as_json, as_rows, make_call, read_examples
 from headrace.serving.calls import Call, holds_bytes, json_reply, wants_future
 from headrace.serving.versions import Served
 from headrace.tasks.outcome import Outputs
@@ -72,7 +72,9 @@ def _has_field(request: Request, name: str) -> bool:
     return True
 
 
-def _reply(model: TrainedModel, examples: Examples, future: bool, holds_signature: bool, outputs: Outputs) -> Response:
+def _reply(
+    model: TrainedModel, examples: RequestBody, future: bool, holds_signature: bool, outputs: Outputs
+) -> Response:
     columns = {name: _output_as_json(name, values) for name, values in outputs.items()}
     content: Any
     if len(model.info.outputs) == 1 and not future:

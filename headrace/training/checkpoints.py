@@ -18,7 +18,7 @@ import numpy as np
 from headrace import events, migrations
 from headrace.errors import HeadraceError, Stopped
 from headrace.training.devices import WorkerSync
-from headrace.training.optimization import LossScale, Schedule
+from headrace.training.optimization import LossScale, TrainingSchedule
 
 FORMAT_VERSION = 2
 _ABANDONED_SECONDS = 3_600
@@ -42,7 +42,7 @@ class History:
 class State:
     """All that the training loop must remember, beside the variables of the model and the optimiser."""
 
-    schedule: Schedule
+    schedule: TrainingSchedule
     history: History = field(default_factory=History)
     block: int = 0  # blocks done, over all epochs: the position in the data
     totals: list[float] = field(default_factory=list)  # the sums of the loss and the metrics, in the epoch under way
@@ -185,7 +185,7 @@ def _parse(content: bytes, path: Path) -> tuple[State, list[np.ndarray]]:
         arrays = [stored[f"arr_{number}"] for number in range(array_count)]
         variable_count = int(stored["variables"])
     del header["config"]
-    header["schedule"] = Schedule(**header["schedule"])
+    header["schedule"] = TrainingSchedule(**header["schedule"])
     header["history"] = History(**header["history"])
     header["loss_scale"] = LossScale(**header["loss_scale"])
     header["best_weights"] = arrays[variable_count:]

@@ -1,6 +1,6 @@
 """The training loop's input: shuffled examples, gathered a block of batches at a time into a `tf.data.Dataset`.
 
-`Blocks` gathers from a split that each worker has whole. With `StreamedBlocks`, each fetches only its own shard.
+`BatchBlocks` gathers from a split that each worker has whole. With `StreamedBlocks`, each fetches only its own shard.
 """
 
 import math
@@ -30,7 +30,7 @@ _SHUFFLE_CHUNKS = 0
 _SHUFFLE_EXAMPLES = 1
 
 
-class Blocks:
+class BatchBlocks:
     """Serves epoch after epoch of blocks, each of which holds the batches for one graph call.
 
     A replica's share of a block is (features, labels, weights, random draws), each [steps, replica batch, ...].
@@ -208,7 +208,7 @@ class _Window(NamedTuple):
     order: NDArray[np.int64]
 
 
-class StreamedBlocks(Blocks):
+class StreamedBlocks(BatchBlocks):
     """Blocks whose examples each worker takes from its own shard, window after window.
 
     Position p of an epoch belongs to worker `p % workers`, which fills it with example `p // workers` of its own order.

@@ -14,9 +14,9 @@ from headrace.errors import HeadraceError
 from headrace.kinds.encoding import Augment
 from headrace.tasks.task import PerExample
 from headrace.training.checkpoints import Checkpoints, History, State
-from headrace.training.input import Blocks
+from headrace.training.input import BatchBlocks
 from headrace.training.monitoring import TensorBoardLogs, report_loss
-from headrace.training.optimization import Schedule, unscaled
+from headrace.training.optimization import TrainingSchedule, unscaled
 
 
 class Trainer:
@@ -58,9 +58,9 @@ class Trainer:
 
     def fit(
         self,
-        training: Blocks,
-        validation: Blocks | None,
-        schedule: Schedule,
+        training: BatchBlocks,
+        validation: BatchBlocks | None,
+        schedule: TrainingSchedule,
         checkpoints: Checkpoints | None = None,
         logs: TensorBoardLogs | None = None,
     ) -> History:
@@ -97,7 +97,7 @@ class Trainer:
             history.best_epoch = len(history.epochs)
         return history
 
-    def _train_one_block(self, training: Blocks, block: Any, state: State) -> None:
+    def _train_one_block(self, training: BatchBlocks, block: Any, state: State) -> None:
         schedule = state.schedule
         epoch, block_in_epoch = divmod(state.block, training.blocks_per_epoch)
         first_step = epoch * training.steps_per_epoch + block_in_epoch * training.steps_per_block
@@ -117,7 +117,7 @@ class Trainer:
         epochs_done = (state.block + 1) / training.blocks_per_epoch
         events.progress(epochs_done, schedule.epochs, message)
 
-    def _end_epoch(self, state: State, training: Blocks, scores: dict[str, float]) -> None:
+    def _end_epoch(self, state: State, training: BatchBlocks, scores: dict[str, float]) -> None:
         """Add the epoch to the history, and keep the weights if its validation `scores` are the best so far."""
         epoch = len(state.history.epochs) + 1
         row = {
@@ -148,7 +148,7 @@ class Trainer:
         self._score_block = self._compile(self._score_step, xla=False)
         return self._call(training, arguments)
 
-    def _score(self, validation: Blocks, blocks: Any) -> dict[str, float]:
+    def _score(self, validation: BatchBlocks, blocks: Any) -> dict[str, float]:
         """Return the mean loss and metrics over one pass through the validation split."""
         totals = np.zeros(len(self._score_names))
         for block in range(validation.blocks_per_epoch):
@@ -262,7 +262,7 @@ def can_compile(model: Any) -> bool:
     return all(layer.supports_jit for layer in model._flatten_layers())
 
 
-def worth_compiling(strategy: Any, training: Blocks, schedule: Schedule) -> bool:
+def worth_compiling(strategy: Any, training: BatchBlocks, schedule: TrainingSchedule) -> bool:
     """Say whether the training is long enough to gain from XLA.
 
     XLA about halves a dense network's step on one device, but first takes about a second. That is won back after
@@ -272,12 +272,12 @@ def worth_compiling(strategy: Any, training: Blocks, schedule: Schedule) -> bool
     return bool(strategy.num_replicas_in_sync == 1 and _likely_epochs(schedule) * training.steps_per_epoch >= 750)
 
 
-def worth_compiling_scores(validation: Blocks | None, schedule: Schedule) -> bool:
+def worth_compiling_scores(validation: BatchBlocks | None, schedule: TrainingSchedule) -> bool:
     """Say whether validation gains from XLA. On a CPU, compiling costs about what it saves on 100,000 examples."""
     return validation is not None and _likely_epochs(schedule) * len(validation.examples) >= 200_000
 
 
-def _likely_epochs(schedule: Schedule) -> int:
+def _likely_epochs(schedule: TrainingSchedule) -> int:
     if not schedule.patience:
         return schedule.epochs
     return min(schedule.epochs, 2 * schedule.patience)

@@ -20,7 +20,7 @@ _LARGEST_SCALE = 2.0**24
 
 
 @dataclass
-class Schedule:
+class TrainingSchedule:
     """A short warm-up, then cosine decay over `epochs`.
 
     Early stopping would cut the decay short, so the rate is also halved whenever the validation loss

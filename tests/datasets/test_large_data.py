@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np, tensorflow as tf
 from headrace.datasets.dataset import Split
 from headrace.training.devices import make_strategy
-from headrace.training.input import Blocks
+from headrace.training.input import BatchBlocks
 
 rows = 8_000
 np.lib.format.open_memmap("features.npy", "w+", np.uint8, (rows, 512, 512))
@@ -20,7 +20,7 @@ strategy, _ = make_strategy("1")
 def private_bytes():
     return 1024 * int(next(line for line in open("/proc/self/status") if line.startswith("RssAnon")).split()[1])
 
-blocks, before = Blocks(Split(Path()), 16, seed=0), private_bytes()
+blocks, before = BatchBlocks(Split(Path()), 16, seed=0), private_bytes()
 order, most = [], 0
 with blocks.distribute(strategy) as iterator:
     for _ in range(blocks.blocks_per_epoch):

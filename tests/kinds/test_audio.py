@@ -147,7 +147,7 @@ def test_channels_without_an_order_are_no_spectrogram():
 
 def test_varying_keeps_a_frame_of_every_sound_and_the_last_epochs_vary_nothing(tf):
     from headrace.kinds.arrays.encoding import DRAWS, vary
-    from headrace.training.input import Blocks
+    from headrace.training.input import BatchBlocks
 
     frames = np.random.default_rng(0).normal(size=(200, 9, 16)).astype(np.float32)
     frames[np.arange(9) > np.arange(200)[:, None] % 9] = np.nan
@@ -159,7 +159,7 @@ def test_varying_keeps_a_frame_of_every_sound_and_the_last_epochs_vary_nothing(t
         def gather(self, indices):
             return frames[indices], indices
 
-    blocks = Blocks(Frames(), 200, 0, shuffle=False, draws=DRAWS, varied_epochs=1)
+    blocks = BatchBlocks(Frames(), 200, 0, shuffle=False, draws=DRAWS, varied_epochs=1)
     draws = (tf.constant(blocks.share(epoch, 0, 1)[3][0]) for epoch in (0, 1))
     early, late = (vary(tf.constant(frames), each, pitch=0.08, tempo=0.25, colour=0.3).numpy() for each in draws)
     assert np.isfinite(early[:, 0]).all() and 0.7 < (early[:, 0] != frames[:, 0]).any(axis=1).mean() < 0.9

@@ -151,7 +151,7 @@ def test_the_shortcuts_for_large_files_change_nothing(monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr("headrace.formats.tables.columns._MOST_ENUM_VALUES", 0)
-        patch.setattr("headrace.formats.tables.typed._ROWS_FOR_A_KNOWN_CELL", 5_000)
+        patch.setattr("headrace.formats.tables.parsing._ROWS_FOR_A_KNOWN_CELL", 5_000)
         plain = stored("plain")
     monkeypatch.setattr(text, "BLOCK_BYTES", 40_000)
     monkeypatch.setattr("headrace.formats.tables.delimited._LAST_BYTES", 500)

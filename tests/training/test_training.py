@@ -24,10 +24,10 @@ class Numbered:
 
 def global_batches(examples, batch_size, devices, epochs):
     from headrace.training.devices import make_strategy
-    from headrace.training.input import Blocks
+    from headrace.training.input import BatchBlocks
 
     strategy, _ = make_strategy(str(devices))
-    blocks = Blocks(Numbered(examples), batch_size, seed=1)
+    blocks = BatchBlocks(Numbered(examples), batch_size, seed=1)
     with blocks.distribute(strategy) as iterator:
         taken = [next(iterator) for _ in range(epochs * blocks.blocks_per_epoch)]
     batches = []
@@ -140,10 +140,10 @@ def test_a_wrong_model_is_reported_before_training(churn, options, message, caps
 
 def test_each_share_lies_on_its_replica_s_device():
     from headrace.training.devices import make_strategy
-    from headrace.training.input import Blocks
+    from headrace.training.input import BatchBlocks
 
     strategy, _ = make_strategy("3")
-    with Blocks(Numbered(30), 6, seed=1).distribute(strategy) as iterator:
+    with BatchBlocks(Numbered(30), 6, seed=1).distribute(strategy) as iterator:
         shares = strategy.experimental_local_results(next(iterator))
     assert [{part.device[-5:] for part in share} for share in shares] == [{"CPU:0"}, {"CPU:1"}, {"CPU:2"}]
 

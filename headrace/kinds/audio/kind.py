@@ -20,7 +20,7 @@ from headrace.formats.sounds import (
     FAR_BEYOND_ONE,
     RATES,
     Level,
-    Unreadable,
+    UnreadableSound,
     is_silent,
     rate_and_seconds,
     resampled,
@@ -183,7 +183,7 @@ def _hear(sound: Any, name: str, name_in_errors: str, mel: Mel) -> tuple[np.ndar
             needed = (mel.samples + mel.sample_rate) * rate // mel.sample_rate  # what is heard, and a second more
             samples = resampled(_as_samples(np.asarray(values), mel)[:needed], rate, mel.sample_rate)
             is_cut = len(samples) > mel.samples
-    except Unreadable as error:
+    except UnreadableSound as error:
         raise HeadraceError(f"{name_in_errors} cannot be read: {error}.") from None
     samples = samples[: mel.samples]
     return samples, UnusualSounds(
@@ -196,12 +196,14 @@ def _hear(sound: Any, name: str, name_in_errors: str, mel: Mel) -> tuple[np.ndar
 
 def _as_samples(values: np.ndarray, mel: Mel) -> np.ndarray:
     if values.ndim != 1 or values.dtype not in (np.int16, np.float32, np.float64):
-        raise Unreadable(f"it has shape {values.shape} and type {values.dtype}, and not one axis of floats or int16")
+        raise UnreadableSound(
+            f"it has shape {values.shape} and type {values.dtype}, and not one axis of floats or int16"
+        )
     if values.dtype == np.int16:
         return values.astype(np.float32) / np.float32(32_768)
     level = Level.of(values)
     if level.peak > FAR_BEYOND_ONE or (mel.rescales and (level.is_of_integers or level.is_unclear)):
-        raise Unreadable("its samples lie far beyond -1 to 1. Divide those of 16 bits by 32,768")
+        raise UnreadableSound("its samples lie far beyond -1 to 1. Divide those of 16 bits by 32,768")
     return values.astype(np.float32)
 
 

@@ -17,7 +17,7 @@ from headrace.datasets.writer import DatasetWriter, ShardWriter
 from headrace.engines.destination import Destination
 from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError, count, listing
-from headrace.formats.sounds import Level, Unreadable, is_silent, level_of_file, rate_and_seconds, read_sound
+from headrace.formats.sounds import Level, UnreadableSound, is_silent, level_of_file, rate_and_seconds, read_sound
 from headrace.kinds.arrays.manifest import ArrayInfo, FrameStatistics, Sampling, SpectrogramSample
 from headrace.kinds.audio.manifest import SOUNDS, AudioManifest, Mel, samples_in
 from headrace.kinds.files.blocks import FileReader, map_files
@@ -114,7 +114,7 @@ def _sound_or_problem(source: Path | bytes) -> _Sound | str:
         rate, seconds = rate_and_seconds(source)
         samples, has_more = read_sound(source, rate, _LONGEST_DEFAULT * rate)
         level = level_of_file(source)
-    except Unreadable as error:
+    except UnreadableSound as error:
         return str(error)
     key = xxhash.xxh3_64_intdigest(samples.tobytes())
     return _Sound(key, rate, seconds if has_more else len(samples) / rate, level, is_silent(samples))
@@ -138,7 +138,7 @@ def _unclear_scales(sounds: dict[int, _Sound]) -> dict[int, str]:
     for position, sound in sounds.items():
         try:
             sound.level.full_scale()
-        except Unreadable as error:
+        except UnreadableSound as error:
             problems[position] = str(error)
     return problems
 
@@ -220,7 +220,7 @@ def _add_sounds(
     def read(source: Path | bytes, file: AnyPath) -> tuple[np.ndarray, np.ndarray]:
         try:
             samples, _ = samples_in(source, mel)
-        except Unreadable as error:
+        except UnreadableSound as error:
             raise HeadraceError(f"{file} cannot be read: {error}.") from None
         return samples, mel.spectrogram(samples)
 

@@ -21,7 +21,7 @@ from headrace.formats.pictures import (
     DEEP_MODES,
     Extent,
     Levels,
-    Unreadable,
+    UnreadableImage,
     decode,
     open_image,
     png_bytes,
@@ -138,7 +138,7 @@ class _ImageChecker:
         try:
             extent = decode(content, 8, levels).extent  # TensorFlow's own error would name no file
             servable = servable_bytes(content, levels)
-        except Unreadable as error:
+        except UnreadableImage as error:
             raise HeadraceError(f"{name} cannot be read: {error}.") from None
         problem = scale_problem(extent, levels)
         if problem:
@@ -221,6 +221,6 @@ def _sent_decoding_bytes(cells: Sequence[Any]) -> int:
 
 def _pixel_count(content: bytes) -> int:
     """Return how many pixels a file's header announces, or 0 if it is no image."""
-    with suppress(Unreadable), open_image(content) as image:
+    with suppress(UnreadableImage), open_image(content) as image:
         return image.width * image.height
     return 0

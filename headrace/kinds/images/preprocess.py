@@ -29,7 +29,7 @@ from headrace.formats.pictures import (
     Extent,
     Levels,
     Picture,
-    Unreadable,
+    UnreadableImage,
     decode,
     open_image,
     servable_bytes,
@@ -109,7 +109,7 @@ def _side(source: Path | bytes) -> float | None:
     try:
         with open_image(source) as image:
             return math.sqrt(image.width * image.height)
-    except Unreadable:
+    except UnreadableImage:
         return None
 
 
@@ -233,7 +233,7 @@ def _decode_block(
     def picture_or_problem(source: Path | bytes) -> Picture | str:
         try:
             return decode(source, size, levels)
-        except Unreadable as error:
+        except UnreadableImage as error:
             return str(error)
 
     first_position, files, scratch = block
@@ -265,7 +265,7 @@ def add_images(reader: FileReader, shard: ShardWriter, splits: Splits, images: S
     def servable(source: Path | bytes, file: AnyPath) -> bytes:
         try:
             return servable_bytes(read_bytes(source), images.levels)
-        except Unreadable as error:
+        except UnreadableImage as error:
             raise HeadraceError(f"{file} cannot be read: {error}.") from None
 
     moments = Moments()

@@ -17,7 +17,7 @@ from PIL import Image, ImageOps
 from headrace import events
 from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError, listing
-from headrace.formats.pictures import ORIENTATION, Unreadable, load_upright, open_image
+from headrace.formats.pictures import ORIENTATION, UnreadableImage, load_upright, open_image
 from headrace.kinds.files.blocks import FileReader, ScratchRange, block_slices, map_blocks
 from headrace.storage.paths import AnyPath
 from headrace.tasks.segmentation.outcome import IGNORED
@@ -65,7 +65,7 @@ class MaskFile(NamedTuple):
             stored.getexif()[ORIENTATION] = self.image_orientation
             values = np.asarray(ImageOps.exif_transpose(stored))
         if not has_images_proportions(values.shape):
-            raise Unreadable(f"it is {values.shape[1]}×{values.shape[0]}, but its image is {width}×{height}")
+            raise UnreadableImage(f"it is {values.shape[1]}×{values.shape[0]}, but its image is {width}×{height}")
         return replace(mask, values=values)
 
     def fits_either_way(self, mask: Mask) -> bool:
@@ -180,7 +180,7 @@ def survey_masks(masks: Sequence[MaskFile], by_colour: bool, engine: Engine) -> 
     def survey_one(source: Path | bytes, position: int, mask_file: MaskFile) -> Survey:
         try:
             mask = mask_file.read_aligned(source, by_colour)
-        except Unreadable as error:
+        except UnreadableImage as error:
             return Survey(problems={position: str(error)})
         return Survey(ValueCounts.of(mask), unsure=[position] if mask_file.fits_either_way(mask) else [])
 

@@ -21,7 +21,7 @@ from headrace.datasets.splits import TRAIN
 from headrace.engines.engine import in_threads
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.coco import CocoImage, coco_files, object_mask
-from headrace.formats.pictures import MAX_PIXELS, SUFFIXES, Unreadable, open_image, png_bytes
+from headrace.formats.pictures import MAX_PIXELS, SUFFIXES, UnreadableImage, open_image, png_bytes
 from headrace.kinds.files.blocks import FileReader, ScratchRange, block_slices, map_blocks
 from headrace.kinds.files.labels import FoundFile, find_files
 from headrace.kinds.files.listing import FileIndex, FileTree
@@ -248,7 +248,7 @@ def _draw_block(
     def png_or_problem(image_and_file: tuple[CocoImage, AnyPath]) -> bytes | str:
         try:
             return png_bytes(_draw(*image_and_file, classes, reader))
-        except Unreadable as error:
+        except UnreadableImage as error:
             return str(error)
 
     images, scratch = block
@@ -270,7 +270,7 @@ def _draw(image: CocoImage, file: AnyPath, classes: dict[str, int], reader: File
         with open_image(reader.fetch(file)) as opened:
             width, height = opened.size
     if not 0 < width * height <= MAX_PIXELS or width < 0:
-        raise Unreadable(f"the COCO file gives it the size {width}×{height}")
+        raise UnreadableImage(f"the COCO file gives it the size {width}×{height}")
     objects = []
     for name, annotation in image.objects:
         # Only the positions of its pixels are kept, since an image may have hundreds of objects.

@@ -18,7 +18,7 @@ from headrace.datasets.writer import DatasetWriter, ShardWriter
 from headrace.engines.destination import Destination
 from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError, count, listing
-from headrace.formats.pictures import Unreadable, png_bytes
+from headrace.formats.pictures import UnreadableImage, png_bytes
 from headrace.kinds.files.blocks import FileReader
 from headrace.kinds.files.examples import (
     FileExamples,
@@ -221,7 +221,7 @@ def _add_pairs(
     def convert(source: Path | bytes, mask: MaskFile, split: int) -> tuple[np.ndarray, bytes]:
         try:
             positions = Image.fromarray(legend.apply(mask.read_aligned(source, by_colour).values))
-        except Unreadable as error:
+        except UnreadableImage as error:
             raise HeadraceError(f"{mask.name} cannot be read: {error}.") from None
         small = np.asarray(positions.resize((images.size, images.size), Image.Resampling.NEAREST))
         if split == TRAIN:

@@ -90,22 +90,22 @@ class SeriesBlock(Block):
 
 
 @dataclass(frozen=True)
-class Histogram:
+class TimeHistogram:
     """How some times are spread. `bins` has each "bin" that holds any, with its "rows", "earliest" and "latest"."""
 
     bins: pl.DataFrame
 
     @classmethod
-    def of(cls, times: np.ndarray, low: float, high: float) -> "Histogram":
+    def of(cls, times: np.ndarray, low: float, high: float) -> "TimeHistogram":
         """Count times from `low` to `high` in bins of equal width."""
         bins = ((times - low) / (high - low or 1) * _BINS).astype(np.int32)
         rows = pl.DataFrame({"bin": bins, "time": times}).group_by("bin")
         return cls(rows.agg(rows=pl.len().cast(pl.Int64), earliest=pl.min("time"), latest=pl.max("time")))
 
-    def merged(self, other: "Histogram") -> "Histogram":
+    def merged(self, other: "TimeHistogram") -> "TimeHistogram":
         """Return the sum of two histograms with the same bounds."""
         bins = pl.concat([self.bins, other.bins]).group_by("bin")
-        return Histogram(bins.agg(pl.sum("rows"), pl.min("earliest"), pl.max("latest")))
+        return TimeHistogram(bins.agg(pl.sum("rows"), pl.min("earliest"), pl.max("latest")))
 
     def find(self, rank: int) -> tuple[float, float, int]:
         """Return the earliest and the latest time of the bin that holds this rank, and how many rows precede it."""
@@ -130,7 +130,7 @@ class Histories(Blocks[SeriesBlock]):
         engine: Engine,
         blocks: Sequence[SeriesBlock],
         span: tuple[float, float],
-        forecast_times: Histogram | None = None,
+        forecast_times: TimeHistogram | None = None,
     ) -> None:
         self.lengths = np.concatenate([block.lengths for block in blocks])
         self.span = span
@@ -168,13 +168,13 @@ class _NewBlocks:
     """Blocks that a pass has made, with the `Histories.forecast_times` of their rows."""
 
     blocks: list[SeriesBlock]
-    forecast_times: Histogram | None
+    forecast_times: TimeHistogram | None
 
     @classmethod
     def of(cls, block: SeriesBlock, lookback: int, span: tuple[float, float] | None) -> "_NewBlocks":
         if not span:
             return cls([block], None)
-        return cls([block], Histogram.of(block["time"][block.ranks() >= lookback], *span))
+        return cls([block], TimeHistogram.of(block["time"][block.ranks() >= lookback], *span))
 
     def merged(self, later: "_NewBlocks") -> "_NewBlocks":
         forecast_times = None

@@ -8,7 +8,7 @@ from headrace import events
 from headrace.datasets.given_splits import still_to_draw
 from headrace.datasets.splits import SPLITS, TEST, TRAIN, UNUSED, VALIDATION, Shares
 from headrace.errors import HeadraceError, count
-from headrace.kinds.series.histories import Histogram, Histories, SeriesBlock, end_to_end
+from headrace.kinds.series.histories import Histories, SeriesBlock, TimeHistogram, end_to_end
 
 _LEAST_KEPT = 1 / 3  # of each split's windows, for gaps to be filled
 _MOST_UNTRAINED = 0.02  # of the training rows, in series that have a gap in every horizon
@@ -100,7 +100,7 @@ class Splitter:
         ends[TRAIN] = drawn.most_rows[TRAIN]
         return Cuts(ends, (drawn.moments[TRAIN], np.inf, np.inf))
 
-    def _draw(self, lengths: np.ndarray, shares: Shares, forecast_times: Histogram | None = None) -> Cuts:
+    def _draw(self, lengths: np.ndarray, shares: Shares, forecast_times: TimeHistogram | None = None) -> Cuts:
         """Return the cuts among so many first rows of each series. Their `forecast_times` may be known already."""
         if not (self._has_clock and np.count_nonzero(lengths) > 1 and lengths.max() > self._lookback):
             tests, validations = self._sizes(np.maximum(lengths - self._lookback, 1), shares)
@@ -150,7 +150,7 @@ class _Times:
     """The times of each series' rows from `starts` up to `stops`, all together. Their `histogram` may be known."""
 
     def __init__(
-        self, histories: Histories, starts: np.ndarray, stops: np.ndarray, histogram: Histogram | None = None
+        self, histories: Histories, starts: np.ndarray, stops: np.ndarray, histogram: TimeHistogram | None = None
     ) -> None:
         self._histories = histories
         self._ranges = np.array([starts, stops])
@@ -178,13 +178,13 @@ class _Times:
             earlier += before_bin
         return low, earlier
 
-    def _histogram(self, low: float, high: float) -> Histogram:
-        def count_times(block: SeriesBlock, ranges: np.ndarray) -> Histogram:
+    def _histogram(self, low: float, high: float) -> TimeHistogram:
+        def count_times(block: SeriesBlock, ranges: np.ndarray) -> TimeHistogram:
             times = _times_in(block, ranges)
-            return Histogram.of(times[(times >= low) & (times <= high)], low, high)
+            return TimeHistogram.of(times[(times >= low) & (times <= high)], low, high)
 
         if (low, high) not in self._histograms:
-            histogram = self._histories.reduce_with(count_times, self._ranges, Histogram.merged, "splitting")
+            histogram = self._histories.reduce_with(count_times, self._ranges, TimeHistogram.merged, "splitting")
             self._histograms[low, high] = histogram
         return self._histograms[low, high]
 

@@ -22,14 +22,14 @@ import polars as pl
 
 from headrace import events
 from headrace.datasets.label import MAX_CLASSES, Label, merge_spellings
-from headrace.datasets.splits import kept_once
-from headrace.engines.blocks import Read, uniform_from
+from headrace.engines.blocks import Read, kept_once, uniform_from
 from headrace.errors import HeadraceError, count, listing, shorten
 from headrace.formats.tables.columns import Column, as_text, map_text
 from headrace.formats.tables.inference import ReadOptions
+from headrace.formats.tables.parsing import Histogram
 from headrace.formats.tables.source import Batch, TableSource
 from headrace.formats.tables.spelling import MISSING, parse_numbers
-from headrace.formats.tables.typed import Histogram, TableBlock, TypedTable
+from headrace.formats.tables.typed import TableBlock, TypedTable
 from headrace.kinds.table.roles import words_in
 
 TaskChoice = Literal["auto", "classification", "regression", "multilabel"]

@@ -44,12 +44,11 @@ from headrace.datasets.splits import (
     SplitCounts,
     check_counts,
     count_splits,
-    kept_once,
     split_by_time,
     time_spans,
 )
 from headrace.datasets.writer import DatasetWriter, Written
-from headrace.engines.blocks import Read, count_distinct, kept
+from headrace.engines.blocks import Read, count_distinct, kept, kept_once
 from headrace.engines.destination import Destination
 from headrace.errors import HeadraceError, count, listing
 from headrace.formats.tables.columns import Column

@@ -20,9 +20,10 @@ from headrace.formats.tables.formulas import Formulas
 from headrace.formats.tables.inference import Ambiguous, Inference, ReadOptions, check_units
 from headrace.formats.tables.names import distinct_names, find_column
 from headrace.formats.tables.output import PartFile, TableOutput
+from headrace.formats.tables.parsing import infinite_cell, plain_decimals
 from headrace.formats.tables.source import Batch, TableSource
 from headrace.formats.tables.spelling import OTHER_ORDER, decimal_evidence, fit_orders, parse_dates
-from headrace.formats.tables.typed import cells_throughout, infinite_cell, plain_decimals
+from headrace.formats.tables.typed import cells_throughout
 from headrace.kinds.kind import TensorInfo
 from headrace.kinds.table.drift import (
     MOST_KEPT,

@@ -53,7 +53,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Reading:
     """One way to call the model and to read its answers, and how well that predicts a sample."""
 
     adapter: Adapter
@@ -113,7 +113,7 @@ def fit_adapter(run: Run, draft: Adapter, hints: Hints, kind: Kind[Any], sample:
     return best.adapter
 
 
-def try_inputs(run: Run, draft: Adapter, hints: Hints, kind: Kind[Any], sample: Sample) -> list[Trial]:
+def try_inputs(run: Run, draft: Adapter, hints: Hints, kind: Kind[Any], sample: Sample) -> list[Reading]:
     """Try each form of input that the model might take: a bare array may hold the columns or the stored features."""
     draft = _as_hinted(draft, hints, kind.label)
     trials = []
@@ -170,7 +170,9 @@ def _possible_forms(draft: Adapter, hints: Hints, kind: Kind[Any], sample: Sampl
     return ["columns", "stored"] if has_columns else ["stored"]
 
 
-def _on_training_examples(run: Run, draft: Adapter, hints: Hints, label: Label, training: Split | None) -> list[Trial]:
+def _on_training_examples(
+    run: Run, draft: Adapter, hints: Hints, label: Label, training: Split | None
+) -> list[Reading]:
     """Try the columns and the stored features of training examples. Return no trials if that cannot be done.
 
     Even a weak model fits what it has learnt from, whereas a few held-out examples may favour the wrong form by luck.
@@ -186,7 +188,7 @@ def _on_training_examples(run: Run, draft: Adapter, hints: Hints, label: Label, 
         return []
 
 
-def _takes_stored(on_columns: Trial, on_stored: Trial) -> bool:
+def _takes_stored(on_columns: Reading, on_stored: Reading) -> bool:
     """Say whether the model was fitted on the stored features rather than the columns. Raise if that is unclear."""
     lead_of_stored = lead(on_stored.losses, on_columns.losses)
     if np.abs(on_columns.predicted - on_stored.predicted).mean() < _ALIKE:
@@ -215,7 +217,7 @@ def _joined(parts: list[Answers]) -> Answers:
     )
 
 
-def _trial(answers: Answers, adapter: Adapter, hints: Hints, label: Label, truth: np.ndarray) -> Trial:
+def _trial(answers: Answers, adapter: Adapter, hints: Hints, label: Label, truth: np.ndarray) -> Reading:
     """Work out how to read the model's answers for this task, and measure them against the `truth`."""
     if not label.classes:
         return _trial_of_values(answers, adapter, label, truth)
@@ -229,20 +231,20 @@ def _mean_by_example(values: np.ndarray) -> np.ndarray:
     return np.asarray(values.reshape(len(values), -1).mean(axis=1))
 
 
-def _trial_of_values(answers: Answers, adapter: Adapter, label: Label, truth: np.ndarray) -> Trial:
+def _trial_of_values(answers: Answers, adapter: Adapter, label: Label, truth: np.ndarray) -> Reading:
     if answers.classes is not None or answers.scores.size != truth.size:
         raise HeadraceError(f"it must give {truth[0].size} number(s) for each example, as the task is {label.task}.")
     values = answers.scores.reshape(truth.shape)
     errors = _mean_by_example(np.abs(values - truth))
-    return Trial(adapter, (values - label.mean) / label.std, errors, errors)
+    return Reading(adapter, (values - label.mean) / label.std, errors, errors)
 
 
-def _trial_of_tags(answers: Answers, adapter: Adapter, label: Label, truth: np.ndarray) -> Trial:
+def _trial_of_tags(answers: Answers, adapter: Adapter, label: Label, truth: np.ndarray) -> Reading:
     if answers.scores.shape != truth.shape:
         raise HeadraceError(f"it gives an array of shape {answers.scores.shape}, and its tags need {truth.shape}.")
     probabilities = tf.sigmoid(network_outputs(answers.scores, adapter, label)).numpy()
     errors = np.abs(probabilities - truth)
-    return Trial(adapter, probabilities, _mean_by_example(errors), _mean_by_example(errors > 0.5))
+    return Reading(adapter, probabilities, _mean_by_example(errors), _mean_by_example(errors > 0.5))
 
 
 def _kind_of_scores(scores: np.ndarray, adapter: Adapter, label: Label) -> str:
@@ -261,7 +263,7 @@ def _kind_of_scores(scores: np.ndarray, adapter: Adapter, label: Label) -> str:
     return "probabilities" if are_shares else "logits"
 
 
-def _trial_of_classes(answers: Answers, adapter: Adapter, hints: Hints, label: Label, truth: np.ndarray) -> Trial:
+def _trial_of_classes(answers: Answers, adapter: Adapter, hints: Hints, label: Label, truth: np.ndarray) -> Reading:
     classes = len(label.classes)
     order = _order_of_scores(answers, adapter, label, truth)
     adapter = adapter.model_copy(update={"classes": order})
@@ -290,7 +292,7 @@ def _trial_of_classes(answers: Answers, adapter: Adapter, hints: Hints, label: L
     is_wrong = probabilities.argmax(axis=-1) != truth
     mistakes = _mean_by_example(is_wrong & is_labelled)
     skill = _skill(~is_wrong[is_labelled], truth[is_labelled])
-    return Trial(adapter, probabilities, losses, mistakes, fault, skill)
+    return Reading(adapter, probabilities, losses, mistakes, fault, skill)
 
 
 def _skill(is_right: np.ndarray, truth: np.ndarray) -> float:

@@ -37,10 +37,10 @@ from headrace.training.devices import (
     make_strategy,
     uses_gpus,
 )
-from headrace.training.input import Blocks, StreamedBlocks
+from headrace.training.input import BatchBlocks, StreamedBlocks
 from headrace.training.loop import Trainer, can_compile, worth_compiling, worth_compiling_scores
 from headrace.training.monitoring import TensorBoardLogs
-from headrace.training.optimization import Schedule
+from headrace.training.optimization import TrainingSchedule
 from headrace.training.streamed_split import StreamedSplit
 
 Network = Callable[[Any, int], Any]  # from the encoded input and the number of output units, to the outputs
@@ -169,7 +169,7 @@ def _train_stage(
     assert settings.epochs and settings.batch_size and settings.patience is not None
     loss = _make_loss(encoding, settings, dataset["train"])
     augment = encoding.augmenter(settings.augment) if encoding.draws and settings.augment != "none" else None
-    schedule = Schedule(settings.epochs, settings.patience, peak_rate)
+    schedule = TrainingSchedule(settings.epochs, settings.patience, peak_rate)
 
     with ExitStack() as stack:
         if settings.deterministic:
@@ -335,7 +335,7 @@ def _mean_per_example(loss: PerExample) -> PerExample:
 @contextmanager
 def _open_batches(
     dataset: StoredDataset, encoding: Encoding[Any], settings: Settings
-) -> Iterator[tuple[Blocks, Blocks | None]]:
+) -> Iterator[tuple[BatchBlocks, BatchBlocks | None]]:
     """Open the training split, and any validation split, as blocks. `settings` must have their defaults filled in."""
     assert settings.epochs and settings.batch_size
     shuffle = dataset.info.split.shuffle_training
@@ -347,14 +347,14 @@ def _open_batches(
 
     with ExitStack() as stack:
 
-        def open_blocks(split: Split, augment: str, batch_size: int, seed: int, **options: Any) -> Blocks:
+        def open_blocks(split: Split, augment: str, batch_size: int, seed: int, **options: Any) -> BatchBlocks:
             if isinstance(split, StreamedSplit) and not has_frozen_backbone:
                 return StreamedBlocks(split, encoding.kind.task.examples, batch_size, seed, **options)
             examples = stack.enter_context(encoding.examples(split, augment))
             weights = split.weights
             if weights is not None:  # an encoding may give each example several times over, as it is and mirrored
                 weights = np.resize(weights, len(examples))
-            return Blocks(examples, batch_size, seed, weights=weights, **options)
+            return BatchBlocks(examples, batch_size, seed, weights=weights, **options)
 
         training = open_blocks(
             dataset["train"],
