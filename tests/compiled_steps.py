@@ -1,5 +1,6 @@
 """A compiled step in this process, with a folder in the place of s3://."""
 
+import hashlib
 import json
 import shutil
 import sys
@@ -11,10 +12,9 @@ from click.testing import CliRunner
 
 from headrace import HeadraceError
 from headrace.cli.components import step
+from headrace.extensions import Entry
 from headrace.runtime.plan import Plan
 from headrace.runtime.records import read_records, records_in_log, without_records
-from headrace.storage.fingerprint import fingerprint_file
-from headrace.storage.store import Entry
 
 
 class FolderStore:
@@ -25,7 +25,7 @@ class FolderStore:
 
     def stat(self, key):
         path = self.folder / key
-        return Entry(key, path.stat().st_size, fingerprint_file(path)) if path.is_file() else None
+        return Entry(key, path.stat().st_size, hashlib.md5(path.read_bytes()).hexdigest()) if path.is_file() else None
 
     def list(self, prefix):
         self._allow("list")

@@ -1,6 +1,7 @@
 """Compiling with an example profile, and reading what comes out."""
 
 import json
+from itertools import pairwise
 from pathlib import Path
 
 import yaml
@@ -39,6 +40,12 @@ def sagemaker_requests(files):
     """By step, with samples for what only a run knows."""
     steps = sagemaker_jobs(json.loads(files["pipeline.json"])["Steps"])
     return {step["Name"]: with_samples(step["Arguments"], {}) for step in steps}
+
+
+def sagemaker_plan(request):
+    """The plan of a processing job, whose flag is repeated for each piece."""
+    arguments = request["AppSpecification"]["ContainerArguments"]
+    return json.loads("".join(text for flag, text in pairwise(arguments) if flag == "--headrace.plan"))
 
 
 def with_samples(part, parameters):

@@ -13,6 +13,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 SHARED_DATA = ROOT.parent / "shared" / "data"
 HEADRACE = [sys.executable, "-m", "headrace"]
+SPLITS = ("train", "validation", "test")
+STOCK_PIPELINES = {path.stem: path for path in sorted(ROOT.glob("pipelines/*.yaml"))}
 
 
 def needs(present, reason):

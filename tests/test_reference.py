@@ -1,16 +1,16 @@
 """All that is public is described. `test_docs.py` holds that the generated pages are current."""
 
 import ast
+import json
 import re
 from importlib import import_module
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, in_process
 
 import headrace
 import headrace.extensions
 from headrace import plugins
-from headrace.graph.spec import ParamSpec, PipelineSpec, Resources, ScheduleSpec, StepSpec
 from headrace.targets.kubernetes.profile import Toleration
 from headrace.targets.target import find_target
 
@@ -25,21 +25,24 @@ def page(name):
     return (ROOT / "docs/reference" / name).read_text()
 
 
-def assert_keys_are_described(models, text):
-    for model in models:
-        for name, field in model.model_fields.items():
-            assert field.description, f"{model.__name__}.{name} has no description"
-            assert re.search(rf"(?m)^\| `{field.alias or name}` \|.*{re.escape(field.description[:20])}", text), name
+def assert_is_described(name, description, text):
+    assert description, f"{name} has no description"
+    assert re.search(rf"(?m)^\| `{name}` \|.*{re.escape(description[:20])}", text), name
 
 
 def test_every_key_of_a_pipeline_is_described():
-    assert_keys_are_described([PipelineSpec, ParamSpec, StepSpec, Resources, ScheduleSpec], page("pipeline-file.md"))
+    schema = json.loads(in_process("schema")[1])
+    for definition in [schema, *schema["$defs"].values()]:
+        for name, key in definition["properties"].items():
+            assert_is_described(name, key.get("description"), page("pipeline-file.md"))
 
 
 @pytest.mark.parametrize("target", sorted(plugins.installed("targets")))
 def test_every_key_of_a_profile_is_described(target):
     profile = find_target(target).profile_type
-    assert_keys_are_described([profile, profile.step_type, Toleration], page("profiles.md"))
+    for model in (profile, profile.step_type, Toleration):
+        for name, field in model.model_fields.items():
+            assert_is_described(field.alias or name, field.description, page("profiles.md"))
 
 
 def test_every_command_argument_and_option_is_described(renderer):

@@ -13,7 +13,6 @@ from same_process import cli
 from training_runs import weights
 
 from headrace import HeadraceError, Pipeline, load_dataset, load_model, migrations
-from headrace.datasets.inspection import inspect_location
 from headrace.models.settings import Settings
 from headrace.runtime.run_context import Context, within
 
@@ -34,7 +33,7 @@ def test_a_stored_pipeline_history_dataset_model_and_evaluation_open(outputs, tf
     model = load_model(outputs["model"])
     for chances in (model.predict(test.rows())["probabilities"], model.keras_model()(test.features).numpy()):
         np.testing.assert_allclose(chances[:, 0], scored.probability_gone, atol=1e-5)
-    assert inspect_location(outputs["evaluation"])["metrics"] == outputs["metrics"]
+    assert json.loads(cli("inspect", outputs["evaluation"], "--json").stdout)["metrics"] == outputs["metrics"]
 
 
 def test_a_stored_dataset_with_shards_holds_what_the_first_format_did(outputs):

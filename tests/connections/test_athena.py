@@ -12,13 +12,12 @@ import pyarrow.parquet as pq
 import pytest
 import requests
 from botocore.client import BaseClient
-from click.testing import CliRunner
 from compiling import compiled
 from helpers import in_process, write
 from iam_policies import allows
+from same_process import cli
 
 from headrace import HeadraceError
-from headrace.cli.main import cli
 from headrace.components import query_table
 
 pytestmark = pytest.mark.slow
@@ -152,7 +151,7 @@ def test_the_policy_covers_the_results_or_compile_says_that_it_does_not():
     assert may_write_results(policy, "results", "here") and not may_write_results(policy, "results", "there")
     assert allows(policy, "athena:StartQueryExecution", "arn:aws:athena:eu-west-1:123456789012:workgroup/primary")
     write_query(workgroup="team")
-    said = CliRunner().invoke(cli, ["compile", "p.yaml", "--profile", "site.yaml", "-o", "out"]).output
+    said = cli("compile", "p.yaml", "--profile", "site.yaml", "-o", "out").stderr
     assert "does not cover the result location of the Athena workgroup 'team'" in said and "s3:PutObject" in said
 
 

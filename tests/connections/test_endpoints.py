@@ -1,6 +1,7 @@
 """`deploy_model` on SageMaker, against a mock with the service's rules."""
 
 import json
+import re
 import shutil
 from functools import cache
 from importlib import import_module
@@ -9,16 +10,14 @@ from pathlib import Path
 import boto3
 import pytest
 import yaml
-from click.testing import CliRunner
 from compiling import compiled, sagemaker_requests
 from helpers import ROOT, in_process, run_json, write
 from loopback import json_server
 from sagemaker_hosting import SageMakerHosting
+from same_process import cli
 
 from headrace import HeadraceError, load_model
-from headrace.cli.main import cli
 from headrace.components import deploy_model
-from headrace.errors import UsageError
 
 MODEL = ROOT / "tests/released/304d321/registry/1"
 ROLE = "arn:aws:iam::123456789012:role/serving"
@@ -250,15 +249,13 @@ def test_the_profile_s_tags_and_the_keys_reach_the_endpoint_under_the_policy(inp
 def test_what_the_platform_would_refuse_is_refused_before_any_step(inputs, message):
     pipeline(inputs | {"model": str(MODEL)}, params={"name": {"type": "str", "default": "7-days"}})
     for command in (["check"], ["compile", "--target", "argo", "-o", "out"], ["run"]):
-        with pytest.raises(UsageError, match=f"step 'deploy': .*{message}"):
-            in_process(*command, "p.yaml")
+        assert re.search(f"step 'deploy': .*{message}", cli(*command, "p.yaml", code=2).stderr)
 
 
 def test_a_name_that_only_the_schedule_gives_is_checked_too():
     schedule = {"cron": "0 3 * * *", "with": {"name": "Churn"}}
     pipeline({"platform": "kserve", "name": "$params.name"}, params={"name": {"type": "str"}}, schedule=schedule)
-    with pytest.raises(UsageError, match="`name` is 'Churn'"):
-        in_process("compile", "p.yaml", "--target", "argo", "-o", "out")
+    assert "`name` is 'Churn'" in cli("compile", "p.yaml", "--target", "argo", "-o", "out", code=2).stderr
 
 
 def test_what_may_work_is_accepted():
@@ -267,5 +264,4 @@ def test_what_may_work_is_accepted():
     assert in_process("check", pipeline({"role": "$params.role"}, params=later))[0] == 0
     assert in_process("check", pipeline({"name": "Churn", "platform": "$params.platform"}, params=later))[0] == 0
     long_host = pipeline({"platform": "kserve", "name": "c" * 40, "namespace": "n" * 13})
-    result = CliRunner().invoke(cli, ["check", str(long_host)])
-    assert result.exit_code == 0 and "has 64 characters. Unless KServe runs on Knative" in result.output
+    assert "has 64 characters. Unless KServe runs on Knative" in cli("check", long_host).stderr

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import ROOT, cli, customers, run_json, write
+from helpers import ROOT, cli, customers, in_process, run_json, write
 
+import headrace
 from headrace import HeadraceError, Pipeline, load_dataset
 from headrace.components import predict, preprocess_table, query_table, validate_data
 from headrace.components.query_table.result import ResultBatch, write_result
 from headrace.components.query_table.statement import prepare
-from headrace.graph.binding import Binding
 
 SECRET = "hunter2xyz"
 LEAKY = f"postgresql://me:{SECRET}@127.0.0.1:9/shop"
@@ -196,10 +196,11 @@ def test_a_password_in_the_file_is_refused_and_not_repeated(pipeline):
 
 
 def test_a_password_in_a_parameter_is_refused_even_for_a_step_that_is_skipped():
-    graph = Pipeline.load(write("p.yaml", TEXT_PARAMETER + step("$params.p", more="when: $params.go"))).check()
+    write("p.yaml", TEXT_PARAMETER + step("$params.p", more="when: $params.go"))
     with pytest.raises(HeadraceError, match="parameter 'p' must not hold a password"):
-        Binding(graph, {"p": LEAKY}, Path())
-    Binding(graph, {"p": "postgresql://me@corp@127.0.0.1:5432/shop?passfile=/a&sslmode=require"}, Path())
+        headrace.run("p.yaml", {"p": LEAKY})
+    harmless = "postgresql://me@corp@127.0.0.1:5432/shop?passfile=/a&sslmode=require"
+    assert in_process("check", "p.yaml", "-p", f"p={harmless}")[0] == 0
 
 
 @pytest.mark.slow

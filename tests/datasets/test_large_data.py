@@ -8,7 +8,7 @@ from helpers import write
 SCRIPT = """
 from pathlib import Path
 import numpy as np, tensorflow as tf
-from headrace.datasets.dataset import Split
+from headrace.extensions import Split
 from headrace.training.devices import make_strategy
 from headrace.training.input import BatchBlocks
 

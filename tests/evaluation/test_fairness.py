@@ -11,12 +11,11 @@ from helpers import ROOT, cli, customers
 from pictures import colour_folders
 from PIL import Image
 
-from headrace import load_dataset
+from headrace import load_dataset, load_model
 from headrace.components import compare_models, preprocess_images, preprocess_series, preprocess_table, train
-from headrace.datasets.label import Label
 from headrace.evaluation.assessment import assess
 from headrace.evaluation.overlap import Unfair, find_overlap
-from headrace.models.trained import load_model
+from headrace.extensions import Label
 from headrace.tasks.classification.outcome import ClassificationOutcome
 
 pytestmark = pytest.mark.usefixtures("tf", "quick_models")

@@ -20,8 +20,8 @@ from threadpoolctl import threadpool_limits
 from headrace import HeadraceError, components, load_dataset, load_model
 from headrace.components import compare_models, predict, preprocess_table, register_model, select_model, train
 from headrace.evaluation.bootstrap import paired_lead
+from headrace.extensions import Metric
 from headrace.storage.registry import Registry
-from headrace.tasks.metrics import Metric
 from headrace.tasks.regression.outcome import regression_terms
 
 pytestmark = pytest.mark.usefixtures("tf", "quick_models")

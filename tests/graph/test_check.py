@@ -6,14 +6,13 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
-from helpers import write
+from helpers import STOCK_PIPELINES, write
 from hypothesis import HealthCheck, given, settings, strategies
 from same_process import cli
 
 from headrace import HeadraceError, Pipeline, component
 from headrace.components import evaluate, preprocess_table, train
 from headrace.graph.binding import Binding
-from headrace.graph.catalog import stock_pipelines
 from headrace.graph.describing import draw_text
 from headrace.graph.expressions import Reference
 
@@ -152,9 +151,9 @@ def schema():
     return validator(document)
 
 
-@pytest.mark.parametrize("name", stock_pipelines())
+@pytest.mark.parametrize("name", STOCK_PIPELINES)
 def test_stock_pipelines_fit_the_schema_and_repeat_their_components_defaults(name, schema):
-    schema.validate(yaml.safe_load(stock_pipelines()[name].read_text()))
+    schema.validate(yaml.safe_load(STOCK_PIPELINES[name].read_text()))
     graph = Pipeline.load(name).check()
     for step in graph.steps.values():
         for key, value in step.inputs.items():

@@ -1,13 +1,12 @@
 import json
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import pytest
 import same_process
 from helpers import cli, write
 
-from headrace import File, HeadraceError, Input, Output, component
-from headrace.graph.values import Text, ValueType
+from headrace import File, HeadraceError, Input, Output, Pipeline, component
 
 
 class Counted(NamedTuple):
@@ -55,30 +54,49 @@ def test_a_signature_that_cannot_be_a_step_is_refused(function, message):
         component(function)
 
 
+ECHO = """
+    import json
+    from typing import Any, Literal
+
+    from headrace import component
+
+    @component
+    def echo(given: {annotation}) -> str:
+        return json.dumps(given)
+"""
+
+
 @pytest.mark.parametrize(
     ("annotation", "text", "value"),
     [
-        (bool, "False", False),
-        (float, "1e-3", 0.001),
-        (str, "007", "007"),
-        (str, "null", "null"),
-        (str | None, "null", None),
-        (int | None, "", None),
-        (list[int], "1, 2", [1, 2]),
-        (list[str], '["a,b", 3]', ["a,b", "3"]),
-        (list[str], "", []),
-        (dict[str, Any], "width=8,name=x,on=true", {"width": 8, "name": "x", "on": True}),
-        (Literal[1, 2], "2", 2),
+        ("bool", "False", False),
+        ("float", "1e-3", 0.001),
+        ("str", "007", "007"),
+        ("str", "null", "null"),
+        ("str | None", "null", None),
+        ("int | None", "", None),
+        ("list[int]", "1, 2", [1, 2]),
+        ("list[str]", '["a,b", 3]', ["a,b", "3"]),
+        ("list[str]", "", []),
+        ("dict[str, Any]", "width=8,name=x,on=true", {"width": 8, "name": "x", "on": True}),
+        ("Literal[1, 2]", "2", 2),
     ],
 )
 def test_text_is_read_by_type(annotation, text, value):
-    assert json.dumps(ValueType(annotation).parse(Text(text))) == json.dumps(value)
+    write("steps.py", ECHO.format(annotation=annotation))
+    printed = same_process.cli("step", "steps.py:echo", "--given", text).stdout
+    assert json.loads(printed) == {"result": json.dumps(value)}
 
 
 @pytest.mark.parametrize(("annotation", "value"), [(int, True), (int, "1.5"), (bool, "maybe"), (str, None)])
 def test_wrong_values_are_refused(annotation, value):
-    with pytest.raises(ValueError, match="must be"):
-        ValueType(annotation).parse(value)
+    @component
+    def take(given: annotation) -> None: ...
+
+    pipeline = Pipeline("p")
+    pipeline.step("take", take, given=value)
+    with pytest.raises(HeadraceError, match=r"'given'.* must be"):
+        pipeline.check()
 
 
 def test_step_runs_one_component_from_flags():

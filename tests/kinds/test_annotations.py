@@ -1,5 +1,6 @@
 """Labels from a table, a COCO file or Pascal VOC's folders, and pretrained backbones that go on learning."""
 
+import io
 import json
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,13 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import needs, write
+from helpers import SPLITS, needs, write
 from pictures import colour_folders, discs, mask_folders, save
 from PIL import Image
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import evaluate, predict, preprocess_images, preprocess_masks, train
-from headrace.datasets.splits import SPLITS
 
 DATASET = Path("dataset")
 
@@ -108,11 +108,9 @@ def coco(path="coco.json", folder="data", numbers=range(12), ids=(7, 3), change=
 
 
 def kept_masks(split):
-    from headrace.tasks.segmentation.outcome import decode_mask
-
     own = load_dataset(DATASET)[split]
     return {
-        Path(name).name: np.asarray(decode_mask(mask))
+        Path(name).name: np.asarray(Image.open(io.BytesIO(mask), formats=["PNG"]))
         for name, mask in zip(own.rows()["file"], own.blobs("masks"), strict=True)
     }
 

@@ -5,12 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import in_process, write
+from helpers import SPLITS, in_process, write
 from pictures import tones
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import evaluate, preprocess_arrays, train
-from headrace.datasets.splits import SPLITS
 
 
 def prepare(manifest, name="dataset", **options):

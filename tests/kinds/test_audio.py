@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
+from helpers import SPLITS
 from pictures import sound, sound_folders
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import compare_models, evaluate, predict, preprocess_arrays, preprocess_audio, train
-from headrace.datasets.splits import SPLITS
 
 
 @pytest.fixture(scope="module")

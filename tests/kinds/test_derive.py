@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import in_process
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import compare_models, evaluate, predict, preprocess_series, preprocess_table, train
-from headrace.graph.values import ValueType
 
 
 def bills(rows, seed=0):
@@ -106,6 +106,9 @@ def test_a_formula_that_prediction_could_not_repeat_is_refused(sql, message):
 
 
 def test_a_formula_on_a_command_line_may_hold_an_equals_sign():
-    assert prepared(ValueType(dict[str, str]).parse("old=months>=12")).manifest["derive"] == {"old": "months>=12"}
+    bills(300).to_csv("data.csv", index=False)
+    flags = ["--data", "data.csv", "--label", "y", "--derive", "old=months>=12", "--dataset", "derived"]
+    assert in_process("step", "preprocess_table", *flags)[0] == 0
+    assert load_dataset("derived").manifest["derive"] == {"old": "months>=12"}
     with pytest.raises(HeadraceError, match="'Months' is taken"):
         prepared({"Months": "months + 1"})

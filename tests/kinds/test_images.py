@@ -4,14 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import needs, write
+from helpers import SPLITS, needs, write
 from pictures import colour_folders, encoded, save
-from PIL import Image
+from PIL import ExifTags, Image
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import evaluate, preprocess_images, train
-from headrace.datasets.splits import SPLITS
-from headrace.formats.pictures import FULL_RANGE, ORIENTATION, decode, servable_bytes
+from headrace.formats.pictures import FULL_RANGE, decode, servable_bytes
 
 ROWS, COLUMNS = np.indices((120, 160))
 SCENE = Image.fromarray(np.stack([ROWS * 2, COLUMNS * 1.5, ROWS + COLUMNS / 2], axis=-1).astype(np.uint8))
@@ -21,7 +20,7 @@ UNDO = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}  # the Pillow transposition th
 
 def turned(orientation, format, endian=">"):
     exif = Image.Exif()
-    exif.endian, exif[0x010F], exif[ORIENTATION] = endian, "maker", orientation
+    exif.endian, exif[0x010F], exif[ExifTags.Base.Orientation] = endian, "maker", orientation
     return encoded(SCENE.transpose(UNDO[orientation]), format, exif=exif)
 
 

@@ -4,14 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import write
+from helpers import SPLITS, write
 from pictures import discs, mask_folders, save
 from PIL import Image, ImageFilter
 from sklearn import metrics as reference
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import evaluate, preprocess_masks, train
-from headrace.datasets.splits import SPLITS
 
 COLOURS = np.array([(0, 0, 0), (0, 200, 0), (250, 0, 0)], np.uint8)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
-from helpers import write
+from helpers import SPLITS, write
 from pictures import colour_folders, discs, mask_folders, save, sound, tones
 from PIL import Image
 from servers import PREDICT, running
@@ -20,7 +20,6 @@ from sklearn.pipeline import make_pipeline
 
 from headrace import HeadraceError, load_dataset, load_model, save_model
 from headrace.components import predict, preprocess_arrays, preprocess_audio, preprocess_images, preprocess_masks
-from headrace.datasets.splits import SPLITS
 
 DATA, DATASET, MODEL = Path("data"), Path("dataset"), Path("model")
 

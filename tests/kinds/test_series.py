@@ -4,14 +4,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import write
+from helpers import SPLITS, write
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from series_cuts import cut_series
 
 from headrace import HeadraceError, load_dataset, load_model
 from headrace.components import evaluate, preprocess_series, train
-from headrace.datasets.splits import SPLITS, Shares
+from headrace.extensions import Shares
 from headrace.kinds.series import raw_input
 
 

@@ -4,12 +4,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import customers
+from helpers import SPLITS, customers
 from scattered import contents
 
 from headrace import HeadraceError, load_dataset
 from headrace.components import preprocess_table
-from headrace.datasets.splits import SPLITS
 from headrace.formats.tables import text
 
 

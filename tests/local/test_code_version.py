@@ -1,14 +1,14 @@
 """A registered version's commit says whether it holds all the code that made the model."""
 
+import json
 import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import write
+from helpers import in_process, write
 
 import headrace
 from headrace.components import compare_models, register_model, train
-from headrace.storage.registry import Registry
 
 STEPS = """
 from headrace import component
@@ -61,7 +61,8 @@ def test_a_version_s_commit_is_dirty_while_git_does_not_track_its_model_function
     def registered(registry):
         compare_models(churn / "dataset", Path("model"), registry, Path("verdict.json"), Path("report.html"))
         register_model(Path("model"), Path("verdict.json"), registry)
-        return Registry(registry).live()["code"]["project"]
+        (version,) = json.loads(in_process("models", "list", registry, "--json")[1])
+        return version["code"]["project"]
 
     write("net.py", "import keras\ndef build(x, units): return keras.layers.Dense(units)(x)")
     train(churn / "dataset", Path("model"), model_fn="net.py:build", epochs=3, learning_rate=0.05)

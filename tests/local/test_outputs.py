@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import runpy
 import shutil
 import sqlite3
 import subprocess
@@ -84,9 +85,7 @@ HARMFUL = [
 
 @pytest.mark.parametrize(("data", "outputs", "message"), HARMFUL)
 def test_a_harmful_place_is_refused_before_any_work(data, outputs, message):
-    from headrace.usercode import load_object
-
-    make = load_object("steps.py:make")
+    make = runpy.run_path("steps.py")["make"]
     before = contents()
     places = {"table": "new-table", "model": "new-model", **outputs}
     with pytest.raises(HeadraceError, match=message):
@@ -223,9 +222,7 @@ def test_a_call_that_fails_leaves_the_old_output(churn):
 
 
 def test_a_call_adds_to_a_folder_that_holds_its_input_unless_a_name_is_taken():
-    from headrace.usercode import load_object
-
-    make = load_object("steps.py:make")
+    make = runpy.run_path("steps.py")["make"]
     with pytest.raises(HeadraceError, match="is input 'data'"):
         make(Path("in.csv"), Path("table"), Path(), ["in.csv"])
     write("manifest.json", '{"headrace": "0.1.0", "files": ["in.csv", "exports/a.csv"]}')

@@ -10,8 +10,6 @@ from compiled_steps import image_and_bucket, run_step
 from compiling import compiled
 from helpers import cli, write
 
-from headrace.runtime.plan import Plan
-
 SECRETS = {
     "PLAIN": "zebra crossing/é'\"\\&okapi",
     "ADDRESS": "postgresql://app:narwhal%40sea@127.0.0.1:9/shop",
@@ -112,7 +110,7 @@ def test_a_step_on_a_platform_masks_its_log_and_its_message(how, code):
     step = {"use": "steps.py:chatty", "secrets": dict.fromkeys(SECRETS, "vault")}
     files = compiled("argo", write("p.yaml", json.dumps({"steps": {"chatty": step}})))
     container = yaml.safe_load(files["pipeline.yaml"])["spec"]["templates"][-1]["container"]
-    plan = Plan.load(container["args"][1]).dump()
+    plan = container["args"][1]
     flags = ["--headrace.plan", plan, "--how", how, "--result", "result"]
     done = cli("step", "steps.py:chatty", *flags, code=code, env=os.environ | {"HEADRACE_OPT_ML": "ml"})
     assert leaked(done.stdout, done.stderr, folders=["ml"]) == []

@@ -11,9 +11,9 @@ import pytest
 from compiled_steps import image_and_bucket, run_step
 from compiling import compiled
 from helpers import customers, write
+from step_records import CACHED_LINE
 
 import headrace
-from headrace.runtime.records import CACHED_LINE
 
 STEPS = """
 import datetime, glob, os, shutil, sqlite3, subprocess, time

@@ -10,7 +10,7 @@ import onnx
 import pandas as pd
 import pytest
 import skops.io
-from helpers import customers, run_json, write
+from helpers import customers, in_process, run_json, write
 from onnx import helper, numpy_helper
 from pictures import colour_folders, mask_folders, tones
 from sklearn.compose import make_column_selector, make_column_transformer
@@ -36,7 +36,6 @@ from headrace.components import (
     register_model,
     train,
 )
-from headrace.storage.registry import Registry
 
 pytestmark = pytest.mark.usefixtures("tf")
 NUMBERS = ["Body Mass (g)", "größe", "member"]
@@ -194,7 +193,8 @@ def test_makes_are_compared_and_only_a_request_puts_another_among_saved_models(c
     assert promote("weak") == (True, 1)
     with pytest.raises(HeadraceError, match=r"no SavedModel.*`any_format`"):
         promote("good")
-    assert Registry("registry").numbers() == [1] and promote("good", any_format=True) == (True, 2)
+    versions = json.loads(in_process("models", "list", "registry", "--json")[1])
+    assert [version["version"] for version in versions] == [1] and promote("good", any_format=True) == (True, 2)
     assert promote("poor") == (False, 2) and promote("weak") == (False, 2)
     new = customers(50, 1)
     np.testing.assert_allclose(
@@ -203,7 +203,7 @@ def test_makes_are_compared_and_only_a_request_puts_another_among_saved_models(c
     theirs = poor.predict_proba(np.float32(new[NUMBERS[:1]]))[:, 0]
     np.testing.assert_allclose(scored("poor", new).probability_gone, theirs, atol=1e-6)
     for restored in ("weak", "good"):
-        Registry("registry").roll_back({"weak": 1, "good": 2}[restored])
+        assert in_process("models", "rollback", "registry", "--to", {"weak": 1, "good": 2}[restored])[0] == 0
         assert load_model("registry").fingerprint == load_model(restored).fingerprint
 
 

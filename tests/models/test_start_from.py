@@ -25,13 +25,12 @@ def later(seed=0, change=lambda frame: frame, **settings):
     preprocess_table(Path("later.csv"), DATASET, "churned", seed=seed, **settings)
 
 
-def same_loss(model, dataset, validation):
-    """That of the earlier model on the raw validation rows, and of the training that began from it."""
-    from headrace.evaluation.scoring import score
-
-    dataset = load_dataset(dataset)
-    loss = score(dataset, dataset["validation"], model).terms().metrics()["loss"]
-    return loss / model.info.dataset.label.std**2 == pytest.approx(validation["loss"], rel=1e-3)
+def validation_loss(model):
+    """The cross-entropy of a model on the dataset's raw validation rows."""
+    rows = load_dataset(DATASET)["validation"].rows()
+    probabilities = model.predict(rows)["probabilities"]
+    labels = [model.classes.index(label) for label in rows["churned"]]
+    return -np.log(probabilities[np.arange(len(rows)), labels]).mean()
 
 
 def test_a_network_goes_on_from_its_weights_in_its_own_encoding_twice_over(churn):
@@ -39,7 +38,7 @@ def test_a_network_goes_on_from_its_weights_in_its_own_encoding_twice_over(churn
     first = load_model(churn / "model")
     assert first.info.decision.scale == 1
     (validation,) = train(DATASET, MODEL, start_from=churn / "model", **STANDING_STILL)
-    assert same_loss(first, DATASET, validation)
+    assert validation_loss(first) == pytest.approx(validation["loss"], rel=1e-3)
     train(DATASET, Path("third"), start_from=MODEL, **STANDING_STILL)
     third = load_model("third")
     assert third.info.dataset.features == first.info.dataset.features != load_dataset(DATASET).info.features

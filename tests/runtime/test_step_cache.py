@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from compiled_steps import image_and_bucket, run_step
 from helpers import write
+from step_records import CACHED_LINE
 
 from headrace.runtime.bundles import bundle
-from headrace.runtime.records import CACHED_LINE
 from headrace.runtime.workers import Team, announcing, hear_decision
 
 STEPS = """

@@ -13,7 +13,6 @@ from helpers import HEADRACE, cli, customers, in_process, run_json, wait_until, 
 
 import headrace
 from headrace import HeadraceError, load_dataset, load_model
-from headrace.datasets.inspection import inspect_location
 from headrace.runtime.contract import write_failure
 from headrace.storage.downloads import unpack
 
@@ -172,7 +171,8 @@ def test_writing_into_a_folder_keeps_the_users_files():
     write("out/train/mine.txt", "kept")
     step("preprocess_table", "--data", "data.csv", "--label", "churned", "--dataset", "out")
     assert Path("out/train/mine.txt").read_text() == "kept"
-    assert inspect_location("out")["rows"] == inspect_location("data.csv")["rows"] == 100
+    for location in ("out", "data.csv"):
+        assert json.loads(in_process("inspect", location, "--json")[1])["rows"] == 100
 
 
 def test_splits_of_different_datasets_are_not_mixed(churn):

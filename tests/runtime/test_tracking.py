@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import in_process, write
+from helpers import write
+from same_process import cli
 
 import headrace
-from headrace.errors import UsageError
 from headrace.runtime.tracking import TrackingEntries, TrackingServer, log_step
 
 
@@ -66,8 +66,9 @@ def test_credentials_are_left_out(monkeypatch):
     ],
 )
 def test_a_malformed_address_is_an_error_before_anything_runs(uri):
-    with pytest.raises(UsageError, match="is not a tracking URI such as") as raised:
+    with pytest.raises(headrace.HeadraceError, match="is not a tracking URI such as") as raised:
         headrace.run("table", mlflow=uri)
+    assert raised.value.exit_code == 2
     assert "hunter2" not in str(raised.value) and not Path("home").exists()
 
 
@@ -88,8 +89,7 @@ def test_a_server_is_shown_without_credentials(uri, name):
 def test_a_missing_extra_is_an_error_before_anything_runs(command, monkeypatch):
     monkeypatch.setattr("headrace.errors.find_spec", lambda name: None)
     monkeypatch.setattr("signal.signal", lambda *arguments: None)
-    with pytest.raises(UsageError, match=r"pip install '.\[mlflow\]'"):
-        in_process(*command.split(), "--mlflow=http://127.0.0.1:9")
+    assert "pip install '.[mlflow]'" in cli(*command.split(), "--mlflow=http://127.0.0.1:9", code=2).stderr
 
 
 def test_a_step_on_a_cluster_only_warns(said, monkeypatch):

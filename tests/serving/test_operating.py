@@ -10,14 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, cli, customers, wait_until
+from helpers import ROOT, cli, customers, in_process, wait_until
 from servers import PREDICT, promote, rows_of, running, started
 
 from headrace import load_model
 from headrace.components import train
 from headrace.models.trained import TrainedModel
 from headrace.serving.versions import Batcher
-from headrace.storage.registry import Registry
 
 BODY = {"instances": rows_of(customers(1))}
 
@@ -103,7 +102,7 @@ def test_it_follows_promotions_and_rollbacks_under_load_and_keeps_its_version_wh
         wait_for(1)
         promote("other", "registry")
         wait_for(2)
-        Registry("registry").roll_back(None)
+        assert in_process("models", "rollback", "registry")[0] == 0
         wait_for(3)
         (shutil.copytree("other", Path("broken")) / "saved_model/saved_model.pb").write_bytes(b"cut short")
         promote("broken", "registry")

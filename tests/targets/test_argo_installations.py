@@ -7,7 +7,6 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 import yaml
-from click.testing import CliRunner
 from compiling import load_yaml
 from graph_cases import GRAPHS
 from helpers import doctor, in_process, statuses, write
@@ -15,8 +14,7 @@ from loopback import json_server, self_signed
 from platform_apis import change_profile, serving_api
 from platforms.stand_ins.argo_pods import pod_spec, with_defaults
 from run_apis import RUN_APIS, Started
-
-from headrace.cli.main import cli
+from same_process import cli
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
 PIPELINE = {"name": "churn", "steps": {"score": {"use": f"{GRAPHS}/steps.py:score", "with": {"given": 0.5}}}}
@@ -63,8 +61,8 @@ def test_the_archived_log_serves_a_user_who_may_not_watch_pods(argo):
     argo.play([Started("score", log="scoring\n")])
     assert runs("logs", "last", "score") == (0, "scoring\n")
     argo.play([Started("score", end="running", log="scoring\n")])
-    result = CliRunner().invoke(cli, ["runs", "logs", "last", "score", "--profile", "site.yaml"])
-    assert result.exit_code == 1 and 'cannot watch resource "pods"' in result.stderr
+    refused = cli("runs", "logs", "last", "score", "--profile", "site.yaml", code=1)
+    assert 'cannot watch resource "pods"' in refused.stderr
 
 
 @pytest.mark.parametrize("codec", ["gzip", "zstd", "brotli"])

@@ -4,12 +4,11 @@ import json
 
 import pytest
 import yaml
-from compiling import compiled, sagemaker_requests
+from compiling import compiled, sagemaker_plan, sagemaker_requests
 from graph_cases import GRAPHS
 from helpers import write
 
 from headrace import HeadraceError
-from headrace.runtime.plan import Plan
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
 CACHE, MLFLOW = "s3://shared/cache", "https://mlflow.example.com"
@@ -34,25 +33,31 @@ def argo_plans(*arguments, **site):
     for name, container in containers.items():
         if container and container["command"][0] == "headrace":
             variables = {variable["name"]: variable.get("value") for variable in container.get("env", [])}
-            plans[name] = Plan.load(container["args"][1])
-            plans[name].records = variables.get("HEADRACE_RECORDS", "")
-            assert not plans[name].records or variables["HEADRACE_RUN"] == "{{workflow.uid}}"
+            plans[name] = json.loads(container["args"][1])
+            plans[name]["records"] = variables.get("HEADRACE_RECORDS", "")
+            assert not plans[name]["records"] or variables["HEADRACE_RUN"] == "{{workflow.uid}}"
     return plans
 
 
 def test_only_the_user_s_own_steps_are_cached_and_logged_and_on_exit_knows_the_others_by_them():
     plans = argo_plans(cache=CACHE, mlflow=MLFLOW)
-    assert {name for name, plan in plans.items() if plan.cache == CACHE} == {"score", "each"}
-    assert {plan.step for plan in plans.values() if plan.mlflow == MLFLOW} == {"score", "each", "fresh", "on_exit"}
-    assert plans["score"].timeout == 10
-    steps = dict(plans["on-exit"].may_fail)
+    assert {name for name, plan in plans.items() if plan.get("cache") == CACHE} == {"score", "each"}
+    logged = {plan["step"] for plan in plans.values() if plan.get("mlflow") == MLFLOW}
+    assert logged == {
+        "score",
+        "each",
+        "fresh",
+        "on_exit",
+    }
+    assert plans["score"]["timeout"] == 10
+    steps = dict(plans["on-exit"]["may_fail"])
     assert (steps["each-for-each"], steps["bare-values"], steps["bare"]) == ("each", "bare", "bare")
-    assert not any(plan.cache for plan in argo_plans("--no-cache", cache=CACHE).values())
+    assert not any(plan.get("cache") for plan in argo_plans("--no-cache", cache=CACHE).values())
 
 
 def test_steps_put_their_records_only_in_a_bucket_that_they_may_write_anyway():
     def roots(**site):
-        return {name: plan.records for name, plan in argo_plans(**site).items() if plan.records}
+        return {name: plan["records"] for name, plan in argo_plans(**site).items() if plan["records"]}
 
     assert roots() == dict.fromkeys(argo_plans(), "s3://example-bucket/headrace")
     assert roots(storage_root=None) == {}
@@ -62,18 +67,17 @@ def test_steps_put_their_records_only_in_a_bucket_that_they_may_write_anyway():
 
 def test_the_key_follows_the_settings_that_change_a_result():
     changes = ["retries=2", "resources.memory=2Gi", "env.A=b", "image=cpu", "secrets.A=b", "resources.workers=2"]
-    usual = argo_plans(cache=CACHE)["score"].setup
-    same = [argo_plans("--set", f"steps.score.{each}", cache=CACHE)["score"].setup == usual for each in changes]
+    usual = argo_plans(cache=CACHE)["score"]["setup"]
+    same = [argo_plans("--set", f"steps.score.{each}", cache=CACHE)["score"]["setup"] == usual for each in changes]
     assert same == [True, True, False, False, False, False]
 
 
 def test_sagemaker_s_role_needs_a_right_for_the_cache_and_none_for_the_records():
     def written(fact, **site):
         files = compiled("sagemaker", write("p.yaml", PIPELINE.replace("failed_step", fact)), **site)
-        arguments = sagemaker_requests(files)["on-exit-after-fresh"]["AppSpecification"]["ContainerArguments"]
-        plan = "".join(text for flag, text in zip(arguments[::2], arguments[1::2], strict=True) if "plan" in flag)
-        assert Plan.load(plan).may_fail == [["fresh", "fresh"]]
-        assert Plan.load(plan).job == "on-exit-after-fresh"
+        plan = sagemaker_plan(sagemaker_requests(files)["on-exit-after-fresh"])
+        assert plan["may_fail"] == [["fresh", "fresh"]]
+        assert plan["job"] == "on-exit-after-fresh"
         statements = {each["Sid"]: each["Resource"] for each in json.loads(files["iam-policy.json"])["Statement"]}
         return {each.split("/")[-2] for each in statements["WriteOutputs"]}
 

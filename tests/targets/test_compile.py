@@ -10,20 +10,19 @@ import pytest
 from aws_shapes import check_request
 from compiling import compiled, load_yaml, sagemaker_jobs, with_samples
 from graph_cases import EXPECTED, GAPS, GRAPHS, TARGETS
-from helpers import ROOT, cli, in_process, run_json, write
+from helpers import ROOT, STOCK_PIPELINES, cli, in_process, run_json, write
 from hypothesis import given, strategies
 
 import headrace
 from headrace import HeadraceError
 from headrace.components import evaluate, preprocess_table, train
-from headrace.graph.catalog import stock_pipelines
 from headrace.graph.values import ANY
 from headrace.runtime import flags
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
 CASES = [
     (name, target)
-    for name in [*stock_pipelines(), *EXPECTED, "scheduled", "workers"]
+    for name in [*STOCK_PIPELINES, *EXPECTED, "scheduled", "workers"]
     for target in TARGETS
     if (name, target) not in GAPS
 ]
@@ -32,7 +31,7 @@ CASES = [
 @pytest.mark.parametrize(("name", "target"), CASES)
 def test_the_platform_s_sdk_takes_the_output_and_each_graph_shape_is_golden(name, target, monkeypatch):
     site = {"timezone": "Europe/Berlin"} if target == "kfp" else {}
-    if name in stock_pipelines():
+    if name in STOCK_PIPELINES:
         files = compiled(target, name, **site)
     else:
         monkeypatch.syspath_prepend(GRAPHS)

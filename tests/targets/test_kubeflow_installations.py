@@ -13,9 +13,9 @@ from helpers import ROOT, doctor, in_process, write
 from platform_apis import change_profile, serving_api
 from platforms.stand_ins.kubeflow_launcher import open_bucket
 from run_apis import RUN_APIS, Started
+from step_records import record_line
 
 from headrace import HeadraceError
-from headrace.runtime.records import StepRecord, record_line
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
 KEYS = {"AWS_ACCESS_KEY_ID": "storage", "AWS_SECRET_ACCESS_KEY": "storage"}
@@ -138,8 +138,8 @@ def test_logs_outputs_errors_and_the_version_are_read_through_each_host(kubeflow
     file = pipeline(score=OWN_STEP, again=OWN_STEP)
     assert in_process("submit", file, "--profile", "site.yaml")[0] == 0
     printed = "scoring\n"
-    scored = record_line(StepRecord("", "ran", outputs={"metrics": {"auc": 0.5}}))
-    failed = record_line(StepRecord("", "failed", error="no column 'x'"))
+    scored = record_line("", "succeeded", values={"metrics": {"auc": 0.5}})
+    failed = record_line("", "failed", error="no column 'x'")
     containers = [Started("score", log=f"{printed}{scored}\n"), Started("again", end="error", log=f"{failed}\n")]
     run = kubeflow.play(containers)
 

@@ -8,15 +8,16 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
-from helpers import ROOT, cli, write
+from helpers import ROOT, cli, in_process, write
 
-from headrace.errors import HeadraceError
-from headrace.targets.profile_files import load_profile, profile_schema
+from headrace import HeadraceError
+from headrace.targets.profile_files import load_profile
 
 
 @pytest.fixture(scope="module")
 def validator():
-    jsonschema.Draft202012Validator.check_schema(schema := profile_schema())
+    schema = json.loads(in_process("schema", "profile")[1])
+    jsonschema.Draft202012Validator.check_schema(schema)
     return jsonschema.Draft202012Validator(schema)
 
 
@@ -83,10 +84,10 @@ def test_schema_prints_and_init_saves_both_schemas_with_descriptions():
 
 def test_the_schema_needs_no_sdk():
     script = (
-        "import sys\n"
+        "import runpy, sys\n"
         "sys.modules.update(dict.fromkeys(['kfp', 'hera', 'sagemaker', 'boto3', 'botocore', 'azure', 'kubernetes']))\n"
-        "from headrace.targets.profile_files import profile_schema\n"
-        "print(*profile_schema()['properties']['target']['enum'])"
+        "sys.argv[1:] = ['schema', 'profile']\n"
+        "runpy.run_module('headrace', run_name='__main__')"
     )
     printed = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
-    assert printed.split() == ["argo", "azureml", "kfp", "sagemaker"]
+    assert json.loads(printed)["properties"]["target"]["enum"] == ["argo", "azureml", "kfp", "sagemaker"]

@@ -15,10 +15,10 @@ from helpers import in_process, statuses, write
 from loopback import Reply, json_server
 from platform_apis import change_profile, serving_api
 from run_apis import RUN_APIS, Started
+from step_records import CACHED_LINE, record_line, upload_record
 
 from headrace import HeadraceError
-from headrace.runtime.records import CACHED_LINE, StepRecord, record_line, write_record
-from headrace.targets.client import Client
+from headrace.extensions import Client
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
 SLOW_BUT_ARGO = [each if each == "argo" else pytest.param(each, marks=pytest.mark.slow) for each in TARGETS]
@@ -67,14 +67,14 @@ def shown(*arguments):
     return json.loads(runs("show", *arguments, "--json"))
 
 
-def logged(status, **record):
-    return record_line(StepRecord("", status, **record)) + "\n"
+def logged(state, **record):
+    return record_line("", state, **record) + "\n"
 
 
-def succeeded(api, job, values, uid="", turn=None, log="", status="ran", **record):
-    """A container that left these values where its platform keeps them, and a record in its log if it has a status."""
+def succeeded(api, job, values, uid="", turn=None, log="", state="succeeded", **record):
+    """A container that left these values where its platform keeps them, and a record in its log if it has a state."""
     own_values = {name: value for name, value in values.items() if not name.startswith("headrace_")}
-    log += logged(status, outputs=own_values, turn=turn, **record) if status else ""
+    log += logged(state, values=own_values, turn=turn, **record) if state else ""
     container, text = Started(job, turn, log=log + json.dumps(values, indent=2) + "\n"), json.dumps(values)
     folder = write(f"stored/{uid}{job}{turn}/values.json", text).parent
     if api.target == "argo" and turn is None:
@@ -128,7 +128,7 @@ def test_a_record_in_the_log_is_read_and_not_shown_and_a_step_without_one_has_th
     assert [steps["good"][key] for key in ("outputs", "attempts", "warnings")] == [{"result": "a"}, 3, ["few rows"]]
     assert runs("logs", "last", "good").startswith("50% \n{")
 
-    good = succeeded(api, "good", {"result": "a"}, "u2", status=None)
+    good = succeeded(api, "good", {"result": "a"}, "u2", state=None)
     bad = Started("bad", end="error", log=logged("failed", error="cut short")[:-9] + "\n")
     run = shown(api.play([good, bad], uid="u2"))
     assert statuses(run) == {"good": "ran", "bad": "failed"}
@@ -144,7 +144,7 @@ def test_a_run_without_records_is_read_from_its_ordinary_logs(target, api):
     submit({"name": "churn", "steps": steps})
     retry = "attempt 1 of 3 failed, trying again: busy\n"
     logs = {"retried": retry, "kept": f"{CACHED_LINE}\n", "unmet": "skipped: the condition 1 > 2 is false\n"}
-    jobs = [succeeded(api, name, {"result": name}, "u1", log=log, status=None) for name, log in logs.items()]
+    jobs = [succeeded(api, name, {"result": name}, "u1", log=log, state=None) for name, log in logs.items()]
     run = shown(api.play([*jobs, Started("bad", end="error", log=f"{retry * 2}error: no x\nerror: no y\n")], uid="u1"))
     assert statuses(run) == {"retried": "ran", "kept": "cached", "unmet": "skipped", "bad": "failed"}
     steps = run["steps"]
@@ -158,7 +158,7 @@ def test_a_run_without_records_on_kubeflow_without_a_storage_root_has_its_output
     submit({"name": "churn", "steps": {"a": step("write", {"text": "hello"})}})
     boto3.client("s3").create_bucket(Bucket="example-bucket")
     boto3.client("s3").put_object(Bucket="example-bucket", Key="v2/a/file", Body="hello")
-    api.play([succeeded(api, "a", {"file": "/minio/example-bucket/v2/a/file", "result": 5}, status=None)])
+    api.play([succeeded(api, "a", {"file": "/minio/example-bucket/v2/a/file", "result": 5}, state=None)])
     assert shown()["steps"]["a"]["outputs"] == {"file": "s3://example-bucket/v2/a/file", "result": 5}
     runs("fetch", "last", "a.file", "--to", "out")
     assert [path.read_text() for path in Path("out").rglob("*") if path.is_file()] == ["hello"]
@@ -177,8 +177,8 @@ def test_the_records_are_found_in_the_bucket_though_no_plan_names_it(api, moto, 
     change_profile(storage_root="s3://example-bucket/headrace")
     submit({"name": "churn", "steps": {"a": step("same", {"text": "a"})}})
     boto3.client("s3").create_bucket(Bucket="example-bucket")
-    write_record(f"s3://example-bucket/{root}", "u1", StepRecord("a", "ran", job="a", warnings=["few rows"]))
-    run = shown(api.play([succeeded(api, "a", {"result": "a"}, "u1", status=None)], uid="u1"))
+    upload_record(f"s3://example-bucket/{root}", "u1", "a", "succeeded", job="a", warnings=["few rows"])
+    run = shown(api.play([succeeded(api, "a", {"result": "a"}, "u1", state=None)], uid="u1"))
     assert run["steps"]["a"]["warnings"] == ["few rows"]
 
 
@@ -186,7 +186,7 @@ def test_the_records_are_found_in_the_bucket_though_no_plan_names_it(api, moto, 
 @pytest.mark.parametrize("target", ["azureml"])
 def test_the_records_name_the_turn_that_failed_in_a_container_with_a_whole_loop(api):
     submit()
-    log = logged("ran", turn=0, outputs={"result": "a"}) + logged("failed", turn=1, error="no b")
+    log = logged("succeeded", turn=0, values={"result": "a"}) + logged("failed", turn=1, error="no b")
     steps = shown(api.play([scored(api, 0.9, ""), Started("each", end="error", log=log)]))["steps"]
     assert (steps["each[0]"]["outputs"], steps["each[1]"]["error"]) == ({"result": "a"}, "no b")
     assert steps["each"]["error"] == "each[1] failed."
@@ -259,7 +259,7 @@ def test_on_exit_is_one_step_and_may_skip_itself(target, api):
     last = step("record", {"state": "s", "name": "n"}, when="$run.status == succeeded")
     submit(PIPELINE | {"on_exit": last})
     job = "on-exit-after-first-score" if target == "sagemaker" else "on-exit"
-    skipped = succeeded(api, job, {}, "u1", status="skipped", reason="the condition failed == succeeded is false")
+    skipped = succeeded(api, job, {}, "u1", state="skipped", summary="the condition failed == succeeded is false")
     api.play([Started("first-score", end="memory"), skipped], uid="u1")
     (run,) = json.loads(runs("list", "--json"))
     assert list(run["steps"]) == ["first_score", "each", "last", "on_exit"] and "gaps" not in run
@@ -332,13 +332,12 @@ def test_kubeflow_s_records_and_what_is_left_without_its_older_api(api, moto):
     api.has_older_api = api.retries_everything = False
     turns = [Started("each", 0), Started("each", 1, "memory")]
     run = api.play([Started("first-score", log="scoring\n"), Started("each-for-each"), *turns])
-    for record in (
-        StepRecord("first_score", "cached", job="first-score", warnings=["few rows"], outputs={"metrics": {"auc": 1}}),
-        StepRecord("each.for_each", "ran", job="each-for-each"),
-        StepRecord("each", "ran", job="each", turn=0, outputs={"result": "a"}),
-        StepRecord("each", "running", job="each", turn=1),
-    ):
-        write_record(root, run, record)
+    upload_record(
+        root, run, "first_score", "cached", job="first-score", warnings=["few rows"], values={"metrics": {"auc": 1}}
+    )
+    upload_record(root, run, "each.for_each", "succeeded", job="each-for-each")
+    upload_record(root, run, "each", "succeeded", job="each", turn=0, values={"result": "a"})
+    upload_record(root, run, "each", "running", job="each", turn=1)
     found = shown()
     assert list(statuses(found).values()) == ["cached", "failed", "ran", "failed", "skipped"]
     assert (found["outputs"], found["steps"]["first_score"]["warnings"]) == ({"metrics": {"auc": 1}}, ["few rows"])
@@ -356,9 +355,9 @@ def test_a_step_that_left_a_record_is_read_without_its_log(api, moto):
     submit({"name": "churn", "steps": steps | {"wordy": step("same", {"text": "c"})}})
     wordy = Started("wordy", end="error", message=json.dumps({"error": "the first kilobyte"}))
     run = api.play([Started("good"), Started("bad", end="error"), wordy])
-    write_record(root, run, StepRecord("wordy", "failed", job="wordy", error="the first kilobyte, and the rest"))
-    write_record(root, run, StepRecord("good", "ran", job="good", attempts=3, outputs={"result": "a"}))
-    write_record(root, run, StepRecord("bad", "failed", job="bad", attempts=2, error="no good"))
+    upload_record(root, run, "wordy", "failed", job="wordy", error="the first kilobyte, and the rest")
+    upload_record(root, run, "good", "succeeded", job="good", attempts=3, values={"result": "a"})
+    upload_record(root, run, "bad", "failed", job="bad", attempts=2, error="no good")
     api.logs.clear()
     found = shown()
     assert "gaps" not in found
@@ -406,7 +405,7 @@ def test_a_training_job_and_a_bucket_that_cannot_be_read(api):
 def test_a_step_is_known_to_be_cached_from_its_log_where_the_bucket_cannot_be_read(api, moto):
     change_profile(cache="s3://no-such-bucket/cache")
     submit()
-    api.play([succeeded(api, "first-score", {"metrics": {"auc": 1}}, status="cached")])
+    api.play([succeeded(api, "first-score", {"metrics": {"auc": 1}}, state="cached")])
     run = shown()
     assert run["steps"]["first_score"]["status"] == "cached" and "gaps" not in run
     api.logs = dict.fromkeys(api.logs, "")

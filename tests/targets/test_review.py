@@ -9,13 +9,11 @@ from pathlib import Path
 import pytest
 import yaml
 from compiled_steps import image_and_bucket, run_step
-from compiling import compiled, load_yaml, sagemaker_jobs
+from compiling import compiled, load_yaml, sagemaker_jobs, sagemaker_plan
 from graph_cases import GRAPHS, TARGETS
 from helpers import write
 
 from headrace import HeadraceError, component
-from headrace.targets.run_jobs import plan_in
-from headrace.targets.sagemaker.contract import step_flags
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
 DAY = 86_400
@@ -131,7 +129,7 @@ def test_an_argo_run_has_time_for_every_item_of_a_loop():
 
 def test_a_sagemaker_job_fails_before_it_is_stopped_if_on_exit_waits_for_it():
     first, *_ = sagemaker_jobs(json.loads(pipeline_text("sagemaker", GRAPHS / "on_exit.yaml"))["Steps"])
-    plan = plan_in(step_flags(first["Arguments"]["AppSpecification"]))
+    plan = sagemaker_plan(first["Arguments"])
     assert 0 < plan["timeout"] < first["Arguments"]["StoppingCondition"]["MaxRuntimeInSeconds"]
 
 

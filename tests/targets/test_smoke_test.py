@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import boto3
 import pytest
+import same_process
 import yaml
 from compiling import compiled, sagemaker_requests
 from graph_cases import TARGETS
@@ -18,11 +19,10 @@ from loopback import Reply, json_server
 from platform_apis import change_profile, serving_api
 from run_apis import Started, azureml, nodes, sagemaker
 from run_apis.live import LIVE_APIS
+from step_records import record_line
 
 from headrace import HeadraceError
 from headrace.components.smoke_test.definition import check, start
-from headrace.errors import UsageError
-from headrace.runtime.records import StepRecord, record_line
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
 SLOW_BUT_ARGO = [each if each == "argo" else pytest.param(each, marks=pytest.mark.slow) for each in TARGETS]
@@ -78,7 +78,7 @@ def ran(target, *jobs):
 
 
 def failed(job, error):
-    log = f"working\n{record_line(StepRecord(job, 'failed', error=error))}\nerror: {error}\n"
+    log = f"working\n{record_line(job, 'failed', error=error)}\nerror: {error}\n"
     return Started(job, end="error", log=log, message=json.dumps({"error": error}))
 
 
@@ -175,10 +175,8 @@ def test_a_platform_that_does_not_answer_and_wrong_switches(target, api):
     results, _ = smoke_test(code=1)
     assert with_status(results, "failed") == ["steps"] and "headrace doctor" in results["steps"]["fix"]
     for switch, value in (("--storage", "a/folder"), ("--storage", "s3://"), ("--timeout", "soon")):
-        with pytest.raises(UsageError, match=f"{switch} must be"):
-            in_process("smoke-test", switch, value)
-    with pytest.raises(UsageError, match="--profile is empty"):
-        in_process("smoke-test", "--profile", "")
+        assert f"{switch} must be" in same_process.cli("smoke-test", switch, value, code=2).stderr
+    assert "--profile is empty" in same_process.cli("smoke-test", "--profile", "", code=2).stderr
 
 
 @pytest.mark.parametrize(
