@@ -6,7 +6,6 @@ It needs 35 GB of disk. The tables are kept in FOLDER, if one is given, and used
 """
 
 import json
-import operator
 import resource
 import sys
 import tempfile
@@ -20,7 +19,9 @@ from pairs.jobs import write_table
 
 SIZES = (10_000_000, 100_000_000)
 MOST_MEMORY, MOST_TIME = 1.5, 11
-_SHOPS, _EMPTY_BLOCKS = 1_000, 12_800
+_SHOPS = 1_000
+_FEW_BLOCKS = 100
+_MANY_BLOCKS = 400
 
 
 def write_series(path: Path, rows: int) -> Path:
@@ -81,22 +82,20 @@ def growth(folder: Path, kind: str) -> None:
 
 
 def ray_costs() -> None:
-    """What each block takes of the step's own process on Ray, in a pass whose work is only to keep an array."""
-    from headrace.engines.blocks import Block, Blocks
-    from headrace.engines.opening import open_engine
+    """What each further block takes of the step's own thread on Ray, from one table cut into few and into many."""
+    from headrace.components import preprocess_table
+    from headrace.formats.tables import text
 
-    def work(block: Block) -> int:
-        block.keep(f"array {len(block.kept)}", np.zeros(1))
-        return len(block)
-
-    with tempfile.TemporaryDirectory() as folder, open_engine("ray", Path(folder)) as engine:
-        blocks = Blocks(engine, [Block(number, slice(0, 1)) for number in range(_EMPTY_BLOCKS)])
-        for _ in range(3):  # these start the workers, and give each block what a table's has kept
-            blocks.reduce(work, operator.add)
-        start = time.process_time()
-        blocks.reduce(work, operator.add)
-        seconds = time.process_time() - start
-    print(f"on Ray, a pass takes {1e3 * seconds / _EMPTY_BLOCKS:.2f} ms of the step's process for each block")
+    seconds = []
+    with tempfile.TemporaryDirectory() as name:
+        data = write_table(Path(name, "data.csv"), 1_000_000)
+        for blocks in (_FEW_BLOCKS, _FEW_BLOCKS, _MANY_BLOCKS):  # the first run pays for the imports
+            text.BLOCK_BYTES = data.stat().st_size // blocks
+            start = time.thread_time()  # Ray's other threads use time as the clock runs, whatever the work
+            preprocess_table(data, Path(name, f"dataset-{len(seconds)}"), "label", engine="ray")
+            seconds.append(time.thread_time() - start)
+    cost = (seconds[2] - seconds[1]) / (_MANY_BLOCKS - _FEW_BLOCKS)
+    print(f"on Ray, each further block takes {1e3 * cost:.2f} ms of the step's own thread, over all passes")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -184,7 +184,7 @@ def connected(shared: AnyPath) -> Iterator[Engine]:
             else:
                 shared = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="headrace-")))
                 home = str(Path.home())
-                _start(shared)
+                _start()
             cleanup.callback(ray.shutdown)
         nodes = [node for node in ray.nodes() if node["Alive"]]
         cores = int(sum(node["Resources"].get("CPU", 0) for node in nodes))
@@ -211,12 +211,22 @@ def _join(address: str) -> None:
                 raise
 
 
-def _start(home: Path) -> None:
-    """With usage statistics off, Ray still asks the clouds' metadata services where it is, unless its home has a
-    cluster's settings. So it gets a home of its own, and each task gets the user's back."""
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
+@cache
+def _home_for_ray() -> tempfile.TemporaryDirectory[str]:
+    """Make a home folder for the clusters that this process starts. It lasts, since Ray writes its token there once.
+
+    With usage statistics off, Ray still asks the clouds' metadata services where it is, unless its home has a
+    cluster's settings.
+    """
+    home = tempfile.TemporaryDirectory(prefix="headrace-")
+    Path(home.name, "ray_bootstrap_config.yaml").write_text("{}")
+    return home
+
+
+def _start() -> None:
+    """Start a cluster on this machine, with a home folder of its own. Each task gets the user's back."""
     before = dict(os.environ)
-    os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=str(home), RAY_USAGE_STATS_ENABLED="0")
+    os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=_home_for_ray().name, RAY_USAGE_STATS_ENABLED="0")
     sockets = os.path.join(os.environ.get("RAY_TMPDIR", "/tmp"), "ray")  # a step's TMPDIR is too long a path for them
     try:
         _init("cannot start Ray", "local", num_cpus=usable_cores(), include_dashboard=False, _temp_dir=sockets)

@@ -3,6 +3,8 @@
 import json
 import os
 import socket
+import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -347,3 +349,15 @@ def test_a_run_starts_a_cluster_of_its_own_that_asks_no_metadata_service():
         with pytest.raises(BlockingIOError):
             proxy.accept()
     assert contents(ran["outputs"]["dataset"]) == contents("here")
+
+
+def test_one_program_may_start_a_cluster_twice():
+    customers(300).to_csv("data.csv", index=False)
+    program = """
+from pathlib import Path
+from headrace.components import preprocess_table
+for name in ("first", "second"):
+    preprocess_table(Path("data.csv"), Path(name), "churned", engine="ray")
+"""
+    subprocess.run([sys.executable, "-c", program], env=os.environ | NO_WAY_OUT, check=True, timeout=600)
+    assert contents("second") == contents("first")
