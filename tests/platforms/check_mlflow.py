@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import shutil
 import signal
 import socket
@@ -220,7 +221,9 @@ def test_compiled_steps_log_to_the_server_of_the_profile(mlflow, tmp_path):
     for name, code in (("bad", 1), ("good", 0)):
         container = templates[name]["container"]
         words = [str(tmp_path) if each == "/tmp" else each for each in container["command"][1:] + container["args"]]
-        cli(*(each.replace("{{workflow.uid}}", "uid-7") for each in words), code=code)
+        given = [each for each in container["env"] if each["name"].startswith("HEADRACE_")]
+        variables = {each["name"]: each["value"].replace("{{workflow.uid}}", "uid-7") for each in given}
+        cli(*(each.replace("{{workflow.uid}}", "uid-7") for each in words), code=code, env=os.environ | variables)
     (run,) = mlflow.runs("compiled")
     assert (run["run_name"], run["status"], run["metrics"]) == ("uid-7", "FAILED", {"good/result/auc": 0.75})
     assert run["params"]["bad/mode"] == "fail" and "a bad day" in run["tags"]["headrace.failed/bad"]
