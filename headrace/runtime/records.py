@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from headrace.runtime.key_fields import KeyFields
 
 
-CACHED_LINE = "headrace: this step was served from the cache"  # the last line of such a step's log
+CACHED_LINE = "headrace: this step was served from the cache"  # a line of such a step's log
 _RECORD_MARK = "headrace-record: "  # in a log, before a record's JSON
 _FOLDER = "headrace-runs"
 _VERSION = 1

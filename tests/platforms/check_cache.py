@@ -43,8 +43,9 @@ def test_a_second_run_computes_nothing_and_one_changed_byte_only_what_depends_on
     assert "'leftleft at " in first and first.endswith("'an array', 'an array', 'left', 'right', 0]")
 
     assert run() == ([], first)
-    last_lines = [each.log.splitlines()[-1] for each in platform.containers]
-    assert last_lines.count(CACHED_LINE) == (4 if target == "azureml" else 5)  # there, one container has both turns
+    # A container's two streams reach its log through separate pipes, so their lines come in no fixed order.
+    served = [container for container in platform.containers if CACHED_LINE in container.log.splitlines()]
+    assert len(served) == (4 if target == "azureml" else 5)  # there, one container has both turns
     assert "warning: left is stamped" in platform.log
     if target != "azureml":  # whose account only a container can find
         root = f"{site.bucket.uri}/runs" + ("/cached" if target == "sagemaker" else "")
