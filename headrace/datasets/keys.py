@@ -15,13 +15,19 @@ _EXACT_IN_FLOAT32 = 2**24  # every whole number up to this
 
 
 def mix(keys: Keys) -> Keys:
-    """Scramble each key's bits, with the output function of splitmix64."""
-    mixed = keys + np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed ^= mixed >> np.uint64(shift)
-        mixed *= np.uint64(factor)
-    mixed ^= mixed >> np.uint64(31)
+    """Return the keys with their bits scrambled."""
+    mixed = keys.copy()
+    mix_in_place(mixed)
     return mixed
+
+
+def mix_in_place(keys: Keys) -> None:
+    """Scramble each key's bits, with the output function of splitmix64."""
+    keys += np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        keys ^= keys >> np.uint64(shift)
+        keys *= np.uint64(factor)
+    keys ^= keys >> np.uint64(31)
 
 
 def hash_texts(texts: Iterable[str]) -> Keys:
@@ -35,11 +41,15 @@ def hash_numbers(numbers: NDArray[np.float64]) -> Keys:
     Fractions count to float32's precision, so a table keeps its keys when saved in another format.
     """
     with np.errstate(over="ignore"):
-        rounded = np.add(numbers.astype(np.float32), 0.0, dtype=np.float64)  # adding turns -0.0 into 0.0
-    is_large = np.abs(numbers) > _EXACT_IN_FLOAT32
-    if is_large.any():
-        np.copyto(rounded, numbers, where=is_large & (numbers == np.floor(numbers)))
-    return mix(rounded.view(np.uint64))
+        single = numbers.astype(np.float32)
+    single += 0.0  # which turns -0.0 into 0.0
+    rounded = single.astype(np.float64)
+    if np.fmax.reduce(np.abs(single), initial=0) >= _EXACT_IN_FLOAT32:
+        is_large_and_whole = (np.abs(numbers) > _EXACT_IN_FLOAT32) & (numbers == np.floor(numbers))
+        np.copyto(rounded, numbers, where=is_large_and_whole)
+    keys = rounded.view(np.uint64)
+    mix_in_place(keys)
+    return keys
 
 
 def with_occurrence(keys: Keys, earlier: np.ndarray) -> Keys:

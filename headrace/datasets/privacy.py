@@ -20,6 +20,7 @@ from headrace.datasets.keys import Keys
 from headrace.datasets.row_identity import hash_cells
 from headrace.engines.blocks import Block, uniform_from
 from headrace.engines.engine import LOCAL
+from headrace.formats.tables.columns import enum_codes
 from headrace.formats.tables.typed import TypedTable, detached
 from headrace.storage.manifest import VERSIONS, parse_manifest
 
@@ -98,8 +99,9 @@ def count_values(values: pl.Series, owners: Keys) -> pl.DataFrame:
 
 def _count_codes(values: pl.Series, categories: pl.Series, bits: np.ndarray) -> pl.DataFrame:
     """Count an Enum's values in a grid of codes and bits, which is five times as quick as grouping them."""
-    codes = values.to_physical().cast(pl.Int64).fill_null(len(categories)).to_numpy()
-    grid = np.bincount(codes * 64 + bits, minlength=(len(categories) + 1) * 64).reshape(-1, 64)[:-1]
+    cells = enum_codes(values) * np.int64(64)
+    cells += bits
+    grid = np.bincount(cells, minlength=(len(categories) + 1) * 64).reshape(-1, 64)[:-1]
     owners = np.packbits(grid > 0, axis=1, bitorder="little").view("<u8").ravel()
     return pl.DataFrame({"value": categories, "count": grid.sum(axis=1), "owners": owners}).filter(owners > 0)
 
@@ -237,9 +239,9 @@ class Profiler:
 
 def _sample_block(names: list[str], share: float, block: Block, frame: pl.DataFrame) -> ProfileSample:
     sampled = np.flatnonzero(uniform_from(block.rows.start, len(block)) < share)
-    columns = [frame[name] for name in names]
-    missing = np.array([values.null_count() for values in columns], np.int64)
-    return ProfileSample(missing, detached(pl.DataFrame([values.gather(sampled) for values in columns])))
+    cells = pl.DataFrame([frame[name] for name in names])
+    missing = np.array([values.null_count() for values in cells], np.int64)
+    return ProfileSample(missing, detached(cells[sampled]))
 
 
 def _categories(values: pl.Series, owners: Keys) -> dict[str, Any]:

@@ -19,11 +19,11 @@ import polars as pl
 
 from headrace import events
 from headrace.datasets.dataset import Split
-from headrace.datasets.keys import Keys, hash_numbers, hash_texts, mix, with_occurrence
+from headrace.datasets.keys import Keys, hash_numbers, hash_texts, mix, mix_in_place, with_occurrence
 from headrace.datasets.splits import Splits
 from headrace.engines.blocks import Read, count_distinct, count_earlier, kept, kept_once
 from headrace.errors import HeadraceError, count
-from headrace.formats.tables.columns import as_text, map_text
+from headrace.formats.tables.columns import as_text, enum_codes
 from headrace.formats.tables.typed import TableBlock, TypedTable
 
 _FEW_VALUES = 100
@@ -43,17 +43,15 @@ _ROWS_SORTED_AT_ONCE = 1_000_000
 
 def hash_cells(values: pl.Series) -> Keys:
     """Return a key for each cell, which depends on its column's name too. A missing cell's is zero."""
-    return map_text(values, _hash_plain)
-
-
-def _hash_plain(values: pl.Series) -> Keys:
+    name_key = hash_texts([values.name.casefold()])[0]
     if values.dtype == pl.String:
-        distinct = values.unique().drop_nulls()
-        codes = values.cast(pl.Enum(distinct)).to_physical().fill_null(0).to_numpy()
-        keys = np.append(hash_texts(distinct.to_list()), np.uint64(0))[codes]
-    else:
-        keys = hash_numbers(values.to_numpy())
-    keys = mix(keys ^ hash_texts([values.name.casefold()])[0])
+        values = values.cast(pl.Enum(values.unique().drop_nulls()))
+    if isinstance(values.dtype, pl.Enum):
+        by_code = mix(hash_texts(values.dtype.categories.to_list()) ^ name_key)
+        return np.append(by_code, np.uint64(0)).take(enum_codes(values))
+    keys = hash_numbers(values.to_numpy())
+    keys ^= name_key
+    mix_in_place(keys)
     if values.null_count():
         keys[values.is_null().to_numpy()] = 0
     return keys

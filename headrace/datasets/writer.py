@@ -47,12 +47,11 @@ class Appender(ABC):
     def add(self, splits: Splits, arrays: Mapping[str, np.ndarray], rows: pl.DataFrame | None = None) -> None:
         """Send each example to its split. Readable `rows` are kept for validation and test."""
         for number, split in enumerate(SPLITS):
-            in_split = splits == number
-            chosen = np.flatnonzero(in_split)
+            chosen = np.flatnonzero(splits == number)
             for name, values in arrays.items():
                 self.append(split, name, values.take(chosen, axis=0))
             if rows is not None and number != TRAIN:
-                self.append_rows(split, enums_as_text(rows.filter(in_split)))
+                self.append_rows(split, rows[chosen])
 
     def append_blob(self, split: str, name: str, content: bytes) -> None:
         """Append one file's bytes. Blobs lie end to end in one array, and another holds where each ends."""
@@ -60,14 +59,22 @@ class Appender(ABC):
         self.append(split, f"{name}_ends", np.array([end]))
 
 
-def _parquet_writer(file: IO[bytes], like: pl.DataFrame) -> Any:
+def _parquet_writer(file: IO[bytes], like: Any) -> Any:
+    """Start a Parquet file for Arrow tables like this one. An Enum is written as it is, and is read back as text."""
     # Dictionaries and compression for numbers, and statistics that nothing reads, would take most of the time.
-    text_columns = [name for name, dtype in like.schema.items() if dtype == pl.String]
-    compression = dict.fromkeys(text_columns, "snappy") or "none"
-    schema = like.clear().to_arrow().schema
+    texts = [column.name for column in like.schema if _is_text(column.type)]
     return pyarrow.parquet.ParquetWriter(
-        file, schema, use_dictionary=text_columns, compression=compression, write_statistics=False
+        file,
+        like.schema,
+        use_dictionary=texts,
+        compression=dict.fromkeys(texts, "snappy") or "none",
+        write_statistics=False,
+        store_schema=False,
     )
+
+
+def _is_text(arrow_type: Any) -> bool:
+    return bool(pyarrow.types.is_large_string(arrow_type) or pyarrow.types.is_dictionary(arrow_type))
 
 
 @dataclass(frozen=True)
@@ -119,9 +126,9 @@ class ShardWriter(Appender):
                 files[f"{name}.npy"] = header, content
         for name, frames in self._tables[split].items():
             buffer = io.BytesIO()
-            with _parquet_writer(buffer, frames[0]) as writer:
-                for frame in frames:
-                    writer.write_table(frame.to_arrow())
+            table = pl.concat(frames).to_arrow()
+            with _parquet_writer(buffer, table) as writer:
+                writer.write_table(table)
             files[name] = (buffer.getbuffer(),)
         for name, parts in files.items():
             for part in (name.encode(), *parts):
@@ -166,9 +173,10 @@ class DatasetWriter(Appender, ExitStack):
     def append_rows(self, split: str, rows: pl.DataFrame, name: str = ROWS_FILE) -> None:
         """Append rows to one of a split's Parquet files."""
         path = self.folder / split / name
+        table = enums_as_text(rows).to_arrow()  # later rows may have other categories
         if path not in self._rows:
-            self._rows[path] = self.enter_context(_parquet_writer(self.enter_context(path.open("wb")), rows))
-        self._rows[path].write_table(rows.to_arrow())
+            self._rows[path] = self.enter_context(_parquet_writer(self.enter_context(path.open("wb")), table))
+        self._rows[path].write_table(table)
 
     def shards(self, blocks: int, engine: Engine) -> ShardPlace:
         """Return where this many blocks are to write their shards, one of every split each."""

@@ -64,13 +64,14 @@ class KeptFrame:
         while source.tell() < source.size():
             table = pyarrow.ipc.open_stream(source).read_all()
             tables.append(table.select(columns) if columns else table)
-        return from_arrow(pyarrow.concat_tables(tables).combine_chunks())
+        return from_arrow(pyarrow.concat_tables(tables))
 
 
 def to_arrow(frame: pl.DataFrame, is_slice: bool = False) -> Any:
     """Return a frame as an Arrow table. In Arrow's newer layout, a slice would take its whole column's text along."""
     # Polars reads some names, such as *, as patterns.
-    numbered = pl.DataFrame([values.alias(str(position)) for position, values in enumerate(frame)])
+    numbered = frame.clone()
+    numbered.columns = [str(position) for position in range(frame.width)]
     layout = pl.CompatLevel.oldest() if is_slice else pl.CompatLevel.newest()
     return numbered.to_arrow(compat_level=layout).rename_columns(frame.columns)
 
@@ -78,17 +79,23 @@ def to_arrow(frame: pl.DataFrame, is_slice: bool = False) -> Any:
 def from_arrow(table: Any) -> pl.DataFrame:
     """Return what `to_arrow` made as a frame again."""
     names = table.column_names
-    table = table.rename_columns([str(position) for position in range(len(names))])
-    enums = [column.name for column in table.schema if pyarrow.types.is_dictionary(column.type) and column.type.ordered]
-    columns = pl.DataFrame(table.drop_columns(enums)).to_dict()
-    columns |= {name: _as_enum(table[name].combine_chunks()) for name in enums}
-    return pl.DataFrame([columns[str(position)].alias(name) for position, name in enumerate(names)])
+    columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+    # Polars' own import of an Enum would look up every cell's text, so it is given the codes and the categories apart.
+    frame = _import([column.indices if _is_enum(column) else column for column in columns])
+    for position, column in enumerate(columns):
+        if _is_enum(column):
+            categories = _import([column.dictionary]).to_series()
+            frame.replace_column(position, frame.to_series(position).cat.to(pl.Enum(categories)))
+    frame.columns = names
+    return frame
 
 
-def _as_enum(encoded: Any) -> pl.Series:
-    """Convert an Arrow dictionary array. Polars' own import would look up every cell's text."""
-    categories = pl.Series(encoded.dictionary)
-    return categories.cast(pl.Enum(categories)).gather(pl.Series(encoded.indices))
+def _is_enum(column: Any) -> bool:
+    return bool(pyarrow.types.is_dictionary(column.type) and column.type.ordered)
+
+
+def _import(columns: list[Any]) -> pl.DataFrame:
+    return pl.DataFrame(pyarrow.table(columns, [str(position) for position in range(len(columns))]))
 
 
 def as_stream(table: Any) -> Any:

@@ -236,7 +236,7 @@ def _fields(records: pl.Series) -> list[pl.Series]:
 def as_enum_if_few(text: pl.Series, distinct: pl.Series) -> pl.Series:
     """Cast text to an Enum of its `distinct` values, if those are few."""
     if 0 < len(distinct) <= min(_MOST_ENUM_VALUES, len(text) / 20):
-        return text.cast(pl.Enum(distinct))
+        return text.cast(pl.Enum(distinct.sort()))  # in an order that never varies, since a dataset stores it
     return text
 
 
@@ -248,12 +248,22 @@ def enums_as_text(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def map_text(values: pl.Series, compute: Callable[[pl.Series], np.ndarray]) -> np.ndarray:
-    """Return what `compute` gives for the values as text. Of an Enum it sees each category once, and a null."""
+    """Return what `compute` gives for the values as text. Of an Enum it sees each category once, and any null."""
     if not isinstance(values.dtype, pl.Enum):
         return compute(values)
-    categories = values.dtype.categories
-    codes = values.to_physical().cast(pl.UInt16).fill_null(len(categories))
-    return compute(categories.extend_constant(None, 1).alias(values.name)).take(codes.to_numpy())
+    words = values.dtype.categories.alias(values.name)
+    if values.null_count():
+        words = words.extend_constant(None, 1)
+    return compute(words).take(enum_codes(values))
+
+
+def enum_codes(values: pl.Series) -> np.ndarray:
+    """Return each value's position among its Enum's categories. That of a missing one is just past the last."""
+    assert isinstance(values.dtype, pl.Enum)
+    codes = values.to_physical()
+    if codes.null_count():
+        codes = codes.cast(pl.UInt32).fill_null(len(values.dtype.categories))
+    return codes.to_numpy()
 
 
 # One type for a column whose files or blocks disagree

@@ -230,12 +230,12 @@ def infinite_cell(cells: pl.Series, values: pl.Series, remedy: str) -> RowError 
 
 
 def _bare_numbers(column: Column, cells: pl.Series) -> pl.Series | None:
-    """Return a column's text as numbers if each cell is a finite one as programs write it, or empty, or NA."""
+    """Return a column's cells as numbers if each cell is a finite one as programs write it, or empty, or NA."""
     is_plain = column.type == "number" and column.decimal == "." and not (column.unit or column.markers or column.words)
-    if not is_plain or cells.dtype != pl.String:
+    if not is_plain or cells.dtype not in (pl.String, pl.Float64):
         return None
     numbers = cells.cast(pl.Float64, strict=False)
-    if numbers.null_count() and not cells.filter(numbers.is_null()).is_in(["", "NA"]).all():
+    if numbers.null_count() > cells.null_count() and not cells.filter(numbers.is_null()).is_in(["", "NA"]).all():
         return None
     return numbers if surely_finite(numbers) else None
 
@@ -318,8 +318,9 @@ def _statistics(column: Column, cells: pl.Series, values: pl.Series) -> ParseSta
         statistics.unclear_texts = unclear.unique(maintain_order=True).head(_EXAMPLES).to_list()
         statistics.texts_with_digits = texts.unique(maintain_order=True).head(_EXAMPLES).to_list()
     statistics.units = UnitEvidence.of(column, cells, values)
-    statistics.distinct = values.head(1_000).n_unique()
-    statistics.all_whole = _are_whole(values.head(100)) and _are_whole(values)  # the first few most often settle it
+    first = values.head(1_000)
+    statistics.distinct = first.n_unique()
+    statistics.all_whole = _are_whole(first) and _are_whole(values)  # the first few most often settle it
     if statistics.all_whole and cells.dtype == pl.String:
         statistics.has_leading_zeros = bool(cells.str.contains(LEADING_ZERO).any())
     return statistics
@@ -327,7 +328,7 @@ def _statistics(column: Column, cells: pl.Series, values: pl.Series) -> ParseSta
 
 def _statistics_of_bare_numbers(column: Column, cells: pl.Series, numbers: pl.Series) -> ParseStatistics:
     statistics = _statistics(column, numbers, numbers)
-    if statistics.all_whole:
+    if statistics.all_whole and cells.dtype == pl.String:
         # This is far quicker than the pattern, which then has few cells left to look at.
         starting_with_zero = cells.filter(cells.str.starts_with("0") & (cells.str.len_bytes() > 1))
         statistics.has_leading_zeros = bool(starting_with_zero.str.contains(LEADING_ZERO).any())

@@ -60,8 +60,11 @@ class TableBlock(Block):
     def frame(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """Read these columns, or all of them. Text of few distinct values may come as an Enum."""
         wanted = {name: self._stored[name] for name in columns or self._stored}
+        frames = set(wanted.values())
+        if len(frames) == 1:
+            return self.kept_frame(frames.pop(), list(wanted))
         by_name: dict[str, pl.Series] = {}
-        for frame in set(wanted.values()):
+        for frame in frames:
             by_name |= self.kept_frame(frame, [name for name in wanted if wanted[name] == frame]).to_dict()
         return pl.DataFrame([by_name[name] for name in wanted])
 
@@ -324,8 +327,12 @@ def detached(rows: pl.DataFrame) -> pl.DataFrame:
     Polars' text otherwise points into the whole column, so a sample of each block would keep them all in memory.
     """
     columns = []
-    for values in enums_as_text(rows):
-        columns.append((values.alias("") + "").alias(values.name) if values.dtype == pl.String else values)
+    for values in rows:
+        if isinstance(values.dtype, pl.Enum):
+            values = values.cast(pl.String)
+        elif values.dtype == pl.String:
+            values = (values.alias("") + "").alias(values.name)
+        columns.append(values)
     return pl.DataFrame(columns)
 
 

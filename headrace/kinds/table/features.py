@@ -27,7 +27,7 @@ from headrace.datasets.manifest import DatasetManifest
 from headrace.datasets.privacy import IS_COMMON, MIN_ROWS, OWNER_COUNT, added_up, commonest_first, count_values
 from headrace.datasets.row_identity import BYTE_RANGE
 from headrace.errors import HeadraceError
-from headrace.formats.tables.columns import UNLESS_EMPTY, Column, map_text
+from headrace.formats.tables.columns import UNLESS_EMPTY, Column, enum_codes, map_text
 from headrace.formats.tables.formulas import Formulas
 from headrace.formats.tables.spelling import Rewrites, folded, rewritten
 
@@ -99,6 +99,11 @@ class Feature(Column):
     def folded(self, words: pl.Series) -> pl.Series:
         """Return the form that all spellings of a category share."""
         return folded(normalised(words) if self.normalises else words)
+
+    @cached_property
+    def listed(self) -> pl.Enum:
+        """The vocabulary, as the type that gives each of its words a code."""
+        return pl.Enum(self.vocabulary)
 
     @cached_property
     def spellings(self) -> dict[str, str | None]:
@@ -276,13 +281,22 @@ def date_parts(seconds: NDArray[np.float64], date_order: str) -> dict[str, NDArr
 
 
 def _category_codes(feature: Feature, text: pl.Series) -> np.ndarray:
+    """Return each word's code. Only the words that the vocabulary lacks are respelt, or else hashed."""
+    codes = FIRST_CODE + enum_codes(text.cast(feature.listed, strict=False)).astype(np.int32)
+    unlisted = np.flatnonzero(codes == FIRST_CODE + len(feature.vocabulary))
+    if len(unlisted):
+        codes[unlisted] = _codes_of_unlisted(feature, text.gather(unlisted))
+    return codes.astype(np.float32)
+
+
+def _codes_of_unlisted(feature: Feature, text: pl.Series) -> np.ndarray:
     text = feature.as_trained(text)
-    codes = text.cast(pl.Enum(feature.vocabulary), strict=False).to_physical().cast(pl.Int32) + FIRST_CODE
-    unlisted = (codes.is_null() & text.is_not_null()).arg_true()
-    if feature.buckets and len(unlisted):
-        buckets = _buckets_of(feature.folded(text.gather(unlisted)), feature.buckets)
-        codes = codes.scatter(unlisted, FIRST_CODE + len(feature.vocabulary) + buckets)
-    return np.where(text.is_null().to_numpy(), MISSING_CODE, codes.fill_null(UNSEEN_CODE)).astype(np.float32)
+    codes = text.cast(feature.listed, strict=False).to_physical().cast(pl.Int32) + FIRST_CODE
+    unknown = (codes.is_null() & text.is_not_null()).arg_true()
+    if feature.buckets and len(unknown):
+        buckets = _buckets_of(feature.folded(text.gather(unknown)), feature.buckets)
+        codes = codes.scatter(unknown, FIRST_CODE + len(feature.vocabulary) + buckets)
+    return np.where(text.is_null().to_numpy(), MISSING_CODE, codes.fill_null(UNSEEN_CODE))
 
 
 def decomposed(text: pl.Series) -> pl.Series:
