@@ -43,6 +43,7 @@ _DERIVED = "derived columns"
 _SAMPLE_ROWS = 20_000
 _CELLS_FROM_A_BATCH = 5_000
 _CELLS_THROUGHOUT = 500_000
+_MOST_CHUNKS = 32
 
 _StoredColumns = dict[str, str]  # for each column, the frame that has it
 
@@ -334,6 +335,12 @@ def detached(rows: pl.DataFrame) -> pl.DataFrame:
             values = (values.alias("") + "").alias(values.name)
         columns.append(values)
     return pl.DataFrame(columns)
+
+
+def joined(earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
+    """Join two samples end to end. They are copied into one piece only once the pieces are many."""
+    rows = earlier.vstack(later)
+    return rows.rechunk() if rows.n_chunks() > _MOST_CHUNKS else rows
 
 
 def cells_throughout(data: TableSource | Iterable[pl.DataFrame], name: str) -> pl.Series:

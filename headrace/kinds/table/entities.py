@@ -55,6 +55,7 @@ _ENOUGH_VALUES = 3_000  # of a measurement, whose other values would only take t
 _PERIOD = re.compile("(snapshot)?(date|day|week|month|quarter|year|yr|period)|snapshot|yyyymm(dd)?|yearmonth|ym")
 _SNAPSHOT = re.compile("(snapshot|asof)(date|day|week|month|quarter|year|period|dt)?")
 _DATE_IN_DIGITS = r"^(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?(\.0)?$"  # 202403 or 20240331
+_EARLIEST_IN_DIGITS = 190001
 _PARTS_OF_A_YEAR = ("week", "month", "quarter")
 _NUMBERING = re.compile("id|index|idx|key|no|nr|num|number")
 _LEAST_FILLED = 0.3  # of all pairs of an entity and a period. Customers come and go
@@ -478,12 +479,18 @@ def _named_as_snapshots(sample: pl.DataFrame, columns: dict[str, Column]) -> lis
 def _could_be_periods(column: Column, cells: pl.Series) -> bool:
     if column.type == "date":
         return column.date_order != "time"
-    if column.type == "number" and cells.head(100).cast(pl.String).str.contains(_DATE_IN_DIGITS).all():
+    if column.type == "number" and _are_dates_in_digits(cells.head(100)):
         return True
     words = [word for word in _words_of(column.name) if not _NUMBERING.fullmatch(word)]
     if words[-3:-1] == ["as", "of"]:
         del words[-3:-1]
     return bool(words) and bool(_PERIOD.fullmatch(words[-1])) and "of" not in words[-2:-1]
+
+
+def _are_dates_in_digits(numbers: pl.Series) -> bool:
+    if (numbers.to_numpy() < _EARLIEST_IN_DIGITS).any():  # which is far quicker than the pattern
+        return False
+    return bool(numbers.cast(pl.String).str.contains(_DATE_IN_DIGITS).all())
 
 
 def _is_part_of_a_year(cells: pl.Series) -> bool:

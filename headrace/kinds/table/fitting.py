@@ -35,7 +35,7 @@ from headrace.engines.blocks import Read, uniform_from
 from headrace.engines.engine import LOCAL
 from headrace.errors import listing
 from headrace.formats.tables.columns import Column
-from headrace.formats.tables.typed import TableBlock, TypedTable, detached
+from headrace.formats.tables.typed import TableBlock, TypedTable, detached, joined
 from headrace.kinds.table.features import Feature, Slot, bucket_count, coded_terms, date_parts, fit_terms
 
 _SAMPLE_CELLS = 8_000_000
@@ -46,6 +46,7 @@ _DAY = 86_400
 
 # Categories.
 _MAX_COUNTED = 1_000_000
+_COUNTS_WORTH_ADDING = 1_000  # fewer just lie end to end
 _MAX_VOCABULARY = 50_000
 # Of the rows with a rare category. Below it, new categories would get more noise from buckets than known ones get
 # signal, so all share one code.
@@ -327,15 +328,19 @@ class _CategorySummary(_ColumnSummary):
 
     def merge(self, later: Self) -> None:
         super().merge(later)
-        counts = added_up(pl.concat([self._counts, later._counts]))
+        self._counts = joined(self._counts, later._counts)
+        if self._counts.height < _COUNTS_WORTH_ADDING:
+            return
+        counts = added_up(self._counts)
         if counts.height > _MAX_COUNTED:
             counts = commonest_first(counts).head(_MAX_COUNTED // 2)
         self._counts = detached(counts)
 
     def fit(self, feature: Feature, sample: _Sample, rows: int, is_public: bool) -> Feature | None:
-        if self._counts.height < (1 if self.missing else 2):
+        counts = added_up(self._counts)
+        if counts.height < (1 if self.missing else 2):
             return None
-        return _fit_vocabulary(feature, self._counts, rows - self.missing, rows)
+        return _fit_vocabulary(feature, counts, rows - self.missing, rows)
 
 
 def _fit_vocabulary(feature: Feature, counts: pl.DataFrame, present: int, rows: int) -> Feature:
