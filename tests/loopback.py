@@ -33,6 +33,8 @@ def json_server(answer, certificate=None, needs=None):
     """
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"  # or boto3 waits a second for each upload's 100 Continue
+
         def respond(self):
             url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length") or 0))
             query = Query(parse_qsl(url.query))
@@ -49,7 +51,7 @@ def json_server(answer, certificate=None, needs=None):
             reply = found if isinstance(found, Reply) else Reply(404, missing) if found is None else Reply(200, found)
             content = reply.content if isinstance(reply.content, bytes) else json.dumps(reply.content).encode()
             self.send_response(reply.status)
-            usual = {"Content-Type": "application/json", "Content-Length": str(len(content))}
+            usual = {"Content-Type": "application/json", "Content-Length": str(len(content)), "Connection": "close"}
             for name, value in (usual | reply.headers).items():
                 self.send_header(name, value)
             self.end_headers()
@@ -68,7 +70,7 @@ def json_server(answer, certificate=None, needs=None):
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificate)
             server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         try:
             yield f"{'https' if certificate else 'http'}://127.0.0.1:{server.server_port}"
         finally:

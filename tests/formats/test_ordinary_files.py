@@ -225,6 +225,19 @@ def test_the_exported_model_reads_dates_as_preprocessing_does(order, tf):
     np.testing.assert_array_equal(encoding.parse_dates(tf.constant(cells), order).numpy(), expected)
 
 
+@pytest.mark.parametrize("form", ["%F", "%F %R", "%F %T", "%FT%T", "%FT%TZ"])
+@pytest.mark.parametrize("order", ["ymd", "dmy"])
+def test_a_column_of_iso_dates_is_read_as_each_would_be_beside_other_spellings(form, order):
+    from headrace.formats.tables.spelling import parse_dates
+
+    moments = pl.Series(np.random.default_rng(0).integers(-20 * 10**12, 30 * 10**12, 500)).cast(pl.Datetime("ms"))
+    cells = moments.dt.to_string(form).to_list()
+    cells += [None, "", "2023-02-29" + cells[0][10:], "2024-13-01" + cells[0][10:]]
+    alone = parse_dates(pl.Series(cells), order)
+    assert alone.null_count() == 4
+    assert alone.to_list() == parse_dates(pl.Series([*cells, "5 May 2020"]), order).to_list()[:-1]
+
+
 def test_a_short_year_that_may_come_first_is_asked_about():
     year = pd.date_range("2023-01-01", "2023-12-31")
     with pytest.raises(HeadraceError, match=r"the year first.*`date_order`"):

@@ -68,15 +68,22 @@ class _Field(typing.NamedTuple):
 
 def render(program: Program[KubeflowProfile], schedule: Schedule | None) -> dict[str, str]:
     """Give the text of the pipeline, its rights, and any recurring run, by the files' names."""
-    # For each setting of each task, the SDK looks up the source of every frame on the stack. Where a frame has no file,
-    # as under `python -c`, that searches all loaded modules. A new thread's stack is short, and has no such frame.
-    with ThreadPoolExecutor(1) as pool:
-        pipeline = pool.submit(copy_context().run, _Builder(program).pipeline).result()
+    pipeline = on_a_short_stack(_Builder(program).pipeline)
     files = {"pipeline.yaml": to_yaml(pipeline, tidy=True)}
     files |= render_rights(program)
     if schedule:
         files["schedule.yaml"] = dump_yaml(_recurring_run(program, schedule))
     return files
+
+
+def on_a_short_stack(work: Callable[[], Any]) -> Any:
+    """Do work that gives tasks their settings, in a thread of its own.
+
+    For each setting, the SDK looks up the source of every frame on the stack. Where a frame has no file, as under
+    `python -c`, that searches all loaded modules. A new thread has few frames, and none such.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(copy_context().run, work).result()
 
 
 def to_yaml(component: Any, tidy: bool = False) -> str:

@@ -1,12 +1,13 @@
 """A component of the kfp SDK whose tasks keep their image, resources and cache right as the user changes them."""
 
+from functools import partial
 from typing import Any
 
 from kfp import dsl, kubernetes
 from kfp.dsl.container_component_class import ContainerComponent
 
 from headrace.targets.exporting import warn_that_cache_stays_off, with_gpus, with_plan
-from headrace.targets.kubeflow.compiler import container_component, set_requirements
+from headrace.targets.kubeflow.compiler import container_component, on_a_short_stack, set_requirements
 from headrace.targets.kubeflow.profile import KubeflowProfile
 from headrace.targets.kubernetes.manifests import SHARED_MEMORY
 from headrace.targets.program import Job
@@ -98,7 +99,7 @@ class _ExportedTask(dsl.PipelineTask):  # type: ignore[misc]
 
     def _set_requirements(self, job: Job) -> None:
         stated = {field: getattr(self.container_spec.resources, field) for field in self._stated}
-        set_requirements(super(), job.requirements)
+        on_a_short_stack(partial(set_requirements, super(), job.requirements))
         vars(self.container_spec.resources).update(stated)
 
     def _follow_accelerator(self) -> Any:
