@@ -26,12 +26,14 @@ demo: setup
 bytecode: setup
 	$(BIN)/python -m compileall -q headrace components
 
-# Each core has a process of tests, so further threads of BLAS and OpenMP would only spin.
+# Each core has a process of tests, so further threads of BLAS, OpenMP and TensorFlow would only spin.
 test test-slow: export OPENBLAS_NUM_THREADS = 1
 test test-slow: export OMP_WAIT_POLICY = passive
+test: export TF_NUM_INTRAOP_THREADS = 1
 
+# The third process works while another waits for a server or a timeout.
 test: bytecode
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m "not slow"
 
 test-slow: bytecode
 	$(BIN)/pytest --numprocesses 2 -m slow

@@ -31,6 +31,7 @@ os.environ.update(
 )
 # A shell starts its background jobs with SIGINT ignored, and the tests of Ctrl-C would then never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+gc.set_threshold(100_000)  # garbage is collected after each test, so it need seldom be during one
 
 
 def pytest_runtest_teardown():
