@@ -16,7 +16,8 @@ pytestmark = pytest.mark.usefixtures("tf")
 DATASET, MODEL = Path("dataset"), Path("model")
 
 ONLY_TENSORFLOW = """
-import json, sys
+import gc, json, sys
+gc.disable()
 sys.modules.update(dict.fromkeys(["headrace", "lightgbm", "matplotlib", "pandas", "scipy", "sklearn"]))
 import tensorflow as tf
 

@@ -420,10 +420,8 @@ def _unlisted_codes(features: list[Feature], folded: Any, columns: Any) -> Any:
 
 def _buckets_of(texts: Any, buckets: Any) -> Any:
     """Return each text's bucket, as int64. `buckets` is one number, or one for each text."""
-    decoded = tf.raw_ops.UnicodeDecode(input=texts, input_encoding="UTF-8")
-    rows = tf.ragged.row_splits_to_segment_ids(decoded.row_splits)
-    positions = tf.range(tf.size(rows, tf.int64)) - tf.gather(decoded.row_splits, rows)
-    products = tf.cast(decoded.char_values, tf.int64) * tf.gather(FACTORS, positions % len(FACTORS)) % PRIME
+    points, rows, positions = _code_points(texts)
+    products = tf.cast(points, tf.int64) * tf.gather(FACTORS, positions % len(FACTORS)) % PRIME
     return tf.math.unsorted_segment_sum(products, rows, tf.size(texts)) % PRIME % buckets
 
 
@@ -598,8 +596,20 @@ def _unicode_tables() -> tuple[dict[str, str], dict[str, int]]:
 
 def _split_characters(text: Any) -> tuple[Any, Any]:
     """Return every character of the texts, and the number of the text that it is in."""
-    characters = tf.strings.unicode_split(text, "UTF-8")
-    return characters.values, characters.value_rowids()
+    points, rows, _ = _code_points(text)
+    one_by_one = tf.range(tf.size(points, tf.int64) + 1)
+    return tf.raw_ops.UnicodeEncode(input_values=points, input_splits=one_by_one, output_encoding="UTF-8"), rows
+
+
+def _code_points(text: Any) -> tuple[Any, Any, Any]:
+    """Return every character's code point, the number of the text that it is in, and its position there.
+
+    Ragged tensors would do this with hundreds of ops, which every export and every loading pays for.
+    """
+    starts, points = tf.raw_ops.UnicodeDecode(input=text, input_encoding="UTF-8")
+    numbers = tf.range(tf.size(points, tf.int64))
+    rows = tf.searchsorted(starts[1:], numbers, side="right", out_type=tf.int64)
+    return points, rows, numbers - tf.gather(starts, rows)
 
 
 def _with_characters_decomposed(module: Any, text: Any) -> Any:
