@@ -10,10 +10,11 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 
 from headrace import events
@@ -99,8 +100,12 @@ class Engine:
 
         # Polars' partitioned sink is no faster, and its buffers grow with the number of partitions.
         def cut(block: Item) -> dict[int, bytes]:
-            by_number = rows_of(block).partition_by(PARTITION, as_dict=True, include_key=False)
-            return {number: as_stream(to_arrow(rows, is_slice=True)) for (number,), rows in by_number.items()}
+            rows = rows_of(block)
+            numbers = rows[PARTITION].to_numpy().astype(np.min_scalar_type(count))  # small ones sort far quicker
+            table = to_arrow(rows.drop(PARTITION)[np.argsort(numbers, kind="stable")], is_slice=True)
+            ends = np.bincount(numbers).cumsum().tolist()
+            ranges = enumerate(pairwise([0, *ends]))
+            return {number: as_stream(table[start:end]) for number, (start, end) in ranges if start < end}
 
         files = defaultdict[int, ScratchFile](ScratchFile)
         for streams in self.map(cut, blocks, text):
