@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 import cloudpickle
 
-from headrace.engines.content import unwrap, wrap
+from headrace.engines.content import unwrap, wrap, wrap_in_packs
 from headrace.engines.engine import Engine
 from headrace.errors import HeadraceError
 
@@ -27,7 +27,7 @@ class Scattered(Engine):
                 result = unwrap(work.pickled, work.packs)(unwrap(block.pickled, block.packs))
             except HeadraceError as error:
                 result = error
-            message = wrap(result, new_packs=uuid.uuid4().hex)
+            message = wrap_in_packs(result, uuid.uuid4().hex)
             packs.update({name: [bytes(content.read()) for content in pack] for name, pack in message.packs.items()})
             return message.pickled
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 _PORT = 8080
+_SECONDS = click.FloatRange(0.01, 86_400)
 
 
 @click.command()
@@ -156,21 +157,21 @@ def _check_model(folder: Path, fingerprint: str) -> None:
     "--stall-seconds",
     default=20.0,
     show_default=True,
-    type=click.FloatRange(0.01, 86_400),
+    type=_SECONDS,
     help="The time for a header to arrive, and the longest pause in sending a body or in reading an answer.",
 )
 @click.option(
     "--upload-seconds",
     default=60.0,
     show_default=True,
-    type=click.FloatRange(0.01, 86_400),
+    type=_SECONDS,
     help="The time for a whole body to arrive.",
 )
 @click.option(
     "--poll-seconds",
     default=2.0,
     show_default=True,
-    type=click.FloatRange(0.01, 86_400),
+    type=_SECONDS,
     help="How often to look for a registry's next version.",
 )
 def serve(

@@ -49,7 +49,7 @@ class Block:
 
     def keep(self, name: str, values: np.ndarray | pl.DataFrame) -> None:
         """Keep an array or a frame for later passes."""
-        self.kept[name] = KeptFrame(values) if isinstance(values, pl.DataFrame) else KeptArray(values)
+        self.kept[name] = KeptFrame.of(values) if isinstance(values, pl.DataFrame) else KeptArray(values)
 
     def kept_frame(self, name: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """Read a frame that was kept, with all columns or with these."""

@@ -10,6 +10,7 @@ import pickle
 import tempfile
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -65,6 +66,7 @@ _PACK_BYTES = 64 << 20
 
 # By name: Ray's references to packs or, in a task, the packs themselves. A pack is a list of arrays of bytes.
 Packs = dict[str, Any]
+_Place = tuple[str, int]  # a pack's name, and a position in it
 
 
 class Packed(Content):
@@ -92,36 +94,48 @@ class Message:
     packs: Packs
 
 
-def wrap(value: Any, new_packs: str | None = None) -> Message:
-    """Pickle a value without the bytes that are already in the object store.
+def wrap(value: Any) -> Message:
+    """Pickle a value without the bytes that are already in the object store. The message names their packs."""
+    packs: Packs = {}
 
-    A task gives its name as `new_packs`. All other kept bytes then go into new packs, and the message has only those.
-    """
-    import cloudpickle
+    def place_of(content: Content) -> _Place | None:
+        if not isinstance(content, Packed):
+            return None
+        packs[content.name] = content.pack
+        return content.name, content.position
 
+    return Message(_pickled(value, place_of), packs)
+
+
+def wrap_in_packs(value: Any, task: str) -> Message:
+    """Pickle what a task returns. The bytes that it has newly kept go into packs, and the message has only those."""
     packs: Packs = {}
     sizes: list[int] = []
 
+    def place_of(content: Content) -> _Place:
+        if isinstance(content, Packed):
+            return content.name, content.position
+        if not sizes or sizes[-1] > _PACK_BYTES:
+            sizes.append(0)
+        name = pack_name(task, len(sizes) - 1)
+        packs.setdefault(name, []).append(content)
+        sizes[-1] += len(content.read())
+        return name, len(packs[name]) - 1
+
+    return Message(_pickled(value, place_of), packs)
+
+
+def _pickled(value: Any, place_of: Callable[[Content], _Place | None]) -> bytes:
+    """Pickle a value. Of any content that has a place, only the place is written."""
+    import cloudpickle
+
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def persistent_id(self, part: Any) -> tuple[str, int] | None:
-            if not issubclass(type(part), Content):
-                return None
-            if isinstance(part, Packed):
-                if not new_packs:
-                    packs[part.name] = part.pack
-                return part.name, part.position
-            if not new_packs:
-                return None
-            if not sizes or sizes[-1] > _PACK_BYTES:
-                sizes.append(0)
-            name = pack_name(new_packs, len(sizes) - 1)
-            packs.setdefault(name, []).append(part)
-            sizes[-1] += len(part.read())
-            return name, len(packs[name]) - 1
+        def persistent_id(self, part: Any) -> _Place | None:
+            return place_of(part) if issubclass(type(part), Content) else None
 
     file = io.BytesIO()
     Pickler(file).dump(value)
-    return Message(file.getvalue(), packs)
+    return file.getvalue()
 
 
 def pack_name(task: str, number: int) -> str:
@@ -133,7 +147,7 @@ def unwrap(pickled: bytes, packs: Packs) -> Any:
     """Return the value of a message. A handle whose pack is not among these can be passed on, but not read."""
 
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, place: tuple[str, int]) -> Packed:
+        def persistent_load(self, place: _Place) -> Packed:
             name, position = place
             return Packed(name, position, packs.get(name))
 

@@ -111,7 +111,7 @@ class Engine:
         for streams in self.map(cut, blocks, text):
             for number, stream in streams.items():
                 files[number].append(stream)
-        return [Partition(number, KeptFrame.of_streams(files[number])) for number in sorted(files)]
+        return [Partition(number, KeptFrame(files[number])) for number in sorted(files)]
 
     @contextmanager
     def scratch(self) -> Iterator[AnyPath]:

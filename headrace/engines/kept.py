@@ -5,8 +5,10 @@ reads it. On one machine the bytes lie in a scratch file, and on Ray in the obje
 They are freed with their last handle.
 """
 
-from collections.abc import Sequence
-from typing import Any
+import io
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, BinaryIO
 
 import numpy as np
 import polars as pl
@@ -25,12 +27,7 @@ class KeptArray:
         self._dtype = values.dtype.str
         self._shape = values.shape
         as_bytes = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-        self._content: Content
-        if values.nbytes <= _LARGEST_IN_MEMORY:
-            self._content = InMemory(as_bytes.tobytes())
-        else:
-            self._content = ScratchFile()
-            self._content.append(as_bytes.data)
+        self._content = _store(values.nbytes, lambda file: file.write(as_bytes.data))
 
     def read(self) -> np.ndarray:
         """Return the array, which is read-only."""
@@ -40,22 +37,14 @@ class KeptArray:
 class KeptFrame:
     """A handle on a Polars frame, which is stored as one or more Arrow streams, end to end."""
 
-    def __init__(self, frame: pl.DataFrame) -> None:
-        table = to_arrow(frame.rechunk())  # in one chunk, or every reading would copy them
-        self._content: Content
-        if table.get_total_buffer_size() <= _LARGEST_IN_MEMORY:
-            self._content = InMemory(as_stream(table).to_pybytes())
-        else:
-            self._content = ScratchFile()
-            with open(self._content.path, "wb") as file:
-                _write_stream(table, file)
+    def __init__(self, streams: Content) -> None:
+        self._content = streams
 
     @classmethod
-    def of_streams(cls, content: Content) -> "KeptFrame":
-        """Return a handle on frames of the same columns that `as_stream` has already turned into bytes."""
-        kept = cls.__new__(cls)
-        kept._content = content
-        return kept
+    def of(cls, frame: pl.DataFrame) -> "KeptFrame":
+        """Keep a frame."""
+        table = to_arrow(frame.rechunk())  # in one chunk, or every reading would copy them
+        return cls(_store(table.get_total_buffer_size(), partial(_write_stream, table)))
 
     def read(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """Return the rows, with all columns or with these."""
@@ -65,6 +54,18 @@ class KeptFrame:
             table = pyarrow.ipc.open_stream(source).read_all()
             tables.append(table.select(columns) if columns else table)
         return from_arrow(pyarrow.concat_tables(tables))
+
+
+def _store(size: int, write: Callable[[BinaryIO], object]) -> Content:
+    """Keep what `write` writes, which is about `size` bytes."""
+    if size <= _LARGEST_IN_MEMORY:
+        buffer = io.BytesIO()
+        write(buffer)
+        return InMemory(buffer.getvalue())
+    scratch = ScratchFile()
+    with open(scratch.path, "ab") as file:
+        write(file)
+    return scratch
 
 
 def to_arrow(frame: pl.DataFrame, is_slice: bool = False) -> Any:

@@ -18,9 +18,9 @@ import polars as pl
 import ray
 
 from headrace import __version__, events
-from headrace.engines.content import Message, unwrap, wrap
+from headrace.engines.content import unwrap, wrap
 from headrace.engines.engine import Engine, Item, Merge, Partition, Result, usable_cores
-from headrace.engines.ray_task import Job, Setup, TaskReport, map_job, reduce_job, shuffle_job
+from headrace.engines.ray_task import Setup, TaskOutput, TaskOutputs, TaskReport, map_job, reduce_job, shuffle_job
 from headrace.errors import HeadraceError, count, shorten
 from headrace.storage.manifest import SCRATCH
 from headrace.storage.paths import AnyPath, BucketPath, delete_folder, write_file
@@ -37,8 +37,8 @@ _JOIN_ATTEMPTS = 6
 _TASKS_FOR_A_CORE = 4
 _MOST_BLOCKS_IN_A_TASK = 8
 
-# Starts a job, here or on the cluster's head, and yields its messages.
-Run = Callable[[Callable[[], Job]], Iterator[Message]]
+# Starts a job, here or on the cluster's head, and yields its tasks' outputs.
+_RunJob = Callable[[Callable[[], TaskOutputs]], Iterator[TaskOutput]]
 
 
 class RayEngine(Engine):
@@ -46,7 +46,7 @@ class RayEngine(Engine):
 
     is_local = False
 
-    def __init__(self, scratch: AnyPath, run: Run, home: str | None) -> None:
+    def __init__(self, scratch: AnyPath, run: _RunJob, home: str | None) -> None:
         self._scratch = scratch
         self._run = run
         variables = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
@@ -86,9 +86,9 @@ class RayEngine(Engine):
         return self._results(map_job, work, blocks)
 
     def _results(
-        self, job: Callable[..., Job], work: Callable[[Item], Any], blocks: Sequence[Item], text: str = ""
+        self, job: Callable[..., TaskOutputs], work: Callable[[Item], Any], blocks: Sequence[Item], text: str = ""
     ) -> Iterator[Any]:
-        """Run one of `ray_task`'s jobs, and yield its results. What the nodes said and raised is repeated here."""
+        """Run one of `ray_task`'s jobs, and yield its results. The nodes' notes and errors are repeated here."""
         if not blocks:
             return
         size = blocks_in_a_task(len(blocks), int(ray.cluster_resources().get("CPU", 0)))
@@ -96,14 +96,14 @@ class RayEngine(Engine):
         wrapped_work = wrap(work)
         packs = {name: pack for message in (wrapped_work, *tasks) for name, pack in message.packs.items()}
         try:
-            for done, message in enumerate(self._run(partial(job, self._setup, wrapped_work, tasks=tasks)), 1):
-                packs |= message.packs
+            for done, output in enumerate(self._run(partial(job, self._setup, wrapped_work, tasks=tasks)), 1):
+                packs |= output.packs
                 if text:
                     events.progress(min(done * size, len(blocks)), len(blocks), text)
-                if not message.pickled:
+                if output.report is None:
                     continue
-                report: TaskReport = unwrap(message.pickled, packs)
-                for event in report.said:
+                report: TaskReport = unwrap(output.report, packs)
+                for event in report.events:
                     events.repeat(event)
                 yield from report.results
                 if report.error:
@@ -136,28 +136,28 @@ class _Jobs:
     """An actor that runs jobs for a step outside the cluster, since a `ray://` client cannot use all of Ray."""
 
     def __init__(self) -> None:
-        self._running: dict[str, Job] = {}
+        self._running: dict[str, TaskOutputs] = {}
 
-    def start(self, name: str, job: Callable[[], Job]) -> None:
+    def start(self, name: str, job: Callable[[], TaskOutputs]) -> None:
         self._running[name] = job()
 
-    def take(self, name: str) -> list[Message]:
+    def take(self, name: str) -> list[TaskOutput]:
         return list(islice(self._running[name], 8))
 
     def stop(self, name: str) -> None:
         self._running.pop(name).close()
 
 
-def _here(job: Callable[[], Job]) -> Iterator[Message]:
+def _here(job: Callable[[], TaskOutputs]) -> Iterator[TaskOutput]:
     return job()
 
 
-def _on_head(cleanup: ExitStack) -> Run:
+def _on_head(cleanup: ExitStack) -> _RunJob:
     """Return what runs jobs on the cluster's head, which outlives the workers."""
     jobs: Any = ray.remote(_Jobs).options(num_cpus=0, resources={_HEAD: 0.001}).remote()
     cleanup.callback(ray.kill, jobs)
 
-    def run(job: Callable[[], Job]) -> Iterator[Message]:
+    def run(job: Callable[[], TaskOutputs]) -> Iterator[TaskOutput]:
         name = uuid.uuid4().hex
         ray.get(jobs.start.remote(name, job))
         try:
@@ -179,7 +179,8 @@ def connected(shared: AnyPath) -> Iterator[Engine]:
     # Ray tells of a lost node on standard output, where a step prints its result.
     with redirect_stdout(sys.stderr), ExitStack() as cleanup:
         if not ray.is_initialized():
-            if address := os.environ.get("RAY_ADDRESS"):
+            address = os.environ.get("RAY_ADDRESS")
+            if address:
                 _join(address)
             else:
                 shared = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="headrace-")))
@@ -245,7 +246,7 @@ def _init(failure: str, address: str, **options: Any) -> None:
 def _clear_on_nodes(scratch: AnyPath, engine: Engine) -> None:
     """In a bucket each file takes a request of its own, and there may be one for each block."""
     if isinstance(scratch, BucketPath):
-        keys = [each.key for each in scratch.store.list(scratch.prefix)]
+        keys = [entry.key for entry in scratch.store.list(scratch.prefix)]
         if len(keys) > _MOST_DELETED_HERE:
             list(engine.map_each(lambda key: scratch.store.delete(key), keys, "deleting scratch files"))
 

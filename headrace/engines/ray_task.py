@@ -15,14 +15,15 @@ import traceback
 import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import ray
 
-from headrace import __version__, events
-from headrace.engines.content import Message, Packs, pack_name, unwrap, wrap
+from headrace import __version__
+from headrace.engines.content import Message, Packs, pack_name, unwrap, wrap, wrap_in_packs
 from headrace.errors import HeadraceError
+from headrace.events import Event, sending_to
 from headrace.memory import keep_freed_memory
 
 # A task is given one core.
@@ -73,34 +74,41 @@ class TaskReport:
 
     results: list[Any] = field(default_factory=list)
     error: Exception | None = None
-    said: list[events.Event] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
 
 
-# Jobs. Each runs in the step or, for a step outside the cluster, on the head. It yields a message for each task, in
-# order. That holds a `TaskReport` or, where the task's report is merged elsewhere, only its new packs.
-
-Job = Generator[Message, None, None]
+# Jobs. Each runs in the step or, for a step outside the cluster, on the head.
 
 
-def map_job(setup: Setup, work: Message, tasks: list[Message]) -> Job:
+class TaskOutput(NamedTuple):
+    """What the step learns of a task: its pickled `TaskReport`, unless that is merged on a node, and its new packs."""
+
+    report: bytes | None
+    packs: Packs
+
+
+TaskOutputs = Generator[TaskOutput, None, None]  # what a job yields, in the order of its tasks
+
+
+def map_job(setup: Setup, work: Message, tasks: list[Message]) -> TaskOutputs:
     """Do the work on each block of each task."""
     for report, packs in _outputs(_submit(_work_task, setup, work, tasks, merge=None)):
-        yield Message(ray.get(report), packs)
+        yield TaskOutput(ray.get(report), packs)
 
 
-def reduce_job(setup: Setup, work: Message, merge: bytes, tasks: list[Message]) -> Job:
+def reduce_job(setup: Setup, work: Message, merge: bytes, tasks: list[Message]) -> TaskOutputs:
     """Do the work on each block of each task, and merge the results on the nodes, down to one report."""
     reports = []
     for report, packs in _outputs(_submit(_work_task, setup, work, tasks, merge=merge)):
         reports.append(report)
-        yield Message(b"", packs)
+        yield TaskOutput(None, packs)
     while len(reports) > 1:
         starts = range(0, len(reports), _MERGED_IN_A_TASK)
         reports = [_merge_task.remote(setup, merge, *reports[start : start + _MERGED_IN_A_TASK]) for start in starts]
-    yield Message(ray.get(reports[0]), {})
+    yield TaskOutput(ray.get(reports[0]), {})
 
 
-def shuffle_job(setup: Setup, rows_of: Message, tasks: list[Message], count: int) -> Job:
+def shuffle_job(setup: Setup, rows_of: Message, tasks: list[Message], count: int) -> TaskOutputs:
     """Have Ray Data bring together the rows that the work gives. The results are the partitions."""
     os.environ.setdefault("RAY_DATA_USAGE_DISABLED", "1")
     import ray.data
@@ -119,7 +127,7 @@ def shuffle_job(setup: Setup, rows_of: Message, tasks: list[Message], count: int
     names = _task_names(len(shuffled))
     running = {name: _partitions_task.remote(setup, name, table) for name, table in zip(names, shuffled, strict=True)}
     for report, packs in _outputs(running):
-        yield Message(ray.get(report), packs)
+        yield TaskOutput(ray.get(report), packs)
 
 
 def _submit(task: Any, setup: Setup, work: Message, tasks: list[Message], **options: Any) -> dict[str, Any]:
@@ -193,7 +201,7 @@ def _merge_task(setup: Setup, merge: bytes, *pickled_reports: bytes) -> bytes:
     def fill(report: TaskReport) -> None:
         for pickled in pickled_reports:
             earlier: TaskReport = unwrap(pickled, {})
-            report.said += earlier.said
+            report.events += earlier.events
             report.results += earlier.results
             if earlier.error:
                 report.error = earlier.error
@@ -229,14 +237,14 @@ def _partitions_task(setup: Setup, name: str, table: Any) -> Iterator[Any]:
         rows = from_arrow(table)
         for number in rows[PARTITION].unique().sort():
             in_order = rows.filter(rows[PARTITION] == number).sort(_ARRIVAL)
-            report.results.append(Partition(number, KeptFrame(in_order.drop(PARTITION, _ARRIVAL))))
+            report.results.append(Partition(number, KeptFrame.of(in_order.drop(PARTITION, _ARRIVAL))))
 
     yield from _packs_and_report(_attempt(setup, fill), name)
 
 
 def _packs_and_report(report: TaskReport, task_name: str) -> Iterator[Any]:
     """Yield a task's outputs: each new pack, and last the pickled report."""
-    message = wrap(report, new_packs=task_name)
+    message = wrap_in_packs(report, task_name)
     for pack in message.packs.values():
         yield [np.frombuffer(content.read(), np.uint8) for content in pack]
     yield message.pickled
@@ -249,11 +257,11 @@ def _merged(results: list[Any], merge: bytes) -> Any:
 
 
 def _attempt(setup: Setup, fill: Callable[[TaskReport], None]) -> TaskReport:
-    """Have a report filled in on this node, with whatever is said or raised meanwhile."""
+    """Have a report filled in on this node, with the notes, warnings and error that come up meanwhile."""
     report = TaskReport()
     try:
         setup.apply()
-        with events.sending_to(report.said.append):
+        with sending_to(report.events.append):
             fill(report)
     except HeadraceError as error:
         report.error = error

@@ -1,6 +1,6 @@
 """A program as a component, which is what a step's `command` or an imported Kubeflow component becomes.
 
-Each of the program's arguments is a `Word`: pieces of text, with a `Slot` wherever an input or an output goes.
+Each of the program's arguments is a `Word`: pieces of text, with a `CommandSlot` wherever an input or an output goes.
 """
 
 import re
@@ -35,7 +35,7 @@ _ESCAPED = re.compile(r"\$(\$\{\w[\w-]*(?:\.[\w-]+)+\})")
 
 
 @dataclass(frozen=True)
-class Slot:
+class CommandSlot:
     """The part of an argument that an input's value or path, or an output's path, fills.
 
     The form `json` quotes it, and the form `file` is the path of a file that holds the value.
@@ -46,7 +46,7 @@ class Slot:
     is_output: bool = False  # an input and an output may have the same name
 
 
-Word = tuple[str | Slot, ...]
+Word = tuple[str | CommandSlot, ...]
 
 
 class Declared(Component):
@@ -90,9 +90,9 @@ class Command(Declared):
             self.cache = False
 
     @property
-    def slots(self) -> list[Slot]:
+    def slots(self) -> list[CommandSlot]:
         """The slots in its words, each once."""
-        return list(dict.fromkeys(part for word in self.words for part in word if isinstance(part, Slot)))
+        return list(dict.fromkeys(part for word in self.words for part in word if isinstance(part, CommandSlot)))
 
     def needs_value_of(self, name: str) -> bool:
         """Whether an input stands in the arguments in a form that has no way to say null."""
@@ -105,7 +105,7 @@ class Command(Declared):
     def with_inputs_renamed(self, new_names: Mapping[str, str]) -> "Command":
         """Return a copy in which some inputs, and their slots, have new names."""
 
-        def renamed(part: str | Slot) -> str | Slot:
+        def renamed(part: str | CommandSlot) -> str | CommandSlot:
             if isinstance(part, str) or part.is_output:
                 return part
             return replace(part, name=new_names.get(part.name, part.name))
@@ -133,7 +133,9 @@ class Command(Declared):
     @classmethod
     def load(cls, data: Mapping[str, Any], base: Path | None) -> "Command":
         """Read the data that `dump` gave."""
-        words = [tuple(part if isinstance(part, str) else Slot(*part) for part in word) for word in data["words"]]
+        words = [
+            tuple(part if isinstance(part, str) else CommandSlot(*part) for part in word) for word in data["words"]
+        ]
         return cls(data["name"], load_ports(data["inputs"]), load_ports(data["outputs"]), words, base)
 
 
@@ -193,7 +195,7 @@ def read_command(
         if not (is_list_of_texts and words and words[0]):
             raise ValueError("must be a list of texts, such as [python, clean.py, $inputs.raw]. No shell splits it.")
         parsed = [_read_word(str(as_text(word)), inputs, outputs, ports["inputs"]) for word in words]
-        used = {part.name for word in parsed for part in word if isinstance(part, Slot) and part.is_output}
+        used = {part.name for word in parsed for part in word if isinstance(part, CommandSlot) and part.is_output}
         unused = [key for key in outputs if key not in used]
         if unused:
             raise ValueError(f"must say where the output '{unused[0]}' goes, by $outputs.{unused[0]}.")
@@ -213,7 +215,7 @@ def _read_word(text: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any],
         raise ValueError(
             f"holds {reference[0]}. Declare an input, give it that in `with`, and write $inputs.NAME here."
         )
-    parts: list[str | Slot] = []
+    parts: list[str | CommandSlot] = []
     end = 0
     for match in _SLOT.finditer(text):
         parts.append(text[end : match.start()])
@@ -229,7 +231,7 @@ def _read_word(text: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any],
             raise ValueError(f"uses ${side}.{name}, which `{side}` lacks.{suggest(name, declared, 'It has')}")
         if side == "inputs" and name in ports and ports[name].many and match[0] != text:
             raise ValueError(f"must give the list $inputs.{name} an argument of its own.")
-        parts.append(Slot(name, is_output=side == "outputs"))
+        parts.append(CommandSlot(name, is_output=side == "outputs"))
     parts.append(text[end:])
     unescaped = [_ESCAPED.sub(r"\1", part) if isinstance(part, str) else part for part in parts]
     return tuple(part for part in unescaped if part != "") or ("",)

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from headrace.errors import UsageError, shorten
-from headrace.graph.command import EXECUTOR_OUTPUT, RUN_ID, TASK_ID, VALUES, Command, Slot, Word, make_port
+from headrace.graph.command import EXECUTOR_OUTPUT, RUN_ID, TASK_ID, VALUES, Command, CommandSlot, Word, make_port
 from headrace.graph.component import Port
 from headrace.graph.expressions import references_in
 from headrace.graph.values import ValueType, as_text
@@ -103,7 +103,7 @@ class _ComponentReader:
         assignments: list[Word] = []
         for name, value in env.items():
             (word,) = self.joined(value)
-            if any(isinstance(part, Slot) for part in word):
+            if any(isinstance(part, CommandSlot) for part in word):
                 assignments.append((f"{name}=", *word))
             else:
                 self.variables[name] = "".join(map(str, word))
@@ -159,7 +159,7 @@ class _ComponentReader:
     def filled(self, text: str) -> Word:
         """Return a text as a word, with a slot for each placeholder in it."""
         text = _VARIABLE.sub(lambda match: self.variables.get(match[1], match[0]), text)
-        parts: list[str | Slot] = []
+        parts: list[str | CommandSlot] = []
         for position, piece in enumerate(_PLACEHOLDER.split(text)):
             is_placeholder = position % 2
             parts += self._fill(piece) if is_placeholder else [piece]
@@ -169,9 +169,9 @@ class _ComponentReader:
         if placeholder == "$":
             return self._executor_input()
         if placeholder == "$.outputs.output_file":
-            return Slot(VALUES), f"/{EXECUTOR_OUTPUT}"
+            return CommandSlot(VALUES), f"/{EXECUTOR_OUTPUT}"
         if placeholder in _IDS:
-            return (Slot(_IDS[placeholder]),)
+            return (CommandSlot(_IDS[placeholder]),)
         match = _PORT.fullmatch(placeholder)
         if not match:
             raise ValueError("it uses {{" + placeholder + "}}, which only Kubeflow can fill in")
@@ -179,21 +179,21 @@ class _ComponentReader:
             return self._output_path(self.name_in_file(match[3], self.outputs))
         name = self.name_in_file(match[3], self.inputs)
         if self.is_present(name):
-            return (Slot(self.inputs[name].name),)
+            return (CommandSlot(self.inputs[name].name),)
         if self.inputs[name].is_artifact:
             raise ValueError(f"its command needs the input '{name}'")
         return ("",)  # as Kubeflow writes null
 
     def _output_path(self, name: str) -> Word:
         if name in self.outputs:
-            return (Slot(self.outputs[name].name, is_output=True),)
-        return Slot(VALUES), f"/{name}"  # it is dropped
+            return (CommandSlot(self.outputs[name].name, is_output=True),)
+        return CommandSlot(VALUES), f"/{name}"  # it is dropped
 
     def _executor_input(self) -> Word:
         """Write the JSON from which a Python component learns its inputs and outputs."""
         marked_words: list[Word] = []
 
-        def mark(*word: str | Slot) -> str:
+        def mark(*word: str | CommandSlot) -> str:
             """Return a text that stands for the word until the JSON is written."""
             marked_words.append(word)
             return f"\0{len(marked_words) - 1}"
@@ -205,14 +205,14 @@ class _ComponentReader:
         for name, port in self.inputs.items():
             if not self.is_present(name):
                 continue
-            marker = mark(Slot(port.name, "json"))
+            marker = mark(CommandSlot(port.name, "json"))
             if port.is_artifact:
                 inputs["artifacts"][self.port_name(name)] = artifact(name, self.input_types[name], marker)
             else:
                 inputs["parameterValues"][self.port_name(name)] = marker
         outputs: dict[str, Any] = {"parameters": {}, "artifacts": {}}
         for name, port in self.outputs.items():
-            marker = mark(Slot(port.name, "json", is_output=True))
+            marker = mark(CommandSlot(port.name, "json", is_output=True))
             if port.is_artifact:
                 outputs["artifacts"][self.port_name(name)] = artifact(name, self.output_types[name], marker)
             else:
@@ -220,9 +220,9 @@ class _ComponentReader:
         for name, artifact_type in self.output_types.items():
             if name not in self.outputs:
                 outputs["artifacts"][name] = artifact(name, artifact_type, mark('"', *self._output_path(name), '"'))
-        outputs["outputFile"] = mark('"', Slot(VALUES), f'/{EXECUTOR_OUTPUT}"')
+        outputs["outputFile"] = mark('"', CommandSlot(VALUES), f'/{EXECUTOR_OUTPUT}"')
         text = json.dumps({"inputs": inputs, "outputs": outputs}).replace("}", " }")
-        parts: list[str | Slot] = []
+        parts: list[str | CommandSlot] = []
         for position, piece in enumerate(re.split(r'"\\u0000(\d+)"', text)):
             is_mark = position % 2
             parts += marked_words[int(piece)] if is_mark else [piece]
@@ -283,9 +283,9 @@ class _V1Reader(_ComponentReader):
                 if not self.is_present(name):
                     return []
                 is_file = "inputValue" not in item and not self.inputs[name].is_artifact
-                return [(Slot(self.inputs[name].name, "file" if is_file else "text"),)]
+                return [(CommandSlot(self.inputs[name].name, "file" if is_file else "text"),)]
             case {"outputPath": name} | {"outputUri": name}:
-                return [(Slot(self.outputs[name].name, is_output=True),)]
+                return [(CommandSlot(self.outputs[name].name, is_output=True),)]
             case {"concat": parts}:
                 return self.joined(parts)
             case {"if": choice}:

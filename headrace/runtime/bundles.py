@@ -19,7 +19,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from headrace.errors import UsageError
-from headrace.graph.command import FILES, Command, Slot, Word
+from headrace.graph.command import FILES, Command, CommandSlot, Word
 
 _SCRIPT = re.compile(r"(?<![\w./-])[\w./-]{0,500}[\w-]\.(?:py|sh|bash|[Rr]|sql|js|pl|rb|jl|awk)\b")
 _SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/opt", "/proc", "/sbin", "/sys", "/usr", sys.prefix, sys.base_prefix)
@@ -103,14 +103,14 @@ def travelling(command: Command, own_image: bool, most_bytes: int | None = None)
     for at, word in enumerate(command.words):
         named = _named(command, at, own_image)
         if named and (own_image or os.path.isabs(str(word[0]).removeprefix(named[0]))):
-            words[at] = (named[0], Slot(FILES), f"/{named[1].relative_to(root).as_posix()}")
+            words[at] = (named[0], CommandSlot(FILES), f"/{named[1].relative_to(root).as_posix()}")
     start = None if own_image else command.base.relative_to(root).as_posix()
     return Travelling(command.with_words(words, None), bundle(files, root), start)
 
 
 def arrived(command: Command, folder: Path, start: str | None) -> Command:
     """Point a packed command at its files, once they have been unpacked into `folder`."""
-    words = [tuple(str(folder) if part == Slot(FILES) else part for part in word) for word in command.words]
+    words = [tuple(str(folder) if part == CommandSlot(FILES) else part for part in word) for word in command.words]
     if start:
         (folder / start).mkdir(parents=True, exist_ok=True)
     return command.with_words(words, folder / start if start else None)

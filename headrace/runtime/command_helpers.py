@@ -8,7 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from headrace.errors import HeadraceError
-from headrace.graph.command import EXECUTOR_OUTPUT, RUN_ID, Command, Declared, Slot, dump_ports, load_ports, make_port
+from headrace.graph.command import (
+    EXECUTOR_OUTPUT,
+    RUN_ID,
+    Command,
+    CommandSlot,
+    Declared,
+    dump_ports,
+    load_ports,
+    make_port,
+)
 from headrace.graph.component import Port
 from headrace.runtime.bundles import arrived, compress, decompress
 from headrace.runtime.commands import read_values, run_facts, slot_text
@@ -43,7 +52,7 @@ class CommandInputs(Declared):
     def __init__(
         self,
         inputs: Iterable[Port],
-        slots: list[Slot],
+        slots: list[CommandSlot],
         target: str,
         code: Path = Path(),
         only_files: bool = False,
@@ -138,7 +147,7 @@ def from_plan(data: Mapping[str, Any], target: str, code: Path) -> Declared:
     if "compressed" in data:
         data = json.loads(decompress(data["compressed"]))
     if "slots" in data:
-        slots = [Slot(*fields) for fields in data["slots"]]
+        slots = [CommandSlot(*fields) for fields in data["slots"]]
         script = decompress(data["script"]) if "script" in data else ""
         return CommandInputs(load_ports(data["inputs"]), slots, target, code, "only_files" in data, script)
     if "values" in data:

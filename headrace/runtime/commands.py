@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from headrace.errors import HeadraceError
-from headrace.graph.command import EXECUTOR_OUTPUT, RUN_ID, TASK_ID, VALUES, Command, Slot
+from headrace.graph.command import EXECUTOR_OUTPUT, RUN_ID, TASK_ID, VALUES, Command, CommandSlot
 from headrace.graph.component import Port
 from headrace.graph.masking import step_masker
 from headrace.graph.values import Text, ValueType, as_text
@@ -33,7 +33,7 @@ def run_command(command: Command, inputs: Mapping[str, Any], artifacts: Mapping[
         outputs = {**artifacts, **values}
         known = {**inputs, **run_facts(), VALUES: Path(scratch)}
 
-        def filled(part: str | Slot) -> str:
+        def filled(part: str | CommandSlot) -> str:
             if isinstance(part, str):
                 return part
             if part.is_output:
@@ -47,7 +47,7 @@ def run_command(command: Command, inputs: Mapping[str, Any], artifacts: Mapping[
 
         words: list[str] = []
         for word in command.words:
-            if isinstance(word[0], Slot) and command.is_list(word):
+            if isinstance(word[0], CommandSlot) and command.is_list(word):
                 words += map(str, inputs[word[0].name])
             else:
                 words.append("".join(map(filled, word)))
@@ -60,7 +60,7 @@ def run_facts() -> dict[str, str]:
     return {RUN_ID: os.environ.get(RUN_VARIABLE, ""), TASK_ID: uuid.uuid4().hex}
 
 
-def slot_text(slot: Slot, value: Any) -> str:
+def slot_text(slot: CommandSlot, value: Any) -> str:
     """Write a value as the text that fills a slot in a command."""
     if value is None and slot.form != "json":
         raise HeadraceError(f"its command needs the input '{slot.name}', which is null.")

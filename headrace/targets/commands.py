@@ -18,7 +18,7 @@ from headrace.containers import is_own_image
 from headrace.errors import HeadraceError
 from headrace.graph.artifacts import Artifact, Model
 from headrace.graph.binding import Binding
-from headrace.graph.command import FILES, RUN_ID, TASK_ID, VALUES, Command, Declared, Slot, Word, make_port
+from headrace.graph.command import FILES, RUN_ID, TASK_ID, VALUES, Command, CommandSlot, Declared, Word, make_port
 from headrace.graph.component import Port
 from headrace.graph.expressions import Reference, follow, references_in
 from headrace.graph.model import Graph, Step, turn_name
@@ -178,7 +178,7 @@ class _Lowering:
             packed = travelling(step.component, True, MOST_FILE_BYTES)
         except HeadraceError as error:
             raise Unsupported(step, self.target.name, str(error)) from None
-        if Slot(FILES) in packed.command.words[0]:
+        if CommandSlot(FILES) in packed.command.words[0]:
             reason = "a file that travels cannot be the program. Name its interpreter first, as in [sh, run.sh]."
             raise Unsupported(step, self.target.name, reason)
         awkward = {name: text for name, text in step.env.items() if self._alters_variable(text)}
@@ -288,14 +288,14 @@ class _Words:
         self.direct: dict[str, Reference] = {}  # the artifacts that come straight from earlier steps
         self.for_helper: dict[str, None] = {}  # the inputs that the helper takes, as an ordered set
         self.from_helper: dict[str, None] = {}  # the helper's outputs that the command takes, likewise
-        self.computed: list[Slot] = []  # the texts that the helper works out
+        self.computed: list[CommandSlot] = []  # the texts that the helper works out
         self._text_lengths: dict[str, int] = {}  # of the computed texts, with the parameters as they are now
         self.needs_shell = False
         self.script = ""  # for that shell, if the helper must bring it as a file
         self.outputs = [port for port in command.outputs.values() if port.is_artifact]
         values = [name for name, port in command.outputs.items() if not port.is_artifact]
         has_too_many_outputs = lowering.target.carries_only_folders and len(command.outputs) > _MOST_OUTPUTS
-        self.values_in_folder = Slot(VALUES) in command.slots or (has_too_many_outputs and bool(values))
+        self.values_in_folder = CommandSlot(VALUES) in command.slots or (has_too_many_outputs and bool(values))
         if self.values_in_folder:
             self.outputs.append(make_port(ALL_VALUES, "Folder"))
         else:
@@ -315,7 +315,7 @@ class _Words:
             raise Unsupported(self._step, self._lowering.target.name, f"{reason} Put a long script in its image.")
         self._check_text(text)
 
-    def _sample(self, part: str | Slot) -> str:
+    def _sample(self, part: str | CommandSlot) -> str:
         """What a part may become. A platform's placeholder starts with a brace, which could pair with one before it."""
         if isinstance(part, str):
             return part
@@ -342,7 +342,7 @@ class _Words:
             self.words = _script_command(self._in_folder(SCRIPT), paths)
 
     def _words(self, word: Word) -> list[Word]:
-        if not (isinstance(word[0], Slot) and self._command.is_list(word)):
+        if not (isinstance(word[0], CommandSlot) and self._command.is_list(word)):
             return [tuple(filled for part in word for filled in self._parts(part) if filled != "") or ("",)]
         port = self._command.inputs[word[0].name]
         items = self._step.inputs[port.name]
@@ -350,11 +350,11 @@ class _Words:
             raise needs_headrace(self._step, self._lowering.target.name, "a list of artifacts of unknown length")
         return [self._in_folder(f"inputs/{port.name}/{number}", port.name) for number in range(len(items))]
 
-    def _parts(self, part: str | Slot) -> Word:
+    def _parts(self, part: str | CommandSlot) -> Word:
         if isinstance(part, str):
             return (part,)
         if part.name in (FILES, VALUES):
-            return self._in_folder("code") if part.name == FILES else (Slot(ALL_VALUES),)
+            return self._in_folder("code") if part.name == FILES else (CommandSlot(ALL_VALUES),)
         if part.name in (RUN_ID, TASK_ID):
             return (self._computed_text(part),)
         if part.is_output:
@@ -365,7 +365,7 @@ class _Words:
             return self._value(part, self._command.inputs[part.name])
         return ('"', *path, '"') if part.form == "json" else path
 
-    def _value(self, slot: Slot, port: Port) -> Word:
+    def _value(self, slot: CommandSlot, port: Port) -> Word:
         assert isinstance(port.type, ValueType)
         value = self._step.inputs.get(port.name, port.default)
         if slot.form != "file" and not any(references_in(value)):
@@ -383,12 +383,12 @@ class _Words:
         self._check_text(known_text, computed=True)
         return (text,)
 
-    def _computed_text(self, slot: Slot) -> Slot:
+    def _computed_text(self, slot: CommandSlot) -> CommandSlot:
         name = text_name(self._number_of(slot))
         self.from_helper[name] = None
-        return Slot(name)
+        return CommandSlot(name)
 
-    def _number_of(self, slot: Slot) -> int:
+    def _number_of(self, slot: CommandSlot) -> int:
         if slot not in self.computed:
             self.computed.append(slot)
         return self.computed.index(slot)
@@ -398,27 +398,27 @@ class _Words:
         if inside is None:
             return self._in_folder(f"inputs/{name}/{name}", name)
         self.direct[name] = self._step.inputs[name]
-        return Slot(name), inside
+        return CommandSlot(name), inside
 
     def _output_path(self, name: str) -> Word:
         if self.values_in_folder and not self._command.outputs[name].is_artifact:
-            return Slot(ALL_VALUES), f"/{name}"
-        return (Slot(name),)
+            return CommandSlot(ALL_VALUES), f"/{name}"
+        return (CommandSlot(name),)
 
     def _in_folder(self, path: str, *inputs: str) -> Word:
         self.for_helper |= dict.fromkeys(inputs)
         self.from_helper[FOLDER] = None
-        return Slot(FOLDER), f"/{path}"
+        return CommandSlot(FOLDER), f"/{path}"
 
 
-def _shell_script(words: Sequence[Word], text_files: Mapping[str, Word]) -> tuple[str, list[Slot]]:
+def _shell_script(words: Sequence[Word], text_files: Mapping[str, Word]) -> tuple[str, list[CommandSlot]]:
     """A script that starts the command, and the paths that it takes as its arguments.
 
     `text_files` has the file of each slot that is a computed text, by the slot's name.
     """
-    paths: list[Slot] = []
+    paths: list[CommandSlot] = []
 
-    def quoted(part: str | Slot) -> str:
+    def quoted(part: str | CommandSlot) -> str:
         if isinstance(part, str):
             return shlex.quote(part)
         if part.name in text_files:
@@ -436,15 +436,15 @@ def _shell_script(words: Sequence[Word], text_files: Mapping[str, Word]) -> tupl
     return "\n".join(lines), paths
 
 
-def _inline_command(script: str, paths: Sequence[Slot], target: Capabilities[Any]) -> list[Word]:
+def _inline_command(script: str, paths: Sequence[CommandSlot], target: Capabilities[Any]) -> list[Word]:
     """A command that carries the script in its last arguments, escaped for `printf %b`."""
     start = ["sh", "-c", f'eval "$(shift {len(paths)}; printf %b "$@")"', "sh"]
     pieces = _pieces(_escaped(script, target), target.longest_argument or _LONGEST_ARGUMENT)
-    parts: list[str | Slot] = [*start, *paths, *pieces]
+    parts: list[str | CommandSlot] = [*start, *paths, *pieces]
     return [(part,) for part in parts]
 
 
-def _script_command(file: Word, paths: Sequence[Slot]) -> list[Word]:
+def _script_command(file: Word, paths: Sequence[CommandSlot]) -> list[Word]:
     """A command that finds the script in a file."""
     return [("sh",), file, *((path,) for path in paths)]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from helpers import customers
 from scattered import Scattered, contents, in_place_of_ray
@@ -80,6 +81,16 @@ def test_blocks_and_engines_give_the_dataset_of_one_block(settings, small_blocks
     assert local == whole
     assert len(load_dataset("ray")["train"].shards.listed) > 5 and not load_dataset("whole")["train"].shards
     assert [load_dataset(name).manifest["version"] for name in ("whole", "ray")] == [3, 3]
+
+
+def test_one_table_always_gives_the_same_bytes_and_its_categories_come_back_as_text():
+    towns = np.random.default_rng(0).choice([f"town {number}" for number in range(40)], ROWS)
+    table().assign(town=towns).to_csv("t.csv", index=False)
+    for name in ("first", "second"):
+        preprocess_table(Path("t.csv"), Path(name), "kind")
+    assert Path("first/test/rows.parquet").read_bytes() == Path("second/test/rows.parquet").read_bytes()
+    test = load_dataset("first")["test"]
+    assert test.rows()["town"].dtype == pl.String and test.rows()["town"].to_list() == list(towns[test.source_rows[:]])
 
 
 def test_a_plain_table_is_split_fitted_and_written_in_one_pass_each(small_blocks, monkeypatch):

@@ -13,7 +13,7 @@ from helpers import write
 
 import headrace
 from headrace import File, HeadraceError, Pipeline, RunFailed
-from headrace.graph.command import Slot
+from headrace.graph.command import CommandSlot
 
 TEXT = "a b; $(x) {{y}} $HOME $$ 'c' *"
 
@@ -135,8 +135,8 @@ def test_an_older_kubeflow_component_is_read():
     }
     a, b = Pipeline.load(pipeline(steps)).check().steps.values()
     assert (a.image, a.env, a.component.inputs["rate"].default) == ("vendor/train:1", {"MODE": "fast"}, 0.1)
-    assert a.component.words[2:-2] == [("--rate=", Slot("rate")), ("--random",)]
-    assert b.component.words[3:-2] == [("--seed",), (Slot("seed"),), ("-v",)]
+    assert a.component.words[2:-2] == [("--rate=", CommandSlot("rate")), ("--random",)]
+    assert b.component.words[3:-2] == [("--seed",), (CommandSlot("seed"),), ("-v",)]
     write("project/c.yaml", OLDER.replace("{outputPath: Score}", "{executorInput: null}"))
     with pytest.raises(HeadraceError, match=r"c\.yaml: it uses .*executorInput"):
         Pipeline.load(pipeline(steps)).check()

@@ -116,6 +116,16 @@ def test_a_process_loads_the_same_small_model_once_and_notices_any_change(churn,
         load_model("copy").predict(rows)
 
 
+def test_a_model_whose_asset_has_changed_is_loaded_again(churn, tf, monkeypatch):
+    shutil.copytree(churn / "model", "copy")
+    loads = []
+    monkeypatch.setattr(tf.saved_model, "load", lambda path, load=tf.saved_model.load: loads.append(path) or load(path))
+    for words in ("north", "north", "south"):
+        write("copy/saved_model/assets/words.txt", words)
+        load_model("copy").predict(customers(20))
+    assert len(loads) == 2
+
+
 def test_a_model_that_draws_random_numbers_starts_afresh_each_time_it_is_loaded():
     write(
         "own.py",

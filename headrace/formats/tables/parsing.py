@@ -114,7 +114,7 @@ class BlockParser:
         frame = pl.DataFrame([_concat_values([batch.frame[name] for batch in batches]) for name in self._columns])
         if self._label in self._columns:
             block.label_histogram = Histogram.of(frame[self._label])
-        block.frame = KeptFrame(frame)
+        block.frame = KeptFrame.of(frame)
         return block
 
 

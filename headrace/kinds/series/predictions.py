@@ -75,7 +75,7 @@ def write_forecasts(model: Predictor, info: SeriesManifest, source: TableSource,
         rows = outputs.pop("last_row")
         columns = predicted_columns(outputs)
         block_numbers = np.searchsorted(block_starts, rows, "right") - 1
-        return KeptFrame(pl.DataFrame({PARTITION: block_numbers, "row": rows, **columns})), list(columns)
+        return KeptFrame.of(pl.DataFrame({PARTITION: block_numbers, "row": rows, **columns})), list(columns)
 
     forecasts = list(filter(None, engine.map(forecast, checked.partitions, "predicting")))
     _, names = forecasts[0]
@@ -148,7 +148,7 @@ def _read_blocks(source: TableSource, select: Selection, copies: list[str], info
     def read(number: int, batches: Iterator[Batch]) -> list[tuple[KeptFrame, int, list[pl.DataType]]]:
         frames = (_numbered([batch.frame[name] for name in names]) for batch in batches)
         frames_of_blocks = _regrouped(frames, most_rows)
-        return [(KeptFrame(_named(frame, names)), frame.height, frame.dtypes) for frame in frames_of_blocks]
+        return [(KeptFrame.of(_named(frame, names)), frame.height, frame.dtypes) for frame in frames_of_blocks]
 
     stored = [block for blocks in source.map(read, text="reading") for block in blocks]
     for note in source.new_notes():
@@ -240,7 +240,7 @@ class _PartitionReader:
 
 def _as_partition(number: int, rows: RawRows) -> Partition:
     keys = [pl.Series("series", rows.series), pl.Series("time", rows.times.moments), pl.Series("row", rows.positions)]
-    return Partition(number, KeptFrame(pl.DataFrame([*keys, *_stored_columns(rows.frame, rows.times.cells)])))
+    return Partition(number, KeptFrame.of(pl.DataFrame([*keys, *_stored_columns(rows.frame, rows.times.cells)])))
 
 
 def _stored_columns(frame: pl.DataFrame, time_cells: list[np.ndarray]) -> list[pl.Series]:
