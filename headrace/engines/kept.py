@@ -109,3 +109,5 @@ def as_stream(table: Any) -> Any:
 def _write_stream(table: Any, sink: Any) -> None:
     with pyarrow.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
+        if not table.num_rows:  # for which Arrow writes no batch, and so would lose an Enum's categories
+            writer.write_batch(pyarrow.record_batch([column.chunk(0) for column in table.columns], table.schema))
