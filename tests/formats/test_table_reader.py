@@ -235,3 +235,10 @@ def test_a_row_of_na_is_not_a_blank_row_among_floats(monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 200)
     rows = rows_read_as_numbers("a,b\n" + "1.5,NA\n" * 100 + "NA,NA\n,\n" + "1.5,2.5\n" * 100)
     assert rows == [(1.5, None)] * 100 + [(None, None)] + [(1.5, 2.5)] * 100
+
+
+def test_a_minus_after_an_amount_makes_it_negative_but_one_after_a_grade_does_not():
+    assert column("12.50-", "3.25", "1,204.10-", "$0.75-") == ("number", [-12.5, 3.25, -1204.1, -0.75])
+    assert column("12,50-", "3,25", "1.204,10-") == ("number", [-12.5, 3.25, -1204.1])
+    grades = ["1", "1-", "2", "2-", "3", "3-"]
+    assert column(*grades) == ("category", grades)

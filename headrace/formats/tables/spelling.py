@@ -201,9 +201,10 @@ def parse_numbers(text: pl.Series, decimal: Decimal) -> pl.Series:
 
 
 def _bare(text: pl.Series) -> pl.Series:
-    """Take off currency and percent signs, and write an accountant's (12) as -12."""
+    """Take off currency and percent signs, and write an accountant's (12) as -12, and 12.50- as -12.50."""
     unadorned = text.str.strip_chars().str.replace_many(_LOOKALIKES).str.replace_all(_ORNAMENTS, "$1")
-    return unadorned.str.replace(r"^\((.*)\)$", "-$1")
+    # Without decimals, 2- may as well be a grade or an open range.
+    return unadorned.str.replace(r"^\((.*)\)$|^(\d[\d.,'’\s]*?[.,]\d+)-$", "-$1$2")
 
 
 def _parse_styled(text: pl.Series, decimal: Decimal) -> pl.Series:
