@@ -4,7 +4,7 @@ import sys
 import pytest
 from helpers import write
 
-# The features are a sparse file of 1 GB.
+# The features are a sparse file of 2 GB.
 SCRIPT = """
 from pathlib import Path
 import headrace.components.preload, numpy as np
@@ -12,7 +12,7 @@ from headrace.extensions import Split
 from headrace.training.devices import make_strategy
 from headrace.training.input import BatchBlocks
 
-rows = 4_000
+rows = 8_000
 np.lib.format.open_memmap("features.npy", "w+", np.uint8, (rows, 512, 512))
 np.save("labels.npy", np.arange(rows))
 strategy, _ = make_strategy("1")
