@@ -21,7 +21,7 @@ from headrace.datasets.row_identity import hash_cells
 from headrace.engines.blocks import Block, uniform_from
 from headrace.engines.engine import LOCAL
 from headrace.formats.tables.columns import enum_codes
-from headrace.formats.tables.typed import TypedTable, detached, joined
+from headrace.formats.tables.typed import TypedTable, concat_rows, detached
 from headrace.storage.manifest import VERSIONS, parse_manifest
 
 MIN_ROWS = 5
@@ -176,7 +176,7 @@ class ProfileSample:
     rows: pl.DataFrame
 
     def __add__(self, later: "ProfileSample") -> "ProfileSample":
-        return ProfileSample(self.missing + later.missing, joined(self.rows, later.rows))
+        return ProfileSample(self.missing + later.missing, concat_rows(self.rows, later.rows))
 
 
 class Profiler:

@@ -10,7 +10,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain, pairwise
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -102,10 +102,15 @@ class Engine:
         def cut(block: Item) -> dict[int, bytes]:
             rows = rows_of(block)
             numbers = rows[PARTITION].to_numpy().astype(np.min_scalar_type(count))  # small ones sort far quicker
-            table = to_arrow(rows.drop(PARTITION)[np.argsort(numbers, kind="stable")], is_slice=True)
-            ends = np.bincount(numbers).cumsum().tolist()
-            ranges = enumerate(pairwise([0, *ends]))
-            return {number: as_stream(table[start:end]) for number, (start, end) in ranges if start < end}
+            by_partition = rows.drop(PARTITION)[np.argsort(numbers, kind="stable")]
+            table = to_arrow(by_partition, is_slice=True)
+            streams = {}
+            start = 0
+            for number, size in enumerate(np.bincount(numbers).tolist()):
+                if size:
+                    streams[number] = as_stream(table.slice(start, size))
+                start += size
+            return streams
 
         files = defaultdict[int, ScratchFile](ScratchFile)
         for streams in self.map(cut, blocks, text):

@@ -90,6 +90,8 @@ Decimal = Literal[".", ","]
 _SPACERS = "[ '’\u00a0\u202f]"
 _LOOKALIKES = dict(zip("−－．，０１２３４５６７８９", "--.,0123456789", strict=True))
 _ORNAMENTS = r"^([-+(]?)\s*[$€£¥₹]\s*|\s*[$€£¥₹%]$"
+_IN_BRACKETS = r"^\((.*)\)$"
+_MINUS_LAST = r"^(\d[\d.,'’\s]*?[.,]\d+)-$"  # only with decimals, since 2- may as well be a grade or an open range
 _MAY_BE_A_NUMBER = r"^[^a-df-zA-DF-Z]*$|(?i)inf|nan"  # its only letter is an exponent's
 
 MULTIPLIERS = {
@@ -203,8 +205,7 @@ def parse_numbers(text: pl.Series, decimal: Decimal) -> pl.Series:
 def _bare(text: pl.Series) -> pl.Series:
     """Take off currency and percent signs, and write an accountant's (12) as -12, and 12.50- as -12.50."""
     unadorned = text.str.strip_chars().str.replace_many(_LOOKALIKES).str.replace_all(_ORNAMENTS, "$1")
-    # Without decimals, 2- may as well be a grade or an open range.
-    return unadorned.str.replace(r"^\((.*)\)$|^(\d[\d.,'’\s]*?[.,]\d+)-$", "-$1$2")
+    return unadorned.str.replace(f"{_IN_BRACKETS}|{_MINUS_LAST}", "-$1$2")
 
 
 def _parse_styled(text: pl.Series, decimal: Decimal) -> pl.Series:
@@ -413,10 +414,12 @@ def parse_dates(text: pl.Series, order: DateOrder) -> pl.Series:
 
 
 def _parse_iso(text: pl.Series) -> pl.Series | None:
-    """Parse dates that are empty or all have one of `_ISO_FORMATS`, or else return None. It is ten times as quick."""
+    """Parse dates quickly if all but the empty ones have the same one of `_ISO_FORMATS`. Otherwise return None."""
     example = text.max()  # which is not empty, unless all are
+    if not isinstance(example, str):
+        return None
     for pattern, format in _ISO_FORMATS.items():
-        if isinstance(example, str) and re.match(pattern, example) and text.str.contains(f"{pattern}|^$").all():
+        if re.match(pattern, example) and text.str.contains(f"{pattern}|^$").all():
             moments = text.str.to_datetime(format, time_unit="ms", strict=False, cache=False)
             return (moments.cast(pl.Int64) // 1_000).cast(pl.Float64)
     return None

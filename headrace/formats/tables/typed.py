@@ -337,8 +337,8 @@ def detached(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def joined(earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
-    """Join two samples end to end. They are copied into one piece only once the pieces are many."""
+def concat_rows(earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
+    """Join two frames end to end. Their chunks are copied into one only once there are many."""
     rows = earlier.vstack(later)
     return rows.rechunk() if rows.n_chunks() > _MOST_CHUNKS else rows
 

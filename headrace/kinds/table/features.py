@@ -290,6 +290,7 @@ def _category_codes(feature: Feature, text: pl.Series) -> np.ndarray:
 
 
 def _codes_of_unlisted(feature: Feature, text: pl.Series) -> np.ndarray:
+    """Return the codes of cells that the vocabulary lacks as they are spelt, or that are missing."""
     text = feature.as_trained(text)
     codes = text.cast(feature.listed, strict=False).to_physical().cast(pl.Int32) + FIRST_CODE
     unknown = (codes.is_null() & text.is_not_null()).arg_true()

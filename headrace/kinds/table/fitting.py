@@ -35,7 +35,7 @@ from headrace.engines.blocks import Read, uniform_from
 from headrace.engines.engine import LOCAL
 from headrace.errors import listing
 from headrace.formats.tables.columns import Column
-from headrace.formats.tables.typed import TableBlock, TypedTable, detached, joined
+from headrace.formats.tables.typed import TableBlock, TypedTable, concat_rows, detached
 from headrace.kinds.table.features import Feature, Slot, bucket_count, coded_terms, date_parts, fit_terms
 
 _SAMPLE_CELLS = 8_000_000
@@ -46,7 +46,7 @@ _DAY = 86_400
 
 # Categories.
 _MAX_COUNTED = 1_000_000
-_COUNTS_WORTH_ADDING = 1_000  # fewer just lie end to end
+_COUNTS_WORTH_ADDING = 1_000  # a shorter frame of counts may list a value several times, until it is fitted
 _MAX_VOCABULARY = 50_000
 # Of the rows with a rare category. Below it, new categories would get more noise from buckets than known ones get
 # signal, so all share one code.
@@ -328,7 +328,7 @@ class _CategorySummary(_ColumnSummary):
 
     def merge(self, later: Self) -> None:
         super().merge(later)
-        self._counts = joined(self._counts, later._counts)
+        self._counts = concat_rows(self._counts, later._counts)
         if self._counts.height < _COUNTS_WORTH_ADDING:
             return
         counts = added_up(self._counts)

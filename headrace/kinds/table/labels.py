@@ -24,7 +24,7 @@ from headrace import events
 from headrace.datasets.label import MAX_CLASSES, Label, merge_spellings
 from headrace.engines.blocks import Read, kept_once, uniform_from
 from headrace.errors import HeadraceError, count, listing, shorten
-from headrace.formats.tables.columns import Column, as_text, map_text
+from headrace.formats.tables.columns import Column, as_text, enum_codes, map_text
 from headrace.formats.tables.inference import ReadOptions
 from headrace.formats.tables.parsing import Histogram
 from headrace.formats.tables.source import Batch, TableSource
@@ -387,7 +387,7 @@ def _read_tags(table: TypedTable, name: str, separator: str | None) -> tuple[Lab
         combinations = np.zeros((len(distinct) + 1, len(tags)), np.uint8)  # the last is a blank cell's
         for position, spellings in enumerate(tag_format.lists(distinct)):
             combinations[position, [codes[spelling] for spelling in spellings]] = 1
-        rows = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(len(distinct)).to_numpy()
+        rows = enum_codes(cells.cast(pl.Enum(distinct)))
         return np.asarray(combinations[rows])
 
     def has_label(block: TableBlock) -> np.ndarray:

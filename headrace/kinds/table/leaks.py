@@ -19,7 +19,7 @@ from headrace.engines.blocks import Block, Read, uniform_from
 from headrace.engines.engine import LOCAL
 from headrace.errors import HeadraceError, listing
 from headrace.formats.tables.columns import Column
-from headrace.formats.tables.typed import TypedTable, detached, joined
+from headrace.formats.tables.typed import TypedTable, concat_rows, detached
 from headrace.kinds.table.roles import Roles, words_in
 
 _SAMPLE_ROWS = 20_000
@@ -95,7 +95,7 @@ class LeakSample:
     labels: np.ndarray
 
     def __add__(self, later: "LeakSample") -> "LeakSample":
-        return LeakSample(joined(self.features, later.features), np.concatenate([self.labels, later.labels]))
+        return LeakSample(concat_rows(self.features, later.features), np.concatenate([self.labels, later.labels]))
 
 
 class LeakCheck:

@@ -183,9 +183,7 @@ def count_distinct_cells(values: pl.Series) -> int:
     """Do what `n_unique` does. For numbers, NumPy takes a fifth of Polars' time."""
     if values.dtype != pl.Float64:
         return values.n_unique()
-    ordered = np.sort(values.drop_nulls().to_numpy())
-    changes = np.count_nonzero(ordered[1:] != ordered[:-1])
-    return int(changes) + bool(len(ordered)) + values.has_nulls()
+    return len(np.unique(values.to_numpy()))  # which counts NaN once
 
 
 def _find_identifiers(table: TypedTable, sample: pl.DataFrame, candidates: list[str]) -> list[str]:
